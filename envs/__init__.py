@@ -1,0 +1,1 @@
+"""Ordinary envs that ship with marl-runner. They import nothing from it."""

@@ -1,0 +1,1 @@
+"""Multi-agent reinforcement learning for your own env."""

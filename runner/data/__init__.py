@@ -1,0 +1,1 @@
+"""Plain data: settings, findings, the plan and batches. Imports nothing else of ours."""

@@ -1,0 +1,146 @@
+"""What we tell users about their config, code and files, and how it is printed."""
+
+from __future__ import annotations
+
+import difflib
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+Level = Literal["error", "warning", "repair", "note"]
+MOST_SHOWN = 6  # findings of one level, so that a refusal fits one screen
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, where it lies and how to fix it. docs/findings.md lists the codes."""
+
+    code: str
+    message: str
+    level: Level = "error"
+    where: str = ""  # file, line and layer to blame
+    agents: tuple[str, ...] = ()
+    when: str = ""  # the episode's seed and step
+    key: str = ""
+    expected: str = ""
+    got: str = ""
+    trace: str = ""  # the user's frames
+    note: str = ""
+    help: str = ""
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """Findings that agree on this are one finding about several agents."""
+        return self.code, self.key, self.message
+
+    def __str__(self) -> str:
+        lines = [f"{self.level}[{self.code}]: {self.message}"]
+        if self.where:
+            lines.append(f"  --> {self.where}")
+        facts = {
+            "agents": some(self.agents),
+            "when": self.when,
+            "key": self.key,
+            "expected": self.expected,
+            "got": self.got,
+        }
+        lines += [f"  {name + ':':9} {brief(text, 400)}" for name, text in facts.items() if text]
+        if self.trace:
+            lines.append(textwrap.indent(self.trace.rstrip(), "  "))
+        lines += [f"{name}: {text}" for name in ("note", "help") if (text := getattr(self, name))]
+        return "\n".join(printable(line) for line in "\n".join(lines).split("\n"))
+
+
+Report = Callable[[Finding], None]
+
+
+class Fault(Exception):  # noqa: N818  (the manual's word for it)
+    """The user's config, code or files cannot be used. `findings` holds every cause."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__(*findings)
+        self.findings = findings
+        self.episode: dict[str, Any] | None = None  # what `replay` needs, if one was being played
+
+    def __str__(self) -> str:
+        return render(self.findings)
+
+
+def fault(code: str, message: str, **details: Any) -> Fault:
+    return Fault(Finding(code, message, **details))
+
+
+@dataclass
+class Findings:
+    """Gathers findings and merges like ones across agents."""
+
+    merged: dict[tuple[str, str, str], Finding] = field(default_factory=dict)
+
+    def add(self, finding: Finding) -> None:
+        first = self.merged.setdefault(finding.identity, finding)
+        if not set(finding.agents) <= set(first.agents):
+            agents = tuple(dict.fromkeys(first.agents + finding.agents))
+            self.merged[finding.identity] = replace(first, agents=agents)
+
+    def extend(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.add(finding)
+
+    def all(self) -> list[Finding]:
+        return list(self.merged.values())
+
+    def faults(self) -> list[Finding]:
+        return [f for f in self.merged.values() if f.level == "error"]
+
+    def raise_faults(self, strict: bool = False) -> None:
+        found = [as_fault(f) for f in self.all()] if strict else self.all()
+        if faults := [f for f in found if f.level == "error"]:
+            raise Fault(*faults)
+
+
+def as_fault(finding: Finding) -> Finding:
+    """The finding as `check.strict` sees it."""
+    if finding.level in ("error", "note"):
+        return finding
+    note = f"check.strict=true makes this {finding.level} a fault"
+    return replace(finding, level="error", note=f"{finding.note}; {note}".removeprefix("; "))
+
+
+def render(findings: Iterable[Finding]) -> str:
+    found = list(findings)
+    blocks = [str(f) for f in found[:MOST_SHOWN]]
+    blocks += [
+        printable(f"{f.level}[{f.code}]: {f.message} {f.key}".rstrip())
+        for f in found[MOST_SHOWN : 2 * MOST_SHOWN]
+    ]
+    if len(found) > 2 * MOST_SHOWN:
+        blocks.append(f"... and {len(found) - 2 * MOST_SHOWN} more")
+    return "\n\n".join(blocks)
+
+
+def printable(text: object) -> str:
+    """Users' text with control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def brief(value: object, width: int = 80) -> str:
+    text = " ".join(str(value).split())
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def some(names: Iterable[object], most: int = 4) -> str:
+    texts = [str(name) for name in names]
+    if len(texts) <= most + 1:
+        return ", ".join(texts)
+    return f"{', '.join(texts[:most])} and {len(texts) - most} more"
+
+
+def nearest(word: object, known: Iterable[object]) -> str:
+    """Help for a name that does not exist."""
+    names = [str(name) for name in known]
+    if not names:
+        return ""
+    close = difflib.get_close_matches(str(word), names, n=1, cutoff=0.5)
+    choices = f"the choices are {some(names, 12)}"
+    return f"did you mean {close[0]}? ({choices})" if close else choices
