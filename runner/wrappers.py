@@ -1,0 +1,252 @@
+"""`pad_and_mask`: a fixed observation and action space for choosing from a list that varies."""
+
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+
+__all__ = ["pad_and_mask"]
+
+MASK = "action_mask"
+
+# These describe the inner env's actions and observations, so they must not show through.
+_REPLACED = frozenset(
+    {"observation_space", "observation_spaces", "get_observation_space"}
+    | {"action_space", "action_spaces", "get_action_space", "action_masks"}
+)
+
+
+def pad_and_mask(env: Any, key: str, size: int) -> Any:
+    """Pad the list `observation[key]` with zeros to `size` rows, and mask the padding.
+
+    The action becomes the index of a row, `Discrete(size)`, and reaches the env unchanged. A mask
+    that the env already has still holds. `env` may follow Gymnasium, either PettingZoo API or
+    RLlib's convention, and the result follows the same one.
+    """
+    if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
+        raise ValueError(f"pad_and_mask: size must be a whole number of at least 1, got {size!r}")
+    if callable(getattr(env, "observation_space", None)):
+        turn_based = hasattr(env, "observe") and hasattr(env, "last")
+        return (PadAndMaskAEC if turn_based else PadAndMaskParallel)(env, key, int(size))
+    kind = PadAndMaskGymnasium if isinstance(env, gymnasium.Env) else PadAndMask
+    return kind(env, key, int(size))
+
+
+def _entries(space: Any) -> Mapping[Any, Any]:
+    """The parts of a Dict space, Gymnasium's or the old gym's. Other spaces have none."""
+    parts = getattr(space, "spaces", None)
+    return parts if isinstance(parts, Mapping) else {}
+
+
+def _missing(key: str, where: str, found: Any) -> ValueError:
+    if isinstance(found, Mapping) and found:
+        fix = f"set key to the entry that holds the list, one of: {', '.join(map(str, found))}"
+    else:
+        fix = f"make the observation a dict with the list under {key!r}, and its space a Dict"
+    return ValueError(f"pad_and_mask: the {where} has no entry {key!r}; {fix}")
+
+
+class _Padding:
+    """The new spaces for one declared observation space, and the padding that fills them."""
+
+    def __init__(self, space: Any, key: str, size: int) -> None:
+        entries = _entries(space)
+        if key not in entries:
+            raise _missing(key, "observation space", entries)
+        # The other entries are kept, and a Dict takes only the spaces of its own library.
+        old = type(space).__module__.startswith("gym.")
+        spaces = sys.modules["gym.spaces"] if old else gymnasium.spaces
+        entry = entries[key]
+        if isinstance(row := getattr(entry, "feature_space", None), spaces.Box):
+            low, high, self.dtype = row.low, row.high, row.dtype
+        elif isinstance(entry, spaces.Box) and entry.shape:
+            low, high = entry.low.min(axis=0, initial=0), entry.high.max(axis=0, initial=0)
+            self.dtype = entry.dtype
+        else:
+            raise ValueError(
+                f"pad_and_mask: {key!r} is declared as {entry}; declare it as Sequence(Box(...)) "
+                "of one row, or as a Box whose first axis counts the rows"
+            )
+        self.key, self.size, self.shape = key, size, (size, *np.shape(low))
+        zeros = np.zeros(self.shape, self.dtype)
+        padded = spaces.Box(np.minimum(low, zeros), np.maximum(high, zeros), dtype=self.dtype)
+        self.observation_space = spaces.Dict(
+            {**entries, key: padded, MASK: spaces.MultiBinary(size)}
+        )
+        self.action_space = spaces.Discrete(size)
+
+    def __call__(self, observation: Any, info: Any = None, allowed: Any = None) -> dict[str, Any]:
+        if not isinstance(observation, Mapping) or self.key not in observation:
+            raise _missing(self.key, "observation", observation)
+        rows = self._rows(observation[self.key])
+        count = len(rows)
+        # Fractions in an integer Box keep their type: a cast would hide the env's mistake.
+        castable = not count or rows.dtype.kind != "f" or self.dtype.kind == "f"
+        padded = np.zeros(self.shape, self.dtype if castable else rows.dtype)
+        padded[:count] = rows
+        mask = np.zeros(self.size, np.int8)
+        mask[:count] = 1
+        in_info = info.get(MASK) if isinstance(info, Mapping) else None
+        for existing in (observation.get(MASK), in_info, allowed):
+            if existing is None:
+                continue
+            if np.ndim(existing) != 1 or len(existing) < count:
+                raise ValueError(
+                    f"pad_and_mask: the env's action mask has shape {np.shape(existing)}; "
+                    f"give it one flag for each of the {count} entries of {self.key!r}"
+                )
+            mask[:count] &= np.asarray(existing[:count], bool)
+        return {**observation, self.key: padded, MASK: mask}
+
+    def _rows(self, entry: Any) -> np.ndarray:
+        rows = np.asarray(entry)
+        if rows.ndim and not len(rows):
+            return rows.reshape(0, *self.shape[1:])
+        if not rows.ndim or rows.shape[1:] != self.shape[1:]:
+            raise ValueError(
+                f"pad_and_mask: {self.key!r} has shape {rows.shape}; return a list of rows of "
+                f"shape {self.shape[1:]}, or declare the rows' real shape in the observation space"
+            )
+        if len(rows) > self.size:
+            raise ValueError(
+                f"pad_and_mask: {self.key!r} has {len(rows)} entries, but size is {self.size}; "
+                f"raise size (wrappers.pad.size) to the most it can hold, at least {len(rows)}"
+            )
+        return rows
+
+
+class _Padded:
+    """What the wrappers for all APIs share: a padding for each agent, and the env's attributes."""
+
+    env: Any
+
+    def __init__(self, env: Any, key: str, size: int) -> None:
+        self.env, self._key, self._size = env, key, size
+        self._paddings: dict[Any, _Padding] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        private = name.startswith("_") and name not in ("_cumulative_rewards", "_agent_ids")
+        if private or name == "env" or name in _REPLACED:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self.env, name)
+
+    def _declared(self, agent: Any) -> Any:
+        return self.env.observation_space(agent)
+
+    def _padding(self, agent: Any) -> _Padding:
+        if agent not in self._paddings:
+            self._paddings[agent] = _Padding(self._declared(agent), self._key, self._size)
+        return self._paddings[agent]
+
+    def _pad(self, observations: Any, infos: Any) -> Any:
+        if not isinstance(observations, Mapping):
+            return observations
+        infos = infos if isinstance(infos, Mapping) else {}
+        return {
+            agent: seen if seen is None else self._padding(agent)(seen, infos.get(agent))
+            for agent, seen in observations.items()
+        }
+
+    def _pad_result(self, result: Any) -> Any:
+        """Pad what `reset` or `step` returned, in the new form or the old."""
+        if isinstance(result, tuple | list) and result:
+            return (self._pad(result[0], result[-1]), *result[1:])
+        return self._pad(result, None)
+
+    def _reset(self, seed: int | None, options: dict | None) -> Any:
+        """The inner `reset`, which in older envs takes neither argument."""
+        takes = self.__dict__.get("_reset_takes")
+        if takes is None:
+            parameters = inspect.signature(self.env.reset).parameters
+            anything = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+            takes = self._reset_takes = {"seed", "options"} if anything else set(parameters)
+        if seed is not None and "seed" not in takes and callable(getattr(self.env, "seed", None)):
+            self.env.seed(seed)
+        given = {"seed": seed, "options": options}
+        return self.env.reset(**{name: given[name] for name in given if name in takes})
+
+
+class _PaddedPettingZoo(_Padded):
+    def observation_space(self, agent: Any) -> Any:
+        return self._padding(agent).observation_space
+
+    def action_space(self, agent: Any) -> Any:
+        return self._padding(agent).action_space
+
+
+class PadAndMaskAEC(_PaddedPettingZoo, BaseWrapper):
+    def observe(self, agent: Any) -> Any:
+        seen = self.env.observe(agent)
+        return seen if seen is None else self._padding(agent)(seen, self.env.infos.get(agent))
+
+
+class PadAndMaskParallel(_PaddedPettingZoo, BaseParallelWrapper):
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        return self._pad_result(self._reset(seed, options))
+
+    def step(self, actions: Any) -> Any:
+        return self._pad_result(self.env.step(actions))
+
+
+class PadAndMask(_Padded):
+    """For envs whose spaces are attributes: a lone agent's, or those of RLlib's convention.
+
+    The two can declare the very same spaces, so only an observation tells them apart.
+    """
+
+    def __init__(self, env: Any, key: str, size: int) -> None:
+        super().__init__(env, key, size)
+        by_agent = getattr(env, "observation_spaces", None)
+        whole = getattr(env, "observation_space", None)
+        parts = whole if isinstance(whole, Mapping) and not _entries(whole) else _entries(whole)
+        self._by_agent: Mapping[Any, Any] = {}
+        if by_agent:
+            self._by_agent = by_agent
+            self.observation_spaces = {a: self._padding(a).observation_space for a in by_agent}
+            self.action_spaces = {a: self._padding(a).action_space for a in by_agent}
+        elif key not in parts and parts and all(key in _entries(p) for p in parts.values()):
+            self._by_agent = parts
+            old = type(whole).__module__.startswith("gym.")
+            join = type(whole) if old or isinstance(whole, dict) else gymnasium.spaces.Dict
+            self.observation_space = join({a: self._padding(a).observation_space for a in parts})
+            self.action_space = join({a: self._padding(a).action_space for a in parts})
+        elif whole is not None or not hasattr(env, "get_observation_space"):
+            self.observation_space = self._padding(None).observation_space
+            self.action_space = self._padding(None).action_space
+        if hasattr(env, "get_observation_space"):
+            self.get_observation_space = lambda agent: self._padding(agent).observation_space
+            self.get_action_space = lambda agent: self._padding(agent).action_space
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> Any:
+        return self._pad_result(self._reset(seed, options))
+
+    def step(self, action: Any) -> Any:
+        return self._pad_result(self.env.step(action))
+
+    def _declared(self, agent: Any) -> Any:
+        if agent in self._by_agent:
+            return self._by_agent[agent]
+        if agent is not None and hasattr(self.env, "get_observation_space"):
+            return self.env.get_observation_space(agent)
+        return getattr(self.env, "observation_space", None)
+
+    def _pad(self, observations: Any, infos: Any) -> Any:
+        if observations is None or (
+            isinstance(observations, Mapping)
+            and all(seen is None or isinstance(seen, Mapping) for seen in observations.values())
+        ):
+            return super()._pad(observations, infos)
+        allowed = self.env.action_masks() if hasattr(self.env, "action_masks") else None
+        return self._padding(None)(observations, infos, allowed)
+
+
+class PadAndMaskGymnasium(PadAndMask, gymnasium.Wrapper):
+    """The same, as the `gymnasium.Wrapper` that Gymnasium's own wrappers insist on."""
+
+    def __init__(self, env: Any, key: str, size: int) -> None:
+        gymnasium.Wrapper.__init__(self, env)
+        PadAndMask.__init__(self, env, key, size)
