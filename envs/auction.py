@@ -64,7 +64,8 @@ class _Market:
         if seed is not None:
             self._seed, self._generator = seed, None
 
-    def _rng(self) -> np.random.Generator:
+    @property
+    def np_random(self) -> np.random.Generator:
         # Made on demand: it costs as much as a whole round, and most rounds draw nothing.
         if self._generator is None:
             self._generator = np.random.default_rng(self._seed)
@@ -101,15 +102,17 @@ class _Market:
             y = floor - clearing * scale
             canvas.line([(20, y), (424, y)], RED)
             canvas.text(429, y, f"{clearing:.3g}", RED)
-        canvas.legend({"value": PALE, "winning bid": BLUE, "losing bid": AMBER, "price paid": RED})
+        canvas.legend(
+            {"value": PALE, "winning bid": BLUE, "losing bid": AMBER, "clearing price": RED}
+        )
         return canvas.pixels()
 
 
 class BatchedAuction(_Market):
     """`num_envs` copies of `Auction`, stepped as arrays. Inside, arrays are [bidder, copy]."""
 
-    def __init__(self, num_envs: int, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, num_envs: int, render_mode: str | None = None, **options: Any) -> None:
+        super().__init__(render_mode=render_mode, **options)
         self.num_envs = whole("num_envs", num_envs)
         shape = (self.bidders, self.num_envs)
         self._values, self._bids = np.zeros(shape), np.zeros(shape)
@@ -126,7 +129,7 @@ class BatchedAuction(_Market):
         copies = slice(None) if mask is None or np.all(mask) else np.asarray(mask, bool)
         if self.private_values:
             shape = (len(self._played[copies]), self.bidders)
-            self._values[:, copies] = self._rng().uniform(0, self.max_value, shape).T
+            self._values[:, copies] = self.np_random.uniform(0, self.max_value, shape).T
         else:
             self._values[:, copies] = np.array(self.values)[:, None]
         self._played[copies] = self._clearing[copies] = 0
@@ -174,7 +177,7 @@ class BatchedAuction(_Market):
         won = bids >= ranked[-self.units]
         tied = np.flatnonzero(ranked[-self.units] == ranked[-self.units - 1])
         if len(tied):
-            lots = self._rng().random((len(tied), self.bidders)).T
+            lots = self.np_random.random((len(tied), self.bidders)).T
             order = np.lexsort((lots, -bids[:, tied]), axis=0)
             won[order[self.units :], tied] = False
         return won & valid
@@ -200,7 +203,7 @@ class Auction(_Market, ParallelEnv):
         self._reseed(seed)
         self.agents = list(self.possible_agents)
         if self.private_values:
-            self._values = self._rng().uniform(0, self.max_value, self.bidders).tolist()
+            self._values = self.np_random.uniform(0, self.max_value, self.bidders).tolist()
         else:
             self._values = list(self.values)
         self._played, self._clearing = 0, 0.0
@@ -248,7 +251,7 @@ class Auction(_Market, ParallelEnv):
         """Bidders from the highest bid down. Lots decide a tie for the last unit."""
         order = sorted(range(self.bidders), key=bids.__getitem__, reverse=True)
         if self.units < self.bidders and bids[order[self.units - 1]] == bids[order[self.units]]:
-            lots = self._rng().random(self.bidders)
+            lots = self.np_random.random(self.bidders)
             order.sort(key=lambda i: (-bids[i], lots[i]))
         return order
 

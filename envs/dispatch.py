@@ -44,8 +44,14 @@ class Dispatch:
 
     metadata = {"name": "dispatch", "render_modes": ["rgb_array"], "render_fps": 4}
 
-    def __init__(self, config: Mapping[str, Any] | None = None, **options: Any) -> None:
-        self._configure(**{**(config or {}), **options})
+    def __init__(
+        self,
+        config: Mapping[str, Any] | None = None,
+        *,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self._configure(**{"render_mode": render_mode, **(config or {}), **options})
         self.possible_agents = [f"passenger_{i}" for i in range(self.passenger_trains)]
         self.possible_agents += [f"freight_{i}" for i in range(self.freight_trains)]
         if not self.possible_agents:
@@ -56,7 +62,7 @@ class Dispatch:
         self.action_spaces = {agent: Discrete(2) for agent in self.possible_agents}
         self._empty_line = np.zeros(seen.shape, np.int64)
         self._empty_line[TRACK] = [1 + (block in SINGLE) for block in range(BLOCKS)]
-        self._rng = np.random.default_rng()
+        self.np_random = np.random.default_rng()
 
     def _configure(
         self,
@@ -83,11 +89,11 @@ class Dispatch:
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:
-            self._rng = np.random.default_rng(seed)
+            self.np_random = np.random.default_rng(seed)
         count = len(self.possible_agents)
-        order = self._rng.permutation(count).tolist()
-        directions = self._rng.integers(2, size=count).tolist()
-        times = self._rng.exponential(self.headway, count).cumsum().astype(int).tolist()
+        order = self.np_random.permutation(count).tolist()
+        directions = self.np_random.integers(2, size=count).tolist()
+        times = self.np_random.exponential(self.headway, count).cumsum().astype(int).tolist()
         self.timetable = [
             Train(self.possible_agents[i], i >= self.passenger_trains, direction, due)
             for i, direction, due in zip(order, directions, times, strict=True)
@@ -196,7 +202,7 @@ class Dispatch:
 
         status = f"step {self.steps}, trains to come: {len(self.timetable)}"
         canvas = Canvas("Dispatch", status, height=220)
-        for y in (86, 134):
+        for y in (86.0, 134.0):
             canvas.line([(20, y), (146, y), (160, 110), (320, 110), (334, y), (460, y)], GREY, 3)
         for train in self.trains + self._towed:
             x, y = place(train.direction, train.block)

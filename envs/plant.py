@@ -74,7 +74,7 @@ class Plant(ParallelEnv):
         )
         self._action_spaces = {agent: Discrete(LONGEST_LEAD + 1) for agent in self.possible_agents}
         self._masks = np.tri(LONGEST_LEAD + 1, dtype=np.int8)  # by due date
-        self._rng = np.random.default_rng()
+        self.np_random = np.random.default_rng()
 
     def observation_space(self, agent: str) -> Dict:
         return self._observation_space
@@ -84,7 +84,7 @@ class Plant(ParallelEnv):
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:
-            self._rng = np.random.default_rng(seed)
+            self.np_random = np.random.default_rng(seed)
         self.agents = list(self.possible_agents)
         self.day = 0
         self.orders: list[list[Order]] = [[] for _ in self.agents]
@@ -143,7 +143,8 @@ class Plant(ParallelEnv):
     def _new_demands(self, referrals: list[Demand]) -> list[Demand]:
         """A plant hears one customer a day, and its own come before those referred to it."""
         demands = list(referrals)
-        for i, (chance, size, due, price) in enumerate(self._rng.random((self.plants, 4)).tolist()):
+        draws = self.np_random.random((self.plants, 4)).tolist()
+        for i, (chance, size, due, price) in enumerate(draws):
             if chance < self.demand_rate:
                 demands[i] = Demand(
                     size=1 + int(size * LARGEST_ORDER),
@@ -177,7 +178,7 @@ class Plant(ParallelEnv):
             y = 60 + 72 * i
             canvas.text(20, y, self.possible_agents[i], size=13)
             if demand.size:
-                wish = f"demand: {demand.size} within {demand.due} days, at {demand.price:.2f}"
+                wish = f"demand: size {demand.size}, due in {demand.due}, price {demand.price:.2f}"
                 canvas.text(460, y, wish, GREY, anchor="rm")
             canvas.text(20, y + 21, "orders", GREY)
             x, unit = 70.0, min(16, 390 / max(1, sum(order.size + 0.5 for order in orders)))

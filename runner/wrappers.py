@@ -123,6 +123,7 @@ class _Padded:
     """What the wrappers for all APIs share: a padding for each agent, and the env's attributes."""
 
     env: Any
+    _reset_takes: set[str] | None = None
 
     def __init__(self, env: Any, key: str, size: int) -> None:
         self.env, self._key, self._size = env, key, size
@@ -159,8 +160,7 @@ class _Padded:
 
     def _reset(self, seed: int | None, options: dict | None) -> Any:
         """The inner `reset`, which in older envs takes neither argument."""
-        takes = self.__dict__.get("_reset_takes")
-        if takes is None:
+        if (takes := self._reset_takes) is None:
             parameters = inspect.signature(self.env.reset).parameters
             anything = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
             takes = self._reset_takes = {"seed", "options"} if anything else set(parameters)
@@ -198,6 +198,9 @@ class PadAndMask(_Padded):
     The two can declare the very same spaces, so only an observation tells them apart.
     """
 
+    observation_space: Any
+    action_space: Any
+
     def __init__(self, env: Any, key: str, size: int) -> None:
         super().__init__(env, key, size)
         by_agent = getattr(env, "observation_spaces", None)
@@ -211,7 +214,7 @@ class PadAndMask(_Padded):
         elif key not in parts and parts and all(key in _entries(p) for p in parts.values()):
             self._by_agent = parts
             old = type(whole).__module__.startswith("gym.")
-            join = type(whole) if old or isinstance(whole, dict) else gymnasium.spaces.Dict
+            join: Any = type(whole) if old or isinstance(whole, dict) else gymnasium.spaces.Dict
             self.observation_space = join({a: self._padding(a).observation_space for a in parts})
             self.action_space = join({a: self._padding(a).action_space for a in parts})
         elif whole is not None or not hasattr(env, "get_observation_space"):
