@@ -1,0 +1,1 @@
+"""`report`: compare finished runs across seeds, from their folders alone."""

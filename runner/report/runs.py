@@ -1,0 +1,120 @@
+"""Find run folders and read them, whatever state a crash left them in."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.data.findings import brief, fault, some
+
+RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
+
+
+@dataclass
+class Run:
+    folder: Path
+    problem: str = ""  # why it stays out of the statistics
+    config: dict[str, Any] = field(default_factory=dict)
+    env_source: str = ""
+    final: dict[str, float] = field(default_factory=dict)  # the last evaluation, without `eval/`
+    history: dict[str, dict[float, float]] = field(default_factory=dict)  # by tag, then steps
+
+    @property
+    def seed(self) -> str:
+        return str(self.config.get("seed"))
+
+
+def find_runs(roots: list[Path]) -> list[Run]:
+    """Every run at or below the roots, once each, and every job that a sweep has yet to start."""
+    runs: dict[Path, Run] = {}
+    visited = set()
+    for root in roots:
+        if not root.is_dir():
+            raise fault("report-input", f"{root} is not a folder")
+        for name, children, files in os.walk(root, followlinks=True):
+            folder = Path(name)
+            if (real := folder.resolve()) in visited:
+                children.clear()
+                continue
+            visited.add(real)
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            # One such file proves nothing: a user's conf/ may hold a config.yaml too.
+            if len(RUN_FILES.intersection(files)) > 1:
+                runs[real] = read_run(folder)
+            for job in table(parse_json(read(folder / "sweep.json")).get("jobs")):
+                unstarted = Run(folder / job, "unfinished: never started")
+                runs.setdefault(unstarted.folder.resolve(), unstarted)
+    if not runs:
+        raise fault(
+            "report-input",
+            f"there are no runs in {some(roots)}",
+            help="give a run's folder, which holds config.yaml and summary.json, or one above it",
+        )
+    return list(runs.values())
+
+
+def read_run(folder: Path) -> Run:
+    try:
+        config = table(yaml.safe_load(read(folder / "config.yaml")))
+    except (yaml.YAMLError, ValueError):
+        config = {}
+    if not config:
+        return Run(folder, "unreadable: config.yaml is missing or damaged")
+
+    summary = parse_json(read(folder / "summary.json"))
+    status, reason = summary.get("status"), summary.get("reason")
+    if status is None:
+        return Run(folder, "unfinished: summary.json is missing or damaged", config)
+    if status == "running":
+        return Run(folder, "unfinished: still running, or killed", config)
+    if status != "finished":
+        return Run(folder, brief(f"{status}: {reason}" if reason else status, 200), config)
+    final = {
+        tag.removeprefix("eval/"): value
+        for tag, value in numbers(table(summary.get("metrics"))).items()
+        if tag.startswith("eval/")
+    }
+    if not final:
+        return Run(folder, "finished, but summary.json holds no evaluation", config)
+
+    history: dict[str, dict[float, float]] = defaultdict(dict)
+    for line in read(folder / "metrics.jsonl").split("\n"):
+        row = numbers(parse_json(line))
+        if (steps := row.pop("steps", None)) is not None:
+            for tag, value in row.items():
+                history[tag][steps] = value
+    source = parse_json(read(folder / "provenance.json")).get("env_source_hash") or ""
+    return Run(folder, "", config, str(source), final, dict(history))
+
+
+def read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return ""
+
+
+def parse_json(text: str) -> dict[str, Any]:
+    try:
+        return table(json.loads(text))
+    except ValueError:
+        return {}
+
+
+def table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def numbers(row: dict[str, Any]) -> dict[str, float]:
+    return {
+        tag: float(value)
+        for tag, value in row.items()
+        if isinstance(value, int | float) and math.isfinite(value)
+    }
