@@ -1,0 +1,204 @@
+"""Give marl-runner and other trainers the same work, and print their speed and memory.
+
+    python benchmarks/compare.py
+    python benchmarks/compare.py runner sb3 --only auction-shared spread
+
+README.md, beside this file, gives the method.
+"""
+
+import argparse
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import measure
+from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES, NAVIGATION, NAVIGATION_STEPS
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+TORCH = "torch==2.13.0"
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Trainer:
+    title: str
+    imports: str  # loaded once before any timing, so that nobody is timed on a cold disk
+    workers: tuple[int | None, ...]  # the counts to try; None is the trainer's own choice
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: str
+    mapping: str
+    peers: tuple[str, ...] = ()
+    batch: int = BATCH
+    workers: int | None = None  # the runner's
+
+
+TRAINERS = {
+    "runner": Trainer("marl-runner", "runner, torch", (None,)),
+    "env": Trainer("env alone", "workloads", (0,)),
+    "sb3": Trainer("Stable-Baselines3", "stable_baselines3, supersuit", (0, CORES)),
+    "rllib": Trainer("RLlib", "ray.rllib, torch", (0, CORES)),
+    "benchmarl": Trainer("BenchMARL", "benchmarl, vmas", (0,)),
+}
+JOBS = {
+    "auction": Job("auction", "independent", ("env", "rllib")),
+    "auction-shared": Job("auction", "shared", ("env", "sb3", "rllib")),
+    "spread": Job("spread", "shared", ("env", "sb3", "rllib")),
+    "crowd": Job("crowd", "independent", ("env",)),
+    "crowd-320": Job("throng", "independent"),
+    "auction-batch-x10": Job("auction", "independent", batch=10 * BATCH),
+    "auction-no-workers": Job("auction", "independent", workers=0),
+    "vmas": Job("navigation", "shared", ("env", "benchmarl"), workers=0),
+}
+COLUMNS = (
+    *("Job", "Trainer", "Workers", "Env steps a second", "marl-runner's ratio"),
+    *("One batch, s", "Peak memory, MiB", "Largest process, MiB"),
+)
+
+
+@functools.cache
+def python_of(trainer: str) -> str:
+    """The trainer's interpreter, ready to be timed."""
+    requirements = HERE / "requirements" / f"{trainer}.txt"
+    python = install(trainer, requirements) if requirements.exists() else sys.executable
+    imports = f"import {TRAINERS[trainer].imports}"
+    measure.run([*guard(trainer), python, "-c", imports], HERE)
+    return python
+
+
+def install(trainer: str, requirements: Path) -> str:
+    venv = ROOT / f".venv-{trainer}"
+    python = str(venv / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
+    # Written last, so that an interrupted install or a changed pin is installed again.
+    receipt, wanted = venv / "installed.txt", TORCH.encode() + b"\n" + requirements.read_bytes()
+    if not receipt.exists() or receipt.read_bytes() != wanted:
+        print(f"installing {TRAINERS[trainer].title} in {venv}", file=sys.stderr)
+        pip = [python, "-m", "pip", "install", "--quiet", TORCH]
+        create = [sys.executable, "-m", "venv", str(venv)]
+        for step in (create, pip, [*pip, "-r", str(requirements)]):
+            subprocess.run(step, check=True, stdout=sys.stderr)
+        receipt.write_bytes(wanted)
+    return python
+
+
+def guard(trainer: str) -> list[str]:
+    return [str(ROOT / "scripts" / "offline.sh")] if trainer == "rllib" else []
+
+
+def runner_arguments(job: Job, workers: int | None, batches: int, folder: Path) -> list[str]:
+    settings: dict[str, object] = {"env": "custom", "env._target_": f"workloads.{job.workload}"}
+    if job.workload == "navigation":
+        settings = {
+            "env": "vmas",
+            "env.scenario": "navigation",
+            "env.max_steps": NAVIGATION_STEPS,
+            **{f"+env.{option}": value for option, value in NAVIGATION.items()},
+            "resources.envs_per_worker": COPIES,
+        }
+    if workers is not None:
+        settings["resources.workers"] = workers
+    settings |= {
+        "hydra.run.dir": f'"{folder.as_posix()}"',
+        "mapping": job.mapping,
+        "train.total_steps": batches * job.batch,
+        "train.batch_size": job.batch,
+        "policy.epochs": EPOCHS,
+        "policy.minibatches": MINIBATCHES,
+        "policy.target_kl": "null",
+        "model.hidden": str(HIDDEN).replace(" ", ""),
+        "model.activation": "tanh",
+        "eval.episodes": 1,
+    }
+    return ["-m", "runner", *(f"{key}={value}" for key, value in settings.items())]
+
+
+def train(trainer: str, job: Job, workers: int | None, batches: int) -> measure.Usage:
+    with tempfile.TemporaryDirectory() as scratch:
+        if trainer == "runner":
+            arguments = runner_arguments(job, workers, batches, Path(scratch, "run"))
+        else:
+            arguments = ["peers.py", trainer, job.workload, f"--mapping={job.mapping}"]
+            arguments += [f"--batches={batches}", f"--workers={workers}", f"--cores={CORES}"]
+        return measure.run([*guard(trainer), python_of(trainer), *arguments], HERE)
+
+
+@functools.cache
+def speed(trainer: str, job: Job, workers: int | None, seconds: float) -> measure.Speed:
+    return measure.speed(functools.partial(train, trainer, job, workers), seconds)
+
+
+def compare(name: str, trainers: list[str], seconds: float) -> bool:
+    """Print the job's rows as they are measured, and return whether every run succeeded."""
+    job, ours, succeeded = JOBS[name], None, True
+    for trainer in trainers:
+        # The env alone has no policies, so jobs on one workload share its measurement.
+        work = Job(job.workload, "shared") if trainer == "env" else job
+        for count in TRAINERS[trainer].workers:
+            workers = job.workers if count is None else count
+            row = [name, TRAINERS[trainer].title, "auto" if workers is None else str(workers)]
+            try:
+                found = speed(trainer, work, workers, seconds)
+            except measure.RunFailedError as error:  # the other rows are still worth having
+                print(error, file=sys.stderr)
+                print_row(*row, "failed", "", "", "", "")
+                succeeded = False
+                continue
+            rate = found.batches_a_second * job.batch
+            ours = rate if trainer == "runner" else ours
+            print_row(
+                *row,
+                f"{rate:,.0f}",
+                f"{ours / rate:.2f}" if ours and trainer != "runner" else "",
+                f"{found.one_batch.seconds:.1f}",
+                f"{found.long_run.total_bytes / 2**20:,.0f}",
+                f"{found.long_run.largest_bytes / 2**20:,.0f}",
+            )
+    return succeeded
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("trainers", nargs="*", help=f"of {', '.join(TRAINERS)} (default: all)")
+    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS), help="these jobs")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=12,
+        help="the least difference in time between a trainer's two runs (default: %(default)s)",
+    )
+    options = parser.parse_args()
+    chosen = set(options.trainers or TRAINERS)
+    if unknown := chosen - set(TRAINERS):
+        parser.error(f"no trainer {min(unknown)}; the choices are {', '.join(TRAINERS)}")
+    if not options.seconds > 0:
+        parser.error("--seconds must be above 0")
+    plan = {job: [t for t in ("runner", *JOBS[job].peers) if t in chosen] for job in options.only}
+    if not any(plan.values()):
+        parser.error("none of these trainers runs any of these jobs")
+
+    try:  # before any timing, so that a failed install costs no measurements
+        for trainer in sorted({trainer for trainers in plan.values() for trainer in trainers}):
+            python_of(trainer)
+    except (measure.RunFailedError, subprocess.CalledProcessError) as error:
+        sys.exit(str(error))
+    print_row(*COLUMNS)
+    print_row("---", "---", *["---:"] * (len(COLUMNS) - 2))
+    succeeded = [compare(job, trainers, options.seconds) for job, trainers in plan.items()]
+    sys.exit(0 if all(succeeded) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Time a command from outside, and watch the memory of all its processes."""
+
+import contextlib
+import math
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+SAMPLE_SECONDS = 0.2  # each sample lists the machine's processes, on the cores being measured
+
+
+class RunFailedError(Exception):
+    """A command exited with an error. The message is the end of its output."""
+
+
+@dataclass
+class Usage:
+    seconds: float = 0.0
+    total_bytes: int = 0  # the largest sum of resident memory over the process tree
+    largest_bytes: int = 0  # the largest resident memory of any one process
+
+
+@dataclass(frozen=True)
+class Speed:
+    batches_a_second: float
+    one_batch: Usage
+    long_run: Usage
+
+
+def run(command: list[str], folder: Path) -> Usage:
+    usage, ended = Usage(), threading.Event()
+
+    def watch(root: psutil.Process) -> None:
+        while not ended.wait(SAMPLE_SECONDS):
+            sizes = resident_bytes(root)
+            usage.total_bytes = max(usage.total_bytes, sum(sizes))
+            usage.largest_bytes = max([usage.largest_bytes, *sizes])
+
+    # A file, not a pipe: a pipe stays open until the last stray child has gone.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+        start = time.perf_counter()
+        with subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process:
+            watcher = threading.Thread(target=watch, args=[psutil.Process(process.pid)])
+            watcher.start()
+            try:
+                process.wait()
+                usage.seconds = time.perf_counter() - start
+            finally:
+                ended.set()
+                watcher.join()
+        if process.returncode:
+            output.seek(0)
+            raise RunFailedError(f"{output.read()[-3000:]}\nfailed: {' '.join(command)}")
+    return usage
+
+
+def resident_bytes(root: psutil.Process) -> list[int]:
+    sizes = []
+    with contextlib.suppress(psutil.Error):  # any of them may end at any moment
+        for process in [root, *root.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                sizes.append(process.memory_info().rss)
+    return sizes
+
+
+def speed(train: Callable[[int], Usage], least_seconds: float) -> Speed:
+    """Compare `train(1)` with a run of more batches that lasts `least_seconds` longer."""
+    short = train(1)
+    extra = math.ceil(least_seconds / short.seconds)  # a batch costs no more than that whole run
+    while True:
+        long = train(1 + extra)
+        gap = long.seconds - short.seconds
+        if gap >= least_seconds:
+            return Speed(extra / gap, short, long)
+        # A gap that is small beside start-up is mostly noise, and would ask for far too much.
+        extra = math.ceil(extra * 1.25 * least_seconds / max(gap, min(1, least_seconds / 4)))
