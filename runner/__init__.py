@@ -1,1 +1,20 @@
-"""Multi-agent reinforcement learning for your own env."""
+"""Multi-agent reinforcement learning for your own env. docs/python.md describes this API."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runner.api import Run, check, evaluate, load, resume, train
+    from runner.data.findings import Fault
+
+__all__ = ["Fault", "Run", "check", "evaluate", "load", "resume", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that workers and the probe, which import this package, start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'runner' has no attribute {name!r}")
+    import importlib
+
+    return getattr(
+        importlib.import_module("runner.data.findings" if name == "Fault" else "runner.api"), name
+    )

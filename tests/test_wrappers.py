@@ -9,9 +9,9 @@ from hydra.utils import get_object
 from pettingzoo import ParallelEnv
 from pettingzoo.test import api_test, parallel_api_test
 from pettingzoo.utils import parallel_to_aec
+
 from runner.envs.job_queue import JobQueue
 from runner.envs.plant import Plant
-
 from runner.wrappers import pad_and_mask
 
 PRESETS = Path(__file__).parents[1] / "conf" / "wrappers"

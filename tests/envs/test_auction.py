@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
+
 from runner.envs.auction import Auction, BatchedAuction
 
 SETTINGS = [

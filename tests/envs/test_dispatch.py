@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+
 from runner.envs.dispatch import GO, HOLD, QUEUE, SELF, TRAINS, Dispatch, Train, heuristic
 
 

@@ -1,7 +1,7 @@
 import pytest
 from gymnasium.utils.env_checker import check_env
-from runner.envs.job_queue import SLOTS, Job, JobQueue, heuristic
 
+from runner.envs.job_queue import SLOTS, Job, JobQueue, heuristic
 from runner.wrappers import pad_and_mask
 
 

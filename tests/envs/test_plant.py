@@ -1,5 +1,6 @@
 import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
+
 from runner.envs.plant import REJECT, Demand, Plant, heuristic
 
 

@@ -1,0 +1,140 @@
+# Every setting, with its default. The groups below lay their options over these values.
+defaults:
+  - _self_
+  - mapping: independent # before env, so that an env may choose its own default mapping
+  - env: auction
+  - wrappers: none
+  - policy: ppo
+  - model: mlp
+  - resources: auto
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+name: null # a label for folders and legends
+seed: 0 # fixes the whole run; every env copy and episode gets its own derived seed
+objective: eval/episode/return # the tag whose value a job returns to a Hydra sweeper
+
+env: {} # _target_ and its arguments
+wrappers: {} # NAME: {_target_: ..., options}, innermost first
+
+policy:
+  lr: 0.001 # Adam's learning rate
+  anneal: true # lower the rate linearly to zero over the run
+  epochs: 4 # passes over each batch
+  minibatches: 8 # gradient steps in each pass
+  gamma: 0.99 # discount per decision of the agent
+  lam: 0.95 # GAE's mix: 0 is one-step TD, 1 the full return
+  clip: 0.2 # change of probability ratio past which the objective stops improving
+  entropy: 0.01 # weight of the entropy bonus: a number, or a schedule [[step, value], ...]
+  max_grad_norm: 0.5 # the actor's and the critic's gradients are each clipped to this length
+  target_kl: null # end the actor's update once it has moved this far; null is off
+  critic: local # local sees the agent's observation; central also sees the whole env
+  team_reward: false # learn from the sum of all agents' rewards; the logs keep each one's own
+  train: true # false freezes the weights and the observation statistics
+  load: null # start from this run's folder, or from one checkpoint file in it
+  load_policy: null # the policy's id in that run, if it differs
+  script: null # play `random`, or a function module.name, instead of a network
+
+model:
+  kind: mlp # mlp, gru, lstm or cnn
+  _target_: null # your own network instead; further keys here go to its constructor
+  hidden: [64, 64] # widths of the fully connected layers
+  activation: tanh # tanh, relu or elu
+  memory: 64 # width of the gru or lstm that follows those layers
+  chunk: 16 # decisions over which a memory is learned through time
+  channels: [16, 32, 32] # of the cnn's convolutions
+  distribution: beta # for bounded actions beta or gaussian; or {_target_: your own}
+  agent_id: false # tell a shared policy which agent it is
+
+policies: {} # ID: {policy settings, model: {model settings}} for one policy
+
+mapping:
+  kind: independent # set by the mapping group
+  rules: {} # rules: POLICY: GLOB or [GLOB, ...]; the first match wins
+  pool: [] # random: the policy ids to draw from, for each agent and episode
+  function: null # custom: module.name, called as fn(agent_id[, episode[, worker]])
+  versions: 8 # self_play: past versions that the pool holds
+  every: 20000 # self_play: steps between additions to the pool
+  against_self: 0.5 # self_play: share of episodes in which the learner takes every seat
+  seat: null # self_play: keep the learner in this agent's seat; null takes each in turn
+
+resources:
+  workers: null # processes that play the env; 0 plays in the main one; null chooses
+  envs_per_worker: null # env copies in each; null chooses
+  threads: null # for the update; null takes the usable cores
+  device: auto # auto, cpu, cuda or mps; auto leaves small networks on the CPU
+  step_timeout: 60 # seconds that one call of the env may take; null waits for ever
+  restarts: 3 # how often a run replaces a worker that died
+  ray: false # run the workers on Ray
+  address: null # of a Ray cluster; null starts a local instance
+
+train:
+  total_steps: null # env steps over all copies; null is 500,000, or no limit if `stop` sets one
+  batch_size: 2048 # env steps between updates, over all copies
+  stop: # the first limit that is reached ends the run
+    episodes: null
+    iterations: null
+    seconds: null
+    metric: null # a tag, such as episode/return, with at_least or at_most
+    at_least: null
+    at_most: null
+
+eval:
+  episodes: 100
+  greedy: false # take the most likely action instead of sampling
+  every: null # steps between evaluations during training; a final one always runs
+  max_steps: null # cut episodes here; null is the larger of 1,000 and twice training's longest
+  opponent: past # self_play: past, learner, random, or an id under `policies`
+  gif: false # put a film of one episode in TensorBoard with each evaluation
+  trace: 1 # episodes that the `evaluate` command also writes step by step
+
+checkpoint:
+  every: 100000 # steps; null writes only at the end, on Ctrl-C and on a fault
+  keep: 3 # how many of the latest to keep
+  best: episode/return # best.pt is where this tag was highest; -TAG for lowest; null for none
+
+check:
+  strict: false # repairs and warnings become faults
+  steps: 300 # random steps that the resolver plays before training
+
+adapter:
+  api: auto # or parallel, aec, rllib, gymnasium, per_agent, batched
+  construction_seed: null # seed the global generators with this before building each copy
+  max_episode_steps: null # truncate episodes here
+  mask_key: action_mask # where observations or infos hold the action mask
+
+metrics: {} # NAME: {info: KEY or attribute: a.dotted.path, reduce: last, sum, mean, min or max}
+schedules: {} # an env attribute's dotted path: [[step, value], ...], linear in between
+
+hydra:
+  output_subdir: null # Hydra would write over an earlier run's files before we can refuse
+  run:
+    dir: "" # empty is outputs/<env>/<time>
+  sweep:
+    dir: "" # empty is outputs/<env>/<time>_sweep
+    subdir: "" # empty names each job after what varies
+  job:
+    chdir: false
+  help:
+    app_name: marl-runner
+    template: |
+      marl-runner trains multi-agent PPO on your env and shows it in TensorBoard.
+
+      Commands
+        python -m runner [train] OVERRIDES...    compose, resolve, train, evaluate; -m sweeps
+        python -m runner check OVERRIDES...      resolve only: print the plan, or every fault
+        python -m runner replay RUN              the episode that failed, in one process
+        python -m runner resume RUN [OVERRIDES]  continue a run or a sweep, in the same folder
+        python -m runner evaluate RUN [checkpoint=best] [OVERRIDES]
+        python -m runner export RUN [checkpoint=best]
+        python -m runner report DIR... [OPTIONS] compare runs; see report --help
+
+      Groups, chosen as GROUP=OPTION
+      $APP_CONFIG_GROUPS
+      Examples
+        python -m runner env=auction policy=ppo
+        python -m runner env=custom env._target_=my_env.py:MyEnv +env.size=3 mapping=shared
+        python -m runner -m env=auction seed=0,1,2 policy.lr=0.001,0.0003
+
+      --cfg job prints every setting's value, and --hydra-help lists Hydra's own flags.

@@ -1,0 +1,2 @@
+# mapping=custom mapping.function=my_module.my_function
+kind: custom

@@ -1,0 +1,2 @@
+# A policy for each agent, named after it.
+kind: independent

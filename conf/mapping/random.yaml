@@ -1,0 +1,2 @@
+# mapping=random "mapping.pool=[red,blue]" draws a policy for each agent and episode.
+kind: random

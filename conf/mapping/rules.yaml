@@ -1,0 +1,2 @@
+# mapping=rules "+mapping.rules.low=bidder_0" "+mapping.rules.rest=*"
+kind: rules

@@ -1,0 +1,2 @@
+# One policy, named shared, for all agents.
+kind: shared

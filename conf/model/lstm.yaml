@@ -1,0 +1,2 @@
+# Fully connected layers, then an LSTM that remembers an agent's life.
+kind: lstm

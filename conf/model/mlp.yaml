@@ -1,0 +1,2 @@
+# Fully connected layers. conf/config.yaml has the settings.
+kind: mlp

@@ -1,0 +1,2 @@
+# Uses the cores that this process may use. conf/config.yaml has the settings.
+ray: false

@@ -1,0 +1,1 @@
+"""Every env API behind one small protocol, and many copies stepped as one. No torch."""

@@ -1,0 +1,67 @@
+"""Telling which API an env speaks from what it does, since base classes say too little."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from runner.adapters.dicts import DictAdapter
+from runner.adapters.gymlike import SingleAdapter, TupleAdapter
+from runner.adapters.protocol import Adapter
+from runner.adapters.turns import TurnAdapter
+from runner.data.findings import Report
+from runner.spaces.declared import kind_of
+from runner.spaces.values import numbers
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    "parallel": DictAdapter,
+    "rllib": DictAdapter,
+    "aec": TurnAdapter,
+    "gymnasium": SingleAdapter,
+    "per_agent": TupleAdapter,
+}
+BY_AGENT = ("possible_agents", "observation_spaces", "action_spaces", "_agent_ids")
+
+
+def adapt(env: Any, api: str, mask_key: str, report: Report) -> Adapter:
+    if api == "per_agent" and kind_of(getattr(env, "action_space", None)) == "Dict":
+        api = "rllib"  # a dict entry for each agent differs from it only in having no `__all__`
+    return ADAPTERS[api](env, mask_key, report)
+
+
+def detect(env: Any, seed: int) -> str:
+    """Resets the env, and steps it once where only the reward can tell."""
+    if hasattr(env, "agent_iter"):
+        return "aec"
+    if callable(getattr(env, "action_space", None)):
+        result = SingleAdapter(env, "", lambda _: None).call_reset(seed)
+        return "aec" if result is None and hasattr(env, "agent_selection") else "parallel"
+    observation, _ = SingleAdapter(env, "", lambda _: None).read_reset(seed)
+    sees: Any = getattr(env, "observation_space", None)
+    does: Any = getattr(env, "action_space", None)
+    if isinstance(observation, Mapping):
+        if any(getattr(env, name, None) for name in BY_AGENT) or kind_of(does) is None:
+            return "rllib"
+        own = kind_of(sees) == "Dict" and set(sees.spaces) <= set(observation)
+        keyed = kind_of(does) == "Dict" and bool(set(observation) & set(does.spaces))
+        if own and not keyed:
+            return "gymnasium"
+        several = _pays_several(env, does)
+        if several is None:  # it failed on one agent's action, or on a masked one
+            nested = all(isinstance(value, Mapping) for value in observation.values())
+            several = keyed or nested == (kind_of(sees) == "Dict")
+        return "rllib" if several else "gymnasium"
+    if isinstance(does, list | tuple):
+        return "per_agent"
+    paired = kind_of(sees) == kind_of(does) == "Tuple" and len(sees) == len(does)
+    return "per_agent" if paired and _pays_several(env, does) is not False else "gymnasium"
+
+
+def _pays_several(env: Any, does: Any) -> bool | None:
+    try:
+        does.seed(0)
+        reward = env.step(does.sample())[1]
+    except Exception:
+        return None
+    array = numbers(reward)
+    return array is None or array.ndim > 0

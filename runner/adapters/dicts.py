@@ -1,0 +1,201 @@
+"""Envs that speak in dicts by agent: PettingZoo's parallel API and RLlib's convention."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runner.adapters.layers import find
+from runner.adapters.protocol import (
+    NOTHING,
+    OLD_TIME_LIMIT,
+    Adapter,
+    ByAgent,
+    Step,
+    flag,
+    malformed,
+)
+from runner.data.findings import fault, nearest
+from runner.data.plan import name_of
+from runner.spaces.declared import kind_of
+
+ALL, COMMON = "__all__", "__common__"
+
+
+class DictAdapter(Adapter):
+    """With `__all__`, that key ends the episode. Without it, `env.agents` says who is left."""
+
+    known: set[Any] | None = None  # ids that were declared or seen
+    finished: set[Any]
+
+    def declared(self) -> tuple[Sequence[Any], bool]:
+        env = self.env
+        if (
+            ids := _attribute(env, "possible_agents")
+            or self._keyed("action")
+            or self._keyed("observation")
+        ):
+            return list(ids), True
+        some = _attribute(env, "_agent_ids") or _attribute(env, "agents") or ()
+        ids = (
+            [a for a in some if isinstance(a, str | int)]
+            if isinstance(some, set | list | tuple)
+            else []
+        )
+        return (sorted(ids, key=name_of) if isinstance(some, set) else ids), False
+
+    def _keyed(self, what: str) -> ByAgent:
+        """The spaces by agent, if the env declares them so."""
+        for spaces in (
+            _attribute(self.env, f"{what}_spaces"),
+            getattr(self.env, f"{what}_space", None),
+        ):
+            if kind_of(spaces) == "Dict":
+                # A Dict is one agent's own space unless its keys are agents.
+                ids = _attribute(self.env, "possible_agents") or self.first
+                if any(agent in spaces.spaces for agent in ids):
+                    return dict(spaces.spaces)
+            elif isinstance(spaces, Mapping) and spaces:
+                return spaces
+        return NOTHING
+
+    def spaces(self, agent: Any) -> tuple[Any, Any]:
+        return self._space("observation", agent), self._space("action", agent)
+
+    def _space(self, what: str, agent: Any) -> Any:
+        space = getattr(self.env, f"{what}_space", None)
+        if callable(space):
+            return space(agent)
+        if callable(getter := getattr(self.env, f"get_{what}_space", None)):
+            own = getter(agent)
+            if own is not None and own is not space:
+                return own
+        keyed = self._keyed(what)
+        if (space := keyed.get(agent) if keyed else space) is None:
+            raise fault(
+                "no-space",
+                f"the env declares no {what}_space for an agent",
+                agents=(name_of(agent),),
+                help=f"set self.{what}_space in the constructor: one space, or a dict by agent",
+            )
+        return space
+
+    def reset(self, seed: int) -> Step:
+        observations, infos = self.read_reset(seed)
+        if not isinstance(observations, Mapping):
+            raise malformed("reset", "a dict of observations by agent, and the infos", observations)
+        if self.known is None:
+            self.first = list(observations)
+            ids, self.closed = self.declared()
+            self.known, self.listing = set(ids), callable(getattr(self.env, "action_space", None))
+            self.listing &= _attribute(self.env, "agents") is not None
+        self.finished = set()
+        due = self._listed(observations) if self.listing else observations
+        self._welcome(due)
+        return Step.first(due, *self._infos(infos, observations))
+
+    def step(self, actions: dict[Any, Any]) -> Step:
+        observations, rewards, terminated, truncated, infos = self.read_step(self.env.step(actions))
+        for name, values in (("observations", observations), ("rewards", rewards)):
+            if type(values) is not dict and not isinstance(values, Mapping):
+                raise malformed(f"step's `{name}`", "a dict by agent", values)
+        ended, cut = self._raised(terminated, "terminated"), self._raised(truncated, "truncated")
+        own, shared = self._infos(infos or NOTHING, observations)
+        if truncated is None:
+            limited = shared.get(OLD_TIME_LIMIT)
+            cut = [a for a in ended if limited or own.get(a, NOTHING).get(OLD_TIME_LIMIT)]
+            if ALL in ended and cut and not limited:  # the clock ended it for those who wait, too
+                cut.append(ALL)
+            ended = [agent for agent in ended if agent not in cut]
+        listing = self.listing and not (isinstance(terminated, Mapping) and ALL in terminated)
+        due, over = observations, False
+        if ended or cut:
+            done = {*ended, *cut}
+            self._require_known(done - {ALL}, observations, "terminated or truncated")
+            over = ALL in done
+            due = {a: o for a, o in observations.items() if a not in done} if not over else NOTHING
+            self.finished |= done
+        if listing and not over:
+            due = self._listed(due)
+            over = not due and self.finished.issuperset(self.env.agents)
+        elif not over and (ended or cut) and ALL not in terminated:
+            over = not due and self.finished.issuperset(self.alive)
+        self._welcome(due)
+        if not (ended or cut or over):
+            return Step(due, own, shared, rewards, (), NOTHING, False)
+        return Step(due, own, shared, rewards, *self._end(ended, cut, over, observations), over)
+
+    def _end(self, ended: list[Any], cut: list[Any], over: bool, last: ByAgent) -> tuple[Any, Any]:
+        alive = self.alive
+        terminated = [a for a in ended if alive.pop(a, NOTHING) is not NOTHING]
+        truncated = {a: last.get(a) for a in cut if alive.pop(a, NOTHING) is not NOTHING}
+        if over and alive:  # those without a flag of their own end as the episode did
+            if not ended and not cut:
+                message = "env.agents became empty with no flag set; this counts as a termination"
+                help = "set terminated, or truncated for a time limit, for each agent that leaves"
+                self.once("unflagged-end", message, "warning", help=help)
+            if ALL not in ended and (ALL in cut or (cut and not ended)):
+                truncated |= {agent: last.get(agent) for agent in alive}
+            else:
+                terminated += alive
+        return terminated, truncated
+
+    def _raised(self, flags: Any, name: str) -> list[Any]:
+        """The keys whose flag is set. One flag for all reads as `__all__`."""
+        if type(flags) is not dict and not isinstance(flags, Mapping):
+            return [ALL] if flags is not None and flag(flags, name) else []
+        if name not in self.said:  # once, in the first step: the episode's end may be far off
+            self.said.add(name)
+            near = [k for k in flags if str(k).strip("_ ").lower() == "all" and k != ALL]
+            self._require_known(set(near), NOTHING, name)
+        return [k for k, v in flags.items() if v is True or (v is not False and flag(v, name))]
+
+    def _listed(self, observations: ByAgent) -> ByAgent:
+        agents = set(self.env.agents)
+        if observations.keys() <= agents:
+            return observations
+        self._require_known(observations.keys() - agents, NOTHING, "observations")
+        return {agent: value for agent, value in observations.items() if agent in agents}
+
+    def _welcome(self, due: ByAgent) -> None:
+        if not due.keys() <= self.alive.keys():
+            if self.closed:
+                self._require_known(set(due), NOTHING, "observations")
+            self.alive.update(dict.fromkeys(due))
+            self.finished.difference_update(due)
+
+    def _require_known(self, ids: set[Any], present: ByAgent, what: str) -> None:
+        assert self.known is not None
+        for agent in ids - self.known:
+            if agent not in present and agent not in self.alive and agent not in self.finished:
+                raise fault(
+                    "unknown-agent",
+                    f"`{what}` has the key {agent!r}, which is no agent that was declared or seen",
+                    help=nearest(agent, [*sorted(map(name_of, {*self.known, *self.alive})), ALL]),
+                )
+
+    def _infos(self, infos: Any, present: ByAgent) -> tuple[ByAgent, ByAgent]:
+        if type(infos) is not dict and not isinstance(infos, Mapping):
+            raise malformed("the info", "a dict", infos)
+        own, shared = {}, {}
+        for key, value in infos.items():
+            if type(value) is dict and not value:
+                continue
+            if key in (COMMON, ALL) and isinstance(value, Mapping):
+                shared.update(value)
+            elif isinstance(value, Mapping) and (key in present or self._is_agent(key)):
+                own[key] = value
+            else:
+                shared[key] = value
+        return own, shared
+
+    def _is_agent(self, key: Any) -> bool:
+        return key in (self.known or ()) or key in self.alive or key in self.finished
+
+
+def _attribute(env: Any, name: str) -> Any:
+    """PettingZoo's wrappers raise for some attributes until the first reset."""
+    try:
+        return getattr(env, name) if hasattr(env, name) else find(env, name)
+    except (AttributeError, AssertionError):
+        return None

@@ -1,0 +1,101 @@
+"""Building the composed env: the user's target inside its wrappers."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from runner.adapters.layers import layers, location, suspect
+from runner.data.findings import fault
+from runner.data.seeds import derive
+from runner.data.settings import Call, Settings
+from runner.process.generators import seed_globals
+from runner.process.watchdog import WATCHDOG
+from runner.spaces.values import sketch
+from runner.usercode import calls
+from runner.usercode.frames import is_users, source_of
+from runner.usercode.targets import locate
+
+
+@dataclass
+class Built:
+    env: Any
+    keys: dict[int, str]  # each layer's place in the config, by the layer's id
+
+    def where(self, method: str, layer: Any = None) -> str:
+        layer = suspect(self.env) if layer is None else layer
+        return location(layer, method, self.keys.get(id(layer), "env"))
+
+    def close(self) -> None:
+        with suppress(Exception):  # many envs have no working close, and all is done by now
+            self.env.close()
+
+    def source_hash(self) -> str:
+        """Of the files that define the layers and their base classes; of libraries, the env's."""
+        digest, stack = hashlib.sha256(), layers(self.env)
+        for cls in (base for layer in stack for base in type(layer).__mro__):
+            with suppress(OSError, TypeError):
+                if cls is type(stack[-1]) or is_users(inspect.getfile(cls)):
+                    digest.update(inspect.getsource(inspect.getmodule(cls) or cls).encode())
+        return digest.hexdigest()[:16]
+
+
+class Factory:
+    def __init__(self, settings: Settings, render: bool = False) -> None:
+        self.settings, self.render = settings, render
+        seed_globals(derive(settings.seed, "import"))  # for files that draw while imported
+        target = locate(settings.env.target, "env._target_")
+        self.wrappers = [
+            replace(call, target=locate(call.target, f"{call.key}._target_"))
+            for call in settings.wrappers.values()
+        ]
+        # Not inherited: a subclass's changes would be missing from its parent's batched form.
+        twin = getattr(target, "__dict__", {}).get("batched_form")
+        wanted = settings.adapter.api in ("auto", "batched")
+        if (
+            twin
+            and wanted
+            and not (self.wrappers or render or settings.resources.envs_per_worker == 1)
+        ):
+            target = twin
+        self.call: Call = replace(settings.env, target=target)
+        takes_count = "num_envs" in calls.parameters(target)
+        self.batched = settings.adapter.api == "batched" or (wanted and takes_count)
+        if self.batched and "num_envs" in self.call.kwargs:
+            raise fault(
+                "bad-value",
+                "env.num_envs is ours to set, since a constructor that takes it is batched",
+                help="use resources.envs_per_worker; if the env is not batched, set adapter.api",
+            )
+
+    def build(self, seed: int, count: int = 1) -> Built:
+        pinned = self.settings.adapter.construction_seed
+        seed_globals(seed if pinned is None else pinned)
+        extra: dict[str, Any] = {"num_envs": count} if self.batched else {}
+        if self.render:
+            extra |= calls.offered(locate(self.call.target, "env"), render_mode="rgb_array")
+        call = replace(self.call, kwargs={**self.call.kwargs, **extra})
+        built = Built(None, {})
+        for step in (call, *self.wrappers):
+            WATCHDOG.beats += 1
+            built.env = calls.invoke(step) if step is call else calls.invoke(step, built.env)
+            if not all(callable(getattr(built.env, name, None)) for name in ("reset", "step")):
+                raise fault(
+                    "not-an-env",
+                    f"{step.key}._target_ must give an object with the methods reset and step",
+                    where=source_of(step.target),
+                    got=sketch(built.env),
+                )
+            built.keys = {**{id(layer): step.key for layer in layers(built.env)}, **built.keys}
+        return built
+
+    def describe(self) -> str:
+        count = {"num_envs": ...} if self.batched else {}
+        text = calls.describe(replace(self.call, kwargs={**count, **self.call.kwargs}))
+        text = text.replace("num_envs=Ellipsis", "num_envs=...")
+        for wrapper in self.wrappers:
+            text = calls.describe(wrapper, text)
+        return text

@@ -1,0 +1,91 @@
+"""Picking the numbers out of an env's infos and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from runner.adapters.layers import holders, read
+from runner.adapters.protocol import OLD_TIME_LIMIT
+from runner.data.findings import fault
+from runner.data.settings import MetricRule
+from runner.spaces.values import numbers, sketch
+
+MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
+DEEPEST = 8
+
+
+class Metrics:
+    """Gives each metric a column, the rules' first."""
+
+    def __init__(self, rules: dict[str, MetricRule], mask_key: str) -> None:
+        self.rules = rules
+        self.names = list(rules)
+        self.unlogged = (mask_key, OLD_TIME_LIMIT)
+        self.skipped: dict[str, None] = {}
+        self.seen: dict[str, tuple[int, ...]] = {}  # the columns that an info key feeds
+        self.attributes = [
+            (column, name, rule.attribute)
+            for column, (name, rule) in enumerate(rules.items())
+            if rule.attribute
+        ]
+
+    def column(self, name: str) -> int:
+        if name not in self.names:
+            self.names.append(name)
+        return self.names.index(name)
+
+    def columns(self, key: str) -> tuple[int, ...]:
+        if key not in self.seen:
+            if len(self.seen) >= MOST_METRICS:
+                self.skip("(further keys, past the limit of 200)")
+                return ()
+            ruled = [
+                self.column(name)
+                for name, rule in self.rules.items()
+                if not rule.attribute
+                and key in (source := rule.info or name, source.replace(".", "/"))
+            ]
+            self.seen[key] = (*ruled, *([] if key in self.rules else [self.column(key)]))
+        return self.seen[key]
+
+    def skip(self, key: str) -> None:
+        if len(self.skipped) < MOST_METRICS or key.startswith("("):
+            self.skipped[key] = None
+
+    def flatten(self, info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        for key, value in info.items():
+            if key in self.unlogged:
+                continue
+            if type(value) is not float and isinstance(value, Mapping):
+                if prefix.count("/") < DEEPEST:
+                    yield from self.flatten(value, f"{prefix}{key}/")
+            else:
+                yield f"{prefix}{key}", value
+
+    def read(self, info: Mapping[Any, Any]) -> Iterator[tuple[int, float]]:
+        """Column and value of each number in one copy's info."""
+        for key, value in self.flatten(info):
+            if type(value) is not float and (value := one_number(value)) is None:
+                self.skip(key)
+                continue
+            for column in self.seen.get(key) or self.columns(key):
+                yield column, value
+
+    def read_attributes(self, env: Any, copies: int = 1) -> Iterator[tuple[int, Any]]:
+        for column, name, path in self.attributes:
+            found, last = holders(env, path, f"metrics.{name}")
+            value = read(found[0], last)
+            array = numbers(value() if callable(value) else value)
+            if array is not None and array.size in (1, copies):
+                yield column, array.reshape(-1).astype(float)
+            elif value is not None:
+                message = f"metrics.{name}: the attribute {path} is not one number"
+                raise fault("bad-value", message, got=sketch(value))
+
+
+def one_number(value: Any) -> float | None:
+    if type(value) in (int, bool):
+        return float(value)
+    array = None if isinstance(value, list | tuple | str) else numbers(value)
+    return float(array.item()) if array is not None and array.size == 1 else None

@@ -1,0 +1,170 @@
+"""The one shape that every env API is turned into, and what the adapters have in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from runner.adapters.layers import find
+from runner.data.findings import Fault, Finding, Report, fault
+from runner.spaces.declared import kind_of
+from runner.spaces.values import numbers, sketch
+from runner.usercode.calls import parameters
+
+ByAgent = Mapping[Any, Any]
+NOTHING: ByAgent = MappingProxyType({})
+OLD_TIME_LIMIT = "TimeLimit.truncated"
+
+
+@dataclass(slots=True)
+class Step:
+    observations: ByAgent  # of those who must act now
+    infos: ByAgent  # only those that hold something
+    shared: ByAgent  # info about the env as a whole
+    rewards: ByAgent
+    terminated: Sequence[Any]
+    truncated: ByAgent  # the final observation, or None
+    over: bool
+
+    @classmethod
+    def first(cls, observations: ByAgent, infos: ByAgent, shared: ByAgent) -> Step:
+        return cls(observations, infos, shared, NOTHING, (), NOTHING, False)
+
+
+class Adapter(ABC):
+    """One env copy. When an episode is over, every living agent has been ended in some way."""
+
+    def __init__(self, env: Any, mask_key: str, report: Report) -> None:
+        self.env, self.mask_key, self.report = env, mask_key, report
+        self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
+        takes = parameters(env.reset)
+        self.seeded = "seed" in takes or any(p.kind is p.VAR_KEYWORD for p in takes.values())
+        required = "options" in takes and takes["options"].default is takes["options"].empty
+        self.options = {"options": None} if required else {}
+        method = find(env, "action_masks")
+        self.mask_method = method if callable(method) else None
+        wanted = parameters(method).values() if self.mask_method else []
+        self.mask_by_agent = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in wanted)
+        self.said: set[str] = set()
+
+    @abstractmethod
+    def declared(self) -> tuple[Sequence[Any], bool]:
+        """The ids that are known up front, and whether the env promises that there are no more."""
+
+    @abstractmethod
+    def spaces(self, agent: Any) -> tuple[Any, Any]:
+        """The observation space and the action space, as declared."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> Step: ...
+
+    @abstractmethod
+    def step(self, actions: dict[Any, Any]) -> Step: ...
+
+    def final_observation(self, agent: Any) -> Any:
+        """Of an agent that waits while its episode is cut."""
+        return None
+
+    def cut(self, step: Step) -> Step:
+        """The same step, with everybody truncated."""
+        last = step.observations
+        finals = {a: last[a] if a in last else self.final_observation(a) for a in self.alive}
+        step.observations, step.truncated, step.over = NOTHING, {**step.truncated, **finals}, True
+        return step
+
+    def entry(self, values: Any, agent: Any) -> Any:
+        """An agent's part of something that the env gave for all agents."""
+        return values.get(agent) if isinstance(values, Mapping) else values
+
+    def mask(self, agent: Any, step: Step) -> Any:
+        """The mask from wherever the env offers it, or None."""
+        for source in (step.observations[agent], step.infos.get(agent)):
+            if isinstance(source, Mapping) and source.get(self.mask_key) is not None:
+                return source[self.mask_key]
+        if self.mask_key in step.shared:
+            return self.entry(step.shared[self.mask_key], agent)
+        if self.mask_method and self.mask_by_agent:
+            return self.mask_method(agent)
+        return self.entry(self.mask_method(), agent) if self.mask_method else None
+
+    def once(self, code: str, message: str, level: Any = "repair", **details: Any) -> None:
+        if code not in self.said:
+            self.said.add(code)
+            self.report(Finding(code, message, level, **details))
+
+    def call_reset(self, seed: int) -> Any:
+        self.alive = {}
+        if self.seeded:
+            return self.env.reset(seed=seed, **self.options)
+        if callable(getattr(self.env, "seed", None)):
+            self.env.seed(seed)
+        return self.env.reset(**self.options)
+
+    def read_reset(self, seed: int) -> tuple[Any, Any]:
+        """The observation and the info, from a reset of either age."""
+        result = self.call_reset(seed)
+        if result is None:
+            raise reset_returned_nothing()
+        if has_info(self.env, result):
+            return result[0], result[1] or NOTHING
+        self.once("old-reset", "reset returns no info, as in old gym; an empty one is assumed")
+        return result, NOTHING
+
+    def read_step(self, result: Any) -> Sequence[Any]:
+        """The five values of a step. After an old-style one, `truncated` is None."""
+        size = len(result) if isinstance(result, tuple | list) else 0
+        if size == 5:
+            return (*result[:3], False, result[4]) if result[3] is None else result
+        if size != 4:
+            raise malformed("step", "observation, reward, terminated, truncated, info", result)
+        if not isinstance(result[3], Mapping | list | tuple | None):
+            raise malformed("step", "five values; the info after `truncated` is missing", result)
+        message = "step returns four values, as in old gym; `done` counts as a termination"
+        self.once("old-step", f'{message} unless info["{OLD_TIME_LIMIT}"] is set')
+        return *result[:3], None, result[3]
+
+
+def has_info(env: Any, result: Any) -> bool:
+    """Whether what reset returned is a pair of observation and info."""
+    if type(result) is not tuple or len(result) != 2:
+        return False
+    info = result[1]
+    if isinstance(info, list | tuple):  # one for each agent
+        return isinstance(result[0], list | tuple) and all(isinstance(i, Mapping) for i in info)
+    if not isinstance(info, Mapping):
+        return info is None
+    # An old env's observation may itself be a pair that ends in a dict.
+    space: Any = getattr(env, "observation_space", None) if info else None
+    pair = kind_of(space) == "Tuple" and len(space.spaces) == 2
+    return not (pair and kind_of(space[1]) == "Dict" and set(info) == set(space[1].spaces))
+
+
+def flag(value: Any, name: str) -> bool:
+    if value is True or value is False:
+        return value
+    array = numbers(value)
+    if array is None or array.size != 1 or array.item() not in (0, 1):
+        raise malformed(name, "True or False", value)
+    return bool(array.item())
+
+
+def malformed(what: str, expected: str, value: Any) -> Fault:
+    message = (
+        f"the result of {what} is malformed"
+        if what in ("step", "reset")
+        else f"{what} is malformed"
+    )
+    help = "end the method with a return statement" if value is None else ""
+    return fault("bad-result", message, expected=expected, got=sketch(value), help=help)
+
+
+def reset_returned_nothing(**details: Any) -> Fault:
+    return fault(
+        "reset-returns-nothing",
+        "reset returned None instead of the first observation",
+        help="end reset with:  return observation, {}    (for several agents, a dict by agent)",
+        **details,
+    )

@@ -1,0 +1,132 @@
+"""A seat is one agent in one env copy. Past the adapters, agents are only seat numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from runner.data.findings import Fault, fault
+from runner.data.plan import EnvFacts, Role, name_of
+from runner.data.space import Space
+from runner.spaces.codecs import Codecs
+from runner.spaces.declared import read_space
+
+
+@dataclass
+class Roster:
+    """Who there is, and with which spaces. It grows in the probe, and is fixed afterwards."""
+
+    api: str
+    codecs: Codecs
+    agents: dict[str, int] = field(default_factory=dict)
+    facts: EnvFacts | None = None
+    ids: dict[str, Any] = field(default_factory=dict)  # the env's own, as the probe meets them
+
+    @classmethod
+    def of(cls, facts: EnvFacts, mask_key: str) -> Roster:
+        return cls(facts.api, Codecs.of(facts, mask_key), facts.agents, facts)
+
+    def role(self, agent: Any, spaces: tuple[Any, Any], first_look: bool) -> int:
+        """The agent's role, which must be what it was in every other copy and at every time."""
+        name = name_of(agent)
+        role = Role(
+            read_space(spaces[0], "observation_space"), read_space(spaces[1], "action_space")
+        )
+        roles = self.codecs.roles
+        if name in self.agents and not (self.facts and self.facts.open_ended):
+            if roles.get(role) != self.agents[name]:
+                raise _differs(name, list(roles)[self.agents[name]], role, first_look)
+            return self.agents[name]
+        if self.facts is None:
+            _refuse_the_enormous(name, role)
+            self.ids[name] = agent
+            return self.agents.setdefault(name, self.codecs.add(role))
+        if role not in roles:
+            raise _differs(name, next(iter(roles)), role, first_look)
+        return roles[role]
+
+
+MOST_CHOICES = 2**24  # past this, a float32 cannot hold an index
+
+
+def _refuse_the_enormous(name: str, role: Role) -> None:
+    for what, space in (("observation", role.observation), ("action", role.action)):
+        counts = (sum(leaf.choices()) for _, leaf in space.leaves() if "Discrete" in leaf.kind)
+        if (count := sum(counts)) > MOST_CHOICES:
+            raise fault(
+                "too-large",
+                f"the {what} space is too large for a network to fit in memory",
+                agents=(name,),
+                expected=f"a limit of {MOST_CHOICES:,} discrete values",
+                got=f"{count:,}, in {space}",
+                help="split it into the parts that it is made of, as a MultiDiscrete, or use a Box",
+            )
+
+
+def _differs(name: str, before: Role, now: Role, first_look: bool) -> Fault:
+    what = "observation" if before.observation != now.observation else "action"
+    spaces: list[Space] = [getattr(role, what) for role in (before, now)]
+    facts: dict[str, Any] = {"agents": (name,), "expected": str(spaces[0]), "got": str(spaces[1])}
+    fixed = (
+        f"declare one {what}_space that covers every case, and mask what is not available:"
+        " wrappers=pad_and_mask wrappers.pad.key=KEY wrappers.pad.size=LARGEST"
+    )
+    if first_look:
+        help = f"if the constructor draws it at random, add adapter.construction_seed=0; or {fixed}"
+        return fault(
+            "copies-disagree", f"copies of the env disagree on the {what}_space", help=help, **facts
+        )
+    return fault(
+        "space-changed", f"the {what}_space changes while the env runs", help=fixed, **facts
+    )
+
+
+class Seats:
+    """The plan's agents keep their seats. Others get one for the length of an episode."""
+
+    def __init__(self, roster: Roster, copies: int) -> None:
+        self.slots = roster.facts.slots if roster.facts else 0
+        names = list(roster.agents)[: self.slots]
+        self.columns = {name: column for column, name in enumerate(names)}
+        self.copy = np.repeat(np.arange(copies), self.slots)
+        self.agent = np.tile(np.arange(self.slots), copies)  # position in the plan, or -1
+        self.role = np.tile(np.array([roster.agents[name] for name in names], int), copies)
+        self.ids: list[Any] = names * copies  # the env's own, once it has shown them
+        self.guests: list[list[int]] = [[] for _ in range(copies)]
+        self.free: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def admit(self, copy: int, agent: Any, role: int) -> int:
+        column = self.columns.get(name_of(agent))
+        if column is None:
+            seat = self.free.pop() if self.free else self._grow()
+            self.guests[copy].append(seat)
+            self.copy[seat], self.role[seat] = copy, role
+        else:
+            seat = copy * self.slots + column
+        self.ids[seat] = agent
+        return seat
+
+    def _grow(self) -> int:
+        size, more = len(self), max(len(self), 8)
+        self.copy, self.role = (np.append(a, np.zeros(more, int)) for a in (self.copy, self.role))
+        self.agent = np.append(self.agent, np.full(more, -1))
+        self.ids += [None] * more
+        self.free += range(size + more - 1, size, -1)
+        return size
+
+    def release(self, copy: int) -> list[int]:
+        guests, self.guests[copy] = self.guests[copy], []
+        self.free += guests
+        return guests
+
+    def of(self, copies: np.ndarray) -> np.ndarray:
+        """The seats of those copies, in an order that does not depend on the seats' numbers."""
+        kept = (copies[:, None] * self.slots + np.arange(self.slots)).ravel()
+        if len(self) == len(self.guests) * self.slots:
+            return kept
+        return np.append(kept, np.array([s for c in copies for s in self.guests[c]], int))

@@ -1,0 +1,113 @@
+"""PettingZoo's AEC API: one agent moves at a time, in whatever order the env chooses."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from runner.adapters.layers import layers, location
+from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step
+from runner.data.findings import fault
+from runner.data.plan import name_of
+from runner.spaces.values import numbers
+
+
+class TurnAdapter(Adapter):
+    def declared(self) -> tuple[Sequence[Any], bool]:
+        possible = getattr(self.env, "possible_agents", None)
+        return (list(possible), True) if possible else (list(self.env.agents), False)
+
+    def spaces(self, agent: Any) -> tuple[Any, Any]:
+        return self.env.observation_space(agent), self.env.action_space(agent)
+
+    def final_observation(self, agent: Any) -> Any:
+        # Copied, since the next call of observe may fill the same buffer.
+        return copy.deepcopy(self.env.observe(agent)) if agent in self.env.agents else None
+
+    def reset(self, seed: int) -> Step:
+        self.call_reset(seed)
+        self.pays = False  # whether `rewards` has held anything in this episode
+        self.keepers = []  # layers that each keep their own record of whose turn it is
+        for layer in layers(self.env):
+            if not hasattr(layer, "agent_selection"):
+                break  # below a conversion, turns mean something else
+            if "agent_selection" in getattr(layer, "__dict__", ()):
+                self.keepers.append(layer)
+        return self._advance(NOTHING)
+
+    def step(self, actions: dict[Any, Any]) -> Step:
+        ((mover, action),) = actions.items()
+        tally = None if self.pays else getattr(self.env, "_cumulative_rewards", None)
+        if tally and mover in tally:
+            tally[mover] = 0  # as `last` promises; without it, a repeated reward is ambiguous
+        before = dict(tally or NOTHING)
+        self.env.step(action)
+        rewards = dict(self.env.rewards)
+        self.pays = self.pays or any(map(_counts, rewards.values()))
+        if not self.pays and before:
+            after = self.env._cumulative_rewards
+            rewards = {a: total - before.get(a, 0) for a, total in after.items()}
+            if any(map(_counts, rewards.values())):
+                message = "rewards arrive in _cumulative_rewards only, so that tally is used"
+                self.once("tally-only", message, help="also set self.rewards on each step")
+        return self._advance(rewards)
+
+    def _advance(self, rewards: ByAgent) -> Step:
+        """Note who finished, and step past them to the next agent that has a move to make."""
+        env, alive = self.env, self.alive
+        infos = {agent: dict(info) for agent, info in env.infos.items() if info}
+        terminated, truncated = list[Any](), dict[Any, Any]()
+        for _ in range(len(env.agents) + 1):
+            ends, cuts = env.terminations, env.truncations
+            done = {a for flags in (ends, cuts) for a, raised in flags.items() if raised}
+            for agent in [a for a in alive if a in done] if done else ():
+                del alive[agent]
+                if ends.get(agent):
+                    terminated.append(agent)
+                else:
+                    truncated[agent] = self.final_observation(agent)
+            if done.issuperset(env.agents):
+                if truncated and not terminated:  # those who left without a flag
+                    truncated |= dict.fromkeys(alive)
+                else:
+                    terminated += alive
+                return Step(NOTHING, infos, NOTHING, rewards, terminated, truncated, True)
+            if (mover := env.agent_selection) not in done:
+                self._check_turn(mover)
+                alive[mover] = None
+                observations = {mover: env.observe(mover)}
+                if info := env.infos.get(mover):  # observing, or a dead step, may have filled it
+                    infos[mover] = info
+                return Step(observations, infos, NOTHING, rewards, terminated, truncated, False)
+            env.step(None)
+        raise fault(
+            "turn-order",
+            "step(None) does not remove an agent that has finished",
+            agents=(name_of(env.agent_selection),),
+            help="begin step with: if the selected agent is terminated or truncated,"
+            " return self._was_dead_step(action)",
+        )
+
+    def _check_turn(self, mover: Any) -> None:
+        if mover not in self.env.agents:
+            message = f"agent_selection is {mover!r}, which is not in env.agents"
+            raise fault("turn-order", message, help="select a living agent at the end of step")
+        outer, inner = self.keepers[:1], self.keepers[-1:]
+        if len(self.keepers) > 1 and mover != inner[0].agent_selection and mover in inner[0].agents:
+            raise fault(
+                "turn-order",
+                "a wrapper and the env inside it disagree on whose turn it is",
+                where=location(outer[0], "step", "wrapper"),
+                expected=f"{inner[0].agent_selection!r}, as in {type(inner[0]).__name__}",
+                got=repr(mover),
+                help="don't assign agent_selection in the wrapper; let it read the inner env's",
+            )
+
+
+def _counts(reward: Any) -> bool:
+    """Whether it is anything but zero. What is malformed counts, and is refused later."""
+    if type(reward) in (int, float):
+        return bool(reward)
+    array = numbers(reward)
+    return array is None or bool(array.any())

@@ -1,0 +1,172 @@
+"""The Python API. It does what the commands do, and raises Fault where they exit with 2."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.cli.compose import Composer, default_folder, key_of, stored_config
+from runner.data.findings import fault
+from runner.data.plan import Plan
+from runner.data.schema import typed
+from runner.data.settings import Config, Target
+from runner.planning.display import describe
+from runner.planning.resolve import resolve
+from runner.store.folder import RunFolder, run_and_checkpoint
+from runner.store.provenance import make_importable
+from runner.training.resuming import Resumption
+from runner.training.screen import Screen
+from runner.training.session import Session
+
+if TYPE_CHECKING:
+    from runner.training.judging import Evaluation
+    from runner.training.loaded import LoadedTeam
+
+Place = str | os.PathLike[str]
+Wrappers = Sequence[Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Run:
+    dir: Path
+    metrics: dict[str, float] = field(repr=False)  # each tag's last value
+    history: list[dict[str, float]] = field(repr=False)  # the tags of each iteration, with `steps`
+
+
+def train(
+    env: Target | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+) -> Run:
+    """Resolve, train and evaluate. `env` builds one env: a class, a function or an import path."""
+    config, composed = _compose(env, overrides, mapping, wrappers)
+    typed(config)  # before a folder is made
+    folder = RunFolder(
+        Path(composed.hydra.run.dir or default_folder(config, composed)).expanduser().absolute()
+    )
+    Session(config, folder, list(overrides)).run()
+    return _run(folder)
+
+
+def check(
+    env: Target | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+) -> Plan:
+    """Print and return the plan, or raise a Fault that holds every cause."""
+    screen = Screen()
+    plan = resolve(typed(_compose(env, overrides, mapping, wrappers)[0]), screen.report)
+    screen.checked(plan.findings, describe(plan))
+    return plan
+
+
+def resume(
+    run: Place,
+    overrides: Sequence[str] = (),
+    *,
+    env: Target | None = None,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+) -> Run:
+    """Continue in the same folder. Pass again only the callables that have no import path."""
+    folder = RunFolder.existing(Path(run))
+    stored = _with_objects(stored_config(folder), env, mapping, wrappers)
+    config = _from_main(Composer().overridden(stored, overrides))
+    Session(config, folder, list(overrides), Resumption(folder, stored)).run()
+    return _run(folder)
+
+
+def evaluate(
+    run: Place,
+    overrides: Sequence[str] = (),
+    *,
+    checkpoint: str | int = "latest",
+    env: Target | None = None,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+) -> Evaluation:
+    """Play a checkpoint's policies again, and write the results below the run's folder."""
+    from runner.training.judging import judge
+
+    screen = Screen()
+    folder, file = run_and_checkpoint(Path(run), checkpoint, screen.report)
+    stored = _with_objects(stored_config(folder), env, mapping, wrappers)
+    config = _from_main(Composer().overridden(stored, overrides))
+    return judge(folder, file, stored, config, list(overrides), screen)
+
+
+def load(
+    run: Place,
+    *,
+    checkpoint: str | int = "latest",
+    mapping: Callable[..., Any] | Mapping[Any, str] | str | None = None,
+    seed: int | None = None,
+) -> LoadedTeam:
+    """The run's policies, on the CPU and with no env. `seed` fixes sampled actions."""
+    from runner.training.loaded import LoadedTeam, stored_plan
+
+    folder, file = run_and_checkpoint(Path(run), checkpoint, Screen().report)
+    return LoadedTeam(
+        stored_plan(folder, file, typed(stored_config(folder)), _from_main), mapping, seed
+    )
+
+
+def _compose(
+    env: Any, overrides: Sequence[str], mapping: Any, wrappers: Wrappers
+) -> tuple[Config, Any]:
+    make_importable(os.getcwd())
+    composer = Composer()
+    own = composer.tidy(overrides)
+    groups = [] if env is None or "env" in map(key_of, own) else ["env=custom"]
+    if mapping is not None:
+        named = isinstance(mapping, str) and mapping.isidentifier()
+        groups, mapping = (
+            [*groups, f"mapping={mapping if named else 'custom'}"],
+            None if named else mapping,
+        )
+    composed = composer.compose(groups + own)
+    return _with_objects(composer.plain(composed), env, mapping, wrappers), composed
+
+
+def _with_objects(config: Config, env: Any, mapping: Any, wrappers: Wrappers) -> Config:
+    if env is not None:
+        if not callable(env) and not isinstance(env, str):
+            help = f"pass {type(env).__name__} itself, or lambda: {type(env).__name__}(...)"
+            raise fault(
+                "bad-target", "`env` must build an env, since each copy needs its own", help=help
+            )
+        config["env"]["_target_"] = env
+    if mapping is not None:
+        config["mapping"] |= {"kind": "custom", "function": mapping}
+    for number, wrapper in enumerate(wrappers):
+        config["wrappers"].setdefault(f"python_{number}", {})["_target_"] = wrapper
+    return dict(_from_main(config))
+
+
+def _from_main(value: Any) -> Any:
+    """`__main__.Name` as the object, if the script or notebook has it. Workers get it pickled."""
+    if isinstance(value, dict):
+        return {key: _from_main(item) for key, item in value.items()}
+    if isinstance(value, str) and value.startswith("__main__."):
+        found = reduce(
+            lambda owner, name: getattr(owner, name, None),
+            value.split(".")[1:],
+            sys.modules["__main__"],
+        )
+        return found if callable(found) else value
+    return value
+
+
+def _run(folder: RunFolder) -> Run:
+    lines = (folder.path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
+    return Run(folder.path, folder.summary()["metrics"], [json.loads(line) for line in lines])

@@ -1,0 +1,1 @@
+"""Hydra in, a plain config out. The only part that knows Hydra."""

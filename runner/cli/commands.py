@@ -1,0 +1,163 @@
+"""The commands. Each imports what it needs when it runs, since torch takes seconds to import."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import get_args_parser
+from hydra.types import RunMode
+
+from runner.cli.compose import Composer, completed, default_folder, key_of, stored_config
+from runner.data.findings import Fault, fault
+from runner.data.schema import typed
+from runner.store.folder import RunFolder, read_json, run_and_checkpoint
+from runner.store.provenance import reach_code
+from runner.training.screen import Screen
+
+
+def train(argv: list[str], only_check: bool = False) -> None:
+    parser = get_args_parser()
+    parser.prog = "marl-runner"
+    args = parser.parse_intermixed_args(argv)
+    composer = Composer(args.config_dir or args.config_path, args.config_name)
+    if args.shell_completion:
+        return Hydra("runner", composer.loader).shell_completion(composer.name, args.overrides)
+    overrides = composer.tidy(args.overrides, args.multirun)
+    if args.help or args.hydra_help or args.cfg or args.info:
+        with composer.explaining(overrides):
+            return _inform(composer, parser, args, overrides)
+    composed = composer.compose(overrides, RunMode.MULTIRUN if args.multirun else RunMode.RUN)
+    if args.multirun or composed.hydra.mode == RunMode.MULTIRUN:
+        from runner.cli.sweeps import sweep
+
+        return sweep(composer, composed, overrides, only_check)
+    config = composer.plain(composed)
+    settings = typed(config)
+    if only_check:
+        from runner.planning.display import describe
+        from runner.planning.resolve import resolve
+
+        screen = Screen()
+        with screen.patience("checking the env; a smaller check.steps shortens this"):
+            plan = resolve(settings, screen.report)
+        return screen.checked(plan.findings, describe(plan))
+    from runner.training.session import Session
+
+    path = Path(composed.hydra.run.dir or default_folder(config, composed)).expanduser().absolute()
+    return Session(config, RunFolder(path), args.overrides, may_exit=True).run()
+
+
+def _inform(
+    composer: Composer, parser: Any, args: argparse.Namespace, overrides: list[str]
+) -> None:
+    hydra, args.overrides = Hydra("runner", composer.loader), overrides
+    if args.help:
+        hydra.app_help(composer.name, parser, args)
+    elif args.hydra_help:
+        hydra.hydra_help(composer.name, parser, args)
+    elif args.cfg:
+        hydra.show_cfg(composer.name, overrides, args.cfg, args.package, args.resolve)
+    else:
+        hydra.show_info(args.info, composer.name, overrides)
+
+
+def _about_a_run(command: str, purpose: str, argv: list[str], overrides: str = "") -> Any:
+    parser = argparse.ArgumentParser(f"marl-runner {command}", description=purpose)
+    parser.add_argument("run", metavar="RUN", help="a run's folder")
+    if overrides:
+        parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help=overrides)
+    else:
+        parser.add_argument("--pdb", action="store_true", help="open the debugger at an exception")
+    return parser.parse_args(argv)
+
+
+def _checkpoint(overrides: list[str]) -> tuple[str, list[str]]:
+    named = [o.partition("=")[2] for o in overrides if key_of(o) == "checkpoint"]
+    return named[-1] if named else "latest", [o for o in overrides if key_of(o) != "checkpoint"]
+
+
+def resume(argv: list[str]) -> None:
+    from runner.cli import sweeps
+    from runner.training.resuming import Resumption
+    from runner.training.session import Session
+
+    args = _about_a_run(
+        "resume", "Continue a run, or finish a sweep.", argv, "such as train.total_steps=2e6"
+    )
+    if (Path(args.run) / sweeps.MANIFEST).is_file():
+        return sweeps.finish(Path(args.run).absolute(), args.overrides)
+    folder = RunFolder.existing(args.run)
+    stored = stored_config(folder)
+    config = Composer().overridden(stored, args.overrides)
+    return Session(config, folder, args.overrides, Resumption(folder, stored), may_exit=True).run()
+
+
+def evaluate(argv: list[str]) -> None:
+    examples = (
+        "such as checkpoint=best, eval.episodes=1000, env.rounds=3, +policies.ID.script=random"
+    )
+    args = _about_a_run("evaluate", "Play a run's policies again.", argv, examples)
+    (which, overrides), screen = _checkpoint(args.overrides), Screen()
+    folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
+    stored = stored_config(folder)
+    config = Composer().overridden(stored, overrides)
+    from runner.training.judging import judge
+
+    judge(folder, checkpoint, stored, config, overrides, screen)
+
+
+def export(argv: list[str]) -> None:
+    args = _about_a_run(
+        "export", "Write each policy as a program that runs without us.", argv, "checkpoint=best"
+    )
+    (which, others), screen = _checkpoint(args.overrides), Screen()
+    if others:
+        raise fault(
+            "bad-override", f"export takes no {others[0]}", help="it takes only checkpoint=..."
+        )
+    folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
+    from runner.export.command import export_run
+
+    export_run(folder, checkpoint, typed(stored_config(folder)), screen.say)
+
+
+def replay(argv: list[str]) -> None:
+    from runner.training import replay, session
+
+    args = _about_a_run("replay", "Play the episode that failed again, in this process.", argv)
+    file = Path(args.run, session.FAILED_EPISODE)
+    if not file.is_file():
+        note = "one is saved when an env's fault ends a run, unless the episode was too long to log"
+        raise fault("bad-run", f"{args.run} holds no failed episode", note=note)
+    stored = read_json(file)
+    try:
+        replay.replay(
+            typed(completed(reach_code(stored["config"], stored))), stored["episode"], Screen()
+        )
+    except Fault as refusal:
+        if args.pdb and refusal.__cause__:
+            import pdb
+
+            pdb.post_mortem(refusal.__cause__.__traceback__)
+        raise
+
+
+def report(argv: list[str]) -> None:
+    from runner.report.command import main
+
+    main(argv)
+
+
+COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "train": train,
+    "check": lambda argv: train(argv, only_check=True),
+    "replay": replay,
+    "resume": resume,
+    "evaluate": evaluate,
+    "export": export,
+    "report": report,
+}

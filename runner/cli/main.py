@@ -1,0 +1,49 @@
+"""The command line: which command, and what each way of ending prints and returns."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+
+from runner.data.findings import Fault
+
+DONE, OUR_BUG, USERS_FAULT, INTERRUPTED = 0, 1, 2, 130
+
+
+def run(argv: list[str]) -> int:
+    def dispatch() -> None:
+        from runner.cli.commands import COMMANDS
+
+        named = bool(argv) and argv[0] in COMMANDS
+        COMMANDS[argv[0] if named else "train"](argv[named:])
+
+    return guarded(dispatch)
+
+
+def guarded(command: Callable[[], None]) -> int:
+    """Returns the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a Windows code page lacks most of users' alphabets
+            stream.reconfigure(errors="backslashreplace")
+    if os.getcwd() not in sys.path and "" not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        command()
+    except Fault as refusal:
+        print(refusal, file=sys.stderr, flush=True)
+        return USERS_FAULT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        print(
+            "this is a bug in marl-runner; please report it with the lines above", file=sys.stderr
+        )
+        return OUR_BUG
+    return DONE
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,115 @@
+"""A run's workers, wherever they are: orders out, batches in, and the dead replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from runner.collection.worker import Order, Worker
+from runner.data.batch import Batch
+from runner.data.findings import Finding, Report, fault
+from runner.data.plan import Plan
+from runner.data.seeds import derive
+from runner.process.launcher import Child, Lost, answer, request
+
+
+class Link(Protocol):
+    """A process that answers requests in order. `receive` raises Lost if it is gone."""
+
+    def send(self, message: bytes) -> None: ...
+    def receive(self) -> bytes: ...
+    def close(self) -> None: ...
+    def join(self) -> None: ...
+
+
+class Pool:
+    """`states` are the collectors' after the last iteration; without them episodes are fresh."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        states: list[Any] | None,
+        iteration: int,
+        connect: Callable[[], Link],
+        report: Report,
+    ) -> None:
+        self.plan, self.connect, self.report, self.iteration = plan, connect, report, iteration
+        self.states: list[Any] = states or [None] * max(plan.workers, 1)
+        self.restarts = 0
+        self.local: Worker | None = None
+        self.links: list[Link] = []
+        self.starting: set[int] = set()  # workers whose reply to being built is still to come
+
+    def start(self) -> None:
+        if not self.plan.workers:
+            self.local = Worker(self.plan, 0, self.states[0], self.iteration)
+        for index in range(self.plan.workers):
+            self.links.append(self._launch(index, self.states[index], self.iteration))
+
+    def _launch(self, index: int, state: Any, salt: int) -> Link:
+        message = request("serve", Worker, self.plan, index, state, salt)
+        link = self.connect()
+        link.send(message)
+        self.starting.add(index)
+        return link
+
+    def collect(self, order: Order) -> list[Batch]:
+        if self.local:
+            batches = [self.local.collect(order)]
+        else:
+            message = request("collect", order)
+            for link in self.links:
+                link.send(message)
+            batches = [self._receive(index, message) for index in range(len(self.links))]
+        self.states = [batch.state for batch in batches]
+        self.iteration += 1
+        return batches
+
+    def _receive(self, index: int, message: bytes) -> Batch:
+        deaths = 0
+        while True:
+            try:
+                if index in self.starting:
+                    answer(self.links[index].receive())
+                    self.starting.remove(index)
+                batch: Batch = answer(self.links[index].receive())
+                return batch
+            except Lost as lost:
+                self._count(index, lost)
+            deaths += 1
+            self.links[index].join()
+            # First go on exactly. If that dies too, the episode itself may be the cause.
+            if deaths == 1:
+                self.links[index] = self._launch(index, self.states[index], self.iteration)
+            else:
+                self.links[index] = self._launch(index, None, derive(self.iteration, deaths))
+            self.links[index].send(message)
+
+    def _count(self, index: int, lost: Lost) -> None:
+        self.restarts += 1
+        most = self.plan.settings.resources.restarts
+        if self.restarts > most:
+            raise fault(
+                "crash",
+                f"worker {index} died ({lost.how}), and resources.restarts={most} is used up",
+                **lost.place,
+                help="if it was killed, memory may have run out: lower resources.envs_per_worker;"
+                " to debug a crash, use resources=debug",
+            )
+        message = f"worker {index} died ({lost.how}); restart {self.restarts} of {most}"
+        self.report(Finding("worker-restarted", message, "note", **lost.place))
+
+    def close(self) -> None:
+        if self.local:
+            self.local.close()
+        for link in self.links:
+            link.close()
+        for link in self.links:
+            with suppress(Lost):
+                link.join()
+        self.local, self.links = None, []
+
+
+def local_links(plan: Plan) -> Callable[[], Link]:
+    return lambda: Child(plan.settings.resources.step_timeout)

@@ -1,0 +1,61 @@
+"""The decision table of one kind of agent, while it is being filled."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from runner.data.batch import OPEN, Inputs, Rows
+from runner.spaces.codecs import Kind
+
+
+class Table:
+    """A row is added when its agent is shown an observation; its action follows a moment later."""
+
+    def __init__(self, kind: Kind, state: int, memory: int) -> None:
+        observations, actions = kind
+        self.size = 0
+        self.rows = Rows(
+            flat=np.empty((0, observations.flat), np.float32),
+            image=np.empty((0, observations.bytes), np.uint8),
+            mask=np.empty((0, actions.flags), bool),
+            state=np.empty((0, state), np.float32),
+            agent=np.empty(0, np.int64),
+            policy=np.empty(0, np.int32),
+            memory=np.empty((0, memory), np.float32),
+            action=np.empty((0, actions.width), np.float32),
+            log_prob=np.empty(0, np.float32),
+            reward=np.empty(0, np.float64),
+            next=np.empty(0, np.int32),
+        )
+
+    def add(self, inputs: Inputs, policy: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        new = self._extend(len(policy))
+        rows = self.rows
+        for name, column in vars(inputs).items():
+            if (own := getattr(rows, name)).size:
+                own[new] = column
+        rows.policy[new], rows.memory[new], rows.next[new] = policy, memory, OPEN
+        rows.action[new] = rows.log_prob[new] = rows.reward[new] = 0
+        return np.arange(new.start, new.stop)
+
+    def _extend(self, count: int) -> slice:
+        start, self.size = self.size, self.size + count
+        if self.size > len(self.rows):
+            for name, column in vars(self.rows).items():
+                grown = np.empty((self.size + self.size // 2, *column.shape[1:]), column.dtype)
+                grown[:start] = column[:start]
+                setattr(self.rows, name, grown)
+        return slice(start, self.size)
+
+    def inputs(self, index: np.ndarray) -> Inputs:
+        rows = self.rows
+        return Inputs(
+            *(c.take(index, 0) for c in (rows.flat, rows.image, rows.mask, rows.state, rows.agent))
+        )
+
+    def restart(self, carried: Rows) -> None:
+        """Begin a batch with only those rows."""
+        self.size = 0
+        new = self._extend(len(carried))
+        for name, column in vars(carried).items():
+            getattr(self.rows, name)[new] = column

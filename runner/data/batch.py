@@ -1,0 +1,105 @@
+"""What a collector hands to the learner: rows of the decision table, and episode totals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from runner.data.findings import Finding
+
+TERMINAL, OPEN = -1, -2  # values of Rows.next
+
+
+@dataclass
+class Inputs:
+    """All that a policy is shown, for n decisions. Any width may be zero."""
+
+    flat: np.ndarray  # [n, reals + categories] float32, not normalised
+    image: np.ndarray  # [n, bytes] uint8
+    mask: np.ndarray  # [n, flags] bool
+    state: np.ndarray  # [n, state] float32, for a central critic
+    agent: np.ndarray  # [n] position among the plan's agents, or -1
+
+
+@dataclass
+class Rows(Inputs):
+    """One row for each decision, linked to the same agent's next row.
+
+    A row whose `next` is OPEN is not trained on. It only gives its value to its predecessor:
+    either it is still waiting for its outcome, or it is the observation at a truncation.
+    A row that links to itself was truncated with no final observation.
+    """
+
+    policy: np.ndarray  # [n] position among the plan's policies
+    memory: np.ndarray  # [n, memory] float32, the actor's then the critic's, before the decision
+    action: np.ndarray  # [n, choices + reals] float32, not scaled to the agent's bounds
+    log_prob: np.ndarray  # [n] float32
+    reward: np.ndarray  # [n] float64
+    next: np.ndarray  # [n] a row's index, TERMINAL or OPEN
+
+    def __len__(self) -> int:
+        return len(self.next)
+
+    def select(self, keep: np.ndarray) -> Rows:
+        """The rows at the indices `keep`, which must hold all that they link to."""
+        rows = Rows(**{name: column.take(keep, axis=0) for name, column in vars(self).items()})
+        position = np.empty(len(self), np.int32)
+        position[keep] = np.arange(len(keep))
+        linked = rows.next >= 0
+        rows.next[linked] = position[rows.next[linked]]
+        return rows
+
+    @classmethod
+    def join(cls, parts: list[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        rows = cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+        sizes = [len(part) for part in parts]
+        rows.next += np.repeat(np.cumsum([0, *sizes[:-1]]), sizes) * (rows.next >= 0)
+        return rows
+
+
+@dataclass
+class Totals:
+    """Sums over finished episodes, by tag."""
+
+    episodes: int = 0
+    cut: int = 0  # episodes that our own step limit ended
+    longest: int = 0  # of the finished episodes
+    oldest: int = 0  # steps of the longest open episode
+    sums: dict[str, tuple[float, int]] = field(default_factory=dict)
+    detail: dict[str, str] = field(default_factory=dict)  # env/<key>/<policy> -> env/<key>
+    differing: set[str] = field(default_factory=set)  # env/<key> on which policies disagreed
+
+    def add(self, tag: str, total: float, count: int) -> None:
+        before, seen = self.sums.get(tag, (0.0, 0))
+        self.sums[tag] = before + total, seen + count
+
+    def absorb(self, other: Totals) -> None:
+        self.episodes += other.episodes
+        self.cut += other.cut
+        self.longest = max(self.longest, other.longest)
+        self.oldest = max(self.oldest, other.oldest)
+        self.detail |= other.detail
+        self.differing |= other.differing
+        for tag, (total, count) in other.sums.items():
+            self.add(tag, total, count)
+
+    def means(self) -> dict[str, float]:
+        return {
+            tag: total / count
+            for tag, (total, count) in sorted(self.sums.items())
+            if tag not in self.detail or self.detail[tag] in self.differing
+        }
+
+
+@dataclass
+class Batch:
+    rows: list[Rows]  # for each stack of policies that learns
+    steps: int
+    totals: Totals
+    seconds: dict[str, float]  # env and acting
+    findings: list[Finding]
+    state: dict[str, Any]  # the collector's, from which it can go on exactly

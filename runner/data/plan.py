@@ -1,0 +1,143 @@
+"""What the resolver found out about the env, and what it decided."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.data.findings import Finding
+from runner.data.settings import ModelSettings, PolicySettings, Settings
+from runner.data.space import Space
+
+LEARNER, PAST = "learner", "past"  # the policies of self-play
+
+
+def name_of(agent: object) -> str:
+    """An agent's id as text that is the same in every process."""
+    return agent if type(agent) is str else re.sub(r" at 0x\w+", "", str(agent))
+
+
+@dataclass(frozen=True)
+class Role:
+    """The spaces that some of the agents have."""
+
+    observation: Space
+    action: Space
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Count, mean and summed squared deviation of each feature."""
+
+    count: float
+    mean: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> Moments:
+        mean = rows.sum(0, dtype=np.float64) / max(len(rows), 1)
+        deviation = rows - mean
+        return cls(len(rows), mean, np.einsum("ij,ij->j", deviation, deviation))
+
+    def __add__(self, other: Moments) -> Moments:
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / max(count, 1)
+        squares = self.squares + other.squares + gap**2 * self.count * share
+        return Moments(count, self.mean + gap * share, squares)
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    api: str
+    call: str  # how the env is built, as the plan shows it
+    roles: tuple[Role, ...]
+    agents: dict[str, int]  # each one's role; only examples if `open_ended`
+    open_ended: bool  # ids are not known up front
+    masked: frozenset[str]  # agents that were offered a mask on every move
+    state: Space | None  # of state(), if a central critic reads it
+    as_bytes: bool  # images hold whole numbers, so they can be stored as bytes
+    source_hash: str
+    # What follows serves only to start a run, and is not stored.
+    episode_length: float | None = None  # under random play; None if no episode ended
+    rows_per_step: float = 1.0
+    metrics: tuple[str, ...] = ()
+    ids: tuple[Any, ...] = ()  # the agents' own ids, if a user's mapping function needs them
+    warm_up: dict[str, Moments] = field(default_factory=dict)  # of each agent's observations
+    state_warm_up: Moments | None = None
+
+    @property
+    def slots(self) -> int:
+        """How many agents a network can tell apart."""
+        return 0 if self.open_ended else len(self.agents)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "api": self.api,
+            "call": self.call,
+            "roles": [[role.observation.to_json(), role.action.to_json()] for role in self.roles],
+            "agents": self.agents,
+            "open_ended": self.open_ended,
+            "masked": sorted(self.masked),
+            "state": self.state and self.state.to_json(),
+            "as_bytes": self.as_bytes,
+            "source_hash": self.source_hash,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> EnvFacts:
+        converted = {
+            "roles": tuple(Role(*map(Space.from_json, role)) for role in data["roles"]),
+            "masked": frozenset(data["masked"]),
+            "state": data["state"] and Space.from_json(data["state"]),
+        }
+        return cls(**{**data, **converted})
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a policy's first weights come from."""
+
+    checkpoint: Path
+    policy: str
+
+
+@dataclass(frozen=True)
+class PolicyPlan:
+    id: str
+    label: str  # in tags; all past versions of self-play have the same one
+    role: int  # of one of its agents; the others have the same shapes
+    agents: tuple[str, ...]  # those that it may play
+    settings: PolicySettings
+    model: ModelSettings
+    source: Source | None = None
+    parameters: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that a run is built from. `settings.resources` holds no `auto` any more."""
+
+    settings: Settings
+    env: EnvFacts
+    policies: tuple[PolicyPlan, ...]
+    findings: tuple[Finding, ...] = ()  # repairs, warnings and notes
+
+    @property
+    def workers(self) -> int:
+        return self.settings.resources.workers or 0
+
+    @property
+    def copies(self) -> int:
+        """Env copies in each collector."""
+        return self.settings.resources.envs_per_worker or 1
+
+    @property
+    def central(self) -> bool:
+        return any(p.settings.critic == "central" and p.settings.learns for p in self.policies)
+
+    def __repr__(self) -> str:
+        return f"Plan({self.env.call}, policies={[policy.id for policy in self.policies]})"

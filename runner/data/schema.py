@@ -1,0 +1,236 @@
+"""Turns a composed config into typed Settings, or reports everything that is wrong with it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from runner.data.findings import Fault, Finding, brief, nearest
+from runner.data.settings import Call, Config, ModelSettings, Range, Schedule, Settings
+
+MISSING = "???"
+WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def typed(config: Config) -> Settings:
+    reader = _Reader()
+    settings: Settings = reader.read(Settings, {**config, "policies": {}}, "")
+    if not reader.found:  # the policies inherit, and would repeat what is wrong above them
+        own = reader.section(config.get("policies") or {}, "policies")
+        policies = {str(k): _policy(reader, config, v, f"policies.{k}") for k, v in own.items()}
+        settings = dataclasses.replace(settings, policies=policies)
+    if found := reader.found or list(_contradictions(settings)):
+        raise Fault(*found)
+    return settings
+
+
+def typed_model(section: Config) -> ModelSettings:
+    reader = _Reader()
+    model: ModelSettings = reader.read(ModelSettings, section, "model")
+    if reader.found:
+        raise Fault(*reader.found)
+    return model
+
+
+def model_section(model: ModelSettings) -> Config:
+    """The inverse of `typed_model`."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Call):
+            return {"_target_": value.target, "_args_": list(value.args), **value.kwargs}
+        return list(value) if isinstance(value, tuple) else value
+
+    section = {name: plain(value) for name, value in vars(model).items()}
+    return {**(section.pop("network") or {}), **section}
+
+
+def _policy(reader: _Reader, config: Config, own: Any, key: str) -> tuple[Any, Any]:
+    own = dict(reader.section(own or {}, key))
+    model = own.pop("model", {})
+    model = {"kind": model} if isinstance(model, str) else reader.section(model, f"{key}.model")
+    inherited = config["model"]
+    if "kind" in model or "_target_" in model:  # another network must not get these arguments
+        inherited = {k: v for k, v in inherited.items() if k in _hints(ModelSettings)}
+    return (
+        reader.read(_hints(Settings)["policy"], {**config["policy"], **own}, key),
+        reader.read(ModelSettings, {**inherited, **model}, f"{key}.model"),
+    )
+
+
+def _contradictions(settings: Settings) -> Iterator[Finding]:
+    def clash(message: str, help: str) -> Finding:
+        return Finding("bad-value", message, help=help)
+
+    stop, mapping = settings.train.stop, settings.mapping
+    if (stop.metric is None) != (stop.at_least is None and stop.at_most is None):
+        yield clash(
+            "train.stop.metric goes together with train.stop.at_least or at_most",
+            "for example train.stop.metric=episode/return train.stop.at_least=100",
+        )
+    for kind, name, example in (
+        ("rules", "rules", '"+mapping.rules.POLICY=GLOB"'),
+        ("random", "pool", '"mapping.pool=[red,blue]"'),
+        ("custom", "function", "mapping.function=my_module.my_function"),
+    ):
+        if mapping.kind == kind and not getattr(mapping, name):
+            yield clash(f"mapping={kind} needs mapping.{name}", f"add {example}")
+        if mapping.kind != kind and getattr(mapping, name):
+            message = f"mapping.{name} has no effect under mapping={mapping.kind}"
+            yield clash(message, f"add mapping={kind}")
+    if mapping.kind != "self_play" and (mapping.seat or settings.eval.opponent != "past"):
+        yield clash(
+            "mapping.seat and eval.opponent need mapping=self_play",
+            "to replace one policy, use +policies.ID.script=random or +policies.ID.load=RUN",
+        )
+    if settings.resources.address and not settings.resources.ray:
+        yield clash("resources.address has no effect without Ray", "add resources=ray")
+    for name, rule in settings.metrics.items():
+        if rule.info and rule.attribute:
+            yield clash(f"metrics.{name} has both info and attribute", "keep one of them")
+
+
+@functools.cache
+def _hints(cls: type) -> dict[str, Any]:
+    return typing.get_type_hints(cls, include_extras=True)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found: list[Finding] = []
+
+    def bad(self, key: str, expected: str, value: Any, help: str = "") -> None:
+        message = f"{key} must be {expected}, not {brief(repr(value))}"
+        self.found.append(Finding("bad-value", message, help=help))
+
+    def missing(self, key: str) -> None:
+        self.found.append(Finding("missing-value", f"{key} needs a value", help=f"add {key}=..."))
+
+    def section(self, value: Any, key: str) -> dict[Any, Any]:
+        if isinstance(value, dict):
+            return value
+        self.bad(key, "a section of keys and values", value)
+        return {}
+
+    def read(self, hint: Any, value: Any, key: str) -> Any:
+        origin, args = get_origin(hint), get_args(hint)
+        if isinstance(value, str) and value == MISSING:
+            return self.missing(key)
+        if origin in (Union, types.UnionType):
+            return self.either(args, value, key)
+        if origin is Annotated:
+            return self.bounded(args[0], args[1], value, key)
+        if origin is Literal:
+            if value not in args:
+                self.bad(key, "one of its options", value, nearest(value, args))
+            return value
+        if origin is tuple:
+            items = value if isinstance(value, list | tuple) else [value]
+            return tuple(self.read(args[0], item, key) for item in items)
+        if origin is dict:
+            section = self.section(value or {}, key)
+            entries = _dotted(section) if args[1] is Schedule else section.items()
+            return {
+                str(k): self.read(args[1], v, f"{key}.{k}") for k, v in entries if v is not None
+            }
+        if hint is Call:
+            return self.call(value, key)
+        if hint is Schedule:
+            return self.schedule(value, key)
+        if hint in WORDS:
+            return self.scalar(hint, value, key)
+        return self.record(hint, self.section(value, key), key)
+
+    def either(self, options: tuple[Any, ...], value: Any, key: str) -> Any:
+        if type(None) in options and (value is None or value == "None"):
+            return None
+        if isinstance(value, Call) or (
+            callable(value) and any(get_origin(option) is Callable for option in options)
+        ):
+            return value
+        return self.read(
+            Call if Call in options and isinstance(value, dict) else options[0], value, key
+        )
+
+    def bounded(self, hint: Any, limits: Range, value: Any, key: str) -> Any:
+        result = self.read(hint, value, key)
+        numbers = result.values if isinstance(result, Schedule) else [result]
+        if result is not None and not all(map(limits.holds, numbers)):
+            self.bad(key, str(limits), value)
+        return result
+
+    def scalar(self, hint: type, value: Any, key: str) -> Any:
+        if hint is bool:
+            if isinstance(value, bool):
+                return value
+        elif isinstance(value, str | int | float) and not isinstance(value, bool):
+            if hint is str:
+                return str(value)
+            number = _number(value)
+            if math.isfinite(number) and (hint is float or number == int(number)):
+                return hint(number)
+        return self.bad(key, WORDS[hint], value)
+
+    def schedule(self, value: Any, key: str) -> Schedule | None:
+        points = value if isinstance(value, list) else [[0, value]]
+        if points and all(isinstance(p, list) and len(p) == 2 for p in points):
+            steps, values = (tuple(map(_number, column)) for column in zip(*points, strict=True))
+            if all(map(math.isfinite, steps + values)) and list(steps) == sorted(set(steps)):
+                return Schedule(steps, values)
+        self.bad(key, "a number, or [[step, value], ...] with rising steps", value)
+        return None
+
+    def call(self, value: Any, key: str) -> Call:
+        kwargs = {str(k): _argument(v) for k, v in self.section(value, key).items()}
+        target, args = kwargs.pop("_target_", None) or MISSING, kwargs.pop("_args_", [])
+        if not isinstance(args, list):
+            self.bad(f"{key}._args_", "a list", args)
+            args = []
+        for name, argument in {"_target_": target, **kwargs}.items():
+            if isinstance(argument, str) and argument == MISSING:
+                self.missing(f"{key}.{name}")
+        return Call(key, target if callable(target) else str(target), tuple(args), kwargs)
+
+    def record(self, cls: Any, section: dict[Any, Any], key: str) -> Any:
+        hints, prefix = _hints(cls), f"{key}." if key else ""
+        known = [name for name in hints if name != "network"]
+        extra = {k: v for k, v in section.items() if k not in known}
+        if cls is ModelSettings:
+            network = self.call(extra, key) if extra.get("_target_") else None
+            section = {**section, "network": network}
+            extra = {} if network else {k: v for k, v in extra.items() if k != "_target_"}
+        for name in extra:
+            message = f"there is no setting {prefix}{name}"
+            self.found.append(Finding("unknown-key", message, help=nearest(name, known)))
+        values = {}
+        for field in dataclasses.fields(cls):
+            default = MISSING if field.default is dataclasses.MISSING else field.default
+            given = section.get(field.name, default)
+            values[field.name] = self.read(hints[field.name], given, prefix + field.name)
+        return cls(**values)
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 1e300:
+        return value  # a float would round a large seed
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _argument(value: Any) -> Any:
+    # Python users write None, which YAML and Hydra read as text.
+    return None if isinstance(value, str) and value == "None" else value
+
+
+def _dotted(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

@@ -1,0 +1,224 @@
+"""The types and ranges of all settings. conf/config.yaml holds their defaults and meanings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+Target = str | Callable[..., Any]  # an import path, or from the Python API the object itself
+Config = dict[str, Any]  # the composed config, before it is typed
+DEFAULT_TOTAL_STEPS = 500_000
+
+
+@dataclass(frozen=True)
+class Range:
+    least: float
+    most: float = math.inf
+    exclusive: bool = False  # of `least`
+
+    def holds(self, value: float) -> bool:
+        return self.least <= value <= self.most and not (self.exclusive and value == self.least)
+
+    def __str__(self) -> str:
+        if self.most < math.inf:
+            return f"between {self.least} and {self.most}"
+        return f"{'above' if self.exclusive else 'at least'} {self.least}"
+
+
+Count = Annotated[int, Range(1)]
+Whole = Annotated[int, Range(0)]
+Positive = Annotated[float, Range(0, exclusive=True)]
+Share = Annotated[float, Range(0, 1)]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A `_target_` with its arguments."""
+
+    key: str  # where it stands in the config
+    target: Target
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Values at given steps, linear in between and constant outside."""
+
+    steps: tuple[float, ...]
+    values: tuple[float, ...]
+
+    @property
+    def whole(self) -> bool:
+        return all(isinstance(value, int) for value in self.values)
+
+    def at(self, step: int) -> float:
+        return float(np.interp(step, self.steps, self.values))
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    lr: Positive
+    anneal: bool
+    epochs: Count
+    minibatches: Count
+    gamma: Share
+    lam: Share
+    clip: Positive
+    entropy: Annotated[Schedule, Range(0)]
+    max_grad_norm: Positive
+    target_kl: Positive | None
+    critic: Literal["local", "central"]
+    team_reward: bool
+    train: bool
+    load: str | None
+    load_policy: str | None
+    script: Target | None
+
+    @property
+    def learns(self) -> bool:
+        return self.train and self.script is None
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    kind: Literal["mlp", "gru", "lstm", "cnn"]
+    network: Call | None  # from `_target_` and the keys that are not ours
+    hidden: tuple[Count, ...]
+    activation: Literal["tanh", "relu", "elu"]
+    memory: Count
+    chunk: Count
+    channels: tuple[Count, ...]
+    distribution: Literal["beta", "gaussian"] | Call
+    agent_id: bool
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is the built-in MLP, which stacks and can be sized without torch."""
+        return self.kind == "mlp" and not self.network and isinstance(self.distribution, str)
+
+
+@dataclass(frozen=True)
+class MappingSettings:
+    kind: Literal["independent", "shared", "by_prefix", "rules", "random", "self_play", "custom"]
+    rules: dict[str, tuple[str, ...]]
+    pool: tuple[str, ...]
+    function: Target | None
+    versions: Count
+    every: Count
+    against_self: Share
+    seat: str | None
+
+    @property
+    def varies(self) -> bool:
+        return self.kind in ("random", "self_play", "custom")
+
+
+@dataclass(frozen=True)
+class ResourceSettings:
+    workers: Whole | None
+    envs_per_worker: Count | None
+    threads: Count | None
+    device: str
+    step_timeout: Positive | None
+    restarts: Whole
+    ray: bool
+    address: str | None
+
+
+@dataclass(frozen=True)
+class StopSettings:
+    episodes: Count | None
+    iterations: Count | None
+    seconds: Positive | None
+    metric: str | None
+    at_least: float | None
+    at_most: float | None
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    total_steps: Whole | None
+    batch_size: Count
+    stop: StopSettings
+
+    @property
+    def horizon(self) -> int | None:
+        """The steps at which the run ends, by `total_steps` or by `stop.iterations`."""
+        stop = self.stop
+        ends = [self.total_steps, stop.iterations and stop.iterations * self.batch_size]
+        lifted = stop.episodes or stop.seconds or stop.metric
+        return min(
+            (n for n in ends if n is not None), default=None if lifted else DEFAULT_TOTAL_STEPS
+        )
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    episodes: Count
+    greedy: bool
+    every: Count | None
+    max_steps: Count | None
+    opponent: str
+    gif: bool
+    trace: Whole
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every: Count | None
+    keep: Count
+    best: str | None
+
+
+@dataclass(frozen=True)
+class CheckSettings:
+    strict: bool
+    steps: Annotated[int, Range(4)]
+
+
+@dataclass(frozen=True)
+class AdapterSettings:
+    api: Literal["auto", "parallel", "aec", "rllib", "gymnasium", "per_agent", "batched"]
+    construction_seed: Annotated[int, Range(0, 2**32 - 1)] | None
+    max_episode_steps: Count | None
+    mask_key: str
+
+
+@dataclass(frozen=True)
+class MetricRule:
+    info: str | None = None
+    attribute: str | None = None
+    reduce: Literal["last", "sum", "mean", "min", "max"] = "mean"
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str | None
+    seed: Whole
+    objective: str
+    env: Call
+    wrappers: dict[str, Call]
+    policy: PolicySettings
+    model: ModelSettings
+    policies: dict[str, tuple[PolicySettings, ModelSettings]]
+    mapping: MappingSettings
+    resources: ResourceSettings
+    train: TrainSettings
+    eval: EvalSettings
+    checkpoint: CheckpointSettings
+    check: CheckSettings
+    adapter: AdapterSettings
+    metrics: dict[str, MetricRule]
+    schedules: dict[str, Schedule]
+
+    def of(self, policy_id: str) -> tuple[PolicySettings, ModelSettings]:
+        return self.policies.get(policy_id, (self.policy, self.model))
+
+    def attributes_at(self, step: int) -> dict[str, float]:
+        """What the schedules set the env's attributes to."""
+        return {path: schedule.at(step) for path, schedule in self.schedules.items()}

@@ -1,0 +1,94 @@
+"""A declared space as plain data: comparable, storable, and the same for gym and Gymnasium."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+KeyPath = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Space:
+    kind: str  # Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    low: tuple[float, ...] = ()  # flat and inclusive; a single value if all are equal
+    high: tuple[float, ...] = ()
+    parts: tuple[tuple[Any, Space], ...] = ()  # a Dict's keys, or a Tuple's positions
+
+    @property
+    def nested(self) -> bool:
+        return self.kind in ("Dict", "Tuple")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def integer(self) -> bool:
+        return np.dtype(self.dtype).kind in "biu"
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = (np.broadcast_to(np.float64(b), self.size) for b in (self.low, self.high))
+        return low, high
+
+    def choices(self) -> tuple[int, ...]:
+        """How many values each entry of a discrete leaf can take."""
+        low, high = self.bounds()
+        return tuple(int(n) for n in high - low + 1)
+
+    def leaves(self, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
+        if not self.nested:
+            yield path, self
+        for key, part in self.parts:
+            yield from part.leaves((*path, key))
+
+    def __str__(self) -> str:
+        """Code that builds the space, given `from gymnasium.spaces import *` and NumPy."""
+        if self.kind == "Dict":
+            return "Dict({" + ", ".join(f"{key!r}: {part}" for key, part in self.parts) + "})"
+        if self.kind == "Tuple":
+            return "Tuple([" + ", ".join(str(part) for _, part in self.parts) + "])"
+        if self.kind == "MultiBinary":
+            return f"MultiBinary({self.shape[0] if len(self.shape) == 1 else self.shape})"
+        if self.kind == "Box":
+            low, high = (self._bound(b) for b in (self.low, self.high))
+            return f"Box({low}, {high}, {self.shape}, np.{self.dtype})"
+        counts = np.reshape(self.choices(), self.shape).tolist()
+        start = np.reshape(self.bounds()[0], self.shape).astype(int).tolist()
+        return f"{self.kind}({counts}" + (f", start={start})" if any(self.low) else ")")
+
+    def _bound(self, values: tuple[float, ...]) -> str:
+        text = ", ".join(f"{value:.7g}".replace("inf", "np.inf") for value in values)
+        if len(values) == 1:
+            return text
+        return f"np.array([{text}])" + (f".reshape({self.shape})" if len(self.shape) > 1 else "")
+
+    def to_json(self) -> dict[str, Any]:
+        if self.nested:
+            return {"kind": self.kind, "parts": [[k, part.to_json()] for k, part in self.parts]}
+        low, high = ([v if math.isfinite(v) else str(v) for v in b] for b in (self.low, self.high))
+        return {
+            "kind": self.kind,
+            "shape": self.shape,
+            "dtype": self.dtype,
+            "low": low,
+            "high": high,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Space:
+        if "parts" in data:
+            parts = ((tuple(k) if isinstance(k, list) else k, p) for k, p in data["parts"])
+            return cls(data["kind"], parts=tuple((k, cls.from_json(p)) for k, p in parts))
+        low, high = (tuple(map(float, data[name])) for name in ("low", "high"))
+        return cls(data["kind"], tuple(data["shape"]), data["dtype"], low, high)
+
+
+def key_text(root: str, path: KeyPath) -> str:
+    return root + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path)

@@ -1,0 +1,1 @@
+"""GAE and PPO: arrays in, better weights out."""

@@ -1,0 +1,94 @@
+"""The plan as users read it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from runner.data.findings import brief, printable, some
+from runner.data.plan import PAST, Plan, PolicyPlan
+from runner.data.settings import TrainSettings
+from runner.usercode.targets import path_of
+
+MOST_ROWS = 12
+API_NAMES = {
+    "parallel": "PettingZoo parallel",
+    "aec": "PettingZoo AEC",
+    "rllib": "dicts by agent, as in RLlib",
+    "gymnasium": "Gymnasium",
+    "per_agent": "Gymnasium with an entry for each agent",
+    "batched": "batched",
+}
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Plain ASCII, so that it reads the same in any terminal, in a file and in TensorBoard."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
+    rows, resources = [], plan.settings.resources
+    for policy in (p for p in plan.policies if p.label != PAST):
+        by_role: dict[int, list[str]] = {} if policy.agents else {policy.role: ["(none yet)"]}
+        for name in policy.agents:
+            by_role.setdefault(plan.env.agents[name], []).append(name)
+        for index, names in by_role.items():
+            role = plan.env.roles[index]
+            agents = f"{names[0]}, ..." if plan.env.open_ended else some(names, 2)
+            masked = ", masked" if plan.env.masked.intersection(names) else ""
+            action = brief(role.action, 44) + masked
+            rows.append([agents, policy.id, brief(role.observation, 52), action, _network(policy)])
+    more = f"\n... and {len(rows) - most_rows} more" if most_rows and len(rows) > most_rows else ""
+    where = (
+        f"{plan.workers} {'Ray ' if resources.ray else ''}workers with"
+        if plan.workers
+        else "one process with"
+    )
+    copies = f"{plan.copies:,} env {'copy' if plan.copies == 1 else 'copies'}{' each' if plan.workers else ''}"
+    lines = [
+        f"env        {printable(plan.env.call)}",
+        f"api        {API_NAMES[plan.env.api]}",
+        f"resources  {where} {copies}; update on {resources.device}, threads: {resources.threads}",
+        f"training   {limits(plan.settings.train, any(p.settings.anneal for p in plan.policies))}",
+    ]
+    if plan.central:
+        lines.append(
+            f"critic     sees {'state()' if plan.env.state else 'the latest observations of all agents'}"
+        )
+    if plan.settings.mapping.kind == "self_play":
+        lines.append(f"opponents  itself, and up to {plan.settings.mapping.versions} past versions")
+    header = ["agent", "policy", "observation", "action", "parameters"]
+    return "\n".join([*lines, "", table(header, rows[:most_rows]) + more])
+
+
+def _network(policy: PolicyPlan) -> str:
+    if policy.settings.script is not None:
+        return f"script {path_of(policy.settings.script)}"
+    kind = path_of(policy.model.network.target) if policy.model.network else policy.model.kind
+    words = [
+        kind,
+        *["loaded"] * bool(policy.settings.load),
+        *["frozen"] * (not policy.settings.train),
+    ]
+    return f"{policy.parameters:,} ({', '.join(words)})"
+
+
+def limits(train: TrainSettings, anneal: bool) -> str:
+    stop = train.stop
+    horizon = train.horizon
+    ends = [f"{horizon:,} steps"] if horizon is not None else []
+    if stop.iterations and horizon == stop.iterations * train.batch_size:
+        ends = [f"{stop.iterations:,} iterations"]
+    ends += [f"{stop.episodes:,} episodes"] if stop.episodes else []
+    over = " or ".join(ends) or (f"{stop.seconds:g} seconds" if stop.seconds else "")
+    ends += [f"{stop.seconds:g} seconds"] if stop.seconds else []
+    ends += [
+        f"{stop.metric} {sign} {n:g}"
+        for sign, n in ((">=", stop.at_least), ("<=", stop.at_most))
+        if n is not None
+    ]
+    rate = f"the rate anneals over {over}" if anneal and over else "the rate is constant"
+    first = ", whichever comes first" if len(ends) > 1 else ""
+    return f"until {' or '.join(ends)}{first}, in batches of {train.batch_size:,}; {rate}"

@@ -1,0 +1,115 @@
+"""Choosing workers, copies, threads and device, and refusing what will not fit in memory.
+
+The choice depends on the usable cores and the plan alone, never on a clock, so that one command
+gives one result on one machine.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from runner.data.findings import fault
+from runner.data.plan import EnvFacts, Plan, PolicyPlan
+from runner.data.settings import ResourceSettings, Settings
+from runner.policies.sizes import Sizes
+from runner.process.machine import usable_memory
+from runner.spaces.codecs import Codecs
+
+MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batches gain little
+LARGE_NETWORK = 1_000_000  # parameters from which `auto` looks for a GPU
+LARGE_OBSERVATION = 10_000  # numbers
+PROCESS_BYTES = 250e6
+
+
+def choose(
+    settings: Settings, facts: EnvFacts, codecs: Codecs, policies: list[PolicyPlan], cores: int
+) -> ResourceSettings:
+    asked, batch, batched = settings.resources, settings.train.batch_size, facts.api == "batched"
+    workers = asked.workers
+    if workers is None:
+        workers = min(cores, MOST_WORKERS, max(1, batch // max(64, asked.envs_per_worker or 1)))
+        workers = workers if asked.ray or (workers > 1 and not batched) else 0
+    if asked.ray and not workers:
+        raise fault("bad-value", "resources=ray needs resources.workers of 1 or more")
+    collectors = max(workers, 1)
+    copies = asked.envs_per_worker or _copies(batch // collectors, facts, codecs)
+    if copies * collectors > batch:
+        raise fault(
+            "bad-value",
+            f"one step of {copies * collectors} env copies is more than train.batch_size={batch}",
+            help="lower resources.envs_per_worker or resources.workers, or raise the batch",
+        )
+    return replace(
+        asked,
+        workers=workers,
+        envs_per_worker=copies,
+        threads=asked.threads or min(cores, MOST_THREADS),
+        device=_device(asked.device, policies),
+    )
+
+
+def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
+    """Many copies spread the cost of acting; few give each a long run between two updates."""
+    brief = (facts.episode_length or 1000) <= 2
+    if facts.api == "batched":
+        return max(1, share if brief else share // 32)
+    large = max(observations.features for observations, _ in codecs.kinds) > LARGE_OBSERVATION
+    return max(1, min(4 if large else 128 if brief else 32, share // (8 if brief else 32)))
+
+
+def _device(asked: str, policies: list[PolicyPlan]) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", asked):
+        raise fault("bad-value", f"resources.device must be auto, cpu, cuda or mps, not {asked}")
+    large = any(p.parameters > LARGE_NETWORK or p.model.kind == "cnn" for p in policies)
+    if asked == "cpu" or (asked == "auto" and not large):
+        return "cpu"
+    import torch
+
+    if asked == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if asked == "mps" and not torch.backends.mps.is_available():
+        help = "mps needs a Mac with Apple silicon and torch for arm64; or use resources.device=cpu"
+        raise fault("no-device", f"torch {torch.__version__} offers no mps device here", help=help)
+    if asked != "mps" and int(asked.partition(":")[2] or 0) >= torch.cuda.device_count():
+        built = torch.backends.cuda.is_built()
+        install = "install a CUDA build of torch (https://pytorch.org/get-started/locally/ gives the pip install command)"
+        raise fault(
+            "no-device",
+            f"torch {torch.__version__} "
+            + (f"finds no device {asked}" if built else "was built without CUDA"),
+            help=f"{'check the driver with nvidia-smi' if built else install}; or use resources.device=cpu",
+        )
+    return asked
+
+
+def require_memory(plan: Plan, codecs: Codecs) -> None:
+    """A rough lower bound: what it refuses would not fit, though what passes still may not."""
+    parameters = sum(policy.parameters for policy in plan.policies)
+    sizes = [Sizes.of(policy, plan.env, codecs) for policy in plan.policies]
+    row = max(
+        4 * (s.observations.flat + s.state + s.actions.width + 8)
+        + s.observations.bytes
+        + s.actions.flags
+        for s in sizes
+    )
+    rows = plan.settings.train.batch_size * plan.env.rows_per_step
+    needs = {
+        # Weights, Adam's two moments, a snapshot of those three, and each collector's copy.
+        f"{parameters:,} parameters": 4 * parameters * (6 + max(plan.workers, 1)),
+        f"a batch of {rows:,.0f} decisions of {row:,} bytes": 2 * rows * row,
+        f"{plan.workers + 1} processes": PROCESS_BYTES
+        * (1 if plan.settings.resources.ray else plan.workers + 1),
+    }
+    if (total := sum(needs.values())) > (limit := usable_memory()):
+        role = plan.env.roles[max(plan.policies, key=lambda policy: policy.parameters).role]
+        raise fault(
+            "too-large",
+            "this plan will not fit in memory",
+            expected=f"at most this machine's limit of {limit / 1e9:.1f} GB",
+            got=f"{total / 1e9:,.1f} GB: "
+            + "; ".join(f"{n / 1e9:,.1f} for {what}" for what, n in needs.items()),
+            note=f"the observation is {str(role.observation)[:120]}, the action {str(role.action)[:120]}",
+            help="try mapping=shared, model=cnn for images, a smaller train.batch_size or"
+            " model.hidden, fewer resources.workers, or smaller spaces",
+        )

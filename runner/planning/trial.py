@@ -1,0 +1,120 @@
+"""Trying a user's network or distribution forward and backward, before any training."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.data.batch import Inputs
+from runner.data.findings import Fault, fault
+from runner.data.plan import PolicyPlan
+from runner.data.settings import Call
+from runner.policies.networks import Lone
+from runner.policies.sizes import Sizes
+from runner.policies.stack import Stack, Tensors
+from runner.process.generators import globals_kept
+from runner.spaces.values import sketch
+from runner.usercode.frames import source_of
+
+RUNS, LENGTH = 5, 3
+
+
+def try_model(policy: PolicyPlan, sizes: Sizes) -> int:
+    """Returns its number of parameters."""
+    with globals_kept():
+        stack = Stack([policy], sizes, seed=0)
+        stack.initialise()
+        with stack.blame():
+            _try_network(stack.actor, sizes.actor_inputs, stack.head.inputs)
+            if stack.critic:
+                _try_network(stack.critic, sizes.critic_inputs, 1)
+            _try_distribution(stack)
+    return sum(w.flat.numel() for w in (stack.actor_weights, stack.critic_weights) if w)
+
+
+def _bad(module: Any, problem: str, **details: Any) -> Fault:
+    where = f"{source_of(type(module).forward)}  {type(module).__name__}.forward"
+    return fault("bad-model", f"{type(module).__name__} {problem}", where=where, **details)
+
+
+def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
+    if not isinstance(wrapped, Lone):
+        return
+    net, size = wrapped.net, wrapped.memory_size
+    x = torch.randn((RUNS, LENGTH, inputs) if size else (RUNS, inputs))
+    args = (x, torch.zeros(RUNS, size)) if size else (x,)
+    result, wanted = net(*args), [(*x.shape[:-1], outputs), (RUNS, size)][: len(args)]
+    results = list(result) if size and isinstance(result, tuple | list) else [result]
+    if [getattr(r, "shape", None) for r in results] != wanted or not all(
+        map(torch.is_tensor, results)
+    ):
+        expected = " and ".join(f"shape {shape}" for shape in wanted)
+        got = " and ".join(map(sketch, results))
+        help = "it is built twice, as actor and as critic: size its last layer by `outputs`"
+        raise _bad(
+            net,
+            "returns the wrong shape",
+            expected=f"{expected}, for an input of shape {tuple(x.shape)}",
+            got=got,
+            help=help,
+        )
+    y = results[0]
+    if not y.requires_grad:
+        raise _bad(
+            net,
+            "returns outputs that no gradient flows through",
+            help="don't detach, or go through NumPy",
+        )
+    gradients = torch.autograd.grad(
+        y.sum(), [p for p in net.parameters() if p.requires_grad], materialize_grads=True
+    )
+    if not all(tensor.isfinite().all() for tensor in (y, *gradients)):
+        raise _bad(net, "gives a NaN or an infinity, forward or backward, on normalised inputs")
+    with torch.no_grad():
+        alone = net(*(arg[:1] for arg in args))
+        alone = alone[0] if size else alone
+        same = alone.shape == y[:1].shape and torch.allclose(alone, y[:1], atol=1e-4, rtol=1e-3)
+        if same and size:
+            later = net(x[:, 1:], net(x[:, :1], args[1])[1])[0]
+            same = torch.allclose(later, y[:, 1:], atol=1e-4, rtol=1e-3)
+    if not same:
+        help = "look for noise, a bare squeeze(), or an operation over axis 0 (with a memory, over later steps)"
+        raise _bad(net, "gives a row other outputs alone than in a batch", help=help)
+
+
+def _try_distribution(stack: Stack) -> None:
+    if not isinstance(stack.model.distribution, Call):
+        return
+    sizes, rng, count = stack.sizes, np.random.default_rng(0), 64
+    mask = rng.random((count, sizes.actions.flags)) < 0.5
+    mask[:, sizes.actions.offsets] = True
+    inputs = Inputs(
+        flat=np.zeros((count, sizes.observations.flat), np.float32),
+        image=np.zeros((count, sizes.observations.bytes), np.uint8),
+        mask=mask,
+        state=np.zeros((count, sizes.state), np.float32),
+        agent=np.zeros(count, np.int64),
+    )
+    x = Tensors(*(None if c is None else torch.from_numpy(c)[None] for c in stack.columns(inputs)))
+    distribution, _ = stack.policy(x, torch.zeros(1, count, stack.memory_sizes[0]))
+    module = stack.head.module
+    for action in (distribution.mode(), sample := distribution.sample(rng)):
+        if action.shape[-1] != sizes.actions.width:
+            expected = f"shape ({count}, {sizes.actions.width})"
+            raise _bad(
+                module, "gives actions of the wrong shape", expected=expected, got=sketch(action[0])
+            )
+        if not sizes.actions.legal(action[0].detach().numpy(), mask).all():
+            help = "give masked choices no probability: logits.masked_fill(~mask, -1e9)"
+            raise _bad(
+                module, "gives an action that is masked, out of range or not finite", help=help
+            )
+    objective = (distribution.log_prob(sample.detach()) + distribution.entropy()).sum()
+    parameters = stack.actor_weights.parameters
+    if not objective.requires_grad or not all(
+        g.isfinite().all()
+        for g in (objective, *torch.autograd.grad(objective, parameters, materialize_grads=True))
+    ):
+        raise _bad(module, "has a log_prob or an entropy without a finite gradient")

@@ -1,0 +1,1 @@
+"""Networks, distributions and normalisers: all that acting needs."""

@@ -1,0 +1,143 @@
+"""The built-in networks. All but the stacked MLP follow the interface for users' networks.
+
+That interface: `Net(inputs, outputs)`, and `forward(x [rows, inputs]) -> [rows, outputs]`. A network
+with an attribute `memory_size` has `forward(x [rows, time, inputs], memory [rows, memory_size])
+-> (y [rows, time, outputs], memory)` instead.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runner.data.settings import ModelSettings
+from runner.policies.sizes import Layout, convolutions, grids
+
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+HIDDEN_GAIN = math.sqrt(2)
+
+
+def orthogonal(rows: int, columns: int, gain: float, rng: np.random.Generator) -> Tensor:
+    noise = rng.standard_normal((max(rows, columns), min(rows, columns)), np.float32)
+    q, r = torch.linalg.qr(torch.from_numpy(noise))
+    q = q * r.diagonal().sign() * gain
+    return q if rows >= columns else q.T
+
+
+class StackedMLP(nn.Module):
+    """Independent MLPs of one shape, run as batched products: [P, n, inputs] -> [P, n, outputs]."""
+
+    memory_size = 0
+
+    def __init__(self, members: int, sizes: Sequence[int], activation: str) -> None:
+        super().__init__()
+        shapes = list(pairwise(sizes))
+        self.weight = nn.ParameterList(torch.zeros(members, *shape) for shape in shapes)
+        self.bias = nn.ParameterList(torch.zeros(members, 1, width) for _, width in shapes)
+        self.layers = list(zip(self.weight, self.bias, strict=True))  # a ParameterList is slow
+        self.activation = {"tanh": torch.tanh_, "relu": torch.relu_, "elu": nn.functional.elu_}[
+            activation
+        ]
+
+    @torch.no_grad()
+    def initialise(self, member: int, last_gain: float, rng: np.random.Generator) -> None:
+        for weight, _ in self.layers:
+            gain = last_gain if weight is self.layers[-1][0] else HIDDEN_GAIN
+            weight[member] = orthogonal(weight.shape[1], weight.shape[2], gain, rng)
+
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        for weight, bias in self.layers[:-1]:
+            x = self.activation(torch.baddbmm(bias, x, weight))
+        weight, bias = self.layers[-1]
+        return torch.baddbmm(bias, x, weight), memory
+
+
+class Lone(nn.Module):
+    """Any other network, as a stack of one. The n rows are runs of equal length, one a memory."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+        self.memory_size = int(getattr(net, "memory_size", 0))
+
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.memory_size:
+            return self.net(x[0])[None], memory
+        y, after = self.net(x.reshape(memory.shape[1], -1, x.shape[-1]), memory[0])
+        return y.flatten(0, 1)[None], after[None]
+
+
+def _started(layer: Any, gain: float) -> Any:
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def _dense(inputs: int, model: ModelSettings) -> nn.Sequential:
+    pairs = pairwise([inputs, *model.hidden])
+    activation = ACTIVATIONS[model.activation]
+    return nn.Sequential(
+        *(m for a, b in pairs for m in (_started(nn.Linear(a, b), HIDDEN_GAIN), activation()))
+    )
+
+
+class Recurrent(nn.Module):
+    def __init__(self, inputs: int, outputs: int, model: ModelSettings, last_gain: float) -> None:
+        super().__init__()
+        self.lstm, width = model.kind == "lstm", [inputs, *model.hidden][-1]
+        self.memory_size = model.memory * (2 if self.lstm else 1)
+        self.encoder = _dense(inputs, model)
+        self.cell = (nn.LSTMCell if self.lstm else nn.GRUCell)(width, model.memory)
+        for name, parameter in self.cell.named_parameters():
+            (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
+        # The head also sees the present, so that a memory is no burden where none is needed.
+        self.head = _started(nn.Linear(width + model.memory, outputs), last_gain)
+
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        present, remembered = self.encoder(x), []
+        state: Any = memory.chunk(2, dim=-1) if self.lstm else memory
+        for features in present.unbind(1):
+            state = self.cell(features, state)
+            remembered.append(state[0] if self.lstm else state)
+        y = self.head(torch.cat([present, torch.stack(remembered, 1)], -1))
+        return y, torch.cat(state, -1) if self.lstm else state
+
+
+class Convolutional(nn.Module):
+    """A tower for each image or grid in the input; the other features join after them."""
+
+    def __init__(
+        self, inputs: int, outputs: int, model: ModelSettings, last_gain: float, layout: Layout
+    ):
+        super().__init__()
+        self.grids, self.towers = grids(layout), nn.ModuleList()
+        rest, width = np.ones(inputs, bool), 0
+        for grid in self.grids:
+            tower, (channels, height, across) = nn.Sequential(), grid.shape
+            for out, kernel, stride, height, across in convolutions(grid, model.channels):  # noqa: B007
+                convolution = nn.Conv2d(channels, out, kernel, stride, padding=kernel // 2)
+                tower.extend([_started(convolution, HIDDEN_GAIN), ACTIVATIONS[model.activation]()])
+                channels = out
+            self.towers.append(tower)
+            rest[grid.columns], width = False, width + channels * height * across
+        self.rest: Tensor
+        self.register_buffer("rest", torch.from_numpy(np.flatnonzero(rest)), persistent=False)
+        self.dense = _dense(width := width + len(self.rest), model)
+        self.head = _started(nn.Linear([width, *model.hidden][-1], outputs), last_gain)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = [x.index_select(1, self.rest)]
+        for grid, tower in zip(self.grids, self.towers, strict=True):
+            image = x[:, grid.columns]
+            if grid.trailing:
+                image = image.unflatten(1, (-1, *grid.shape[1:], grid.trailing)).permute(
+                    0, 1, 4, 2, 3
+                )
+            features.append(tower(image.reshape(-1, *grid.shape)).flatten(1))
+        return self.head(self.dense(torch.cat(features, 1)))

@@ -1,0 +1,116 @@
+"""The sizes of networks, worked out without building them. No torch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from runner.data.plan import EnvFacts, PolicyPlan
+from runner.data.settings import ModelSettings
+from runner.data.space import key_text
+from runner.spaces.actions import ActionLayout
+from runner.spaces.codecs import Codecs
+from runner.spaces.observations import ObservationLayout
+
+Layout = dict[str, tuple[slice, tuple[int, ...]]]  # where each entry lies in a network's input
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a policy's networks take and give. Its critic's input continues the actor's."""
+
+    observations: ObservationLayout
+    actions: ActionLayout
+    agent_ids: int  # width of the actor's one-hot agent id
+    state: int  # width of the central critic's input
+    critic_ids: int  # width of the one-hot that says whose value a central critic gives
+
+    @classmethod
+    def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
+        central = policy.settings.critic == "central" and policy.settings.learns
+        return cls(
+            *codecs.kinds[codecs.kind[policy.role]],
+            agent_ids=facts.slots if policy.model.agent_id else 0,
+            state=codecs.state_width(facts) if central else 0,
+            critic_ids=facts.slots if central and not policy.model.agent_id else 0,
+        )
+
+    @property
+    def actor_inputs(self) -> int:
+        return self.observations.features + self.agent_ids
+
+    @property
+    def critic_inputs(self) -> int:
+        return self.actor_inputs + self.state + self.critic_ids
+
+    def layout(self) -> Layout:
+        found, start = {}, 0
+        for part in self.observations.parts:
+            shape = (part.width,) if part.form == "category" else part.shape
+            found[key_text("observation", part.path)] = (
+                slice(start, start := start + part.width),
+                shape,
+            )
+        return found
+
+
+def beta_columns(actions: ActionLayout, model: ModelSettings) -> list[bool]:
+    """For each real number of the action, whether it has a Beta distribution or a Gaussian."""
+    return [bounded and model.distribution == "beta" for bounded in actions.bounded]
+
+
+def actor_outputs(actions: ActionLayout, model: ModelSettings) -> int:
+    return actions.flags + sum(1 + beta for beta in beta_columns(actions, model))
+
+
+def parameter_count(sizes: Sizes, model: ModelSettings, critic: bool) -> int:
+    """Exact for the built-in networks; for a user's it is that of the MLP, as a first guess."""
+
+    def count(inputs: int, outputs: int) -> int:
+        total = 0
+        for grid in grids(sizes.layout()) if model.kind == "cnn" else []:
+            channels, height, across = grid.shape
+            for out, kernel, _, height, across in convolutions(grid, model.channels):  # noqa: B007
+                total, channels = total + (channels * kernel**2 + 1) * out, out
+            inputs += channels * height * across - math.prod(grid.shape)
+        widths = [inputs, *model.hidden]
+        total += sum((a + 1) * b for a, b in pairwise(widths))
+        gates = {"gru": 3, "lstm": 4}.get(model.kind, 0)
+        total += gates * model.memory * (widths[-1] + model.memory + 2)
+        return total + (widths[-1] + model.memory * bool(gates) + 1) * outputs
+
+    deviations = beta_columns(sizes.actions, model).count(False)
+    actor = count(sizes.actor_inputs, actor_outputs(sizes.actions, model)) + deviations
+    return actor + (count(sizes.critic_inputs, 1) if critic else 0)
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: slice
+    shape: tuple[int, int, int]  # channels, height, width; leading axes count as channels
+    trailing: int  # how many channels are stored last; 0 if they come first
+
+
+def grids(layout: Layout) -> list[Grid]:
+    found = []
+    for columns, shape in layout.values():
+        if len(shape) >= 2:
+            a, b, c = (1, *shape)[-3:]
+            # Two equal axes are a square's sides; otherwise the channels are the shorter end.
+            last = len(shape) > 2 and (a == b or (b != c and c <= a))
+            height, width = (a, b) if last else (b, c)
+            channels = math.prod(shape) // (height * width)
+            found.append(Grid(columns, (channels, height, width), c if last else 0))
+    return found
+
+
+def convolutions(grid: Grid, channels: Sequence[int]) -> Iterator[tuple[int, int, int, int, int]]:
+    """Channels, kernel, stride, height and width after each layer. Large images shrink faster."""
+    _, height, width = grid.shape
+    for out in channels:
+        side = max(height, width)
+        kernel, stride = (7, 4) if side > 48 else (3, 2) if side > 10 else (3, 1)
+        height, width = -(-height // stride), -(-width // stride)
+        yield out, kernel, stride, height, width

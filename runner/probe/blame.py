@@ -1,0 +1,123 @@
+"""Which layer is at fault? Play again with a spy on each, and see where the trouble starts."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from runner.adapters.detect import adapt
+from runner.adapters.factory import Built
+from runner.adapters.layers import layers
+from runner.adapters.protocol import has_info, reset_returned_nothing
+from runner.data.findings import Finding
+from runner.data.space import Space
+from runner.spaces.declared import infer_space, read_space
+from runner.spaces.observations import ObservationCodec
+
+IMPORTS = "import numpy as np; from gymnasium.spaces import *"
+
+
+class Spies:
+    """Keep the latest result of each layer's reset, step or observe."""
+
+    def __init__(self, built: Built) -> None:
+        self.built, self.layers = built, layers(built.env)
+        self.latest: dict[int, tuple[str, Any]] = {}
+        self.observed: dict[tuple[int, Any], Any] = {}
+        for depth, layer in enumerate(self.layers):
+            turns = hasattr(layer, "agent_iter")
+            for method in ("observe",) if turns else ("reset", "step"):
+                with suppress(AttributeError):  # a class with __slots__ keeps its secrets
+                    setattr(layer, method, self._spy(depth, method, getattr(layer, method)))
+
+    def _spy(self, depth: int, method: str, original: Any) -> Any:
+        @functools.wraps(original)  # the adapters read its signature
+        def spy(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            with suppress(Exception):  # copied, since the next layer may change it in place
+                if method == "observe":
+                    self.observed[depth, (*args, *kwargs.values())[0]] = copy.deepcopy(result)
+                else:
+                    self.latest[depth] = method, copy.deepcopy(result)
+            return result
+
+        return spy
+
+    def silent_reset(self) -> Finding | None:
+        """The innermost reset that returned None, however a wrapper then stumbled over it."""
+        for depth in sorted(self.latest, reverse=True):
+            if self.latest[depth][1] is None and self.latest[depth][0] == "reset":
+                where = self.built.where("reset", self.layers[depth])
+                return reset_returned_nothing(where=where).findings[0]
+        return None
+
+    def mismatches(self, depth: int, agent: Any, api: str, mask_key: str) -> list[Finding] | None:
+        """How that layer's latest observation misses its own space. None if we cannot tell."""
+        layer, found = self.layers[depth], list[Finding]()
+        try:
+            if hasattr(layer, "agent_iter"):
+                observation, space = self.observed[depth, agent], layer.observation_space(agent)
+            else:
+                method, result = self.latest[depth]
+                observation = result[0] if method == "step" or has_info(layer, result) else result
+                adapter: Any = adapt(
+                    layer, "parallel" if api == "aec" else api, mask_key, found.append
+                )
+                adapter.first = [agent]
+                observation, space = adapter.entry(observation, agent), adapter.spaces(agent)[0]
+            codec = ObservationCodec(read_space(space, "observation_space"), False, mask_key)
+            codec.take_one(observation, found.append)
+        except Exception:  # an inner layer may speak another API, or have other agents
+            return None
+        return [finding for finding in found if finding.level == "error"]
+
+    def culprit(self, finding: Finding, agent: Any, api: str, mask_key: str) -> tuple[Any, str]:
+        """The layer in which the mismatch first shows, and a note on the one inside it."""
+        for depth in range(1, len(self.layers)):
+            inner = self.mismatches(depth, agent, api, mask_key)
+            same = [f for f in inner or [] if (f.key, f.got) == (finding.key, finding.got)]
+            if not same:
+                name = type(self.layers[depth]).__name__
+                return self.layers[depth - 1], f"it still fitted when it left {name}" * (
+                    inner == []
+                )
+        return self.layers[-1], ""
+
+
+def explain_mismatch(
+    finding: Finding, built: Built, layer: Any, note: str, samples: list[Any], declared: Space
+) -> Finding:
+    name, wrapper = type(layer).__name__, layer is not layers(built.env)[-1]
+    method = next((m for m in ("observation", "observe") if m in vars(type(layer))), "step")
+    finding = replace(finding, where=built.where(method, layer), note=note)
+    if wrapper:
+        message = (
+            f"the wrapper {name} returns observations that its observation_space does not describe"
+        )
+        finding = replace(finding, code="stale-space", message=message)
+    space = infer_space(samples, declared) if samples else None
+    if space is None:
+        keys = list(_varying(samples))
+        help = "return observations of one fixed structure and shape, made of numbers"
+        if keys:
+            help += f"; or pad: wrappers=pad_and_mask wrappers.pad.key={keys[0]} wrappers.pad.size=LARGEST"
+        return replace(finding, help=help)
+    if callable(getattr(layer, "observation_space", None)):
+        code = f"def observation_space(self, agent): return {space}"
+    else:
+        code = f"self.observation_space = {space}"
+    place = name if code.startswith("def") else f"{name}.__init__"
+    help = f"if the observations are right, declare this in {place} (from {len(samples)} of them)"
+    return replace(finding, help=f"{help}\n    {IMPORTS}\n    {code}")
+
+
+def _varying(samples: list[Any]) -> Iterator[Any]:
+    if samples and all(isinstance(sample, Mapping) for sample in samples):
+        for key in samples[0]:
+            values = [sample.get(key) for sample in samples]
+            if all(hasattr(v, "__len__") for v in values) and len(set(map(len, values))) > 1:
+                yield key

@@ -1,0 +1,210 @@
+"""The probe from start to end. It runs in a process of its own, since envs hang and crash."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from runner.adapters.copies import Copies, Tick
+from runner.adapters.detect import detect
+from runner.adapters.factory import Built, Factory
+from runner.adapters.opening import copies_for
+from runner.adapters.plain import MOST_IDLE_STEPS
+from runner.adapters.seats import Roster
+from runner.data.findings import Fault, Finding, Findings
+from runner.data.plan import EnvFacts, name_of
+from runner.data.seeds import derive
+from runner.data.settings import Settings
+from runner.probe.blame import Spies, explain_mismatch
+from runner.probe.play import play
+from runner.probe.repeat import check_repeats
+from runner.probe.survey import Survey
+from runner.process.watchdog import WATCHDOG
+from runner.spaces.codecs import Codecs
+from runner.usercode.imports import explain_exception
+
+BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
+FURTHER_COPIES = 4  # built only to compare their spaces
+MOST_SAMPLES = 256
+
+
+def probe(settings: Settings) -> tuple[EnvFacts | None, list[Finding], Any]:
+    """The facts, unless play could not go on; all findings; and an episode with a fault."""
+    found, own = Findings(), None
+    try:
+        with WATCHDOG.watching(settings.resources.step_timeout):
+            own = Probe(settings, found)
+            return own.run(), found.all(), own.episode
+    except Fault as refusal:
+        found.extend(refusal.findings)
+        return None, found.all(), refusal.episode or (own and own.episode)
+
+
+class Probe:
+    def __init__(self, settings: Settings, found: Findings) -> None:
+        self.settings, self.found = settings, found
+        self.factory = Factory(settings)
+        self.as_bytes = True
+        self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
+        self.mismatched = False
+        self.episode: Any = None
+
+    def run(self) -> EnvFacts:
+        codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
+        self.roster = Roster(self._api(), codecs)
+        try:
+            survey, open_ended = self._survey()
+        except Fault as refusal:
+            if not self.as_bytes and codecs.as_bytes:
+                return self.run()  # an image held fractions: again, keeping the real values
+            raise self._with_silent_reset(refusal) from None
+        finally:
+            self._name_culprits()
+        self.found.extend(survey.findings())
+        copies = survey.copies
+        built, agents = copies.instance(0).built, dict(self.roster.agents)
+        copies.close()
+        self._compare_copies()
+        return EnvFacts(
+            api=self.roster.api,
+            call=self.factory.describe(),
+            roles=tuple(self.roster.codecs.roles),
+            agents=agents,
+            open_ended=open_ended,
+            masked=frozenset(survey.with_mask - survey.without_mask),
+            state=copies.state_codec.space if copies.state_codec else None,
+            as_bytes=self.as_bytes,
+            source_hash=built.source_hash(),
+            episode_length=survey.steps / survey.episodes if survey.episodes else None,
+            rows_per_step=survey.decisions / max(survey.steps, 1),
+            metrics=tuple(copies.metrics.names),
+            ids=tuple(self.roster.ids.values()) if self.settings.mapping.function else (),
+            warm_up=survey.warm_up(),
+            state_warm_up=survey.states,
+        )
+
+    def _api(self) -> str:
+        if self.factory.batched or self.settings.adapter.api != "auto":
+            return "batched" if self.factory.batched else self.settings.adapter.api
+        seed = derive(self.settings.seed, "detect")
+        built = self.factory.build(seed)
+        spies = Spies(built)
+        try:
+            return detect(built.env, seed)
+        except (Exception, SystemExit) as error:
+            finding = (
+                error.findings[0]
+                if isinstance(error, Fault)
+                else explain_exception(error, "the env")
+            )
+            placed = replace(finding, where=finding.where or built.where("reset"))
+            raise Fault(spies.silent_reset() or placed) from None
+        finally:
+            built.close()
+
+    def _open(self, stream: int, report: Any = None) -> Copies:
+        count = BATCHED_COPIES if self.factory.batched else 1
+        seeds = (self.settings.seed, "probe", stream)
+        copies = copies_for(self.factory)(
+            self.factory, self.roster, count, seeds, report or self._report
+        )
+        copies.set_attributes(self.settings.attributes_at(0))
+        return copies
+
+    def _report(self, finding: Finding) -> None:
+        if self.roster.codecs.as_bytes and finding.code == "not-bytes":
+            self.as_bytes = False
+            raise Fault(finding)
+        self.mismatched |= finding.code == "space-mismatch"
+        self.found.add(finding)
+        if finding.level == "error" and not self.episode:
+            self.episode = self.surveyed.explain(Fault(finding)).episode
+
+    def _survey(self) -> tuple[Survey, bool]:
+        """Play for the budget. Also says whether new ids were still turning up at its end."""
+        copies, budget = self._open(0), self.settings.check.steps
+        self.surveyed, survey, halfway = copies, Survey(copies), 0
+        # Two halves, so that a second reset is seen even if episodes are long.
+        for half in range(2):
+            halfway, moves = len(self.roster.agents), 0
+            for count, tick in enumerate(play(copies, half)):
+                fresh = copies.method == "reset"
+                survey.watch(tick, fresh)
+                self._sample(copies, tick)
+                if count < 8 or (fresh and survey.episodes < 8) or count % 50 == 0:
+                    copies.check_spaces(0)
+                moves += not fresh and bool(tick.due or len(tick.finished))
+                if moves >= budget // 2 or count > budget + MOST_IDLE_STEPS:
+                    break
+        adapter = getattr(copies.instance(0), "adapter", None)
+        closed = adapter.declared()[1] if adapter else True
+        endless = not survey.episodes and set(self.roster.agents) != survey.founders
+        return survey, not closed and (len(self.roster.agents) > halfway or endless)
+
+    def _sample(self, copies: Copies, tick: Tick) -> None:
+        for seen in tick.due if self.mismatched else ():
+            for seat in seen.seats.tolist():
+                samples = self.samples[copies.seats.role[seat]]
+                if (
+                    len(samples) < MOST_SAMPLES
+                    and name_of(copies.seats.ids[seat]) in self._blamed()
+                ):
+                    samples.append(copy.deepcopy(copies.view(seat)[0]))
+
+    def _blamed(self) -> set[str]:
+        return {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
+
+    def _spied(self, on_finding: Any) -> Spies:
+        """Play the survey's first half again, with spies, until something stops it."""
+        copies = self._open(0, lambda finding: on_finding(finding, copies, spies))
+        spies = Spies(copies.instance(0).built)
+        with suppress(Fault):
+            for _ in islice(play(copies, 0), self.settings.check.steps if self.mismatched else 1):
+                pass
+        copies.close()
+        return spies
+
+    def _with_silent_reset(self, refusal: Fault) -> Fault:
+        if refusal.findings[0].code in ("exception", "reset-returns-nothing"):
+            with suppress(Fault):
+                if finding := self._spied(lambda *_: None).silent_reset():
+                    return Fault(finding)
+        return refusal
+
+    def _name_culprits(self) -> None:
+        if not self.mismatched:
+            return
+        culprits: dict[Any, tuple[Built, Any, str]] = {}
+
+        def look(finding: Finding, copies: Copies, spies: Spies) -> None:
+            if finding.code == "space-mismatch" and finding.identity not in culprits:
+                agent = next(a for a in copies.seats.ids if name_of(a) == finding.agents[0])
+                blamed = spies.culprit(finding, agent, self.roster.api, self.roster.codecs.mask_key)
+                culprits[finding.identity] = spies.built, *blamed
+
+        built = self._spied(look).built
+        roles = list(self.roster.codecs.roles)
+        for identity, finding in self.found.merged.items():
+            if finding.code == "space-mismatch" and finding.agents:
+                role = self.roster.agents[finding.agents[0]]
+                blamed = culprits.get(identity, (built, built.env, ""))
+                self.found.merged[identity] = explain_mismatch(
+                    finding, *blamed, self.samples[role], roles[role].observation
+                )
+        self.mismatched = False
+
+    def _compare_copies(self) -> None:
+        def quietly(finding: Finding) -> None:
+            if finding.code != "space-mismatch" or not self.found.faults():  # else said already
+                self.found.add(finding)
+
+        alone = self.settings.resources.envs_per_worker == 1 or self.factory.batched
+        for stream in range(1, 1 + (1 if self.factory.batched else FURTHER_COPIES)):
+            copies = self._open(stream, quietly)
+            next(play(copies, 0))
+            copies.close()
+        self.found.extend(check_repeats(lambda stream: self._open(stream, quietly), alone))

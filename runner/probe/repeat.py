@@ -1,0 +1,102 @@
+"""Playing one seed several times, to see what else an episode depends on."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from runner.adapters.copies import Copies, Tick
+from runner.adapters.layers import layers
+from runner.adapters.plain import ONE_A_PROCESS, same_object
+from runner.data.findings import Fault, Finding
+from runner.probe.play import play
+from runner.process.generators import get_globals, seed_globals, set_globals
+
+TICKS = 40
+
+
+def trace(copies: Copies, between: Callable[[], None] = lambda: None) -> list[int]:
+    """A checksum for each tick of a fixed play. Ids are left out: they may count up for ever."""
+    for instance in copies.instances:
+        instance.episodes = 0
+    seed_globals(0)
+    sums = []
+    for tick in islice(play(copies, 0), TICKS):
+        sums.append(_checksum(tick))
+        between()
+    return sums
+
+
+def _checksum(tick: Tick) -> int:
+    arrays = [tick.rewards, tick.finished]
+    arrays += [
+        a for seen in tick.due for a in (seen.inputs.flat, seen.inputs.image, seen.inputs.mask)
+    ]
+    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
+
+
+def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Finding]:
+    """`build(n)` gives a fresh copy with the seeds of stream n; `alone` allows one at a time."""
+    first = build(0)
+    built = first.instance(0).built
+    solo, again = trace(first), trace(first)
+    first.close()
+    second = build(0)
+    if not alone and layers(second.instance(0).built.env)[-1] is layers(built.env)[-1]:
+        raise same_object(built.where("__init__"))
+    repeated = trace(second)
+    second.close()
+    if solo != repeated:
+        yield Finding(
+            "not-reproducible",
+            "two fresh copies play differently from one seed, so `seed` does not fix the run",
+            "warning",
+            where=built.where("reset"),
+            help="draw all randomness from a generator that reset makes from its seed",
+        )
+        return
+    if solo != again:
+        yield Finding(
+            "stale-reset",
+            "two resets with one seed play out differently: reset leaves old state behind, or"
+            " ignores its seed",
+            "warning",
+            where=built.where("reset"),
+            help="set every attribute that step changes in reset, and seed your generator there",
+        )
+    if not alone and not _holds_in_company(build, solo):
+        yield Finding(
+            "shared-state",
+            "copies of the env share state: one plays differently when another runs beside it",
+            where=built.where("__init__"),
+            note="look for class attributes, globals or default arguments that step or reset changes",
+            help=f"keep that state on self; or give each copy a process with {ONE_A_PROCESS}",
+        )
+
+
+def _holds_in_company(build: Callable[[int], Copies], solo: list[int]) -> bool:
+    other, own = build(1), build(0)
+    company, state = play(other, 1), get_globals()
+
+    def between() -> None:
+        nonlocal state
+        mine = get_globals()
+        set_globals(state)
+        next(company)
+        state = get_globals()
+        set_globals(mine)
+
+    try:
+        for _ in range(3):  # out of step with the other, so that a shared clock shows
+            between()
+        return trace(own, between) == solo
+    except Fault as refusal:
+        # Alone, the same play went through; but the other's seed may have found a new fault.
+        if refusal.episode and refusal.episode["stream"] == list(other.stream):
+            for _ in islice(play(build(1), 1), TICKS + 3):
+                pass
+        return False
+    finally:
+        own.close()
+        other.close()

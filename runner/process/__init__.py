@@ -1,0 +1,1 @@
+"""Subprocesses, deadlines and what the machine offers. No torch."""

@@ -1,0 +1,48 @@
+"""The global random generators, which users' envs and functions may draw from."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+
+def _torch() -> Any:
+    """Torch's generator, if somebody has imported torch. The probe never does so itself."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    if _torch():
+        _torch().manual_seed(seed)
+
+
+def get_globals() -> dict[str, Any]:
+    return {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),
+        "torch": _torch().get_state().numpy() if _torch() else None,
+    }
+
+
+def set_globals(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    if _torch() and state["torch"] is not None:
+        _torch().set_state(sys.modules["torch"].from_numpy(state["torch"].copy()))
+
+
+@contextmanager
+def globals_kept() -> Iterator[None]:
+    """What is drawn or seeded inside leaves no trace outside."""
+    state = get_globals()
+    try:
+        yield
+    finally:
+        set_globals(state)

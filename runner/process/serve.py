@@ -1,0 +1,103 @@
+"""The child's side of the launcher: answer calls until the pipe closes."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import pickle
+import queue
+import struct
+import sys
+import threading
+import traceback
+from typing import IO, Any, NoReturn
+
+import cloudpickle
+
+from runner.data.findings import Fault, brief, fault
+from runner.process.watchdog import WATCHDOG
+
+GREETING = b"marl-runner child\n"
+HEADER = struct.Struct("<Q")
+FAREWELL = 2.0  # seconds for an idle child to close its envs
+
+
+def write_message(pipe: IO[bytes], message: bytes) -> None:
+    pipe.write(HEADER.pack(len(message)))
+    pipe.write(message)
+    pipe.flush()
+
+
+def read_message(pipe: IO[bytes]) -> bytes | None:
+    header = pipe.read(HEADER.size)
+    if len(header) < HEADER.size:
+        return None
+    message = pipe.read(size := HEADER.unpack(header)[0])
+    return message if len(message) == size else None
+
+
+def main(dump_file: str) -> NoReturn:
+    # The user's prints and input() must not touch the pipes, so those move to other descriptors.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    replies.write(GREETING)
+    inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+
+    def reply(outcome: str, value: Any) -> None:
+        sys.stdout.flush()
+        try:
+            write_message(replies, cloudpickle.dumps((outcome, value), pickle.HIGHEST_PROTOCOL))
+        except OSError:
+            leave()
+
+    def leave() -> NoReturn:
+        import psutil
+
+        for descendant in psutil.Process().children(recursive=True):  # such as a simulator
+            descendant.kill()
+        os._exit(0)
+
+    def listen() -> None:
+        while (message := read_message(requests)) is not None:
+            inbox.put(message)
+        inbox.put(None)
+        threading.Event().wait(FAREWELL)
+        leave()
+
+    def give_up(stuck: Fault) -> None:
+        reply("fault", stuck)
+        leave()
+
+    WATCHDOG.interrupts, WATCHDOG.give_up = False, give_up
+    WATCHDOG.dump = open(dump_file, "w", encoding="utf-8")  # noqa: SIM115  (open until we exit)
+    faulthandler.enable(WATCHDOG.dump, all_threads=False)
+    threading.Thread(target=listen, daemon=True).start()
+    served = None
+    while (message := inbox.get()) is not None:
+        try:
+            function, args = _unpack(message)
+            if function == "serve":
+                served, result = args[0](*args[1:]), None
+            else:
+                result = (function if callable(function) else getattr(served, function))(*args)
+            reply("done", result)
+        except Fault as refusal:
+            reply("fault", refusal)
+        except Exception:
+            reply("bug", traceback.format_exc())
+    if hasattr(served, "close"):
+        served.close()
+    sys.stdout.flush()
+    leave()
+
+
+def _unpack(message: bytes) -> Any:
+    try:
+        return pickle.loads(message)
+    except Exception as error:
+        raise fault(
+            "cannot-send",
+            f"another process cannot load your code: {type(error).__name__}: {brief(error, 200)}",
+            help="define it in a file that can be imported, or use resources=debug",
+        ) from error

@@ -1,0 +1,106 @@
+"""Notices a call into the user's code that does not return, and says where it is stuck."""
+
+from __future__ import annotations
+
+import _thread
+import faulthandler
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from runner.data.findings import Fault, fault
+from runner.usercode.frames import place, relevant
+from runner.usercode.imports import MAIN_GUARD
+
+TICK = 0.2  # seconds. Ticks are counted, not timed, so a laptop's sleep is no hang
+GRACE = 3.0  # seconds that a stuck call gets to heed an interrupt
+IMPORT_ALLOWANCE = 20.0  # seconds; a short step_timeout must not fail an import of torch
+
+
+def hang(frames: list[traceback.FrameSummary], seconds: float | None) -> Fault:
+    frames = relevant(frames)
+    importing = any(frame.name == "<module>" for frame in frames)
+    return fault(
+        "hang",
+        f"a call has not returned within resources.step_timeout ({seconds or 0:g} s)",
+        **place(frames),
+        note=f"this runs while the file is imported; {MAIN_GUARD}" if importing else "",
+        help="if it is just slow, raise resources.step_timeout; resources=debug has no deadline",
+    )
+
+
+class Watchdog:
+    """One a process. Watched code adds to `beats` before each call that might hang."""
+
+    def __init__(self) -> None:
+        self.beats = 0
+        self.explain: Callable[[Fault], Fault] = lambda stuck: stuck  # adds the episode
+        self.interrupts = True  # whether to try raising the fault in the stuck thread first
+        self.give_up: Callable[[Fault], None] | None = None  # ends the process; must not return
+        self.dump: IO[str] | None = None  # for the stack of a call that never lets Python run
+
+    @contextmanager
+    def watching(self, seconds: float | None) -> Iterator[None]:
+        if seconds is None:
+            yield
+            return
+        done, stuck = threading.Event(), list[Fault]()
+        args = (threading.current_thread(), seconds, done, stuck)
+        thread = threading.Thread(target=self._watch, args=args, daemon=True)
+        self._arm(seconds)
+        thread.start()
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not stuck:
+                raise
+        finally:
+            done.set()
+            thread.join()
+            self._arm(None)
+            self.explain = lambda stuck: stuck
+        if stuck:
+            raise stuck[0]
+
+    def _arm(self, seconds: float | None) -> None:
+        """faulthandler's timer needs no interpreter lock, so it also ends a stuck C call."""
+        if self.dump and seconds:
+            faulthandler.dump_traceback_later(seconds + 2 * GRACE, file=self.dump, exit=True)
+        elif self.dump:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _watch(
+        self, watched: threading.Thread, seconds: float, done: threading.Event, stuck: list[Fault]
+    ) -> None:
+        seen, waited = self.beats, 0.0
+        while not done.wait(TICK):
+            self._arm(seconds)
+            seen, waited = self.beats, waited + TICK if self.beats == seen else 0.0
+            if waited < seconds:
+                continue
+            frames = traceback.extract_stack(sys._current_frames()[watched.ident or 0])
+            if waited < IMPORT_ALLOWANCE and any(f.name == "_find_and_load" for f in frames):
+                continue
+            stuck.append(self.explain(hang(frames, seconds)))
+            if self.interrupts and watched is threading.main_thread():
+                interrupt_main()
+                done.wait(GRACE)
+            if self.give_up and not done.is_set():
+                self.give_up(stuck[0])
+            return
+
+
+def interrupt_main() -> None:
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)  # also wakes a sleep there
+    elif callable(signal.getsignal(signal.SIGINT)):
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        _thread.interrupt_main()
+
+
+WATCHDOG = Watchdog()

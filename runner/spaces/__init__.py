@@ -1,0 +1,1 @@
+"""Checking and encoding observations, decoding actions. No torch."""

@@ -1,0 +1,162 @@
+"""The codec that turns a policy's numbers into actions that lie inside an agent's space.
+
+An action travels as a row: first an index for each discrete choice, then a real number for each
+entry of a Box. In a policy's row, an entry with two bounds runs from 0 to 1. `scale` gives the
+row in the agent's own units, and `unpack` gives it the structure of the space.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from runner.data.space import KeyPath, Space
+from runner.spaces.values import numbers, squeezes_to
+
+NO_BOUND = 1e15  # people write the dtype's largest value where they mean no bound
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    """All that a network must know of a space. Agents with equal layouts can share one."""
+
+    parts: tuple[tuple[KeyPath, tuple[int, ...]], ...]
+    choices: tuple[int, ...]
+    bounded: tuple[bool, ...]  # for each real number
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.choices) + len(self.bounded)
+
+    @cached_property
+    def flags(self) -> int:
+        """The length of a mask."""
+        return sum(self.choices)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each choice's flags start."""
+        return np.cumsum([0, *self.choices])[:-1]
+
+    def random(self, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A policy's rows, uniform over what is legal, and normal where there are no bounds."""
+        count, reals = len(mask), len(self.bounded)
+        score = rng.random(mask.shape) + mask
+        picks = [
+            score[:, o : o + n].argmax(1) for o, n in zip(self.offsets, self.choices, strict=True)
+        ]
+        rest = np.where(self.bounded, rng.random((count, reals)), rng.normal(size=(count, reals)))
+        return np.column_stack([*picks, rest]).astype(np.float32)
+
+    def legal(self, rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """For each of a policy's rows, whether all its choices exist and are allowed."""
+        picks = rows[:, : len(self.choices)]
+        exists = (picks >= 0) & (picks < self.choices) & (picks == picks.round())
+        index = np.where(exists, picks, 0).astype(np.int64) + self.offsets
+        allowed = exists & np.take_along_axis(mask, index, axis=1)
+        return np.asarray(allowed.all(1) & np.isfinite(rows).all(1))
+
+
+def scale(rows: Any, low: Any, high: Any, span: Any, whole: Any, xp: Any = np) -> Any:
+    """A policy's rows in the units of the space. `xp` is NumPy, or torch for an export.
+
+    The other arguments are ActionCodec.scaling. An entry with one bound keeps a softplus away
+    from it, so that it starts near the bound wherever that is.
+    """
+    has_low, has_high = low > -NO_BOUND, high < NO_BOUND
+    away = xp.clip(rows, 0, None) + xp.log1p(xp.exp(-abs(rows)))
+    one_sided = xp.where(has_low, low + away, xp.where(has_high, high - away, rows))
+    values = xp.where(has_low & has_high, low + rows * span, one_sided)
+    return xp.minimum(xp.maximum(xp.where(whole, xp.floor(values), values), low), high)
+
+
+class ActionCodec:
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        leaves = list(space.leaves())
+        self.discrete = [(path, leaf) for path, leaf in leaves if leaf.kind != "Box"]
+        ordered = self.discrete + [(path, leaf) for path, leaf in leaves if leaf.kind == "Box"]
+        ends = np.cumsum([leaf.size for _, leaf in ordered])
+        self.columns = {
+            path: slice(end - leaf.size, end)
+            for (path, leaf), end in zip(ordered, ends, strict=True)
+        }
+        low, high = (np.concatenate([[], *(x.bounds()[i] for _, x in ordered)]) for i in (0, 1))
+        whole = np.repeat([leaf.integer for _, leaf in ordered], [x.size for _, x in ordered])
+        whole = whole.astype(bool)
+        # The largest int64 is not a float; one that is rounded up would overflow in the cast.
+        low, high = (np.where(whole, b.clip(-(2.0**62), 2.0**62), b) for b in (low, high))
+        choices = tuple(n for _, leaf in self.discrete for n in leaf.choices())
+        bounded = (low > -NO_BOUND) & (high < NO_BOUND)
+        # Each whole number gets an equal share of the unit interval.
+        span = np.where(bounded, high, 0) - np.where(bounded, low, 0) + whole
+        span[: len(choices)] = 1
+        self.scaling = low, high, span, whole
+        self.linear = bool(bounded.all())
+        self.first = np.where(np.arange(len(low)) < len(choices), low, 0)  # of each choice
+        parts = tuple((path, leaf.shape) for path, leaf in ordered)
+        self.layout = ActionLayout(parts, choices, tuple(bounded[len(choices) :].tolist()))
+
+    def scale(self, rows: np.ndarray) -> np.ndarray:
+        """[n, width] float64, inside the bounds."""
+        low, high, span, whole = self.scaling
+        if not self.linear:
+            return np.asarray(scale(rows.astype(np.float64), low, high, span, whole))
+        values = low + rows * span  # the usual case of `scale`, in a quarter of the time
+        return np.asarray(np.floor(values, out=values, where=whole).clip(low, high))
+
+    def unpack(self, values: np.ndarray) -> list[Any]:
+        """An action for each row, of the types that the space's own `sample` returns."""
+        return self._unpack(self.space, (), values)
+
+    def _unpack(self, space: Space, path: KeyPath, values: np.ndarray) -> list[Any]:
+        if not space.nested:
+            block = self._block(space, path, values)
+            return (
+                [np.asarray(x) for x in block]
+                if space.kind == "Box" and not space.shape
+                else list(block)
+            )
+        columns = [self._unpack(part, (*path, key), values) for key, part in space.parts]
+        entries = zip(*columns, strict=True) if columns else [()] * len(values)
+        keys = [key for key, _ in space.parts]
+        return [dict(zip(keys, e, strict=True)) if space.kind == "Dict" else e for e in entries]
+
+    def unpack_batch(self, values: np.ndarray, convert: Any) -> Any:
+        """One action whose leaves are arrays over all rows, each passed through `convert`."""
+
+        def build(space: Space, path: KeyPath) -> Any:
+            if not space.nested:
+                return convert(self._block(space, path, values))
+            parts = {key: build(part, (*path, key)) for key, part in space.parts}
+            return parts if space.kind == "Dict" else tuple(parts.values())
+
+        return build(self.space, ())
+
+    def _block(self, leaf: Space, path: KeyPath, values: np.ndarray) -> np.ndarray:
+        return values[:, self.columns[path]].astype(leaf.dtype).reshape(len(values), *leaf.shape)
+
+    def pack(self, action: Any) -> np.ndarray | None:
+        """The row, in the space's units, of an action from a script. None if it lies outside."""
+        row = np.full(self.layout.width, np.nan)
+        for path, leaf, array in self._leaves_of(action):
+            if array is not None and squeezes_to(array.shape, leaf.shape):
+                rounded = array if leaf.integer else array.astype(leaf.dtype)  # as the bounds were
+                row[self.columns[path]] = rounded.ravel()
+        low, high, _, whole = self.scaling
+        inside = (row >= low) & (row <= high) & np.isfinite(row) & (~whole | (row == row.round()))
+        return row if inside.all() else None
+
+    def _leaves_of(self, action: Any) -> Iterator[tuple[KeyPath, Space, np.ndarray | None]]:
+        for path, leaf in self.space.leaves():
+            value = action
+            try:
+                for key in path:
+                    value = value[key]
+            except (LookupError, TypeError):
+                value = None
+            yield path, leaf, numbers(value)

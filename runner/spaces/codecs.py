@@ -1,0 +1,64 @@
+"""The codecs of all of an env's roles, each built once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from runner.data.plan import EnvFacts, Role
+from runner.data.space import Space
+from runner.spaces.actions import ActionCodec, ActionLayout
+from runner.spaces.observations import ObservationCodec, ObservationLayout
+
+Kind = tuple[ObservationLayout, ActionLayout]
+
+
+class Codecs:
+    """Lists by role. Roles of one *kind* have equal shapes, and may share a policy."""
+
+    def __init__(self, roles: Iterable[Role], as_bytes: bool, mask_key: str) -> None:
+        self.as_bytes, self.mask_key = as_bytes, mask_key
+        self.roles: dict[Role, int] = {}
+        self.observation: list[ObservationCodec] = []
+        self.action: list[ActionCodec] = []
+        self.kind: list[int] = []
+        self.kinds: list[Kind] = []
+        self.reader: list[int] = []  # the first role of that kind with that observation space
+        self._readers: dict[tuple[Space, ActionLayout], int] = {}
+        for role in roles:
+            self.add(role)
+
+    @classmethod
+    def of(cls, facts: EnvFacts, mask_key: str) -> Codecs:
+        return cls(facts.roles, facts.as_bytes, mask_key)
+
+    def add(self, role: Role) -> int:
+        if role not in self.roles:
+            index = self.roles[role] = len(self.roles)
+            action = ActionCodec(role.action)
+            reader = self._readers.setdefault((role.observation, action.layout), index)
+            if reader == index:
+                observation = ObservationCodec(role.observation, self.as_bytes, self.mask_key)
+            else:
+                observation = self.observation[reader]
+            if (kind := (observation.layout, action.layout)) not in self.kinds:
+                self.kinds.append(kind)
+            self.observation.append(observation)
+            self.action.append(action)
+            self.kind.append(self.kinds.index(kind))
+            self.reader.append(reader)
+        return self.roles[role]
+
+    @property
+    def action_width(self) -> int:
+        return max((actions.width for _, actions in self.kinds), default=0)
+
+    @property
+    def slot_width(self) -> int:
+        """Of one agent's slot in a central critic's input: its features and a presence flag."""
+        return max(observations.features for observations, _ in self.kinds) + 1
+
+    def state_width(self, facts: EnvFacts) -> int:
+        """Of a central critic's input."""
+        if facts.state:
+            return ObservationCodec(facts.state, False, "", "state").layout.features
+        return facts.slots * self.slot_width

@@ -1,0 +1,80 @@
+"""Action masks, in whichever form an env offers them, as rows of flags."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from runner.data.findings import Finding, Report
+from runner.data.space import Space
+from runner.spaces.actions import ActionCodec, ActionLayout
+from runner.spaces.observations import RowReport
+from runner.spaces.values import numbers, sketch, squeezes_to
+
+
+def take_mask(
+    codec: ActionCodec, mask: Any, report: Report, batch: tuple[int, ...] = ()
+) -> np.ndarray:
+    """A copy of the mask with shape [*batch, flags]. One that does not fit allows everything."""
+    flags = codec.layout.flags
+    if type(mask) is np.ndarray and mask.shape == (*batch, flags) and mask.dtype.kind in "biuf":
+        return mask.copy()
+    if (flat := _flatten(codec.space, mask, batch)) is not None:
+        return flat
+    binary = any(leaf.kind == "MultiBinary" for _, leaf in codec.discrete)
+    report(
+        Finding(
+            "bad-mask",
+            "the action mask does not fit the action space",
+            key="action mask",
+            expected=f"{flags} flags, for {codec.space}",
+            got=sketch(mask),
+            note="each bit of a MultiBinary has two flags: may be 0, may be 1" if binary else "",
+            help="give one flag for each action, 1 if it is legal; or size the action space to match",
+        )
+    )
+    return np.ones((*batch, flags), bool)
+
+
+def _flatten(space: Space, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:
+    choices = [n for _, leaf in space.leaves() if leaf.kind != "Box" for n in leaf.choices()]
+    shape = (*batch, sum(choices))
+    if mask is None or not choices:
+        return np.ones(shape, bool)
+    if (array := numbers(mask)) is not None:
+        grid = (*batch, *(space.shape or [len(choices)]), choices[0])
+        regular = len(set(choices)) == 1 and squeezes_to(array.shape, grid)
+        return array.reshape(shape) if regular or squeezes_to(array.shape, shape) else None
+    parts = dict(space.parts) or {
+        i: Space("Discrete", (), "int64", (0,), (n - 1,)) for i, n in enumerate(choices)
+    }
+    if isinstance(mask, tuple | list) and len(mask) == len(parts):
+        mask = dict(zip(parts, mask, strict=True))
+    if space.kind == "Discrete" or not isinstance(mask, Mapping) or not set(mask) <= set(parts):
+        return None
+    blocks = [_flatten(part, mask.get(key), batch) for key, part in parts.items()]
+    whole = [block for block in blocks if block is not None]
+    return np.concatenate(whole, axis=-1) if len(whole) == len(blocks) else None
+
+
+def check_masks(layout: ActionLayout, masks: np.ndarray, report: RowReport) -> np.ndarray:
+    """[n, flags] bool. Every agent that must act needs a legal value for every choice."""
+    legal = masks == 1
+    odd = ~(legal | (masks == 0)).all(1)
+    empty = ~np.logical_or.reduceat(legal, layout.offsets, axis=1).all(1)
+    for row in np.flatnonzero(odd | empty):
+        if odd[row]:
+            message = "the action mask holds other values than 0 and 1"
+            help = "give 1 for a legal action and 0 for an illegal one, not indices or logits"
+            finding = Finding(
+                "bad-mask", message, key="action mask", got=str(masks[row]), help=help
+            )
+        else:
+            message = "an agent must act, but its action mask allows nothing"
+            help = "keep one action legal, such as a pass, or end the agent's turn or episode"
+            finding = Finding("empty-mask", message, key="action mask", help=help)
+        report(finding, int(row))
+        legal[row] = True
+    return np.asarray(legal)

@@ -1,0 +1,41 @@
+"""Reading one value that an env returned, with care, and saying what it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from runner.data.findings import brief, some
+
+NUMERIC = "biuf"  # dtype kinds
+
+
+def numbers(value: Any) -> np.ndarray | None:
+    """A copy of `value` as an array, or None if it is not a regular block of real numbers."""
+    try:
+        array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
+        if array.dtype.kind == "O" and all(hasattr(item, "__float__") for item in array.flat):
+            array = array.astype(np.float64)  # Decimal, Fraction, or an int past 64 bits
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return array if array.dtype.kind in NUMERIC else None
+
+
+def squeezes_to(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether the two differ only by axes of size 1."""
+    return [n for n in shape if n != 1] == [n for n in other if n != 1]
+
+
+def sketch(value: Any) -> str:
+    """What a value is, in the few words that a finding's `got` needs."""
+    if isinstance(value, Mapping):
+        return f"a dict with the keys {some(map(repr, value), 8)}" if value else "an empty dict"
+    if value is None or isinstance(value, str):
+        return brief(repr(value))
+    if (array := numbers(value)) is not None:
+        return f"shape {array.shape}" if array.shape else f"the number {array}"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}: {brief(repr(value))}"
+    return f"a {type(value).__name__}"

@@ -1,0 +1,1 @@
+"""Files: YAML as people save it, and the run folder."""

@@ -1,0 +1,45 @@
+"""Checkpoint files. They hold only tensors and Python's own types, so loading runs no code."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.data.findings import brief, fault
+from runner.store.folder import FORMAT, require_format, write_atomically
+from runner.usercode.frames import short
+
+
+def save(file: Path, state: dict[str, Any]) -> None:
+    # Through memory, because torch reports a full disk as an unreadable RuntimeError.
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, **_converted(state, True)}, buffer)
+    write_atomically(file, lambda stream: stream.write(buffer.getbuffer()))
+
+
+def load(file: Path) -> dict[str, Any]:
+    """With NumPy arrays in the place of tensors."""
+    try:
+        state = torch.load(file, map_location="cpu", weights_only=True)
+        version = state["format"]
+    except Exception as error:
+        message = f"{short(str(file))} is not a checkpoint of ours: {brief(error, 120)}"
+        raise fault("damaged-checkpoint", message) from error
+    require_format(version, file)
+    return dict(_converted(state, False))
+
+
+def _converted(value: Any, to_torch: bool) -> Any:
+    if isinstance(value, dict):
+        return {key: _converted(item, to_torch) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_converted(item, to_torch) for item in value)
+    if isinstance(value, np.ndarray) and to_torch:
+        return torch.from_numpy(value.copy())
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.numpy() if isinstance(value, torch.Tensor) else value

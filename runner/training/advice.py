@@ -1,0 +1,93 @@
+"""What a run's numbers suggest: warnings on the way, and the words that it ends with."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from runner.data.batch import Totals
+from runner.data.findings import Finding, Report
+from runner.data.plan import Plan
+from runner.planning.display import table
+from runner.process.machine import usable_cores
+from runner.training.progress import Progress
+
+if TYPE_CHECKING:
+    from runner.training.evaluation import Outcome
+
+LONG_EPISODE = 5_000
+MOST_ROWS = 24
+ENDLESS = Finding(
+    "endless-episodes",
+    "no episode has ended in training, so there are no returns to plot",
+    "warning",
+    help="if they never end, truncate them: add adapter.max_episode_steps=1000",
+)
+
+
+def on_batch(totals: Totals, progress: Progress, report: Report) -> None:
+    if not progress.episodes and totals.oldest >= LONG_EPISODE:
+        report(ENDLESS)
+
+
+def on_evaluation(plan: Plan, outcome: Outcome, progress: Progress, report: Report) -> None:
+    if progress.steps and not progress.episodes and outcome.totals.cut == outcome.totals.episodes:
+        report(ENDLESS)
+    trained, greedy = (
+        progress.metrics.get("episode/return"),
+        outcome.tags().get("eval/episode/return"),
+    )
+    if (
+        plan.settings.eval.greedy
+        and trained is not None
+        and greedy is not None
+        and not outcome.totals.cut
+    ):
+        margin = 0.25 * abs(trained) + 2 * (outcome.half_width("episode/return") or 0)
+        if greedy < trained - margin and plan.settings.mapping.kind != "self_play":
+            message = f"greedy play returns {greedy:.4g}, far below the {trained:.4g} of training"
+            help = "the policy may need its randomness: evaluate with eval.greedy=false"
+            report(Finding("greedy-gap", message, "warning", help=help))
+
+
+def evaluation_table(plan: Plan, outcome: Outcome) -> str:
+    tags = outcome.tags()
+    order = ("eval/episode/", "eval/self_play/", "eval/return/", "eval/env/")
+    details = {f"eval/{tag}" for tag in outcome.totals.detail}
+    ranked = sorted(
+        tags, key=lambda tag: (tag in details, [tag.startswith(o) for o in order].index(True))
+    )
+    if len(returns := [tag for tag in ranked if tag.startswith("eval/return/")]) > MOST_ROWS // 2:
+        ranked = [tag for tag in ranked if tag not in returns[MOST_ROWS // 2 :]]
+    rows = []
+    for tag in ranked[:MOST_ROWS]:
+        half = outcome.half_width(tag)
+        rows.append([tag, f"{tags[tag]:.5g}", "" if half is None else f"+/- {half:.2g}"])
+    totals, how = outcome.totals, "greedy" if plan.settings.eval.greedy else "sampled"
+    lines = [
+        f"evaluation over {totals.episodes:,} episodes, with {how} actions",
+        table(["tag", "mean", "95% interval"], rows),
+    ]
+    if len(tags) > len(rows):
+        lines.append(f"... and {len(tags) - len(rows)} more in summary.json")
+    if totals.cut:
+        own = outcome.max_steps == plan.settings.adapter.max_episode_steps
+        key = "adapter.max_episode_steps" if own else "eval.max_steps"
+        lines.append(
+            f"{totals.cut:,} of the episodes were cut at {outcome.max_steps:,} steps ({key})"
+        )
+    return "\n".join(lines)
+
+
+def time_spent(plan: Plan, spent: dict[str, float]) -> str:
+    total, most = sum(spent.values()), max(spent, key=lambda name: spent[name])
+    shares = ", ".join(f"{name} {seconds / total:.0%}" for name, seconds in spent.items())
+    spare = plan.env.api != "batched" and max(plan.workers, 1) < usable_cores()
+    help = {
+        "env": f"resources.workers={usable_cores()}"
+        if spare
+        else "a faster env, or more cores for resources.workers",
+        "acting": "a larger resources.envs_per_worker",
+        "waiting": "a larger train.batch_size, unless the run was too short to repay starting workers",
+        "update": "fewer policy.epochs or policy.minibatches, or a smaller model.hidden",
+    }[most]
+    return f"time: {total:,.1f} s ({shares}); what would help most is {help}"

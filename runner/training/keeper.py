@@ -1,0 +1,138 @@
+"""Holds the last finished iteration in memory, and writes it as a checkpoint when asked."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from runner.data.plan import LEARNER, PAST, Moments, Plan
+from runner.data.seeds import derive
+from runner.learning.update import Updater
+from runner.policies.mapping import past_id
+from runner.policies.team import Team
+from runner.store import checkpoints
+from runner.store.folder import RunFolder
+from runner.training.progress import Progress
+
+
+def first_weights(plan: Plan, team: Team) -> None:
+    """Fresh ones with the probe's statistics, or those that each policy's source holds."""
+    files: dict[Any, dict[str, Any]] = {}
+    facts, codecs = plan.env, team.codecs
+    for stack in team.stacks:
+        stack.initialise()
+        for member, policy in enumerate(stack.members):
+            seen = [facts.warm_up[name] for name in policy.agents if name in facts.warm_up]
+            kind = codecs.kind[policy.role]  # for a policy whose agents never showed, their like
+            seen = seen or [
+                m for name, m in facts.warm_up.items() if codecs.kind[facts.agents[name]] == kind
+            ]
+            if seen:
+                stack.observations.replace(member, sum(seen[1:], seen[0]))
+            if (
+                stack.sizes.state
+                and (states := facts.state_warm_up)
+                and len(states.mean) == stack.sizes.state
+            ):
+                stack.states.replace(member, Moments(states.count, states.mean, states.squares))
+            if source := policy.source:
+                if source.checkpoint not in files:
+                    files[source.checkpoint] = checkpoints.load(source.checkpoint)["policies"]
+                stack.load(member, files[source.checkpoint][source.policy])
+    for policy in plan.policies:
+        if policy.label == PAST and not policy.source:
+            _copy_learner(team, policy.id)
+
+
+def add_version(plan: Plan, team: Team, progress: Progress) -> None:
+    """Reservoir sampling keeps the pool spread over the whole run, which stops self-play cycling."""
+    made, room = progress.versions, plan.settings.mapping.versions
+    slot = made if made < room else derive(plan.settings.seed, "pool", made) % (made + 1)
+    if slot < room:
+        _copy_learner(team, past_id(slot))
+    progress.versions += 1
+
+
+def _copy_learner(team: Team, policy_id: str) -> None:
+    if team.stack_of[team.index[LEARNER]] >= 0:
+        (source, own), (target, member) = team.place(LEARNER), team.place(policy_id)
+        target.load(member, source.unstack(source.snapshot(critic=False), own))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    progress: Progress
+    stacks: list[dict[str, Any]]
+    adam: dict[int, dict[str, Any]]  # by the stack's id
+    collectors: list[Any]
+    logs: dict[str, int]
+
+
+class Keeper:
+    def __init__(self, plan: Plan, folder: RunFolder, team: Team, updater: Updater) -> None:
+        self.settings, self.folder, self.team, self.updater = plan.settings, folder, team, updater
+        self.last: Snapshot | None = None
+        self.unsaved: dict[str, Snapshot] = {}
+
+    def keep(
+        self,
+        progress: Progress,
+        tags: dict[str, float],
+        collectors: list[Any],
+        logs: dict[str, int],
+    ) -> None:
+        tag = self.settings.checkpoint.best or ""
+        value = tags.get(tag.removeprefix("-"))
+        score = None if value is None else -value if tag.startswith("-") else value
+        if best := score is not None and (progress.best is None or score >= progress.best):
+            progress.best = score
+        snapshot = Snapshot(
+            Progress(**{name: copy.copy(field) for name, field in vars(progress).items()}),
+            [stack.snapshot() for stack in self.team.stacks],
+            {
+                id(x.stack): {part: adam.snapshot() for part, adam in x.adam.items()}
+                for x in self.updater.learners
+            },
+            collectors,
+            logs,
+        )
+        # One assignment, so that an interrupt cannot leave half of it.
+        self.unsaved = {**self.unsaved, **({"best": snapshot} if best else {}), "last": snapshot}
+        self.last = snapshot
+
+    def save(self) -> None:
+        """The best comes first: the other records its score, and a resume would not redo it."""
+        folder = self.folder
+        if "best" in self.unsaved:
+            checkpoints.save(folder.best_checkpoint, self._contents(self.unsaved["best"]))
+        if last := self.unsaved.get("last"):
+            checkpoints.save(own := folder.checkpoint_at(last.progress.steps), self._contents(last))
+            earlier = [file for file in folder.checkpoints() if file.name <= own.name]
+            for file in earlier[: -self.settings.checkpoint.keep]:
+                with suppress(OSError):  # on Windows, a reader may hold it open
+                    file.unlink()
+        self.unsaved = {}
+
+    def _contents(self, snapshot: Snapshot) -> dict[str, Any]:
+        policies = {}
+        for stack, state in zip(self.team.stacks, snapshot.stacks, strict=True):
+            for member, policy in enumerate(stack.members):
+                own = policies[policy.id] = stack.unstack(state, member)
+                if adam := snapshot.adam.get(id(stack)):
+                    own["adam"] = {
+                        part: {k: v[member] for k, v in one.items()} for part, one in adam.items()
+                    }
+        return {
+            "progress": vars(snapshot.progress),
+            "policies": policies,
+            "collectors": snapshot.collectors,
+            "logs": snapshot.logs,
+        }
+
+    def restore_optimisers(self, policies: dict[str, Any]) -> None:
+        for learner in self.updater.learners:
+            for member, policy in enumerate(learner.stack.members):
+                for part, adam in learner.adam.items():
+                    adam.load(member, policies[policy.id]["adam"][part])

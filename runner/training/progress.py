@@ -1,0 +1,53 @@
+"""How far a run has come, and whether that is far enough."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from runner.data.settings import TrainSettings
+
+
+@dataclass
+class Progress:
+    """Plain data, stored in each checkpoint."""
+
+    iteration: int = 0
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    longest: int = 0  # episode
+    versions: int = 1  # of the learner that self-play has made so far
+    evaluated: bool = False  # after this very iteration
+    best: float | None = None  # of checkpoint.best
+    differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy
+    metrics: dict[str, float] = field(default_factory=dict)  # each tag's last value
+
+    def share(self, train: TrainSettings) -> float | None:
+        """Of the run, from 0 to 1. The clock counts only if nothing else does."""
+        shares = []
+        if train.horizon is not None:
+            shares.append(self.steps / train.horizon if train.horizon else 1.0)
+        if train.stop.episodes:
+            shares.append(self.episodes / train.stop.episodes)
+        if train.stop.seconds and not shares:
+            shares.append(self.seconds / train.stop.seconds)
+        return min(max(shares), 1.0) if shares else None
+
+    def limit_reached(self, train: TrainSettings) -> str | None:
+        stop = train.stop
+        if train.horizon is not None and self.steps >= train.horizon:
+            by_iterations = train.horizon == (stop.iterations or -1) * train.batch_size
+            return "train.stop.iterations" if by_iterations else "train.total_steps"
+        if stop.episodes and self.episodes >= stop.episodes:
+            return "train.stop.episodes"
+        if stop.seconds and self.seconds >= stop.seconds:
+            return "train.stop.seconds"
+        if (value := self.metrics.get(stop.metric or "")) is not None:
+            high = stop.at_least is not None and value >= stop.at_least
+            if high or (stop.at_most is not None and value <= stop.at_most):
+                return "train.stop.metric"
+        return None
+
+
+def crossed(every: int | None, before: int, after: int) -> bool:
+    return every is not None and after // every > before // every

@@ -1,0 +1,118 @@
+"""What a run prints: a live bar in a terminal, a few plain lines elsewhere, all in run.log too."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from runner.data.findings import Finding, printable
+from runner.training.progress import Progress
+
+QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.log: Path | None = None
+        self.said: set[Any] = set()
+        self.bar: Any = None
+        self.spoke = time.monotonic()
+
+    def say(self, text: str = "") -> None:
+        self.spoke = time.monotonic()
+        with suppress(BrokenPipeError):  # a closed pager must not end a run
+            if self.bar:
+                self.bar.console.out(text, highlight=False)
+            else:
+                print(text, flush=True)
+        self.record(text)
+
+    def record(self, text: str) -> None:
+        if self.log:
+            with (
+                suppress(OSError),
+                self.log.open("a", encoding="utf-8", errors="backslashreplace") as file,
+            ):
+                print(text, file=file)
+
+    def report(self, finding: Finding) -> None:
+        """Each finding is said once, however many copies and workers make it."""
+        if finding.identity not in self.said:
+            self.said.add(finding.identity)
+            self.say(f"{finding}\n")
+
+    def checked(self, findings: Iterable[Finding], plan: str) -> None:
+        for finding in findings:
+            if finding.code != "info-keys":  # it is about logging, so it waits for a run
+                self.report(finding)
+        self.say(plan)
+
+    @contextmanager
+    def patience(self, doing: str) -> Iterator[None]:
+        """Says that we are still at it, if an env is so slow that nothing else does."""
+        done = threading.Event()
+
+        def remind() -> None:
+            while not done.wait(15):
+                if not self.bar and time.monotonic() - self.spoke >= (
+                    QUIET_SECONDS if self.log else 14
+                ):
+                    self.say(f"still {doing}")
+
+        threading.Thread(target=remind, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    @contextmanager
+    def following(self, start: Progress) -> Iterator[None]:
+        self.first, self.tenth, self.began = start.steps, 0, time.monotonic()
+        if sys.stdout.isatty():
+            from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+            from rich.progress import Progress as Bar
+
+            self.bar = Bar(
+                BarColumn(20),
+                TimeElapsedColumn(),
+                TextColumn("{task.description}", markup=False),
+                refresh_per_second=4,
+            )
+            self.task = self.bar.add_task("starting", total=None)
+            self.bar.start()
+        try:
+            with self.patience("playing; the env is slow, or has many agents"):
+                yield
+        finally:
+            if self.bar:
+                self.bar.stop()
+            self.bar = None
+
+    def advance(self, progress: Progress, share: float | None) -> None:
+        rate = (progress.steps - self.first) / (time.monotonic() - self.began)
+        words = [f"{progress.steps:,} steps", f"{rate:,.0f}/s"]
+        if share:
+            words.append(
+                f"{timedelta(seconds=round(progress.steps * (1 / share - 1) / rate))} left"
+            )
+        returns = {
+            tag[7:]: value for tag, value in progress.metrics.items() if tag.startswith("return/")
+        }
+        if "episode/return" in progress.metrics:
+            words.append(f"return {progress.metrics['episode/return']:.4g}")
+        if 1 < len(returns) <= 3:
+            words.append(
+                f"({', '.join(f'{printable(name)} {value:.3g}' for name, value in returns.items())})"
+            )
+        line, tenth = "  ".join(words), int(10 * (share or 0))
+        if self.bar:
+            self.bar.update(self.task, description=line, total=share and 1, completed=share or 0)
+        if tenth > self.tenth or time.monotonic() - self.spoke > QUIET_SECONDS:
+            self.tenth, self.spoke = tenth, time.monotonic()
+            (self.record if self.bar else self.say)(line)

@@ -1,0 +1,1 @@
+"""Finding, calling and blaming the code that users bring."""

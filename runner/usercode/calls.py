@@ -1,0 +1,115 @@
+"""Binding a config's keys to a callable's parameters, and calling it."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+from runner.data.findings import Fault, brief, fault, nearest
+from runner.data.settings import Call
+from runner.usercode.frames import source_of
+from runner.usercode.imports import explain_exception
+from runner.usercode.targets import locate, path_of
+
+VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class EnvConfig(dict[str, Any]):
+    """The one dict that a constructor gets, with the attributes that RLlib's would have."""
+
+    worker_index = vector_index = num_workers = 0
+
+
+def parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # compiled code may have no signature
+        return {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
+
+
+def offered(function: Callable[..., Any], **values: Any) -> dict[str, Any]:
+    """Those of `values` that the function asks for by name."""
+    names = parameters(function)
+    return {name: value for name, value in values.items() if name in names}
+
+
+def bind(call: Call, given: int = 0, **extra: Any) -> tuple[Callable[..., Any], list[Any], Any]:
+    """The function, arguments and keywords. `given` arguments will be put before these."""
+    function = locate(call.target, f"{call.key}._target_")
+    # Copied, so that env copies never share a list or dict from the config.
+    args = [_nested(value, call.key) for value in call.args]
+    kwargs = {name: _nested(value, f"{call.key}.{name}") for name, value in call.kwargs.items()}
+    kwargs = {**extra, **kwargs}
+    every = list(parameters(function).values())
+    named = {p.name: p for p in [p for p in every if p.kind not in VARIADIC][given + len(args) :]}
+    open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in every)
+    unknown = [name for name in kwargs if name not in named and not open_ended]
+    absent = [n for n, p in named.items() if p.default is Parameter.empty and n not in kwargs]
+    if not unknown and not absent:
+        return function, args, {n: _whole(v, named.get(n)) for n, v in kwargs.items()}
+    if len(named) == 1 and not given and _takes_a_dict(*named.values()):
+        return function, [*args, EnvConfig(kwargs)], {}
+    title = getattr(function, "__name__", str(function))
+    if unknown:
+        raise fault(
+            "unknown-key",
+            f"{title} has no parameter {unknown[0]}",
+            where=source_of(function),
+            key=f"{call.key}.{unknown[0]}",
+            help=nearest(unknown[0], named) or "it takes no options",
+        )
+    raise fault(
+        "missing-value",
+        f"{title} needs a value for {', '.join(absent)}",
+        where=source_of(function),
+        help="add " + " ".join(f"+{call.key}.{name}=..." for name in absent),
+    )
+
+
+def _takes_a_dict(parameter: Parameter) -> bool:
+    """False for a lone `size=3` or `render_mode=None`, where an unknown key is a typo."""
+    annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
+    if annotation in ("int", "float", "str", "bool") or parameter.name == "render_mode":
+        return False
+    default = parameter.default
+    return default is None or default is Parameter.empty or isinstance(default, dict)
+
+
+def _whole(value: Any, parameter: Parameter | None) -> Any:
+    """1e6 is a float in YAML; a parameter that is declared an int gets it as one."""
+    if parameter is None or not isinstance(value, float) or not value.is_integer():
+        return value
+    wants_int = parameter.annotation in (int, "int") or type(parameter.default) is int
+    return int(value) if wants_int else value
+
+
+def _nested(value: Any, key: str) -> Any:
+    if isinstance(value, dict) and "_target_" in value:
+        kwargs = {k: v for k, v in value.items() if k not in ("_target_", "_args_")}
+        return invoke(Call(key, value["_target_"], tuple(value.get("_args_", ())), kwargs))
+    if isinstance(value, dict):
+        return {k: _nested(v, f"{key}.{k}") for k, v in value.items()}
+    return [_nested(v, key) for v in value] if isinstance(value, list) else copy.copy(value)
+
+
+def invoke(call: Call, *first: Any, **extra: Any) -> Any:
+    function, args, kwargs = bind(call, len(first), **extra)
+    try:
+        return function(*first, *args, **kwargs)
+    except Fault:
+        raise
+    except (Exception, SystemExit) as error:
+        title = getattr(function, "__name__", call.key)
+        raise Fault(explain_exception(error, f"{title} ({call.key})")) from error
+
+
+def describe(call: Call, inner: str = "") -> str:
+    """The call as Python code, for the plan."""
+    _, args, kwargs = bind(call, 1 if inner else 0)
+    shown = [brief(repr(a), 200) for a in args] + [
+        f"{k}={brief(repr(v))}" for k, v in kwargs.items()
+    ]
+    return f"{path_of(call.target)}({', '.join([inner] * bool(inner) + shown)})"

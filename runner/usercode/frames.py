@@ -1,0 +1,71 @@
+"""Tracebacks and locations that show the user's code, not ours."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from runner.data.findings import Finding, brief
+
+OURS = Path(__file__).resolve().parent.parent
+LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
+MOST_FRAMES = 6
+
+
+def is_ours(file: str) -> bool:
+    path = Path(file).resolve()
+    return path.is_relative_to(OURS) and not path.is_relative_to(OURS / "envs")
+
+
+def is_users(file: str) -> bool:
+    if file.startswith("<frozen") or is_ours(file):
+        return False
+    return not any(Path(file).resolve().is_relative_to(library) for library in LIBRARIES)
+
+
+def short(file: str) -> str:
+    """The path from the working directory, if the file lies below it."""
+    path, here = Path(file), Path(os.getcwd())
+    return str(path.relative_to(here)) if path.is_relative_to(here) else file
+
+
+def relevant(frames: Iterable[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    """The user's frames below our last call; for an env from a library, that library's."""
+    below: list[traceback.FrameSummary] = []
+    for frame in frames:
+        if is_ours(frame.filename):
+            # Our wrappers stand between the user's frames, and end nothing.
+            below = below if Path(frame.filename).stem == "wrappers" else []
+        elif not frame.filename.startswith("<frozen"):
+            below.append(frame)
+    return ([frame for frame in below if is_users(frame.filename)] or below)[-MOST_FRAMES:]
+
+
+def place(frames: list[traceback.FrameSummary]) -> dict[str, Any]:
+    """The `where` and `trace` of a finding."""
+    lines = [f"{short(f.filename)}:{f.lineno} in {f.name}\n    {f.line or ''}" for f in frames]
+    where = f"{short(frames[-1].filename)}:{frames[-1].lineno}  {frames[-1].name}" if frames else ""
+    return {"where": where, "trace": "\n".join(lines)}
+
+
+def raised(error: BaseException, doer: str, **details: Any) -> Finding:
+    """A finding for an exception in the user's code. `doer` is a noun, such as "the env"."""
+    message = f"{doer} raised {type(error).__name__}: {brief(error, 600)}".removesuffix(": ")
+    frames = relevant(traceback.extract_tb(error.__traceback__))
+    return Finding("exception", message, **{**place(frames), **details})
+
+
+def source_of(thing: Any) -> str:
+    """file:line of a class or function, or nothing if it has no source."""
+    code = getattr(inspect.unwrap(thing), "__code__", None)
+    if code is not None:
+        return f"{short(code.co_filename)}:{code.co_firstlineno}"
+    try:
+        return f"{short(inspect.getfile(thing))}:{inspect.getsourcelines(thing)[1]}"
+    except (OSError, TypeError):
+        return ""

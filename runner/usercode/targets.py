@@ -1,0 +1,123 @@
+"""From a `_target_` to the object that it names, and back."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import pkgutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from runner.data.findings import Fault, fault, nearest
+from runner.data.settings import Target
+from runner.usercode.imports import explain_import
+
+PASS_AGAIN = (
+    "it was defined in a script or notebook: pass it again in Python, as in"
+    " runner.resume(RUN, env=..., wrappers=[...], mapping=...), or move it to a module"
+)
+
+
+def locate(target: Target, key: str) -> Callable[..., Any]:
+    """The callable for `module.Name`, `module:Name` or `path/file.py:Name`."""
+    if callable(target):
+        return target
+    if target.startswith("__main__.") or "<" in target:
+        raise fault("bad-target", f"{key}: {target} has no import path", help=PASS_AGAIN)
+    found, names = _module(target, key)
+    for name in names:
+        if not hasattr(found, name):
+            known = [n for n, value in vars(found).items() if callable(value) and n[0] != "_"]
+            known += [m.name for m in pkgutil.iter_modules(getattr(found, "__path__", []))]
+            owner = getattr(found, "__name__", found)
+            raise fault("bad-target", f"{key}: {owner} has no {name}", help=nearest(name, known))
+        found = getattr(found, name)
+    if not callable(found):
+        raise fault(
+            "bad-target",
+            f"{key}: {target} is a {type(found).__name__}, not a class or function",
+            help="name something that can be called, as module.Name or path/file.py:Name",
+        )
+    return found
+
+
+def _module(target: str, key: str) -> tuple[Any, list[str]]:
+    file, colon, rest = target.rpartition(":")
+    if colon and file.endswith(".py"):
+        return _load_file(Path(file), key), rest.split(".")
+    names = target.replace(":", ".").split(".")
+    if target.endswith(".py") or not all(name.isidentifier() for name in names):
+        help = "write module.Name, or path/file.py:Name"
+        raise fault("bad-target", f"{key}: {target} is not an import path", help=help)
+    module = import_module(names.pop(0), key)
+    while names and hasattr(module, "__path__") and not hasattr(module, names[0]):
+        if not importlib.util.find_spec(inner := f"{module.__name__}.{names[0]}"):
+            break
+        module, names = import_module(inner, key), names[1:]
+    return module, names
+
+
+def import_module(name: str, key: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise Fault(explain_import(error, name, key)) from error
+
+
+def _load_file(file: Path, key: str) -> ModuleType:
+    if not file.is_file():
+        help = nearest(file.name, (other.name for other in file.parent.glob("*.py")))
+        raise fault("bad-target", f"{key}: there is no file {file}", help=help)
+    file = file.resolve()
+    folder, name = file.parent, file.stem
+    while (folder / "__init__.py").exists():  # within its package, so that relative imports work
+        folder, name = folder.parent, f"{folder.name}.{name}"
+    sys.path += [str(path) for path in (folder, file.parent) if str(path) not in sys.path]
+    if source_file(f"{name}.x") == file:
+        return import_module(name, key)
+    name = f"_{file.stem}_file"  # its own name is taken, or is not one that Python can import
+    if getattr(sys.modules.get(name), "__file__", None) != str(file):
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except (Exception, SystemExit) as error:
+            del sys.modules[name]
+            raise Fault(explain_import(error, name, key)) from error
+    return sys.modules[name]
+
+
+def source_file(target: str) -> Path | None:
+    """The file that importing `target` would run, found without running anything."""
+    file, colon, _ = target.rpartition(":")
+    if colon and file.endswith(".py"):
+        return Path(file).resolve() if Path(file).is_file() else None
+    origin, folders = None, None
+    for name in target.replace(":", ".").split(".")[:-1]:
+        if folders is None and name in sys.modules:
+            spec = getattr(sys.modules[name], "__spec__", None)
+        else:
+            spec = importlib.machinery.PathFinder.find_spec(name, folders)
+        if spec is None:
+            break
+        # A namespace package's path looks its parent up in sys.modules, which may lack it.
+        places = spec.submodule_search_locations
+        origin, folders = spec.origin, list(getattr(places, "_path", places) or [])
+    return Path(origin).resolve() if origin and origin.endswith(".py") else None
+
+
+def path_of(target: Target) -> str:
+    """The text that a config stores for a target. `locate` refuses it if it leads nowhere."""
+    if isinstance(target, str):
+        return target
+    module, name = getattr(target, "__module__", ""), getattr(target, "__qualname__", "")
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return (
+        f"{module}.{name}" if found is target else f"<{name.strip('<>') or type(target).__name__}>"
+    )
