@@ -22,7 +22,7 @@ policy:
   lr: 0.001 # Adam's learning rate
   anneal: true # lower the rate linearly to zero over the run
   epochs: 4 # passes over each batch
-  minibatches: 8 # gradient steps in each pass
+  minibatches: 4 # gradient steps in each pass
   gamma: 0.99 # discount per decision of the agent
   lam: 0.95 # GAE's mix: 0 is one-step TD, 1 the full return
   clip: 0.2 # change of probability ratio past which the objective stops improving

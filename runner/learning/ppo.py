@@ -18,7 +18,7 @@ from runner.learning.links import chunks, gae
 from runner.policies.stack import Stack, Tensors
 from runner.policies.team import spread
 
-MOST_ACTIVATIONS = 2**21  # in one layer at a time; larger minibatches are summed in pieces
+MOST_ACTIVATIONS = 2**19  # in one layer at a time; larger minibatches are summed in pieces
 RETURNS_KEPT = 0.8  # of the weight of earlier batches in the critic's scale, at each update
 Figures = dict[str, np.ndarray]  # one value for each member
 

@@ -19,6 +19,9 @@ from runner.policies.team import Team
 class Updater:
     def __init__(self, team: Team, threads: int) -> None:
         self.team = team
+        # Once it has freed a block this large, glibc keeps smaller ones instead of returning them
+        # to the system and faulting their pages in again for every minibatch.
+        np.empty(30 * 2**20, np.uint8)
         self.learners = [Learner(stack) for stack in team.stacks if stack.settings.learns]
         # Actors and critics are independent jobs, and small products gain more from running
         # side by side than from being split. A user's module may not be safe on threads.
@@ -27,7 +30,7 @@ class Updater:
         self.pool = None
         if jobs > 1:
             self.pool = ThreadPoolExecutor(
-                jobs, initializer=_use_threads, initargs=(threads // jobs,)
+                jobs, initializer=torch.set_num_threads, initargs=(threads // jobs,)
             )
         self.threads = threads // jobs if self.pool else threads
         self.jobs = max(jobs, 1)
@@ -76,10 +79,6 @@ class Updater:
     def close(self) -> None:
         if self.pool:
             self.pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _use_threads(count: int) -> None:
-    torch.set_num_threads(count)
 
 
 def _tags(learner: Learner, lesson: Lesson, figures: Figures) -> dict[str, float]:

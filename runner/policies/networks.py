@@ -1,14 +1,11 @@
-"""The built-in networks. All but the stacked MLP follow the interface for users' networks.
+"""The built-in networks that don't stack. They follow the interface for users' networks.
 
-That interface: `Net(inputs, outputs)`, and `forward(x [rows, inputs]) -> [rows, outputs]`. A network
-with an attribute `memory_size` has `forward(x [rows, time, inputs], memory [rows, memory_size])
--> (y [rows, time, outputs], memory)` instead.
+That is `Net(inputs, outputs)` and `forward(x [rows, inputs]) -> [rows, outputs]`. With an attribute
+`memory_size` it is `forward(x [rows, time, inputs], memory [rows, memory_size]) -> (y, memory)`.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,45 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.settings import ModelSettings
+from runner.policies.mlp import HIDDEN_GAIN
 from runner.policies.sizes import Layout, convolutions, grids
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
-HIDDEN_GAIN = math.sqrt(2)
-
-
-def orthogonal(rows: int, columns: int, gain: float, rng: np.random.Generator) -> Tensor:
-    noise = rng.standard_normal((max(rows, columns), min(rows, columns)), np.float32)
-    q, r = torch.linalg.qr(torch.from_numpy(noise))
-    q = q * r.diagonal().sign() * gain
-    return q if rows >= columns else q.T
-
-
-class StackedMLP(nn.Module):
-    """Independent MLPs of one shape, run as batched products: [P, n, inputs] -> [P, n, outputs]."""
-
-    memory_size = 0
-
-    def __init__(self, members: int, sizes: Sequence[int], activation: str) -> None:
-        super().__init__()
-        shapes = list(pairwise(sizes))
-        self.weight = nn.ParameterList(torch.zeros(members, *shape) for shape in shapes)
-        self.bias = nn.ParameterList(torch.zeros(members, 1, width) for _, width in shapes)
-        self.layers = list(zip(self.weight, self.bias, strict=True))  # a ParameterList is slow
-        self.activation = {"tanh": torch.tanh_, "relu": torch.relu_, "elu": nn.functional.elu_}[
-            activation
-        ]
-
-    @torch.no_grad()
-    def initialise(self, member: int, last_gain: float, rng: np.random.Generator) -> None:
-        for weight, _ in self.layers:
-            gain = last_gain if weight is self.layers[-1][0] else HIDDEN_GAIN
-            weight[member] = orthogonal(weight.shape[1], weight.shape[2], gain, rng)
-
-    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        for weight, bias in self.layers[:-1]:
-            x = self.activation(torch.baddbmm(bias, x, weight))
-        weight, bias = self.layers[-1]
-        return torch.baddbmm(bias, x, weight), memory
 
 
 class Lone(nn.Module):

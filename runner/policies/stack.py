@@ -15,7 +15,8 @@ from runner.data.plan import Moments, PolicyPlan
 from runner.data.seeds import derive, generator
 from runner.data.settings import Call
 from runner.policies.distributions import Distribution, Head, UsersHead
-from runner.policies.networks import Convolutional, Lone, Recurrent, StackedMLP
+from runner.policies.mlp import StackedMLP
+from runner.policies.networks import Convolutional, Lone, Recurrent
 from runner.policies.sizes import Sizes
 from runner.policies.weights import Normaliser, Weights, stored
 from runner.process.generators import globals_kept, seed_globals

@@ -1,0 +1,86 @@
+"""The built-in MLP: several independent ones of one shape, run as batched products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+HIDDEN_GAIN = math.sqrt(2)
+aten = torch.ops.aten
+# Each activation in place, and its derivative from its own output, also in place.
+ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
+    "tanh": (torch.tanh_, lambda g, y: aten.tanh_backward(g, y, grad_input=g)),
+    "relu": (torch.relu_, lambda g, y: aten.threshold_backward(g, y, 0, grad_input=g)),
+    "elu": (nn.functional.elu_, lambda g, y: aten.elu_backward(g, 1, 1, 1, True, y, grad_input=g)),
+}
+
+
+def orthogonal(rows: int, columns: int, gain: float, rng: np.random.Generator) -> Tensor:
+    noise = rng.standard_normal((max(rows, columns), min(rows, columns)), np.float32)
+    q, r = torch.linalg.qr(torch.from_numpy(noise))
+    q = q * r.diagonal().sign() * gain
+    return q if rows >= columns else q.T
+
+
+class StackedMLP(nn.Module):
+    """[P, n, inputs] -> [P, n, outputs]. Weights are [P, inputs, outputs]."""
+
+    memory_size = 0
+
+    def __init__(self, members: int, sizes: Sequence[int], activation: str) -> None:
+        super().__init__()
+        shapes = list(pairwise(sizes))
+        self.weight = nn.ParameterList(torch.zeros(members, *shape) for shape in shapes)
+        self.bias = nn.ParameterList(torch.zeros(members, 1, width) for _, width in shapes)
+        self.activation = activation
+        self.tensors = [*self.weight, *self.bias]  # walking a ParameterList is slow
+
+    @torch.no_grad()
+    def initialise(self, member: int, last_gain: float, rng: np.random.Generator) -> None:
+        for depth, weight in enumerate(self.weight, 1):
+            gain = last_gain if depth == len(self.weight) else HIDDEN_GAIN
+            weight[member] = orthogonal(weight.shape[1], weight.shape[2], gain, rng)
+
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            return Backpropagation.apply(x, self.activation, *self.tensors), memory
+        return layer_outputs(x, self.activation, self.tensors)[-1], memory
+
+
+def layer_outputs(x: Tensor, activation: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The input, then what each layer gives."""
+    depth, outputs = len(tensors) // 2, [x]
+    for layer in range(depth):
+        y = torch.bmm(outputs[-1], tensors[layer]).add_(tensors[depth + layer])
+        outputs.append(ACTIVATIONS[activation][0](y) if layer < depth - 1 else y)
+    return outputs
+
+
+class Backpropagation(torch.autograd.Function):
+    """The backward pass by hand. It works in place and turns thin products the quick way round,
+    which takes about half of autograd's time on a CPU. The input gets no gradient.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, activation: str, *tensors: Tensor) -> Tensor:
+        *ctx.inputs, y = layer_outputs(x, activation, tensors)
+        ctx.weights, ctx.derivative = tensors[: len(ctx.inputs)], ACTIVATIONS[activation][1]
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        g, weights, biases = gradients[0].contiguous(), list[Tensor](), list[Tensor]()
+        while ctx.inputs:
+            x = ctx.inputs.pop()
+            thin = g.shape[2] < x.shape[2]
+            weights.append(torch.bmm(g.mT, x).mT if thin else torch.bmm(x.mT, g))
+            biases.append(g.sum(1, keepdim=True))
+            if ctx.inputs:
+                g = ctx.derivative(torch.bmm(g, ctx.weights[len(ctx.inputs)].mT), x)
+        return None, None, *weights[::-1], *biases[::-1]
