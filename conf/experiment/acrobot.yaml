@@ -1,0 +1,15 @@
+# @package _global_
+# python -m runner experiment=acrobot
+# Gymnasium's Acrobot.
+defaults:
+  - override /env: gymnasium
+
+env:
+  id: Acrobot-v1
+policy:
+  lr: 0.003
+  entropy: 0
+train:
+  total_steps: 500000
+eval:
+  episodes: 500

@@ -1,0 +1,21 @@
+# @package _global_
+# python -m runner experiment=spread
+# Three agents cover three landmarks. Needs: pip install mpe2
+defaults:
+  - override /env: pettingzoo
+  - override /mapping: shared
+  - override /policy: mappo
+
+env:
+  id: mpe/simple_spread-v4
+model:
+  hidden: [128, 128]
+  activation: relu
+policy:
+  gamma: 0.9
+  epochs: 8
+train:
+  total_steps: 1000000
+  batch_size: 1024
+eval:
+  episodes: 500
