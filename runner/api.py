@@ -7,11 +7,10 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.cli.compose import Composer, default_folder, key_of, stored_config
+from runner.cli.compose import Composer, completed, default_folder, key_of, stored_config
 from runner.data.findings import fault
 from runner.data.plan import Plan
 from runner.data.schema import typed
@@ -46,7 +45,7 @@ def train(
     mapping: Target | None = None,
     wrappers: Wrappers = (),
 ) -> Run:
-    """Resolve, train and evaluate. `env` builds one env: a class, a function or an import path."""
+    """Resolve, train and evaluate. `env` is a class, a function, an import path or an option."""
     config, composed = _compose(env, overrides, mapping, wrappers)
     typed(config)  # before a folder is made
     folder = RunFolder(
@@ -79,9 +78,8 @@ def resume(
     wrappers: Wrappers = (),
 ) -> Run:
     """Continue in the same folder. Pass again only the callables that have no import path."""
-    folder = RunFolder.existing(Path(run))
-    stored = _with_objects(stored_config(folder), env, mapping, wrappers)
-    config = _from_main(Composer().overridden(stored, overrides))
+    folder = RunFolder.existing(Path(run), planned=False)
+    stored, config = _reopen(folder, overrides, env, mapping, wrappers)
     Session(config, folder, list(overrides), Resumption(folder, stored)).run()
     return _run(folder)
 
@@ -100,8 +98,7 @@ def evaluate(
 
     screen = Screen()
     folder, file = run_and_checkpoint(Path(run), checkpoint, screen.report)
-    stored = _with_objects(stored_config(folder), env, mapping, wrappers)
-    config = _from_main(Composer().overridden(stored, overrides))
+    stored, config = _reopen(folder, overrides, env, mapping, wrappers)
     return judge(folder, file, stored, config, list(overrides), screen)
 
 
@@ -116,9 +113,8 @@ def load(
     from runner.training.loaded import LoadedTeam, stored_plan
 
     folder, file = run_and_checkpoint(Path(run), checkpoint, Screen().report)
-    return LoadedTeam(
-        stored_plan(folder, file, typed(stored_config(folder)), _from_main), mapping, seed
-    )
+    settings = typed(completed(folder.config()))
+    return LoadedTeam(stored_plan(folder, file, settings, _from_main), mapping, seed)
 
 
 def _compose(
@@ -126,16 +122,33 @@ def _compose(
 ) -> tuple[Config, Any]:
     make_importable(os.getcwd())
     composer = Composer()
-    own = composer.tidy(overrides)
-    groups = [] if env is None or "env" in map(key_of, own) else ["env=custom"]
-    if mapping is not None:
-        named = isinstance(mapping, str) and mapping.isidentifier()
-        groups, mapping = (
-            [*groups, f"mapping={mapping if named else 'custom'}"],
-            None if named else mapping,
-        )
-    composed = composer.compose(groups + own)
+    named, env, mapping = _options(env, mapping)
+    own = named + composer.tidy(overrides)
+    custom = [
+        f"{group}=custom"
+        for group, given in (("env", env), ("mapping", mapping))
+        if given is not None and group not in map(key_of, own)
+    ]
+    composed = composer.compose(custom + own)
     return _with_objects(composer.plain(composed), env, mapping, wrappers), composed
+
+
+def _reopen(
+    folder: RunFolder, overrides: Sequence[str], env: Any, mapping: Any, wrappers: Wrappers
+) -> tuple[Config, Config]:
+    """The run's config with its objects in place, before and after the overrides."""
+    composer = Composer()
+    named, env, mapping = _options(env, mapping)
+    stored = _with_objects(stored_config(folder), env, mapping, wrappers)
+    return stored, _from_main(composer.overridden(composer.overridden(stored, named), overrides))
+
+
+def _options(env: Any, mapping: Any) -> tuple[list[str], Any, Any]:
+    """A bare word names an option of its group. Returns those as overrides, and what is left."""
+    given = {"env": env, "mapping": mapping}
+    words = {k: v for k, v in given.items() if isinstance(v, str) and v.isidentifier()}
+    left = given | dict.fromkeys(words)
+    return [f"{group}={word}" for group, word in words.items()], left["env"], left["mapping"]
 
 
 def _with_objects(config: Config, env: Any, mapping: Any, wrappers: Wrappers) -> Config:
@@ -147,7 +160,7 @@ def _with_objects(config: Config, env: Any, mapping: Any, wrappers: Wrappers) ->
             )
         config["env"]["_target_"] = env
     if mapping is not None:
-        config["mapping"] |= {"kind": "custom", "function": mapping}
+        config["mapping"] |= {"kind": "custom", "function": mapping, "rules": {}, "pool": []}
     for number, wrapper in enumerate(wrappers):
         config["wrappers"].setdefault(f"python_{number}", {})["_target_"] = wrapper
     return dict(_from_main(config))
@@ -158,11 +171,9 @@ def _from_main(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _from_main(item) for key, item in value.items()}
     if isinstance(value, str) and value.startswith("__main__."):
-        found = reduce(
-            lambda owner, name: getattr(owner, name, None),
-            value.split(".")[1:],
-            sys.modules["__main__"],
-        )
+        found: Any = sys.modules["__main__"]
+        for name in value.split(".")[1:]:
+            found = getattr(found, name, None)
         return found if callable(found) else value
     return value
 

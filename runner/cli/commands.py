@@ -14,6 +14,7 @@ from hydra.types import RunMode
 from runner.cli.compose import Composer, completed, default_folder, key_of, stored_config
 from runner.data.findings import Fault, fault
 from runner.data.schema import typed
+from runner.process.watchdog import WATCHDOG
 from runner.store.folder import RunFolder, read_json, run_and_checkpoint
 from runner.store.provenance import reach_code
 from runner.training.screen import Screen
@@ -90,7 +91,7 @@ def resume(argv: list[str]) -> None:
     )
     if (Path(args.run) / sweeps.MANIFEST).is_file():
         return sweeps.finish(Path(args.run).absolute(), args.overrides)
-    folder = RunFolder.existing(args.run)
+    folder = RunFolder.existing(args.run, planned=False)
     stored = stored_config(folder)
     config = Composer().overridden(stored, args.overrides)
     return Session(config, folder, args.overrides, Resumption(folder, stored), may_exit=True).run()
@@ -107,7 +108,8 @@ def evaluate(argv: list[str]) -> None:
     config = Composer().overridden(stored, overrides)
     from runner.training.judging import judge
 
-    judge(folder, checkpoint, stored, config, overrides, screen)
+    with WATCHDOG.may_exit():
+        judge(folder, checkpoint, stored, config, overrides, screen)
 
 
 def export(argv: list[str]) -> None:
@@ -122,7 +124,7 @@ def export(argv: list[str]) -> None:
     folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
     from runner.export.command import export_run
 
-    export_run(folder, checkpoint, typed(stored_config(folder)), screen.say)
+    export_run(folder, checkpoint, typed(completed(folder.config())), screen.say)
 
 
 def replay(argv: list[str]) -> None:

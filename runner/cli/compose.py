@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import re
 import time
@@ -38,9 +37,7 @@ class Composer:
 
     def tidy(self, overrides: Sequence[str], sweep: bool = False) -> list[str]:
         """Overrides that Hydra reads the way they were meant."""
-        if isinstance(overrides, str):
-            raise fault("bad-override", "overrides must be a list", help=f"write [{overrides!r}]")
-        tidied = [self._tidy(override, sweep) for override in overrides]
+        tidied = [self._tidy(override, sweep) for override in _listed(overrides)]
         keys = {key_of(override) for override in tidied}
         return ["env=custom"] * (
             "env._target_" in keys and not keys & {"env", "experiment"}
@@ -78,7 +75,7 @@ class Composer:
             value = ",".join(map(quoted, value.split(",") if sweep else [value]))
             parsed = _parsed(f"{key}={value}")
         if parsed is None:
-            help = "write KEY=VALUE, KEY=[a,b] or KEY={a:1}; a key with spaces or accents goes in a YAML file"
+            help = "write KEY=VALUE, KEY=[a,b] or KEY={a:1}; keys with accents go in a YAML file"
             raise fault("bad-override", f"{override} cannot be read", help=help)
         if parsed.is_sweep_override() and not sweep:
             help = f'to sweep, add -m; for a list, write "{bare}=[{value}]"'
@@ -96,7 +93,7 @@ class Composer:
     def explaining(self, overrides: list[str]) -> Iterator[None]:
         try:
             yield
-        except (HydraException, OmegaConfBaseException) as error:
+        except (HydraException, OmegaConfBaseException, ValueError) as error:
             raise self._explain(error, overrides) from error
 
     def _explain(self, error: Exception, overrides: list[str]) -> Fault:
@@ -136,7 +133,7 @@ class Composer:
 
     def overridden(self, stored: Config, overrides: Sequence[str]) -> Config:
         """A stored run's config with overrides laid over it."""
-        config, tidied = copy.deepcopy(stored), [self._tidy(o, sweep=False) for o in overrides]
+        config, tidied = _copied(stored), [self._tidy(o, sweep=False) for o in _listed(overrides)]
         if groups := [override for override in tidied if key_of(override) in GROUPS]:
             fresh = self.plain(self.compose(groups))
             if "experiment" in map(key_of, groups):
@@ -156,7 +153,7 @@ class Composer:
             if parsed.is_delete():
                 section.pop(last, None)
             else:
-                section[last] = parsed.value()
+                section[last] = _merged(section.get(last), parsed.value())
         return _with_absolute_loads(config)
 
 
@@ -171,6 +168,18 @@ def _with_absolute_loads(config: Config) -> Config:
         if isinstance(section, dict) and section.get("load") not in (None, "None"):
             section["load"] = os.path.abspath(os.path.expanduser(str(section["load"])))
     return config
+
+
+def _listed(overrides: Sequence[str]) -> Sequence[str]:
+    if isinstance(overrides, str | dict) or not all(isinstance(o, str) for o in overrides):
+        help = 'for example overrides=["seed=1", "policy.lr=0.001"]'
+        raise fault("bad-override", "overrides must be a list of texts", help=help)
+    return overrides
+
+
+def _copied(value: Any) -> Any:
+    """Not deepcopy, which would also copy the callables from the Python API."""
+    return {k: _copied(v) for k, v in value.items()} if isinstance(value, dict) else value
 
 
 def _parsed(override: str) -> Any:
@@ -207,15 +216,14 @@ def completed(stored: Config) -> Config:
     """With today's defaults for the settings that its release did not have yet."""
     file = BUILT_IN / f"{PRIMARY}.yaml"
     defaults = yaml_files.parse(yaml_files.read_text(file), file)
+    del defaults["defaults"], defaults["hydra"]
+    return dict(_merged(defaults, stored))
 
-    def merged(base: Any, over: Any) -> Any:
-        if not isinstance(base, dict) or not isinstance(over, dict):
-            return over
-        return {**base, **{key: merged(base.get(key), value) for key, value in over.items()}}
 
-    return dict(
-        merged({k: v for k, v in defaults.items() if k not in ("defaults", "hydra")}, stored)
-    )
+def _merged(base: Any, over: Any) -> Any:
+    if not isinstance(base, dict) or not isinstance(over, dict):
+        return over
+    return {**base, **{key: _merged(base.get(key), value) for key, value in over.items()}}
 
 
 def stored_config(folder: RunFolder) -> Config:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
-from runner.data.findings import fault
+from runner.data.findings import brief, fault
 from runner.store import yaml_files
+from runner.usercode.frames import short
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package when installed from a wheel; beside it in a checkout.
@@ -44,8 +47,15 @@ class YamlSource(ConfigSource):
         if twins:
             raise fault("bad-yaml", f"both {file} and {twins[0].name} exist", help="keep one")
         text = yaml_files.read_text(file)
-        header = self._get_header_dict(text[:4096].replace("#@", "# @"))
-        config = OmegaConf.create(yaml_files.parse(text, file))
+        # Hydra's own reader fails on a comment such as `# @author A. Person`.
+        named = re.search(r"^#\s*@package[ \t]+(\S+)", text, re.MULTILINE)
+        default = "_global_" if config_path.startswith("experiment/") else None
+        try:
+            config = OmegaConf.create(yaml_files.parse(text, file))
+        except OmegaConfBaseException as error:
+            message = f"{file.name} cannot be used: {brief(error, 200)}"
+            raise fault("bad-yaml", message, where=short(str(file))) from error
+        header = {"package": named[1] if named else default}
         return ConfigResult(self.provider, self.full_path(), config, header)
 
     def available(self) -> bool:

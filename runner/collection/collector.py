@@ -222,6 +222,7 @@ class Collector:
             "envs": [self.copies.episode(instance) for instance in self.copies.instances],
             "ledger": self.ledger.state(),
             "tally": self.tally.state(),
+            "attributes": self.copies.attributes,
             "begun": self.begun,
             "numbers": self.numbers.copy(),
             "rng": self.rng.bit_generator.state,
@@ -258,6 +259,7 @@ class Collector:
         ):
             return False
         self.tally.restore(state["tally"])
+        self.copies.attributes = state["attributes"]
         self.begun, self.numbers = state["begun"], state["numbers"].copy()
         self.rng.bit_generator.state = state["rng"]
         set_globals(state["globals"])

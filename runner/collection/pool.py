@@ -87,7 +87,7 @@ class Pool:
             self.links[index].send(message)
 
     def _count(self, index: int, lost: Lost) -> None:
-        self.restarts += 1
+        self.restarts += lost.counts
         most = self.plan.settings.resources.restarts
         if self.restarts > most:
             raise fault(
@@ -101,14 +101,15 @@ class Pool:
         self.report(Finding("worker-restarted", message, "note", **lost.place))
 
     def close(self) -> None:
-        if self.local:
-            self.local.close()
+        local, self.local = self.local, None  # once, even if it hangs
+        if local:
+            local.close()
         for link in self.links:
             link.close()
         for link in self.links:
             with suppress(Lost):
                 link.join()
-        self.local, self.links = None, []
+        self.links = []
 
 
 def local_links(plan: Plan) -> Callable[[], Link]:

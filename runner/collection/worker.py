@@ -44,7 +44,7 @@ class Worker:
             self.team = team_for(plan, resources.device if on_device else "cpu")
             self.collector = self._collector(state["salt"] if state else salt)
             if state and not self.collector.restore(state):
-                self.close()
+                self.collector.copies.close()
                 self.collector = self._collector(salt)
                 self.notes.append(
                     Finding(
@@ -74,4 +74,5 @@ class Worker:
         return batch
 
     def close(self) -> None:
-        self.collector.copies.close()
+        with WATCHDOG.watching(self.plan.settings.resources.step_timeout):
+            self.collector.copies.close()

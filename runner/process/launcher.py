@@ -8,6 +8,7 @@ import os
 import pickle
 import queue
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ import cloudpickle
 
 from runner.data.findings import brief, fault
 from runner.process.serve import FAREWELL, GREETING, read_message, write_message
-from runner.process.watchdog import hang
+from runner.process.watchdog import end_descendants, hang
 from runner.usercode.frames import place, relevant
 
 THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMEXPR")
@@ -32,6 +33,8 @@ BOOT = (
 
 class Lost(Exception):  # noqa: N818
     """The process, or the machine that it ran on, is gone."""
+
+    counts = True  # against resources.restarts; not if it went down with one that has counted
 
     def __init__(self, how: str, place: dict[str, Any] | None = None) -> None:
         super().__init__(how, place)
@@ -98,6 +101,8 @@ class Child:
             with contextlib.suppress(queue.Empty):  # short waits let Ctrl-C through on Windows
                 reply = self.inbox.get(timeout=0.2)
                 break
+            if self.process.poll() is not None:
+                self._end_orphans()  # one that it forked holds its pipe open
         if reply is None:
             self.inbox.put(None)
             raise self._post_mortem()
@@ -113,15 +118,17 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(0 if self.pending else FAREWELL + 1)
         if self.process.poll() is None:
-            import psutil
-
-            with contextlib.suppress(psutil.Error):
-                for descendant in psutil.Process(self.process.pid).children(recursive=True):
-                    descendant.kill()
+            end_descendants(self.process.pid)
             self.process.kill()
         self.process.wait()
+        self._end_orphans()
         with contextlib.suppress(OSError):
             os.unlink(self.dump)
+
+    def _end_orphans(self) -> None:
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(self.process.pid, signal.SIGKILL)
 
     def _write(self) -> None:
         assert self.process.stdin
@@ -140,8 +147,9 @@ class Child:
 
     def _post_mortem(self) -> Exception:
         """What became of it, from the stack that faulthandler wrote."""
-        status = self.process.wait()
-        dump = Path(self.dump).read_text(encoding="utf-8", errors="replace")
+        status, dump = self.process.wait(), ""
+        with contextlib.suppress(OSError):
+            dump = Path(self.dump).read_text(encoding="utf-8", errors="replace")
         calls = re.findall(r'File "(.*)", line (\d+) in (.*)', dump.rpartition("Thread 0x")[2])
         frames = [traceback.FrameSummary(file, int(n), name) for file, n, name in reversed(calls)]
         if dump.startswith("Timeout"):

@@ -10,12 +10,13 @@ import struct
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from typing import IO, Any, NoReturn
 
 import cloudpickle
 
 from runner.data.findings import Fault, brief, fault
-from runner.process.watchdog import WATCHDOG
+from runner.process.watchdog import WATCHDOG, end_descendants
 
 GREETING = b"marl-runner child\n"
 HEADER = struct.Struct("<Q")
@@ -45,17 +46,17 @@ def main(dump_file: str) -> NoReturn:
     inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 
     def reply(outcome: str, value: Any) -> None:
-        sys.stdout.flush()
+        with suppress(OSError):
+            sys.stdout.flush()
         try:
             write_message(replies, cloudpickle.dumps((outcome, value), pickle.HIGHEST_PROTOCOL))
         except OSError:
             leave()
 
     def leave() -> NoReturn:
-        import psutil
-
-        for descendant in psutil.Process().children(recursive=True):  # such as a simulator
-            descendant.kill()
+        end_descendants()
+        with suppress(OSError):  # the parent may be dead, and unable to
+            os.unlink(dump_file)
         os._exit(0)
 
     def listen() -> None:
@@ -73,7 +74,7 @@ def main(dump_file: str) -> NoReturn:
     WATCHDOG.dump = open(dump_file, "w", encoding="utf-8")  # noqa: SIM115  (open until we exit)
     faulthandler.enable(WATCHDOG.dump, all_threads=False)
     threading.Thread(target=listen, daemon=True).start()
-    served = None
+    served: Any = None
     while (message := inbox.get()) is not None:
         try:
             function, args = _unpack(message)
@@ -88,7 +89,8 @@ def main(dump_file: str) -> NoReturn:
             reply("bug", traceback.format_exc())
     if hasattr(served, "close"):
         served.close()
-    sys.stdout.flush()
+    with suppress(OSError):
+        sys.stdout.flush()
     leave()
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import _thread
 import faulthandler
+import os
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from runner.data.findings import Fault, fault
@@ -66,11 +67,47 @@ class Watchdog:
         if stuck:
             raise stuck[0]
 
+    @contextmanager
+    def may_exit(self, last_words: Callable[[Fault], None] = lambda stuck: None) -> Iterator[None]:
+        """For a main process that is ours: a call that heeds no interrupt ends it."""
+
+        def give_up(stuck: Fault) -> None:
+            last_words(stuck)
+            print(stuck, file=sys.stderr, flush=True)
+            end_descendants()
+            os._exit(2)
+
+        self.give_up, self.dump = give_up, sys.__stderr__
+        try:
+            with self._sparing_ctrl_z():
+                yield
+        finally:
+            self.give_up = self.dump = None
+
+    @contextmanager
+    def _sparing_ctrl_z(self) -> Iterator[None]:
+        """faulthandler's timer would count the time in which the process is suspended."""
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+
+            def suspend(*_: object) -> None:
+                dump, self.dump = self.dump, None
+                faulthandler.cancel_dump_traceback_later()
+                os.kill(os.getpid(), signal.SIGSTOP)
+                self.dump = dump
+
+            before = signal.signal(signal.SIGTSTP, suspend)
+            try:
+                yield
+            finally:
+                signal.signal(signal.SIGTSTP, before or signal.SIG_DFL)
+        else:
+            yield
+
     def _arm(self, seconds: float | None) -> None:
         """faulthandler's timer needs no interpreter lock, so it also ends a stuck C call."""
-        if self.dump and seconds:
-            faulthandler.dump_traceback_later(seconds + 2 * GRACE, file=self.dump, exit=True)
-        elif self.dump:
+        if (dump := self.dump) and seconds:
+            faulthandler.dump_traceback_later(seconds + 2 * GRACE, file=dump, exit=True)
+        elif dump:
             faulthandler.cancel_dump_traceback_later()
 
     def _watch(
@@ -89,9 +126,20 @@ class Watchdog:
             if self.interrupts and watched is threading.main_thread():
                 interrupt_main()
                 done.wait(GRACE)
+            self._arm(None)  # Python runs, and the last checkpoint may take its time
             if self.give_up and not done.is_set():
                 self.give_up(stuck[0])
             return
+
+
+def end_descendants(pid: int | None = None) -> None:
+    """Of that process or this one, such as a simulator that an env started."""
+    import psutil
+
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
 
 
 def interrupt_main() -> None:

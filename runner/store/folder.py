@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import time
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -46,10 +47,18 @@ def write_atomically(file: Path, write: Callable[[IO[bytes]], Any]) -> None:
                 write(stream)
                 stream.flush()
                 os.fsync(stream.fileno())
-            temporary.replace(file)
+            _replace(temporary, file)
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def _replace(new: Path, old: Path) -> None:
+    for _ in range(20):  # Windows refuses while a reader, such as a virus scanner, has it open
+        with suppress(PermissionError):
+            return os.replace(new, old)
+        time.sleep(0.1)
+    return os.replace(new, old)
 
 
 def write_text(file: Path, text: str) -> None:
@@ -96,9 +105,11 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def existing(cls, path: str | Path) -> RunFolder:
+    def existing(cls, path: str | Path, planned: bool = True) -> RunFolder:
+        """Unless `planned`, a run that was stopped while its env was being checked will do."""
         folder = cls(Path(path).expanduser().absolute())
-        if not folder.holds_run:
+        begun = all((folder.path / name).is_file() for name in ("config.yaml", "provenance.json"))
+        if not folder.holds_run and (planned or not begun):
             runs = sorted(
                 p.parent
                 for pattern in ("*/plan.json", "*/*/plan.json")
@@ -157,7 +168,10 @@ class RunFolder:
 
     def plan(self) -> StoredPlan:
         data = read_json(self.path / "plan.json")
-        return StoredPlan(EnvFacts.from_json(data["env"]), data["policies"])
+        try:
+            return StoredPlan(EnvFacts.from_json(data["env"]), data["policies"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise fault("bad-run", f"plan.json of {self} is damaged: {error!r}") from error
 
     def write_summary(
         self, status: str, reason: str, steps: int, metrics: dict[str, float]
@@ -234,7 +248,7 @@ def run_and_checkpoint(
 ) -> tuple[RunFolder, Path]:
     """`path` is a run's folder, or one checkpoint in it."""
     given = Path(path).expanduser().absolute()
-    if given.parent.name == "checkpoints":
+    if given.parent.name == "checkpoints" and not given.is_dir():
         given, which = given.parent.parent, given.name
     folder = RunFolder.existing(given)
     return folder, folder.checkpoint(which, report)

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 PACKAGES = ("marl-runner", "torch", "numpy", "gymnasium", "pettingzoo", "hydra-core")
+CODE_KEYS = ("_target_", "script", "function")
 
 
 def import_folders() -> dict[str, str]:
     return {"import_folder": os.getcwd(), "script_folder": os.path.abspath(sys.path[0])}
 
 
-def provenance(source_hash: str) -> dict[str, Any]:
+def provenance() -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -26,12 +27,10 @@ def provenance(source_hash: str) -> dict[str, Any]:
     commit = None
     with suppress(OSError, subprocess.SubprocessError):
         command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=10, stdin=subprocess.DEVNULL
-        )
-        commit = done.stdout.strip() or None
+        done = subprocess.run(command, capture_output=True, timeout=10, stdin=subprocess.DEVNULL)
+        commit = done.stdout.decode("ascii", "replace").strip() or None
     facts = {"versions": versions, "platform": sys.platform, "git_commit": commit}
-    return {**facts, **import_folders(), "env_source_hash": source_hash}
+    return {**facts, **import_folders()}
 
 
 def make_importable(*folders: str) -> None:
@@ -41,9 +40,17 @@ def make_importable(*folders: str) -> None:
             sys.path.insert(0, folder)
 
 
+def _names_code(value: Any) -> bool:
+    return isinstance(value, dict) and any(
+        item not in (None, "random") if key in CODE_KEYS else _names_code(item)
+        for key, item in value.items()
+    )
+
+
 def reach_code(stored: Any, made: dict[str, Any]) -> Any:
     """Make a run's code importable from here. Returns `stored` with its file targets found."""
-    make_importable(made.get("script_folder", ""), made["import_folder"])
+    if _names_code(stored):  # else somebody's run could decide what our later imports find
+        make_importable(made.get("script_folder", ""), made["import_folder"])
 
     def found(value: Any) -> Any:
         if isinstance(value, dict):

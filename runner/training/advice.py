@@ -32,10 +32,8 @@ def on_batch(totals: Totals, progress: Progress, report: Report) -> None:
 def on_evaluation(plan: Plan, outcome: Outcome, progress: Progress, report: Report) -> None:
     if progress.steps and not progress.episodes and outcome.totals.cut == outcome.totals.episodes:
         report(ENDLESS)
-    trained, greedy = (
-        progress.metrics.get("episode/return"),
-        outcome.tags().get("eval/episode/return"),
-    )
+    trained = progress.metrics.get("episode/return")
+    greedy = outcome.tags().get("eval/episode/return")
     if (
         plan.settings.eval.greedy
         and trained is not None
@@ -87,7 +85,7 @@ def time_spent(plan: Plan, spent: dict[str, float]) -> str:
         if spare
         else "a faster env, or more cores for resources.workers",
         "acting": "a larger resources.envs_per_worker",
-        "waiting": "a larger train.batch_size, unless the run was too short to repay starting workers",
+        "waiting": "a larger train.batch_size, or a run long enough to repay starting workers",
         "update": "fewer policy.epochs or policy.minibatches, or a smaller model.hidden",
     }[most]
-    return f"time: {total:,.1f} s ({shares}); what would help most is {help}"
+    return f"time: {total:,.1f} s ({shares})\n      what would help most is {help}"

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from runner.collection.collector import Collector
-from runner.collection.worker import team_for
 from runner.data.batch import Totals
 from runner.data.findings import Finding
 from runner.data.plan import Plan
@@ -28,6 +27,7 @@ class Outcome:
     episodes: list[dict[str, Any]]
     max_steps: int
     findings: list[Finding]
+    gif: bytes | None = None
 
     def tags(self) -> dict[str, float]:
         return {f"eval/{tag}": value for tag, value in self.totals.means().items()}
@@ -55,10 +55,8 @@ def arena(
     with globals_kept(), WATCHDOG.watching(settings.resources.step_timeout):
         collector = Collector(plan, team, (settings.seed, "eval"), count, max_steps, render)
         try:
-            collector.greedy, collector.mapper.opponent = (
-                settings.eval.greedy,
-                settings.eval.opponent,
-            )
+            collector.greedy = settings.eval.greedy
+            collector.mapper.opponent = settings.eval.opponent
             collector.mapper.versions = min(progress.versions, settings.mapping.versions)
             collector.copies.set_attributes(settings.attributes_at(progress.steps))
             yield collector
@@ -88,10 +86,3 @@ def evaluate(plan: Plan, team: Team, progress: Progress) -> Outcome:
 def _drop_rows(collector: Collector) -> None:
     if any(table.size > 8 * len(collector.copies.seats) for table in collector.ledger.tables):
         collector.ledger.take([])
-
-
-def evaluate_weights(plan: Plan, weights: list[dict[str, Any]], progress: Progress) -> Outcome:
-    """For a process that has no team yet."""
-    team = team_for(plan)
-    team.restore(weights)
-    return evaluate(plan, team, progress)

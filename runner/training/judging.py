@@ -72,9 +72,8 @@ def judge(
     }
     for finding in outcome.findings:
         screen.report(finding)
-    if not any(
-        o.lstrip("+").startswith(("env", "polic")) for o in overrides
-    ):  # else a gap may be meant
+    other_game = any(o.lstrip("+").startswith(("env", "polic", "wrappers")) for o in overrides)
+    if not other_game:  # where a gap to training's returns may be meant
         advice.on_evaluation(plan, outcome, progress, screen.report)
     screen.say(f"{short(str(checkpoint))}, after {progress.steps:,} steps")
     screen.say(advice.evaluation_table(plan, outcome) + "\n")

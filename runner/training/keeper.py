@@ -14,7 +14,9 @@ from runner.policies.mapping import past_id
 from runner.policies.team import Team
 from runner.store import checkpoints
 from runner.store.folder import RunFolder
+from runner.training.logs import Logs
 from runner.training.progress import Progress
+from runner.training.resuming import circumstances
 
 
 def first_weights(plan: Plan, team: Team) -> None:
@@ -47,7 +49,7 @@ def first_weights(plan: Plan, team: Team) -> None:
 
 
 def add_version(plan: Plan, team: Team, progress: Progress) -> None:
-    """Reservoir sampling keeps the pool spread over the whole run, which stops self-play cycling."""
+    """Reservoir sampling spreads the pool over the whole run, so that self-play cannot cycle."""
     made, room = progress.versions, plan.settings.mapping.versions
     slot = made if made < room else derive(plan.settings.seed, "pool", made) % (made + 1)
     if slot < room:
@@ -71,23 +73,16 @@ class Snapshot:
 
 
 class Keeper:
-    def __init__(self, plan: Plan, folder: RunFolder, team: Team, updater: Updater) -> None:
-        self.settings, self.folder, self.team, self.updater = plan.settings, folder, team, updater
-        self.last: Snapshot | None = None
+    def __init__(
+        self, plan: Plan, folder: RunFolder, team: Team, updater: Updater, logs: Logs
+    ) -> None:
+        self.settings, self.circumstances = plan.settings, circumstances(plan)
+        self.folder, self.team, self.updater, self.logs = folder, team, updater, logs
+        self.progress: Progress | None = None  # of the last iteration that was kept
         self.unsaved: dict[str, Snapshot] = {}
 
-    def keep(
-        self,
-        progress: Progress,
-        tags: dict[str, float],
-        collectors: list[Any],
-        logs: dict[str, int],
-    ) -> None:
-        tag = self.settings.checkpoint.best or ""
-        value = tags.get(tag.removeprefix("-"))
-        score = None if value is None else -value if tag.startswith("-") else value
-        if best := score is not None and (progress.best is None or score >= progress.best):
-            progress.best = score
+    def keep(self, progress: Progress, tags: dict[str, float], collectors: list[Any]) -> None:
+        best = {"best"} if progress.beats_best(self.settings.checkpoint.best, tags) else set()
         snapshot = Snapshot(
             Progress(**{name: copy.copy(field) for name, field in vars(progress).items()}),
             [stack.snapshot() for stack in self.team.stacks],
@@ -96,15 +91,16 @@ class Keeper:
                 for x in self.updater.learners
             },
             collectors,
-            logs,
+            self.logs.sizes(),
         )
         # One assignment, so that an interrupt cannot leave half of it.
-        self.unsaved = {**self.unsaved, **({"best": snapshot} if best else {}), "last": snapshot}
-        self.last = snapshot
+        self.unsaved = self.unsaved | dict.fromkeys(best | {"last"}, snapshot)
+        self.progress = snapshot.progress
 
     def save(self) -> None:
         """The best comes first: the other records its score, and a resume would not redo it."""
         folder = self.folder
+        self.logs.sync()  # a checkpoint must not tell of lines that a power cut could lose
         if "best" in self.unsaved:
             checkpoints.save(folder.best_checkpoint, self._contents(self.unsaved["best"]))
         if last := self.unsaved.get("last"):
@@ -129,6 +125,7 @@ class Keeper:
             "policies": policies,
             "collectors": snapshot.collectors,
             "logs": snapshot.logs,
+            "circumstances": self.circumstances,
         }
 
     def restore_optimisers(self, policies: dict[str, Any]) -> None:

@@ -45,6 +45,9 @@ def stored_plan(
                 name, entry["label"], entry["role"], tuple(entry["agents"]), own, model, source
             )
         )
+    if stored.env.open_ended and settings.mapping.function:  # no table of agents can replace it
+        function = find(reach_code({"function": settings.mapping.function}, made))
+        settings = replace(settings, mapping=replace(settings.mapping, **function))
     return Plan(settings, stored.env, tuple(policies))
 
 
@@ -75,7 +78,7 @@ class LoadedTeam:
         if mapping is None and own.varies:
             played = {a: [p.id for p in plan.policies if a in p.agents] for a in agents}
             if any(len(ids) != 1 for ids in played.values()):
-                help = f"pass mapping= one id, a dict by agent or a function; the ids are {self.policies}"
+                help = f"pass mapping= an id, a dict by agent or a function; ids: {self.policies}"
                 raise fault(
                     "unmapped-agent", "this run's mapping varied between episodes", help=help
                 )

@@ -20,7 +20,7 @@ from runner.data.settings import Config
 from runner.store.folder import writing
 
 LINES = "metrics.jsonl"
-EVENTS = "events.out.tfevents.*"
+EVENTS = "events.out.tfevents.*.run"  # the ending tells ours from other programs'
 
 
 class Logs:
@@ -31,7 +31,7 @@ class Logs:
         earlier = sorted(folder.glob(EVENTS))
         # A new event file, with a later name: a TensorBoard that is open reads on from there.
         stamps = [int(stamp) for file in earlier if (stamp := file.name.split(".")[3]).isdigit()]
-        name = EVENTS.replace("*", f"{max([int(time.time()), *(s + 1 for s in stamps)])}.run")
+        name = EVENTS.replace("*", str(max([int(time.time()), *(s + 1 for s in stamps)])))
         with writing(folder / LINES):
             for file in [*earlier, folder / LINES]:
                 if file.name not in sizes:
@@ -75,6 +75,11 @@ class Logs:
         return self.kept | {
             Path(file.name).name: os.fstat(file.fileno()).st_size for file in self.files
         }
+
+    def sync(self) -> None:
+        for file in self.files:
+            with writing(Path(file.name)):
+                os.fsync(file.fileno())
 
     def close(self) -> None:
         for file in self.files:

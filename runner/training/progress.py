@@ -18,9 +18,18 @@ class Progress:
     longest: int = 0  # episode
     versions: int = 1  # of the learner that self-play has made so far
     evaluated: bool = False  # after this very iteration
-    best: float | None = None  # of checkpoint.best
+    best: dict[str, float] = field(default_factory=dict)  # checkpoint.best, with its record
     differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy
     metrics: dict[str, float] = field(default_factory=dict)  # each tag's last value
+
+    def beats_best(self, rule: str | None, tags: dict[str, float]) -> bool:
+        """Notes a new record. Of equal ones the later wins, as it has trained for longer."""
+        if not rule or (value := tags.get(rule.removeprefix("-"))) is None:
+            return False
+        score = -value if rule.startswith("-") else value
+        if beaten := score >= self.best.get(rule, score):
+            self.best = {rule: score}
+        return beaten
 
     def share(self, train: TrainSettings) -> float | None:
         """Of the run, from 0 to 1. The clock counts only if nothing else does."""

@@ -31,7 +31,9 @@ def film(plan: Plan, team: Team, progress: Progress, report: Report) -> bytes | 
         env = collector.copies.instance(0).built.env
         with collector.copies.blame("render"):
             picture = numbers(env.render()) if callable(getattr(env, "render", None)) else None
-        if picture is None or picture.ndim not in (2, 3):
+        if picture is not None and picture.shape[2:] == (1,):
+            picture = picture[..., 0]
+        if picture is None or picture.ndim < 2 or picture.shape[2:] not in ((), (3,), (4,)):
             return False
         unit = picture.dtype.kind == "f" and picture.max() <= 1
         frames.append(
@@ -53,7 +55,7 @@ def film(plan: Plan, team: Team, progress: Progress, report: Report) -> bytes | 
     except Fault as refusal:  # a picture is not worth a run
         why = refusal.findings[0].message
     if not frames:
-        help = 'take `render_mode` in the constructor, and for "rgb_array" return [height, width, 3] bytes'
+        help = 'take `render_mode`, and for "rgb_array" return [height, width, 3] bytes'
         report(Finding("no-film", f"there is no GIF: {why}", "note", help=help))
         return None
     gif = io.BytesIO()

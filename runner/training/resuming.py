@@ -2,21 +2,50 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from runner.data.findings import Finding, Report, fault, some
 from runner.data.plan import Plan
 from runner.data.schema import model_section, typed
-from runner.data.settings import Config, Settings
+from runner.data.settings import Call, Config, Settings
 from runner.planning.sources import Origin
 from runner.store.folder import RunFolder, storable
 from runner.training.progress import Progress
 from runner.training.screen import Screen
+from runner.usercode.targets import path_of
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
+# A change of these ends exactness, but the open episodes can still be tried.
+MILD = ("resources.threads", "resources.device", "the env's source", "torch's version")
+
+
+def circumstances(plan: Plan) -> dict[str, str]:
+    """What an exact continuation depends on.
+
+    Each checkpoint holds its own, since config.yaml may tell of a later sitting.
+    """
+
+    def text(call: Call) -> str:
+        name = re.split(r"[.:]", path_of(call.target))[-1]  # its path depends on where we stand
+        return repr((name, storable(call.args), storable(call.kwargs)))
+
+    settings, resources = plan.settings, asdict(plan.settings.resources)
+    keys = ("workers", "envs_per_worker", "threads", "device")
+    return {f"resources.{key}": str(resources[key]) for key in keys} | {
+        "env": text(settings.env),
+        "wrappers": repr([text(call) for call in settings.wrappers.values()]),
+        "adapter": repr(settings.adapter),
+        "metrics": repr(settings.metrics),
+        "the policies": repr([policy.id for policy in plan.policies]),
+        "the spaces": repr(plan.env.to_json()["roles"]),
+        "the env's source": plan.env.source_hash,
+        "torch's version": metadata.version("torch"),
+    }
 
 
 class Resumption:
@@ -25,71 +54,53 @@ class Resumption:
     def __init__(self, folder: RunFolder, config: Config) -> None:
         self.folder, self.config = folder, config
         self.checkpoint: Path | None = None
-        self.progress: Progress | None = None
+        self.progress = Progress()
 
     def origin(self, config: Config, report: Report) -> Origin | None:
         self.checkpoint = self.folder.latest_checkpoint(report)
         if self.checkpoint is None and self.folder.checkpoints():
             help = f"to start again from step 0, delete {self.folder.path / 'checkpoints'}"
-            raise fault(
-                "damaged-checkpoint", f"every checkpoint of {self.folder} is damaged", help=help
-            )
+            message = f"every checkpoint of {self.folder} is damaged"
+            raise fault("damaged-checkpoint", message, help=help)
         if self.checkpoint is None:
             return None
         before, after = typed(self.config), typed(config)
         if changed := [*changed_models(before, after), *_changed_structure(before, after)]:
-            raise fault(
-                "cannot-resume",
-                f"the stored weights cannot follow a change of {some(changed)}",
-                help=NEW_RUN,
-            )
+            message = f"the stored weights cannot follow a change of {some(changed)}"
+            raise fault("cannot-resume", message, help=NEW_RUN)
         return Origin(self.folder, self.checkpoint, before)
 
-    def saved(self, plan: Plan, config: Config, screen: Screen) -> dict[str, Any]:
+    def saved(self, plan: Plan, screen: Screen) -> dict[str, Any]:
+        """The checkpoint's contents, without what does not fit this plan."""
         from runner.store import checkpoints
 
         if self.checkpoint is None:
             screen.say("there is no checkpoint yet, so the run starts from step 0")
             return {}
-        stored = self.folder.plan()
-        learners = [policy.id for policy in plan.policies if policy.settings.script is None]
-        same_agents = plan.env.open_ended or list(stored.env.agents) == list(plan.env.agents)
-        saved = checkpoints.load(self.checkpoint)
-        if not same_agents or set(learners) != set(saved["policies"]):
+        agents, saved = list(self.folder.plan().env.agents), checkpoints.load(self.checkpoint)
+        networks = [policy.id for policy in plan.policies if policy.settings.script is None]
+        same_agents = plan.env.open_ended or agents == list(plan.env.agents)
+        if not same_agents or set(networks) != set(saved["policies"]):
             raise fault(
                 "cannot-resume",
                 "the stored weights cannot follow a change of the agents or policies",
-                expected=f"{some(stored.env.agents)} with {some(saved['policies'])}",
-                got=f"{some(plan.env.agents)} with {some(learners)}",
+                expected=f"{some(agents)} with {some(saved['policies'])}",
+                got=f"{some(plan.env.agents)} with {some(networks)}",
                 help=NEW_RUN,
             )
         self.progress = Progress(**saved["progress"])
         screen.say(f"resuming {self.folder} at step {self.progress.steps:,}")
-        now, then = asdict(plan.settings.resources), self.config["resources"]
-        moved = [
-            f"resources.{key}" for key in ("workers", "envs_per_worker") if now[key] != then[key]
-        ]
-        moved += [
-            key
-            for key in ("env", "wrappers", "adapter", "metrics")
-            if storable(config[key]) != storable(self.config[key])
-        ]
-        moved += ["the policies"] * (
-            list(stored.policies) != [policy.id for policy in plan.policies]
-        )
-        moved += ["the spaces"] * (stored.env.roles != plan.env.roles)
-        if moved or len(saved["collectors"]) != max(plan.workers, 1):
-            saved["collectors"] = None
-        moved += [f"resources.{key}" for key in ("threads", "device") if now[key] != then[key]]
-        moved += ["the env's source"] * (stored.env.source_hash != plan.env.source_hash)
-        if moved:
+        then = saved["circumstances"]
+        if moved := [key for key, now in circumstances(plan).items() if then.get(key) != now]:
             message = f"{some(moved)} changed, so this is no longer an exact continuation"
             screen.report(Finding("inexact-resume", message, "note"))
+        if set(moved) - set(MILD):
+            saved["collectors"] = None
         return saved
 
 
 def changed_models(before: Settings, after: Settings) -> Iterator[str]:
-    for policy in ["", *before.policies, *after.policies]:
+    for policy in dict.fromkeys(["", *before.policies, *after.policies]):
         old, new = (storable(model_section(settings.of(policy)[1])) for settings in (before, after))
         for key in {**old, **new}:
             if old.get(key) != new.get(key) and key != "chunk":
@@ -102,7 +113,7 @@ def _changed_structure(before: Settings, after: Settings) -> Iterator[str]:
     for key in ("kind", "rules", "pool", "versions"):
         if getattr(before.mapping, key) != getattr(after.mapping, key):
             yield f"mapping.{key}"
-    for policy in ["", *before.policies, *after.policies]:
+    for policy in dict.fromkeys(["", *before.policies, *after.policies]):
         old, new = before.of(policy)[0], after.of(policy)[0]
         for key in ("critic", "train", "load", "load_policy", "script"):
             if storable(getattr(old, key)) != storable(getattr(new, key)):

@@ -15,6 +15,7 @@ from runner.data.findings import Finding, printable
 from runner.training.progress import Progress
 
 QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
+MOST_RETURNS = 6  # policies whose own returns fit beside the mean
 
 
 class Screen:
@@ -26,11 +27,12 @@ class Screen:
 
     def say(self, text: str = "") -> None:
         self.spoke = time.monotonic()
-        with suppress(BrokenPipeError):  # a closed pager must not end a run
+        with suppress(OSError):  # a closed pager or terminal must not end a run
             if self.bar:
                 self.bar.console.out(text, highlight=False)
             else:
-                print(text, flush=True)
+                encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+                print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
         self.record(text)
 
     def record(self, text: str) -> None:
@@ -77,11 +79,12 @@ class Screen:
         if sys.stdout.isatty():
             from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
             from rich.progress import Progress as Bar
+            from rich.table import Column
 
             self.bar = Bar(
-                BarColumn(20),
-                TimeElapsedColumn(),
-                TextColumn("{task.description}", markup=False),
+                BarColumn(12, table_column=Column(no_wrap=True)),
+                TimeElapsedColumn(Column(no_wrap=True)),
+                TextColumn("{task.description}", markup=False, table_column=Column()),  # wraps
                 refresh_per_second=4,
             )
             self.task = self.bar.add_task("starting", total=None)
@@ -101,15 +104,16 @@ class Screen:
             words.append(
                 f"{timedelta(seconds=round(progress.steps * (1 / share - 1) / rate))} left"
             )
-        returns = {
-            tag[7:]: value for tag, value in progress.metrics.items() if tag.startswith("return/")
-        }
-        if "episode/return" in progress.metrics:
-            words.append(f"return {progress.metrics['episode/return']:.4g}")
-        if 1 < len(returns) <= 3:
-            words.append(
-                f"({', '.join(f'{printable(name)} {value:.3g}' for name, value in returns.items())})"
-            )
+        metrics = progress.metrics
+        if "episode/return" in metrics:
+            words.append(f"return {metrics['episode/return']:.4g}")
+        returns = [
+            f"{printable(tag.removeprefix('return/'))} {value:.3g}"
+            for tag, value in metrics.items()
+            if tag.startswith("return/")
+        ]
+        if 1 < len(returns) <= MOST_RETURNS:
+            words.append(f"({', '.join(returns)})")
         line, tenth = "  ".join(words), int(10 * (share or 0))
         if self.bar:
             self.bar.update(self.task, description=line, total=share and 1, completed=share or 0)

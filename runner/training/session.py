@@ -3,11 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
-import signal
-import sys
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -19,11 +14,14 @@ from runner.data.schema import typed
 from runner.data.settings import Config
 from runner.planning.display import describe
 from runner.planning.resolve import resolve
+from runner.process.generators import globals_kept
+from runner.process.interrupts import Interrupts
 from runner.process.watchdog import WATCHDOG
 from runner.store import yaml_files
-from runner.store.folder import RunFolder, storable, write_json, write_text
+from runner.store.folder import RunFolder, read_json, storable, write_json, write_text
 from runner.store.provenance import import_folders, provenance
 from runner.training import advice
+from runner.training.progress import Progress
 from runner.training.resuming import Resumption
 from runner.training.screen import Screen
 
@@ -45,36 +43,54 @@ class Session:
     training: Training | None = None
 
     def run(self) -> None:
-        settings = typed(self.config)
+        settings, screen, origin = typed(self.config), self.screen, None
         with self.folder.locked(), Interrupts() as interrupts, ExitStack() as cleanup:
-            if self.folder.holds_run and not self.resumption:
-                help = f'continue it with:  python -m runner resume "{self.folder}"\n      or choose another hydra.run.dir'
-                raise fault("folder-in-use", f"{self.folder} already holds a run", help=help)
-            origin = (
-                self.resumption.origin(self.config, self.screen.report) if self.resumption else None
-            )
+            if self.resumption:
+                origin = self.resumption.origin(self.config, screen.report)
+            else:
+                self._claim_folder()
             if self.may_exit:
-                WATCHDOG.give_up = self._give_up
+                cleanup.enter_context(WATCHDOG.may_exit(self._fail))
+            cleanup.enter_context(globals_kept())  # a caller's own draws are not ours to seed
             try:
-                with self.screen.patience("checking the env; a smaller check.steps shortens this"):
-                    plan = resolve(settings, self.screen.report, origin, self.cores, _import_torch)
+                with screen.patience("checking the env; a smaller check.steps shortens this"):
+                    plan = resolve(settings, screen.report, origin, self.cores, _import_torch)
                 reason = self._train(plan, cleanup)
             except BaseException as error:
-                interrupts.shielded = True
-                self._fail(error)
+                with interrupts.ignored():  # they would cut the last checkpoint short
+                    self._fail(error)
                 raise
             self._finish(plan, reason)
+
+    @property
+    def _resume_command(self) -> str:
+        return f'python -m runner resume "{self.folder}"'
+
+    def _claim_folder(self) -> None:
+        """Write enough for `resume`, in case we are killed before the plan is made."""
+        folder, path, other = self.folder, self.folder.path, "choose another hydra.run.dir"
+        if folder.holds_run:
+            help = f"continue it with:  {self._resume_command}\n      or {other}"
+            raise fault("folder-in-use", f"{folder} already holds a run", help=help)
+        theirs = [name for name in ("config.yaml", "metrics.jsonl") if (path / name).exists()]
+        if theirs and not (path / "provenance.json").exists():
+            message = f"{folder} holds a {theirs[0]} that a run would write over"
+            raise fault("folder-in-use", message, help=other)
+        write_json(path / "provenance.json", provenance())
+        write_text(path / "overrides.yaml", yaml_files.dump(self.overrides))
+        write_text(path / "config.yaml", yaml_files.dump(storable(self.config)))
 
     def _train(self, plan: Plan, cleanup: ExitStack) -> str:
         from runner.training.loop import Training
 
-        saved = self.resumption.saved(plan, self.config, self.screen) if self.resumption else {}
         self.screen.log = self.folder.path / "run.log"
+        saved = self.resumption.saved(plan, self.screen) if self.resumption else {}
         for finding in plan.findings:
             self.screen.report(finding)
         self.screen.say(describe(plan) + "\n")
         connect = cleanup.enter_context(_links(plan))
         self.training = training = Training(plan, self.folder, saved, connect, self.screen)
+        del saved  # a second copy of all weights
         cleanup.callback(training.close)
         self._write_files(plan, training)
         with self.screen.following(training.progress):
@@ -86,15 +102,14 @@ class Session:
         texts = {"config": yaml_files.dump(config), "plan": describe(plan, None)}
         write_text(path / "config.yaml", texts["config"])
         write_text(path / "plan.txt", texts["plan"] + "\n")
-        if not self.resumption:
-            write_text(path / "overrides.yaml", yaml_files.dump(self.overrides))
-            write_json(path / "provenance.json", provenance(plan.env.source_hash))
-        elif self.overrides:
-            earlier = (path / "overrides.yaml").read_text(encoding="utf-8").replace("[]\n", "", 1)
-            write_text(
-                path / "overrides.yaml",
-                f"{earlier}# resumed at step {progress.steps}\n{yaml_files.dump(self.overrides)}",
-            )
+        if not self.folder.holds_run:
+            made = read_json(path / "provenance.json")
+            write_json(path / "provenance.json", made | {"env_source_hash": plan.env.source_hash})
+        if self.resumption and self.overrides:
+            file = path / "overrides.yaml"
+            earlier = yaml_files.read_text(file).removeprefix("[]\n") if file.exists() else ""
+            later = yaml_files.dump(self.overrides)
+            write_text(file, f"{earlier}# resumed at step {progress.steps}\n{later}")
         self.folder.write_plan(plan)  # last: from here on, the folder holds a run
         (path / FAILED_EPISODE).unlink(missing_ok=True)
         self.folder.write_summary("running", "", progress.steps, progress.metrics)
@@ -118,55 +133,40 @@ class Session:
 
     def _fail(self, error: BaseException) -> None:
         """Save what can be saved. Nothing here may hide the error itself."""
-        interrupted = isinstance(error, KeyboardInterrupt)
-        self.screen.record("interrupted" if interrupted else str(error))
+        status, reason = "failed", f"{type(error).__name__}: {error}"
+        if isinstance(error, KeyboardInterrupt):
+            status = reason = "interrupted"
+        elif isinstance(error, Fault):
+            reason = str(error.findings[0]).partition("\n")[0]
+        self.screen.record(str(error) if isinstance(error, Fault) else reason)
         if not self.training and self.folder.holds_run:
             return  # a resume that was refused leaves the run as it was
-        reason = "interrupted" if interrupted else f"{type(error).__name__}: {error}"
-        if isinstance(error, Fault):
-            reason = str(error.findings[0]).partition("\n")[0]
-        steps, metrics = 0, {}
+        last = self.resumption.progress if self.resumption else Progress()
         if self.training:
-            keeper = self.training.keeper
-            last = (
-                keeper.last.progress
-                if keeper.last
-                else self.resumption and self.resumption.progress
-            )
-            steps, metrics = (last.steps, last.metrics) if last else (0, {})
+            last = self.training.keeper.progress or last
             try:
-                keeper.save()
+                self.training.keeper.save()
             except Fault as refusal:
-                self.screen.report(refusal.findings[0])
+                if refusal.findings != getattr(error, "findings", None):
+                    self.screen.report(refusal.findings[0])
         with suppress(Fault):
-            self.folder.write_summary(
-                "interrupted" if interrupted else "failed", reason, steps, metrics
-            )
-            if isinstance(error, Fault) and error.episode:
+            self.folder.write_summary(status, reason, last.steps, last.metrics)
+            if isinstance(error, Fault):
                 self._save_episode(error)
-        if interrupted and self.folder.holds_run:
-            self.screen.say(
-                f'\ninterrupted at step {steps:,}; continue with:  python -m runner resume "{self.folder}"'
-            )
+        if status == "interrupted":
+            self.screen.say(f"\ninterrupted at step {last.steps:,}")
+            self.screen.say(f"continue with:  {self._resume_command}")
 
     def _save_episode(self, error: Fault) -> None:
-        assert error.episode
-        if (actions := error.episode["actions"]) is not None:
-            episode = {**error.episode, "actions": actions.tolist()}
-            stored = {"episode": episode, "config": storable(self.config), **import_folders()}
-            write_json(self.folder.path / FAILED_EPISODE, stored)
-            again = f'to play the episode again in one process:  python -m runner replay "{self.folder}"'
-            first = error.findings[0]
-            error.findings = (
-                replace(first, note=f"{first.note}\n      {again}".strip()),
-                *error.findings[1:],
-            )
-
-    def _give_up(self, stuck: Fault) -> None:
-        """Called on the watchdog's thread, while the main one is stuck for good."""
-        self._fail(stuck)
-        print(stuck, file=sys.stderr, flush=True)
-        os._exit(2)
+        if not error.episode or error.episode["actions"] is None:
+            return
+        episode = {**error.episode, "actions": error.episode["actions"].tolist()}
+        stored = {"episode": episode, "config": storable(self.config), **import_folders()}
+        write_json(self.folder.path / FAILED_EPISODE, stored)
+        command = f'python -m runner replay "{self.folder}"'
+        first, *others = error.findings
+        note = f"{first.note}\n      to play the episode again in one process:  {command}"
+        error.findings = (replace(first, note=note.strip()), *others)
 
 
 def _import_torch() -> None:
@@ -184,24 +184,3 @@ def _links(plan: Plan) -> Iterator[Callable[[], Any]]:
         from runner.collection.pool import local_links
 
         yield local_links(plan)
-
-
-class Interrupts:
-    """Makes SIGTERM act like Ctrl-C, and keeps both from cutting a last checkpoint short."""
-
-    def __enter__(self) -> Interrupts:
-        self.shielded, self.latest = False, -1e9
-        main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-        self.before = {number: signal.signal(number, self._handle) for number in numbers}
-        return self
-
-    def _handle(self, number: int, frame: Any) -> None:
-        # One key press may reach us twice: from the terminal, and from a sweep above us.
-        if not self.shielded and time.monotonic() - self.latest > 1:
-            self.latest = time.monotonic()
-            raise KeyboardInterrupt
-
-    def __exit__(self, *error: object) -> None:
-        for number, handler in self.before.items():
-            signal.signal(number, handler if handler is not None else signal.SIG_DFL)

@@ -1,0 +1,53 @@
+"""Evaluations during training, in a process of their own if this one has no room for an env."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from runner.collection.worker import team_for
+from runner.data.findings import fault
+from runner.data.plan import Plan
+from runner.policies.team import Team
+from runner.process.launcher import Child, Lost, answer, request
+from runner.training.evaluation import Outcome, evaluate
+from runner.training.progress import Progress
+from runner.training.recording import film
+
+
+class Examiner:
+    def __init__(self, plan: Plan, team: Team) -> None:
+        self.plan, self.team = plan, team
+        self.child: Child | None = None
+
+    def examine(self, progress: Progress, apart: bool) -> Outcome:
+        if not apart:
+            return _examine(self.plan, self.team, progress)
+        self.child = self.child or Child(self.plan.settings.resources.step_timeout)
+        self.child.send(request(_examine_weights, self.plan, self.team.acting_weights(), progress))
+        try:
+            outcome: Outcome = answer(self.child.receive())
+        except Lost as lost:
+            message = f"the process that evaluates died ({lost.how})"
+            raise fault("crash", message, **lost.place) from None
+        return outcome
+
+    def close(self) -> None:
+        if self.child:
+            self.child.join()
+        self.child = None
+
+
+def _examine(plan: Plan, team: Team, progress: Progress) -> Outcome:
+    torch.set_num_threads(plan.settings.resources.threads or 1)  # sums depend on their number
+    outcome = evaluate(plan, team, progress)
+    if plan.settings.eval.gif:
+        outcome.gif = film(plan, team, progress, outcome.findings.append)
+    return outcome
+
+
+def _examine_weights(plan: Plan, weights: list[dict[str, Any]], progress: Progress) -> Outcome:
+    team = team_for(plan)
+    team.restore(weights)
+    return _examine(plan, team, progress)
