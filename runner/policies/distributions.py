@@ -51,8 +51,9 @@ class Beta:
     def __init__(self, outputs: Tensor) -> None:
         # Above 1, so that there is one mode. In float64, since the terms of a sharp Beta's
         # log-density are large and nearly cancel; mps has no float64.
-        exact = outputs if outputs.is_mps else outputs.double()
-        self.a, self.b = nn.functional.softplus(exact).chunk(2, -1)  # alpha - 1 and beta - 1
+        above = nn.functional.softplus(outputs)  # before the cast: onnxruntime has only float32's
+        exact = above if above.is_mps else above.double()
+        self.a, self.b = exact.chunk(2, -1)  # alpha - 1 and beta - 1
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         a, b = (np.nan_to_num(x.cpu().numpy()) + 1 for x in (self.a, self.b))

@@ -1,0 +1,1 @@
+"""Trained policies as programs that run without this package."""
