@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
 
-from runner.cli.main import INTERRUPTED, guarded
+import psutil
+
+from runner.cli.compose import stored_config
+from runner.cli.main import INTERRUPTED, USERS_FAULT, guarded
+from runner.data.findings import printable
 from runner.data.settings import Config
+from runner.process.serve import read_message, write_message
 from runner.process.watchdog import interrupt_main
 from runner.store.folder import RunFolder
+from runner.training.resuming import Resumption
+from runner.training.session import Session
 
 BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
@@ -22,52 +31,96 @@ BOOT = (
 )
 
 
-def run_job(folder: RunFolder, config: Config, overrides: list[str], cores: int | None) -> bool:
-    """Train, or go on where an earlier attempt stopped. Returns whether it finished."""
-    order = {"folder": str(folder.path), "config": config, "overrides": overrides, "cores": cores}
+@dataclass(frozen=True)
+class Machine:
+    """What a job must know of the jobs beside it."""
+
+    cores: int | None = None  # its share; None is all
+    quiet: bool = False  # several progress displays on one terminal would garble it
+    owner: int | None = None  # the sweep's process, where a launcher's worker stands between
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: RunFolder
+    config: Config
+    overrides: list[str]
+    machine: Machine
+
+    def train(self) -> None:
+        """From the start, or from where an earlier attempt stopped."""
+        config, overrides, resumption = self.config, self.overrides, None
+        if self.folder.holds_run:
+            config, overrides = stored_config(self.folder), []
+            resumption = Resumption(self.folder, config)
+        Session(config, self.folder, overrides, resumption, self.machine.cores, may_exit=True).run()
+
+
+def attempt(job: Job) -> bool:
+    """Returns whether the job has finished."""
+
+    def say(news: str) -> None:
+        print(printable(f"== job {job.folder.path.name} {news}"), flush=True)
+
+    if job.folder.summary()["status"] == "finished":
+        say("has already finished")
+        return True
+    say("starts")
+    if (status := _run_apart(job)) == INTERRUPTED:
+        raise KeyboardInterrupt
+    summary = job.folder.summary()
+    if summary["status"] == "finished":
+        say("finished")
+        return True
+    reason = summary["reason"] if summary["status"] == "failed" else ""
+    # A refusal leaves a run as it was: another process may be writing it.
+    if not reason and (status != USERS_FAULT or not job.folder.holds_run):
+        reason = "it was refused" if status == USERS_FAULT else f"it ended with status {status}"
+        job.folder.write_summary("failed", reason, summary.get("steps", 0), summary["metrics"])
+    say(f"FAILED: {reason or 'it was refused'}")
+    return False
+
+
+def _run_apart(job: Job) -> int:
     path = json.dumps([os.path.abspath(entry) for entry in sys.path])
-    sys.stdout.flush()
-    process = subprocess.Popen([sys.executable, "-P", "-c", BOOT, path], stdin=subprocess.PIPE)
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-c", BOOT, path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL if job.machine.quiet else None,
+    )
     assert process.stdin
     try:
-        process.stdin.write(json.dumps(order).encode() + b"\n")
-        process.stdin.flush()
-        process.wait()
+        with suppress(OSError):  # it has died, as its status will show
+            write_message(process.stdin, pickle.dumps(job))
+        return process.wait()
     finally:
         with suppress(OSError):
             process.stdin.close()  # tells it to save and stop, if it has not ended
-        status = process.wait()
-    if status == INTERRUPTED:
-        raise KeyboardInterrupt
-    if status and (summary := folder.summary())["status"] != "failed":
-        reason = f"its process ended with status {status}"
-        folder.write_summary("failed", reason, summary.get("steps", 0), summary["metrics"])
-    return not status
+        process.wait()
 
 
 def serve() -> None:
-    lifeline = os.fdopen(os.dup(0), "rb", buffering=0)
+    """The job's side. It saves and stops when the process above it ends or closes the pipe."""
+    lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    order = json.loads(lifeline.readline())
+    with open(lifeline, "rb", closefd=False) as pipe:
+        job: Job = pickle.loads(read_message(pipe) or sys.exit(INTERRUPTED))
 
-    def outlive_nobody() -> None:
-        lifeline.read()
+    def stop_after(wait: Callable[[], object]) -> None:
+        with suppress(psutil.NoSuchProcess):
+            wait()
         interrupt_main()
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=outlive_nobody, daemon=True).start()
-    sys.exit(guarded(lambda: _train(**order)))
+    if sys.platform != "win32":  # Slurm's notice of a time limit is meant for submitit, above us
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    waits: list[Callable[[], object]] = [lambda: os.read(lifeline, 1)]
+    if owner := job.machine.owner:
+        waits.append(lambda: psutil.Process(owner).wait())
 
+    def train() -> None:
+        for wait in waits:
+            threading.Thread(target=stop_after, args=(wait,), daemon=True).start()
+        job.train()
 
-def _train(folder: str, config: Config, overrides: list[str], cores: Any) -> None:
-    from pathlib import Path
-
-    from runner.cli.compose import stored_config
-    from runner.training.resuming import Resumption
-    from runner.training.session import Session
-
-    run, resumption = RunFolder(Path(folder)), None
-    if run.holds_run:
-        config, overrides = stored_config(run), []
-        resumption = Resumption(run, config)
-    Session(config, run, overrides, resumption, cores, may_exit=True).run()
+    sys.exit(guarded(train))

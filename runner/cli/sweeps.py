@@ -1,20 +1,22 @@
-"""Sweeps: naming and checking the jobs, handing them to Hydra, and listing what failed."""
+"""Sweeps: checking the jobs, handing them to Hydra, and listing what failed."""
 
 from __future__ import annotations
 
-import hashlib
 import math
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from runner.cli.compose import (
-    PARSER,
     Composer,
     as_config,
     completed,
@@ -22,41 +24,43 @@ from runner.cli.compose import (
     key_of,
     quoted,
 )
-from runner.cli.jobs import run_job
-from runner.data.findings import Fault, Findings, fault, printable
+from runner.cli.jobs import Job, Machine, attempt
+from runner.cli.manifest import MANIFEST, Manifest, job_name
+from runner.data.findings import Fault, Findings, brief, fault
 from runner.data.schema import typed
 from runner.data.settings import Config
 from runner.planning.resolve import resolve
+from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
-from runner.store.folder import RunFolder, file_name, read_json, write_json
-from runner.store.provenance import import_folders, reach_code
+from runner.store.folder import RunFolder
+from runner.store.provenance import reach_code
 from runner.training.screen import Screen
-from runner.training.session import Interrupts
 from runner.usercode.frames import short
 
-MANIFEST = "sweep.json"
+__all__ = ["MANIFEST", "finish", "sweep"]
 
 
 @dataclass(frozen=True)
 class Task:
-    """What Hydra calls for each job, perhaps on another machine."""
+    """What Hydra calls for each job, perhaps on another machine. It returns the objective."""
 
     folder: Path
-    varying: tuple[str, ...]
-    names: dict[tuple[str, ...], str]  # of the jobs that were known beforehand
-    cores: int | None
+    varying: list[str]
+    names: dict[tuple[str, ...], str]  # of the jobs that were known beforehand, by overrides
+    machine: Machine
     worst: float  # returned for a job that failed, since sweepers choke on NaN
 
     def __call__(self, composed: DictConfig) -> float:
         hydra, config = HydraConfig.get(), as_config(composed)
         overrides = _own(list(hydra.overrides.task))
-        name = (
-            hydra.sweep.subdir
-            or self.names.get(tuple(overrides))
-            or job_name(overrides, self.varying)
-        )
-        run = RunFolder(self.folder / str(name))
-        if not _attempt(run, config, overrides, self.cores):
+        planned = self.names.get(tuple(overrides))
+        name = planned or str(hydra.sweep.subdir) or job_name(overrides, self.varying)
+        run = RunFolder(self.folder / name)
+        if not planned and run.holds_run and _setting(run.config()) != _setting(config):
+            message = f"{run} holds a job with another config"
+            help = "choose another hydra.sweep.dir, or a hydra.sweep.subdir that differs by job"
+            raise fault("folder-in-use", message, help=help)
+        if not attempt(Job(run, config, overrides, self.machine)):
             return self.worst
         return float(run.summary()["metrics"].get(config["objective"], self.worst))
 
@@ -65,75 +69,57 @@ def _own(overrides: list[str]) -> list[str]:
     return [override for override in overrides if not key_of(override).startswith("hydra")]
 
 
-def _values(overrides: list[str]) -> dict[str, str]:
-    return {key_of(override): override.partition("=")[2] for override in overrides}
-
-
-def job_name(overrides: list[str], varying: tuple[str, ...]) -> str:
-    """Such as lr-0.001_seed-0. A hash keeps apart what a path cannot spell."""
-    values, ends = _values(overrides), [key.rpartition(".")[2] for key in varying]
-    labels = [end if ends.count(end) == 1 else key for key, end in zip(varying, ends, strict=True)]
-    text = "_".join(
-        f"{label}-{values[key]}"
-        for label, key in zip(labels, varying, strict=True)
-        if key in values
-    )
-    name = file_name(text or "job")
-    return (
-        name
-        if name == (text or "job")
-        else f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
-    )
-
-
-def _attempt(run: RunFolder, config: Config, overrides: list[str], cores: int | None) -> bool:
-    name = printable(run.path.name)
-    if run.summary()["status"] == "finished":
-        print(f"== job {name} has already finished", flush=True)
-        return True
-    print(f"\n== job {name}", flush=True)
-    if not (finished := run_job(run, config, overrides, cores)):
-        print(f"== job {name} FAILED: {printable(run.summary()['reason'])}", flush=True)
-    return finished
+def _setting(config: Config) -> Config:
+    """Without the resources, which a run stores as they were chosen, not as they were asked."""
+    return {**config, "resources": None}
 
 
 def sweep(composer: Composer, master: DictConfig, overrides: list[str], only_check: bool) -> None:
     hydra = master.hydra
-    parameters = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()]
-    parsed = PARSER.parse_overrides(_own(parameters + overrides))
     basic = hydra.sweeper._target_.endswith(".BasicSweeper")
     with composer.explaining(overrides):
-        if basic:
-            combinations = BasicSweeper.split_arguments(parsed, None)[0]
-        else:  # the sweeper draws the rest, so only what is fixed can be checked
-            combinations = [
-                [o.input_line for o in parsed if o.input_line and not o.is_sweep_override()]
-            ]
+        swept, combinations = _combinations(composer, hydra, overrides, basic)
         composed = [composer.loader.load_sweep_config(master, list(job)) for job in combinations]
+    for number, job in enumerate(composed):  # for seed=${hydra:job.num} and the like
+        job.hydra.job.num = job.hydra.job.id = number
     configs = [composer.plain(job) for job in composed]
-    if basic or only_check:
-        _check(combinations, configs)
+    _check(combinations, configs)
     if only_check:
         return print(f"all {len(configs)} combinations resolve")
-    folder = (
-        Path(hydra.sweep.dir or default_folder(configs[0], composed[0], "sweep"))
-        .expanduser()
-        .absolute()
-    )
-    swept = [o.key_or_group for o in parsed if o.is_sweep_override()]
-    planned = (
-        list(zip(combinations, configs, strict=True)) if basic and not hydra.sweep.subdir else []
-    )
-    varying, names = _record(folder, swept, planned)
-    maximise = "max" in str(hydra.sweeper.get("direction", "")).lower()
-    cores = _cores(hydra, len(planned) or usable_cores())
-    task = Task(folder, varying, names, cores, -math.inf if maximise else math.inf)
-    where = f"hydra.sweep.dir={quoted(str(folder))}"
-    with Interrupts(), composer.explaining(overrides):
-        arguments = [*overrides, where, "hydra.mode=MULTIRUN"]
-        Hydra("runner", composer.loader).multirun(composer.name, task, arguments)
-    found = [file.parent.name for file in sorted(folder.glob("*/summary.json"))]
-    return _conclude(folder, list(names.values()) or found)
+
+    where = hydra.sweep.dir or default_folder(configs[0], composed[0], "sweep")
+    folder = Path(where).expanduser().absolute()
+    named = OmegaConf.is_interpolation(hydra.sweep, "subdir") or hydra.sweep.subdir
+    planned = list(zip(combinations, configs, strict=True)) if basic and not named else []
+    manifest = Manifest.of(folder)
+    names = manifest.add(swept, planned)
+    done = [name for name in names if RunFolder(folder / name).summary()["status"] == "finished"]
+    machine = _machine(hydra, len(configs) - len(done) if basic else usable_cores())
+    manifest.cores = machine.cores
+    manifest.write(folder)
+
+    worst = -math.inf if "max" in str(hydra.sweeper.get("direction", "")).lower() else math.inf
+    by_overrides = {tuple(job): name for (job, _), name in zip(planned, names, strict=True)}
+    task = Task(folder, manifest.varying, by_overrides, machine, worst)
+    print(f"sweep: {short(str(folder))}", flush=True)
+    with Interrupts(), _launching(folder), composer.explaining(overrides):
+        ours = [f"hydra.sweep.dir={quoted(str(folder))}", "hydra.mode=MULTIRUN"]
+        Hydra("runner", composer.loader).multirun(composer.name, task, [*overrides, *ours])
+    return _conclude(folder, names or _begun(folder))
+
+
+def _combinations(
+    composer: Composer, hydra: DictConfig, overrides: list[str], basic: bool
+) -> tuple[list[str], list[list[str]]]:
+    """The swept keys, and the overrides of each job that is known beforehand."""
+    parameters = OmegaConf.to_container(OmegaConf.create(hydra.sweeper.get("params") or {}))
+    assert isinstance(parameters, dict)
+    lines = _own([f"{key!s}={value}" for key, value in parameters.items()] + overrides)
+    parsed = OverridesParser.create(composer.loader).parse_overrides(lines)
+    swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
+    if basic:
+        return swept, BasicSweeper.split_arguments(parsed, None)[0]
+    return swept, [[line for line in lines if key_of(line) not in swept]]
 
 
 def _check(combinations: list[list[str]], configs: list[Config]) -> None:
@@ -144,88 +130,90 @@ def _check(combinations: list[list[str]], configs: list[Config]) -> None:
             settings = typed(config)
             if (unseeded := {**config, "seed": 0}) not in seen:
                 seen.append(unseeded)
-                resolve(settings, screen.report)
+                for finding in resolve(settings, screen.report).findings:
+                    screen.report(finding)
         except Fault as refusal:
-            job = "in the combination " + " ".join(override.lstrip("+") for override in overrides)
+            own = [o for o in overrides if any(o not in other for other in combinations)]
+            job = "in the combination " + " ".join(override.lstrip("+") for override in own)
             found.extend(
-                replace(f, note=f"{job}; {f.note}".removesuffix("; ")) for f in refusal.findings
+                replace(f, note="; ".join(filter(None, [job if own else "", f.note])))
+                for f in refusal.findings
             )
     found.raise_faults()
 
 
-def _record(folder: Path, swept: list[str], planned: list[tuple[list[str], Config]]) -> Any:
-    """Add the jobs to the sweep's manifest. Returns the keys that vary, and the jobs' names."""
-    if RunFolder(folder).holds_run:
-        raise fault("folder-in-use", f"{short(str(folder))} holds a run, not a sweep")
-    file = folder / MANIFEST
-    manifest = read_json(file) if file.exists() else {"varying": [], "jobs": {}, "configs": {}}
-    every = [_values(job) for job in (*manifest["jobs"].values(), *(job for job, _ in planned))]
-    differing = [
-        key for job in every for key in job if len({other.get(key) for other in every}) > 1
-    ]
-    keys = dict.fromkeys([*manifest["varying"], *swept, *differing])
-    varying = (*(key for key in keys if key != "seed"), "seed")
-    names = {}
-    for overrides, config in planned:
-        name = next((n for n, earlier in manifest["configs"].items() if earlier == config), None)
-        if name is None and (name := job_name(overrides, varying)) in manifest["jobs"]:
-            message = f"{short(str(folder / name))} holds a job with another config"
-            raise fault("folder-in-use", message, help="choose another hydra.sweep.dir")
-        names[tuple(overrides)] = name
-        manifest["jobs"][name], manifest["configs"][name] = overrides, config
-    write_json(file, {**manifest, "varying": varying, **import_folders()})
-    return varying, names
-
-
-def _cores(hydra: DictConfig, jobs: int) -> int | None:
-    """Each job's share, where the launcher runs several on this machine at once."""
+def _machine(hydra: DictConfig, jobs: int) -> Machine:
+    """How jobs share this machine, under the launchers that run several on it at once."""
     launcher, cores = hydra.launcher._target_, usable_cores()
-    if launcher.endswith(".JoblibLauncher"):
-        asked = OmegaConf.select(hydra, "launcher.n_jobs") or 1
-        jobs = min(jobs, asked if asked > 0 else max(1, cores + 1 + asked))
-    elif not launcher.endswith(".LocalLauncher"):
-        return None
-    return max(1, cores // jobs)
+    if launcher.endswith(".LocalLauncher"):
+        return Machine(max(1, cores // max(1, jobs)))
+    if not launcher.endswith(".JoblibLauncher"):
+        return Machine()
+    asked = hydra.launcher.n_jobs or 1  # a negative number counts back from all cores
+    at_once = max(1, min(jobs, asked if asked > 0 else cores + 1 + asked))
+    return Machine(max(1, cores // at_once), quiet=at_once > 1, owner=os.getpid())
+
+
+@contextmanager
+def _launching(folder: Path) -> Iterator[None]:
+    """A plugin's trouble, such as a missing Slurm or a cancelled job, is not our bug."""
+    again = f'python -m runner resume "{short(str(folder))}"'
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"\nthe sweep was interrupted; finish it with:  {again}", flush=True)
+        raise
+    except Exception as error:
+        files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+        if isinstance(error, Fault) or not any("hydra_plugins" in file for file in files):
+            raise
+        raise fault(
+            "jobs-failed",
+            f"Hydra's launcher or sweeper gave up: {type(error).__name__}: {brief(error, 600)}",
+            help=f"repeat the command with this hydra.sweep.dir, or finish here with:  {again}",
+        ) from error
 
 
 def finish(folder: Path, overrides: list[str]) -> None:
     """`resume` on a sweep: run, one after another, the jobs that have not finished."""
     if overrides:
-        raise fault(
-            "bad-override",
-            "a sweep is resumed as it is",
-            help="to change a job, resume that job's folder",
-        )
-    manifest = read_json(folder / MANIFEST)
-    begun = [file.parent.name for file in sorted(folder.glob("*/plan.json"))]
-    names = list(dict.fromkeys([*manifest["jobs"], *begun]))
-    with Interrupts():
-        for name in names:
-            config = completed(reach_code(manifest["configs"].get(name, {}), manifest))
-            _attempt(RunFolder(folder / name), config, manifest["jobs"].get(name, []), None)
-    _conclude(folder, names)
+        help = "to change a job, resume that job's folder"
+        raise fault("bad-override", "a sweep is resumed as it is", help=help)
+    manifest = Manifest.of(folder)
+    machine = Machine(manifest.cores)  # as its other jobs had, since that decides the workers
+    with Interrupts(), _launching(folder):
+        for name, own in manifest.jobs.items():
+            config = completed(reach_code(manifest.config(name), manifest.folders))
+            attempt(Job(RunFolder(folder / name), config, own, machine))
+        others = [name for name in _begun(folder) if name not in manifest.jobs]
+        for run in (RunFolder(folder / name) for name in others):
+            if run.holds_run:
+                attempt(Job(run, {}, [], machine))
+    _conclude(folder, [*manifest.jobs, *others])
+
+
+def _begun(folder: Path) -> list[str]:
+    """The jobs that have left a trace, also those that a sweeper drew or the user named."""
+    found = sorted(file.parent for file in folder.rglob("summary.json"))
+    outermost = [place for place in found if set(found).isdisjoint(place.parents)]
+    return [place.relative_to(folder).as_posix() for place in outermost]
 
 
 def _conclude(folder: Path, names: list[str]) -> None:
-    place, summaries = (
-        short(str(folder)),
-        {name: RunFolder(folder / name).summary() for name in names},
-    )
+    place = short(str(folder))
+    summaries = {name: RunFolder(folder / name).summary() for name in names}
     failed = [
-        f"{name}: {s['reason'] or s['status']}"
-        for name, s in summaries.items()
-        if s["status"] != "finished"
+        f"{name}: {summary['reason'] or summary['status']}"
+        for name, summary in summaries.items()
+        if summary["status"] != "finished"
     ]
-    print(f"\n{len(summaries) - len(failed)} of {len(summaries)} jobs finished")
-    print(
-        f'view:    tensorboard --logdir "{place}"\ncompare: python -m runner report "{place}"',
-        flush=True,
-    )
+    print(f"\n{len(names) - len(failed)} of {len(names)} jobs finished")
+    print(f'view:    tensorboard --logdir "{place}"')
+    print(f'compare: python -m runner report "{place}"', flush=True)
     if failed:
-        help = f'after a fix, finish them with:  python -m runner resume "{place}"'
         raise fault(
             "jobs-failed",
             f"{len(failed)} of the sweep's jobs failed",
             trace="\n".join(failed),
-            help=help,
+            help=f'after a fix, finish them with:  python -m runner resume "{place}"',
         )
