@@ -1,0 +1,199 @@
+"""Workers on Ray. An actor only relays bytes to an ordinary child process on its node.
+
+So deadlines, crashes, threads and random streams are exactly those of a local worker.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from runner.collection.shipping import Shipment
+from runner.data.findings import Fault, brief, fault
+from runner.data.plan import Plan
+from runner.process.launcher import Child, Lost
+
+LEAST_PATIENCE = 30.0  # seconds for the cluster to place a worker; a longer step_timeout raises it
+FAREWELL = 10.0  # seconds for an actor to end its child and remove its files
+
+
+class Relay:
+    """The actor. `code` is a shipment, or on a local instance the driver's own folder and path."""
+
+    def __init__(self, code: Shipment | tuple[str, list[str]], step_timeout: float | None) -> None:
+        self.scratch = None
+        if isinstance(code, Shipment):
+            self.scratch = tempfile.TemporaryDirectory(
+                prefix="marl-runner-", ignore_cleanup_errors=True
+            )
+            code.unpack(Path(self.scratch.name))
+        else:
+            os.chdir(code[0])
+            sys.path[:] = code[1]
+        self.child = Child(step_timeout)
+
+    def node(self) -> str:
+        import ray
+
+        return str(ray.get_runtime_context().get_node_id())
+
+    def exchange(self, message: bytes) -> bytes | Exception:
+        self.child.send(message)
+        try:
+            return self.child.receive()
+        except (Lost, Fault) as error:  # returned, or Ray would wrap it in an error of its own
+            return error
+
+    def stop(self) -> None:
+        self.child.join()
+        if self.scratch:
+            os.chdir(tempfile.gettempdir())
+            self.scratch.cleanup()
+
+
+class Cluster:
+    """What one run's links share."""
+
+    def __init__(self, ray: Any, plan: Plan, code: Any) -> None:
+        self.ray, self.plan, self.code = ray, plan, ray.put(code)
+        # `stop` has a thread of its own, so that it need not wait for a batch.
+        options = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
+        self.actors = ray.remote(**options, concurrency_groups={"stop": 1})(Relay)
+        self.links: list[RayLink] = []
+        self.latest: tuple[bytes, Any] = b"", None
+
+    def connect(self) -> RayLink:
+        actor = self.actors.remote(self.code, self.plan.settings.resources.step_timeout)
+        self.links.append(RayLink(self, actor))
+        return self.links[-1]
+
+    def stored(self, message: bytes) -> Any:
+        """All workers get the same weights, which then cross the network once for each node."""
+        if message is not self.latest[0]:
+            self.latest = message, self.ray.put(message)
+        return self.latest[1]
+
+
+class RayLink:
+    def __init__(self, cluster: Cluster, actor: Any) -> None:
+        self.cluster, self.ray, self.actor = cluster, cluster.ray, actor
+        self.placed, self.asked, self.node = actor.node.remote(), time.monotonic(), ""
+        self.replies: deque[Any] = deque()
+        self.stopped: Any = None
+        self.foreseen = False  # whether another actor on its node has been lost
+
+    def send(self, message: bytes) -> None:
+        self.replies.append(self.actor.exchange.remote(self.cluster.stored(message)))
+
+    def receive(self) -> bytes:
+        try:
+            self.node = self.node or self._await_place()
+            while not self._ready(self.replies[0]):
+                pass
+            reply: bytes | Exception = self.ray.get(self.replies.popleft())
+        except self.ray.exceptions.RayError as error:
+            raise self._loss(error) from error
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _ready(self, result: Any) -> bool:
+        return bool(self.ray.wait([result], timeout=0.2)[0])  # short waits let Ctrl-C through
+
+    def _await_place(self) -> str:
+        plan = self.cluster.plan
+        patience = max(LEAST_PATIENCE, plan.settings.resources.step_timeout or 0)
+        while not self._ready(self.placed):
+            if time.monotonic() - self.asked > patience:
+                raise fault(
+                    "cannot-place",
+                    f"the Ray cluster has not placed a worker within {patience:g} s",
+                    expected=f"a CPU for each of resources.workers={plan.workers}",
+                    got=f"{self.ray.cluster_resources().get('CPU', 0):g} in the cluster, of which"
+                    f" {self.ray.available_resources().get('CPU', 0):g} are free",
+                    help="lower resources.workers or add nodes; for a cluster that scales up"
+                    " slowly, raise resources.step_timeout",
+                )
+        return str(self.ray.get(self.placed))
+
+    def _loss(self, error: Exception) -> Exception:
+        last_line = brief(str(error).strip().rpartition("\n")[2], 200)
+        if getattr(error, "actor_init_failed", False):
+            help = "install the same Python, Ray and marl-runner on every node"
+            return fault("cannot-place", f"a node cannot start a worker: {last_line}", help=help)
+        lost = Lost(f"Ray lost its actor or node: {last_line}")
+        # A node takes all its workers with it, and that must use up one restart, not all.
+        lost.counts = not self.foreseen
+        for link in self.cluster.links:
+            link.foreseen |= bool(self.node) and link.node == self.node
+        return lost
+
+    def close(self) -> None:
+        if self.stopped is None:
+            self.stopped = self.actor.stop.options(concurrency_group="stop").remote()
+
+    def join(self) -> None:
+        if self in self.cluster.links:
+            self.cluster.links.remove(self)
+            self.close()
+            if self.node or self._ready(self.placed):
+                self.ray.wait([self.stopped], timeout=FAREWELL)
+            self.ray.kill(self.actor)
+
+
+@contextmanager
+def ray_links(plan: Plan) -> Iterator[Callable[[], RayLink]]:
+    """A Ray that the user has initialised is used as it is, and stays up."""
+    try:
+        import ray
+    except ImportError:
+        raise fault("missing-package", "resources=ray needs Ray", help="pip install ray") from None
+    ours, address = not ray.is_initialized(), plan.settings.resources.address
+    local = ours and address in (None, "local")
+    code = (os.getcwd(), list(map(os.path.abspath, sys.path))) if local else Shipment.of(plan)
+    try:
+        if ours:
+            _start(ray, "local" if local else str(address), plan.workers)
+        cluster = Cluster(ray, plan, code)
+        try:
+            yield cluster.connect
+        finally:
+            for link in list(cluster.links):
+                link.join()
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def _start(ray: Any, address: str, workers: int) -> None:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    own = {"num_cpus": workers, "include_dashboard": False} if address == "local" else {}
+    host, _, port = address.rpartition("//")[2].rpartition(":")
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        if port.isdigit():  # Ray itself would keep trying for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), LEAST_PATIENCE).close()
+        ray.init(address, logging_level=logging.WARNING, **own)
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+        raise fault(
+            "no-cluster",
+            f"Ray cannot be reached at {address}: {brief(error, 300)}",
+            help="on a node of the cluster, give resources.address=auto or the head's HOST:PORT;"
+            " null starts a local instance",
+        ) from error
+    finally:
+        # Ray's own handler would exit without our last checkpoint.
+        if threading.current_thread() is threading.main_thread():
+            with suppress(TypeError):  # a handler that was not set from Python
+                signal.signal(signal.SIGTERM, handler)
