@@ -124,7 +124,8 @@ class Collector:
             message = (
                 f"the mapping names the policy {policy_id}, which did not turn up before training"
             )
-            help = f"declare it with +policies.{policy_id}.train=true; {nearest(policy_id, self.team.index)}"
+            help = f"declare it with +policies.{policy_id}.train=true; "
+            help += nearest(policy_id, self.team.index)
             return fault("unknown-policy", message, agents=agents, help=help)
         own, theirs = (
             roles[self.plan.policies[self.team.index[policy_id]].role],

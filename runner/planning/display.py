@@ -46,7 +46,8 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         if plan.workers
         else "one process with"
     )
-    copies = f"{plan.copies:,} env {'copy' if plan.copies == 1 else 'copies'}{' each' if plan.workers else ''}"
+    copies = f"{plan.copies:,} env {'copy' if plan.copies == 1 else 'copies'}"
+    copies += " each" if plan.workers else ""
     lines = [
         f"env        {printable(plan.env.call)}",
         f"api        {API_NAMES[plan.env.api]}",
@@ -54,9 +55,8 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         f"training   {limits(plan.settings.train, any(p.settings.anneal for p in plan.policies))}",
     ]
     if plan.central:
-        lines.append(
-            f"critic     sees {'state()' if plan.env.state else 'the latest observations of all agents'}"
-        )
+        sees = "state()" if plan.env.state else "the latest observations of all agents"
+        lines.append(f"critic     sees {sees}")
     if plan.settings.mapping.kind == "self_play":
         lines.append(f"opponents  itself, and up to {plan.settings.mapping.versions} past versions")
     header = ["agent", "policy", "observation", "action", "parameters"]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from runner.data.findings import fault
+from runner.data.findings import brief, fault
 from runner.data.plan import EnvFacts, Plan, PolicyPlan
 from runner.data.settings import ResourceSettings, Settings
 from runner.policies.sizes import Sizes
@@ -72,14 +72,12 @@ def _device(asked: str, policies: list[PolicyPlan]) -> str:
         help = "mps needs a Mac with Apple silicon and torch for arm64; or use resources.device=cpu"
         raise fault("no-device", f"torch {torch.__version__} offers no mps device here", help=help)
     if asked != "mps" and int(asked.partition(":")[2] or 0) >= torch.cuda.device_count():
-        built = torch.backends.cuda.is_built()
-        install = "install a CUDA build of torch (https://pytorch.org/get-started/locally/ gives the pip install command)"
-        raise fault(
-            "no-device",
-            f"torch {torch.__version__} "
-            + (f"finds no device {asked}" if built else "was built without CUDA"),
-            help=f"{'check the driver with nvidia-smi' if built else install}; or use resources.device=cpu",
-        )
+        problem, way = f"finds no device {asked}", "check the driver with nvidia-smi"
+        if not torch.backends.cuda.is_built():
+            problem = "was built without CUDA"
+            way = "pip install a CUDA build of torch (see https://pytorch.org/get-started/locally/)"
+        help = f"{way}; or use resources.device=cpu"
+        raise fault("no-device", f"torch {torch.__version__} {problem}", help=help)
     return asked
 
 
@@ -109,7 +107,7 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
             expected=f"at most this machine's limit of {limit / 1e9:.1f} GB",
             got=f"{total / 1e9:,.1f} GB: "
             + "; ".join(f"{n / 1e9:,.1f} for {what}" for what, n in needs.items()),
-            note=f"the observation is {str(role.observation)[:120]}, the action {str(role.action)[:120]}",
+            note=f"the observation is {brief(role.observation)}, the action {brief(role.action)}",
             help="try mapping=shared, model=cnn for images, a smaller train.batch_size or"
             " model.hidden, fewer resources.workers, or smaller spaces",
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.data.findings import Finding, Findings, fault, nearest, some
+from runner.data.findings import Finding, Findings, brief, fault, nearest, some
 from runner.data.plan import LEARNER, PAST, EnvFacts, PolicyPlan
 from runner.data.seeds import derive
 from runner.data.settings import Settings
@@ -145,7 +145,8 @@ def _misfits(
         for names in list(kinds.values())[:4]:
             role = facts.roles[facts.agents[names[0]]]
             lines.append(
-                f"{some(names)}: observes {str(role.observation)[:150]}, acts in {str(role.action)[:150]}"
+                f"{some(names)}: observes {brief(role.observation, 150)},"
+                f" acts in {brief(role.action, 150)}"
             )
         others = [
             f"mapping={kind}"

@@ -80,7 +80,7 @@ def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
             later = net(x[:, 1:], net(x[:, :1], args[1])[1])[0]
             same = torch.allclose(later, y[:, 1:], atol=1e-4, rtol=1e-3)
     if not same:
-        help = "look for noise, a bare squeeze(), or an operation over axis 0 (with a memory, over later steps)"
+        help = "look for noise, a bare squeeze(), or an operation across rows or later steps"
         raise _bad(net, "gives a row other outputs alone than in a batch", help=help)
 
 

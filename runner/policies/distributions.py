@@ -49,9 +49,11 @@ class Choices:
 
 class Beta:
     def __init__(self, outputs: Tensor) -> None:
-        # Above 1, so that there is one mode. In float64, since the terms of a sharp Beta's
-        # log-density are large and nearly cancel; mps has no float64.
-        above = nn.functional.softplus(outputs)  # before the cast: onnxruntime has only float32's
+        # Above 1, so that there is one mode. This curve starts at 2, grows as a square and fades
+        # as an inverse square. The usual softplus sharpens slowly, and its tail is so flat that a
+        # mode which once reaches a bound stays there.
+        above = (outputs + (outputs.square() + 4).sqrt()).square() / 2
+        # The terms of a sharp Beta's log-density are large and nearly cancel; mps has no float64.
         exact = above if above.is_mps else above.double()
         self.a, self.b = exact.chunk(2, -1)  # alpha - 1 and beta - 1
 
