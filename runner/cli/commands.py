@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
+from hydra.errors import HydraException
 from hydra.types import RunMode
 
 from runner.cli.compose import Composer, completed, default_folder, key_of, stored_config
@@ -19,14 +25,18 @@ from runner.store.folder import RunFolder, read_json, run_and_checkpoint
 from runner.store.provenance import reach_code
 from runner.training.screen import Screen
 
+PROGRAM = "marl-runner"
+
 
 def train(argv: list[str], only_check: bool = False) -> None:
     parser = get_args_parser()
-    parser.prog = "marl-runner"
+    parser.prog = PROGRAM
+    if "--version" in argv:  # Hydra would give its own
+        return print(PROGRAM, metadata.version(PROGRAM))
     args = parser.parse_intermixed_args(argv)
     composer = Composer(args.config_dir or args.config_path, args.config_name)
     if args.shell_completion:
-        return Hydra("runner", composer.loader).shell_completion(composer.name, args.overrides)
+        return _complete(composer, args.overrides)
     overrides = composer.tidy(args.overrides, args.multirun)
     if args.help or args.hydra_help or args.cfg or args.info:
         with composer.explaining(overrides):
@@ -52,6 +62,14 @@ def train(argv: list[str], only_check: bool = False) -> None:
     return Session(config, RunFolder(path), args.overrides, may_exit=True).run()
 
 
+def _complete(composer: Composer, request: list[str]) -> None:
+    sys.argv[0] = PROGRAM  # Hydra installs it for that name, and cannot for `python -m`
+    if line := os.environ.get("COMP_LINE"):  # to Hydra, our commands are broken overrides
+        os.environ["COMP_LINE"] = re.sub(r"(?<=\s)[^\s=]+\s+", "", line)
+    with suppress(HydraException, Fault):  # a half-typed line is no occasion for an error
+        Hydra("runner", composer.loader).shell_completion(composer.name, request)
+
+
 def _inform(
     composer: Composer, parser: Any, args: argparse.Namespace, overrides: list[str]
 ) -> None:
@@ -67,7 +85,7 @@ def _inform(
 
 
 def _about_a_run(command: str, purpose: str, argv: list[str], overrides: str = "") -> Any:
-    parser = argparse.ArgumentParser(f"marl-runner {command}", description=purpose)
+    parser = argparse.ArgumentParser(f"{PROGRAM} {command}", description=purpose)
     parser.add_argument("run", metavar="RUN", help="a run's folder")
     if overrides:
         parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help=overrides)

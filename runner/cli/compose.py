@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.cli.sources import BUILT_IN, PRIMARY, make_loader
+from runner.cli.sources import BUILT_IN, GROUPS, PRIMARY, make_loader
 from runner.data.findings import Fault, brief, fault, nearest
 from runner.data.settings import Config
 from runner.store import yaml_files
@@ -26,7 +26,6 @@ from runner.store.folder import RunFolder, file_name, new_folder, read_json
 from runner.store.provenance import reach_code
 from runner.usercode.targets import path_of
 
-GROUPS = ("env", "wrappers", "policy", "model", "mapping", "resources", "experiment")
 PATH_KEYS = (".dir", ".load", "._target_", ".script", ".function")
 PARSER = OverridesParser.create()
 
@@ -49,9 +48,8 @@ class Composer:
         if key.startswith("~"):
             return override
         if not equals:
-            help = nearest(
-                override, ("train", "check", "replay", "resume", "evaluate", "export", "report")
-            )
+            commands = ("train", "check", "replay", "resume", "evaluate", "export", "report")
+            help = nearest(override, commands) if "." not in key else f"write {key}=VALUE"
             raise fault("bad-override", f"{override} is neither a command nor KEY=VALUE", help=help)
         if bare in GROUPS:
             key = bare
@@ -93,6 +91,8 @@ class Composer:
     def explaining(self, overrides: list[str]) -> Iterator[None]:
         try:
             yield
+        except RecursionError:
+            raise fault("bad-yaml", "a config file's `defaults` lead back to itself") from None
         except (HydraException, OmegaConfBaseException, ValueError) as error:
             raise self._explain(error, overrides) from error
 

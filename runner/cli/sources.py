@@ -20,12 +20,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.data.findings import brief, fault
 from runner.store import yaml_files
-from runner.usercode.frames import short
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package when installed from a wheel; beside it in a checkout.
 BUILT_IN = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
-PRIMARY = "config"
+PRIMARY, PRESETS = "config", "experiment/"
+GROUPS = ("env", "wrappers", "policy", "model", "mapping", "resources", "experiment")
 SUFFIXES = (".yaml", ".yml")
 
 
@@ -49,14 +49,15 @@ class YamlSource(ConfigSource):
         text = yaml_files.read_text(file)
         # Hydra's own reader fails on a comment such as `# @author A. Person`.
         named = re.search(r"^#\s*@package[ \t]+(\S+)", text, re.MULTILINE)
-        default = "_global_" if config_path.startswith("experiment/") else None
+        package = named[1] if named else "_global_" if config_path.startswith(PRESETS) else None
+        data = yaml_files.parse(text, file)
+        if package == "_global_":
+            data = _top_level(data, file)
         try:
-            config = OmegaConf.create(yaml_files.parse(text, file))
+            config = OmegaConf.create(data)
         except OmegaConfBaseException as error:
-            message = f"{file.name} cannot be used: {brief(error, 200)}"
-            raise fault("bad-yaml", message, where=short(str(file))) from error
-        header = {"package": named[1] if named else default}
-        return ConfigResult(self.provider, self.full_path(), config, header)
+            raise yaml_files.bad(file, None, brief(error, 200)) from error
+        return ConfigResult(self.provider, self.full_path(), config, {"package": package})
 
     def available(self) -> bool:
         return self.is_group("")
@@ -75,6 +76,19 @@ class YamlSource(ConfigSource):
         configs = [entry.stem for entry in entries if entry.suffix in SUFFIXES]
         wanted = {ObjectType.GROUP: groups, ObjectType.CONFIG: configs}
         return sorted(set(wanted[results_filter] if results_filter else groups + configs))
+
+
+def _top_level(data: dict[Any, Any], file: Path) -> dict[Any, Any]:
+    """Refuses what is only written so on the command line."""
+    for key, value in data.items():
+        if key in GROUPS and isinstance(value, str) and "${" not in value:
+            help = f"write  defaults: [{{override /{key}: {value}}}]"
+            raise yaml_files.bad(file, None, f"`{key}: {value}` does not choose an option", help)
+        if "." in str(key):
+            help = "put each part of it on a line of its own, indented below the one before"
+            raise yaml_files.bad(file, None, f"the key {key} holds a dot", help)
+    # A section whose lines are all commented out reads as null, and would wipe our defaults.
+    return {key: value for key, value in data.items() if value is not None or key == "name"}
 
 
 def make_loader(config_dir: str | None = None) -> ConfigLoaderImpl:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
+import marshal
 import os
 import pickle
 import queue
@@ -15,6 +17,7 @@ import tempfile
 import threading
 import traceback
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -41,10 +44,19 @@ class Lost(Exception):  # noqa: N818
         self.how, self.place = how, place or {}
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        # cloudpickle drops the file name of a script's code, which findings need.
+        if type(obj) is CodeType:
+            return marshal.loads, (marshal.dumps(obj),)
+        return super().reducer_override(obj)
+
+
 def request(function: Any, *args: Any) -> bytes:
     """A call of `function`: a callable, "serve" to build the served object, or its method."""
     try:
-        return bytes(cloudpickle.dumps((function, args), pickle.HIGHEST_PROTOCOL))
+        _Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump((function, args))
+        return buffer.getvalue()
     except Exception as error:
         raise fault(
             "cannot-send",

@@ -44,15 +44,15 @@ def read_text(file: Path) -> str:
         with file.open("rb") as stream:
             raw = stream.read(MOST_BYTES + 1)
     except OSError as error:
-        raise _bad(file, None, f"it cannot be read: {error.strerror}") from error
+        raise bad(file, None, f"it cannot be read: {error.strerror}") from error
     if len(raw) > MOST_BYTES:
-        raise _bad(file, None, f"it is larger than the limit of {MOST_BYTES:,} bytes")
+        raise bad(file, None, f"it is larger than the limit of {MOST_BYTES:,} bytes")
     for encoding in _encodings(raw):
         try:
             return re.sub(r"\r\n?", "\n", raw.decode(encoding).lstrip("\ufeff"))
         except (UnicodeDecodeError, LookupError):
             continue
-    raise _bad(file, None, "its encoding is unknown", "save it as UTF-8")
+    raise bad(file, None, "its encoding is unknown", "save it as UTF-8")
 
 
 def _encodings(raw: bytes) -> list[str]:
@@ -73,7 +73,7 @@ def parse(text: str, file: Path) -> dict[Any, Any]:
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
         lines = text.split("\n")
         if tabbed := [m.line for m in marks if "\t" in "".join(lines[m.line : m.line + 1])]:
-            raise _bad(
+            raise bad(
                 file, tabbed[0], "YAML does not allow a tab here", "indent with spaces"
             ) from error
         began = (
@@ -84,13 +84,13 @@ def parse(text: str, file: Path) -> dict[Any, Any]:
             if "escape" in str(error) or "hexdec" in str(error)
             else ""
         )
-        raise _bad(
+        raise bad(
             file, marks[0].line if marks else None, f"{error.problem}{began}", help
         ) from error
     except (yaml.YAMLError, ValueError) as error:
-        raise _bad(file, None, str(error).partition("\n")[0]) from error
+        raise bad(file, None, str(error).partition("\n")[0]) from error
     if not isinstance(data, dict | None):
-        raise _bad(file, 0, "it must hold `key: value` lines", "put a space after each colon")
+        raise bad(file, 0, "it must hold `key: value` lines", "put a space after each colon")
     return data or {}
 
 
@@ -108,16 +108,16 @@ def _check_structure(text: str, file: Path) -> None:
         line = event.start_mark.line if event.start_mark else 0
         if isinstance(event, yaml.AliasEvent):
             if any(event.anchor == level["anchor"] for level in stack):
-                raise _bad(file, line, f"*{event.anchor} is used inside its own definition")
+                raise bad(file, line, f"*{event.anchor} is used inside its own definition")
             count += sizes.get(event.anchor or "", 0)
         if (count := count + 1) > MOST_VALUES:
-            raise _bad(file, line, f"it holds more than the limit of {MOST_VALUES:,} values")
+            raise bad(file, line, f"it holds more than the limit of {MOST_VALUES:,} values")
         if stack and (parent := stack[-1])["keys"] is not None:
             parent["at_key"] = not parent["at_key"]
             if parent["at_key"] and isinstance(event, yaml.ScalarEvent) and event.value != "<<":
                 if event.value in parent["keys"]:
                     first = parent["keys"][event.value] + 1
-                    raise _bad(
+                    raise bad(
                         file,
                         line,
                         f"the key {event.value} is a duplicate of line {first}",
@@ -128,9 +128,9 @@ def _check_structure(text: str, file: Path) -> None:
             keys: Any = {} if isinstance(event, yaml.MappingStartEvent) else None
             stack.append({"keys": keys, "at_key": False, "anchor": event.anchor, "count": count})
             if len(stack) > MOST_DEPTH:
-                raise _bad(file, line, f"it is nested deeper than the limit of {MOST_DEPTH} levels")
+                raise bad(file, line, f"it is nested deeper than the limit of {MOST_DEPTH} levels")
 
 
-def _bad(file: Path, line: int | None, problem: str, help: str = "") -> Fault:
+def bad(file: Path, line: int | None, problem: str, help: str = "") -> Fault:
     where = short(str(file)) + ("" if line is None else f":{line + 1}")
     return fault("bad-yaml", f"{file.name} cannot be used: {problem}", where=where, help=help)

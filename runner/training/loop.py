@@ -13,9 +13,7 @@ from runner.collection.pool import Link, Pool
 from runner.collection.worker import Order, team_for
 from runner.data.batch import Batch, Rows, Totals
 from runner.data.plan import Plan
-from runner.data.seeds import derive
 from runner.learning.update import Updater
-from runner.process.generators import globals_kept, seed_globals
 from runner.store.folder import RunFolder
 from runner.training import advice
 from runner.training.evaluation import Outcome
@@ -41,6 +39,7 @@ class Training:
     ) -> None:
         self.plan, self.settings, self.folder, self.screen = plan, plan.settings, folder, screen
         self.users_threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # or the first weights would depend on OMP_NUM_THREADS
         self.progress = progress = Progress(**saved.get("progress", {}))
         self.team = team_for(plan, self.settings.resources.device)
         first_weights(plan, self.team)
@@ -87,9 +86,7 @@ class Training:
         collected = time.perf_counter()
         rows = [Rows.join(list(parts)) for parts in zip(*(b.rows for b in batches), strict=True)]
         share = progress.share(self.settings.train) or 0
-        with globals_kept():  # a user's network may draw from them, and so may the env
-            seed_globals(derive(self.settings.seed, "update", progress.iteration))
-            tags = self.updater.update(rows, progress.iteration, progress.steps, share)
+        tags = self.updater.update(rows, progress.iteration, progress.steps, share)
         return tags | self._count(batches) | self._times(batches, start, collected)
 
     def _order(self) -> Order:
