@@ -75,7 +75,8 @@ class BatchedCopies(Copies):
     def _seat(self) -> None:
         self.agents, self.roles = list(self.env.possible_agents), self._roles(first_look=True)
         pairs = list(zip(self.agents, self.roles, strict=True))
-        self.grid = np.array([[self.seats.admit(c, *pair) for pair in pairs] for c in self.every])
+        rows = [[self.seats.admit(copy, *pair) for pair in pairs] for copy in range(self.count)]
+        self.grid = np.array(rows)
         self._find_state(self.env)
 
     def step(self, values: np.ndarray) -> Tick:
@@ -183,7 +184,8 @@ class BatchedCopies(Copies):
 
     def _metrics(self) -> np.ndarray:
         nobody = np.full(self.count, -1)
-        sources = [(nobody, {k: v for k, v in self.infos.items() if k not in self.agents})]
+        shared = {key: value for key, value in self.infos.items() if key not in self.agents}
+        sources: list[tuple[np.ndarray, Any]] = [(nobody, shared)]
         sources += [
             (self.grid[:, i], self.infos.get(a) or NOTHING) for i, a in enumerate(self.agents)
         ]

@@ -52,9 +52,8 @@ class Tick:
     stepped: np.ndarray = field(default_factory=lambda: NONE)
     finished: np.ndarray = field(default_factory=lambda: NONE)
     cut: np.ndarray = field(default_factory=lambda: NONE)  # finished by our own step limit
-    metrics: np.ndarray = field(
-        default_factory=lambda: np.empty((0, 4))
-    )  # copy, seat or -1, column, value
+    # Each row is a copy, a seat or -1, a column and a value.
+    metrics: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
 
 
 @dataclass
@@ -230,7 +229,8 @@ class Copies(ABC):
         when = f"reset(seed={instance.seed})"
         if instance.steps:
             when = f"step {instance.steps} of the episode that began with {when}"
-        return replace(finding, when=when, where=finding.where or instance.built.where(self.method))
+        where = finding.where or instance.built.place(finding, self.method)
+        return replace(finding, when=when, where=where)
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
         if seat is not None:
@@ -270,7 +270,11 @@ class Copies(ABC):
         if space is not None and not self.state_codec:
             declared = read_space(space() if callable(space) else space, "state_space")
             if self.roster.facts and self.roster.facts.state != declared:
-                raise fault("copies-disagree", "copies of the env disagree on the state_space")
+                message = "copies of the env disagree on the state_space"
+                raise fault("copies-disagree", message, key="state_space")
+            if not callable(find(env, "state")):
+                help = "add a method state() that returns it, or take state_space away"
+                raise fault("bad-result", "the env has a state_space but no state()", help=help)
             self.state_codec = ObservationCodec(declared, False, "", "state")
             self.board = np.zeros((self.count, self.state_codec.layout.features), np.float32)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from runner.adapters.dicts import DictAdapter
+from runner.adapters.dicts import DictAdapter, listed
 from runner.adapters.gymlike import SingleAdapter, TupleAdapter
 from runner.adapters.protocol import Adapter
 from runner.adapters.turns import TurnAdapter
@@ -40,28 +40,33 @@ def detect(env: Any, seed: int) -> str:
     sees: Any = getattr(env, "observation_space", None)
     does: Any = getattr(env, "action_space", None)
     if isinstance(observation, Mapping):
-        if any(getattr(env, name, None) for name in BY_AGENT) or kind_of(does) is None:
+        if not observation or any(listed([env], name) for name in BY_AGENT):
+            return "rllib"
+        if kind_of(does) is None:
             return "rllib"
         own = kind_of(sees) == "Dict" and set(sees.spaces) <= set(observation)
         keyed = kind_of(does) == "Dict" and bool(set(observation) & set(does.spaces))
         if own and not keyed:
             return "gymnasium"
-        several = _pays_several(env, does)
-        if several is None:  # it failed on one agent's action, or on a masked one
+        reward = _trial_reward(env, does)
+        several = isinstance(reward, Mapping)
+        if reward is None:  # it failed on one agent's action, or on a masked one
             nested = all(isinstance(value, Mapping) for value in observation.values())
             several = keyed or nested == (kind_of(sees) == "Dict")
         return "rllib" if several else "gymnasium"
     if isinstance(does, list | tuple):
         return "per_agent"
     paired = kind_of(sees) == kind_of(does) == "Tuple" and len(sees) == len(does)
-    return "per_agent" if paired and _pays_several(env, does) is not False else "gymnasium"
+    lone = not paired or (
+        (reward := numbers(_trial_reward(env, does))) is not None and not reward.ndim
+    )
+    return "gymnasium" if lone else "per_agent"
 
 
-def _pays_several(env: Any, does: Any) -> bool | None:
+def _trial_reward(env: Any, does: Any) -> Any:
+    """What one step pays, or None if the env takes no such action."""
     try:
         does.seed(0)
-        reward = env.step(does.sample())[1]
+        return env.step(does.sample())[1]
     except Exception:
         return None
-    array = numbers(reward)
-    return array is None or array.ndim > 0

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
-from runner.adapters.layers import find
 from runner.adapters.protocol import (
     NOTHING,
     OLD_TIME_LIMIT,
@@ -25,34 +24,29 @@ ALL, COMMON = "__all__", "__common__"
 class DictAdapter(Adapter):
     """With `__all__`, that key ends the episode. Without it, `env.agents` says who is left."""
 
-    known: set[Any] | None = None  # ids that were declared or seen
+    known: set[Any] | None = None  # ids that were declared
+    first: Sequence[Any] = ()  # the ids that the first reset showed
     finished: set[Any]
+    shown: ByAgent  # the latest observations, those of agents that need not act too
+    lingering: dict[Any, Any]  # the last actions of agents that finished but stayed in env.agents
 
     def declared(self) -> tuple[Sequence[Any], bool]:
-        env = self.env
-        if (
-            ids := _attribute(env, "possible_agents")
-            or self._keyed("action")
-            or self._keyed("observation")
-        ):
+        possible = listed(self.layers, "possible_agents")
+        if ids := possible or self._keyed("action") or self._keyed("observation"):
             return list(ids), True
-        some = _attribute(env, "_agent_ids") or _attribute(env, "agents") or ()
-        ids = (
-            [a for a in some if isinstance(a, str | int)]
-            if isinstance(some, set | list | tuple)
-            else []
-        )
-        return (sorted(ids, key=name_of) if isinstance(some, set) else ids), False
+        some = listed(self.layers, "_agent_ids") or listed(self.layers, "agents")
+        return [agent for agent in some if isinstance(agent, str | int)], False
+
+    def knows(self, agent: Any) -> bool:
+        return agent in self.shown or self._is_agent(agent)
 
     def _keyed(self, what: str) -> ByAgent:
         """The spaces by agent, if the env declares them so."""
-        for spaces in (
-            _attribute(self.env, f"{what}_spaces"),
-            getattr(self.env, f"{what}_space", None),
-        ):
+        single: Any = getattr(self.env, f"{what}_space", None)
+        for spaces in (_attribute(self.layers, f"{what}_spaces"), single):
             if kind_of(spaces) == "Dict":
                 # A Dict is one agent's own space unless its keys are agents.
-                ids = _attribute(self.env, "possible_agents") or self.first
+                ids = listed(self.layers, "possible_agents") or self.first
                 if any(agent in spaces.spaces for agent in ids):
                     return dict(spaces.spaces)
             elif isinstance(spaces, Mapping) and spaces:
@@ -76,6 +70,7 @@ class DictAdapter(Adapter):
                 "no-space",
                 f"the env declares no {what}_space for an agent",
                 agents=(name_of(agent),),
+                key=f"{what}_space",
                 help=f"set self.{what}_space in the constructor: one space, or a dict by agent",
             )
         return space
@@ -88,17 +83,22 @@ class DictAdapter(Adapter):
             self.first = list(observations)
             ids, self.closed = self.declared()
             self.known, self.listing = set(ids), callable(getattr(self.env, "action_space", None))
-            self.listing &= _attribute(self.env, "agents") is not None
-        self.finished = set()
+            self.listing &= _attribute(self.layers, "agents") is not None
+        self.finished, self.shown, self.lingering = set(), observations, {}
         due = self._listed(observations) if self.listing else observations
         self._welcome(due)
         return Step.first(due, *self._infos(infos, observations))
 
     def step(self, actions: dict[Any, Any]) -> Step:
+        if self.lingering:  # PettingZoo's own loop gives an action to everybody in env.agents
+            offered = {**self.lingering, **actions}
+            actions = {agent: offered[agent] for agent in self.env.agents if agent in offered}
         observations, rewards, terminated, truncated, infos = self.read_step(self.env.step(actions))
         for name, values in (("observations", observations), ("rewards", rewards)):
             if type(values) is not dict and not isinstance(values, Mapping):
-                raise malformed(f"step's `{name}`", "a dict by agent", values)
+                help = "return {agent: value}; to give all the same, dict.fromkeys(agents, value)"
+                raise malformed(f"step's `{name}`", "a dict by agent", values, help)
+        self.shown = observations
         ended, cut = self._raised(terminated, "terminated"), self._raised(truncated, "truncated")
         own, shared = self._infos(infos or NOTHING, observations)
         if truncated is None:
@@ -107,7 +107,9 @@ class DictAdapter(Adapter):
             if ALL in ended and cut and not limited:  # the clock ended it for those who wait, too
                 cut.append(ALL)
             ended = [agent for agent in ended if agent not in cut]
-        listing = self.listing and not (isinstance(terminated, Mapping) and ALL in terminated)
+        has_all = (
+            type(terminated) is dict or isinstance(terminated, Mapping)
+        ) and ALL in terminated
         due, over = observations, False
         if ended or cut:
             done = {*ended, *cut}
@@ -115,15 +117,25 @@ class DictAdapter(Adapter):
             over = ALL in done
             due = {a: o for a, o in observations.items() if a not in done} if not over else NOTHING
             self.finished |= done
-        if listing and not over:
+        if self.listing and not has_all and not over:
             due = self._listed(due)
             over = not due and self.finished.issuperset(self.env.agents)
-        elif not over and (ended or cut) and ALL not in terminated:
+            if (ended or cut) and not over:
+                self._linger([*ended, *cut], actions)
+        elif not over and (ended or cut) and not has_all:
             over = not due and self.finished.issuperset(self.alive)
         self._welcome(due)
         if not (ended or cut or over):
             return Step(due, own, shared, rewards, (), NOTHING, False)
         return Step(due, own, shared, rewards, *self._end(ended, cut, over, observations), over)
+
+    def _linger(self, done: list[Any], actions: ByAgent) -> None:
+        agents = set(self.env.agents)
+        for agent in (agent for agent in done if agent in agents and agent in actions):
+            self.lingering[agent] = actions[agent]
+            message = "an agent that has finished stays in env.agents; it repeats its last action"
+            help = "take it out of self.agents on the step that ends it"
+            self.once("lingering-agent", message, agents=(name_of(agent),), help=help)
 
     def _end(self, ended: list[Any], cut: list[Any], over: bool, last: ByAgent) -> tuple[Any, Any]:
         alive = self.alive
@@ -167,7 +179,10 @@ class DictAdapter(Adapter):
     def _require_known(self, ids: set[Any], present: ByAgent, what: str) -> None:
         assert self.known is not None
         for agent in ids - self.known:
-            if agent not in present and agent not in self.alive and agent not in self.finished:
+            if agent in present or self._is_agent(agent):
+                continue
+            self.known.update(self.declared()[0])  # some envs add to possible_agents as they go
+            if agent not in self.known:
                 raise fault(
                     "unknown-agent",
                     f"`{what}` has the key {agent!r}, which is no agent that was declared or seen",
@@ -177,7 +192,7 @@ class DictAdapter(Adapter):
     def _infos(self, infos: Any, present: ByAgent) -> tuple[ByAgent, ByAgent]:
         if type(infos) is not dict and not isinstance(infos, Mapping):
             raise malformed("the info", "a dict", infos)
-        own, shared = {}, {}
+        own, shared = dict[Any, Any](), dict[Any, Any]()
         for key, value in infos.items():
             if type(value) is dict and not value:
                 continue
@@ -193,9 +208,19 @@ class DictAdapter(Adapter):
         return key in (self.known or ()) or key in self.alive or key in self.finished
 
 
-def _attribute(env: Any, name: str) -> Any:
-    """PettingZoo's wrappers raise for some attributes until the first reset."""
-    try:
-        return getattr(env, name) if hasattr(env, name) else find(env, name)
-    except (AttributeError, AssertionError):
-        return None
+def listed(stack: list[Any], name: str) -> list[Any]:
+    """What an attribute holds, in whichever collection, and in an order that always comes again."""
+    ids = _attribute(stack, name)
+    if isinstance(ids, Set):
+        return sorted(ids, key=name_of)
+    return list(ids) if isinstance(ids, Collection) and not isinstance(ids, str) else []
+
+
+def _attribute(stack: list[Any], name: str) -> Any:
+    """Of the outermost layer that has it. PettingZoo's wrappers raise for some before a reset."""
+    for layer in stack:
+        try:
+            return getattr(layer, name)
+        except (AttributeError, AssertionError):
+            continue
+    return None

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import inspect
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from runner.adapters.layers import layers, location, suspect
-from runner.data.findings import fault
+from runner.adapters.layers import declaration, layers, location, suspect
+from runner.data.findings import Finding, fault
 from runner.data.seeds import derive
 from runner.data.settings import Call, Settings
 from runner.process.generators import seed_globals
@@ -19,15 +19,33 @@ from runner.usercode import calls
 from runner.usercode.frames import is_users, source_of
 from runner.usercode.targets import locate
 
+ABOUT_SPACES = ("unsupported-space", "too-large", "copies-disagree", "space-changed", "no-space")
+HOOKS = {"observation": ("observation", "observe"), "reward": ("reward",), "state": ("state",)}
+
 
 @dataclass
 class Built:
     env: Any
     keys: dict[int, str]  # each layer's place in the config, by the layer's id
+    places: dict[Any, str] = field(default_factory=dict)
 
     def where(self, method: str, layer: Any = None) -> str:
-        layer = suspect(self.env) if layer is None else layer
+        layer = suspect(self.env, (method,))[0] if layer is None else layer
         return location(layer, method, self.keys.get(id(layer), "env"))
+
+    def place(self, finding: Finding, method: str) -> str:
+        """The likeliest line to fix, for a finding about what `method` returned."""
+        root = finding.key.partition("[")[0]
+        if finding.code in ABOUT_SPACES:
+            if root and (found := declaration(self.env, root, finding.code == "space-changed")):
+                layer, line = found
+                return f"{line}  {type(layer).__name__} ({self.keys.get(id(layer), 'env')})"
+            method = method if finding.code == "space-changed" else "__init__"
+        hooks = ("action_masks",) if root == "action mask" else HOOKS.get(root, ())
+        if (hooks, method) not in self.places:  # reading source is slow, and findings repeat
+            layer, name = suspect(self.env, (*hooks, method))
+            self.places[hooks, method] = self.where(name, layer)
+        return self.places[hooks, method]
 
     def close(self) -> None:
         with suppress(Exception):  # many envs have no working close, and all is done by now

@@ -40,8 +40,13 @@ class SingleAdapter(Adapter):
     def entry(self, values: Any, agent: Any) -> Any:
         return values
 
+    def own_id(self, agent: Any) -> tuple[Any, ...]:
+        return ()
+
     def reset(self, seed: int) -> Step:
         observation, info = self.read_reset(seed)
+        if not isinstance(info, Mapping):
+            raise malformed("the info", "a dict", info)
         self.alive[LONE] = None
         return Step.first({LONE: observation}, {LONE: info} if info else NOTHING, NOTHING)
 
@@ -78,6 +83,9 @@ class TupleAdapter(Adapter):
 
     def entry(self, values: Any, agent: Any) -> Any:
         return self._split(values, "the action mask")[agent]
+
+    def own_id(self, agent: Any) -> tuple[Any, ...]:
+        return (self.ids[agent],)
 
     def reset(self, seed: int) -> Step:
         observations, info = self.read_reset(seed)
@@ -118,4 +126,5 @@ class TupleAdapter(Adapter):
     def _infos(self, info: Any) -> tuple[ByAgent, ByAgent]:
         if info is None or isinstance(info, Mapping):
             return NOTHING, info or NOTHING
-        return self._split(info, "the info"), NOTHING
+        entries = self._split(info, "the info").items()
+        return {agent: own for agent, own in entries if own and isinstance(own, Mapping)}, NOTHING

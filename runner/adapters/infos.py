@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
-from runner.adapters.layers import holders, read
-from runner.adapters.protocol import OLD_TIME_LIMIT
+import numpy as np
+
+from runner.adapters.layers import holders, owners, read
+from runner.adapters.protocol import FINAL_KEYS, OLD_TIME_LIMIT
 from runner.data.findings import fault
 from runner.data.settings import MetricRule
 from runner.spaces.values import numbers, sketch
@@ -21,9 +24,10 @@ class Metrics:
     def __init__(self, rules: dict[str, MetricRule], mask_key: str) -> None:
         self.rules = rules
         self.names = list(rules)
-        self.unlogged = (mask_key, OLD_TIME_LIMIT)
+        self.unlogged = {mask_key, OLD_TIME_LIMIT, *FINAL_KEYS}
         self.skipped: dict[str, None] = {}
         self.seen: dict[str, tuple[int, ...]] = {}  # the columns that an info key feeds
+        self.owners: dict[tuple[int, str], Any] = {}  # by an env's id and a path's first name
         self.attributes = [
             (column, name, rule.attribute)
             for column, (name, rule) in enumerate(rules.items())
@@ -38,7 +42,7 @@ class Metrics:
     def columns(self, key: str) -> tuple[int, ...]:
         if key not in self.seen:
             if len(self.seen) >= MOST_METRICS:
-                self.skip("(further keys, past the limit of 200)")
+                self.skip(f"(further keys, past the limit of {MOST_METRICS})")
                 return ()
             ruled = [
                 self.column(name)
@@ -74,8 +78,14 @@ class Metrics:
 
     def read_attributes(self, env: Any, copies: int = 1) -> Iterator[tuple[int, Any]]:
         for column, name, path in self.attributes:
-            found, last = holders(env, path, f"metrics.{name}")
-            value = read(found[0], last)
+            try:
+                first = path.partition(".")[0]
+                if (id(env), first) not in self.owners:
+                    self.owners[id(env), first] = owners(env, first)[0]
+                value = reduce(read, path.split("."), self.owners[id(env), first])
+            except (LookupError, AttributeError):
+                holders(env, path, f"metrics.{name}")  # says which name is missing
+                raise
             array = numbers(value() if callable(value) else value)
             if array is not None and array.size in (1, copies):
                 yield column, array.reshape(-1).astype(float)
@@ -85,7 +95,9 @@ class Metrics:
 
 
 def one_number(value: Any) -> float | None:
-    if type(value) in (int, bool):
+    if isinstance(value, int | np.floating | np.integer | np.bool_):
         return float(value)
+    if isinstance(value, np.ndarray) and value.size != 1:
+        return None  # spares the copy of a large one
     array = None if isinstance(value, list | tuple | str) else numbers(value)
     return float(array.item()) if array is not None and array.size == 1 else None

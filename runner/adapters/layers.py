@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import re
+from contextlib import suppress
 from typing import Any
 
 from runner.data.findings import fault, nearest
-from runner.usercode.frames import is_users, source_of
+from runner.usercode.frames import is_users, short, source_of
 
 INNER = ("env", "aec_env", "par_env", "_env", "base_env", "inner")
 ABSENT: Any = object()
@@ -18,6 +20,9 @@ def layers(env: Any) -> list[Any]:
     while True:
         own = getattr(found[-1], "__dict__", {})
         inner = next((own[n] for n in INNER if _is_env(own.get(n))), None)
+        if inner is None:  # under a name of the user's choosing
+            held = {id(x): x for x in own.values() if _is_env(type(x)) and _has_spaces(x)}
+            inner = held.popitem()[1] if len(held) == 1 else None
         if inner is None or any(inner is layer for layer in found):
             return found
         found.append(inner)
@@ -26,6 +31,10 @@ def layers(env: Any) -> list[Any]:
 def _is_env(thing: Any) -> bool:
     # A simpy.Environment, often kept as `self.env`, has `step` but no `reset`.
     return all(callable(getattr(thing, name, None)) for name in ("reset", "step"))
+
+
+def _has_spaces(thing: Any) -> bool:
+    return hasattr(thing, "action_space") or hasattr(thing, "action_spaces")
 
 
 def owners(env: Any, name: str) -> list[Any]:
@@ -72,19 +81,46 @@ def assign(env: Any, path: str, value: float, whole: bool) -> None:
             setattr(holder, name, value)
 
 
-def suspect(env: Any) -> Any:
-    """The outermost layer that the user wrote, or else the env itself."""
+def by_user(thing: Any) -> bool:
+    """Whether a class or function is the user's own, and not a library's."""
+    file = source_of(thing).rpartition(":")[0]
+    return is_users(file) if file else getattr(thing, "__module__", "") == "__main__"
+
+
+def suspect(env: Any, methods: tuple[str, ...]) -> tuple[Any, str]:
+    """The outermost layer in which the user wrote one of the methods, or else the env itself."""
     stack = layers(env)
-    return next(
-        (x for x in stack if is_users(source_of(type(x)).rpartition(":")[0] or __file__)), stack[-1]
-    )
+    for layer in stack:
+        for method in methods:
+            if inspect.isfunction(own := getattr(type(layer), method, None)) and by_user(own):
+                return layer, method
+    return stack[-1], methods[-1]
+
+
+def declaration(env: Any, name: str, changing: bool) -> tuple[Any, str] | None:
+    """The layer and `file:line` that set a space; if `changing`, outside a constructor if any."""
+    pattern = re.compile(rf"\b{name}s?(\.\w+|\[.*\])?\s*[-+]?=(?!=)|def (get_)?{name}\(")
+    for layer in layers(env):
+        found = []
+        for cls in filter(by_user, type(layer).__mro__):
+            with suppress(OSError, TypeError):
+                (lines, start), method = inspect.getsourcelines(cls), "__init__"
+                for number, line in enumerate(lines, start):
+                    method = match[1] if (match := re.match(r"\s*def (\w+)", line)) else method
+                    if pattern.search(line):
+                        place = f"{short(inspect.getfile(cls))}:{number}"
+                        found.append((changing and method in ("__init__", name), place))
+        if found:
+            return layer, min(found, key=lambda entry: entry[0])[1]
+    return None
 
 
 def location(layer: Any, method: str, key: str) -> str:
     """A finding's `where`. `key` is the layer's place in the config."""
     cls = type(layer)
     function = getattr(cls, method, None)
-    line = source_of(function) if inspect.isfunction(function) else ""
-    if not is_users(line.rpartition(":")[0] or __file__):  # inherited from a library
+    if inspect.isfunction(function) and (by_user(function) or not by_user(cls)):
+        line = source_of(function)
+    else:  # inherited from a library
         line, method = source_of(cls), ""
     return f"{line}  {cls.__name__}{'.' if method else ''}{method} ({key})".strip()

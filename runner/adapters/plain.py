@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,10 @@ class Game(Instance):
     )
     due: list[int] = field(default_factory=list)
     idle: int = 0
+    spaces: tuple[Any, Any] = (NOTHING, NOTHING)  # of the agent that was seated last
+    role: int = 0  # of that agent
+    state: Callable[[], Any] | None = None
+    settled: bool = False  # whether its agents keep their seats, though no plan gave them any
     looked: bool = False  # whether its spaces have been compared with the roster before
 
 
@@ -106,16 +112,19 @@ class PlainCopies(Copies):
     def _reset(self, game: Game, intake: Intake, seed: int | None = None) -> None:
         WATCHDOG.beats += 1
         self._begin(game, seed)
-        if self.seats.guests[game.index]:
+        if self.seats.guests[game.index] and not game.settled:
             for seat in self.seats.release(game.index):
                 del game.seats[self.seats.ids[seat]]
         step = game.adapter.reset(game.seed)
         if not game.looked:
             self._find_state(game.built.env)
-        if not game.looked or not self.roster.facts:  # in the probe, no seat outlasts an episode
+            game.state = find(game.built.env, "state") if self.state_codec else None
+        if not game.looked or not (self.roster.facts or game.settled):
             ids, closed = game.adapter.declared()
             for agent in ids if closed or not self.roster.facts else ():
                 self._admit(game, agent)
+            # Seating them anew would read every space again, in each episode of the probe.
+            game.settled = closed and not self.roster.facts
         self._observe(game, step, intake)
         game.looked = True
 
@@ -132,12 +141,12 @@ class PlainCopies(Copies):
                 game.steps += 1
                 if game.log is not None:
                     game.log.append(values[start:end])
-                step = game.adapter.step(
-                    dict(zip(game.last.observations, actions[start:end], strict=True))
-                )
-                if game.steps == self.max_steps and not step.over:
-                    step = game.adapter.cut(step)
-                    intake.cut.append(game.index)
+                own = dict(zip(game.last.observations, actions[start:end], strict=True))
+                if game.steps != self.max_steps:
+                    step = game.adapter.step(own)
+                else:
+                    step, cut = game.adapter.step_and_cut(own)
+                    intake.cut += [game.index] * cut
                 self._observe(game, step, intake)
                 self._outcome(game, step, intake)
                 start = end
@@ -155,8 +164,12 @@ class PlainCopies(Copies):
 
     def _admit(self, game: Game, agent: Any) -> int:
         if agent not in game.seats:
-            role = self.roster.role(agent, game.adapter.spaces(agent), first_look=not game.looked)
-            game.seats[agent] = self.seats.admit(game.index, agent, role)
+            spaces = game.adapter.spaces(agent)
+            # Where new agents keep coming, they mostly bring the very objects that the last did.
+            if not (self.roster.open_ended and all(map(operator.is_, spaces, game.spaces))):
+                game.role = self.roster.role(agent, spaces, first_look=not game.looked)
+                game.spaces = spaces
+            game.seats[agent] = self.seats.admit(game.index, agent, game.role)
         return game.seats[agent]
 
     def _observe(self, game: Game, step: Step, intake: Intake) -> None:
@@ -169,13 +182,13 @@ class PlainCopies(Copies):
         if game.idle > MOST_IDLE_STEPS:
             raise fault(
                 "stalled",
-                f"nobody has been due to act for {MOST_IDLE_STEPS:,} steps, and the episode goes on",
+                f"the episode goes on, though nobody has been due for {MOST_IDLE_STEPS:,} steps",
                 help='end it with terminated["__all__"] = True, or skip ahead to the next decision',
             )
         if observations:
             self._pile(game, observations, game.due, intake.due, step)
-        if self.state_codec and (observations or step.truncated):
-            state = find(game.built.env, "state")()
+        if self.state_codec and game.state and (observations or step.truncated):
+            state = game.state()
             intake.stated.append(game.index)
             intake.states.append(
                 self.state_codec.take([state]) or self.state_codec.take_one(state, self.say)
@@ -199,7 +212,7 @@ class PlainCopies(Copies):
                 pile.takes.append(taken)
             else:
                 pile.takes += [
-                    codec.take_one(value, lambda finding, seat=seat: self.say(finding, seat))  # type: ignore[misc]
+                    codec.take_one(value, partial(self.say, seat=seat))
                     for value, seat in zip(values, own, strict=True)
                 ]
             if step and (
@@ -212,9 +225,7 @@ class PlainCopies(Copies):
         for position, agent in enumerate(agents if codec.layout.flags else (), len(pile.seats)):
             if (mask := game.adapter.mask(agent, step)) is not None:
                 pile.offered.append(position)
-                pile.masks.append(
-                    take_mask(codec, mask, lambda f, a=agent: self.say(f, game.seats[a]))
-                )  # type: ignore[misc]
+                pile.masks.append(take_mask(codec, mask, partial(self.say, seat=game.seats[agent])))
 
     def _outcome(self, game: Game, step: Step, intake: Intake) -> None:
         seats, rewards = game.seats, step.rewards
@@ -225,7 +236,7 @@ class PlainCopies(Copies):
         if step.terminated:
             intake.terminated += [seats[agent] for agent in step.terminated]
         if step.truncated:
-            finals = {a: seen for a, seen in step.truncated.items() if seen is not None}
+            finals = game.adapter.finals(step)
             intake.unseen += [self._admit(game, a) for a in step.truncated if a not in finals]
             if finals:
                 self._pile(game, finals, [seats[agent] for agent in finals], intake.final, None)
@@ -247,10 +258,13 @@ class PlainCopies(Copies):
         if name_of(agent) in self.seats.columns:
             return self._admit(game, agent) >= 0
         array = numbers(reward)
-        if array is None or array.any():  # a zero for somebody who has yet to appear loses nothing
-            message = f"a reward goes to {agent!r}, which is no agent that was declared or seen"
-            help = f"{nearest(agent, map(name_of, game.seats))}; possible_agents declares ids"
-            self.say(Finding("unknown-agent", message, key="reward", help=help))
+        if array is not None and not array.any():
+            return False  # a zero for somebody who has yet to appear loses nothing
+        if game.adapter.knows(agent):
+            return self._admit(game, agent) >= 0
+        message = f"a reward goes to {agent!r}, which is no agent that was declared or seen"
+        help = f"{nearest(agent, map(name_of, game.seats))}; possible_agents declares ids"
+        self.say(Finding("unknown-agent", message, key="reward", help=help))
         return False
 
     def _rewards(self, intake: Intake) -> np.ndarray:
@@ -276,7 +290,8 @@ class PlainCopies(Copies):
         if array.ndim and "boxed-reward" not in (said := self.instances[0].adapter.said):
             said.add("boxed-reward")
             message = "a reward comes as an array of one element; the number in it is used"
-            self.say(Finding("boxed-reward", message, "repair", key="reward"), seat)
+            help = "return it as a float: reward.item()"
+            self.say(Finding("boxed-reward", message, "repair", key="reward", help=help), seat)
         return float(array.item())
 
     def _tick(self, intake: Intake, copies: np.ndarray, fresh: bool) -> Tick:
@@ -302,8 +317,13 @@ class PlainCopies(Copies):
         ]
 
     def explain(self, refusal: Fault) -> Fault:
-        """An exception is often the symptom of a space that has changed."""
-        if isinstance(game := self.current, Game) and refusal.findings[0].code == "exception":
+        """An exception is often the symptom of an absent agent, or of a space that has changed."""
+        finding = refusal.findings[0]
+        if isinstance(game := self.current, Game) and finding.code == "exception":
+            absent = game.seats.keys() - game.last.observations.keys() if game.steps else ()
+            if any(finding.message.endswith(f"KeyError: {agent!r}") for agent in absent):
+                note = "only agents that got an observation, and have not finished, get an action"
+                refusal = Fault(replace(finding, note=note, help="loop over actions.items()"))
             try:
                 for agent in game.last.observations:
                     self.roster.role(agent, game.adapter.spaces(agent), first_look=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from runner.adapters.layers import find
+from runner.adapters.layers import find, layers
 from runner.data.findings import Fault, Finding, Report, fault
 from runner.spaces.declared import kind_of
 from runner.spaces.values import numbers, sketch
@@ -17,6 +17,8 @@ from runner.usercode.calls import parameters
 ByAgent = Mapping[Any, Any]
 NOTHING: ByAgent = MappingProxyType({})
 OLD_TIME_LIMIT = "TimeLimit.truncated"
+FIVE_VALUES = "observation, reward, terminated, truncated, info"
+FINAL_KEYS = ("final_observation", "final_obs", "terminal_observation")
 
 
 @dataclass(slots=True)
@@ -39,15 +41,19 @@ class Adapter(ABC):
 
     def __init__(self, env: Any, mask_key: str, report: Report) -> None:
         self.env, self.mask_key, self.report = env, mask_key, report
+        self.layers = layers(env)
         self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
         takes = parameters(env.reset)
-        self.seeded = "seed" in takes or any(p.kind is p.VAR_KEYWORD for p in takes.values())
+        self.seeded = _takes_seed(self.layers)
         required = "options" in takes and takes["options"].default is takes["options"].empty
         self.options = {"options": None} if required else {}
         method = find(env, "action_masks")
         self.mask_method = method if callable(method) else None
         wanted = parameters(method).values() if self.mask_method else []
-        self.mask_by_agent = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in wanted)
+        self.mask_by_agent = any(
+            p.kind < p.VAR_POSITIONAL and (p.default is p.empty or "agent" in p.name)
+            for p in wanted
+        )
         self.said: set[str] = set()
 
     @abstractmethod
@@ -68,16 +74,39 @@ class Adapter(ABC):
         """Of an agent that waits while its episode is cut."""
         return None
 
-    def cut(self, step: Step) -> Step:
-        """The same step, with everybody truncated."""
-        last = step.observations
-        finals = {a: last[a] if a in last else self.final_observation(a) for a in self.alive}
+    def step_and_cut(self, actions: dict[Any, Any]) -> tuple[Step, bool]:
+        """A step that ends the episode, and whether we had to truncate it for that."""
+        living = set(self.alive)  # one who only now appears has no decision to close
+        step = self.step(actions)
+        if step.over:
+            return step, False
+        last, agents = step.observations, [agent for agent in self.alive if agent in living]
+        finals = {a: last[a] if a in last else self.final_observation(a) for a in agents}
         step.observations, step.truncated, step.over = NOTHING, {**step.truncated, **finals}, True
-        return step
+        return step, True
 
     def entry(self, values: Any, agent: Any) -> Any:
         """An agent's part of something that the env gave for all agents."""
         return values.get(agent) if isinstance(values, Mapping) else values
+
+    def own_id(self, agent: Any) -> tuple[Any, ...]:
+        """The arguments by which the env's own methods know an agent."""
+        return (agent,)
+
+    def knows(self, agent: Any) -> bool:
+        """Whether the env has declared or shown this id, even if it never had to act."""
+        return agent in self.alive
+
+    def finals(self, step: Step) -> dict[Any, Any]:
+        """The final observations of the truncated agents that have one."""
+        found = {agent: seen for agent, seen in step.truncated.items() if seen is not None}
+        for agent in step.truncated if step.infos else ():
+            info = step.infos.get(agent, NOTHING)
+            for key in (key for key in FINAL_KEYS if info.get(key) is not None):
+                found[agent] = info[key]
+                message = f'the env resets itself; the final observation is read from info["{key}"]'
+                self.once("auto-reset", message, help="don't call reset inside step")
+        return found
 
     def mask(self, agent: Any, step: Step) -> Any:
         """The mask from wherever the env offers it, or None."""
@@ -87,7 +116,7 @@ class Adapter(ABC):
         if self.mask_key in step.shared:
             return self.entry(step.shared[self.mask_key], agent)
         if self.mask_method and self.mask_by_agent:
-            return self.mask_method(agent)
+            return self.mask_method(*self.own_id(agent))
         return self.entry(self.mask_method(), agent) if self.mask_method else None
 
     def once(self, code: str, message: str, level: Any = "repair", **details: Any) -> None:
@@ -119,12 +148,22 @@ class Adapter(ABC):
         if size == 5:
             return (*result[:3], False, result[4]) if result[3] is None else result
         if size != 4:
-            raise malformed("step", "observation, reward, terminated, truncated, info", result)
+            raise malformed("step", FIVE_VALUES, result)
         if not isinstance(result[3], Mapping | list | tuple | None):
-            raise malformed("step", "five values; the info after `truncated` is missing", result)
+            help = "add the info, which may be {}, after `truncated`"
+            raise malformed("step", FIVE_VALUES, result, help)
         message = "step returns four values, as in old gym; `done` counts as a termination"
         self.once("old-step", f'{message} unless info["{OLD_TIME_LIMIT}"] is set')
         return *result[:3], None, result[3]
+
+
+def _takes_seed(stack: list[Any]) -> bool:
+    """A wrapper's `reset(**kwargs)` takes whatever the env inside it does."""
+    for layer in stack:
+        takes = parameters(layer.reset)
+        if "seed" in takes or all(p.kind is not p.VAR_KEYWORD for p in takes.values()):
+            return "seed" in takes
+    return True
 
 
 def has_info(env: Any, result: Any) -> bool:
@@ -147,17 +186,21 @@ def flag(value: Any, name: str) -> bool:
         return value
     array = numbers(value)
     if array is None or array.size != 1 or array.item() not in (0, 1):
-        raise malformed(name, "True or False", value)
+        several = isinstance(value, Mapping) or (array is not None and array.size > 1)
+        help = "if the env holds several agents, set adapter.api to rllib or per_agent" * several
+        raise malformed(name, "True or False", value, help)
     return bool(array.item())
 
 
-def malformed(what: str, expected: str, value: Any) -> Fault:
+def malformed(what: str, expected: str, value: Any, help: str = "") -> Fault:
     message = (
         f"the result of {what} is malformed"
         if what in ("step", "reset")
         else f"{what} is malformed"
     )
-    help = "end the method with a return statement" if value is None else ""
+    if value is None and what in ("step", "reset"):
+        help = "end the method with a return statement"
+    help = help or f"return {expected}"
     return fault("bad-result", message, expected=expected, got=sketch(value), help=help)
 
 

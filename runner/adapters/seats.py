@@ -28,6 +28,10 @@ class Roster:
     def of(cls, facts: EnvFacts, mask_key: str) -> Roster:
         return cls(facts.api, Codecs.of(facts, mask_key), facts.agents, facts)
 
+    @property
+    def open_ended(self) -> bool:
+        return bool(self.facts and self.facts.open_ended)
+
     def role(self, agent: Any, spaces: tuple[Any, Any], first_look: bool) -> int:
         """The agent's role, which must be what it was in every other copy and at every time."""
         name = name_of(agent)
@@ -35,7 +39,7 @@ class Roster:
             read_space(spaces[0], "observation_space"), read_space(spaces[1], "action_space")
         )
         roles = self.codecs.roles
-        if name in self.agents and not (self.facts and self.facts.open_ended):
+        if name in self.agents and not self.open_ended:
             if roles.get(role) != self.agents[name]:
                 raise _differs(name, list(roles)[self.agents[name]], role, first_look)
             return self.agents[name]
@@ -59,6 +63,7 @@ def _refuse_the_enormous(name: str, role: Role) -> None:
                 "too-large",
                 f"the {what} space is too large for a network to fit in memory",
                 agents=(name,),
+                key=f"{what}_space",
                 expected=f"a limit of {MOST_CHOICES:,} discrete values",
                 got=f"{count:,}, in {space}",
                 help="split it into the parts that it is made of, as a MultiDiscrete, or use a Box",
@@ -69,9 +74,13 @@ def _differs(name: str, before: Role, now: Role, first_look: bool) -> Fault:
     what = "observation" if before.observation != now.observation else "action"
     spaces: list[Space] = [getattr(role, what) for role in (before, now)]
     facts: dict[str, Any] = {"agents": (name,), "expected": str(spaces[0]), "got": str(spaces[1])}
+    facts["key"] = f"{what}_space"
+    own = 'give the legal actions as flags in info["action_mask"]'
     fixed = (
-        f"declare one {what}_space that covers every case, and mask what is not available:"
-        " wrappers=pad_and_mask wrappers.pad.key=KEY wrappers.pad.size=LARGEST"
+        f"declare the largest {what}_space once, in the constructor, and"
+        f" {own if what == 'action' else 'pad the observations to it'}.\n"
+        "    If the action picks a row of a list, observation[KEY], this does both:\n"
+        "    wrappers=pad_and_mask wrappers.pad.key=KEY wrappers.pad.size=LARGEST"
     )
     if first_look:
         help = f"if the constructor draws it at random, add adapter.construction_seed=0; or {fixed}"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
-from runner.adapters.layers import layers, location
+from runner.adapters.layers import by_user, location
 from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step
 from runner.data.findings import fault
 from runner.data.plan import name_of
@@ -28,12 +29,8 @@ class TurnAdapter(Adapter):
     def reset(self, seed: int) -> Step:
         self.call_reset(seed)
         self.pays = False  # whether `rewards` has held anything in this episode
-        self.keepers = []  # layers that each keep their own record of whose turn it is
-        for layer in layers(self.env):
-            if not hasattr(layer, "agent_selection"):
-                break  # below a conversion, turns mean something else
-            if "agent_selection" in getattr(layer, "__dict__", ()):
-                self.keepers.append(layer)
+        # Below a conversion from the parallel API, turns mean something else.
+        self.turning = list(takewhile(lambda x: hasattr(x, "agent_selection"), self.layers))
         return self._advance(NOTHING)
 
     def step(self, actions: dict[Any, Any]) -> Step:
@@ -93,13 +90,16 @@ class TurnAdapter(Adapter):
         if mover not in self.env.agents:
             message = f"agent_selection is {mover!r}, which is not in env.agents"
             raise fault("turn-order", message, help="select a living agent at the end of step")
-        outer, inner = self.keepers[:1], self.keepers[-1:]
-        if len(self.keepers) > 1 and mover != inner[0].agent_selection and mover in inner[0].agents:
+        inner = self.turning[-1]
+        if mover == inner.agent_selection or mover not in inner.agents:
+            return
+        outer = [x for x in self.turning if x.agent_selection == mover][-1]
+        if by_user(type(outer)):  # SuperSuit's frame_skip holds moves back, and means to
             raise fault(
                 "turn-order",
                 "a wrapper and the env inside it disagree on whose turn it is",
-                where=location(outer[0], "step", "wrapper"),
-                expected=f"{inner[0].agent_selection!r}, as in {type(inner[0]).__name__}",
+                where=location(outer, "step", "wrapper"),
+                expected=f"{inner.agent_selection!r}, as in {type(inner).__name__}",
                 got=repr(mover),
                 help="don't assign agent_selection in the wrapper; let it read the inner env's",
             )

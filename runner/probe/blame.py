@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from runner.adapters.detect import adapt
 from runner.adapters.factory import Built
-from runner.adapters.layers import layers
-from runner.adapters.protocol import has_info, reset_returned_nothing
-from runner.data.findings import Finding
+from runner.adapters.layers import by_user, layers
+from runner.adapters.protocol import Adapter, has_info, reset_returned_nothing
+from runner.data.findings import Fault, Finding
+from runner.data.plan import name_of
 from runner.data.space import Space
-from runner.spaces.declared import infer_space, read_space
+from runner.process.watchdog import WATCHDOG
+from runner.spaces.declared import KINDS, infer_space, read_space
 from runner.spaces.observations import ObservationCodec
 
-IMPORTS = "import numpy as np; from gymnasium.spaces import *"
+RESETS = 50
 
 
 class Spies:
@@ -81,10 +86,8 @@ class Spies:
             inner = self.mismatches(depth, agent, api, mask_key)
             same = [f for f in inner or [] if (f.key, f.got) == (finding.key, finding.got)]
             if not same:
-                name = type(self.layers[depth]).__name__
-                return self.layers[depth - 1], f"it still fitted when it left {name}" * (
-                    inner == []
-                )
+                note = f"it still fitted when it left {type(self.layers[depth]).__name__}"
+                return self.layers[depth - 1], note if inner == [] else ""
         return self.layers[-1], ""
 
 
@@ -92,7 +95,7 @@ def explain_mismatch(
     finding: Finding, built: Built, layer: Any, note: str, samples: list[Any], declared: Space
 ) -> Finding:
     name, wrapper = type(layer).__name__, layer is not layers(built.env)[-1]
-    method = next((m for m in ("observation", "observe") if m in vars(type(layer))), "step")
+    method = next((m for m in ("observation", "observe") if hasattr(type(layer), m)), "step")
     finding = replace(finding, where=built.where(method, layer), note=note)
     if wrapper:
         message = (
@@ -101,18 +104,65 @@ def explain_mismatch(
         finding = replace(finding, code="stale-space", message=message)
     space = infer_space(samples, declared) if samples else None
     if space is None:
-        keys = list(_varying(samples))
         help = "return observations of one fixed structure and shape, made of numbers"
-        if keys:
-            help += f"; or pad: wrappers=pad_and_mask wrappers.pad.key={keys[0]} wrappers.pad.size=LARGEST"
+        for key in islice(_varying(samples), 1):
+            help += "; or pad that list:\n    wrappers=pad_and_mask"
+            help += f" wrappers.pad.key={key} wrappers.pad.size=LARGEST"
         return replace(finding, help=help)
-    if callable(getattr(layer, "observation_space", None)):
-        code = f"def observation_space(self, agent): return {space}"
-    else:
-        code = f"self.observation_space = {space}"
-    place = name if code.startswith("def") else f"{name}.__init__"
-    help = f"if the observations are right, declare this in {place} (from {len(samples)} of them)"
-    return replace(finding, help=f"{help}\n    {IMPORTS}\n    {code}")
+    place, code = _declaration(layer, space, declared)
+    kinds = sorted(set(re.findall(rf"\b({'|'.join(KINDS)})\(", str(space))))
+    lines = [
+        f"if the observations are right, add this {place} (inferred from {len(samples)} of them)",
+        *(f"    {line}" for line in code),
+        "  and this at the top of the file",
+        f"    import numpy as np; from gymnasium.spaces import {', '.join(kinds)}",
+    ]
+    return replace(finding, help="\n".join(lines))
+
+
+def _declaration(layer: Any, space: Space, declared: Space) -> tuple[str, list[str]]:
+    """Where to declare the space, and the lines of code that do it."""
+    cls, own = type(layer), getattr(layer, "observation_space", None)
+    name = cls.__name__
+    if callable(own):
+        return f"to {name}", ["def observation_space(self, agent):", f"    return {space}"]
+    try:
+        shared = read_space(own, "observation_space") == declared
+    except Fault:
+        shared = False
+    if not shared:
+        return f"in {name}, as the observation space of those agents", [str(space)]
+    line = f"self.observation_space = {space}"
+    if inspect.isfunction(cls.__init__) and by_user(cls.__init__):
+        return f"at the end of {name}.__init__", [line]
+    start = ["def __init__(self, *args, **kwargs):", "    super().__init__(*args, **kwargs)"]
+    return f"to {name}", [*start, f"    {line}"]
+
+
+def explain_change(finding: Finding, adapter: Adapter) -> Finding:
+    """The finding, with the space to declare, if it is a Discrete that reset sizes anew."""
+    sizes = set[int]()
+    for seed in range(RESETS if finding.key == "action_space" else 0):
+        WATCHDOG.beats += 1
+        for agent in adapter.reset(seed).observations:
+            space = read_space(adapter.spaces(agent)[1], "action_space")
+            if name_of(agent) in finding.agents and space.kind == "Discrete" and not any(space.low):
+                sizes.update(space.choices())
+    if len(sizes) < 2:
+        return finding
+    size, by_method = max(sizes), callable(getattr(adapter.env, "action_space", None))
+    place = (
+        "always, from action_space(agent)" if by_method else "in the constructor, and only there"
+    )
+    lines = [
+        f"declare the largest {place} (the largest in {RESETS} episodes is {size})",
+        f"    {'return' if by_method else 'self.action_space ='} Discrete({size})",
+        "  and where only the first n actions exist, say so in the info of reset and step",
+        f'    info["{adapter.mask_key}"] = np.arange({size}) < n',
+        "  if the action picks a row of a list, observation[KEY], a wrapper does both instead",
+        f"    wrappers=pad_and_mask wrappers.pad.key=KEY wrappers.pad.size={size}",
+    ]
+    return replace(finding, help="\n".join(lines))
 
 
 def _varying(samples: list[Any]) -> Iterator[Any]:

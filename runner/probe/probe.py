@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -13,13 +13,13 @@ from runner.adapters.copies import Copies, Tick
 from runner.adapters.detect import detect
 from runner.adapters.factory import Built, Factory
 from runner.adapters.opening import copies_for
-from runner.adapters.plain import MOST_IDLE_STEPS
+from runner.adapters.plain import MOST_IDLE_STEPS, PlainCopies
 from runner.adapters.seats import Roster
 from runner.data.findings import Fault, Finding, Findings
 from runner.data.plan import EnvFacts, name_of
 from runner.data.seeds import derive
 from runner.data.settings import Settings
-from runner.probe.blame import Spies, explain_mismatch
+from runner.probe.blame import Spies, explain_change, explain_mismatch
 from runner.probe.play import play
 from runner.probe.repeat import check_repeats
 from runner.probe.survey import Survey
@@ -30,6 +30,7 @@ from runner.usercode.imports import explain_exception
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 FURTHER_COPIES = 4  # built only to compare their spaces
 MOST_SAMPLES = 256
+MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
 
 
 def probe(settings: Settings) -> tuple[EnvFacts | None, list[Finding], Any]:
@@ -61,7 +62,7 @@ class Probe:
         except Fault as refusal:
             if not self.as_bytes and codecs.as_bytes:
                 return self.run()  # an image held fractions: again, keeping the real values
-            raise self._with_silent_reset(refusal) from None
+            raise self._with_largest(self._with_silent_reset(refusal)) from None
         finally:
             self._name_culprits()
         self.found.extend(survey.findings())
@@ -128,6 +129,7 @@ class Probe:
         """Play for the budget. Also says whether new ids were still turning up at its end."""
         copies, budget = self._open(0), self.settings.check.steps
         self.surveyed, survey, halfway = copies, Survey(copies), 0
+        reads, nameless = 0, False
         # Two halves, so that a second reset is seen even if episodes are long.
         for half in range(2):
             halfway, moves = len(self.roster.agents), 0
@@ -135,31 +137,32 @@ class Probe:
                 fresh = copies.method == "reset"
                 survey.watch(tick, fresh)
                 self._sample(copies, tick)
-                if count < 8 or (fresh and survey.episodes < 8) or count % 50 == 0:
+                if count < 4 or (fresh and reads < MOST_READS) or count % 50 == 0:
                     copies.check_spaces(0)
+                    reads += len(copies.due())
+                    ids = getattr(copies.instance(0), "seats", ())
+                    nameless |= len(set(map(name_of, ids))) < len(ids)  # objects without a repr
                 moves += not fresh and bool(tick.due or len(tick.finished))
                 if moves >= budget // 2 or count > budget + MOST_IDLE_STEPS:
                     break
         adapter = getattr(copies.instance(0), "adapter", None)
-        closed = adapter.declared()[1] if adapter else True
-        endless = not survey.episodes and set(self.roster.agents) != survey.founders
-        return survey, not closed and (len(self.roster.agents) > halfway or endless)
+        grown = set(self.roster.agents) != survey.founders
+        closed = adapter is None or (adapter.declared()[1] and not grown)
+        growing = len(self.roster.agents) > halfway or (grown and not survey.episodes)
+        return survey, nameless or (growing and not closed)
 
     def _sample(self, copies: Copies, tick: Tick) -> None:
-        for seen in tick.due if self.mismatched else ():
+        blamed = {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
+        for seen in tick.due if blamed else ():
             for seat in seen.seats.tolist():
                 samples = self.samples[copies.seats.role[seat]]
-                if (
-                    len(samples) < MOST_SAMPLES
-                    and name_of(copies.seats.ids[seat]) in self._blamed()
-                ):
+                if len(samples) < MOST_SAMPLES and name_of(copies.seats.ids[seat]) in blamed:
                     samples.append(copy.deepcopy(copies.view(seat)[0]))
-
-    def _blamed(self) -> set[str]:
-        return {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
 
     def _spied(self, on_finding: Any) -> Spies:
         """Play the survey's first half again, with spies, until something stops it."""
+        copies: Copies
+        spies: Spies
         copies = self._open(0, lambda finding: on_finding(finding, copies, spies))
         spies = Spies(copies.instance(0).built)
         with suppress(Fault):
@@ -173,6 +176,13 @@ class Probe:
             with suppress(Fault):
                 if finding := self._spied(lambda *_: None).silent_reset():
                     return Fault(finding)
+        return refusal
+
+    def _with_largest(self, refusal: Fault) -> Fault:
+        if (finding := refusal.findings[0]).code == "space-changed" and not self.factory.batched:
+            with suppress(Exception), closing(self._open(0)) as copies:  # it only adds to the help
+                assert isinstance(copies, PlainCopies)
+                refusal.findings = (explain_change(finding, copies.instance(0).adapter),)
         return refusal
 
     def _name_culprits(self) -> None:

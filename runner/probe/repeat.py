@@ -53,6 +53,7 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
             "two fresh copies play differently from one seed, so `seed` does not fix the run",
             "warning",
             where=built.where("reset"),
+            note="look for an unseeded generator, a space's sample(), the clock, or shared state",
             help="draw all randomness from a generator that reset makes from its seed",
         )
         return
@@ -70,7 +71,7 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
             "shared-state",
             "copies of the env share state: one plays differently when another runs beside it",
             where=built.where("__init__"),
-            note="look for class attributes, globals or default arguments that step or reset changes",
+            note="look for class attributes, globals or default arguments that the env changes",
             help=f"keep that state on self; or give each copy a process with {ONE_A_PROCESS}",
         )
 

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from runner.adapters.copies import Copies, Seen, Tick
-from runner.adapters.layers import layers
+from runner.adapters.layers import by_user, layers
 from runner.data.findings import Finding, nearest, some
 from runner.data.plan import Moments, name_of
 from runner.spaces.values import numbers
 
 MASK_LIKE = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)
+MOVES_LIKE = re.compile(
+    r"(get_)?(((valid|legal)_)?actions?_masks?|(valid|legal|avail|allowed)\w*_(actions|moves))"
+)
 MOST_KEPT = 2**22  # numbers of raw observations, before they are folded into moments
 
 
@@ -28,7 +31,7 @@ class Survey:
         self.moments: dict[str, Moments] = {}
         self.states: Moments | None = None
         self.with_mask, self.without_mask = set[str](), set[str]()
-        self.candidates: dict[str, bool] = {}  # keys that may be masks, and whether they could
+        self.candidates: dict[str, set[str]] = {}  # keys that may be masks, and in which forms
         self.founders = set[str]()  # the ids that were known after the first reset
         self.latest: dict[tuple[int, int, int], float] = {}
         self.rose, self.fell = set[int](), set[int]()
@@ -68,12 +71,13 @@ class Survey:
     def _look_for_masks(self, seat: int, flags: int) -> None:
         for source in self.copies.view(seat)[:2]:
             for key, value in source.items() if isinstance(source, Mapping) else ():
-                if MASK_LIKE.search(str(key)):
-                    array = numbers(value)
-                    fits = (
-                        array is not None and array.size == flags and np.isin(array, (0, 1)).all()
-                    )
-                    self.candidates[str(key)] = self.candidates.get(str(key), True) and bool(fits)
+                if MASK_LIKE.search(name := str(key)):
+                    array, forms = numbers(value), set[str]()
+                    if array is not None and array.size == flags and np.isin(array, (0, 1)).all():
+                        forms.add("flags")
+                    if array is not None and array.ndim == 1 and MOVES_LIKE.fullmatch(name):
+                        forms.add("list")
+                    self.candidates[name] = self.candidates.get(name, forms) & forms
 
     def warm_up(self) -> dict[str, Moments]:
         for name, rows in self.rows.items():
@@ -87,29 +91,32 @@ class Survey:
         yield from self._metrics()
         yield from self._padding()
 
+    def _unused_masks(self) -> Iterator[tuple[str, str, str]]:
+        """What looks like a mask, where it is, and how to connect it."""
+        built, key = self.copies.instance(0).built, self.copies.codecs.mask_key
+        flags = f'give a flag for each action in info["{key}"], or from a method action_masks()'
+        for name, forms in self.candidates.items():
+            if forms:
+                help = f"add adapter.mask_key={name}" if "flags" in forms else flags
+                yield name, built.where("step"), help
+        if any(self.candidates.values()):
+            return
+        stack = layers(built.env)
+        for outer, layer in zip([None, *stack], stack, strict=False):
+            cls = type(layer)
+            for name in filter(MOVES_LIKE.fullmatch, dir(cls)):
+                if by_user(getattr(cls, name)):
+                    yield f"{cls.__name__}.{name}", built.where(name, layer), flags
+            if outer and _declares(layer, key) and not _declares(outer, key):
+                name = f"{key}, which {type(outer).__name__} takes out of the observation,"
+                yield name, built.where("observation", outer), f"drop that wrapper, or {flags}"
+
     def _masks(self) -> Iterator[Finding]:
         built = self.copies.instance(0).built
-        for key in (key for key, fits in self.candidates.items() if fits and not self.with_mask):
-            yield Finding(
-                "unused-mask",
-                f"{key} looks like an action mask, but is not used as one",
-                "warning",
-                where=built.where("step"),
-                help=f"if it is one, add adapter.mask_key={key}",
-            )
-        for layer in layers(built.env) if not self.with_mask else ():
-            for name in dir(type(layer)):
-                if re.fullmatch(
-                    r"(get_)?((valid|legal)_)?(action_)?masks?|(get_)?(valid|legal|avail)_\w*(actions|moves)",
-                    name,
-                ):
-                    yield Finding(
-                        "unused-mask",
-                        f"{type(layer).__name__}.{name} looks like an action mask, but is not used",
-                        "warning",
-                        where=built.where(name, layer),
-                        help="add a method action_masks() that returns a flag for each action",
-                    )
+        choosing = any(actions.flags for _, actions in self.copies.codecs.kinds)
+        for name, where, help in self._unused_masks() if choosing and not self.with_mask else ():
+            message = f"{name} looks like an action mask, but is not used as one"
+            yield Finding("unused-mask", message, "warning", where, help=f"if it is one, {help}")
         if sometimes := self.with_mask & self.without_mask:
             yield Finding(
                 "missing-mask",
@@ -130,7 +137,7 @@ class Survey:
                     "unseen-metric",
                     message,
                     "warning",
-                    help=nearest(rule.info or name, metrics.seen),
+                    help=nearest(rule.info or name, metrics.seen) or "put it in step's info",
                 )
         ruled = {rule.info or name for name, rule in metrics.rules.items()}
         rising = [
@@ -155,7 +162,8 @@ class Survey:
     def _padding(self) -> Iterator[Finding]:
         """Wrappers that pad unlike agents to one size leave the agents' own spaces inside."""
         built, roster = self.copies.instance(0).built, self.copies.roster
-        shares = self.copies.factory.settings.mapping.kind != "independent"
+        settings = self.copies.factory.settings
+        shares = settings.mapping.kind != "independent" and not settings.model.agent_id
         inner: Any = layers(built.env)[-1]
         if not shares or inner is built.env or len(roster.codecs.kinds) > 1:
             return
@@ -171,3 +179,12 @@ class Survey:
                     where=built.where("action_space", built.env),
                     help="drop the padding and use mapping=by_prefix, or add model.agent_id=true",
                 )
+
+
+def _declares(layer: Any, key: str) -> bool:
+    """Whether that layer's observations have an entry `key`."""
+    try:
+        space = layer.observation_space
+        return key in (space(layer.possible_agents[0]) if callable(space) else space).spaces
+    except Exception:  # not a Dict, or a layer with another API
+        return False

@@ -45,10 +45,14 @@ class ActionLayout:
     def random(self, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A policy's rows, uniform over what is legal, and normal where there are no bounds."""
         count, reals = len(mask), len(self.bounded)
-        score = rng.random(mask.shape) + mask
-        picks = [
-            score[:, o : o + n].argmax(1) for o, n in zip(self.offsets, self.choices, strict=True)
-        ]
+        if mask.all():  # with millions of actions, a score for each would take seconds
+            picks = [rng.integers(n, size=count) for n in self.choices]
+        else:
+            score, spans = (
+                rng.random(mask.shape) + mask,
+                zip(self.offsets, self.choices, strict=True),
+            )
+            picks = [score[:, start : start + n].argmax(1) for start, n in spans]
         rest = np.where(self.bounded, rng.random((count, reals)), rng.normal(size=(count, reals)))
         return np.column_stack([*picks, rest]).astype(np.float32)
 

@@ -13,7 +13,8 @@ from runner.data.space import KeyPath, Space, key_text
 KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 WAYS_FORWARD = {
     "Sequence": "pad it to a fixed length: wrappers=pad_and_mask wrappers.pad.key=KEY"
-    " wrappers.pad.size=N",
+    " wrappers.pad.size=LARGEST",
+    "dict": "put it in gymnasium.spaces.Dict(...)",
     "Text": "encode it as numbers in a wrapper: a Discrete of known words, or a padded"
     " MultiDiscrete of characters",
     "Graph": "give it as Boxes of fixed size in a wrapper: node features and an adjacency matrix",
@@ -33,13 +34,18 @@ def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
         return Space(kind, parts=tuple((k, read_space(s, root, (*path, k))) for k, s in entries))
     if kind is None:
         name = "Sequence" if type(space).__name__ == "Repeated" else type(space).__name__
+        help = WAYS_FORWARD.get(name, "declare it with those, in the env or in a wrapper")
+        if name == "Sequence" and root == "observation_space" and len(path) == 1:
+            help = help.replace("KEY", str(path[0]))
+        elif name == "Sequence":
+            help = "declare a Box of the largest size, and pad what is shorter"
         raise fault(
             "unsupported-space",
             f"a network cannot use a {type(space).__name__} as a space",
             key=key_text(root, path),
             expected=f"one of gymnasium.spaces' {', '.join(KINDS)}",
             got=brief(repr(space)),
-            help=WAYS_FORWARD.get(name, "declare it with those, in the env or in a wrapper"),
+            help=help,
         )
     if kind == "Box":
         low, high = space.low, space.high

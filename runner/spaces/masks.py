@@ -32,7 +32,7 @@ def take_mask(
             expected=f"{flags} flags, for {codec.space}",
             got=sketch(mask),
             note="each bit of a MultiBinary has two flags: may be 0, may be 1" if binary else "",
-            help="give one flag for each action, 1 if it is legal; or size the action space to match",
+            help="give one flag for each action, 1 if it is legal; or resize the action space",
         )
     )
     return np.ones((*batch, flags), bool)

@@ -93,7 +93,8 @@ class ObservationCodec:
         """Of the flat columns. Finite, so that one comparison also finds NaN and infinity."""
         pairs = [self.leaves[i][1].bounds() for i in self.real + self.category]
         low, high = (np.concatenate([[], *(pair[side] for pair in pairs)]) for side in (0, 1))
-        return tuple(b.clip(-LARGEST, LARGEST).astype(np.float32) for b in (low, high))
+        low, high = (b.clip(-LARGEST, LARGEST).astype(np.float32) for b in (low, high))
+        return low, high
 
     def take(self, observations: list[Any]) -> Taken | None:
         """The quick way for regular observations. None sends the caller to `take_one`."""
@@ -145,10 +146,8 @@ class ObservationCodec:
                 return mismatch(f"shape {shape}")
             if array.shape != shape and self._first("reshaped", path):
                 message = f"axes of size 1 are added to or dropped from the {self.root}"
-                facts = {"expected": f"shape {shape}", "got": sketch(value)}
-                report(
-                    Finding("reshaped", message, "repair", key=key_text(self.root, path), **facts)
-                )  # type: ignore[arg-type]
+                key, wanted, got = key_text(self.root, path), f"shape {shape}", sketch(value)
+                report(Finding("reshaped", message, "repair", key=key, expected=wanted, got=got))
             found[path] = array
         for key, part in space.parts:
             self._read(part, value[key], (*path, key), batch, found, report)
@@ -162,7 +161,7 @@ class ObservationCodec:
             takes[0] if len(takes) == 1 else [np.concatenate(a) for a in zip(*takes, strict=True)]
         )
         for i, (_, leaf) in enumerate(self.leaves):
-            if arrays[i].dtype.kind == "f" and leaf.integer:
+            if arrays[i].dtype.kind == "f" and leaf.integer and i not in self.byte:
                 self._check_whole(i, arrays[i].reshape(count, -1), report)
         with np.errstate(all="ignore"):  # what overflows is reported below
             flat = _columns(arrays, self.real + self.category, count, np.float32)

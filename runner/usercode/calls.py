@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import inspect
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from inspect import Parameter
 from typing import Any
 
@@ -15,6 +18,7 @@ from runner.usercode.imports import explain_exception
 from runner.usercode.targets import locate, path_of
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+CONFIG_LIKE = re.compile("conf|cfg|context|ctx", re.IGNORECASE)
 
 
 class EnvConfig(dict[str, Any]):
@@ -50,8 +54,12 @@ def bind(call: Call, given: int = 0, **extra: Any) -> tuple[Callable[..., Any], 
     absent = [n for n, p in named.items() if p.default is Parameter.empty and n not in kwargs]
     if not unknown and not absent:
         return function, args, {n: _whole(v, named.get(n)) for n, v in kwargs.items()}
-    if len(named) == 1 and not given and _takes_a_dict(*named.values()):
-        return function, [*args, EnvConfig(kwargs)], {}
+    first, *others = list(named) or [""]
+    lone = not others or (CONFIG_LIKE.search(first) and set(absent) <= {first})
+    misspelt = not CONFIG_LIKE.search(first) and difflib.get_close_matches(first, unknown, 1, 0.8)
+    if first and lone and not given and not misspelt and _takes_a_dict(named[first]):
+        own = {name: kwargs.pop(name) for name in others if name in kwargs}
+        return function, [*args, EnvConfig(kwargs)], own
     title = getattr(function, "__name__", str(function))
     if unknown:
         raise fault(
@@ -91,7 +99,8 @@ def _nested(value: Any, key: str) -> Any:
         kwargs = {k: v for k, v in value.items() if k not in ("_target_", "_args_")}
         return invoke(Call(key, value["_target_"], tuple(value.get("_args_", ())), kwargs))
     if isinstance(value, dict):
-        return {k: _nested(v, f"{key}.{k}") for k, v in value.items()}
+        entries = {k: _nested(v, f"{key}.{k}") for k, v in value.items()}
+        return EnvConfig(entries) if isinstance(value, EnvConfig) else entries
     return [_nested(v, key) for v in value] if isinstance(value, list) else copy.copy(value)
 
 
@@ -102,6 +111,11 @@ def invoke(call: Call, *first: Any, **extra: Any) -> Any:
     except Fault:
         raise
     except (Exception, SystemExit) as error:
+        if not (first or args or kwargs) and "NoneType" in str(error):
+            # RLlib always passes a config, so `config=None` need not work without one.
+            name = next(iter(parameters(function)), "")
+            if CONFIG_LIKE.search(name):
+                return invoke(replace(call, args=(EnvConfig(),)))
         title = getattr(function, "__name__", call.key)
         raise Fault(explain_exception(error, f"{title} ({call.key})")) from error
 

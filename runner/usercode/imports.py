@@ -81,7 +81,8 @@ def _parse(file: Path) -> ast.Module:
 
 
 def _legacy_edits(file: Path, package: str) -> Iterator[str]:
-    for node in ast.walk(_parse(file)):
+    tree, dropped = _parse(file), set[str]()
+    for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
         old = ast.unparse(node)
@@ -92,8 +93,20 @@ def _legacy_edits(file: Path, package: str) -> Iterator[str]:
             new = re.sub(r"^(from|import) gym\b", r"\1 gymnasium", new)
         else:
             names = [alias.asname or alias.name.partition(".")[0] for alias in node.names]
-            new = " = ".join([*names, "object"])
+            dropped.update(names)
+            new = "; ".join(map(_stand_in, names))
         yield f"    line {node.lineno}: {old}\n      becomes: {new}"
+    for statement in tree.body:  # such as register_env(...)
+        if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
+            called = ast.unparse(call.func)
+            if called.partition(".")[0] in dropped:
+                yield f"    line {statement.lineno}: {called}(...)\n      delete it"
+
+
+def _stand_in(name: str) -> str:
+    if name.endswith("Env"):  # RLlib's are Gymnasium envs, with `np_random` and a `reset` to call
+        return f"from gymnasium import Env as {name}"
+    return f"{name} = " + ("lambda _: lambda method: method" if name == "override" else "object")
 
 
 def work_at_import(file: Path) -> Finding | None:
