@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import traceback
 from collections.abc import Callable
 
 from runner.data.findings import Fault
+from runner.process.launcher import started_early
+from runner.process.serve import collect_garbage_rarely
 
 DONE, OUR_BUG, USERS_FAULT, INTERRUPTED = 0, 1, 2, 130
+WITHOUT_PROBE = ("replay", "export", "report", "resources=debug")
 
 
 def run(argv: list[str]) -> int:
     def dispatch() -> None:
-        from runner.cli.commands import COMMANDS
+        # The probe's process starts first: it can import while Hydra composes.
+        probes = not any(word.startswith("-") or word in WITHOUT_PROBE for word in argv)
+        with started_early(int(probes), "runner.probe.probe", "gymnasium", "pettingzoo"):
+            from runner.cli.commands import COMMANDS
 
-        named = bool(argv) and argv[0] in COMMANDS
-        COMMANDS[argv[0] if named else "train"](argv[named:])
+            named = bool(argv) and argv[0] in COMMANDS
+            COMMANDS[argv[0] if named else "train"](argv[named:])
 
     return guarded(dispatch)
 
@@ -29,6 +36,7 @@ def guarded(command: Callable[[], None]) -> int:
             stream.reconfigure(errors="backslashreplace")
     if os.getcwd() not in sys.path and "" not in sys.path:
         sys.path.insert(0, os.getcwd())
+    collect_garbage_rarely()
     try:
         command()
     except Fault as refusal:
@@ -51,4 +59,5 @@ def main() -> None:
         sys.stdout.flush()
     except OSError:  # a closed pager: Python would flush again at exit, and change the status
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # spares the exit a last pass over all of torch's objects
     sys.exit(status)

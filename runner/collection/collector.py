@@ -156,7 +156,7 @@ class Collector:
 
     def _act(self, seats: np.ndarray) -> np.ndarray:
         WATCHDOG.beats += 1
-        ledger, scripted = self.ledger, []
+        ledger, scripted = self.ledger, list[Any]()
         chosen = np.zeros((len(seats), self.copies.codecs.action_width), np.float32)
         for kind, which in ledger.by_kind(seats):
             table, own = ledger.tables[kind], seats[which]

@@ -11,7 +11,7 @@ from runner.data.batch import Batch
 from runner.data.findings import Finding, Report, fault
 from runner.data.plan import Plan
 from runner.data.seeds import derive
-from runner.process.launcher import Child, Lost, answer, request
+from runner.process.launcher import Lost, answer, child, request
 
 
 class Link(Protocol):
@@ -113,4 +113,4 @@ class Pool:
 
 
 def local_links(plan: Plan) -> Callable[[], Link]:
-    return lambda: Child(plan.settings.resources.step_timeout)
+    return lambda: child(plan.settings.resources.step_timeout)

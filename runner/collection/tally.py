@@ -130,7 +130,7 @@ class Tally:
         gaps = abs(values[..., :-1] - values[..., -1:]) > 1e-9 * abs(values[..., -1:])
         columns, several = {}, len(self.labels) > 1
         for i, (name, differs, seen) in enumerate(
-            zip(names, gaps.any((0, 2)), reports.any(0), strict=True)
+            zip(names, np.asarray(gaps.any((0, 2))), reports.any(0), strict=True)
         ):
             columns[tag := f"env/{name}"] = values[:, i, -1]
             if differs:

@@ -34,7 +34,7 @@ class Space:
         return np.dtype(self.dtype).kind in "biu"
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = (np.broadcast_to(np.float64(b), self.size) for b in (self.low, self.high))
+        low, high = (np.broadcast_to(np.array(b, float), self.size) for b in (self.low, self.high))
         return low, high
 
     def choices(self) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from runner.planning.sources import Origin, with_source
 from runner.policies.scripts import RANDOM, Script
 from runner.policies.sizes import Sizes, grids, parameter_count
 from runner.process.generators import globals_kept
-from runner.process.launcher import Child, Lost, answer, request
+from runner.process.launcher import Lost, answer, child, request
 from runner.process.machine import usable_cores
 from runner.spaces.codecs import Codecs
 from runner.usercode.imports import MAIN_GUARD, work_at_import
@@ -32,7 +32,7 @@ def resolve(
     cores: int | None = None,
     meanwhile: Callable[[], Any] = lambda: None,
 ) -> Plan:
-    """`report` gets what cannot wait for the probe; `meanwhile` runs beside it."""
+    """`report` gets what cannot wait for the probe; `meanwhile` is called once that has begun."""
     if os.environ.get("MARL_RUNNER_CHILD") == str(os.getppid()):
         raise fault("work-at-import", "a file starts a run when it is imported", help=MAIN_GUARD)
     found = Findings()
@@ -75,18 +75,18 @@ def _probe(settings: Settings, meanwhile: Callable[[], Any]) -> Any:
         with globals_kept():
             return _run_probe(settings)
     message = request(_run_probe, settings)
-    child = Child(own.step_timeout)
+    prober = child(own.step_timeout)
     try:
-        child.send(message)
+        prober.send(message)
         meanwhile()
-        return answer(child.receive())
+        return answer(prober.receive())
     except Lost as lost:
         help = "to debug it in one process, use resources=debug"
         raise fault(
             "crash", f"the env ended its process ({lost.how})", **lost.place, help=help
         ) from None
     finally:
-        child.join()
+        prober.join()
 
 
 def _plan(

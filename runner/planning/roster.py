@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 
 from runner.data.findings import Finding, Findings, brief, fault, nearest, some
@@ -75,9 +76,11 @@ def _teams(settings: Settings, facts: EnvFacts) -> dict[str, list[str]]:
     if settings.mapping.kind == "random":
         return {policy: list(facts.agents) for policy in settings.mapping.pool}
     teams: dict[str, dict[str, None]] = {}
-    with globals_kept():
+    with ExitStack() as scope:
         mapper = Mapper(settings.mapping, list(facts.agents))
-        seed_globals(derive(settings.seed, "mapping"))
+        if mapper.function:
+            scope.enter_context(globals_kept())
+            seed_globals(derive(settings.seed, "mapping"))
         for number in range(TRIAL_EPISODES if mapper.function else 1):
             episode = Episode(number, derive(settings.seed, "trial", number))
             for name, agent in zip(facts.agents, facts.ids or facts.agents, strict=True):

@@ -44,7 +44,7 @@ def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
         return
     net, size = wrapped.net, wrapped.memory_size
     x = torch.randn((RUNS, LENGTH, inputs) if size else (RUNS, inputs))
-    args = (x, torch.zeros(RUNS, size)) if size else (x,)
+    args = [x, torch.zeros(RUNS, size)] if size else [x]
     result, wanted = net(*args), [(*x.shape[:-1], outputs), (RUNS, size)][: len(args)]
     results = list(result) if size and isinstance(result, tuple | list) else [result]
     if [getattr(r, "shape", None) for r in results] != wanted or not all(

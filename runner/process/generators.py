@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import random
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ import numpy as np
 
 def _torch() -> Any:
     """Torch's generator, if somebody has imported torch. The probe never does so itself."""
-    return getattr(sys.modules.get("torch"), "default_generator", None)
+    # Through the import system, which waits if another thread is half way through importing it.
+    return importlib.import_module("torch").default_generator if "torch" in sys.modules else None
 
 
 def seed_globals(seed: int) -> None:

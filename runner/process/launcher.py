@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -30,7 +31,7 @@ from runner.usercode.frames import place, relevant
 THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMEXPR")
 BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
-    "from runner.process.serve import main; main(sys.argv.pop())"
+    "from runner.process.serve import main; main(sys.argv.pop(), sys.argv.pop().split())"
 )
 
 
@@ -78,7 +79,8 @@ def answer(reply: bytes) -> Any:
 class Child:
     """A process that answers requests in order."""
 
-    def __init__(self, step_timeout: float | None = None) -> None:
+    def __init__(self, step_timeout: float | None = None, preload: Sequence[str] = ()) -> None:
+        """It imports the modules in `preload` while it waits for its first request."""
         self.step_timeout = step_timeout
         handle, self.dump = tempfile.mkstemp(prefix="marl-runner-")
         os.close(handle)
@@ -89,9 +91,10 @@ class Child:
         apart: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
             apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-        path = json.dumps([os.path.abspath(entry) for entry in sys.path])
+        self.path = list(sys.path)
+        path = json.dumps([os.path.abspath(entry) for entry in self.path])
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", BOOT, self.dump, path],
+            [sys.executable, "-P", "-c", BOOT, " ".join(preload), self.dump, path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=variables,
@@ -169,3 +172,24 @@ class Child:
         cause = dump.partition("\n")[0].removeprefix("Fatal Python error: ")
         how = cause or (f"killed by signal {-status}" if status < 0 else f"exit status {status}")
         return Lost(how, place(relevant(frames)))
+
+
+SPARES: list[Child] = []
+
+
+@contextlib.contextmanager
+def started_early(count: int, *preload: str) -> Iterator[None]:
+    """Children that get their slow imports done beside ours. `child` hands them out."""
+    try:
+        SPARES.extend(Child(preload=preload) for _ in range(count))
+        yield
+    finally:
+        while SPARES:
+            SPARES[-1].process.kill()  # it has run nothing of the user's
+            SPARES.pop().join()
+
+
+def child(step_timeout: float | None) -> Child:
+    started = SPARES.pop() if SPARES and SPARES[-1].path == sys.path else Child()
+    started.step_timeout = step_timeout
+    return started

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
+import importlib
 import os
 import pickle
 import queue
@@ -23,6 +25,12 @@ HEADER = struct.Struct("<Q")
 FAREWELL = 2.0  # seconds for an idle child to close its envs
 
 
+def collect_garbage_rarely() -> None:
+    """For processes of our own. At Python's default, the collector takes a fifth of the time that
+    importing torch does, and a tenth of stepping a cheap env."""
+    gc.set_threshold(20_000, 20, 20)
+
+
 def write_message(pipe: IO[bytes], message: bytes) -> None:
     pipe.write(HEADER.pack(len(message)))
     pipe.write(message)
@@ -37,7 +45,7 @@ def read_message(pipe: IO[bytes]) -> bytes | None:
     return message if len(message) == size else None
 
 
-def main(dump_file: str) -> NoReturn:
+def main(dump_file: str, preload: list[str]) -> NoReturn:
     # The user's prints and input() must not touch the pipes, so those move to other descriptors.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -74,6 +82,10 @@ def main(dump_file: str) -> NoReturn:
     WATCHDOG.dump = open(dump_file, "w", encoding="utf-8")  # noqa: SIM115  (open until we exit)
     faulthandler.enable(WATCHDOG.dump, all_threads=False)
     threading.Thread(target=listen, daemon=True).start()
+    collect_garbage_rarely()
+    for module in preload:
+        with suppress(Exception):  # the request that needs it will say what is wrong
+            importlib.import_module(module)
     served: Any = None
     while (message := inbox.get()) is not None:
         try:

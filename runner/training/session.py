@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -16,6 +17,7 @@ from runner.planning.display import describe
 from runner.planning.resolve import resolve
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
+from runner.process.launcher import started_early
 from runner.process.watchdog import WATCHDOG
 from runner.store import yaml_files
 from runner.store.folder import RunFolder, read_json, storable, write_json, write_text
@@ -81,6 +83,10 @@ class Session:
         write_text(path / "config.yaml", yaml_files.dump(storable(self.config)))
 
     def _train(self, plan: Plan, cleanup: ExitStack) -> str:
+        local = (
+            0 if plan.settings.resources.ray or plan.settings.train.horizon == 0 else plan.workers
+        )
+        cleanup.enter_context(started_early(local, "runner.collection.worker"))
         from runner.training.loop import Training
 
         self.screen.log = self.folder.path / "run.log"
@@ -133,6 +139,7 @@ class Session:
 
     def _fail(self, error: BaseException) -> None:
         """Save what can be saved. Nothing here may hide the error itself."""
+        self.screen.end_bar()
         status, reason = "failed", f"{type(error).__name__}: {error}"
         if isinstance(error, KeyboardInterrupt):
             status = reason = "interrupted"
@@ -170,7 +177,8 @@ class Session:
 
 
 def _import_torch() -> None:
-    importlib.import_module("runner.training.loop")
+    """On a thread, so that neither a fault nor the workers' start waits for it."""
+    threading.Thread(target=importlib.import_module, args=("torch",)).start()
 
 
 @contextmanager
