@@ -40,9 +40,7 @@ def detect(env: Any, seed: int) -> str:
     sees: Any = getattr(env, "observation_space", None)
     does: Any = getattr(env, "action_space", None)
     if isinstance(observation, Mapping):
-        if not observation or any(listed([env], name) for name in BY_AGENT):
-            return "rllib"
-        if kind_of(does) is None:
+        if not observation or not kind_of(does) or any(listed([env], n) for n in BY_AGENT):
             return "rllib"
         own = kind_of(sees) == "Dict" and set(sees.spaces) <= set(observation)
         keyed = kind_of(does) == "Dict" and bool(set(observation) & set(does.spaces))

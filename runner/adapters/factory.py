@@ -20,7 +20,12 @@ from runner.usercode.frames import is_users, source_of
 from runner.usercode.targets import locate
 
 ABOUT_SPACES = ("unsupported-space", "too-large", "copies-disagree", "space-changed", "no-space")
-HOOKS = {"observation": ("observation", "observe"), "reward": ("reward",), "state": ("state",)}
+HOOKS = {
+    "observation": ("observation", "observe"),
+    "reward": ("reward",),
+    "state": ("state",),
+    "action mask": ("action_masks", "observe"),
+}
 
 
 @dataclass
@@ -41,7 +46,7 @@ class Built:
                 layer, line = found
                 return f"{line}  {type(layer).__name__} ({self.keys.get(id(layer), 'env')})"
             method = method if finding.code == "space-changed" else "__init__"
-        hooks = ("action_masks",) if root == "action mask" else HOOKS.get(root, ())
+        hooks = HOOKS.get(root, ())
         if (hooks, method) not in self.places:  # reading source is slow, and findings repeat
             layer, name = suspect(self.env, (*hooks, method))
             self.places[hooks, method] = self.where(name, layer)

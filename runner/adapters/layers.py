@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -83,36 +84,46 @@ def assign(env: Any, path: str, value: float, whole: bool) -> None:
 
 def by_user(thing: Any) -> bool:
     """Whether a class or function is the user's own, and not a library's."""
-    file = source_of(thing).rpartition(":")[0]
-    return is_users(file) if file else getattr(thing, "__module__", "") == "__main__"
+    try:
+        return is_users(inspect.getfile(inspect.unwrap(thing)))
+    except (OSError, TypeError):  # compiled, or from a notebook
+        return getattr(thing, "__module__", "") == "__main__"
 
 
 def suspect(env: Any, methods: tuple[str, ...]) -> tuple[Any, str]:
     """The outermost layer in which the user wrote one of the methods, or else the env itself."""
     stack = layers(env)
     for layer in stack:
-        for method in methods:
-            if inspect.isfunction(own := getattr(type(layer), method, None)) and by_user(own):
-                return layer, method
+        for cls in type(layer).__mro__:
+            for method in methods:
+                if inspect.isfunction(own := vars(cls).get(method)) and by_user(own):
+                    return layer, method
     return stack[-1], methods[-1]
 
 
 def declaration(env: Any, name: str, changing: bool) -> tuple[Any, str] | None:
     """The layer and `file:line` that set a space; if `changing`, outside a constructor if any."""
-    pattern = re.compile(rf"\b{name}s?(\.\w+|\[.*\])?\s*[-+]?=(?!=)|def (get_)?{name}\(")
     for layer in layers(env):
-        found = []
-        for cls in filter(by_user, type(layer).__mro__):
-            with suppress(OSError, TypeError):
-                (lines, start), method = inspect.getsourcelines(cls), "__init__"
-                for number, line in enumerate(lines, start):
-                    method = match[1] if (match := re.match(r"\s*def (\w+)", line)) else method
-                    if pattern.search(line):
-                        place = f"{short(inspect.getfile(cls))}:{number}"
-                        found.append((changing and method in ("__init__", name), place))
+        lines = list(_source_lines(type(layer)))
+        getters = (name, f"get_{name}")
+        returned = (re.search(r"return self\.(\w+)", text) for _, m, text in lines if m in getters)
+        names = "|".join([f"{name}s?", *(match[1] for match in returned if match)])
+        pattern = re.compile(rf"\b({names})(\.\w+|\[.*\])?(, [\w.]+)* *[-+]?=(?!=)")
+        found = [(place, method) for place, method, text in lines if pattern.search(text)]
+        found += [(place, "__init__") for place, method, _ in lines if method in getters]
         if found:
-            return layer, min(found, key=lambda entry: entry[0])[1]
+            return layer, min(found, key=lambda entry: changing and entry[1] == "__init__")[0]
     return None
+
+
+def _source_lines(cls: type) -> Iterator[tuple[str, str, str]]:
+    """Each line of the user's classes: its `file:line`, the method that it is in, and its text."""
+    for base in filter(by_user, cls.__mro__):
+        with suppress(OSError, TypeError):
+            (lines, start), method = inspect.getsourcelines(base), "__init__"
+            for number, text in enumerate(lines, start):
+                method = match[1] if (match := re.match(r"\s*def (\w+)", text)) else method
+                yield f"{short(inspect.getfile(base))}:{number}", method, text
 
 
 def location(layer: Any, method: str, key: str) -> str:

@@ -78,12 +78,14 @@ def _differs(name: str, before: Role, now: Role, first_look: bool) -> Fault:
     own = 'give the legal actions as flags in info["action_mask"]'
     fixed = (
         f"declare the largest {what}_space once, in the constructor, and"
-        f" {own if what == 'action' else 'pad the observations to it'}.\n"
-        "    If the action picks a row of a list, observation[KEY], this does both:\n"
+        f" {own if what == 'action' else 'pad the observations to it'}\n"
+        "  if the action picks a row of a list, observation[KEY], a wrapper does both instead\n"
         "    wrappers=pad_and_mask wrappers.pad.key=KEY wrappers.pad.size=LARGEST"
     )
     if first_look:
-        help = f"if the constructor draws it at random, add adapter.construction_seed=0; or {fixed}"
+        help = (
+            f"if the constructor draws it at random, add adapter.construction_seed=0;\n  or {fixed}"
+        )
         return fault(
             "copies-disagree", f"copies of the env disagree on the {what}_space", help=help, **facts
         )

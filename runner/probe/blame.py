@@ -16,7 +16,7 @@ from runner.adapters.detect import adapt
 from runner.adapters.factory import Built
 from runner.adapters.layers import by_user, layers
 from runner.adapters.protocol import Adapter, has_info, reset_returned_nothing
-from runner.data.findings import Fault, Finding
+from runner.data.findings import Fault, Finding, some
 from runner.data.plan import name_of
 from runner.data.space import Space
 from runner.process.watchdog import WATCHDOG
@@ -92,10 +92,17 @@ class Spies:
 
 
 def explain_mismatch(
-    finding: Finding, built: Built, layer: Any, note: str, samples: list[Any], declared: Space
+    finding: Finding,
+    built: Built,
+    layer: Any,
+    note: str,
+    samples: list[Any],
+    declared: Space,
+    fitting: list[str],  # the agents whose observations do fit that space
 ) -> Finding:
     name, wrapper = type(layer).__name__, layer is not layers(built.env)[-1]
-    method = next((m for m in ("observation", "observe") if hasattr(type(layer), m)), "step")
+    called = "reset" if finding.when.startswith("reset") else "step"
+    method = next((m for m in ("observation", "observe") if hasattr(type(layer), m)), called)
     finding = replace(finding, where=built.where(method, layer), note=note)
     if wrapper:
         message = (
@@ -103,8 +110,12 @@ def explain_mismatch(
         )
         finding = replace(finding, code="stale-space", message=message)
     space = infer_space(samples, declared) if samples else None
+    if fitting:
+        help = f"make them like those of {some(fitting)}, which fit the same space"
+        other = f"; or give these agents\n    {space}" if space else ""
+        return replace(finding, help=help + other)
     if space is None:
-        help = "return observations of one fixed structure and shape, made of numbers"
+        help = "return numbers in one fixed structure and shape, from reset and from every step"
         for key in islice(_varying(samples), 1):
             help += "; or pad that list:\n    wrappers=pad_and_mask"
             help += f" wrappers.pad.key={key} wrappers.pad.size=LARGEST"
@@ -151,9 +162,7 @@ def explain_change(finding: Finding, adapter: Adapter) -> Finding:
     if len(sizes) < 2:
         return finding
     size, by_method = max(sizes), callable(getattr(adapter.env, "action_space", None))
-    place = (
-        "always, from action_space(agent)" if by_method else "in the constructor, and only there"
-    )
+    place = "in every episode" if by_method else "in the constructor, and only there"
     lines = [
         f"declare the largest {place} (the largest in {RESETS} episodes is {size})",
         f"    {'return' if by_method else 'self.action_space ='} Discrete({size})",

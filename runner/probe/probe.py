@@ -52,6 +52,7 @@ class Probe:
         self.as_bytes = True
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
         self.mismatched = False
+        self.fitting: dict[str, None] = {}  # agents that were seen to fit while others did not
         self.episode: Any = None
 
     def run(self) -> EnvFacts:
@@ -156,7 +157,9 @@ class Probe:
         for seen in tick.due if blamed else ():
             for seat in seen.seats.tolist():
                 samples = self.samples[copies.seats.role[seat]]
-                if len(samples) < MOST_SAMPLES and name_of(copies.seats.ids[seat]) in blamed:
+                if (name := name_of(copies.seats.ids[seat])) not in blamed:
+                    self.fitting[name] = None
+                elif len(samples) < MOST_SAMPLES:
                     samples.append(copy.deepcopy(copies.view(seat)[0]))
 
     def _spied(self, on_finding: Any) -> Spies:
@@ -202,8 +205,10 @@ class Probe:
             if finding.code == "space-mismatch" and finding.agents:
                 role = self.roster.agents[finding.agents[0]]
                 blamed = culprits.get(identity, (built, built.env, ""))
+                others = (agent for agent in self.fitting if agent not in finding.agents)
+                fitting = [agent for agent in others if self.roster.agents[agent] == role]
                 self.found.merged[identity] = explain_mismatch(
-                    finding, *blamed, self.samples[role], roles[role].observation
+                    finding, *blamed, self.samples[role], roles[role].observation, fitting
                 )
         self.mismatched = False
 

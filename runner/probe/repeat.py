@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
+import pickle
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from itertools import islice
 
 from runner.adapters.copies import Copies, Tick
-from runner.adapters.layers import layers
+from runner.adapters.layers import by_user, layers
 from runner.adapters.plain import ONE_A_PROCESS, same_object
-from runner.data.findings import Fault, Finding
+from runner.data.findings import Fault, Finding, some
 from runner.probe.play import play
 from runner.process.generators import get_globals, seed_globals, set_globals
 
@@ -71,9 +75,27 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
             "shared-state",
             "copies of the env share state: one plays differently when another runs beside it",
             where=built.where("__init__"),
-            note="look for class attributes, globals or default arguments that the env changes",
+            note=f"playing changes {some(names)}"
+            if (names := _changing_names(build(0)))
+            else "look for class attributes, globals or default arguments that the env changes",
             help=f"keep that state on self; or give each copy a process with {ONE_A_PROCESS}",
         )
+
+
+def _changing_names(copies: Copies) -> list[str]:
+    """The user's class attributes and globals that do not stay as they are during play."""
+    stack = layers(copies.instance(0).built.env)
+    classes = [cls for layer in stack for cls in type(layer).__mro__ if by_user(cls)]
+    owners = dict.fromkeys([*classes, *filter(None, map(inspect.getmodule, classes))])
+    seen = defaultdict[str, set[int]](set)
+    with closing(copies):
+        for _ in islice(play(copies, 0), 6):
+            for owner in owners:
+                for name, value in list(vars(owner).items()):
+                    if not name.startswith("__") and not callable(value):
+                        with suppress(Exception):  # such as a module, which cannot be pickled
+                            seen[f"{owner.__name__}.{name}"].add(zlib.crc32(pickle.dumps(value)))
+    return [name for name, sums in seen.items() if len(sums) > 1]
 
 
 def _holds_in_company(build: Callable[[int], Copies], solo: list[int]) -> bool:

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pettingzoo import AECEnv
 from signal_envs import Lone, Pair, Passing, Turns
@@ -193,13 +193,22 @@ def advantage_of(tag, books):
     return surprise + (GAMMA * LAM * advantage_of(following, books) if goes_on else 0)
 
 
-@pytest.mark.parametrize(
-    ("world", "mapping"), [(InDicts, "independent"), (Strangers, "shared"), (InTurns, "shared")]
-)
-@given(episodes, nested_spaces, nested_spaces, st.lists(st.integers(1, 7), min_size=2, max_size=5))
-def test_every_reward_is_booked_once_with_the_advantages_of_a_plain_loop(
-    world, mapping, episodes, sees, does, batches
-):
+WORLDS = [(InDicts, "independent"), (Strangers, "shared"), (InTurns, "shared")]
+batch_sizes = st.lists(st.integers(1, 7), min_size=2, max_size=5)
+
+
+@pytest.mark.parametrize("examples", [4, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("world", "mapping"), WORLDS)
+def test_every_reward_is_booked_once_with_the_advantages_of_a_plain_loop(world, mapping, examples):
+    @settings(max_examples=examples)
+    @given(episodes, nested_spaces, nested_spaces, batch_sizes)
+    def holds(episodes, sees, does, batches):
+        compare_books(world, mapping, episodes, sees, does, batches)
+
+    holds()
+
+
+def compare_books(world, mapping, episodes, sees, does, batches):
     books = {}
     playing = collector(
         lambda: world(episodes, sees, does, books),
@@ -290,15 +299,12 @@ def test_a_central_critic_prefers_the_state():
 
 def test_the_batched_form_fills_the_table_as_the_plain_one_does():
     common = ["env=auction", "env.rounds=3", "mapping=shared", "policy=mappo"]
-    batches = []
-    for api in ("batched", "parallel"):
-        playing = collector(
-            None, *common, "adapter.api=" + api.replace("batched", "auto"), copies=3
-        )
-        assert playing.plan.env.api == api
-        for stack in playing.team.stacks:  # alike, though the two probes saw different play
-            stack.restore(batches[0][1]) if batches else None
-        batches.append((playing.collect(7), playing.team.acting_weights()[0]))
+    batched, plain = (
+        collector(None, *common, f"adapter.api={api}", copies=3) for api in ("auto", "parallel")
+    )
+    assert (batched.plan.env.api, plain.plan.env.api) == ("batched", "parallel")
+    plain.team.restore(batched.team.acting_weights())
+    batched, plain = batched.collect(7), plain.collect(7)
 
     def table(batch):
         (rows,) = batch.rows
@@ -308,7 +314,6 @@ def test_the_batched_form_fills_the_table_as_the_plain_one_does():
         )
         return columns[np.lexsort(columns.round(4).T)]
 
-    (batched, _), (plain, _) = batches
     assert table(batched) == pytest.approx(table(plain), abs=1e-5)
     assert batched.totals.means() == pytest.approx(plain.totals.means(), abs=1e-5)
 

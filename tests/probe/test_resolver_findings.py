@@ -208,6 +208,28 @@ def test_the_override_that_a_finding_offers_ends_it(env, fix):
     assert findings(env, fix) == []
 
 
+def test_shared_state_is_named():
+    assert findings(Communal)[0].note == "playing changes Communal.board"
+
+
+def test_a_space_is_traced_through_the_attribute_that_its_method_returns():
+    class Stored(Pair):
+        def action_space(self, agent):
+            return self.moves
+
+        def reset(self, seed=None, options=None):
+            self.moves = Discrete(3 + seed % 5)
+            return super().reset(seed)
+
+    assert line_of(findings(Stored)[0]) == "self.moves = Discrete(3 + seed % 5)"
+
+
+def test_one_agents_mismatch_does_not_suggest_a_new_space_for_all():
+    (finding,) = findings(changed(Pair, 0, lambda seen: {**seen, "south": np.zeros(4)}))
+    assert finding.agents == ("south",)
+    assert "like those of north" in finding.help
+
+
 def test_strict_makes_a_repair_a_fault():
     (finding,) = findings(lone(pay=lambda self, action: np.ones(1)), "check.strict=true")
     assert (finding.level, finding.code) == ("error", "boxed-reward")

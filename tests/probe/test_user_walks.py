@@ -86,7 +86,7 @@ def test_following_each_printed_fix_ends_in_a_run_that_learns(tmp_path, monkeypa
 
 def test_a_late_fault_names_its_episode_and_replay_meets_it_again(tmp_path):
     with pytest.raises(Fault) as first:
-        train(tmp_path, "signal_envs.WearsOut", "check.steps=2", "train.total_steps=9000")
+        train(tmp_path, "signal_envs.WearsOut", "check.steps=4", "train.total_steps=9000")
     (finding,) = first.value.findings
     seed = int(re.fullmatch(r"step 3 of .* reset\(seed=(\d+)\)", finding.when)[1])
     assert (finding.code, finding.key, seed % 50) == ("not-finite", "reward", 0)

@@ -84,6 +84,7 @@ def test_every_action_is_inside_its_space(space, extreme):
         assert codec.pack(action) is not None
 
 
+@pytest.mark.filterwarnings("ignore:.*Casting input")
 @given(nested_spaces)
 def test_a_space_prints_as_code_that_builds_it(space):
     built = eval(str(read_space(space, "space")), {"np": np, **vars(gymnasium.spaces)})
