@@ -40,7 +40,9 @@ class YamlSource(ConfigSource):
         name = config_path.removesuffix(".yaml").removesuffix(".yml")
         if name == PRIMARY and Path(self.path) != BUILT_IN:
             return []  # users' projects often have a config.yaml of their own
-        return [file for suffix in SUFFIXES if (file := Path(self.path, name + suffix)).is_file()]
+        wanted = Path(self.path, name)
+        near = sorted(wanted.parent.glob("*.*"))
+        return [file for file in near if file.stem == wanted.name and _is_yaml(file)]
 
     def load_config(self, config_path: str) -> ConfigResult:
         file, *twins = self._files(config_path)
@@ -73,9 +75,13 @@ class YamlSource(ConfigSource):
             entry for entry in Path(self.path, config_path).iterdir() if entry.name[0] not in "._"
         ]
         groups = [entry.name for entry in entries if entry.is_dir()]
-        configs = [entry.stem for entry in entries if entry.suffix in SUFFIXES]
+        configs = [entry.stem for entry in entries if _is_yaml(entry)]
         wanted = {ObjectType.GROUP: groups, ObjectType.CONFIG: configs}
         return sorted(set(wanted[results_filter] if results_filter else groups + configs))
+
+
+def _is_yaml(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES and file.is_file()
 
 
 def _top_level(data: dict[Any, Any], file: Path) -> dict[Any, Any]:

@@ -93,17 +93,21 @@ class Screen:
             with self.patience("playing; the env is slow, or has many agents"):
                 yield
         finally:
-            if self.bar:
-                self.bar.stop()
-            self.bar = None
+            self.end_bar()
+
+    def end_bar(self) -> None:
+        """Gives the terminal its cursor back."""
+        bar, self.bar = self.bar, None
+        if bar:
+            with suppress(OSError):
+                bar.stop()
 
     def advance(self, progress: Progress, share: float | None) -> None:
         rate = (progress.steps - self.first) / (time.monotonic() - self.began)
         words = [f"{progress.steps:,} steps", f"{rate:,.0f}/s"]
         if share:
-            words.append(
-                f"{timedelta(seconds=round(progress.steps * (1 / share - 1) / rate))} left"
-            )
+            left = timedelta(seconds=round(progress.steps * (1 / share - 1) / rate))
+            words.append(f"{left} left")
         metrics = progress.metrics
         if "episode/return" in metrics:
             words.append(f"return {metrics['episode/return']:.4g}")

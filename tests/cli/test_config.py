@@ -49,7 +49,7 @@ def composed(*overrides, config_dir=None):
         pytest.param("mine.yaml", PRESET, id="clean"),
         pytest.param("mine.yml", PRESET.encode("utf-8-sig"), id="yml-with-mark"),
         pytest.param("mine.yaml", PRESET.replace("\n", "\r\n").encode("utf-16"), id="utf-16-crlf"),
-        pytest.param("mine.yaml", PRESET.encode("cp1252"), id="code-page"),
+        pytest.param("mine.YAML", PRESET.encode("cp1252"), id="code-page"),
         pytest.param("mine.yaml", "---\n" + PRESET.partition("\n")[2], id="no-header"),
     ],
 )
