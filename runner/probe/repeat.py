@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
+from typing import Any
 
 from runner.adapters.copies import Copies, Tick
 from runner.adapters.layers import by_user, layers
@@ -86,7 +87,9 @@ def _changing_names(copies: Copies) -> list[str]:
     """The user's class attributes and globals that do not stay as they are during play."""
     stack = layers(copies.instance(0).built.env)
     classes = [cls for layer in stack for cls in type(layer).__mro__ if by_user(cls)]
-    owners = dict.fromkeys([*classes, *filter(None, map(inspect.getmodule, classes))])
+    owners: dict[Any, None] = dict.fromkeys(
+        [*classes, *filter(None, map(inspect.getmodule, classes))]
+    )
     seen = defaultdict[str, set[int]](set)
     with closing(copies):
         for _ in islice(play(copies, 0), 6):
