@@ -83,7 +83,8 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str], only_che
     for number, job in enumerate(composed):  # for seed=${hydra:job.num} and the like
         job.hydra.job.num = job.hydra.job.id = number
     configs = [composer.plain(job) for job in composed]
-    _check(combinations, configs)
+    if basic or only_check:  # other sweepers have yet to draw values, which the env may require
+        _check(combinations, configs)
     if only_check:
         return print(f"all {len(configs)} combinations resolve")
 

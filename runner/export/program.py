@@ -39,7 +39,8 @@ class Program(nn.Module):
         self.stack, self.actor, self.head = stack, stack.actor, stack.head
         self.requires_grad_(False)
         roles = [facts.agents[agent] for agent in policy.agents] or [policy.role]
-        readers, writers = ([own[r] for r in roles] for own in (codecs.observation, codecs.action))
+        readers = [codecs.observation[role] for role in roles]
+        writers = [codecs.action[role] for role in roles]
         self.reader, self.writer, layout = readers[0], writers[0], readers[0].layout
         # A row for each agent: where its categories start, and how its actions scale.
         tables = [
