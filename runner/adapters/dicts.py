@@ -77,14 +77,20 @@ class DictAdapter(Adapter):
 
     def reset(self, seed: int) -> Step:
         observations, infos = self.read_reset(seed)
-        if not isinstance(observations, Mapping):
+        if type(observations) is not dict and not isinstance(observations, Mapping):
             raise malformed("reset", "a dict of observations by agent, and the infos", observations)
         if self.known is None:
             self.first = list(observations)
             ids, self.closed = self.declared()
             self.known, self.listing = set(ids), callable(getattr(self.env, "action_space", None))
             self.listing &= _attribute(self.layers, "agents") is not None
+            self.cast = list(ids) if self.listing and self.closed else []
+            self.nobody, self.everybody = (dict.fromkeys(self.cast, up) for up in (False, True))
         self.finished, self.shown, self.lingering = set(), observations, {}
+        self.lockstep = bool(self.cast) and self._all_due(observations)
+        if self.lockstep:
+            self.alive = self.nobody.copy()
+            return Step.first(observations, *self._infos(infos, observations))
         due = self._listed(observations) if self.listing else observations
         self._welcome(due)
         return Step.first(due, *self._infos(infos, observations))
@@ -94,6 +100,10 @@ class DictAdapter(Adapter):
             offered = {**self.lingering, **actions}
             actions = {agent: offered[agent] for agent in self.env.agents if agent in offered}
         observations, rewards, terminated, truncated, infos = self.read_step(self.env.step(actions))
+        if self.lockstep:
+            if step := self._in_lockstep(observations, rewards, terminated, truncated, infos):
+                return step
+            self.lockstep = False
         for name, values in (("observations", observations), ("rewards", rewards)):
             if type(values) is not dict and not isinstance(values, Mapping):
                 help = "return {agent: value}; to give all the same, dict.fromkeys(agents, value)"
@@ -128,6 +138,29 @@ class DictAdapter(Adapter):
         if not (ended or cut or over):
             return Step(due, own, shared, rewards, (), NOTHING, False)
         return Step(due, own, shared, rewards, *self._end(ended, cut, over, observations), over)
+
+    def _all_due(self, observations: ByAgent) -> bool:
+        return observations.keys() == self.nobody.keys() and list(self.env.agents) == self.cast
+
+    def _in_lockstep(
+        self, seen: Any, rewards: Any, ends: Any, cuts: Any, infos: Any
+    ) -> Step | None:
+        """The usual step, told by comparing whole dicts: everybody goes on, or all terminate."""
+        if not type(seen) is type(rewards) is type(ends) is type(cuts) is dict:
+            return None
+        try:
+            going = ends == self.nobody and self._all_due(seen)
+            over = not going and ends == self.everybody and not len(self.env.agents)
+            if not (going or over) or cuts != self.nobody:
+                return None
+        except (ValueError, RuntimeError):  # a flag is an array; the long way says so
+            return None
+        own, shared = self._infos(infos or NOTHING, seen)
+        self.shown = seen
+        if going:
+            return Step(seen, own, shared, rewards, (), NOTHING, False)
+        self.alive = {}
+        return Step(NOTHING, own, shared, rewards, self.cast, NOTHING, True)
 
     def _linger(self, done: list[Any], actions: ByAgent) -> None:
         agents = set(self.env.agents)
@@ -192,7 +225,8 @@ class DictAdapter(Adapter):
     def _infos(self, infos: Any, present: ByAgent) -> tuple[ByAgent, ByAgent]:
         if type(infos) is not dict and not isinstance(infos, Mapping):
             raise malformed("the info", "a dict", infos)
-        own, shared = dict[Any, Any](), dict[Any, Any]()
+        own: dict[Any, Any] = {}
+        shared: dict[Any, Any] = {}
         for key, value in infos.items():
             if type(value) is dict and not value:
                 continue

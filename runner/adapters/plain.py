@@ -175,7 +175,7 @@ class PlainCopies(Copies):
     def _observe(self, game: Game, step: Step, intake: Intake) -> None:
         game.last, observations = step, step.observations
         try:
-            game.due = [game.seats[agent] for agent in observations]
+            game.due = list(map(game.seats.__getitem__, observations))
         except KeyError:
             game.due = [self._admit(game, agent) for agent in observations]
         game.idle = 0 if observations or step.over else game.idle + 1
@@ -200,7 +200,7 @@ class PlainCopies(Copies):
         """Copy the observations now, before the env or another copy reuses their buffers."""
         reader, role = self.codecs.reader, self.seats.role
         if reader[-1] == 0 and not any(reader):
-            groups = {0: (list(seen), list(seen.values()), seats)}
+            groups: Any = {0: (seen, list(seen.values()), seats)}
         else:
             groups = defaultdict(lambda: ([], [], []))
             for entry in zip(seen, seen.values(), seats, strict=True):
@@ -231,10 +231,10 @@ class PlainCopies(Copies):
         seats, rewards = game.seats, step.rewards
         if not rewards.keys() <= seats.keys():
             rewards = {a: r for a, r in rewards.items() if self._may_be_paid(game, a, r)}
-        intake.paid += [seats[agent] for agent in rewards]
+        intake.paid += map(seats.__getitem__, rewards)
         intake.rewards += rewards.values()
         if step.terminated:
-            intake.terminated += [seats[agent] for agent in step.terminated]
+            intake.terminated += map(seats.__getitem__, step.terminated)
         if step.truncated:
             finals = game.adapter.finals(step)
             intake.unseen += [self._admit(game, a) for a in step.truncated if a not in finals]

@@ -144,7 +144,7 @@ class Adapter(ABC):
 
     def read_step(self, result: Any) -> Sequence[Any]:
         """The five values of a step. After an old-style one, `truncated` is None."""
-        size = len(result) if isinstance(result, tuple | list) else 0
+        size = len(result) if isinstance(result, (tuple, list)) else 0
         if size == 5:
             return (*result[:3], False, result[4]) if result[3] is None else result
         if size != 4:
@@ -171,13 +171,12 @@ def has_info(env: Any, result: Any) -> bool:
     if type(result) is not tuple or len(result) != 2:
         return False
     info = result[1]
-    if isinstance(info, list | tuple):  # one for each agent
-        return isinstance(result[0], list | tuple) and all(isinstance(i, Mapping) for i in info)
-    if not isinstance(info, Mapping):
-        return info is None
+    if type(info) is not dict and not isinstance(info, Mapping):
+        each = isinstance(info, list | tuple) and all(isinstance(i, Mapping) for i in info)
+        return info is None or (each and isinstance(result[0], list | tuple))
     # An old env's observation may itself be a pair that ends in a dict.
     space: Any = getattr(env, "observation_space", None) if info else None
-    pair = kind_of(space) == "Tuple" and len(space.spaces) == 2
+    pair = hasattr(space, "spaces") and kind_of(space) == "Tuple" and len(space.spaces) == 2
     return not (pair and kind_of(space[1]) == "Dict" and set(info) == set(space[1].spaces))
 
 

@@ -54,7 +54,8 @@ class TurnAdapter(Adapter):
         """Note who finished, and step past them to the next agent that has a move to make."""
         env, alive = self.env, self.alive
         infos = {agent: dict(info) for agent, info in env.infos.items() if info}
-        terminated, truncated = list[Any](), dict[Any, Any]()
+        terminated: list[Any] = []
+        truncated: dict[Any, Any] = {}
         for _ in range(len(env.agents) + 1):
             ends, cuts = env.terminations, env.truncations
             done = {a for flags in (ends, cuts) for a, raised in flags.items() if raised}
