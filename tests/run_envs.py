@@ -96,6 +96,11 @@ class Troubled(Cue):
     def wait_for_truck(self):
         time.sleep(600)
 
+    def wait_to_be_let_on(self):
+        self.first_time()
+        while not (self.folder / "go").exists():
+            time.sleep(0.01)
+
     def wait_and_ignore_interrupts(self):
         while True:
             try:

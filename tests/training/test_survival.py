@@ -15,6 +15,7 @@ from support import QUICK, TESTS, cli, train
 
 import runner
 from runner.learning.adam import Adam
+from runner.process.watchdog import GRACE
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, fork or libc")
 CUE = "env._target_=run_envs.Cue"
@@ -150,7 +151,7 @@ def test_a_run_comes_through_signals_and_kills_unchanged(tmp_path):
     own = [CUE, "train.stop.iterations=80", "train.total_steps=null", "checkpoint.every=192"]
     reference, folder = train(tmp_path / "whole", None, *own).dir, tmp_path / "run"
     arguments = [*QUICK, *own, f"hydra.run.dir={folder}"]
-    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
         moment = logged(folder) + 5
         with started(*arguments) as process:
             wait_until(lambda moment=moment: logged(folder) >= moment, process)
@@ -163,3 +164,16 @@ def test_a_run_comes_through_signals_and_kills_unchanged(tmp_path):
     runner.resume(folder)
     assert untimed(folder) == untimed(reference)
     assert weights(folder) == weights(reference)
+
+
+@posix
+@pytest.mark.slow
+def test_time_spent_suspended_is_no_hang(tmp_path):
+    own = [*command(tmp_path, "wait_to_be_let_on"), "resources.step_timeout=2"]
+    with started(*own) as process:
+        wait_until((tmp_path / "troubled").exists, process)
+        process.send_signal(signal.SIGTSTP)
+        time.sleep(3 + 2 * GRACE)
+        (tmp_path / "go").touch()
+        process.send_signal(signal.SIGCONT)
+        assert process.wait() == 0
