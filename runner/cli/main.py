@@ -5,11 +5,12 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 
 from runner.data.findings import Fault
-from runner.process.launcher import started_early
+from runner.process.launcher import IMPORTER, started_early
 from runner.process.serve import collect_garbage_rarely
 
 DONE, OUR_BUG, USERS_FAULT, INTERRUPTED = 0, 1, 2, 130
@@ -59,5 +60,7 @@ def main() -> None:
         sys.stdout.flush()
     except OSError:  # a closed pager: Python would flush again at exit, and change the status
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if status == USERS_FAULT and any(thread.name == IMPORTER for thread in threading.enumerate()):
+        os._exit(status)  # nothing has run here, and Python would wait seconds for that thread
     gc.freeze()  # spares the exit a last pass over all of torch's objects
     sys.exit(status)

@@ -36,7 +36,7 @@ def get_globals() -> dict[str, Any]:
 def set_globals(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
-    if _torch() and state["torch"] is not None:
+    if state["torch"] is not None and _torch():
         _torch().set_state(sys.modules["torch"].from_numpy(state["torch"].copy()))
 
 

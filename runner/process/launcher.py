@@ -29,6 +29,7 @@ from runner.process.watchdog import end_descendants, hang
 from runner.usercode.frames import place, relevant
 
 THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMEXPR")
+IMPORTER = "importing torch"  # the name of the thread that does it
 BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
     "from runner.process.serve import main; main(sys.argv.pop(), sys.argv.pop().split())"

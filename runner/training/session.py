@@ -17,7 +17,7 @@ from runner.planning.display import describe
 from runner.planning.resolve import resolve
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
-from runner.process.launcher import started_early
+from runner.process.launcher import IMPORTER, started_early
 from runner.process.watchdog import WATCHDOG
 from runner.store import yaml_files
 from runner.store.folder import RunFolder, read_json, storable, write_json, write_text
@@ -178,7 +178,7 @@ class Session:
 
 def _import_torch() -> None:
     """On a thread, so that neither a fault nor the workers' start waits for it."""
-    threading.Thread(target=importlib.import_module, args=("torch",)).start()
+    threading.Thread(target=importlib.import_module, args=("torch",), name=IMPORTER).start()
 
 
 @contextmanager
