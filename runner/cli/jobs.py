@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import pickle
@@ -9,9 +10,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
@@ -19,6 +20,7 @@ from runner.cli.compose import stored_config
 from runner.cli.main import INTERRUPTED, USERS_FAULT, guarded
 from runner.data.findings import printable
 from runner.data.settings import Config
+from runner.process.interrupts import Interrupts
 from runner.process.serve import read_message, write_message
 from runner.process.watchdog import interrupt_main
 from runner.store.folder import RunFolder
@@ -29,6 +31,7 @@ BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
     "from runner.cli.jobs import serve; serve()"
 )
+TIME_TO_SAVE = 30.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Machine:
     """What a job must know of the jobs beside it."""
 
     cores: int | None = None  # its share; None is all
-    quiet: bool = False  # several progress displays on one terminal would garble it
+    at_once: int = 1  # jobs that share the terminal, which their displays would garble
     owner: int | None = None  # the sweep's process, where a launcher's worker stands between
 
 
@@ -62,6 +65,8 @@ def attempt(job: Job) -> bool:
     def say(news: str) -> None:
         print(printable(f"== job {job.folder.path.name} {news}"), flush=True)
 
+    if job.machine.owner not in (None, os.getpid()):
+        _end_with(job.machine.owner)
     if job.folder.summary()["status"] == "finished":
         say("has already finished")
         return True
@@ -86,7 +91,7 @@ def _run_apart(job: Job) -> int:
     process = subprocess.Popen(
         [sys.executable, "-P", "-c", BOOT, path],
         stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL if job.machine.quiet else None,
+        stdout=subprocess.DEVNULL if job.machine.at_once > 1 else None,
     )
     assert process.stdin
     try:
@@ -106,21 +111,45 @@ def serve() -> None:
     with open(lifeline, "rb", closefd=False) as pipe:
         job: Job = pickle.loads(read_message(pipe) or sys.exit(INTERRUPTED))
 
-    def stop_after(wait: Callable[[], object]) -> None:
-        with suppress(psutil.NoSuchProcess):
-            wait()
+    def outlive_nobody() -> None:
+        os.read(lifeline, 1)
         interrupt_main()
+
+    def train() -> None:
+        threading.Thread(target=outlive_nobody, daemon=True).start()
+        job.train()
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if sys.platform != "win32":  # Slurm's notice of a time limit is meant for submitit, above us
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    waits: list[Callable[[], object]] = [lambda: os.read(lifeline, 1)]
-    if owner := job.machine.owner:
-        waits.append(lambda: psutil.Process(owner).wait())
-
-    def train() -> None:
-        for wait in waits:
-            threading.Thread(target=stop_after, args=(wait,), daemon=True).start()
-        job.train()
-
     sys.exit(guarded(train))
+
+
+@functools.cache
+def _end_with(owner: int) -> None:
+    """joblib's workers would outlive a sweep that is killed, and go on with its jobs."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(owner).wait()
+        os._exit(INTERRUPTED)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class JobsFirst(Interrupts):
+    """Lets the jobs save before an interrupt reaches joblib, which would kill them at once."""
+
+    def _handle(self, number: int, frame: Any) -> None:
+        try:
+            super()._handle(number, frame)
+        except KeyboardInterrupt:
+            jobs = []
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    if BOOT in process.cmdline():
+                        jobs.append(process)
+                        if sys.platform != "win32":  # there, the console has told them
+                            process.terminate()
+            psutil.wait_procs(jobs, TIME_TO_SAVE)
+            raise

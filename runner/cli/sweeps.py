@@ -24,7 +24,7 @@ from runner.cli.compose import (
     key_of,
     quoted,
 )
-from runner.cli.jobs import Job, Machine, attempt
+from runner.cli.jobs import Job, JobsFirst, Machine, attempt
 from runner.cli.manifest import MANIFEST, Manifest, job_name
 from runner.data.findings import Fault, Findings, brief, fault
 from runner.data.schema import typed
@@ -103,8 +103,11 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str], only_che
     by_overrides = {tuple(job): name for (job, _), name in zip(planned, names, strict=True)}
     task = Task(folder, manifest.varying, by_overrides, machine, worst)
     print(f"sweep: {short(str(folder))}", flush=True)
-    with Interrupts(), _launching(folder), composer.explaining(overrides):
+    interrupts = JobsFirst() if machine.owner else Interrupts()
+    with interrupts, _launching(folder), composer.explaining(overrides):
         ours = [f"hydra.sweep.dir={quoted(str(folder))}", "hydra.mode=MULTIRUN"]
+        if machine.owner:  # a worker that never gets a job would not end with us
+            ours.append(f"hydra.launcher.n_jobs={machine.at_once}")
         Hydra("runner", composer.loader).multirun(composer.name, task, [*overrides, *ours])
     return _conclude(folder, names or _begun(folder))
 
@@ -152,7 +155,7 @@ def _machine(hydra: DictConfig, jobs: int) -> Machine:
         return Machine()
     asked = hydra.launcher.n_jobs or 1  # a negative number counts back from all cores
     at_once = max(1, min(jobs, asked if asked > 0 else cores + 1 + asked))
-    return Machine(max(1, cores // at_once), quiet=at_once > 1, owner=os.getpid())
+    return Machine(max(1, cores // at_once), at_once, owner=os.getpid())
 
 
 @contextmanager

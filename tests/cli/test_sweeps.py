@@ -1,10 +1,14 @@
 import csv
 import json
 import math
+import os
+import subprocess
 import sys
+import time
 
+import psutil
 import pytest
-from support import QUICK, cli
+from support import QUICK, TESTS, cli
 
 import runner
 from runner.cli import sweeps
@@ -173,3 +177,26 @@ def test_a_job_that_submitit_requeues_goes_on_from_where_it_was(folder, tmp_path
     log = next(folder.glob(".submitit/*/*.out")).read_text(encoding="utf-8")
     assert "Requeued" in log and "resuming" in log and "at step 320" in log
     assert history(folder / "job") == alone()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no polite terminate")
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_jobs_under_joblib_save_and_end_with_their_sweep(folder, how):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    endless = [*SWEEP, "train.total_steps=1e9", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    endless.append("seed=0,1")
+    variables = {**os.environ, "PYTHONPATH": str(TESTS)}
+    logs = [folder / f"seed-{seed}" / "metrics.jsonl" for seed in (0, 1)]
+    with subprocess.Popen([sys.executable, "-m", "runner", *endless], env=variables) as sweep:
+        while not all(log.exists() and log.read_bytes().count(b"\n") > 1 for log in logs):
+            assert sweep.poll() is None
+            time.sleep(0.2)
+        descendants = psutil.Process(sweep.pid).children(recursive=True)
+        getattr(sweep, how)()
+    left = [p for p in psutil.wait_procs(descendants, 30)[1] if p.status() != psutil.STATUS_ZOMBIE]
+    for process in left:
+        process.kill()
+    assert not left
+    for run in (RunFolder(log.parent) for log in logs):
+        assert run.summary()["status"] == "interrupted" and run.checkpoints()
