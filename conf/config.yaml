@@ -70,7 +70,7 @@ resources:
   address: null # of a Ray cluster; null starts a local instance
 
 train:
-  total_steps: null # env steps over all copies; null is 500,000, or no limit if `stop` sets one
+  total_steps: null # env steps over all copies; null is 300,000, or no limit if `stop` sets one
   batch_size: 2048 # env steps between updates, over all copies
   stop: # the first limit that is reached ends the run
     episodes: null

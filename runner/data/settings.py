@@ -11,7 +11,7 @@ import numpy as np
 
 Target = str | Callable[..., Any]  # an import path, or from the Python API the object itself
 Config = dict[str, Any]  # the composed config, before it is typed
-DEFAULT_TOTAL_STEPS = 500_000
+DEFAULT_TOTAL_STEPS = 300_000
 
 
 @dataclass(frozen=True)
