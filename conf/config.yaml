@@ -92,7 +92,9 @@ eval:
 checkpoint:
   every: 100000 # steps; null writes only at the end, on Ctrl-C and on a fault
   keep: 3 # how many of the latest to keep
-  best: episode/return # best.pt is where this tag was highest; -TAG for lowest; null for none
+  # best.pt is where this tag was highest; -TAG for lowest; null for none. episode/return
+  # averages over opponents too, so in a contest name return/POLICY.
+  best: episode/return
 
 check:
   strict: false # repairs and warnings become faults

@@ -321,3 +321,58 @@ class Tempered(nn.Module):
 class IgnoresTheMask(Tempered):
     def forward(self, outputs, mask):
         return torch.distributions.Categorical(logits=outputs)
+
+
+class Projecting(Small):
+    """Has a random part that is never trained."""
+
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.register_buffer("shift", torch.randn(outputs))
+
+    def forward(self, x):
+        return super().forward(x) + self.shift
+
+
+class Fold(AECEnv):
+    """The first move ends the game: the mover loses 1, and the other, who never moved, wins it."""
+
+    metadata = {"name": "fold"}
+    possible_agents = ["first", "second"]
+
+    def observation_space(self, agent):
+        return Discrete(1)
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def observe(self, agent):
+        return 0
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.moves = list(self.possible_agents), "first", 0
+        self.rewards, self._cumulative_rewards = ({"first": 0.0, "second": 0.0} for _ in range(2))
+        self.terminations = self.truncations = dict.fromkeys(self.agents, False)
+        self.infos = {"first": {}, "second": {}}
+
+    def step(self, action):
+        self.rewards = {"first": -1.0, "second": 1.0}
+        self.terminations = dict.fromkeys(self.agents, True)
+
+
+class Relay(Fold):
+    """Six moves in turn. Each mover notes one pass in its info, which then stays there."""
+
+    def step(self, action):
+        self.infos[self.agent_selection] = {"passes": 1}
+        self.moves += 1
+        self.agent_selection = self.possible_agents[self.moves % 2]
+        self.terminations = dict.fromkeys(self.agents, self.moves == 6)
+
+
+class NeverClears(Relay):
+    def step(self, action):
+        if self.moves == 0:
+            self.rewards["first"] = 1.0
+            self._accumulate_rewards()
+        super().step(action)

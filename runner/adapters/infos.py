@@ -24,6 +24,7 @@ class Metrics:
     def __init__(self, rules: dict[str, MetricRule], mask_key: str) -> None:
         self.rules = rules
         self.names = list(rules)
+        self.summed = {i for i, rule in enumerate(rules.values()) if rule.reduce == "sum"}
         self.unlogged = {mask_key, OLD_TIME_LIMIT, *FINAL_KEYS}
         self.skipped: dict[str, None] = {}
         self.seen: dict[str, tuple[int, ...]] = {}  # the columns that an info key feeds
@@ -41,15 +42,15 @@ class Metrics:
 
     def columns(self, key: str) -> tuple[int, ...]:
         if key not in self.seen:
-            if len(self.seen) >= MOST_METRICS:
-                self.skip(f"(further keys, past the limit of {MOST_METRICS})")
-                return ()
             ruled = [
                 self.column(name)
                 for name, rule in self.rules.items()
                 if not rule.attribute
                 and key in (source := rule.info or name, source.replace(".", "/"))
             ]
+            if not ruled and len(self.seen) >= MOST_METRICS:
+                self.skip(f"(further keys, past the limit of {MOST_METRICS})")
+                return ()
             self.seen[key] = (*ruled, *([] if key in self.rules else [self.column(key)]))
         return self.seen[key]
 

@@ -243,12 +243,15 @@ class PlainCopies(Copies):
         if step.over:
             intake.finished.append(game.index)
         if step.infos or step.shared or self.metrics.attributes:
-            for seat, info in [
-                (-1, step.shared),
-                *((seats.get(a, -1), i) for a, i in step.infos.items()),
-            ]:
+            for agent, info in [(self, step.shared), *step.infos.items()]:  # we are no agent
+                # What is left over still shows a level, but must not be added up again.
+                seat, done = (
+                    seats.get(agent, -1),
+                    self.metrics.summed if agent in step.stale else (),
+                )
                 for column, value in self.metrics.read(info) if isinstance(info, Mapping) else ():
-                    intake.metrics += game.index, seat, column, value
+                    if column not in done:
+                        intake.metrics += game.index, seat, column, value
             for column, array in self.metrics.read_attributes(game.built.env):
                 intake.metrics += game.index, -1, column, array.item()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -30,6 +30,7 @@ class Step:
     terminated: Sequence[Any]
     truncated: ByAgent  # the final observation, or None
     over: bool
+    stale: Container[Any] = ()  # agents whose info is only left over from an earlier step
 
     @classmethod
     def first(cls, observations: ByAgent, infos: ByAgent, shared: ByAgent) -> Step:

@@ -28,6 +28,7 @@ class TurnAdapter(Adapter):
 
     def reset(self, seed: int) -> Step:
         self.call_reset(seed)
+        self.rewards: ByAgent = NOTHING
         self.pays = False  # whether `rewards` has held anything in this episode
         # Below a conversion from the parallel API, turns mean something else.
         self.turning = list(takewhile(lambda x: hasattr(x, "agent_selection"), self.layers))
@@ -38,9 +39,18 @@ class TurnAdapter(Adapter):
         tally = None if self.pays else getattr(self.env, "_cumulative_rewards", None)
         if tally and mover in tally:
             tally[mover] = 0  # as `last` promises; without it, a repeated reward is ambiguous
-        before = dict(tally or NOTHING)
+        before = dict(getattr(self.env, "_cumulative_rewards", None) or NOTHING)
+        written = {
+            a: (info, dict(info)) for a, info in self.env.infos.items() if info and a != mover
+        }
         self.env.step(action)
-        rewards = dict(self.env.rewards)
+        rewards, earlier = dict(self.env.rewards), self.rewards
+        self.rewards = rewards
+        if self.pays and before:
+            self._check_cleared(mover, earlier, before)
+        stale = [
+            agent for agent, old in written.items() if _untouched(self.env.infos.get(agent), *old)
+        ]
         self.pays = self.pays or any(map(_counts, rewards.values()))
         if not self.pays and before:
             after = self.env._cumulative_rewards
@@ -48,7 +58,26 @@ class TurnAdapter(Adapter):
             if any(map(_counts, rewards.values())):
                 message = "rewards arrive in _cumulative_rewards only, so that tally is used"
                 self.once("tally-only", message, help="also set self.rewards on each step")
-        return self._advance(rewards)
+        step = self._advance(rewards)
+        step.stale = stale
+        return step
+
+    def _check_cleared(self, mover: Any, earlier: ByAgent, before: ByAgent) -> None:
+        """A reward that stays in `rewards` while the tally stands still is one that was paid."""
+        tally = self.env._cumulative_rewards
+        for agent, reward in self.rewards.items():
+            if agent != mover and reward is earlier.get(agent) and _counts(reward):
+                total = before.get(agent, 0)
+                if _counts(total) and tally.get(agent) is total and not hasattr(total, "shape"):
+                    self.once(
+                        "stale-reward",
+                        "env.rewards still holds the last step's reward, which is paid again,"
+                        " though _cumulative_rewards does not count it again",
+                        "warning",
+                        agents=(name_of(agent),),
+                        help="begin step with self._clear_rewards(), and end it with"
+                        " self._accumulate_rewards()",
+                    )
 
     def _advance(self, rewards: ByAgent) -> Step:
         """Note who finished, and step past them to the next agent that has a move to make."""
@@ -104,6 +133,14 @@ class TurnAdapter(Adapter):
                 got=repr(mover),
                 help="don't assign agent_selection in the wrapper; let it read the inner env's",
             )
+
+
+def _untouched(info: Any, same: Any, copied: dict[Any, Any]) -> bool:
+    return (
+        info is same
+        and len(info) == len(copied)
+        and all(info.get(k) is v for k, v in copied.items())
+    )
 
 
 def _counts(reward: Any) -> bool:

@@ -13,6 +13,7 @@ from runner.data.batch import TERMINAL, Rows
 from runner.data.findings import Finding
 
 NO_ROW = NO_POLICY = -1
+MOST_CANCELLED = 100
 PER_SEAT = {"policy": NO_POLICY, "row": NO_ROW, "memory": 0, "earned": 0, "present": False}
 
 
@@ -36,6 +37,7 @@ class Ledger:
         self.earned = np.empty(0)  # in this episode
         self.present = np.empty(0, bool)  # whether it has taken part in this episode
         self.said: set[str] = set()
+        self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
 
     def make_room(self) -> None:
         if more := len(self.copies.seats) - len(self.row):
@@ -64,15 +66,18 @@ class Ledger:
             self._follow(seen)
             self._forget(seen.seats)
         for seen in tick.due:
-            if len(new := seen.seats[self.policy[seen.seats] == NO_POLICY]):
-                self.policy[new] = self.assign(new)
-            self.present[seen.seats] = True
+            self._seat(seen.seats)
             self._follow(seen)
+
+    def _seat(self, seats: np.ndarray) -> None:
+        if len(new := seats[self.policy[seats] == NO_POLICY]):
+            self.policy[new] = self.assign(new)
+        self.present[seats] = True
 
     def _pay(self, seats: np.ndarray, rewards: np.ndarray) -> None:
         self.earned[seats] += rewards
         if (lost := (self.row[seats] == NO_ROW) & (rewards != 0)).any():
-            self.present[seats[lost]] = True
+            self._seat(seats[lost])  # such as the winner of a hand in which the other folds at once
             self._warn(
                 "reward-without-decision",
                 "an agent is paid before its first move or after its end; the reward counts in"
@@ -85,6 +90,7 @@ class Ledger:
             sharing = (self.row != NO_ROW) & self.team_reward[self.policy]
             total, alone = np.bincount(copy[seats], rewards, self.copies.count), ~sharing[seats]
             team = np.flatnonzero(sharing)
+            self._watch_for_zero_sum(seats, rewards, total)
             seats, rewards = (
                 np.append(seats[alone], team),
                 np.append(rewards[alone], total[copy[team]]),
@@ -92,6 +98,21 @@ class Ledger:
         for kind, which in self.by_kind(seats):
             rows = self.row[seats[which]]
             self.tables[kind].rows.reward[rows[rows != NO_ROW]] += rewards[which][rows != NO_ROW]
+
+    def _watch_for_zero_sum(
+        self, seats: np.ndarray, rewards: np.ndarray, total: np.ndarray
+    ) -> None:
+        if abs(total).max() > 1e-6 * abs(rewards).max():
+            self.cancelled = None
+        elif self.cancelled is not None:
+            self.cancelled += np.count_nonzero(rewards)
+            if self.cancelled > MOST_CANCELLED:
+                self._warn(
+                    "zero-sum-team",
+                    "the agents' rewards always add up to zero, so team_reward teaches nothing",
+                    "it sums over all agents, opponents too: use policy.team_reward=false",
+                    seats[0],
+                )
 
     def _unseen(self, tick: Tick) -> None:
         if len(own := tick.unseen[~np.isin(self.copies.seats.copy[tick.unseen], tick.cut)]):

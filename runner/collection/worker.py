@@ -38,7 +38,7 @@ class Worker:
         self.plan, self.index, self.salt = plan, index, salt
         resources = plan.settings.resources
         on_device = plan.env.api == "batched" and not plan.workers
-        self.threads = resources.threads or 1 if on_device or not plan.workers else 1
+        self.threads = 1 if plan.workers else plan.acting_threads
         self.notes: list[Finding] = []
         with WATCHDOG.watching(resources.step_timeout):
             self.team = team_for(plan, resources.device if on_device else "cpu")

@@ -14,6 +14,7 @@ from runner.data.settings import ModelSettings, PolicySettings, Settings
 from runner.data.space import Space
 
 LEARNER, PAST = "learner", "past"  # the policies of self-play
+THREADED_WORK = 20e6  # rows times parameters
 
 
 def name_of(agent: object) -> str:
@@ -134,6 +135,12 @@ class Plan:
     def copies(self) -> int:
         """Env copies in each collector."""
         return self.settings.resources.envs_per_worker or 1
+
+    @property
+    def acting_threads(self) -> int:
+        """In the main process. On few rows of a small network, threads just wait on each other."""
+        work = self.copies * self.env.rows_per_step * max(p.parameters for p in self.policies)
+        return (self.settings.resources.threads or 1) if work > THREADED_WORK else 1
 
     @property
     def central(self) -> bool:

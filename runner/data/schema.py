@@ -143,7 +143,8 @@ class _Reader:
             return self.schedule(value, key)
         if hint in WORDS:
             return self.scalar(hint, value, key)
-        return self.record(hint, self.section(value, key), key)
+        section = self.section(value, key)
+        return self.record(hint, section, key) if section is value else None
 
     def either(self, options: tuple[Any, ...], value: Any, key: str) -> Any:
         if type(None) in options and (value is None or value == "None"):

@@ -19,6 +19,7 @@ from runner.spaces.codecs import Codecs
 MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batches gain little
 LARGE_NETWORK = 1_000_000  # parameters from which `auto` looks for a GPU
 LARGE_OBSERVATION = 10_000  # numbers
+LONG_EPISODE = 512  # steps; assumed where none ended in the probe
 PROCESS_BYTES = 250e6
 
 
@@ -50,12 +51,15 @@ def choose(
 
 
 def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
-    """Many copies spread the cost of acting; few give each a long run between two updates."""
-    brief = (facts.episode_length or 1000) <= 2
+    """Many copies spread the cost of acting. Few give each a long run between two updates, so
+    that long episodes still end, and pay their last rewards, every few batches."""
+    length = facts.episode_length or LONG_EPISODE
+    ticks = max(32, int(length) // 4)
     if facts.api == "batched":
-        return max(1, share if brief else share // 32)
+        return max(1, share if length <= 2 else share // ticks)
     large = max(observations.features for observations, _ in codecs.kinds) > LARGE_OBSERVATION
-    return max(1, min(4 if large else 128 if brief else 32, share // (8 if brief else 32)))
+    most, ticks = (128, 8) if length <= 2 else (32, ticks)
+    return max(1, min(4 if large else most, share // ticks))
 
 
 def _device(asked: str, policies: list[PolicyPlan]) -> str:

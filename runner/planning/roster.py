@@ -27,6 +27,10 @@ def plan_policies(
         if settings.mapping.kind == "self_play"
         else _teams(settings, facts)
     )
+    if settings.mapping.seat and not settings.mapping.against_self:
+        message = "the past versions play seats that the learner never trains in"
+        help = "raise mapping.against_self above 0, or leave mapping.seat out"
+        found.add(Finding("unfamiliar-seat", message, "warning", help=help))
     open_ended = facts.open_ended and settings.mapping.kind in ("by_prefix", "rules")
     for policy_id in dict.fromkeys([*settings.mapping.rules, *settings.policies]):
         if policy_id in teams:

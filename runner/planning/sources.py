@@ -38,6 +38,9 @@ def with_source(
             run_and_checkpoint(own.load, "latest", report),
             own.load_policy,
         )
+    elif own.load_policy:
+        message = f"load_policy of policy {policy.id} has no effect without load"
+        raise fault("bad-load", message, help=f"add +policies.{policy.id}.load=RUN")
     else:
         return policy
     stored = folder.plan()

@@ -143,27 +143,27 @@ class Stack:
     def snapshot(self, critic: bool = True) -> dict[str, Any]:
         """A copy of all that changes in training. Without the critic's, it is enough to act."""
         state: dict[str, Any] = {
-            "actor": self.actor_weights.flat.cpu().numpy().copy(),
+            "actor": self.actor_weights.snapshot(),
             "observations": self.observations.moments,
         }
         if critic and self.critic_weights:
-            state["critic"] = self.critic_weights.flat.cpu().numpy().copy()
+            state["critic"] = self.critic_weights.snapshot()
             state |= {"states": self.states.moments, "returns": self.returns}
         return state
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.actor_weights.flat.copy_(torch.from_numpy(state["actor"]))
+        self.actor_weights.restore(state["actor"])
         self.observations.set(state["observations"])
         if "critic" in state and self.critic_weights:
-            self.critic_weights.flat.copy_(torch.from_numpy(state["critic"]))
+            self.critic_weights.restore(state["critic"])
             self.states.set(state["states"])
             self.returns = state["returns"]
 
     def unstack(self, state: dict[str, Any], member: int) -> dict[str, Any]:
         """One member's part of a snapshot, as checkpoints hold it."""
-        own = {"actor": self.actor_weights.named(state["actor"][member])}
+        own = {"actor": self.actor_weights.named(state["actor"], member)}
         if "critic" in state and self.critic_weights:
-            own["critic"] = self.critic_weights.named(state["critic"][member])
+            own["critic"] = self.critic_weights.named(state["critic"], member)
         moments = [name for name in ("observations", "states", "returns") if name in state]
         return own | {name: stored(state[name][member]) for name in moments}
 

@@ -22,6 +22,9 @@ class Weights:
 
     def __init__(self, module: nn.Module, members: int, device: str) -> None:
         self.module = module.to(device).eval()  # dropout would make PPO's ratios noise
+        for layer in module.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for them in eval mode
+                layer.train().dropout = 0.0
         named = {n: p for n, p in module.named_parameters() if p.requires_grad}
         self.names, self.parameters = list(named), list(named.values())
         self.flat = torch.cat([p.detach().reshape(members, -1) for p in self.parameters], 1)
@@ -35,11 +38,18 @@ class Weights:
             n: t for n, t in self.fixed.items() if t.untyped_storage().data_ptr() != trained
         }
 
-    def named(self, row: np.ndarray) -> dict[str, np.ndarray]:
-        """One member's row of `flat`, as flat arrays by parameter."""
-        blocks = np.split(row, np.cumsum(self.widths)[:-1])
-        fixed = {name: tensor.cpu().numpy() for name, tensor in self.fixed.items()}
-        return {**dict(zip(self.names, blocks, strict=True)), **fixed}
+    def snapshot(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        fixed = {name: tensor.cpu().numpy().copy() for name, tensor in self.fixed.items()}
+        return self.flat.cpu().numpy().copy(), fixed
+
+    def restore(self, snapshot: tuple[np.ndarray, Mapping[str, np.ndarray]]) -> None:
+        self.flat.copy_(torch.from_numpy(snapshot[0]))
+        self._set_fixed(snapshot[1])
+
+    def named(self, snapshot: Any, member: int) -> dict[str, np.ndarray]:
+        """One member's part of a snapshot, with a flat array for each trained parameter."""
+        blocks = np.split(snapshot[0][member], np.cumsum(self.widths)[:-1])
+        return {**dict(zip(self.names, blocks, strict=True)), **snapshot[1]}
 
     def fits(self, named: Mapping[str, np.ndarray]) -> bool:
         sizes = {
@@ -50,6 +60,9 @@ class Weights:
 
     def load(self, member: int, named: Mapping[str, np.ndarray]) -> None:
         self.flat[member] = torch.from_numpy(np.concatenate([named[name] for name in self.names]))
+        self._set_fixed(named)
+
+    def _set_fixed(self, named: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self.fixed.items():
             tensor.copy_(torch.from_numpy(np.array(named[name])))
 

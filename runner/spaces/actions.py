@@ -78,6 +78,17 @@ def scale(rows: Any, low: Any, high: Any, span: Any, whole: Any, xp: Any = np) -
     return xp.minimum(xp.maximum(xp.where(whole, xp.floor(values), values), low), high)
 
 
+def _bounds(leaf: Space) -> tuple[np.ndarray, np.ndarray]:
+    """Gymnasium stores an integer Box's infinite bound as the dtype's last value."""
+    low, high = leaf.bounds()
+    if leaf.kind == "Box" and leaf.integer and np.dtype(leaf.dtype).itemsize >= 4:
+        ends = np.iinfo(leaf.dtype)
+        return np.where(low <= min(ends.min + 2, -1), -np.inf, low), np.where(
+            high >= ends.max - 2, np.inf, high
+        )
+    return low, high
+
+
 class ActionCodec:
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -89,7 +100,7 @@ class ActionCodec:
             path: slice(end - leaf.size, end)
             for (path, leaf), end in zip(ordered, ends, strict=True)
         }
-        low, high = (np.concatenate([[], *(x.bounds()[i] for _, x in ordered)]) for i in (0, 1))
+        low, high = (np.concatenate([[], *(_bounds(x)[i] for _, x in ordered)]) for i in (0, 1))
         whole = np.repeat([leaf.integer for _, leaf in ordered], [x.size for _, x in ordered])
         whole = whole.astype(bool)
         # The largest int64 is not a float; one that is rounded up would overflow in the cast.
@@ -142,7 +153,10 @@ class ActionCodec:
         return build(self.space, ())
 
     def _block(self, leaf: Space, path: KeyPath, values: np.ndarray) -> np.ndarray:
-        return values[:, self.columns[path]].astype(leaf.dtype).reshape(len(values), *leaf.shape)
+        block = values[:, self.columns[path]]
+        if leaf.dtype in ("int32", "uint32"):  # `scale` saw no bound where the dtype has one
+            block = block.clip(*leaf.bounds())
+        return block.astype(leaf.dtype).reshape(len(values), *leaf.shape)
 
     def pack(self, action: Any) -> np.ndarray | None:
         """The row, in the space's units, of an action from a script. None if it lies outside."""

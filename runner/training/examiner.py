@@ -40,7 +40,7 @@ class Examiner:
 
 
 def _examine(plan: Plan, team: Team, progress: Progress) -> Outcome:
-    torch.set_num_threads(plan.settings.resources.threads or 1)  # sums depend on their number
+    torch.set_num_threads(plan.acting_threads)  # sums depend on their number
     outcome = evaluate(plan, team, progress)
     if plan.settings.eval.gif:
         outcome.gif = film(plan, team, progress, outcome.findings.append)

@@ -30,8 +30,7 @@ def collect(plan, team, ticks=16):
 
 def weights_of(team, policy_id):
     stack, member = team.place(policy_id)
-    state = stack.snapshot()
-    return np.append(state["actor"][member], state["critic"][member])
+    return np.append(stack.actor_weights.flat[member], stack.critic_weights.flat[member])
 
 
 def test_the_clipped_loss_and_its_gradient_by_hand():

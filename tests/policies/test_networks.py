@@ -49,3 +49,11 @@ def test_the_plan_counts_the_parameters_that_are_built(model):
     (stack,) = team_for(plan).stacks
     built = stack.actor_weights.flat.numel() + stack.critic_weights.flat.numel()
     assert plan.policies[0].parameters == built
+
+
+def test_a_networks_untrained_tensors_reach_the_workers():
+    plan = support.plan(team_envs.Echo, "model._target_=team_envs.Projecting")
+    main, worker = team_for(plan), team_for(plan)
+    main.stacks[0].actor.net.shift.fill_(7)  # as loading another run's weights would
+    worker.restore(main.acting_weights())
+    assert worker.stacks[0].actor.net.shift.tolist() == [7, 7, 7]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from space_strategies import nested_spaces
 
 from runner.data.findings import Fault
+from runner.data.space import Space
 from runner.spaces.actions import ActionCodec
 from runner.spaces.declared import infer_space, read_space
 from runner.spaces.masks import check_masks, take_mask
@@ -176,3 +177,9 @@ def test_an_inferred_space_keeps_what_fits():
         " 'grown': Box(-np.inf, np.inf, (2,), np.float32), 'new': MultiBinary(2)})"
     )
     assert infer_space([[1], [1, 2]], None) is None
+
+
+def test_an_integer_box_without_an_upper_bound_starts_near_its_lower_one():
+    codec = ActionCodec(Space("Box", (1,), "int32", (5.0,), (2.0**31 - 1,)))
+    rows = np.array([[0.0], [3.0], [1e12]], np.float32)
+    assert np.ravel(codec.unpack(codec.scale(rows))).tolist() == [5, 8, 2**31 - 1]

@@ -1,0 +1,29 @@
+"""What turn-based envs leave lying around, and agents that are paid without ever moving."""
+
+import support
+import team_envs
+
+
+def test_an_agent_that_wins_without_moving_counts_for_its_policy(tmp_path):
+    fixed = support.train(tmp_path / "fixed", team_envs.Fold).metrics
+    assert (fixed["eval/return/first"], fixed["eval/return/second"]) == (-1, 1)
+    own = support.train(tmp_path / "self", team_envs.Fold, "mapping=self_play").metrics
+    assert (own["eval/self_play/wins"], own["eval/self_play/losses"]) == (0.5, 0.5)
+
+
+def test_a_team_reward_that_always_cancels_is_warned_of(tmp_path, capsys):
+    support.train(tmp_path / "team", team_envs.Echo, "policy.team_reward=true")
+    assert "zero-sum-team" not in capsys.readouterr().out
+    support.train(tmp_path / "contest", team_envs.Fold, "policy.team_reward=true")
+    assert "zero-sum-team" in capsys.readouterr().out
+
+
+def test_an_info_that_stays_in_place_is_summed_once(tmp_path):
+    run = support.train(tmp_path, team_envs.Relay, "+metrics.passes.reduce=sum")
+    assert (run.metrics["env/passes"], run.metrics["env/passes/first"]) == (6, 3)
+
+
+def test_a_reward_that_is_never_cleared_is_warned_of():
+    assert [finding.code for finding in support.plan(team_envs.NeverClears).findings] == [
+        "stale-reward"
+    ]

@@ -1,0 +1,64 @@
+"""The commands in the README and the guides, in short form, and the links between the pages."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import support
+
+from runner.cli.main import run
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHORT = [*support.QUICK[1:], "resources.workers=0", "resources.step_timeout=null"]
+# A synopsis, and what the tests of replay and of Ray run with the set-up that it needs.
+ELSEWHERE = re.compile(r"\.\.\.|runner replay|resources=ray")
+
+
+def commands(page):
+    lines = re.findall(r"^\s*python -m runner (.*)$", page.read_text(encoding="utf-8"), re.M)
+    return [re.split(r" {2,}", line)[0] for line in lines if not ELSEWHERE.search(f"runner {line}")]
+
+
+def shortened(command):
+    words = shlex.split(re.sub(r"seed=(0,1,2|range\(\d+\))", "seed=0", command))
+    if "-m" in words and "check" not in words and not any("sweep.dir" in word for word in words):
+        words.append("hydra.sweep.dir=SWEEP")
+    if words[0] in ("report", "export", "--help") or words == ["resume", "SWEEP"]:
+        return words
+    if words[0] == "evaluate":
+        return [*words, "eval.episodes=4"]
+    return [*words, *SHORT] + (["train.total_steps=192"] if words[0] == "resume" else [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
+def test_the_commands_of_a_page_work(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("my_env.py").write_text(MY_ENV, encoding="utf-8")
+    for command in commands(page):
+        for name in re.findall(r"\b(?:OTHER_)?RUN\b", command):
+            own = ["mapping=self_play"] if "opponent" in command else []
+            folder = Path(f"{name}{len(own)}")
+            if not folder.exists():
+                support.train(folder, None, *own)
+            command = re.sub(rf"\b{name}\b", str(folder), command)
+        assert run(shortened(command)) == 0, command
+
+
+MY_ENV = """
+from team_envs import Echo
+
+class MyEnv(Echo):
+    def __init__(self, size=2):
+        super().__init__()
+        self.length = size
+"""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,27 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.mark.slow
+def test_the_wheel_trains_beside_a_users_own_envs_package(tmp_path):
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, ROOT]
+    subprocess.run(pip, check=True)
+    site, home = tmp_path / "site", tmp_path / "home"
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"runner", "marl_runner"}
+    (home / "envs").mkdir(parents=True)
+    (home / "envs" / "__init__.py").write_text("raise RuntimeError('theirs')", encoding="utf-8")
+    script = (
+        f"import sys; sys.path.insert(1, {str(site)!r}); import runner;"
+        "run = runner.train(overrides=['train.total_steps=1']);"
+        "print(sys.modules['runner.envs.auction'].__file__, run.metrics['eval/episode/length'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=home, capture_output=True, text=True)
+    assert done.stdout.endswith(f"{site / 'runner' / 'envs' / 'auction.py'} 1.0\n"), done.stderr
