@@ -167,7 +167,10 @@ class Learner:
             return loss, [excess - log_ratio, surrogate, entropy, (excess.abs() > clip).float()]
 
         figures = self._descend(lesson, "actor", objective, lr, self.settings.target_kl)
-        return dict(zip(("kl", "policy_loss", "entropy", "clip_fraction"), figures, strict=True))
+        # TensorBoard opens the first groups by name, so none of these may sort before `entropy`.
+        return dict(
+            zip(("kl", "policy_loss", "entropy", "policy_clip_fraction"), figures, strict=True)
+        )
 
     def fit_critic(self, lesson: Lesson, target: Tensor, lr: float) -> Figures:
         def objective(piece: Piece, measure: bool) -> tuple[Tensor, list[Tensor]]:

@@ -22,7 +22,14 @@ from runner.spaces.codecs import Codecs
 from runner.usercode.imports import MAIN_GUARD, work_at_import
 from runner.usercode.targets import source_file
 
-HEALTH = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction", "explained_variance")
+HEALTH = (
+    "policy_loss",
+    "value_loss",
+    "entropy",
+    "kl",
+    "policy_clip_fraction",
+    "explained_variance",
+)
 
 
 def resolve(

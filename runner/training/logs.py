@@ -53,7 +53,11 @@ class Logs:
     def describe(self, config: Config, texts: dict[str, str], steps: int) -> None:
         if not self.kept:
             self._event(
-                0, summary=hparams_pb(dict(_hyperparameters(config)), trial_id=str(self.folder))
+                0,
+                summary=hparams_pb(
+                    dict(_hyperparameters(config)),
+                    trial_id=f"{self.folder.name} in {self.folder.parent.name}",
+                ),
             )
         for tag, text in texts.items():  # indented, so that Markdown leaves it as it is
             self._event(

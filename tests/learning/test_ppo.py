@@ -58,7 +58,7 @@ def test_the_logged_figures_by_hand():
         "value_loss": 1.0,
         "entropy": math.log(3),
         "kl": (1 - math.log(2)) / 2,
-        "clip_fraction": 0.5,
+        "policy_clip_fraction": 0.5,
         "explained_variance": 0.0,
         "lr": 0.75 * plan.settings.policy.lr,
         "samples": 4,
