@@ -376,3 +376,22 @@ class NeverClears(Relay):
             self.rewards["first"] = 1.0
             self._accumulate_rewards()
         super().step(action)
+
+
+class NeverClearsNorTallies(Relay):
+    def step(self, action):
+        self.rewards[self.agent_selection] = 0.5 + action
+        super().step(action)
+
+
+class Counting(Echo):
+    def step(self, actions):
+        return *super().step(actions)[:4], {"red_0": {"made": self.clock}}
+
+
+class CountingOn(Echo):
+    made = 0
+
+    def step(self, actions):
+        self.made += 1
+        return *super().step(actions)[:4], {"red_0": {"made": self.made}}

@@ -46,7 +46,7 @@ class TurnAdapter(Adapter):
         self.env.step(action)
         rewards, earlier = dict(self.env.rewards), self.rewards
         self.rewards = rewards
-        if self.pays and before:
+        if self.pays:
             self._check_cleared(mover, earlier, before)
         stale = [
             agent for agent, old in written.items() if _untouched(self.env.infos.get(agent), *old)
@@ -63,20 +63,20 @@ class TurnAdapter(Adapter):
         return step
 
     def _check_cleared(self, mover: Any, earlier: ByAgent, before: ByAgent) -> None:
-        """A reward that stays in `rewards` while the tally stands still is one that was paid."""
-        tally = self.env._cumulative_rewards
+        """A reward that stays in `rewards` is an old one, unless the tally counts it anew."""
+        tally = getattr(self.env, "_cumulative_rewards", None) or NOTHING
         for agent, reward in self.rewards.items():
             if agent != mover and reward is earlier.get(agent) and _counts(reward):
-                total = before.get(agent, 0)
-                if _counts(total) and tally.get(agent) is total and not hasattr(total, "shape"):
+                total = before.get(agent)
+                if tally.get(agent) is total and not hasattr(total, "shape"):
                     self.once(
                         "stale-reward",
                         "env.rewards still holds the last step's reward, which is paid again,"
-                        " though _cumulative_rewards does not count it again",
+                        " though _cumulative_rewards does not count it",
                         "warning",
                         agents=(name_of(agent),),
-                        help="begin step with self._clear_rewards(), and end it with"
-                        " self._accumulate_rewards()",
+                        help="begin step with self._clear_rewards(); if the reward is meant to"
+                        " repeat, end step with self._accumulate_rewards()",
                     )
 
     def _advance(self, rewards: ByAgent) -> Step:

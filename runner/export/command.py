@@ -131,6 +131,7 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program) -> dict[str, 
         "policy": policy.id,
         "checkpoint": policy.source.checkpoint.name,
         "env": plan.env.call,
+        "mask_key": plan.settings.adapter.mask_key,
         "wrappers": [
             storable({"_target_": call.target, "_args_": call.args, **call.kwargs})
             for call in plan.settings.wrappers.values()

@@ -43,8 +43,13 @@ class Policy:
     def reset(self) -> None:
         self.memory: Any = 0
 
-    def act(self, observation: Any, mask: Any = True) -> dict[str, Any]:
+    def act(self, observation: Any, mask: Any = None) -> dict[str, Any]:
         """The action's leaves, by name. `mask` is flat: a flag for each option of each choice."""
+        if mask is None and isinstance(observation, dict):
+            mask = observation.get(self.about["mask_key"])
+        if mask is None and any(port.get("used_in_training") for port in self.about["inputs"]):
+            raise ValueError("this policy was trained with an action mask: pass mask=")
+        mask = True if mask is None else mask
         inputs, given = {}, {"mask": mask, "memory": self.memory, "agent": self.agent}
         for port in self.about["inputs"]:
             value = given.get(port["kind"], observation)
@@ -68,4 +73,4 @@ def made_up(space: dict[str, Any]) -> Any:
 if __name__ == "__main__":
     first = json.loads((HERE / "policy.json").read_text(encoding="utf-8"))["agents"][0]
     policy = Policy(first["id"], onnx="onnx" in sys.argv[1:])
-    print(policy.act(made_up(first["observation_space"])))
+    print(policy.act(made_up(first["observation_space"]), mask=True))  # all is legal here

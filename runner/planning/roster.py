@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -35,7 +36,8 @@ def plan_policies(
     for policy_id in dict.fromkeys([*settings.mapping.rules, *settings.policies]):
         if policy_id in teams:
             continue
-        if (open_ended or settings.mapping.kind == "custom") and len(codecs.kinds) == 1:
+        may_come = (open_ended or settings.mapping.kind == "custom") and len(codecs.kinds) == 1
+        if may_come and not _looks_mistyped(policy_id, teams, settings):
             teams[policy_id] = []
             message = f"policy {policy_id} is declared, but no agent has been mapped to it yet"
             found.add(
@@ -62,6 +64,12 @@ def plan_policies(
         role = facts.agents[agents[0]] if agents else 0
         policies.append(PolicyPlan(policy_id, policy_id, role, tuple(agents), own, model))
     return policies
+
+
+def _looks_mistyped(policy_id: str, known: Iterable[str], settings: Settings) -> bool:
+    """Settings for an id next to a known one. A bare `train=true` declares any id."""
+    own = settings.of(policy_id) != (settings.policy, settings.model)
+    return own and bool(difflib.get_close_matches(policy_id, list(known), cutoff=0.8))
 
 
 def with_pool(policies: list[PolicyPlan], settings: Settings) -> list[PolicyPlan]:

@@ -19,18 +19,20 @@ from runner.probe.play import play
 from runner.process.generators import get_globals, seed_globals, set_globals
 
 TICKS = 40
+Trace = tuple[list[int], list[int]]
 
 
-def trace(copies: Copies, between: Callable[[], None] = lambda: None) -> list[int]:
-    """A checksum for each tick of a fixed play. Ids are left out: they may count up for ever."""
+def trace(copies: Copies, between: Callable[[], None] = lambda: None) -> Trace:
+    """Checksums of a fixed play, and of its metrics. Ids are left out: they may count up."""
     for instance in copies.instances:
         instance.episodes = 0
     seed_globals(0)
-    sums = []
+    sums, metrics = [], []
     for tick in islice(play(copies, 0), TICKS):
         sums.append(_checksum(tick))
+        metrics.append(zlib.crc32(tick.metrics[:, 3].tobytes()))
         between()
-    return sums
+    return sums, metrics
 
 
 def _checksum(tick: Tick) -> int:
@@ -45,12 +47,12 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
     """`build(n)` gives a fresh copy with the seeds of stream n; `alone` allows one at a time."""
     first = build(0)
     built = first.instance(0).built
-    solo, again = trace(first), trace(first)
+    (solo, metrics), (again, metrics_again) = trace(first), trace(first)
     first.close()
     second = build(0)
     if not alone and layers(second.instance(0).built.env)[-1] is layers(built.env)[-1]:
         raise same_object(built.where("__init__"))
-    repeated = trace(second)
+    repeated, fresh_metrics = trace(second)
     second.close()
     if solo != repeated:
         yield Finding(
@@ -62,11 +64,12 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
             help="draw all randomness from a generator that reset makes from its seed",
         )
         return
-    if solo != again:
+    # Metrics count only if fresh copies agree on them, since an info may hold a timing.
+    if solo != again or fresh_metrics == metrics != metrics_again:
         yield Finding(
             "stale-reset",
-            "two resets with one seed play out differently: reset leaves old state behind, or"
-            " ignores its seed",
+            "two resets with one seed differ in play or in info: reset leaves old state behind,"
+            " or ignores its seed",
             "warning",
             where=built.where("reset"),
             help="set every attribute that step changes in reset, and seed your generator there",
@@ -116,7 +119,7 @@ def _holds_in_company(build: Callable[[int], Copies], solo: list[int]) -> bool:
     try:
         for _ in range(3):  # out of step with the other, so that a shared clock shows
             between()
-        return trace(own, between) == solo
+        return trace(own, between)[0] == solo
     except Fault as refusal:
         # Alone, the same play went through; but the other's seed may have found a new fault.
         if refusal.episode and refusal.episode["stream"] == list(other.stream):

@@ -39,6 +39,8 @@ class Survey:
     def watch(self, tick: Tick, fresh: bool) -> None:
         self.steps += 0 if fresh else len(tick.stepped)
         self.episodes += len(tick.finished)
+        if fresh:
+            self.latest.clear()
         if not self.steps:
             self.founders = set(self.copies.roster.agents)
         for seen in tick.due:
@@ -48,8 +50,6 @@ class Survey:
             self.latest[key] = value
             if value != before:
                 (self.rose if value > before else self.fell).add(int(column))
-        if len(tick.finished):
-            self.latest.clear()
 
     def _note(self, seen: Seen) -> None:
         layout, actions = self.copies.codecs.kinds[seen.kind]

@@ -13,7 +13,7 @@ from typing import Any
 
 from runner.data.findings import Fault, brief, fault, nearest
 from runner.data.settings import Call
-from runner.usercode.frames import source_of
+from runner.usercode.frames import raised, source_of
 from runner.usercode.imports import explain_exception
 from runner.usercode.targets import locate, path_of
 
@@ -117,6 +117,9 @@ def invoke(call: Call, *first: Any, **extra: Any) -> Any:
             if CONFIG_LIKE.search(name):
                 return invoke(replace(call, args=(EnvConfig(),)))
         title = getattr(function, "__name__", call.key)
+        if isinstance(error, KeyError) and any(isinstance(arg, EnvConfig) for arg in args):
+            help = f"if that is a key of its config, add +{call.key}.{error.args[0]}=VALUE"
+            raise Fault(raised(error, f"{title} ({call.key})", help=help)) from error
         raise Fault(explain_exception(error, f"{title} ({call.key})")) from error
 
 

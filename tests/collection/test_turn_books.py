@@ -1,5 +1,6 @@
 """What turn-based envs leave lying around, and agents that are paid without ever moving."""
 
+import pytest
 import support
 import team_envs
 
@@ -23,7 +24,6 @@ def test_an_info_that_stays_in_place_is_summed_once(tmp_path):
     assert (run.metrics["env/passes"], run.metrics["env/passes/first"]) == (6, 3)
 
 
-def test_a_reward_that_is_never_cleared_is_warned_of():
-    assert [finding.code for finding in support.plan(team_envs.NeverClears).findings] == [
-        "stale-reward"
-    ]
+@pytest.mark.parametrize("env", [team_envs.NeverClears, team_envs.NeverClearsNorTallies])
+def test_a_reward_that_is_never_cleared_is_warned_of(env):
+    assert [finding.code for finding in support.plan(env).findings] == ["stale-reward"]

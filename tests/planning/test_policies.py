@@ -70,6 +70,12 @@ def test_self_play_takes_the_seats_in_turn_against_itself_and_the_filled_slots()
         ),
         ("Echo", "mapping=self_play eval.opponent=radom", "unknown-policy", "did you mean random"),
         ("Echo", "+policies.red_0.load_policy=red_1", "bad-load", "without load"),
+        (
+            "Echo",
+            "mapping=custom mapping.function=team_envs.late_id +policies.usal.lr=0.1",
+            "unknown-policy",
+            "did you mean usual",
+        ),
         ("Echo", "model=cnn", "bad-model", "image"),
         ("Echo", "model._target_=team_envs.FixedWidth", "bad-model", "(5, 1)"),
         ("Echo", "model._target_=team_envs.Detached", "bad-model", "gradient"),
