@@ -20,6 +20,7 @@ wrappers: {} # NAME: {_target_: ..., options}, innermost first
 
 policy:
   lr: 0.001 # Adam's learning rate
+  critic_lr_factor: 3 # the critic's rate over the actor's; a critic that lags misleads the actor
   anneal: true # lower the rate linearly to zero over the run
   epochs: 4 # passes over each batch
   minibatches: 4 # gradient steps in each pass

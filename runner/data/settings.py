@@ -63,6 +63,7 @@ class Schedule:
 @dataclass(frozen=True)
 class PolicySettings:
     lr: Positive
+    critic_lr_factor: Positive
     anneal: bool
     epochs: Count
     minibatches: Count

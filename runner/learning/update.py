@@ -73,7 +73,7 @@ class Updater:
         advantage, target, figures = stack.blame()(learner.assess)(lesson)
         figures |= {"lr": np.full(len(stack.members), lr), "samples": lesson.counts}
         actor = partial(learner.fit_actor, lesson, advantage, lr, settings.entropy.at(steps))
-        critic = partial(learner.fit_critic, lesson, target, lr)
+        critic = partial(learner.fit_critic, lesson, target, lr * settings.critic_lr_factor)
         return lesson, figures, [stack.blame()(job) for job in (actor, critic)]
 
     def close(self) -> None:

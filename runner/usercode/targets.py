@@ -53,10 +53,16 @@ def _module(target: str, key: str) -> tuple[Any, list[str]]:
         help = "write module.Name, or path/file.py:Name"
         raise fault("bad-target", f"{key}: {target} is not an import path", help=help)
     module = import_module(names.pop(0), key)
-    while names and hasattr(module, "__path__") and not hasattr(module, names[0]):
-        if not importlib.util.find_spec(inner := f"{module.__name__}.{names[0]}"):
+    while names and hasattr(module, "__path__"):
+        # A package's function may hide the module that it is named after; a last name means it.
+        if hasattr(module, names[0]) and len(names) == 1:
             break
-        module, names = import_module(inner, key), names[1:]
+        if isinstance(found := getattr(module, names[0], None), ModuleType):
+            module, names = found, names[1:]
+        elif importlib.util.find_spec(inner := f"{module.__name__}.{names[0]}"):
+            module, names = import_module(inner, key), names[1:]
+        else:
+            break
     return module, names
 
 

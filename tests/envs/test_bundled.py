@@ -16,8 +16,13 @@ CONF = Path(__file__).parents[2] / "conf" / "env"
 NAMES = ["auction", "plant", "dispatch", "job_queue"]
 
 
+def configured(name):
+    config = yaml.safe_load((CONF / f"{name}.yaml").read_text(encoding="utf-8"))
+    return config.get("env", config)
+
+
 def build(name, **changes):
-    options = yaml.safe_load((CONF / f"{name}.yaml").read_text(encoding="utf-8")) | changes
+    options = configured(name) | changes
     env = get_class(options.pop("_target_"))(**options)
     return pad_and_mask(env, "jobs", 15) if name == "job_queue" else env
 
@@ -85,8 +90,7 @@ def test_the_config_repeats_the_constructors_defaults(name):
     env = build(name)
     env = getattr(env, "env", env)
     plain = type(env)()
-    options = yaml.safe_load((CONF / f"{name}.yaml").read_text(encoding="utf-8"))
-    for option in options.keys() - {"_target_"}:
+    for option in configured(name).keys() - {"_target_"}:
         assert getattr(env, option) == getattr(plain, option)
 
 

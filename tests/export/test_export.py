@@ -126,11 +126,12 @@ def test_the_example_runs_elsewhere_without_this_package(tmp_path):
             f"import json, runpy, sys; sys.modules.update(runner=None, {absent}=None); "
             "made = runpy.run_path(sys.argv[1], run_name='__main__'); made['policy'].reset(); "
             "seen = made['made_up'](made['first']['observation_space']); "
-            "print(json.dumps(made['policy'].act(seen)['action_amount'].tolist()))"
+            "print(json.dumps(made['policy'].act(seen, True)['action_amount'].tolist())); "
+            "made['policy'].act(seen)"
         )
         arguments = [sys.executable, "-c", script, moved / "example.py", form]
         done = subprocess.run(arguments, capture_output=True, encoding="utf-8", cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
+        assert "trained with an action mask" in done.stderr.splitlines()[-1], done.stderr
         printed = json.loads(done.stdout.splitlines()[-1])
         np.testing.assert_allclose(printed, action["amount"], atol=1e-5)
 

@@ -34,10 +34,10 @@ def test_a_mixed_action_agrees_with_torchs_distributions(head):
     ]
     with torch.no_grad():
         action = head(outputs, mask).sample(np.random.default_rng(0))
-    assert_close(
-        ours.log_prob(action), sum(p.log_prob(action[..., i]) for i, p in enumerate(parts))
-    )
-    assert_close(ours.entropy(), sum(part.entropy() for part in parts))
+    loosely = {"atol": 1e-4, "rtol": 0}  # torch's Beta rounds in float32, and ours in float64
+    wanted = sum(part.log_prob(action[..., i]) for i, part in enumerate(parts))
+    assert_close(ours.log_prob(action), wanted, **loosely)
+    assert_close(ours.entropy(), sum(part.entropy() for part in parts), **loosely)
     assert_close(ours.mode(), torch.stack([part.mode.float() for part in parts], -1))
 
 
