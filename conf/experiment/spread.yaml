@@ -10,10 +10,12 @@ env:
   id: mpe/simple_spread-v4
 model:
   hidden: [128, 128]
-  activation: relu
 policy:
-  gamma: 0.9
-  epochs: 8
+  lr: 0.002
+  critic_lr_factor: 1
+  gamma: 0.85
+  lam: 0.3 # long returns mostly hold the other agents' noise
+  entropy: [[0, 0.03], [1000000, 0]]
 train:
   total_steps: 1000000
   batch_size: 1024
