@@ -91,7 +91,7 @@ class OddIds(Noise):
 class Branching(torch.nn.Linear):
     def forward(self, x):
         y = super().forward(x)
-        return y if y.sum() > 0 else -y
+        return y if y.isfinite().all() else -y
 
 
 class Softmax(torch.nn.Module):

@@ -86,6 +86,7 @@ class DictAdapter(Adapter):
             self.listing &= _attribute(self.layers, "agents") is not None
             self.cast = list(ids) if self.listing and self.closed else []
             self.nobody, self.everybody = (dict.fromkeys(self.cast, up) for up in (False, True))
+            self.silence: dict[Any, Any] = {agent: {} for agent in ids}
         self.finished, self.shown, self.lingering = set(), observations, {}
         self.lockstep = bool(self.cast) and self._all_due(observations)
         if self.lockstep:
@@ -225,6 +226,11 @@ class DictAdapter(Adapter):
     def _infos(self, infos: Any, present: ByAgent) -> tuple[ByAgent, ByAgent]:
         if type(infos) is not dict and not isinstance(infos, Mapping):
             raise malformed("the info", "a dict", infos)
+        try:
+            if infos == self.silence:
+                return NOTHING, NOTHING
+        except (ValueError, RuntimeError):  # an array, which has no one truth
+            pass
         own: dict[Any, Any] = {}
         shared: dict[Any, Any] = {}
         for key, value in infos.items():

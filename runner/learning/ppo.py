@@ -15,6 +15,7 @@ from runner.data.plan import Moments
 from runner.data.seeds import generator
 from runner.learning.adam import Adam
 from runner.learning.links import chunks, gae
+from runner.policies.kernels import LONG, ROUND
 from runner.policies.stack import Stack, Tensors
 from runner.policies.team import spread
 
@@ -80,6 +81,9 @@ class Lesson:
         share = (1 / np.maximum((index >= 0).sum((1, 2)), 1)).astype(np.float32)[:, None]
         most = max(1, MOST_ACTIVATIONS // (members * length * self.width))
         step = -(-count // -(-count // most))
+        if step >= LONG and length == 1:
+            step += -step % ROUND
+            index = np.pad(index, ((0, 0), (0, -count % ROUND), (0, 0)), constant_values=-1)
         for start in range(0, count, step):
             part = index[:, start : start + step]
             flat = self.tensor(part.clip(0).reshape(-1))
@@ -112,9 +116,8 @@ class Learner:
             ]
         mean, deviation = _scale(self.stack.returns)
         values = np.empty(len(lesson.member))
-        values[grid[grid >= 0]] = (
-            torch.cat(found, 1).cpu().numpy() * deviation[:, None] + mean[:, None]
-        )[grid >= 0]
+        scaled = torch.cat(found, 1)[:, : grid.shape[1]].cpu().numpy()
+        values[grid[grid >= 0]] = (scaled * deviation[:, None] + mean[:, None])[grid >= 0]
         return values
 
     def assess(self, lesson: Lesson) -> tuple[Tensor, Tensor, Figures]:
@@ -154,9 +157,7 @@ class Learner:
         def objective(piece: Piece, measure: bool) -> tuple[Tensor, list[Tensor]]:
             distribution, _ = self.stack.policy(piece.x, piece.memory)
             log_ratio = distribution.log_prob(piece.take(action)) - piece.take(recorded)
-            log_ratio = log_ratio.clamp(
-                -20, 20
-            )  # padding is another policy's row, and may overflow
+            log_ratio = log_ratio.clamp(-20, 20)  # padding is any row, and may overflow
             loss = surrogate = clipped_loss(log_ratio, piece.take(advantage), clip)
             entropy = distribution.entropy() if entropy_weight or measure else loss
             if entropy_weight:

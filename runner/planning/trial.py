@@ -14,7 +14,7 @@ from runner.data.settings import Call
 from runner.policies.networks import Lone
 from runner.policies.sizes import Sizes
 from runner.policies.stack import Stack, Tensors
-from runner.process.generators import globals_kept
+from runner.process.generators import globals_kept, seed_globals
 from runner.spaces.values import sketch
 from runner.usercode.frames import source_of
 
@@ -24,6 +24,7 @@ RUNS, LENGTH = 5, 3
 def try_model(policy: PolicyPlan, sizes: Sizes) -> int:
     """Returns its number of parameters."""
     with globals_kept():
+        seed_globals(0)  # so that one model always gets one verdict
         stack = Stack([policy], sizes, seed=0)
         stack.initialise()
         with stack.blame():

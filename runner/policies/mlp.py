@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from runner.policies.kernels import product, tanh_
+
 HIDDEN_GAIN = math.sqrt(2)
 aten = torch.ops.aten
 # Each activation in place, and its derivative from its own output, also in place.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "tanh": (torch.tanh_, lambda g, y: aten.tanh_backward(g, y, grad_input=g)),
+    "tanh": (tanh_, lambda g, y: aten.tanh_backward(g, y, grad_input=g)),
     "relu": (torch.relu_, lambda g, y: aten.threshold_backward(g, y, 0, grad_input=g)),
     "elu": (nn.functional.elu_, lambda g, y: aten.elu_backward(g, 1, 1, 1, True, y, grad_input=g)),
 }
@@ -57,14 +59,15 @@ def layer_outputs(x: Tensor, activation: str, tensors: Sequence[Tensor]) -> list
     """The input, then what each layer gives."""
     depth, outputs = len(tensors) // 2, [x]
     for layer in range(depth):
-        y = torch.bmm(outputs[-1], tensors[layer]).add_(tensors[depth + layer])
+        y = product(outputs[-1], tensors[layer]).add_(tensors[depth + layer])
         outputs.append(ACTIVATIONS[activation][0](y) if layer < depth - 1 else y)
     return outputs
 
 
 class Backpropagation(torch.autograd.Function):
-    """The backward pass by hand. It works in place and turns thin products the quick way round,
-    which takes about half of autograd's time on a CPU. The input gets no gradient.
+    """The backward pass by hand. In place, it takes about half of autograd's time on a CPU.
+
+    The input gets no gradient.
     """
 
     @staticmethod
@@ -78,9 +81,8 @@ class Backpropagation(torch.autograd.Function):
         g, weights, biases = gradients[0].contiguous(), list[Tensor](), list[Tensor]()
         while ctx.inputs:
             x = ctx.inputs.pop()
-            thin = g.shape[2] < x.shape[2]
-            weights.append(torch.bmm(g.mT, x).mT if thin else torch.bmm(x.mT, g))
+            weights.append(product(x.mT, g))
             biases.append(g.sum(1, keepdim=True))
             if ctx.inputs:
-                g = ctx.derivative(torch.bmm(g, ctx.weights[len(ctx.inputs)].mT), x)
+                g = ctx.derivative(product(g, ctx.weights[len(ctx.inputs)].mT), x)
         return None, None, *weights[::-1], *biases[::-1]

@@ -54,6 +54,17 @@ def file(tmp_path, monkeypatch):
     sys.modules.pop("brought_along", None)
 
 
+def test_a_target_is_found_whatever_has_been_imported_before(tmp_path, monkeypatch):
+    inner = tmp_path / "nest" / "inner"
+    inner.mkdir(parents=True)
+    (inner / "__init__.py").write_text("from .make import make", encoding="utf-8")
+    for name in ("make", "other"):
+        (inner / f"{name}.py").write_text(f"def make(): return {name!r}", encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    paths = ["nest.inner.make", "nest.inner.other.make", "nest.inner.make.make"]
+    assert [locate(path, "env")() for path in paths] == ["make", "other", "make"]
+
+
 RLLIB = """from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from ray.tune.registry import register_env
 class Env(MultiAgentEnv):

@@ -119,6 +119,30 @@ def test_threads_and_pieces_do_not_change_the_update(monkeypatch):
     assert_allclose(weights_of(whole, "red_1"), weights_of(pieces, "red_1"), atol=1e-5)
 
 
+def test_rounding_minibatches_up_does_not_change_the_update(monkeypatch):
+    plan = support.plan(team_envs.Echo)
+    exact, rounded = start(plan), start(plan)
+    rows = collect(plan, exact)
+    monkeypatch.setattr(ppo, "LONG", 10**9)
+    tags = Updater(exact, 1).update(rows, 0, 0, 0)
+    monkeypatch.setattr(ppo, "LONG", 1)
+    monkeypatch.setattr(ppo, "ROUND", 37)
+    assert Updater(rounded, 1).update(rows, 0, 0, 0) == pytest.approx(tags, abs=1e-4)
+    assert_allclose(weights_of(exact, "red_1"), weights_of(rounded, "red_1"), atol=1e-5)
+
+
+def test_the_critics_rate_leaves_the_actor_alone():
+    moved = []
+    for factor in (1, 4):
+        steps = ["policy.epochs=1", "policy.minibatches=1", f"policy.critic_lr_factor={factor}"]
+        team = start(plan := support.plan(team_envs.Echo, *steps))
+        parts = team.stacks[0].actor_weights.flat, team.stacks[0].critic_weights.flat
+        before = [part.clone() for part in parts]
+        Updater(team, 1).update(collect(plan, team), 0, 0, 0)
+        moved += [(new - old).abs().max().item() for new, old in zip(parts, before, strict=True)]
+    assert moved == pytest.approx([0.001, 0.001, 0.001, 0.004], rel=0.01)  # Adam's first step is lr
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_the_scale_of_rewards_changes_nothing(scale):
     plan = support.plan(team_envs.Echo)
