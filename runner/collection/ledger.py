@@ -105,7 +105,7 @@ class Ledger:
         if abs(total).max() > 1e-6 * abs(rewards).max():
             self.cancelled = None
         elif self.cancelled is not None:
-            self.cancelled += np.count_nonzero(rewards)
+            self.cancelled += int(np.count_nonzero(rewards))
             if self.cancelled > MOST_CANCELLED:
                 self._warn(
                     "zero-sum-team",
