@@ -93,7 +93,7 @@ eval:
 checkpoint:
   every: 100000 # steps; null writes only at the end, on Ctrl-C and on a fault
   keep: 3 # how many of the latest to keep
-  # best.pt is where this tag was highest; -TAG for lowest; null for none. episode/return
+  # best.pt earned this tag's highest value; -TAG for lowest; null for none. episode/return
   # averages over opponents too, so in a contest name return/POLICY.
   best: episode/return
 

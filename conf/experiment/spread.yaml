@@ -9,13 +9,12 @@ defaults:
 env:
   id: mpe/simple_spread-v4
 model:
-  hidden: [128, 128]
+  hidden: [128, 128, 128]
 policy:
-  lr: 0.002
+  epochs: 8
   critic_lr_factor: 1
   gamma: 0.85
   lam: 0.3 # long returns mostly hold the other agents' noise
-  entropy: [[0, 0.03], [1000000, 0]]
 train:
   total_steps: 1000000
   batch_size: 1024

@@ -72,6 +72,17 @@ class BatchedCopies(Copies):
             tick = Tick(due=self._look(copies, masks=True), stepped=copies)
             return self._with_states(tick, fresh=True)
 
+    def restarted_unasked(self, before: list[Seen], asked: np.ndarray) -> bool:
+        """Whether the last reset changed the other copies just as a reset of all of them does."""
+        instance, others = self.instances[0], np.setdiff1d(self.every, asked)
+
+        def content(seen: list[Seen]) -> list[bytes]:
+            return [x.inputs.flat.tobytes() + x.inputs.image.tobytes() for x in seen]
+
+        after = content(self._look(others, masks=False))
+        self.reset(self.every, derive(instance.seed, instance.steps))
+        return content(before) != after == content(self._look(others, masks=False))
+
     def _seat(self) -> None:
         self.agents, self.roles = list(self.env.possible_agents), self._roles(first_look=True)
         pairs = list(zip(self.agents, self.roles, strict=True))
@@ -141,9 +152,9 @@ class BatchedCopies(Copies):
         array = numbers(values)
         if array is None or not squeezes_to(array.shape, (self.count,)):
             message = f"{name} is not one number for each copy"
-            raise fault(
-                "bad-result", message, expected=f"shape ({self.count},)", got=sketch(values)
-            )
+            expected = f"shape (num_envs,), which here is ({self.count},)"
+            help = "return one array over the copies; all agents of a copy finish together"
+            raise fault("bad-result", message, expected=expected, got=sketch(values), help=help)
         return array.reshape(-1)
 
     def _rewards(self, rewards: Any) -> np.ndarray:

@@ -26,7 +26,10 @@ from runner.store.folder import RunFolder, file_name, new_folder, read_json
 from runner.store.provenance import reach_code
 from runner.usercode.targets import path_of
 
-PATH_KEYS = (".dir", ".load", "._target_", ".script", ".function")
+# Our own keys that hold text, whatever it looks like. An env's `load` or `dir` may be a number.
+TEXT_KEYS = re.compile(
+    r"name|hydra\..*\.dir|(policy|policies\..*)\.(load|script)|mapping\.function|.*\._target_"
+)
 PARSER = OverridesParser.create()
 
 
@@ -58,7 +61,7 @@ class Composer:
             # schema, so there a missing + stays an error.
             key = key if key == bare and bare.startswith(("env.", "hydra")) else f"++{bare}"
         if (
-            bare.endswith(PATH_KEYS)
+            TEXT_KEYS.fullmatch(bare)
             and value[:1] not in "'\""
             and value != "null"
             and "${" not in value
@@ -120,14 +123,23 @@ class Composer:
 
     def plain(self, composed: DictConfig) -> Config:
         """Without Hydra's own part, and with interpolations resolved."""
+        with self._resolving(composed):
+            ours = [str(key) for key in composed if key != "hydra"]
+            return as_config(OmegaConf.masked_copy(composed, ours))
+
+    def subdir(self, composed: DictConfig) -> str:
+        """The name that the user chose for a job's folder, or nothing."""
+        with self._resolving(composed):
+            return str(composed.hydra.sweep.subdir)
+
+    @contextmanager
+    def _resolving(self, composed: DictConfig) -> Iterator[None]:
         before = HydraConfig.instance().cfg
         try:
             if "hydra" in composed:  # for ${hydra:...}
                 HydraConfig.instance().set_config(composed)
             with self.explaining([]):
-                return as_config(
-                    OmegaConf.masked_copy(composed, [str(k) for k in composed if k != "hydra"])
-                )
+                yield
         finally:
             HydraConfig.instance().cfg = before
 

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from runner.cli.compose import stored_config
-from runner.cli.main import INTERRUPTED, USERS_FAULT, guarded
+from runner.cli.main import INTERRUPTED, USERS_FAULT, guarded, leave
 from runner.data.findings import printable
 from runner.data.settings import Config
 from runner.process.interrupts import Interrupts
@@ -122,7 +122,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if sys.platform != "win32":  # Slurm's notice of a time limit is meant for submitit, above us
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    sys.exit(guarded(train))
+    leave(guarded(train))
 
 
 @functools.cache

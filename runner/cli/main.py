@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from typing import NoReturn
 
 from runner.data.findings import Fault
 from runner.process.launcher import IMPORTER, started_early
@@ -55,7 +56,10 @@ def guarded(command: Callable[[], None]) -> int:
 
 
 def main() -> None:
-    status = run(sys.argv[1:])
+    leave(run(sys.argv[1:]))
+
+
+def leave(status: int) -> NoReturn:
     try:
         sys.stdout.flush()
     except OSError:  # a closed pager: Python would flush again at exit, and change the status

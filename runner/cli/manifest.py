@@ -39,33 +39,35 @@ class Manifest:
     def config(self, name: str) -> Config:
         return yaml_files.parse(self.configs[name], Path(MANIFEST))
 
-    def add(self, swept: list[str], planned: list[tuple[list[str], Config]]) -> list[str]:
-        """Returns the planned jobs' names. One that is listed already keeps its name."""
-        every = [_values(job) for job in (*self.jobs.values(), *(job for job, _ in planned))]
+    def add(self, swept: list[str], planned: list[tuple[list[str], Config, str]]) -> list[str]:
+        """Each job has overrides, a config and perhaps a name. Returns the names that they get.
+
+        One that is listed already keeps its name.
+        """
+        every = [_values(job) for job in (*self.jobs.values(), *(job for job, *_ in planned))]
         keys = dict.fromkeys(key for job in every for key in job)
         differing = [key for key in keys if len({job.get(key) for job in every}) > 1]
         varying = dict.fromkeys([*self.varying, *swept, *differing])
         self.varying = [*(key for key in varying if key != "seed"), "seed"]
         known, names = {name: self.config(name) for name in self.configs}, list[str]()
-        for overrides, config in planned:
+        for overrides, config, chosen in planned:
             name = next((name for name, other in known.items() if other == config), None)
             if name in names:
                 message = f"two combinations are the same run, {name}"
                 raise fault("bad-override", message, got=" ".join(overrides), help="drop one")
             if name is None:
-                name = self._free_name(overrides)
+                name = self._free(chosen or job_name(overrides, self.varying))
                 self.jobs[name], self.configs[name] = overrides, yaml_files.dump(config)
                 known[name] = config
             names.append(name)
         return names
 
-    def _free_name(self, overrides: list[str]) -> str:
-        name = job_name(overrides, self.varying)
+    def _free(self, name: str) -> str:
         if name in self.jobs:
             raise fault(
                 "folder-in-use",
                 f"the sweep's job {name} was made with another config",
-                note="the overrides are the same, so a config file or a default has changed",
+                note="a config file or a default has changed, or hydra.sweep.subdir repeats",
                 help="choose another hydra.sweep.dir",
             )
         # Windows and macOS take names that differ only in case for one.

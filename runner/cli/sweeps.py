@@ -90,8 +90,11 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str], only_che
 
     where = hydra.sweep.dir or default_folder(configs[0], composed[0], "sweep")
     folder = Path(where).expanduser().absolute()
-    named = OmegaConf.is_interpolation(hydra.sweep, "subdir") or hydra.sweep.subdir
-    planned = list(zip(combinations, configs, strict=True)) if basic and not named else []
+    planned = [
+        (own, config, composer.subdir(job))
+        for own, config, job in zip(combinations, configs, composed, strict=True)
+        if basic
+    ]
     manifest = Manifest.of(folder)
     names = manifest.add(swept, planned)
     done = [name for name in names if RunFolder(folder / name).summary()["status"] == "finished"]
@@ -99,8 +102,8 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str], only_che
     manifest.cores = machine.cores
     manifest.write(folder)
 
-    worst = -math.inf if "max" in str(hydra.sweeper.get("direction", "")).lower() else math.inf
-    by_overrides = {tuple(job): name for (job, _), name in zip(planned, names, strict=True)}
+    worst = -math.inf if _maximises(hydra.sweeper) else math.inf
+    by_overrides = {tuple(job): name for (job, *_), name in zip(planned, names, strict=True)}
     task = Task(folder, manifest.varying, by_overrides, machine, worst)
     print(f"sweep: {short(str(folder))}", flush=True)
     interrupts = JobsFirst() if machine.owner else Interrupts()
@@ -110,6 +113,15 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str], only_che
             ours.append(f"hydra.launcher.n_jobs={machine.at_once}")
         Hydra("runner", composer.loader).multirun(composer.name, task, [*overrides, *ours])
     return _conclude(folder, names or _begun(folder))
+
+
+def _maximises(sweeper: DictConfig) -> bool:
+    """By the settings of Optuna's, Nevergrad's and Ax's sweepers."""
+    return (
+        "max" in str(sweeper.get("direction", "")).lower()
+        or OmegaConf.select(sweeper, "optim.maximize") is True
+        or OmegaConf.select(sweeper, "ax_config.experiment.minimize") is False
+    )
 
 
 def _combinations(
@@ -197,7 +209,7 @@ def finish(folder: Path, overrides: list[str]) -> None:
 
 
 def _begun(folder: Path) -> list[str]:
-    """The jobs that have left a trace, also those that a sweeper drew or the user named."""
+    """The jobs that have left a trace, also those that a sweeper drew."""
     found = sorted(file.parent for file in folder.rglob("summary.json"))
     outermost = [place for place in found if set(found).isdisjoint(place.parents)]
     return [place.relative_to(folder).as_posix() for place in outermost]

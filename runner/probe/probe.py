@@ -21,7 +21,7 @@ from runner.data.seeds import derive
 from runner.data.settings import Settings
 from runner.probe.blame import Spies, explain_change, explain_mismatch
 from runner.probe.play import play
-from runner.probe.repeat import check_repeats
+from runner.probe.repeat import check_repeats, check_reset_mask
 from runner.probe.survey import Survey
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.codecs import Codecs
@@ -53,6 +53,7 @@ class Probe:
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
         self.mismatched = False
         self.fitting: dict[str, None] = {}  # agents that were seen to fit while others did not
+        self.apart = False  # whether some copies of a batched env finished before others
         self.episode: Any = None
 
     def run(self) -> EnvFacts:
@@ -138,6 +139,7 @@ class Probe:
                 fresh = copies.method == "reset"
                 survey.watch(tick, fresh)
                 self._sample(copies, tick)
+                self.apart |= 0 < len(tick.finished) < copies.count
                 if count < 4 or (fresh and reads < MOST_READS) or count % 50 == 0:
                     copies.check_spaces(0)
                     reads += len(copies.due())
@@ -223,3 +225,5 @@ class Probe:
             next(play(copies, 0))
             copies.close()
         self.found.extend(check_repeats(lambda stream: self._open(stream, quietly), alone))
+        if self.apart:
+            self.found.extend(check_reset_mask(self._open(0, quietly), self.settings.check.steps))

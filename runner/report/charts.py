@@ -77,8 +77,8 @@ def figures(study: Study, tag: str) -> Iterator[tuple[str, Figure]]:
     if scored := [result for result in results if result.final]:
         figure, axes = rows(scored, f"{name}\nmean, {study.interval} and each seed")
         for row, result in enumerate(scored):
-            values = list(result.values.values())
-            heights = row + 0.24 + np.arange(len(values)) % 2 * 0.07  # so that ties show
+            values = sorted(result.values.values())
+            heights = row + 0.2 + np.arange(len(values)) % 3 * 0.07  # so that ties show
             axes.scatter(values, heights, s=11, color=colour(study, result), alpha=0.55, lw=0)
             interval(axes, row, result.final, colour(study, result))
         yield "final", figure

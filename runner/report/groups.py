@@ -13,6 +13,7 @@ from runner.report.runs import Run
 
 T = TypeVar("T")
 IGNORED = {"seed", "resources", "checkpoint", "check", "objective"}
+IGNORED |= {"eval.every", "eval.gif", "eval.trace"}
 ORDERED = {"wrappers", "mapping.rules"}  # dicts whose order changes the run
 MOST_KEYS = 3  # shown in full; past that, a label holds only enough to tell groups apart
 
@@ -32,9 +33,6 @@ class Group:
 
 
 def group_runs(runs: list[Run]) -> list[Group]:
-    def settings(run: Run) -> dict[str, str]:
-        return flatten({key: value for key, value in run.config.items() if key not in IGNORED})
-
     alike = split([run for run in runs if run.config], lambda run: frozenset(settings(run).items()))
     groups = [Group(settings(part[0]), sorted(part, key=lambda r: rank(r.seed))) for part in alike]
     for group in groups:
@@ -48,6 +46,13 @@ def group_runs(runs: list[Run]) -> list[Group]:
         taken[label] += 1  # shortened values can coincide
         group.label = label if taken[label] == 1 else f"{label} ({taken[label]})"
     return sorted(groups, key=lambda group: rank(group.label))
+
+
+def settings(run: Run) -> dict[str, str]:
+    # A run that was resumed from elsewhere stores the whole path of a file that it named in short.
+    home = re.compile(re.escape(run.home) + r"[/\\](?=.*\.py:)")
+    flat = flatten(run.config)
+    return {key: home.sub("", x) if run.home else x for key, x in flat.items()}
 
 
 def tell_apart(groups: list[Group]) -> None:
@@ -84,6 +89,8 @@ def flatten(section: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat = {}
     for name, value in section.items():
         key = f"{prefix}{name}"
+        if key in IGNORED:
+            continue
         if isinstance(value, dict):
             if key in ORDERED:
                 flat[key] = as_text(list(value))

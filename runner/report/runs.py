@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from runner.data.findings import brief, fault, some
+from runner.data.findings import Fault, brief, fault, some
+from runner.store import yaml_files
+from runner.store.folder import RunFolder
 
 RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
 
@@ -22,7 +22,8 @@ class Run:
     folder: Path
     problem: str = ""  # why it stays out of the statistics
     config: dict[str, Any] = field(default_factory=dict)
-    env_source: str = ""
+    home: str = ""  # the working directory in which it began
+    env_source: str = ""  # a hash, or several if the env was edited before a resume
     final: dict[str, float] = field(default_factory=dict)  # the last evaluation, without `eval/`
     history: dict[str, dict[float, float]] = field(default_factory=dict)  # by tag, then steps
 
@@ -48,8 +49,11 @@ def find_runs(roots: list[Path]) -> list[Run]:
             # One such file proves nothing: a user's conf/ may hold a config.yaml too.
             if len(RUN_FILES.intersection(files)) > 1:
                 runs[real] = read_run(folder)
-            for job in table(parse_json(read(folder / "sweep.json")).get("jobs")):
-                unstarted = Run(folder / job, "unfinished: never started")
+            sweep = parse_json(read(folder / "sweep.json"))
+            for job in table(sweep.get("jobs")):
+                text = str(table(sweep.get("configs")).get(job, ""))
+                config = yaml_files.parse(text, folder / "sweep.json")
+                unstarted = Run(folder / job, "unfinished: never started", config)
                 runs.setdefault(unstarted.folder.resolve(), unstarted)
     if not runs:
         raise fault(
@@ -62,27 +66,30 @@ def find_runs(roots: list[Path]) -> list[Run]:
 
 def read_run(folder: Path) -> Run:
     try:
-        config = table(yaml.safe_load(read(folder / "config.yaml")))
-    except (yaml.YAMLError, ValueError):
+        config = RunFolder(folder).config()
+    except (Fault, OSError):
         config = {}
     if not config:
         return Run(folder, "unreadable: config.yaml is missing or damaged")
 
     summary = parse_json(read(folder / "summary.json"))
     status, reason = summary.get("status"), summary.get("reason")
+    made = parse_json(read(folder / "provenance.json"))
+    home = str(made.get("import_folder", ""))
     if status is None:
-        return Run(folder, "unfinished: summary.json is missing or damaged", config)
+        return Run(folder, "unfinished: summary.json is missing or damaged", config, home)
     if status == "running":
-        return Run(folder, "unfinished: still running, or killed", config)
+        return Run(folder, "unfinished: still running, or killed", config, home)
     if status != "finished":
-        return Run(folder, brief(f"{status}: {reason}" if reason else status, 200), config)
+        problem = f"{status}: {reason}" if reason and reason != status else status
+        return Run(folder, brief(problem, 200), config, home)
     final = {
         tag.removeprefix("eval/"): value
         for tag, value in numbers(table(summary.get("metrics"))).items()
         if tag.startswith("eval/")
     }
     if not final:
-        return Run(folder, "finished, but summary.json holds no evaluation", config)
+        return Run(folder, "finished, but summary.json holds no evaluation", config, home)
 
     history: dict[str, dict[float, float]] = defaultdict(dict)
     for line in read(folder / "metrics.jsonl").split("\n"):
@@ -90,8 +97,9 @@ def read_run(folder: Path) -> Run:
         if (steps := row.pop("steps", None)) is not None:
             for tag, value in row.items():
                 history[tag][steps] = value
-    source = parse_json(read(folder / "provenance.json")).get("env_source_hash") or ""
-    return Run(folder, "", config, str(source), final, dict(history))
+    return Run(
+        folder, "", config, home, str(made.get("env_source_hash") or ""), final, dict(history)
+    )
 
 
 def read(path: Path) -> str:

@@ -69,6 +69,7 @@ def make_study(
 
 def find_baseline(groups: list[Group], name: str) -> Group:
     found = [group for group in groups if group.label == name]
+    found = found or [group for group in groups if rank(group.label) == rank(name)]  # 1e-3
     if not found and name:
         folder = Path(name).resolve()
         found = [
@@ -146,10 +147,17 @@ def doubts(group: Group, tags: list[str]) -> Iterator[str]:
     sources = split([run for run in runs if run.env_source], lambda run: run.env_source)
     if len(sources) > 1:
         versions = "; ".join(
-            f"{part[0].env_source[:8]} for seed {some(run.seed for run in part)}"
+            " then ".join(own[:8] for own in part[0].env_source.split())
+            + f" for seed {some(run.seed for run in part)}"
             for part in sources
         )
         yield f"the runs of {group.label!r} had different env source: {versions}"
+    nameless = [k for k, v in group.settings.items() if k.endswith("_target_") and v[:1] == "<"]
+    if nameless and len(runs) > 1:
+        yield (
+            f"the runs of {group.label!r} may not be alike: {some(nameless)} was a lambda or "
+            "another object with no import path; give each setting its own `name`"
+        )
     if patchy := [tag for tag in tags if 0 < sum(tag in run.final for run in runs) < len(runs)]:
         yield f"some runs of {group.label!r} have no final value of {some(patchy)}"
 

@@ -70,6 +70,7 @@ def evaluate(plan: Plan, team: Team, progress: Progress) -> Outcome:
     with arena(plan, team, progress, min(wanted, plan.copies)) as collector:
         tally, copies = collector.tally, collector.copies
         tally.records = []
+        tally.totals.differing.update(progress.differing)  # by policy even if they tie here
         collector.begin(np.arange(copies.count))
         while tally.totals.episodes < wanted:
             finished = collector.advance(lambda ended: ended[collector.numbers[ended] < wanted])

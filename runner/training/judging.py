@@ -41,7 +41,7 @@ def judge(
     overrides: list[str],
     screen: Screen,
 ) -> Evaluation:
-    before, settings = typed(stored), typed(config)
+    before, settings = typed(_without_given_loads(stored, overrides)), typed(config)
     if changed := list(changed_models(before, settings)):
         raise fault("bad-load", f"the stored weights cannot follow a change of {some(changed)}")
     # Only acting happens here, in this process: no critic, no workers, and any machine will do.
@@ -89,6 +89,17 @@ def judge(
         f"wrote {', '.join(sorted(file.name for file in out.iterdir()))} in {short(str(out))}"
     )
     return Evaluation(out, tags, intervals)
+
+
+def _without_given_loads(stored: Config, overrides: list[str]) -> Config:
+    """An override that names the run's own starting point means those weights, not the run's."""
+    keys = {override.partition("=")[0].lstrip("+") for override in overrides}
+
+    def cleared(section: Config, key: str) -> Config:
+        return {**section, "load": None} if f"{key}.load" in keys else section
+
+    own = {name: cleared(x or {}, f"policies.{name}") for name, x in stored["policies"].items()}
+    return {**stored, "policy": cleared(stored["policy"], "policy"), "policies": own}
 
 
 def _write_lines(file: Path, records: list[dict[str, Any]]) -> None:

@@ -78,12 +78,27 @@ class Keeper:
     ) -> None:
         self.settings, self.circumstances = plan.settings, circumstances(plan)
         self.folder, self.team, self.updater, self.logs = folder, team, updater, logs
-        self.progress: Progress | None = None  # of the last iteration that was kept
+        self.latest: Snapshot | None = None
         self.unsaved: dict[str, Snapshot] = {}
 
+    def begin(self, progress: Progress, collectors: list[Any]) -> None:
+        self.latest = self._snapshot(progress, collectors)
+        if not progress.iteration:  # so that even a fault in the first update leaves weights
+            self.unsaved = {"last": self.latest}
+
     def keep(self, progress: Progress, tags: dict[str, float], collectors: list[Any]) -> None:
-        best = {"best"} if progress.beats_best(self.settings.checkpoint.best, tags) else set()
-        snapshot = Snapshot(
+        rule = self.settings.checkpoint.best or ""
+        record = progress.beats_best(rule, tags)
+        kept = {"last": (snapshot := self._snapshot(progress, collectors))}
+        if record:
+            # Training's scores were earned before the update, which may have ruined the weights.
+            evaluated = rule.removeprefix("-").startswith("eval/")
+            kept["best"] = snapshot if evaluated else self.latest or snapshot
+        # One statement, so that an interrupt cannot leave half of it.
+        self.unsaved, self.latest = self.unsaved | kept, snapshot
+
+    def _snapshot(self, progress: Progress, collectors: list[Any]) -> Snapshot:
+        return Snapshot(
             Progress(**{name: copy.copy(field) for name, field in vars(progress).items()}),
             [stack.snapshot() for stack in self.team.stacks],
             {
@@ -93,9 +108,6 @@ class Keeper:
             collectors,
             self.logs.sizes(),
         )
-        # One assignment, so that an interrupt cannot leave half of it.
-        self.unsaved = self.unsaved | dict.fromkeys(best | {"last"}, snapshot)
-        self.progress = snapshot.progress
 
     def save(self) -> None:
         """The best comes first: the other records its score, and a resume would not redo it."""

@@ -56,8 +56,7 @@ class Training:
     def run(self) -> str:
         """Returns the limit that ended it."""
         settings, progress = self.settings, self.progress
-        if not progress.iteration:  # so that even a fault in the first update leaves weights
-            self.keeper.keep(progress, {}, self.pool.states)
+        self.keeper.begin(progress, self.pool.states)
         if not (reason := progress.limit_reached(settings.train)):
             self.pool.start()
         elif not progress.evaluated:
@@ -143,6 +142,9 @@ class Training:
         if outcome.gif:
             self.logs.film(self.progress.steps, outcome.gif)
         self.progress.evaluated = True
+        # A tag that only an earlier evaluation had must not pass for this one's.
+        latest = self.progress.metrics.items()
+        self.progress.metrics = {tag: x for tag, x in latest if not tag.startswith("eval/")}
         return outcome.tags()
 
     def close(self) -> None:

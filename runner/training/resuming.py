@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -58,11 +58,14 @@ class Resumption:
 
     def origin(self, config: Config, report: Report) -> Origin | None:
         self.checkpoint = self.folder.latest_checkpoint(report)
-        if self.checkpoint is None and self.folder.checkpoints():
-            help = f"to start again from step 0, delete {self.folder.path / 'checkpoints'}"
-            message = f"every checkpoint of {self.folder} is damaged"
-            raise fault("damaged-checkpoint", message, help=help)
         if self.checkpoint is None:
+            if self.folder.checkpoints() or self.folder.summary().get("steps"):
+                raise fault(
+                    "damaged-checkpoint",
+                    f"every checkpoint of {self.folder} is damaged or missing",
+                    help="to start again from step 0 and lose its logs, delete the run's"
+                    " checkpoints folder and summary.json",
+                )
             return None
         before, after = typed(self.config), typed(config)
         if changed := [*changed_models(before, after), *_changed_structure(before, after)]:
@@ -89,6 +92,7 @@ class Resumption:
                 help=NEW_RUN,
             )
         self.progress = Progress(**saved["progress"])
+        self._require_effect(plan.settings)
         screen.say(f"resuming {self.folder} at step {self.progress.steps:,}")
         then = saved["circumstances"]
         if moved := [key for key, now in circumstances(plan).items() if then.get(key) != now]:
@@ -97,6 +101,16 @@ class Resumption:
         if set(moved) - set(MILD):
             saved["collectors"] = None
         return saved
+
+    def _require_effect(self, settings: Settings) -> None:
+        """Else the config would credit the run's results to settings that never ran."""
+        limit = self.progress.evaluated and self.progress.limit_reached(settings.train)
+        if limit and replace(typed(self.config), resources=settings.resources) != settings:
+            raise fault(
+                "cannot-resume",
+                f"the run has reached {limit}, so nothing would be trained with these overrides",
+                help=f"raise {limit} too; or play with other settings: python -m runner evaluate",
+            )
 
 
 def changed_models(before: Settings, after: Settings) -> Iterator[str]:

@@ -108,14 +108,16 @@ class Session:
         texts = {"config": yaml_files.dump(config), "plan": describe(plan, None)}
         write_text(path / "config.yaml", texts["config"])
         write_text(path / "plan.txt", texts["plan"] + "\n")
-        if not self.folder.holds_run:
+        if not progress.iteration or not progress.limit_reached(plan.settings.train):
             made = read_json(path / "provenance.json")
-            write_json(path / "provenance.json", made | {"env_source_hash": plan.env.source_hash})
+            earlier = made.get("env_source_hash", "").split() if progress.iteration else []
+            hashes = " ".join(dict.fromkeys([*earlier, plan.env.source_hash]))
+            write_json(path / "provenance.json", made | {"env_source_hash": hashes})
         if self.resumption and self.overrides:
             file = path / "overrides.yaml"
-            earlier = yaml_files.read_text(file).removeprefix("[]\n") if file.exists() else ""
+            before = yaml_files.read_text(file).removeprefix("[]\n") if file.exists() else ""
             later = yaml_files.dump(self.overrides)
-            write_text(file, f"{earlier}# resumed at step {progress.steps}\n{later}")
+            write_text(file, f"{before}# resumed at step {progress.steps}\n{later}")
         self.folder.write_plan(plan)  # last: from here on, the folder holds a run
         (path / FAILED_EPISODE).unlink(missing_ok=True)
         self.folder.write_summary("running", "", progress.steps, progress.metrics)
@@ -150,7 +152,7 @@ class Session:
             return  # a resume that was refused leaves the run as it was
         last = self.resumption.progress if self.resumption else Progress()
         if self.training:
-            last = self.training.keeper.progress or last
+            last = latest.progress if (latest := self.training.keeper.latest) else last
             try:
                 self.training.keeper.save()
             except Fault as refusal:

@@ -141,3 +141,11 @@ def test_the_shell_completes_options_and_keys(monkeypatch, capsys, line, choices
 def test_completion_is_installed_for_the_console_script(capsys):
     assert run(["-sc", "install=bash"]) == 0
     assert capsys.readouterr().out.split()[-1] == "marl-runner"
+
+
+def test_only_our_own_paths_and_names_are_kept_as_text():
+    composer = Composer()
+    given = ["+env.load=0.8", "+env.dir=-1", "name=1.10", "policy.script=007"]
+    config = composer.plain(composer.compose(composer.tidy(given)))
+    assert (config["env"]["load"], config["env"]["dir"]) == (0.8, -1)
+    assert (config["name"], config["policy"]["script"]) == ("1.10", "007")

@@ -8,6 +8,7 @@ import time
 
 import psutil
 import pytest
+from omegaconf import OmegaConf
 from support import QUICK, TESTS, cli
 
 import runner
@@ -70,15 +71,15 @@ def test_names_hold_what_varies_and_nothing_that_a_shell_or_path_minds():
 
 
 def test_names_differ_in_more_than_case():
-    found = Manifest().add(["name"], [([f"name={n}"], {"name": n}) for n in "aA"])
+    found = Manifest().add(["name"], [([f"name={n}"], {"name": n}, "") for n in "aA"])
     assert found[0] == "name-a" and found[1].casefold() != "name-a"
 
 
 def test_a_changed_config_does_not_pass_for_a_finished_job():
     manifest = Manifest()
-    manifest.add(["seed"], [(["seed=0"], {"size": 1})])
+    manifest.add(["seed"], [(["seed=0"], {"size": 1}, "")])
     with pytest.raises(Fault, match="another config"):
-        manifest.add(["seed"], [(["seed=0"], {"size": 2})])
+        manifest.add(["seed"], [(["seed=0"], {"size": 2}, "")])
 
 
 def test_seeds_and_settings_can_be_added_later(launched):
@@ -104,11 +105,26 @@ def test_a_broken_combination_is_refused_before_any_job(launched, folder, capsys
     assert not launched and not folder.exists()
 
 
-def test_jobs_may_be_named_and_seeded_by_their_number(launched, capsys):
+def test_jobs_may_be_named_and_seeded_by_their_number(launched, folder, capsys):
     own = ["hydra.sweep.subdir=n/${hydra.job.num}", "seed=${hydra:job.num}", "name=a,b"]
     assert command([*SWEEP, *own]) == 0
     assert names(launched) == ["0", "1"] and [job.config["seed"] for job in launched] == [0, 1]
     assert "2 of 2 jobs finished" in capsys.readouterr().out
+    assert list(Manifest.of(folder).jobs) == ["n/0", "n/1"]  # so that `resume` knows them all
+
+
+@pytest.mark.parametrize(
+    ("sweeper", "maximises"),
+    [
+        ({}, False),
+        ({"direction": "maximize"}, True),
+        ({"optim": {"maximize": True}}, True),
+        ({"ax_config": {"experiment": {"minimize": False}}}, True),
+        ({"ax_config": {"experiment": {"minimize": True}}}, False),
+    ],
+)
+def test_each_sweepers_direction_is_read(sweeper, maximises):
+    assert sweeps._maximises(OmegaConf.create(sweeper)) == maximises
 
 
 def test_a_job_returns_its_objective_or_the_worst(launched, monkeypatch):

@@ -162,3 +162,16 @@ def test_a_report_needs_no_torch_hydra_or_pyplot(make_run):
     )
     done = subprocess.run([sys.executable, "-c", script, make_run("a")], capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_baseline_may_spell_its_number_otherwise(make_run, report, read_csv):
+    for lr in (0.001, 0.01):
+        make_run(str(lr), policy={"lr": lr})
+    report("--baseline", "policy.lr=1e-3")
+    assert read_csv("report.csv")[0]["baseline"] == "policy.lr=0.001"
+
+
+def test_runs_of_a_nameless_env_are_pooled_with_a_warning(make_run, report):
+    for seed in (0, 1):
+        make_run(str(seed), seed, env={"_target_": "<partial>"})
+    assert "may not be alike" in " ".join(report().split())

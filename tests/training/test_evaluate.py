@@ -59,7 +59,7 @@ def test_scripts_and_other_runs_can_take_a_seat(run, tmp_path):
     assert borrowed["eval/episode/return"] == other.metrics["eval/episode/return"]
 
 
-@pytest.mark.parametrize(("which", "steps"), [("best", 64), ("latest", 128), ("128", 128)])
+@pytest.mark.parametrize(("which", "steps"), [("best", 0), ("latest", 128), ("128", 128)])
 def test_a_checkpoint_can_be_chosen(run, capsys, which, steps):
     assert command(["evaluate", str(run.dir), f"checkpoint={which}"]) == 0
     assert f"after {steps} steps" in capsys.readouterr().out
@@ -98,3 +98,29 @@ def test_self_play_can_meet_another_opponent(tmp_path):
     expert = ["+policies.expert.script=run_envs.copy_the_cue", "eval.opponent=expert"]
     assert runner.evaluate(tmp_path, expert).metrics["eval/return/expert"] == 5
     assert "eval/return/random" in runner.evaluate(tmp_path, ["eval.opponent=random"]).metrics
+
+
+class Fading(Cue):
+    """While `level` is above 0, the agents report different numbers, and one more."""
+
+    def show(self):
+        observations, infos = super().show()
+        infos["left"] = {"level": 0.0, **({"early": 1} if self.level else {})}
+        return observations, infos
+
+
+def test_the_final_evaluation_has_policies_that_tie_and_no_earlier_tags(tmp_path):
+    fading = ["+schedules.level=[[64,1],[128,0]]", "eval.every=64"]
+    run = train(tmp_path, Fading, *fading)
+    assert run.history[0]["eval/env/early"] == 1 and "eval/env/early" not in run.metrics
+    assert run.history[-1]["eval/env/level/left"] == run.history[-1]["eval/env/level/right"] == 0
+
+
+def test_a_run_can_be_compared_with_the_weights_that_it_began_with(tmp_path):
+    own = ["eval.greedy=true", "eval.episodes=20"]
+    start = train(tmp_path / "start", Cue, *own, "train.total_steps=0")
+    load = f"policy.load={start.dir}"
+    tuned = train(tmp_path / "tuned", Cue, *own, load, "policy.lr=0.05", "train.total_steps=640")
+    played = [runner.evaluate(tuned.dir, given).metrics for given in ([], [load])]
+    first, later = (run.metrics["eval/episode/return"] for run in (start, tuned))
+    assert [metrics["eval/episode/return"] for metrics in played] == [later, first] != [first] * 2

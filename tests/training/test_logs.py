@@ -85,4 +85,4 @@ def test_the_last_few_checkpoints_and_the_best_are_kept(tmp_path):
     assert names == ["best", "step_0000000256", "step_0000000320"]
     lowest = min(run.history, key=lambda row: row["env/level"])
     best = checkpoints.load(tmp_path / "checkpoints" / "best.pt")
-    assert best["progress"]["steps"] == lowest["steps"] == 192
+    assert (best["progress"]["steps"], lowest["steps"]) == (128, 192)  # who played that batch

@@ -7,7 +7,7 @@ from run_envs import Cue, Unseeded, events, latest, summary, untimed, weights
 from support import train
 
 import runner
-from runner.store.folder import RunFolder
+from runner.store.folder import RunFolder, read_json
 from runner.training import session
 
 LONGER = ["train.total_steps=384", "checkpoint.every=128", "model.hidden=[8]"]
@@ -213,3 +213,28 @@ def test_a_config_of_the_users_own_is_not_written_over(tmp_path):
     (tmp_path / "config.yaml").write_text("mine: 1", encoding="utf-8")
     assert refusal(train, tmp_path, Cue).code == "folder-in-use"
     assert (tmp_path / "config.yaml").read_text(encoding="utf-8") == "mine: 1"
+
+
+def test_a_run_that_has_lost_its_checkpoints_keeps_its_logs(finished, whole):
+    shutil.rmtree(finished / "checkpoints")
+    assert refusal(runner.resume, finished).code == "damaged-checkpoint"
+    assert untimed(finished) == untimed(whole)
+
+
+def test_overrides_that_would_train_nothing_are_refused(finished):
+    before = RunFolder(finished).config()
+    assert "nothing would be trained" in refusal(runner.resume, finished, ["policy.lr=0.5"]).message
+    runner.resume(finished, ["train.total_steps=384"])  # as a notebook's cell that is run again
+    assert RunFolder(finished).config() == before
+
+
+def test_an_env_that_was_edited_before_a_resume_is_on_record(finished, monkeypatch):
+    def hashes():
+        return read_json(finished / "provenance.json")["env_source_hash"].split()
+
+    (first,) = hashes()
+    monkeypatch.setattr("runner.adapters.factory.Built.source_hash", lambda built: "edited")
+    runner.resume(finished)
+    assert hashes() == [first]
+    runner.resume(finished, ["train.total_steps=448"])
+    assert hashes() == [first, "edited"]
