@@ -9,12 +9,15 @@ defaults:
 env:
   id: mpe/simple_spread-v4
 model:
-  hidden: [128, 128, 128]
+  hidden: [192, 192]
 policy:
-  epochs: 8
+  lr: 0.0007
+  epochs: 5
+  minibatches: 12
+  team_reward: true
   critic_lr_factor: 1
   gamma: 0.85
-  lam: 0.3 # long returns mostly hold the other agents' noise
+  lam: 0.1 # long returns mostly hold the other agents' noise
 train:
   total_steps: 1000000
   batch_size: 1024
