@@ -17,7 +17,7 @@ from runner.adapters.seats import Roster, Seats
 from runner.data.batch import Inputs
 from runner.data.findings import Fault, Finding, Report, fault
 from runner.data.plan import name_of
-from runner.data.seeds import derive
+from runner.data.seeds import derive, episode_seed
 from runner.process.generators import seed_globals
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.declared import read_space
@@ -87,7 +87,7 @@ class Copies(ABC):
     ) -> None:
         settings = factory.settings
         self.factory, self.roster, self.count, self.stream = factory, roster, count, stream
-        self.report, self.codecs = report, roster.codecs
+        self.report, self.codecs, self.root = report, roster.codecs, derive(*stream)
         limits = [n for n in (max_steps, settings.adapter.max_episode_steps) if n]
         self.max_steps = min(limits, default=None)
         self.seats = Seats(roster, count)
@@ -156,9 +156,9 @@ class Copies(ABC):
 
     def _begin(self, instance: Instance, seed: int | None = None) -> None:
         self.current = instance
-        instance.seed = (
-            derive(*self.stream, instance.index, instance.episodes) if seed is None else seed
-        )
+        if seed is None:
+            seed = episode_seed(self.root, instance.index, instance.episodes)
+        instance.seed = seed
         instance.episodes += 1
         instance.steps, instance.log, instance.changes = 0, [], []
         if self.attributes:

@@ -33,10 +33,11 @@ def detect(env: Any, seed: int) -> str:
     """Resets the env, and steps it once where only the reward can tell."""
     if hasattr(env, "agent_iter"):
         return "aec"
+    reader = SingleAdapter(env, "", lambda _: None)
+    result = reader.call_reset(seed)
     if callable(getattr(env, "action_space", None)):
-        result = SingleAdapter(env, "", lambda _: None).call_reset(seed)
         return "aec" if result is None and hasattr(env, "agent_selection") else "parallel"
-    observation, _ = SingleAdapter(env, "", lambda _: None).read_reset(seed)
+    observation, _ = reader.read_reset(result)
     sees: Any = getattr(env, "observation_space", None)
     does: Any = getattr(env, "action_space", None)
     if isinstance(observation, Mapping):

@@ -26,6 +26,7 @@ class DictAdapter(Adapter):
 
     known: set[Any] | None = None  # ids that were declared
     first: Sequence[Any] = ()  # the ids that the first reset showed
+    cast: list[Any]  # all ids, if the env declares them and lists who is left; else none
     finished: set[Any]
     shown: ByAgent  # the latest observations, those of agents that need not act too
     lingering: dict[Any, Any]  # the last actions of agents that finished but stayed in env.agents
@@ -76,7 +77,10 @@ class DictAdapter(Adapter):
         return space
 
     def reset(self, seed: int) -> Step:
-        observations, infos = self.read_reset(seed)
+        return self.after_reset(self.call_reset(seed))
+
+    def after_reset(self, result: Any) -> Step:
+        observations, infos = self.read_reset(result)
         if type(observations) is not dict and not isinstance(observations, Mapping):
             raise malformed("reset", "a dict of observations by agent, and the infos", observations)
         if self.known is None:
@@ -85,33 +89,32 @@ class DictAdapter(Adapter):
             self.known, self.listing = set(ids), callable(getattr(self.env, "action_space", None))
             self.listing &= _attribute(self.layers, "agents") is not None
             self.cast = list(ids) if self.listing and self.closed else []
-            self.nobody, self.everybody = (dict.fromkeys(self.cast, up) for up in (False, True))
             self.silence: dict[Any, Any] = {agent: {} for agent in ids}
         self.finished, self.shown, self.lingering = set(), observations, {}
-        self.lockstep = bool(self.cast) and self._all_due(observations)
-        if self.lockstep:
-            self.alive = self.nobody.copy()
-            return Step.first(observations, *self._infos(infos, observations))
         due = self._listed(observations) if self.listing else observations
         self._welcome(due)
-        return Step.first(due, *self._infos(infos, observations))
+        return Step.first(due, *self.split_infos(infos, observations))
+
+    def take_over(self, observations: ByAgent) -> None:
+        """Of an episode that has run without us, in which those agents are all still due."""
+        self.finished, self.shown, self.lingering = set(), observations, {}
+        self.alive = dict.fromkeys(observations)
 
     def step(self, actions: dict[Any, Any]) -> Step:
         if self.lingering:  # PettingZoo's own loop gives an action to everybody in env.agents
             offered = {**self.lingering, **actions}
             actions = {agent: offered[agent] for agent in self.env.agents if agent in offered}
-        observations, rewards, terminated, truncated, infos = self.read_step(self.env.step(actions))
-        if self.lockstep:
-            if step := self._in_lockstep(observations, rewards, terminated, truncated, infos):
-                return step
-            self.lockstep = False
+        return self.after_step(self.env.step(actions), actions)
+
+    def after_step(self, result: Any, actions: ByAgent) -> Step:
+        observations, rewards, terminated, truncated, infos = self.read_step(result)
         for name, values in (("observations", observations), ("rewards", rewards)):
             if type(values) is not dict and not isinstance(values, Mapping):
                 help = "return {agent: value}; to give all the same, dict.fromkeys(agents, value)"
                 raise malformed(f"step's `{name}`", "a dict by agent", values, help)
         self.shown = observations
         ended, cut = self._raised(terminated, "terminated"), self._raised(truncated, "truncated")
-        own, shared = self._infos(infos or NOTHING, observations)
+        own, shared = self.split_infos(infos or NOTHING, observations)
         if truncated is None:
             limited = shared.get(OLD_TIME_LIMIT)
             cut = [a for a in ended if limited or own.get(a, NOTHING).get(OLD_TIME_LIMIT)]
@@ -139,29 +142,6 @@ class DictAdapter(Adapter):
         if not (ended or cut or over):
             return Step(due, own, shared, rewards, (), NOTHING, False)
         return Step(due, own, shared, rewards, *self._end(ended, cut, over, observations), over)
-
-    def _all_due(self, observations: ByAgent) -> bool:
-        return observations.keys() == self.nobody.keys() and list(self.env.agents) == self.cast
-
-    def _in_lockstep(
-        self, seen: Any, rewards: Any, ends: Any, cuts: Any, infos: Any
-    ) -> Step | None:
-        """The usual step, told by comparing whole dicts: everybody goes on, or all terminate."""
-        if not type(seen) is type(rewards) is type(ends) is type(cuts) is dict:
-            return None
-        try:
-            going = ends == self.nobody and self._all_due(seen)
-            over = not going and ends == self.everybody and not len(self.env.agents)
-            if not (going or over) or cuts != self.nobody:
-                return None
-        except (ValueError, RuntimeError):  # a flag is an array; the long way says so
-            return None
-        own, shared = self._infos(infos or NOTHING, seen)
-        self.shown = seen
-        if going:
-            return Step(seen, own, shared, rewards, (), NOTHING, False)
-        self.alive = {}
-        return Step(NOTHING, own, shared, rewards, self.cast, NOTHING, True)
 
     def _linger(self, done: list[Any], actions: ByAgent) -> None:
         agents = set(self.env.agents)
@@ -223,7 +203,7 @@ class DictAdapter(Adapter):
                     help=nearest(agent, [*sorted(map(name_of, {*self.known, *self.alive})), ALL]),
                 )
 
-    def _infos(self, infos: Any, present: ByAgent) -> tuple[ByAgent, ByAgent]:
+    def split_infos(self, infos: Any, present: ByAgent) -> tuple[ByAgent, ByAgent]:
         if type(infos) is not dict and not isinstance(infos, Mapping):
             raise malformed("the info", "a dict", infos)
         try:

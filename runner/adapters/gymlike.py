@@ -44,7 +44,7 @@ class SingleAdapter(Adapter):
         return ()
 
     def reset(self, seed: int) -> Step:
-        observation, info = self.read_reset(seed)
+        observation, info = self.read_reset(self.call_reset(seed))
         if not isinstance(info, Mapping):
             raise malformed("the info", "a dict", info)
         self.alive[LONE] = None
@@ -88,7 +88,7 @@ class TupleAdapter(Adapter):
         return (self.ids[agent],)
 
     def reset(self, seed: int) -> Step:
-        observations, info = self.read_reset(seed)
+        observations, info = self.read_reset(self.call_reset(seed))
         self.alive = dict.fromkeys(self.ids)
         self.latest: dict[Any, Any] = {}
         return Step.first(self._split(observations, "the observation"), *self._infos(info))

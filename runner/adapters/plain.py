@@ -41,6 +41,7 @@ class Game(Instance):
     state: Callable[[], Any] | None = None
     settled: bool = False  # whether its agents keep their seats, though no plan gave them any
     looked: bool = False  # whether its spaces have been compared with the roster before
+    cast: list[int] = field(default_factory=list)  # all its seats, while it goes in lockstep
 
 
 @dataclass
@@ -105,17 +106,23 @@ class PlainCopies(Copies):
     def reset(self, copies: np.ndarray) -> Tick:
         intake = Intake()
         with self.blame("reset"):
-            for copy in copies.tolist():
-                self._reset(self.instances[copy], intake)
+            self._reset_all([self.instances[copy] for copy in copies.tolist()], intake)
             return self._tick(intake, copies, fresh=True)
+
+    def _reset_all(self, games: list[Game], intake: Intake) -> None:
+        for game in games:
+            self._reset(game, intake)
 
     def _reset(self, game: Game, intake: Intake, seed: int | None = None) -> None:
         WATCHDOG.beats += 1
         self._begin(game, seed)
+        self._enter(game, game.adapter.reset(game.seed), intake)
+
+    def _enter(self, game: Game, step: Step, intake: Intake) -> None:
+        game.cast = []
         if self.seats.guests[game.index] and not game.settled:
             for seat in self.seats.release(game.index):
                 del game.seats[self.seats.ids[seat]]
-        step = game.adapter.reset(game.seed)
         if not game.looked:
             self._find_state(game.built.env)
             game.state = find(game.built.env, "state") if self.state_codec else None
@@ -133,7 +140,7 @@ class PlainCopies(Copies):
 
     def _step(self, games: list[Game], values: np.ndarray) -> Tick:
         intake, start = Intake(), 0
-        actions = self._unpack([seat for game in games for seat in game.due], values)
+        actions = iter(self._unpack([seat for game in games for seat in game.due], values))
         with self.blame("step"):
             for game in games:
                 WATCHDOG.beats += 1
@@ -141,16 +148,23 @@ class PlainCopies(Copies):
                 game.steps += 1
                 if game.log is not None:
                     game.log.append(values[start:end])
-                own = dict(zip(game.last.observations, actions[start:end], strict=True))
-                if game.steps != self.max_steps:
-                    step = game.adapter.step(own)
-                else:
-                    step, cut = game.adapter.step_and_cut(own)
-                    intake.cut += [game.index] * cut
-                self._observe(game, step, intake)
-                self._outcome(game, step, intake)
+                self._play(game, dict(zip(game.last.observations, actions)), intake)  # noqa: B905
                 start = end
             return self._tick(intake, np.array([game.index for game in games], int), fresh=False)
+
+    def _play(self, game: Game, actions: dict[Any, Any], intake: Intake) -> None:
+        if game.steps != self.max_steps:
+            step = game.adapter.step(actions)
+        else:
+            step, cut = game.adapter.step_and_cut(actions)
+            intake.cut += [game.index] * cut
+        self._receive(game, step, intake)
+
+    def _receive(self, game: Game, step: Step, intake: Intake) -> None:
+        self._observe(game, step, intake)
+        self._outcome(game, step, intake)
+        if step.infos or step.shared or self.metrics.attributes:
+            self._measure(game, intake)
 
     def _unpack(self, seats: list[int], values: np.ndarray) -> list[Any]:
         actions: list[Any] = [None] * len(seats)
@@ -185,9 +199,13 @@ class PlainCopies(Copies):
                 f"the episode goes on, though nobody has been due for {MOST_IDLE_STEPS:,} steps",
                 help='end it with terminated["__all__"] = True, or skip ahead to the next decision',
             )
-        if observations:
-            self._pile(game, observations, game.due, intake.due, step)
-        if self.state_codec and game.state and (observations or step.truncated):
+        self._show(game, intake)
+
+    def _show(self, game: Game, intake: Intake) -> None:
+        step = game.last
+        if step.observations:
+            self._pile(game, step.observations, game.due, intake.due, step)
+        if self.state_codec and game.state and (step.observations or step.truncated):
             state = game.state()
             intake.stated.append(game.index)
             intake.states.append(
@@ -242,18 +260,20 @@ class PlainCopies(Copies):
                 self._pile(game, finals, [seats[agent] for agent in finals], intake.final, None)
         if step.over:
             intake.finished.append(game.index)
-        if step.infos or step.shared or self.metrics.attributes:
-            for agent, info in [(self, step.shared), *step.infos.items()]:  # we are no agent
-                # What is left over still shows a level, but must not be added up again.
-                seat, done = (
-                    seats.get(agent, -1),
-                    self.metrics.summed if agent in step.stale else (),
-                )
-                for column, value in self.metrics.read(info) if isinstance(info, Mapping) else ():
-                    if column not in done:
-                        intake.metrics += game.index, seat, column, value
-            for column, array in self.metrics.read_attributes(game.built.env):
-                intake.metrics += game.index, -1, column, array.item()
+
+    def _measure(self, game: Game, intake: Intake) -> None:
+        step = game.last
+        for agent, info in [(self, step.shared), *step.infos.items()]:  # we are no agent
+            # What is left over still shows a level, but must not be added up again.
+            seat, done = (
+                game.seats.get(agent, -1),
+                self.metrics.summed if agent in step.stale else (),
+            )
+            for column, value in self.metrics.read(info) if isinstance(info, Mapping) else ():
+                if column not in done:
+                    intake.metrics += game.index, seat, column, value
+        for column, array in self.metrics.read_attributes(game.built.env):
+            intake.metrics += game.index, -1, column, array.item()
 
     def _may_be_paid(self, game: Game, agent: Any, reward: Any) -> bool:
         if agent in game.seats:

@@ -133,9 +133,8 @@ class Adapter(ABC):
             self.env.seed(seed)
         return self.env.reset(**self.options)
 
-    def read_reset(self, seed: int) -> tuple[Any, Any]:
+    def read_reset(self, result: Any) -> tuple[Any, Any]:
         """The observation and the info, from a reset of either age."""
-        result = self.call_reset(seed)
         if result is None:
             raise reset_returned_nothing()
         if has_info(self.env, result):

@@ -14,3 +14,10 @@ def derive(*path: int | str) -> int:
 def generator(*path: int | str) -> np.random.Generator:
     digest = hashlib.blake2b(repr(path).encode(), digest_size=16).digest()
     return np.random.default_rng(int.from_bytes(digest, "little"))
+
+
+def episode_seed(root: int, copy: int, episode: int) -> int:
+    """Like `derive`, by SplitMix64, which takes far less time than an episode of one step."""
+    z = (root + (copy << 40 | episode) * 0x9E3779B97F4A7C15) & 2**64 - 1
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & 2**64 - 1
+    return ((z ^ z >> 27) * 0x94D049BB133111EB & 2**64 - 1) >> 33

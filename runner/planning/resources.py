@@ -58,7 +58,7 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     if facts.api == "batched":
         return max(1, share if length <= 2 else share // ticks)
     large = max(observations.features for observations, _ in codecs.kinds) > LARGE_OBSERVATION
-    most, ticks = (128, 8) if length <= 2 else (32, ticks)
+    most, ticks = (256, 8) if length <= 2 else (32, ticks)
     return max(1, min(4 if large else most, share // ticks))
 
 
