@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from runner.policies.weights import Weights
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5
+Slopes = list[tuple[Tensor, Tensor]]  # outputs of a network, each with the loss's slope by it
 
 
 class Adam:
@@ -21,9 +23,11 @@ class Adam:
         self.mean, self.square = torch.zeros_like(weights.flat), torch.zeros_like(weights.flat)
         self.steps = np.zeros(len(weights.flat), int)
 
-    def gradient(self, loss: Tensor) -> Tensor:
+    def gradient(self, slopes: Slopes) -> Tensor:
         """Shaped like the weights' `flat`."""
-        parts = torch.autograd.grad(loss, self.weights.parameters, materialize_grads=True)
+        # As one number: given the slopes themselves, torch would take a second to import SymPy.
+        total = reduce(torch.add, ((output * slope).sum() for output, slope in slopes))
+        parts = torch.autograd.grad(total, self.weights.parameters, materialize_grads=True)
         return torch.cat([part.reshape(len(self.steps), -1) for part in parts], 1)
 
     def step(self, gradient: Tensor, lr: float, max_norm: float, active: np.ndarray) -> None:

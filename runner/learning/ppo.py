@@ -13,9 +13,8 @@ from torch import Tensor
 from runner.data.batch import OPEN, Rows
 from runner.data.plan import Moments
 from runner.data.seeds import generator
-from runner.learning.adam import Adam
+from runner.learning.adam import Adam, Slopes
 from runner.learning.links import chunks, gae
-from runner.policies.kernels import LONG, ROUND
 from runner.policies.stack import Stack, Tensors
 from runner.policies.team import spread
 
@@ -28,6 +27,12 @@ def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """Negative of the paper's eq. 7, for each row."""
     ratio = log_ratio.exp()
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def clipped_slope(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """Of `clipped_loss` by `log_ratio`, in a quarter of the operations that autograd takes."""
+    gain = log_ratio.exp().mul_(advantage)
+    return gain.masked_fill_(gain - advantage > clip * advantage.abs(), 0).neg_()
 
 
 @dataclass
@@ -81,21 +86,20 @@ class Lesson:
         share = (1 / np.maximum((index >= 0).sum((1, 2)), 1)).astype(np.float32)[:, None]
         most = max(1, MOST_ACTIVATIONS // (members * length * self.width))
         step = -(-count // -(-count // most))
-        if step >= LONG and length == 1:
-            step += -step % ROUND
-            index = np.pad(index, ((0, 0), (0, -count % ROUND), (0, 0)), constant_values=-1)
         for start in range(0, count, step):
             part = index[:, start : start + step]
-            flat = self.tensor(part.clip(0).reshape(-1))
+            flat = np.maximum(part, 0).reshape(members, -1)
 
-            def take(column: Tensor, rows: Tensor = flat) -> Tensor:
-                return column.index_select(0, rows).unflatten(0, (members, -1))
+            def take(column: Tensor, rows: np.ndarray = flat) -> Tensor:
+                if column.is_cpu:  # for narrow columns, NumPy takes a fifth of torch's time
+                    return torch.from_numpy(column.numpy().take(rows, 0))
+                return column[self.tensor(rows)]
 
             columns = list(self.columns)
             columns[Tensors._fields.index("mask" if critic else "state")] = None
             x = Tensors(*(None if column is None else take(column) for column in columns))
             memory = self.memory[critic]
-            memory = take(memory, flat[::length]) if memory.shape[1] else memory
+            memory = take(memory, flat[:, ::length]) if memory.shape[1] else memory
             yield Piece(x, memory, self.tensor((part >= 0).reshape(members, -1) * share), take)
 
 
@@ -154,18 +158,19 @@ class Learner:
         action, recorded = lesson.tensor(lesson.rows.action), lesson.tensor(lesson.rows.log_prob)
         clip = self.settings.clip
 
-        def objective(piece: Piece, measure: bool) -> tuple[Tensor, list[Tensor]]:
+        def objective(piece: Piece, measure: bool) -> tuple[Slopes, list[Tensor]]:
             distribution, _ = self.stack.policy(piece.x, piece.memory)
-            log_ratio = distribution.log_prob(piece.take(action)) - piece.take(recorded)
-            log_ratio = log_ratio.clamp(-20, 20)  # padding is any row, and may overflow
-            loss = surrogate = clipped_loss(log_ratio, piece.take(advantage), clip)
-            entropy = distribution.entropy() if entropy_weight or measure else loss
-            if entropy_weight:
-                loss = surrogate - entropy_weight * entropy
+            log_prob, entropy = distribution.score(piece.take(action))
+            # Padding is any row, and may overflow.
+            log_ratio = (log_prob.detach() - piece.take(recorded)).clamp_(-20, 20)
+            gains = piece.take(advantage)
+            slopes = [(log_prob, clipped_slope(log_ratio, gains, clip).mul_(piece.weight))]
+            if entropy_weight and entropy.requires_grad:
+                slopes.append((entropy, piece.weight * -entropy_weight))
             if not measure:
-                return loss, []
-            excess = log_ratio.detach().expm1()
-            return loss, [excess - log_ratio, surrogate, entropy, (excess.abs() > clip).float()]
+                return slopes, []
+            excess, loss = log_ratio.expm1(), clipped_loss(log_ratio, gains, clip)
+            return slopes, [excess - log_ratio, loss, entropy, (excess.abs() > clip).float()]
 
         figures = self._descend(lesson, "actor", objective, lr, self.settings.target_kl)
         # TensorBoard opens the first groups by name, so none of these may sort before `entropy`.
@@ -174,9 +179,10 @@ class Learner:
         )
 
     def fit_critic(self, lesson: Lesson, target: Tensor, lr: float) -> Figures:
-        def objective(piece: Piece, measure: bool) -> tuple[Tensor, list[Tensor]]:
-            error = (self.stack.value(piece.x, piece.memory)[0] - piece.take(target)).square()
-            return error, [error] if measure else []
+        def objective(piece: Piece, measure: bool) -> tuple[Slopes, list[Tensor]]:
+            value, _ = self.stack.value(piece.x, piece.memory)
+            error = value.detach() - piece.take(target)
+            return [(value, 2 * error * piece.weight)], [error.square()] if measure else []
 
         return {"value_loss": self._descend(lesson, "critic", objective, lr, None)[0]}
 
@@ -207,8 +213,8 @@ class Learner:
     ) -> Any:
         gradient, figures = None, np.zeros(1)
         for piece in lesson.pieces(index, critic=part == "critic"):
-            loss, measured = objective(piece, measure)
-            own = self.adam[part].gradient((loss * piece.weight).sum())
+            slopes, measured = objective(piece, measure)
+            own = self.adam[part].gradient(slopes)
             gradient = own if gradient is None else gradient.add_(own)
             if measure:
                 with torch.no_grad():

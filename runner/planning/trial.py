@@ -112,7 +112,7 @@ def _try_distribution(stack: Stack) -> None:
             raise _bad(
                 module, "gives an action that is masked, out of range or not finite", help=help
             )
-    objective = (distribution.log_prob(sample.detach()) + distribution.entropy()).sum()
+    objective = torch.stack(distribution.score(sample.detach())).sum()
     parameters = stack.actor_weights.parameters
     if not objective.requires_grad or not all(
         g.isfinite().all()

@@ -13,18 +13,21 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.settings import ModelSettings
+from runner.policies.beta import Beta
 from runner.policies.sizes import actor_outputs, beta_columns
 from runner.spaces.actions import ActionLayout
 
 ILLEGAL = -1e30  # not -inf: a masked action would add 0 * -inf = NaN to the entropy
-EDGE = 1e-6  # a Beta's sample stays this far inside (0, 1), where its log-density is finite
 
 
 class Distribution(Protocol):
+    """Only `score` need give gradients."""
+
     def sample(self, rng: np.random.Generator) -> Tensor: ...
     def mode(self) -> Tensor: ...
     def log_prob(self, action: Tensor) -> Tensor: ...
-    def entropy(self) -> Tensor: ...
+    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The action's log-probability, and the entropy."""
 
 
 class Choices:
@@ -43,43 +46,8 @@ class Choices:
     def log_prob(self, action: Tensor) -> Tensor:
         return self.log_p.gather(2, action.mT.long().unsqueeze(2)).sum((1, 2))
 
-    def entropy(self) -> Tensor:
-        return -(self.log_p.exp() * self.log_p).sum((1, 2))
-
-
-class Beta:
-    def __init__(self, outputs: Tensor) -> None:
-        # Above 1, so that there is one mode. This curve starts at 2, grows as a square and fades
-        # as an inverse square. The usual softplus sharpens slowly, and its tail is so flat that a
-        # mode which once reaches a bound stays there.
-        above = (outputs + (outputs.square() + 4).sqrt()).square() / 2
-        # The terms of a sharp Beta's log-density are large and nearly cancel; mps has no float64.
-        exact = above if above.is_mps else above.double()
-        self.a, self.b = exact.chunk(2, -1)  # alpha - 1 and beta - 1
-
-    def sample(self, rng: np.random.Generator) -> Tensor:
-        a, b = (np.nan_to_num(x.cpu().numpy()) + 1 for x in (self.a, self.b))
-        draw = rng.beta(a, b).clip(EDGE, 1 - EDGE).astype(np.float32)
-        return torch.from_numpy(draw).to(self.a.device)
-
-    def mode(self) -> Tensor:
-        return ((self.a + 1e-30) / (self.a + self.b + 2e-30)).float()
-
-    def _log_norm(self) -> Tensor:
-        if not hasattr(self, "norm"):
-            self.norm = (
-                (self.a + 1).lgamma() + (self.b + 1).lgamma() - (self.a + self.b + 2).lgamma()
-            )
-        return self.norm
-
-    def log_prob(self, action: Tensor) -> Tensor:
-        x = action.to(self.a.dtype).clamp(EDGE / 2, 1 - EDGE / 2)
-        return (self.a * x.log() + self.b * (-x).log1p() - self._log_norm()).sum(-1).float()
-
-    def entropy(self) -> Tensor:
-        a, b = self.a, self.b
-        spread = (a + b) * (a + b + 2).digamma() - a * (a + 1).digamma() - b * (b + 1).digamma()
-        return (self._log_norm() + spread).sum(-1).float()
+    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        return self.log_prob(action), -(self.log_p.exp() * self.log_p).sum((1, 2))
 
 
 class Gaussian:
@@ -97,9 +65,9 @@ class Gaussian:
         z = (action - self.mean) * (-self.log_std).exp()
         return (-0.5 * z.square() - self.log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
 
-    def entropy(self) -> Tensor:
+    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
         each = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
-        return each.sum(-1).expand(self.mean.shape[:2])
+        return self.log_prob(action), each.sum(-1).expand(self.mean.shape[:2])
 
 
 class Joint:
@@ -119,8 +87,10 @@ class Joint:
     def log_prob(self, action: Tensor) -> Tensor:
         return torch.stack([part.log_prob(action[..., own]) for part, own in self.parts]).sum(0)
 
-    def entropy(self) -> Tensor:
-        return torch.stack([part.entropy() for part, _ in self.parts]).sum(0)
+    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        scores = [part.score(action[..., own]) for part, own in self.parts]
+        log_prob, entropy = (torch.stack(each).sum(0) for each in zip(*scores, strict=True))
+        return log_prob, entropy
 
 
 class Head(nn.Module):
@@ -211,5 +181,5 @@ class UsersDistribution:
         )
         return self._rows(self.inner.log_prob(action.reshape(shape))).sum(-1)
 
-    def entropy(self) -> Tensor:
-        return self._rows(self.inner.entropy()).sum(-1)
+    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        return self.log_prob(action), self._rows(self.inner.entropy()).sum(-1)

@@ -11,15 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.policies.kernels import product, tanh_
-
 HIDDEN_GAIN = math.sqrt(2)
+MINUS_ONE = torch.tensor(-1.0)
 aten = torch.ops.aten
 # Each activation in place, and its derivative from its own output, also in place.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "tanh": (tanh_, lambda g, y: aten.tanh_backward(g, y, grad_input=g)),
-    "relu": (torch.relu_, lambda g, y: aten.threshold_backward(g, y, 0, grad_input=g)),
-    "elu": (nn.functional.elu_, lambda g, y: aten.elu_backward(g, 1, 1, 1, True, y, grad_input=g)),
+    "tanh": (torch.tanh_, lambda g, y: aten.tanh_backward.grad_input(g, y, grad_input=g)),
+    "relu": (torch.relu_, lambda g, y: aten.threshold_backward.grad_input(g, y, 0, grad_input=g)),
+    "elu": (
+        nn.functional.elu_,
+        lambda g, y: aten.elu_backward.grad_input(g, 1, 1, 1, True, y, grad_input=g),
+    ),
 }
 
 
@@ -52,15 +54,26 @@ class StackedMLP(nn.Module):
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         if torch.is_grad_enabled() and not torch.compiler.is_compiling():
             return Backpropagation.apply(x, self.activation, *self.tensors), memory
-        return layer_outputs(x, self.activation, self.tensors)[-1], memory
+        return layer_outputs(x, self.activation, self.tensors)[-1].mT, memory
 
 
 def layer_outputs(x: Tensor, activation: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """The input, then what each layer gives."""
-    depth, outputs = len(tensors) // 2, [x]
+    """The input, then what each layer gives, as [P, width, n].
+
+    With the rows along the last axis, a CPU is far quicker at the thin first and last layers.
+    """
+    depth, outputs = len(tensors) // 2, [x.mT]
+    # On a CPU, torch's tanh costs twice a layer's product, and its sigmoid a third of that.
+    by_sigmoid = activation == "tanh" and x.is_cpu and not torch.compiler.is_compiling()
     for layer in range(depth):
-        y = product(outputs[-1], tensors[layer]).add_(tensors[depth + layer])
-        outputs.append(ACTIVATIONS[activation][0](y) if layer < depth - 1 else y)
+        terms = tensors[depth + layer].mT, tensors[layer].mT, outputs[-1]
+        if layer == depth - 1:
+            outputs.append(torch.baddbmm(*terms))
+        elif by_sigmoid:  # tanh(z) = 2 sigmoid(2 z) - 1
+            y = torch.baddbmm(*terms, beta=2, alpha=2).sigmoid_()
+            outputs.append(torch.add(MINUS_ONE, y, alpha=2, out=y))
+        else:
+            outputs.append(ACTIVATIONS[activation][0](torch.baddbmm(*terms)))
     return outputs
 
 
@@ -74,15 +87,15 @@ class Backpropagation(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, activation: str, *tensors: Tensor) -> Tensor:
         *ctx.inputs, y = layer_outputs(x, activation, tensors)
         ctx.weights, ctx.derivative = tensors[: len(ctx.inputs)], ACTIVATIONS[activation][1]
-        return y
+        return y.mT
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        g, weights, biases = gradients[0].contiguous(), list[Tensor](), list[Tensor]()
+        g, weights, biases = gradients[0].mT.contiguous(), list[Tensor](), list[Tensor]()
         while ctx.inputs:
             x = ctx.inputs.pop()
-            weights.append(product(x.mT, g))
-            biases.append(g.sum(1, keepdim=True))
+            weights.append(torch.bmm(x, g.mT))
+            biases.append(g.sum(2).unsqueeze(1))
             if ctx.inputs:
-                g = ctx.derivative(product(g, ctx.weights[len(ctx.inputs)].mT), x)
+                g = ctx.derivative(torch.bmm(ctx.weights[len(ctx.inputs)], g), x)
         return None, None, *weights[::-1], *biases[::-1]

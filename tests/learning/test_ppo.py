@@ -36,11 +36,17 @@ def weights_of(team, policy_id):
 def test_the_clipped_loss_and_its_gradient_by_hand():
     ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1])
     advantage = torch.tensor([2.0, -2.0, 2.0, -2.0, 1.0])
-    log_ratio = ratio.log().requires_grad_()
-    loss = ppo.clipped_loss(log_ratio, advantage, clip=0.2)
+    loss = ppo.clipped_loss(ratio.log(), advantage, clip=0.2)
     # A move in the advantage's direction counts up to 1.2 or 0.8; one against it counts in full.
-    assert_allclose(loss.detach(), [-2.4, 3.0, -1.0, 1.6, -1.1], rtol=1e-6)
-    assert_allclose(torch.autograd.grad(loss.sum(), log_ratio)[0], [0, 3, -1, 0, -1.1], rtol=1e-6)
+    assert_allclose(loss, [-2.4, 3.0, -1.0, 1.6, -1.1], rtol=1e-6)
+    assert_allclose(ppo.clipped_slope(ratio.log(), advantage, 0.2), [0, 3, -1, 0, -1.1], rtol=1e-6)
+
+
+def test_the_clipped_slope_is_autograds():
+    log_ratio, advantage = torch.randn(2, 1000, generator=torch.Generator().manual_seed(0))
+    loss = ppo.clipped_loss(log_ratio.requires_grad_(), advantage, 0.3)
+    (wanted,) = torch.autograd.grad(loss.sum(), log_ratio)
+    assert_allclose(ppo.clipped_slope(log_ratio.detach(), advantage, 0.3), wanted, rtol=1e-6)
 
 
 def test_the_logged_figures_by_hand():
@@ -73,7 +79,8 @@ def test_adam_with_clipping_equals_torchs():
     reference = torch.optim.Adam(theirs.parameters(), lr=0.1, eps=EPSILON)
     for scale in (5.0, 0.01, 1.0, 0.0001):
         x = torch.linspace(-1, 2, 12).reshape(4, 3)
-        adam.step(adam.gradient(scale * ours(x).square().sum()), 0.1, 0.5, np.array([True]))
+        y = ours(x)
+        adam.step(adam.gradient([(y, 2 * scale * y.detach())]), 0.1, 0.5, np.array([True]))
         reference.zero_grad()
         (scale * theirs(x).square().sum()).backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
@@ -117,18 +124,6 @@ def test_threads_and_pieces_do_not_change_the_update(monkeypatch):
     monkeypatch.setattr(ppo, "MOST_ACTIVATIONS", 1000)
     Updater(pieces, 2).update(rows, 0, 0, 0)
     assert_allclose(weights_of(whole, "red_1"), weights_of(pieces, "red_1"), atol=1e-5)
-
-
-def test_rounding_minibatches_up_does_not_change_the_update(monkeypatch):
-    plan = support.plan(team_envs.Echo)
-    exact, rounded = start(plan), start(plan)
-    rows = collect(plan, exact)
-    monkeypatch.setattr(ppo, "LONG", 10**9)
-    tags = Updater(exact, 1).update(rows, 0, 0, 0)
-    monkeypatch.setattr(ppo, "LONG", 1)
-    monkeypatch.setattr(ppo, "ROUND", 37)
-    assert Updater(rounded, 1).update(rows, 0, 0, 0) == pytest.approx(tags, abs=1e-4)
-    assert_allclose(weights_of(exact, "red_1"), weights_of(rounded, "red_1"), atol=1e-5)
 
 
 def test_the_critics_rate_leaves_the_actor_alone():

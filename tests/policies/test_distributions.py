@@ -22,7 +22,7 @@ def head():
 
 
 def test_a_mixed_action_agrees_with_torchs_distributions(head):
-    outputs = torch.linspace(-3, 4, 80).sin().reshape(1, 10, 8) * 3
+    outputs = torch.linspace(-3, 4, 80).sin().reshape(1, 10, 8).mul(3).requires_grad_()
     mask = torch.tensor([True, True, True, False, True]).expand(1, 10, 5)
     ours = head(outputs, mask)
     logits = outputs[..., :5].masked_fill(~mask, -torch.inf)
@@ -37,7 +37,13 @@ def test_a_mixed_action_agrees_with_torchs_distributions(head):
     loosely = {"atol": 1e-4, "rtol": 0}  # torch's Beta rounds in float32, and ours in float64
     wanted = sum(part.log_prob(action[..., i]) for i, part in enumerate(parts))
     assert_close(ours.log_prob(action), wanted, **loosely)
-    assert_close(ours.entropy(), sum(part.entropy() for part in parts), **loosely)
+    scores = wanted, sum(part.entropy() for part in parts)
+    for own, theirs in zip(ours.score(action), scores, strict=True):
+        assert_close(own, theirs, **loosely)
+        slopes = (
+            torch.autograd.grad(x.sin().sum(), outputs, retain_graph=True) for x in (own, theirs)
+        )
+        assert_close(*slopes, atol=1e-3, rtol=1e-3)
     assert_close(ours.mode(), torch.stack([part.mode.float() for part in parts], -1))
 
 
@@ -60,8 +66,4 @@ def test_one_legal_action_among_thousands_is_certain():
         torch.linspace(-80, 80, 5000)[None, None], (torch.arange(5000) == 3)[None, None]
     )
     action = distribution.sample(np.random.default_rng(0))
-    assert (action.item(), distribution.log_prob(action).item(), distribution.entropy().item()) == (
-        3,
-        0,
-        0,
-    )
+    assert [x.item() for x in (action, *distribution.score(action))] == [3, 0, 0]
