@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import Tensor
 from runner.policies.weights import Weights
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5
-Slopes = list[tuple[Tensor, Tensor]]  # outputs of a network, each with the loss's slope by it
 
 
 class Adam:
@@ -23,15 +21,8 @@ class Adam:
         self.mean, self.square = torch.zeros_like(weights.flat), torch.zeros_like(weights.flat)
         self.steps = np.zeros(len(weights.flat), int)
 
-    def gradient(self, slopes: Slopes) -> Tensor:
-        """Shaped like the weights' `flat`."""
-        # As one number: given the slopes themselves, torch would take a second to import SymPy.
-        total = reduce(torch.add, ((output * slope).sum() for output, slope in slopes))
-        parts = torch.autograd.grad(total, self.weights.parameters, materialize_grads=True)
-        return torch.cat([part.reshape(len(self.steps), -1) for part in parts], 1)
-
     def step(self, gradient: Tensor, lr: float, max_norm: float, active: np.ndarray) -> None:
-        """Members that are not `active` keep their weights, moments and count."""
+        """`gradient` is shaped like `flat`. Members that are not `active` stay as they are."""
         self.steps += active
         steps = np.maximum(self.steps, 1)
         correction = np.sqrt(1 - BETA2**steps)
@@ -48,7 +39,7 @@ class Adam:
             gradient.device
         )
         norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-        gradient *= (max_norm / (norm + 1e-6)).clamp_(max=1)
+        gradient /= norm.add_(1e-6).div_(max_norm).clamp_(min=1)
         self.mean.lerp_(gradient, mix_mean)
         self.square.lerp_(gradient.square_(), mix_square)
         self.weights.flat.addcdiv_(self.mean * rate, self.square.sqrt().add_(epsilon), value=-1)

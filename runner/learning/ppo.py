@@ -13,7 +13,7 @@ from torch import Tensor
 from runner.data.batch import OPEN, Rows
 from runner.data.plan import Moments
 from runner.data.seeds import generator
-from runner.learning.adam import Adam, Slopes
+from runner.learning.adam import Adam
 from runner.learning.links import chunks, gae
 from runner.policies.stack import Stack, Tensors
 from runner.policies.team import spread
@@ -158,19 +158,20 @@ class Learner:
         action, recorded = lesson.tensor(lesson.rows.action), lesson.tensor(lesson.rows.log_prob)
         clip = self.settings.clip
 
-        def objective(piece: Piece, measure: bool) -> tuple[Slopes, list[Tensor]]:
-            distribution, _ = self.stack.policy(piece.x, piece.memory)
-            log_prob, entropy = distribution.score(piece.take(action))
+        def objective(piece: Piece, measure: bool) -> tuple[list[Tensor], list[Tensor]]:
+            score = self.stack.score(piece.x, piece.memory, piece.take(action))
             # Padding is any row, and may overflow.
-            log_ratio = (log_prob.detach() - piece.take(recorded)).clamp_(-20, 20)
+            log_ratio = (score.log_prob - piece.take(recorded)).clamp_(-20, 20)
             gains = piece.take(advantage)
-            slopes = [(log_prob, clipped_slope(log_ratio, gains, clip).mul_(piece.weight))]
-            if entropy_weight and entropy.requires_grad:
-                slopes.append((entropy, piece.weight * -entropy_weight))
+            gradients = score.backward(
+                clipped_slope(log_ratio, gains, clip).mul_(piece.weight),
+                piece.weight * -entropy_weight if entropy_weight else None,
+            )
             if not measure:
-                return slopes, []
+                return gradients, []
             excess, loss = log_ratio.expm1(), clipped_loss(log_ratio, gains, clip)
-            return slopes, [excess - log_ratio, loss, entropy, (excess.abs() > clip).float()]
+            clipped = (excess.abs() > clip).float()
+            return gradients, [excess - log_ratio, loss, score.entropy(), clipped]
 
         figures = self._descend(lesson, "actor", objective, lr, self.settings.target_kl)
         # TensorBoard opens the first groups by name, so none of these may sort before `entropy`.
@@ -179,10 +180,10 @@ class Learner:
         )
 
     def fit_critic(self, lesson: Lesson, target: Tensor, lr: float) -> Figures:
-        def objective(piece: Piece, measure: bool) -> tuple[Slopes, list[Tensor]]:
-            value, _ = self.stack.value(piece.x, piece.memory)
-            error = value.detach() - piece.take(target)
-            return [(value, 2 * error * piece.weight)], [error.square()] if measure else []
+        def objective(piece: Piece, measure: bool) -> tuple[list[Tensor], list[Tensor]]:
+            value, backward = self.stack.trace_value(piece.x, piece.memory)
+            error = value - piece.take(target)
+            return backward((error * piece.weight).mul_(2)), [error.square()] if measure else []
 
         return {"value_loss": self._descend(lesson, "critic", objective, lr, None)[0]}
 
@@ -200,12 +201,14 @@ class Learner:
                 rows = (index >= 0).sum((1, 2)) * going
                 if not rows.any():
                     continue
-                gradient, figures = self._gradient(lesson, index, part, objective, measure)
+                # Inference mode is the quicker, but nothing inside it could use autograd.
+                with torch.inference_mode() if self.stack.model.plain else torch.no_grad():
+                    gradient, figures = self._gradient(lesson, index, part, objective, measure)
+                    if most_kl is not None:
+                        going &= (figures[0] <= most_kl) | (rows == 0)
+                    adam.step(gradient, lr, self.settings.max_grad_norm, going & (rows > 0))
                 if measure:
                     sums, counted = sums + figures * rows, counted + rows
-                if most_kl is not None:
-                    going &= (figures[0] <= most_kl) | (rows == 0)
-                adam.step(gradient, lr, self.settings.max_grad_norm, going & (rows > 0))
         return sums / np.where(counted > 0, counted, np.nan)
 
     def _gradient(
@@ -213,12 +216,11 @@ class Learner:
     ) -> Any:
         gradient, figures = None, np.zeros(1)
         for piece in lesson.pieces(index, critic=part == "critic"):
-            slopes, measured = objective(piece, measure)
-            own = self.adam[part].gradient(slopes)
+            gradients, measured = objective(piece, measure)
+            own = torch.cat([g.reshape(len(index), -1) for g in gradients], 1)
             gradient = own if gradient is None else gradient.add_(own)
             if measure:
-                with torch.no_grad():
-                    figures = figures + (torch.stack(measured) * piece.weight).sum(-1).cpu().numpy()
+                figures = figures + (torch.stack(measured) * piece.weight).sum(-1).cpu().numpy()
         return gradient, figures
 
     def observe(self, lesson: Lesson) -> None:

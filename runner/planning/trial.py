@@ -99,7 +99,8 @@ def _try_distribution(stack: Stack) -> None:
         agent=np.zeros(count, np.int64),
     )
     x = Tensors(*(None if c is None else torch.from_numpy(c)[None] for c in stack.columns(inputs)))
-    distribution, _ = stack.policy(x, torch.zeros(1, count, stack.memory_sizes[0]))
+    memory = torch.zeros(1, count, stack.memory_sizes[0])
+    distribution, _ = stack.policy(x, memory)
     module = stack.head.module
     for action in (distribution.mode(), sample := distribution.sample(rng)):
         if action.shape[-1] != sizes.actions.width:
@@ -112,10 +113,8 @@ def _try_distribution(stack: Stack) -> None:
             raise _bad(
                 module, "gives an action that is masked, out of range or not finite", help=help
             )
-    objective = torch.stack(distribution.score(sample.detach())).sum()
-    parameters = stack.actor_weights.parameters
-    if not objective.requires_grad or not all(
-        g.isfinite().all()
-        for g in (objective, *torch.autograd.grad(objective, parameters, materialize_grads=True))
-    ):
+    with torch.no_grad():
+        score, ones = stack.score(x, memory, sample.detach()), torch.ones(1, count)
+        results = [score.log_prob, score.entropy(), *(gradients := score.backward(ones, ones))]
+    if not any(g.any() for g in gradients) or not all(r.isfinite().all() for r in results):
         raise _bad(module, "has a log_prob or an entropy without a finite gradient")

@@ -1,83 +1,91 @@
-"""The Beta distribution, for reals with two bounds. Its gradient is written by hand, since
-autograd's would take most of the time that the network does."""
+"""The Beta distribution, for reals with two bounds."""
 
 from __future__ import annotations
 
-from typing import Any
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from runner.policies.gradients import Score
+
 EDGE = 1e-6  # a sample stays this far inside (0, 1), where its log-density is finite
+POWERS = 8  # of 1 / x in `remainders`, which is then right to 1e-7
 
 
 class Beta:
-    """`outputs` is [P, n, 2 * reals]. Inside, tensors are [P, alpha and beta, reals, n]."""
+    """`outputs` is [P, n, 2 * reals]. Inside, tensors are [alpha and beta, P, reals, n]."""
 
     def __init__(self, outputs: Tensor) -> None:
-        self.outputs, raw = outputs, outputs.detach().mT.unflatten(1, (2, -1))
+        raw = outputs.unflatten(2, (2, -1)).permute(2, 0, 3, 1)
+        # The terms of a sharp Beta's log-density are large and nearly cancel; mps has no float64.
+        raw = raw.to(raw.dtype if raw.is_mps else torch.float64).contiguous()
         # Above 1, so that there is one mode. This curve starts at 2, grows as a square and fades
         # as an inverse square. The usual softplus sharpens slowly, and its tail is so flat that a
         # mode which once reaches a bound stays there.
         self.root = raw.square().add_(4).sqrt_()
-        above = (raw + self.root).square_().mul_(0.5)
-        # The terms of a sharp Beta's log-density are large and nearly cancel; mps has no float64.
-        self.above = above if above.is_mps else above.double()  # alpha - 1 and beta - 1
+        self.above = (raw + self.root).square_().mul_(0.5)  # alpha - 1 and beta - 1
 
     def sample(self, rng: np.random.Generator) -> Tensor:
-        shapes = np.fmax(self.above.cpu().numpy(), 0) + 1  # a NaN is left for `log_prob` to show
-        draw = rng.beta(shapes[:, 0], shapes[:, 1]).clip(EDGE, 1 - EDGE).astype(np.float32)
+        shapes = np.fmax(self.above.cpu().numpy(), 0) + 1  # a NaN is left for `score` to show
+        draw = rng.beta(*shapes).clip(EDGE, 1 - EDGE).astype(np.float32)
         return torch.from_numpy(draw).mT.to(self.above.device)
 
     def mode(self) -> Tensor:
-        a, b = self.above.unbind(1)
+        a, b = self.above.unbind()
         return ((a + 1e-30) / (a + b + 2e-30)).float().mT
 
-    def log_prob(self, action: Tensor) -> Tensor:
-        return _expected(self.above, self._logs(action), _log_norm(self._shapes()))
+    def score(self, action: Tensor) -> Score:
+        above, x = self.above, action.mT.to(self.above.dtype).clamp(EDGE / 2, 1 - EDGE / 2)
+        shapes = above + 1
+        shapes = torch.cat([shapes, shapes.sum(0, keepdim=True)])  # alpha, beta and their sum
+        logs = shapes.log()
+        rest, digamma, trigamma = remainders(shapes).unbind()
+        digamma += logs
+        # Stirling's term -x cancels between the three log-gammas.
+        a, b, both = rest.addcmul_(shapes - 0.5, logs).unbind()
+        log_norm, mean_logs = (a + b).sub_(both), digamma[:2] - digamma[2]
+        own_logs = torch.stack([x, 1 - x]).log_()
 
-    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        return _Score.apply(self.outputs, self, action)
+        def log_density(logs: Tensor) -> Tensor:
+            """It is linear in the logs of x and 1 - x, so at their mean it is minus the entropy."""
+            return (above * logs).sum(0).sub_(log_norm).sum(1).float()
 
-    def _shapes(self) -> Tensor:
-        """Alpha, beta and their sum."""
-        shapes = self.above + 1
-        return torch.cat([shapes, shapes.sum(1, keepdim=True)], 1)
+        def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
+            slope = (own_logs - mean_logs).mul_(by_log_prob[:, None])
+            if by_entropy is not None:
+                shared = (shapes[2] - 2).mul_(trigamma[2])
+                slope.addcmul_(shared.addcmul(above, trigamma[:2], value=-1), by_entropy[:, None])
+            slope = slope.mul_(above).div_(self.root).mul_(2)
+            return [slope.float().permute(1, 3, 0, 2).flatten(2)]
 
-    def _logs(self, action: Tensor) -> Tensor:
-        """Of x and of 1 - x."""
-        x = action.mT.to(self.above.dtype).clamp(EDGE / 2, 1 - EDGE / 2)
-        return torch.stack([x, 1 - x], 1).log_()
-
-
-def _log_norm(shapes: Tensor) -> Tensor:
-    a, b, both = shapes.lgamma().unbind(1)
-    return (a + b).sub_(both)
+        return Score(log_density(own_logs), lambda: -log_density(mean_logs), backward)
 
 
-def _expected(above: Tensor, logs: Tensor, log_norm: Tensor) -> Tensor:
-    """The log-density, which is linear in `logs`. At their mean it is minus the entropy."""
-    return (above * logs).sum(1).sub_(log_norm).sum(1).float()
+def remainders(x: Tensor) -> Tensor:
+    """For x >= 1: log-gamma less (x - 1/2) log x - x, digamma less log x, and trigamma.
+
+    All three are nearly polynomials in 1 / x, so one product gives them in a fraction of the time
+    of torch's own functions, which are not vectorised.
+    """
+    powers = x.new_empty(POWERS, x.numel())
+    torch.reciprocal(x.flatten(), out=powers[0])
+    for known in (1, 2, 4):
+        torch.mul(powers[:known], powers[known - 1], out=powers[known : 2 * known])
+    return torch.addmm(*_polynomials(x.device, x.dtype), powers).view(3, *x.shape)
 
 
-class _Score(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, outputs: Tensor, beta: Beta, action: Tensor) -> tuple[Tensor, Tensor]:
-        above, shapes, logs = beta.above, beta._shapes(), beta._logs(action)
-        log_norm, first, second = _log_norm(shapes), shapes.digamma(), shapes.polygamma(1)
-        mean_logs = first[:, :2] - first[:, 2:]
-        # The slopes by alpha and beta of the log-density and the entropy, then theirs by `outputs`.
-        ctx.slopes = (
-            logs - mean_logs,
-            torch.addcmul((shapes[:, 2:] - 2) * second[:, 2:], above, second[:, :2], value=-1),
-            2 * above / beta.root,
-        )
-        return _expected(above, logs, log_norm), -_expected(above, mean_logs, log_norm)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        of_log_prob, of_entropy, of_shapes = ctx.slopes
-        g, h = (gradient[:, None, None] for gradient in gradients)
-        total = (of_log_prob * g).addcmul_(of_entropy, h).mul_(of_shapes)
-        return total.float().flatten(1, 2).mT, None, None
+@cache
+@torch.inference_mode(False)
+def _polynomials(device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Their constants and their other coefficients, fitted to torch's functions."""
+    inverse = (np.polynomial.chebyshev.chebpts1(POWERS) + 1) / 2
+    x = torch.from_numpy(1 / inverse)
+    exact = torch.stack(
+        [x.lgamma() - (x - 0.5) * x.log() + x, x.digamma() - x.log(), x.polygamma(1)]
+    )
+    limits = x.new_tensor([[0.5 * np.log(2 * np.pi)], [0], [0]])
+    terms = inverse[:, None] ** np.arange(1, POWERS + 1)
+    fitted = torch.from_numpy(np.linalg.solve(terms, (exact - limits).T.numpy()).T)
+    return limits.to(device, dtype), fitted.to(device, dtype)

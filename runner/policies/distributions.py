@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from runner.data.settings import ModelSettings
 from runner.policies.beta import Beta
+from runner.policies.gradients import Score, by_autograd, trained
 from runner.policies.sizes import actor_outputs, beta_columns
 from runner.spaces.actions import ActionLayout
 
@@ -21,19 +22,20 @@ ILLEGAL = -1e30  # not -inf: a masked action would add 0 * -inf = NaN to the ent
 
 
 class Distribution(Protocol):
-    """Only `score` need give gradients."""
-
     def sample(self, rng: np.random.Generator) -> Tensor: ...
     def mode(self) -> Tensor: ...
-    def log_prob(self, action: Tensor) -> Tensor: ...
-    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The action's log-probability, and the entropy."""
+    def score(self, action: Tensor) -> Score: ...
 
 
 class Choices:
-    def __init__(self, logits: Tensor) -> None:
+    """Choices of unequal size are padded to the largest: `padded` gives each place its logit."""
+
+    def __init__(self, logits: Tensor, count: int, padded: Tensor | None) -> None:
+        self.width, self.padded = logits.shape[2], padded
+        if padded is not None:
+            logits = nn.functional.pad(logits, (0, 1), value=ILLEGAL).index_select(-1, padded)
         # [P, choices, options, n]: torch's softmax is many times faster along a long last axis.
-        self.log_p = logits.permute(0, 2, 3, 1).log_softmax(2)
+        self.log_p = logits.mT.unflatten(1, (count, -1)).log_softmax(2)
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         race = np.log(rng.standard_exponential(self.log_p.shape, np.float32) + np.float32(1e-30))
@@ -43,16 +45,27 @@ class Choices:
     def mode(self) -> Tensor:
         return self.log_p.argmax(2).mT.float()
 
-    def log_prob(self, action: Tensor) -> Tensor:
-        return self.log_p.gather(2, action.mT.long().unsqueeze(2)).sum((1, 2))
+    def score(self, action: Tensor) -> Score:
+        log_p, chosen = self.log_p, action.mT.long().unsqueeze(2)
 
-    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        return self.log_prob(action), -(self.log_p.exp() * self.log_p).sum((1, 2))
+        def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
+            p, gain = log_p.exp(), by_log_prob[:, None, None]
+            cost = gain
+            if by_entropy is not None:
+                surprise = log_p - (p * log_p).sum(2, keepdim=True)
+                cost = gain.addcmul(surprise, by_entropy[:, None, None])
+            slope = (
+                p.mul_(cost).neg_().scatter_add_(2, chosen, gain.expand_as(chosen)).flatten(1, 2)
+            )
+            return [(slope if self.padded is None else slope[:, self.padded < self.width]).mT]
+
+        log_prob = log_p.gather(2, chosen).sum((1, 2))
+        return Score(log_prob, lambda: -(log_p.exp() * log_p).sum((1, 2)), backward)
 
 
 class Gaussian:
-    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self.log_std = mean, log_std
+    def __init__(self, outputs: Tensor, centre: Tensor, reach: Tensor, log_std: Tensor) -> None:
+        self.mean, self.reach, self.log_std = centre + reach * outputs, reach, log_std
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         noise = torch.from_numpy(rng.standard_normal(self.mean.shape, np.float32))
@@ -61,13 +74,20 @@ class Gaussian:
     def mode(self) -> Tensor:
         return self.mean
 
-    def log_prob(self, action: Tensor) -> Tensor:
-        z = (action - self.mean) * (-self.log_std).exp()
-        return (-0.5 * z.square() - self.log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+    def score(self, action: Tensor) -> Score:
+        sharpness = (-self.log_std).exp()
+        z = (action - self.mean) * sharpness
+        log_norm = (self.log_std + 0.5 * math.log(2 * math.pi)).sum(-1)
 
-    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        each = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
-        return self.log_prob(action), each.sum(-1).expand(self.mean.shape[:2])
+        def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
+            gain = by_log_prob[..., None]
+            by_log_std = (z.square() - 1).mul_(gain)
+            if by_entropy is not None:
+                by_log_std += by_entropy[..., None]
+            return [gain * z * (sharpness * self.reach), by_log_std.sum(1, keepdim=True)]
+
+        log_prob = -0.5 * z.square().sum(-1) - log_norm
+        return Score(log_prob, lambda: (log_norm + z.shape[2] / 2).expand_as(log_prob), backward)
 
 
 class Joint:
@@ -84,13 +104,18 @@ class Joint:
     def mode(self) -> Tensor:
         return torch.cat([part.mode() for part, _ in self.parts], -1).index_select(-1, self.order)
 
-    def log_prob(self, action: Tensor) -> Tensor:
-        return torch.stack([part.log_prob(action[..., own]) for part, own in self.parts]).sum(0)
-
-    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
+    def score(self, action: Tensor) -> Score:
         scores = [part.score(action[..., own]) for part, own in self.parts]
-        log_prob, entropy = (torch.stack(each).sum(0) for each in zip(*scores, strict=True))
-        return log_prob, entropy
+
+        def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
+            each = [score.backward(by_log_prob, by_entropy) for score in scores]
+            return [torch.cat([own[0] for own in each], -1), *(g for own in each for g in own[1:])]
+
+        return Score(
+            torch.stack([score.log_prob for score in scores]).sum(0),
+            lambda: torch.stack([score.entropy() for score in scores]).sum(0),
+            backward,
+        )
 
 
 class Head(nn.Module):
@@ -103,7 +128,6 @@ class Head(nn.Module):
         columns = [np.arange(first), first + np.flatnonzero(beta), first + np.flatnonzero(~beta)]
         self.widths = [actions.flags, 2 * len(columns[1]), len(columns[2])]
         bounded = np.array(actions.bounded, np.float32)[~beta]
-        # Choices of unequal size are padded to the largest, with an extra illegal column.
         options = np.arange(max(self.choices, default=0))
         padded = np.where(
             options < np.array(self.choices)[:, None],
@@ -130,18 +154,17 @@ class Head(nn.Module):
         parts: list[tuple[Distribution, Tensor]] = []
         if self.widths[0]:
             logits = logits if mask is None else torch.where(mask, logits, ILLEGAL)
-            if len(set(self.choices)) > 1:
-                logits = nn.functional.pad(logits, (0, 1), value=ILLEGAL).index_select(
-                    -1, own["padded"]
-                )
-            parts.append((Choices(logits.unflatten(-1, (len(self.choices), -1))), own["columns_0"]))
+            padded = own["padded"] if len(set(self.choices)) > 1 else None
+            parts.append((Choices(logits, len(self.choices), padded), own["columns_0"]))
         if self.widths[1]:
             parts.append((Beta(shapes), own["columns_1"]))
         if self.widths[2]:
-            parts.append(
-                (Gaussian(own["centre"] + own["reach"] * means, self.log_std), own["columns_2"])
-            )
+            gaussian = Gaussian(means, own["centre"], own["reach"], self.log_std)
+            parts.append((gaussian, own["columns_2"]))
         return parts[0][0] if one_part else Joint(parts, own["order"])
+
+    def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> Score:
+        return self.forward(outputs, mask).score(action)
 
 
 class UsersHead(nn.Module):
@@ -157,12 +180,17 @@ class UsersHead(nn.Module):
             if mask is None
             else mask[0]
         )
-        return UsersDistribution(self.module(outputs[0], legal), outputs.shape[1])
+        return UsersDistribution(self.module, outputs, legal)
+
+    @torch.enable_grad()
+    def score(self, outputs: Tensor, mask: Tensor | None, action: Tensor) -> Score:
+        return self.forward(outputs.detach().requires_grad_(), mask).score(action)
 
 
 class UsersDistribution:
-    def __init__(self, inner: Any, rows: int) -> None:
-        self.inner, self.rows = inner, rows
+    def __init__(self, module: Any, outputs: Tensor, legal: Tensor) -> None:
+        self.module, self.outputs, self.rows = module, outputs, outputs.shape[1]
+        self.inner = module(outputs[0], legal)
 
     def _rows(self, values: Tensor) -> Tensor:
         return values.reshape(1, self.rows, -1).float()
@@ -174,12 +202,21 @@ class UsersDistribution:
         mode = self.inner.mode
         return self._rows(mode() if callable(mode) else mode)
 
-    def log_prob(self, action: Tensor) -> Tensor:
+    def entropy(self) -> Tensor:
+        return self._rows(self.inner.entropy()).sum(-1)
+
+    def score(self, action: Tensor) -> Score:
         # In the shape of its own samples: [n, 1] for an [n] would broadcast to [n, n].
         shape = getattr(self.inner, "batch_shape", action.shape[1:]) + getattr(
             self.inner, "event_shape", ()
         )
-        return self._rows(self.inner.log_prob(action.reshape(shape))).sum(-1)
+        log_prob = self._rows(self.inner.log_prob(action.reshape(shape))).sum(-1)
 
-    def score(self, action: Tensor) -> tuple[Tensor, Tensor]:
-        return self.log_prob(action), self._rows(self.inner.entropy()).sum(-1)
+        @torch.enable_grad()
+        def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
+            slopes = [(log_prob, by_log_prob)]
+            if by_entropy is not None:
+                slopes.append((self.entropy(), by_entropy))
+            return by_autograd(slopes, [self.outputs, *trained(self.module)])
+
+        return Score(log_prob.detach(), lambda: self.entropy().detach(), backward)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from runner.policies.gradients import Backward
 
 HIDDEN_GAIN = math.sqrt(2)
 MINUS_ONE = torch.tensor(-1.0)
@@ -52,50 +53,43 @@ class StackedMLP(nn.Module):
             weight[member] = orthogonal(weight.shape[1], weight.shape[2], gain, rng)
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-            return Backpropagation.apply(x, self.activation, *self.tensors), memory
-        return layer_outputs(x, self.activation, self.tensors)[-1].mT, memory
+        return self._layers(x)[-1].mT, memory
 
+    def trace(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Backward]:
+        *inputs, y = self._layers(x)
+        derivative = ACTIVATIONS[self.activation][1]
 
-def layer_outputs(x: Tensor, activation: str, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """The input, then what each layer gives, as [P, width, n].
+        def backward(slope: Tensor) -> list[Tensor]:
+            g, weights, biases = slope.mT.contiguous(), list[Tensor](), list[Tensor]()
+            while inputs:
+                x = inputs.pop()
+                weights.append(torch.bmm(x, g.mT))
+                biases.append(g.sum(2))
+                if inputs:
+                    g = derivative(torch.bmm(self.tensors[len(inputs)], g), x)
+            return weights[::-1] + biases[::-1]
 
-    With the rows along the last axis, a CPU is far quicker at the thin first and last layers.
-    """
-    depth, outputs = len(tensors) // 2, [x.mT]
-    # On a CPU, torch's tanh costs twice a layer's product, and its sigmoid a third of that.
-    by_sigmoid = activation == "tanh" and x.is_cpu and not torch.compiler.is_compiling()
-    for layer in range(depth):
-        terms = tensors[depth + layer].mT, tensors[layer].mT, outputs[-1]
-        if layer == depth - 1:
-            outputs.append(torch.baddbmm(*terms))
-        elif by_sigmoid:  # tanh(z) = 2 sigmoid(2 z) - 1
-            y = torch.baddbmm(*terms, beta=2, alpha=2).sigmoid_()
-            outputs.append(torch.add(MINUS_ONE, y, alpha=2, out=y))
-        else:
-            outputs.append(ACTIVATIONS[activation][0](torch.baddbmm(*terms)))
-    return outputs
+        return y.mT, backward
 
+    def _layers(self, x: Tensor) -> list[Tensor]:
+        """The input, then what each layer gives, as [P, width, n].
 
-class Backpropagation(torch.autograd.Function):
-    """The backward pass by hand. In place, it takes about half of autograd's time on a CPU.
-
-    The input gets no gradient.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, activation: str, *tensors: Tensor) -> Tensor:
-        *ctx.inputs, y = layer_outputs(x, activation, tensors)
-        ctx.weights, ctx.derivative = tensors[: len(ctx.inputs)], ACTIVATIONS[activation][1]
-        return y.mT
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        g, weights, biases = gradients[0].mT.contiguous(), list[Tensor](), list[Tensor]()
-        while ctx.inputs:
-            x = ctx.inputs.pop()
-            weights.append(torch.bmm(x, g.mT))
-            biases.append(g.sum(2).unsqueeze(1))
-            if ctx.inputs:
-                g = ctx.derivative(torch.bmm(ctx.weights[len(ctx.inputs)], g), x)
-        return None, None, *weights[::-1], *biases[::-1]
+        With the rows along the last axis, a CPU is far quicker at the thin first and last layers.
+        """
+        tensors, outputs = self.tensors, [x.mT]
+        depth, recorded = (
+            len(tensors) // 2,
+            torch.is_grad_enabled() or torch.compiler.is_compiling(),
+        )
+        # On a CPU, torch's tanh costs twice a layer's product, and its sigmoid a third of that.
+        by_sigmoid = self.activation == "tanh" and x.is_cpu and not recorded
+        for layer in range(depth):
+            terms = tensors[depth + layer].mT, tensors[layer].mT, outputs[-1]
+            if layer == depth - 1:
+                outputs.append(torch.baddbmm(*terms))
+            elif by_sigmoid:  # tanh(z) = 2 sigmoid(2 z) - 1
+                y = torch.baddbmm(*terms, beta=2, alpha=2).sigmoid_()
+                outputs.append(torch.add(MINUS_ONE, y, alpha=2, out=y))
+            else:
+                outputs.append(ACTIVATIONS[self.activation][0](torch.baddbmm(*terms)))
+        return outputs

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.settings import ModelSettings
+from runner.policies.gradients import Backward, by_autograd, trained
 from runner.policies.mlp import HIDDEN_GAIN
 from runner.policies.sizes import Layout, convolutions, grids
 
@@ -33,6 +34,11 @@ class Lone(nn.Module):
             return self.net(x[0])[None], memory
         y, after = self.net(x.reshape(memory.shape[1], -1, x.shape[-1]), memory[0])
         return y.flatten(0, 1)[None], after[None]
+
+    @torch.enable_grad()
+    def trace(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Backward]:
+        y, _ = self.forward(x, memory)
+        return y.detach(), lambda slope: by_autograd([(y, slope)], trained(self))
 
 
 def _started(layer: Any, gain: float) -> Any:

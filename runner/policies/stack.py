@@ -15,6 +15,7 @@ from runner.data.plan import Moments, PolicyPlan
 from runner.data.seeds import derive, generator
 from runner.data.settings import Call
 from runner.policies.distributions import Distribution, Head, UsersHead
+from runner.policies.gradients import Backward, Score
 from runner.policies.mlp import StackedMLP
 from runner.policies.networks import Convolutional, Lone, Recurrent
 from runner.policies.sizes import Sizes
@@ -118,16 +119,35 @@ class Stack:
         outputs, memory = self.actor.forward(_joined(self._features(x)), memory)
         return self.head.forward(outputs, x.mask), memory
 
-    def value(self, x: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """In units of the member's `returns`."""
-        assert self.critic
+    def score(self, x: Tensors, memory: Tensor, action: Tensor) -> Score:
+        """Its `backward` goes on through the actor, and gives a gradient for each parameter."""
+        outputs, through_actor = self.actor.trace(_joined(self._features(x)), memory)
+        log_prob, entropy, through_head = self.head.score(outputs, x.mask, action)
+
+        def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
+            slope, *own = through_head(by_log_prob, by_entropy)
+            return through_actor(slope) + own
+
+        return Score(log_prob, entropy, backward)
+
+    def _critics_features(self, x: Tensors) -> Tensor:
         blocks = self._features(x)
         if x.state is not None:
             blocks.append(self.states(x.state))
         if x.agent is not None and self.sizes.critic_ids:
             blocks.append(_one_hot(x.agent[..., None], self.sizes.critic_ids))
-        values, memory = self.critic.forward(_joined(blocks), memory)
+        return _joined(blocks)
+
+    def value(self, x: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """In units of the member's `returns`."""
+        assert self.critic
+        values, memory = self.critic.forward(self._critics_features(x), memory)
         return values.squeeze(-1), memory
+
+    def trace_value(self, x: Tensors, memory: Tensor) -> tuple[Tensor, Backward]:
+        assert self.critic
+        values, backward = self.critic.trace(self._critics_features(x), memory)
+        return values.squeeze(-1), lambda slope: backward(slope.unsqueeze(-1))
 
     @contextmanager
     def blame(self) -> Iterator[None]:

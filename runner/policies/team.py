@@ -130,7 +130,7 @@ class Team:
                 [after, stack.value(x, laid_out(memory[:, actors : actors + critics]))[1]], -1
             )
         action = distribution.mode() if greedy else distribution.sample(rng)
-        return action, distribution.log_prob(action), after
+        return action, distribution.score(action).log_prob, after
 
     def _route(self, kind: int, policy: np.ndarray) -> list[Route]:
         key = policy.tobytes()

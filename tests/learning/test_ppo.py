@@ -79,8 +79,8 @@ def test_adam_with_clipping_equals_torchs():
     reference = torch.optim.Adam(theirs.parameters(), lr=0.1, eps=EPSILON)
     for scale in (5.0, 0.01, 1.0, 0.0001):
         x = torch.linspace(-1, 2, 12).reshape(4, 3)
-        y = ours(x)
-        adam.step(adam.gradient([(y, 2 * scale * y.detach())]), 0.1, 0.5, np.array([True]))
+        parts = torch.autograd.grad(scale * ours(x).square().sum(), list(ours.parameters()))
+        adam.step(torch.cat([part.flatten() for part in parts])[None], 0.1, 0.5, np.array([True]))
         reference.zero_grad()
         (scale * theirs(x).square().sum()).backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)

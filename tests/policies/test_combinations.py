@@ -56,7 +56,7 @@ def test_the_update_sees_the_log_probabilities_that_acting_recorded(
             for piece in lesson.pieces(index, critic=False):
                 with torch.no_grad():
                     distribution, _ = learner.stack.policy(piece.x, piece.memory)
-                    again = distribution.log_prob(piece.take(torch.from_numpy(rows.action)))
+                    again = distribution.score(piece.take(torch.from_numpy(rows.action))).log_prob
                 gap = (again - piece.take(torch.from_numpy(rows.log_prob))).abs()
                 gaps.extend(gap[(piece.weight > 0) & whole(piece.take(fresh), index)].tolist())
         stale.update(names)

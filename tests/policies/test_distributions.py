@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 import support
 import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from torch.distributions import Beta, Categorical, Normal
 from torch.testing import assert_close
 
+from runner.policies.beta import remainders
 from runner.policies.distributions import Head
 from runner.spaces.actions import ActionLayout
 
@@ -21,30 +24,63 @@ def head():
     return Head(1, LAYOUT, support.settings().model)
 
 
-def test_a_mixed_action_agrees_with_torchs_distributions(head):
-    outputs = torch.linspace(-3, 4, 80).sin().reshape(1, 10, 8).mul(3).requires_grad_()
-    mask = torch.tensor([True, True, True, False, True]).expand(1, 10, 5)
-    ours = head(outputs, mask)
-    logits = outputs[..., :5].masked_fill(~mask, -torch.inf)
+def reference(head, layout, outputs, mask, bounded_beta):
+    """torch's own distribution for each column of the action, in float64."""
+    logits, rest = outputs.double().tensor_split([layout.flags], -1)
     parts = [
-        Categorical(logits=logits[..., :2]),
-        Categorical(logits=logits[..., 2:]),
-        Normal(outputs[..., 7], 1.0),
-        Beta(shape(outputs[..., 5]), shape(outputs[..., 6])),
+        Categorical(logits=own)
+        for own in logits.masked_fill(~mask, -1e9).split(layout.choices or [0], -1)
+        if own.numel()
     ]
+    betas = sum(layout.bounded) * bounded_beta
+    alphas, others, means = (list(x.unbind(-1)) for x in rest.tensor_split([betas, 2 * betas], -1))
+    deviations = list(head.log_std.exp().unbind(-1)) if means else []
+    for bounded in layout.bounded:
+        if bounded and bounded_beta:
+            parts.append(Beta(shape(alphas.pop(0)), shape(others.pop(0))))
+        else:
+            mean = means.pop(0)
+            parts.append(Normal(0.5 + mean / 2 if bounded else mean, deviations.pop(0)))
+    return parts
+
+
+@given(
+    choices=st.lists(st.integers(1, 4), max_size=3),
+    bounded=st.lists(st.booleans(), max_size=4),
+    name=st.sampled_from(["beta", "gaussian"]),
+    sharpness=st.sampled_from([1, 30]),
+    with_entropy=st.booleans(),
+)
+@settings(max_examples=150)
+def test_scores_and_slopes_agree_with_torchs(choices, bounded, name, sharpness, with_entropy):
+    assume(choices or bounded)
+    layout, rng = ActionLayout((), tuple(choices), tuple(bounded)), np.random.default_rng(0)
+    head = Head(2, layout, support.settings(None, f"model.distribution={name}").model)
+    outputs, gains, bonus = (
+        torch.from_numpy(rng.normal(size=(2, 6, *more))).float() for more in ([head.inputs], [], [])
+    )
+    outputs = (outputs * sharpness).requires_grad_()
+    mask = torch.from_numpy(rng.random((2, 6, layout.flags)) < 0.7)
+    mask[..., layout.offsets] = True
     with torch.no_grad():
-        action = head(outputs, mask).sample(np.random.default_rng(0))
-    loosely = {"atol": 1e-4, "rtol": 0}  # torch's Beta rounds in float32, and ours in float64
-    wanted = sum(part.log_prob(action[..., i]) for i, part in enumerate(parts))
-    assert_close(ours.log_prob(action), wanted, **loosely)
-    scores = wanted, sum(part.entropy() for part in parts)
-    for own, theirs in zip(ours.score(action), scores, strict=True):
-        assert_close(own, theirs, **loosely)
-        slopes = (
-            torch.autograd.grad(x.sin().sum(), outputs, retain_graph=True) for x in (own, theirs)
-        )
-        assert_close(*slopes, atol=1e-3, rtol=1e-3)
-    assert_close(ours.mode(), torch.stack([part.mode.float() for part in parts], -1))
+        action, mode = head(outputs, mask).sample(rng), head(outputs, mask).mode()
+        score = head.score(outputs, mask, action)
+        slopes = score.backward(gains, bonus if with_entropy else None)
+        ours = [mode, score.log_prob, score.entropy(), *slopes]
+
+    parts = reference(head, layout, outputs, mask, name == "beta")
+    log_prob = sum(part.log_prob(action[..., i].double()) for i, part in enumerate(parts))
+    entropy = sum(part.entropy() for part in parts)
+    loss = (log_prob * gains + entropy * bonus * with_entropy).sum()
+    wanted = [torch.stack([part.mode.double() for part in parts], -1), log_prob, entropy]
+    wanted += torch.autograd.grad(loss, [outputs, *head.parameters()])
+    assert_close(ours, wanted, atol=2e-4, rtol=1e-4, check_dtype=False)
+
+
+def test_the_gamma_functions_agree_with_torchs():
+    x = torch.logspace(0, 6, 500, dtype=torch.float64)
+    exact = [x.lgamma() - (x - 0.5) * x.log() + x, x.digamma() - x.log(), x.polygamma(1)]
+    assert_close(remainders(x), torch.stack(exact), atol=1e-7, rtol=0)
 
 
 @torch.no_grad()
@@ -66,4 +102,5 @@ def test_one_legal_action_among_thousands_is_certain():
         torch.linspace(-80, 80, 5000)[None, None], (torch.arange(5000) == 3)[None, None]
     )
     action = distribution.sample(np.random.default_rng(0))
-    assert [x.item() for x in (action, *distribution.score(action))] == [3, 0, 0]
+    score = distribution.score(action)
+    assert [x.item() for x in (action, score.log_prob, score.entropy())] == [3, 0, 0]

@@ -20,9 +20,11 @@ def test_the_hand_written_backward_pass_equals_autograd(activation):
         bias.data += 0.1
         y = y @ weight + bias
         y = getattr(torch.nn.functional, activation)(y) if depth < 2 else y
-    ours, _ = net(x, torch.empty(0))
+    with torch.no_grad():
+        ours, backward = net.trace(x, torch.empty(0))
+        gradients = [g.flatten(1) for g in backward(ours.cos())]
     assert_close(ours, y)
-    assert_close(*(torch.autograd.grad(out.sin().sum(), net.tensors) for out in (ours, y)))
+    assert_close(gradients, [g.flatten(1) for g in torch.autograd.grad(y.sin().sum(), net.tensors)])
 
 
 def test_layers_start_orthogonal_and_the_last_one_small():
