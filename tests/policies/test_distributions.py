@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import support
@@ -79,8 +81,17 @@ def test_scores_and_slopes_agree_with_torchs(choices, bounded, name, sharpness, 
 
 def test_the_gamma_functions_agree_with_torchs():
     x = torch.logspace(0, 6, 500, dtype=torch.float64)
-    exact = [x.lgamma() - (x - 0.5) * x.log() + x, x.digamma() - x.log(), x.polygamma(1)]
-    assert_close(remainders(x), torch.stack(exact), atol=1e-7, rtol=0)
+    stirling = (x - 0.5) * x.log() - x + math.log(math.tau) / 2
+    exact = torch.stack([x.lgamma() - stirling, x.digamma() - x.log(), x.polygamma(1)])
+    assert_close(remainders(1 / x.float()), exact.float(), atol=1e-5, rtol=0)
+
+
+def test_a_very_sharp_beta_keeps_its_density():
+    outputs = torch.tensor([[700.0, 300.0], [1000.0, -1000.0], [-20.0, 500.0]]).repeat(1, 99, 1)
+    head = Head(1, ActionLayout((), (), (True,)), support.settings().model)
+    action = head(outputs, None).sample(np.random.default_rng(0))
+    wanted = Beta(*shape(outputs.double()).unbind(-1)).log_prob(action[..., 0].double())
+    assert_close(head.score(outputs, None, action).log_prob, wanted.float(), atol=1e-3, rtol=0)
 
 
 @torch.no_grad()
