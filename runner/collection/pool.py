@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 from runner.collection.worker import Order, Worker
@@ -85,6 +86,16 @@ class Pool:
             else:
                 self.links[index] = self._launch(index, None, derive(self.iteration, deaths))
             self.links[index].send(message)
+
+    def helpers(self) -> list[Callable[..., Any]]:
+        """Each calls a function in a worker on this machine, between two collections."""
+        local = 0 if self.plan.settings.resources.ray else self.plan.workers
+        return [partial(self._call, index) for index in range(local)]
+
+    def _call(self, index: int, function: Callable[..., Any], *args: Any) -> Any:
+        link = self.links[index]
+        link.send(request(function, *args))
+        return answer(link.receive())
 
     def _count(self, index: int, lost: Lost) -> None:
         self.restarts += lost.counts

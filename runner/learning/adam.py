@@ -50,8 +50,8 @@ class Adam:
             "steps": self.steps.copy()
         }
 
-    def load(self, member: int, own: dict[str, Any]) -> None:
+    def restore(self, snapshot: dict[str, Any], member: int | slice = slice(None)) -> None:
         self.mean[member], self.square[member] = (
-            torch.from_numpy(own[n]) for n in ("mean", "square")
+            torch.from_numpy(snapshot[n]) for n in ("mean", "square")
         )
-        self.steps[member] = own["steps"]
+        self.steps[member] = snapshot["steps"]

@@ -49,7 +49,7 @@ class Lesson:
     """One batch of a stack's rows on the device, with what is fixed for the whole update."""
 
     def __init__(self, stack: Stack, rows: Rows, member: np.ndarray, iteration: int) -> None:
-        self.stack, self.rows, self.member = stack, rows, member
+        self.stack, self.rows, self.member, self.iteration = stack, rows, member, iteration
         self.columns = [None if c is None else self.tensor(c) for c in stack.columns(rows)]
         self.memory = self.tensor(rows.memory[:, : sum(stack.memory_sizes)]).split(
             stack.memory_sizes, -1
@@ -108,6 +108,9 @@ class Learner:
 
     def __init__(self, stack: Stack) -> None:
         assert stack.critic_weights
+        # Once it has freed a block this large, glibc keeps smaller ones instead of returning them
+        # to the system and faulting their pages in again for every minibatch.
+        np.empty(30 * 2**20, np.uint8)
         self.stack, self.settings = stack, stack.settings
         self.adam = {"actor": Adam(stack.actor_weights), "critic": Adam(stack.critic_weights)}
 
@@ -124,7 +127,7 @@ class Learner:
         values[grid[grid >= 0]] = (scaled * deviation[:, None] + mean[:, None])[grid >= 0]
         return values
 
-    def assess(self, lesson: Lesson) -> tuple[Tensor, Tensor, Figures]:
+    def assess(self, lesson: Lesson) -> tuple[np.ndarray, np.ndarray, Figures]:
         """Each row's advantage and value target, both normalised for its own member."""
         rows, value = lesson.rows, self.values(lesson)
         advantage = gae(rows.reward, value, rows.next, self.settings.gamma, self.settings.lam)
@@ -147,10 +150,8 @@ class Learner:
             if new.squares.item() > 0:
                 explained[member] = 1 - gains.var() * len(own) / new.squares.item()
         self.stack.returns = returns
-        tensors = (
-            lesson.tensor((x * lesson.trained).astype(np.float32)) for x in (advantage, target)
-        )
-        return next(tensors), next(tensors), {"explained_variance": explained}
+        advantage, target = ((x * lesson.trained).astype(np.float32) for x in (advantage, target))
+        return advantage, target, {"explained_variance": explained}
 
     def fit_actor(
         self, lesson: Lesson, advantage: Tensor, lr: float, entropy_weight: float

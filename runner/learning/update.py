@@ -1,8 +1,8 @@
-"""One update of all policies that learn, spread over threads."""
+"""One update of all policies that learn, spread over threads and idle workers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -12,28 +12,29 @@ import torch
 
 from runner.data.batch import OPEN, Rows
 from runner.data.findings import fault
+from runner.learning.jobs import Helper, Task
 from runner.learning.ppo import Figures, Learner, Lesson
 from runner.policies.team import Team
 
+MOST_THREADS = 4  # that run Python side by side; more would only queue for its lock
+Job = Callable[[Helper | None], Any]
+
 
 class Updater:
-    def __init__(self, team: Team, threads: int) -> None:
+    def __init__(self, team: Team, threads: int, helpers: Sequence[Helper] = ()) -> None:
         self.team = team
-        # Once it has freed a block this large, glibc keeps smaller ones instead of returning them
-        # to the system and faulting their pages in again for every minibatch.
-        np.empty(30 * 2**20, np.uint8)
         self.learners = [Learner(stack) for stack in team.stacks if stack.settings.learns]
         # Actors and critics are independent jobs, and small products gain more from running
         # side by side than from being split. A user's module may not be safe on threads.
         side_by_side = team.device == "cpu" and all(x.stack.model.plain for x in self.learners)
-        jobs = min(threads, 2 * len(self.learners), 4) if side_by_side else 1
-        self.pool = None
-        if jobs > 1:
+        most = min(threads, 2 * len(self.learners), max(MOST_THREADS, 1 + len(helpers)))
+        count = max(most, 1) if side_by_side else 1
+        self.lanes = [None, *helpers, *[None] * count][:count]  # each has a thread here
+        self.threads, self.pool = threads // count, None
+        if count > 1:
             self.pool = ThreadPoolExecutor(
-                jobs, initializer=torch.set_num_threads, initargs=(threads // jobs,)
+                count, initializer=torch.set_num_threads, initargs=(self.threads,)
             )
-        self.threads = threads // jobs if self.pool else threads
-        self.jobs = max(jobs, 1)
 
     def update(
         self, batch: list[Rows], iteration: int, steps: int, progress: float
@@ -46,8 +47,8 @@ class Updater:
             if (rows.next != OPEN).any()
         ]
         tags: dict[str, float] = {}
-        for start in range(0, len(work), 2 * self.jobs):  # a few at a time, to bound the memory
-            group = work[start : start + 2 * self.jobs]
+        few = 2 * len(self.lanes)  # at a time, to bound the memory
+        for group in (work[start : start + few] for start in range(0, len(work), few)):
             prepared = self._all(
                 [partial(self._prepare, *pair, iteration, steps, progress) for pair in group]
             )
@@ -59,22 +60,31 @@ class Updater:
                 tags |= _tags(learner, lesson, figures | fitted[i] | fitted[len(group) + i])
         return tags
 
-    def _all(self, jobs: list[Callable[[], Any]]) -> list[Any]:
+    def _all(self, jobs: list[Job]) -> list[Any]:
+        """Dealt out to the lanes in turn."""
         if not self.pool or len(jobs) == 1:
-            return [job() for job in jobs]
-        return [future.result() for future in [self.pool.submit(job) for job in jobs]]
+            return [job(None) for job in jobs]
+        count = len(self.lanes)
+
+        def run(lane: int) -> list[Any]:
+            return [job(self.lanes[lane]) for job in jobs[lane::count]]
+
+        results = list(self.pool.map(run, range(count)))
+        return [results[i % count][i // count] for i in range(len(jobs))]
 
     def _prepare(
-        self, learner: Learner, rows: Rows, iteration: int, steps: int, progress: float
+        self, learner: Learner, rows: Rows, iteration: int, steps: int, progress: float, _: Any
     ) -> Any:
         stack, settings = learner.stack, learner.settings
         lr = settings.lr * (1 - progress if settings.anneal else 1)
         lesson = Lesson(stack, rows, self.team.member_of[rows.policy], iteration)
         advantage, target, figures = stack.blame()(learner.assess)(lesson)
         figures |= {"lr": np.full(len(stack.members), lr), "samples": lesson.counts}
-        actor = partial(learner.fit_actor, lesson, advantage, lr, settings.entropy.at(steps))
-        critic = partial(learner.fit_critic, lesson, target, lr * settings.critic_lr_factor)
-        return lesson, figures, [stack.blame()(job) for job in (actor, critic)]
+        tasks = (
+            Task("actor", advantage, (lr, settings.entropy.at(steps))),
+            Task("critic", target, (lr * settings.critic_lr_factor,)),
+        )
+        return lesson, figures, [partial(t.run_in, learner=learner, lesson=lesson) for t in tasks]
 
     def close(self) -> None:
         if self.pool:

@@ -20,6 +20,9 @@ import cloudpickle
 from runner.data.findings import Fault, brief, fault
 from runner.process.watchdog import WATCHDOG, end_descendants
 
+if sys.platform == "linux":
+    import fcntl
+
 GREETING = b"marl-runner child\n"
 HEADER = struct.Struct("<Q")
 FAREWELL = 2.0  # seconds for an idle child to close its envs
@@ -50,6 +53,10 @@ def main(dump_file: str, preload: list[str]) -> NoReturn:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if sys.platform == "linux":  # a batch then goes at once, not in turns with its reader
+        for pipe in (replies, requests):
+            with suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
     replies.write(GREETING)
     inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 

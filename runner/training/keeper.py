@@ -144,4 +144,4 @@ class Keeper:
         for learner in self.updater.learners:
             for member, policy in enumerate(learner.stack.members):
                 for part, adam in learner.adam.items():
-                    adam.load(member, policies[policy.id]["adam"][part])
+                    adam.restore(policies[policy.id]["adam"][part], member)

@@ -43,12 +43,12 @@ class Training:
         self.progress = progress = Progress(**saved.get("progress", {}))
         self.team = team_for(plan, self.settings.resources.device)
         first_weights(plan, self.team)
-        self.updater = Updater(self.team, self.settings.resources.threads or 1)
+        self.pool = Pool(plan, saved.get("collectors"), progress.iteration, connect, screen.report)
+        self.updater = Updater(self.team, self.settings.resources.threads or 1, self.pool.helpers())
         self.logs = Logs(folder.path, saved.get("logs", {}), progress.steps)
         self.keeper = Keeper(plan, folder, self.team, self.updater, self.logs)
         if saved:
             self.keeper.restore_optimisers(saved["policies"])
-        self.pool = Pool(plan, saved.get("collectors"), progress.iteration, connect, screen.report)
         self.examiner = Examiner(plan, self.team)
         self.outcome: Outcome | None = None  # of the latest evaluation
         self.spent = dict.fromkeys(("env", "acting", "waiting", "update"), 0.0)

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from runner.learning.adam import EPSILON, Adam
 from runner.learning.update import Updater
 from runner.policies import team as team_module
 from runner.policies.weights import Weights
+from runner.process.launcher import Lost
 from runner.training.keeper import first_weights
 
 
@@ -124,6 +126,28 @@ def test_threads_and_pieces_do_not_change_the_update(monkeypatch):
     monkeypatch.setattr(ppo, "MOST_ACTIVATIONS", 1000)
     Updater(pieces, 2).update(rows, 0, 0, 0)
     assert_allclose(weights_of(whole, "red_1"), weights_of(pieces, "red_1"), atol=1e-5)
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_other_processes_give_the_same_weights_as_threads(monkeypatch, dies):
+    monkeypatch.setattr(team_module, "MOST_STACKED", 1)  # so that actors travel too
+    plan = support.plan(team_envs.MixedParallel, "policy=mappo", "policy.target_kl=0.001")
+    here, there, calls = start(plan), start(plan), []
+
+    def helper(function, task, *args):
+        calls.append(task.part)
+        if dies and len(calls) > 2:
+            raise Lost("killed")
+        function, *args = pickle.loads(pickle.dumps((function, task, *args)))
+        return function(*args)
+
+    threads, helped = Updater(here, 2), Updater(there, 2, [helper])
+    for iteration in range(3):
+        rows = collect(plan, here)
+        assert helped.update(rows, iteration, 0, 0) == threads.update(rows, iteration, 0, 0)
+    assert set(calls) == {"actor", "critic"}
+    for policy in plan.policies:
+        assert_array_equal(weights_of(here, policy.id), weights_of(there, policy.id))
 
 
 def test_the_critics_rate_leaves_the_actor_alone():
