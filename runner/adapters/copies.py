@@ -74,6 +74,7 @@ class Copies(ABC):
 
     instances: Sequence[Instance]
     most_logged: int  # numbers in one instance's log
+    viewed = True  # whether anybody may call `view`
 
     def __init__(
         self,

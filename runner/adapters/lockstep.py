@@ -30,6 +30,8 @@ class LockstepCopies(PlainCopies):
         if not self.ids:  # one set for all copies, so that it stays in the cache
             self.ids, self.silence = adapter.cast, adapter.silence
             self.nobody, self.everybody = (dict.fromkeys(self.ids, up) for up in (False, True))
+            # Arrays that are let go at once come back from NumPy's own pool, which is small.
+            self.waiting = Step.first(self.nobody, NOTHING, NOTHING)
             codec = self.codecs.observation[0]
             more = codec.space.nested or adapter.mask_method or self.state_codec
             self.only_codec = None if more or any(self.codecs.reader) else codec
@@ -96,8 +98,11 @@ class LockstepCopies(PlainCopies):
 
     def _go_on(self, game: Game, seen: dict[Any, Any], intake: Intake) -> None:
         """With everybody due, and no infos."""
-        game.last, game.due = Step(seen, NOTHING, NOTHING, NOTHING, (), NOTHING, False), game.cast
-        if self.only_codec and (taken := self.only_codec.take(list(seen.values()))):
+        taken = self.only_codec and self.only_codec.take(list(seen.values()))
+        game.last, game.due = self.waiting, game.cast
+        if self.viewed or not taken:
+            game.last = Step.first(seen, NOTHING, NOTHING)
+        if taken:
             pile = intake.due[0]
             pile.takes.append(taken)
             pile.seats += game.cast

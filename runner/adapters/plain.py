@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -166,7 +166,7 @@ class PlainCopies(Copies):
         if step.infos or step.shared or self.metrics.attributes:
             self._measure(game, intake)
 
-    def _unpack(self, seats: list[int], values: np.ndarray) -> list[Any]:
+    def _unpack(self, seats: list[int], values: np.ndarray) -> Iterable[Any]:
         actions: list[Any] = [None] * len(seats)
         for role, which in by_value(self.seats.role[seats]):
             unpacked = self.codecs.action[role].unpack(values[which])

@@ -58,7 +58,9 @@ class Worker:
 
     def _collector(self, salt: int) -> Collector:
         self.salt, stream = salt, (self.plan.settings.seed, "train", self.index, salt)
-        return Collector(self.plan, self.team, stream, self.plan.copies)
+        collector = Collector(self.plan, self.team, stream, self.plan.copies)
+        collector.copies.viewed = bool(self.team.scripts)
+        return collector
 
     def collect(self, order: Order) -> Batch:
         torch.set_num_threads(self.threads)

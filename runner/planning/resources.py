@@ -19,6 +19,7 @@ from runner.spaces.codecs import Codecs
 MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batches gain little
 LARGE_NETWORK = 1_000_000  # parameters from which `auto` looks for a GPU
 LARGE_OBSERVATION = 10_000  # numbers
+ENOUGH_ROWS = 2560  # decisions at a time; more copies would only take longer to build
 LONG_EPISODE = 512  # steps; assumed where none ended in the probe
 PROCESS_BYTES = 250e6
 
@@ -58,7 +59,8 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     if facts.api == "batched":
         return max(1, share if length <= 2 else share // ticks)
     large = max(observations.features for observations, _ in codecs.kinds) > LARGE_OBSERVATION
-    most, ticks = (256, 8) if length <= 2 else (32, ticks)
+    most, ticks = (256, 8) if length <= 2 else (64, ticks)
+    most = min(most, max(32, int(ENOUGH_ROWS / max(facts.rows_per_step, 1))))
     return max(1, min(4 if large else most, share // ticks))
 
 

@@ -124,22 +124,20 @@ class ActionCodec:
         values = low + rows * span  # the usual case of `scale`, in a quarter of the time
         return np.asarray(np.floor(values, out=values, where=whole).clip(low, high))
 
-    def unpack(self, values: np.ndarray) -> list[Any]:
+    def unpack(self, values: np.ndarray) -> Iterator[Any]:
         """An action for each row, of the types that the space's own `sample` returns."""
         return self._unpack(self.space, (), values)
 
-    def _unpack(self, space: Space, path: KeyPath, values: np.ndarray) -> list[Any]:
+    def _unpack(self, space: Space, path: KeyPath, values: np.ndarray) -> Iterator[Any]:
         if not space.nested:
             block = self._block(space, path, values)
             return (
-                [np.asarray(x) for x in block]
-                if space.kind == "Box" and not space.shape
-                else list(block)
+                map(np.asarray, block) if space.kind == "Box" and not space.shape else iter(block)
             )
         columns = [self._unpack(part, (*path, key), values) for key, part in space.parts]
         entries = zip(*columns, strict=True) if columns else [()] * len(values)
         keys = [key for key, _ in space.parts]
-        return [dict(zip(keys, e, strict=True)) if space.kind == "Dict" else e for e in entries]
+        return (dict(zip(keys, e, strict=True)) if space.kind == "Dict" else e for e in entries)
 
     def unpack_batch(self, values: np.ndarray, convert: Any) -> Any:
         """One action whose leaves are arrays over all rows, each passed through `convert`."""

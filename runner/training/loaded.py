@@ -146,15 +146,14 @@ class LoadedTeam:
             )
         if script := team.scripts.get(policy):
             context = {"agent": agent, "info": info, "mask": mask[0], "rng": self._rng}
-            return codec.unpack(
-                script.act(codec, observation, **context, action_space=None, env=None)[None]
-            )[0]
+            chosen = script.act(codec, observation, **context, action_space=None, env=None)
+            return next(codec.unpack(chosen[None]))
         inputs = Inputs(flat, image, mask, flat[:, :0], np.array([self._columns.get(name, -1)]))
         memory = self._memory.setdefault(agent, np.zeros((1, team.memory_size), np.float32))
         row, _ = team.act(
             team.codecs.kind[role], np.array([policy]), inputs, memory, self._rng, greedy
         )
-        return codec.unpack(codec.scale(row))[0]
+        return next(codec.unpack(codec.scale(row)))
 
     def _policy(self, agent: Any) -> int:
         if agent not in self._assigned:

@@ -75,7 +75,7 @@ def trace(plan: Plan, team: Team, progress: Progress, episodes: int) -> list[dic
         def watch(tick: Tick, actions: np.ndarray | None) -> None:
             if actions is not None:
                 rows = zip(shown, actions[:, None], strict=True)
-                done = {s: copies.codecs.action[seats.role[s]].unpack(row)[0] for s, row in rows}
+                done = {s: next(copies.codecs.action[seats.role[s]].unpack(r)) for s, r in rows}
                 paid = dict(zip(tick.paid.tolist(), tick.rewards, strict=True))
                 parts = {"observations": shown, "actions": done, "rewards": paid}
                 named = {

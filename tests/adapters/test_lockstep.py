@@ -105,6 +105,7 @@ def record(way, episodes, critic="local", max_steps=None, probing=False):
     if probing:
         roster = Roster("parallel", Codecs([], False, "action_mask"))
     copies = way(Factory(chosen.settings), roster, 2, (0,), seen.append, max_steps)
+    copies.viewed = probing
     try:
         seen.append(copies.reset(np.arange(2)))
         for time in range(12):

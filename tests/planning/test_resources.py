@@ -23,7 +23,7 @@ def chosen(env, cores, *overrides):
 
 
 def test_auto_gives_each_core_a_worker_and_keeps_the_batch():
-    assert chosen(team_envs.Echo, 1) == (0, 32, 1)
+    assert chosen(team_envs.Echo, 1) == (0, 64, 1)
     assert chosen(team_envs.Echo, 4) == (4, 16, 4)
     assert chosen(team_envs.Echo, 4, "resources.envs_per_worker=1") == (4, 1, 4)
 

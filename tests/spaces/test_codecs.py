@@ -95,7 +95,7 @@ def test_a_space_prints_as_code_that_builds_it(space):
 def test_each_whole_number_of_an_integer_box_gets_an_equal_share():
     codec = action_codec(Box(2, 5, (1,), np.int64))
     rows = np.linspace(0, 1, 400, dtype=np.float32)[:, None]
-    assert np.bincount(np.ravel(codec.unpack(codec.scale(rows)))).tolist() == [0, 0, *[100] * 4]
+    assert np.bincount(np.ravel([*codec.unpack(codec.scale(rows))])).tolist() == [0, 0, *[100] * 4]
 
 
 @pytest.mark.parametrize(
@@ -182,4 +182,4 @@ def test_an_inferred_space_keeps_what_fits():
 def test_an_integer_box_without_an_upper_bound_starts_near_its_lower_one():
     codec = ActionCodec(Space("Box", (1,), "int32", (5.0,), (2.0**31 - 1,)))
     rows = np.array([[0.0], [3.0], [1e12]], np.float32)
-    assert np.ravel(codec.unpack(codec.scale(rows))).tolist() == [5, 8, 2**31 - 1]
+    assert np.ravel([*codec.unpack(codec.scale(rows))]).tolist() == [5, 8, 2**31 - 1]
