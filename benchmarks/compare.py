@@ -14,6 +14,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import measure
 from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES, NAVIGATION, NAVIGATION_STEPS
@@ -42,13 +43,13 @@ class Job:
 
 TRAINERS = {
     "runner": Trainer("marl-runner", "runner, torch", (None,)),
-    "env": Trainer("env alone", "workloads", (0,)),
+    "env": Trainer("env alone", "workloads", (0, CORES)),
     "sb3": Trainer("Stable-Baselines3", "stable_baselines3, supersuit", (0, CORES)),
     "rllib": Trainer("RLlib", "ray.rllib, torch", (0, CORES)),
     "benchmarl": Trainer("BenchMARL", "benchmarl, vmas", (0,)),
 }
 JOBS = {
-    "auction": Job("auction", "independent", ("env", "rllib")),
+    "auction": Job("auction", "independent", ("rllib",)),
     "auction-shared": Job("auction", "shared", ("env", "sb3", "rllib")),
     "spread": Job("spread", "shared", ("env", "sb3", "rllib")),
     "crowd": Job("crowd", "independent", ("env",)),
@@ -58,7 +59,7 @@ JOBS = {
     "vmas": Job("navigation", "shared", ("env", "benchmarl"), workers=0),
 }
 COLUMNS = (
-    *("Job", "Trainer", "Workers", "Env steps a second", "marl-runner's ratio"),
+    *("Job", "Trainer", "Workers", "Env steps a second", "marl-runner's ratio", "Range"),
     *("One batch, s", "Peak memory, MiB", "Largest process, MiB"),
 )
 
@@ -129,38 +130,60 @@ def train(trainer: str, job: Job, workers: int | None, batches: int) -> measure.
         return measure.run([*guard(trainer), python_of(trainer), *arguments], HERE)
 
 
-@functools.cache
-def speed(trainer: str, job: Job, workers: int | None, seconds: float) -> measure.Speed:
-    return measure.speed(functools.partial(train, trainer, job, workers), seconds)
+Row = tuple[str, str, int | None]  # a job's name, a trainer and its workers
 
 
-def compare(name: str, trainers: list[str], seconds: float) -> bool:
-    """Print the job's rows as they are measured, and return whether every run succeeded."""
-    job, ours, succeeded = JOBS[name], None, True
-    for trainer in trainers:
-        # The env alone has no policies, so jobs on one workload share its measurement.
-        work = Job(job.workload, "shared") if trainer == "env" else job
-        for count in TRAINERS[trainer].workers:
-            workers = job.workers if count is None else count
-            row = [name, TRAINERS[trainer].title, "auto" if workers is None else str(workers)]
-            try:
-                found = speed(trainer, work, workers, seconds)
-            except measure.RunFailedError as error:  # the other rows are still worth having
-                print(error, file=sys.stderr)
-                print_row(*row, "failed", "", "", "", "")
-                succeeded = False
-                continue
-            rate = found.batches_a_second * job.batch
-            ours = rate if trainer == "runner" else ours
-            print_row(
-                *row,
-                f"{rate:,.0f}",
-                f"{ours / rate:.2f}" if ours and trainer != "runner" else "",
-                f"{found.one_batch.seconds:.1f}",
-                f"{found.long_run.total_bytes / 2**20:,.0f}",
-                f"{found.long_run.largest_bytes / 2**20:,.0f}",
-            )
-    return succeeded
+def measure_all(
+    plan: dict[str, list[str]], seconds: float, rounds: int
+) -> dict[Row, measure.Speed | None]:
+    """Rows take turns, since a shared machine's speed drifts. None stands for a failure."""
+    rows: dict[Row, measure.Speed | None] = {}
+    for name, trainers in plan.items():
+        for trainer in trainers:
+            for count in TRAINERS[trainer].workers:
+                workers = JOBS[name].workers if count is None else count
+                run = functools.partial(train, trainer, JOBS[name], workers)
+                rows[name, trainer, workers] = measure.Speed(run, seconds)
+    for number in range(1, rounds + 1):
+        for row, speed in rows.items():
+            if speed:
+                print(f"round {number} of {rounds}:", *title(row), file=sys.stderr)
+                try:
+                    speed.add_round()
+                except measure.RunFailedError as error:  # the other rows are still worth having
+                    print(error, file=sys.stderr)
+                    rows[row] = None
+    return rows
+
+
+def title(row: Row) -> tuple[str, ...]:
+    name, trainer, workers = row
+    return name, TRAINERS[trainer].title, "auto" if workers is None else str(workers)
+
+
+def print_table(rows: dict[Row, measure.Speed | None]) -> None:
+    print_row(*COLUMNS)
+    print_row("---", "---", *["---:"] * (len(COLUMNS) - 2))
+    ours: dict[str, list[float]] = {}
+    for row, speed in rows.items():
+        name, trainer, _ = row
+        if speed is None:
+            print_row(*title(row), "failed", *[""] * (len(COLUMNS) - 4))
+            continue
+        rates, ratio = [rate * JOBS[name].batch for rate in speed.batches_a_second()], ["", ""]
+        if trainer == "runner":
+            ours[name] = rates
+        elif name in ours:
+            ratios = [own / rate for own, rate in zip(ours[name], rates, strict=True)]
+            ratio = [f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
+        print_row(
+            *title(row),
+            f"{median(rates):,.0f}",
+            *ratio,
+            f"{speed.one_batch:.1f}",
+            f"{max(run.total_bytes for run in speed.long) / 2**20:,.0f}",
+            f"{max(run.largest_bytes for run in speed.long) / 2**20:,.0f}",
+        )
 
 
 def print_row(*cells: str) -> None:
@@ -179,12 +202,15 @@ def main() -> None:
         default=12,
         help="the least difference in time between a trainer's two runs (default: %(default)s)",
     )
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="how often each is timed (default: %(default)s)"
+    )
     options = parser.parse_args()
     chosen = set(options.trainers or TRAINERS)
     if unknown := chosen - set(TRAINERS):
         parser.error(f"no trainer {min(unknown)}; the choices are {', '.join(TRAINERS)}")
-    if not options.seconds > 0:
-        parser.error("--seconds must be above 0")
+    if not (options.seconds > 0 and options.rounds > 0):
+        parser.error("--seconds and --rounds must be above 0")
     plan = {job: [t for t in ("runner", *JOBS[job].peers) if t in chosen] for job in options.only}
     if not any(plan.values()):
         parser.error("none of these trainers runs any of these jobs")
@@ -194,10 +220,9 @@ def main() -> None:
             python_of(trainer)
     except (measure.RunFailedError, subprocess.CalledProcessError) as error:
         sys.exit(str(error))
-    print_row(*COLUMNS)
-    print_row("---", "---", *["---:"] * (len(COLUMNS) - 2))
-    succeeded = [compare(job, trainers, options.seconds) for job, trainers in plan.items()]
-    sys.exit(0 if all(succeeded) else 1)
+    rows = measure_all(plan, options.seconds, options.rounds)
+    print_table(rows)
+    sys.exit(0 if all(rows.values()) else 1)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -24,13 +25,6 @@ class Usage:
     seconds: float = 0.0
     total_bytes: int = 0  # the largest sum of resident memory over the process tree
     largest_bytes: int = 0  # the largest resident memory of any one process
-
-
-@dataclass(frozen=True)
-class Speed:
-    batches_a_second: float
-    one_batch: Usage
-    long_run: Usage
 
 
 def run(command: list[str], folder: Path) -> Usage:
@@ -69,14 +63,32 @@ def resident_bytes(root: psutil.Process) -> list[int]:
     return sizes
 
 
-def speed(train: Callable[[int], Usage], least_seconds: float) -> Speed:
-    """Compare `train(1)` with a run of more batches that lasts `least_seconds` longer."""
-    short = train(1)
-    extra = math.ceil(least_seconds / short.seconds)  # a batch costs no more than that whole run
-    while True:
-        long = train(1 + extra)
-        gap = long.seconds - short.seconds
-        if gap >= least_seconds:
-            return Speed(extra / gap, short, long)
-        # A gap that is small beside start-up is mostly noise, and would ask for far too much.
-        extra = math.ceil(extra * 1.25 * least_seconds / max(gap, min(1, least_seconds / 4)))
+@dataclass
+class Speed:
+    """Runs of `train(1)`, and of so many more batches as last `least_seconds` longer."""
+
+    train: Callable[[int], Usage]
+    least_seconds: float
+    extra: int = 0  # batches; the first round finds how many
+    short: list[Usage] = field(default_factory=list)
+    long: list[Usage] = field(default_factory=list)
+
+    def add_round(self) -> None:
+        self.short.append(self.train(1))
+        self.long.append(self.train(1 + self.extra) if self.extra else self._long_enough())
+
+    def _long_enough(self) -> Usage:
+        least, start = self.least_seconds, self.short[0].seconds
+        self.extra = math.ceil(least / start)  # a batch costs no more than that whole run
+        while (gap := (long := self.train(1 + self.extra)).seconds - start) < least:
+            # A gap that is small beside start-up is mostly noise, and would ask for far too much.
+            self.extra = math.ceil(self.extra * 1.25 * least / max(gap, min(1, least / 4)))
+        return long
+
+    @property
+    def one_batch(self) -> float:
+        return median(run.seconds for run in self.short)
+
+    def batches_a_second(self) -> list[float]:
+        """In each round."""
+        return [self.extra / (run.seconds - self.one_batch) for run in self.long]

@@ -4,6 +4,7 @@ Each peer has its own virtual environment, so each function imports only what it
 """
 
 import argparse
+import multiprocessing
 import os
 import tempfile
 
@@ -12,26 +13,32 @@ from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES, NAVIGATION, NA
 
 
 def env_alone(job: argparse.Namespace) -> None:
-    """Step the env on one core with fixed actions, which no trainer's collector can beat."""
-    if job.workload == "navigation":
-        return navigation_alone(job)
+    """Step the env with fixed actions, which no collector with as many processes can beat."""
+    play = navigation_alone if job.workload == "navigation" else plain_alone
+    if not job.workers:
+        return play(job, job.batches * BATCH)
+    with multiprocessing.Pool(job.workers) as pool:
+        pool.starmap(play, [(job, job.batches * BATCH // job.workers)] * job.workers)
+
+
+def plain_alone(job: argparse.Namespace, steps: int) -> None:
     env = getattr(workloads, job.workload)()
     env.reset(seed=0)
     actions = {agent: env.action_space(agent).sample() for agent in env.agents}
-    for _ in range(job.batches * BATCH):
+    for _ in range(steps):
         env.step(actions)
         if not env.agents:
             env.reset()
 
 
-def navigation_alone(job: argparse.Namespace) -> None:
+def navigation_alone(job: argparse.Namespace, steps: int) -> None:
     import torch
     import vmas
 
     torch.set_num_threads(1)
     env = vmas.make_env("navigation", COPIES, max_steps=NAVIGATION_STEPS, seed=0, **NAVIGATION)
     actions = env.get_random_actions()
-    for step in range(1, job.batches * BATCH // COPIES + 1):
+    for step in range(1, steps // COPIES + 1):
         env.step(actions)
         if step % NAVIGATION_STEPS == 0:
             env.reset()
