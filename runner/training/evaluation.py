@@ -34,14 +34,14 @@ class Outcome:
 
     def half_width(self, tag: str) -> float | None:
         """Of the 95% Student-t interval of an `eval/` tag's mean over episodes."""
-        from scipy.special import stdtrit
-
         name = tag.removeprefix("eval/")
         values = [
             episode["metrics"][name] for episode in self.episodes if name in episode["metrics"]
         ]
         if len(values) < 2:
             return None
+        from scipy.special import stdtrit
+
         return float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5)
 
 
