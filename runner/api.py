@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.cli.compose import Composer, completed, default_folder, key_of, stored_config
+from runner.cli.compose import Composer, default_folder, stored_config
 from runner.data.findings import fault
 from runner.data.plan import Plan
 from runner.data.schema import typed
-from runner.data.settings import Config, Target
+from runner.data.settings import Config, Target, key_of
 from runner.planning.display import describe
 from runner.planning.resolve import resolve
+from runner.store.defaults import completed
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.store.provenance import make_importable
 from runner.training.resuming import Resumption

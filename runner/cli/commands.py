@@ -17,10 +17,12 @@ from hydra._internal.utils import get_args_parser
 from hydra.errors import HydraException
 from hydra.types import RunMode
 
-from runner.cli.compose import Composer, completed, default_folder, key_of, stored_config
+from runner.cli.compose import Composer, default_folder, stored_config
 from runner.data.findings import Fault, fault
 from runner.data.schema import typed
+from runner.data.settings import key_of
 from runner.process.watchdog import WATCHDOG
+from runner.store.defaults import completed
 from runner.store.folder import RunFolder, read_json, run_and_checkpoint
 from runner.store.provenance import reach_code
 from runner.training.screen import Screen

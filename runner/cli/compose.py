@@ -18,10 +18,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.cli.sources import BUILT_IN, GROUPS, PRIMARY, make_loader
+from runner.cli.sources import GROUPS, make_loader
 from runner.data.findings import Fault, brief, fault, nearest
-from runner.data.settings import Config
-from runner.store import yaml_files
+from runner.data.settings import Config, key_of
+from runner.store.defaults import PRIMARY, completed, merged
 from runner.store.folder import RunFolder, file_name, new_folder, read_json
 from runner.store.provenance import reach_code
 from runner.usercode.targets import path_of
@@ -165,7 +165,7 @@ class Composer:
             if parsed.is_delete():
                 section.pop(last, None)
             else:
-                section[last] = _merged(section.get(last), parsed.value())
+                section[last] = merged(section.get(last), parsed.value())
         return _with_absolute_loads(config)
 
 
@@ -205,10 +205,6 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.double).with_quotes()
 
 
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
 def default_folder(config: Config, composed: DictConfig, suffix: str = "") -> Path:
     """outputs/<env>/<time>, newly made."""
     env = composed.hydra.runtime.choices.get("env") or "env"
@@ -222,20 +218,6 @@ def default_folder(config: Config, composed: DictConfig, suffix: str = "") -> Pa
         )
     )
     return new_folder(Path("outputs", file_name(env), file_name(name)).absolute())
-
-
-def completed(stored: Config) -> Config:
-    """With today's defaults for the settings that its release did not have yet."""
-    file = BUILT_IN / f"{PRIMARY}.yaml"
-    defaults = yaml_files.parse(yaml_files.read_text(file), file)
-    del defaults["defaults"], defaults["hydra"]
-    return dict(_merged(defaults, stored))
-
-
-def _merged(base: Any, over: Any) -> Any:
-    if not isinstance(base, dict) or not isinstance(over, dict):
-        return over
-    return {**base, **{key: _merged(base.get(key), value) for key, value in over.items()}}
 
 
 def stored_config(folder: RunFolder) -> Config:

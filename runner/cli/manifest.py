@@ -6,9 +6,8 @@ import hashlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from runner.cli.compose import key_of
 from runner.data.findings import fault
-from runner.data.settings import Config
+from runner.data.settings import Config, key_of
 from runner.store import yaml_files
 from runner.store.folder import RunFolder, file_name, read_json, write_json
 from runner.store.provenance import import_folders

@@ -19,19 +19,18 @@ from omegaconf import DictConfig, OmegaConf
 from runner.cli.compose import (
     Composer,
     as_config,
-    completed,
     default_folder,
-    key_of,
     quoted,
 )
 from runner.cli.jobs import Job, JobsFirst, Machine, attempt
 from runner.cli.manifest import MANIFEST, Manifest, job_name
 from runner.data.findings import Fault, Findings, brief, fault
 from runner.data.schema import typed
-from runner.data.settings import Config
+from runner.data.settings import Config, key_of
 from runner.planning.resolve import resolve
 from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
+from runner.store.defaults import completed
 from runner.store.folder import RunFolder
 from runner.store.provenance import reach_code
 from runner.training.screen import Screen

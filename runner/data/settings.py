@@ -14,6 +14,10 @@ Config = dict[str, Any]  # the composed config, before it is typed
 DEFAULT_TOTAL_STEPS = 300_000
 
 
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
 @dataclass(frozen=True)
 class Range:
     least: float

@@ -6,12 +6,14 @@ import json
 import math
 import os
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runner.data.findings import Fault, brief, fault, some
 from runner.store import yaml_files
+from runner.store.defaults import completed
 from runner.store.folder import RunFolder
 
 RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
@@ -52,8 +54,10 @@ def find_runs(roots: list[Path]) -> list[Run]:
             sweep = parse_json(read(folder / "sweep.json"))
             for job in table(sweep.get("jobs")):
                 text = str(table(sweep.get("configs")).get(job, ""))
-                config = yaml_files.parse(text, folder / "sweep.json")
-                unstarted = Run(folder / job, "unfinished: never started", config)
+                unstarted = Run(folder / job, "unfinished: never started")
+                with suppress(Fault):  # then it is listed without a group
+                    stored = yaml_files.parse(text, folder / "sweep.json")
+                    unstarted.config = stored and completed(stored)
                 runs.setdefault(unstarted.folder.resolve(), unstarted)
     if not runs:
         raise fault(
@@ -72,6 +76,7 @@ def read_run(folder: Path) -> Run:
     if not config:
         return Run(folder, "unreadable: config.yaml is missing or damaged")
 
+    config = completed(config)
     summary = parse_json(read(folder / "summary.json"))
     status, reason = summary.get("status"), summary.get("reason")
     made = parse_json(read(folder / "provenance.json"))

@@ -11,7 +11,7 @@ from typing import Any
 from runner.collection.worker import team_for
 from runner.data.findings import fault, some
 from runner.data.schema import typed
-from runner.data.settings import Config
+from runner.data.settings import Config, key_of
 from runner.planning.resolve import resolve
 from runner.planning.sources import Origin
 from runner.store import checkpoints
@@ -72,7 +72,7 @@ def judge(
     }
     for finding in outcome.findings:
         screen.report(finding)
-    other_game = any(o.lstrip("+").startswith(("env", "polic", "wrappers")) for o in overrides)
+    other_game = any(key_of(o).startswith(("env", "polic", "wrappers")) for o in overrides)
     if not other_game:  # where a gap to training's returns may be meant
         advice.on_evaluation(plan, outcome, progress, screen.report)
     screen.say(f"{short(str(checkpoint))}, after {progress.steps:,} steps")
@@ -93,7 +93,7 @@ def judge(
 
 def _without_given_loads(stored: Config, overrides: list[str]) -> Config:
     """An override that names the run's own starting point means those weights, not the run's."""
-    keys = {override.partition("=")[0].lstrip("+") for override in overrides}
+    keys = set(map(key_of, overrides))
 
     def cleared(section: Config, key: str) -> Config:
         return {**section, "load": None} if f"{key}.load" in keys else section

@@ -34,6 +34,13 @@ def test_a_study_with_a_known_answer(make_run, report, read_csv, tmp_path):
     assert all(pdf.startswith(b"%PDF") and b"/Type3" not in pdf for pdf in pdfs.values())
 
 
+def test_a_run_that_lacks_a_setting_joins_those_with_its_default(make_run, report, read_csv):
+    make_run("older", 0, 1)
+    make_run("newer", 1, 3, policy={"clip": 0.2})
+    report()
+    assert [(row["mean"], row["seeds"]) for row in read_csv("report.csv")] == [("2.0", "2")]
+
+
 def test_runs_that_did_not_finish_are_listed_and_not_counted(make_run, report, read_csv, tmp_path):
     make_run("good", 0, 5)
     for seed, status in enumerate(["failed", "interrupted", "running"], 1):
@@ -42,7 +49,8 @@ def test_runs_that_did_not_finish_are_listed_and_not_counted(make_run, report, r
     (make_run("garbled", 5) / "config.yaml").write_bytes(b"\xff\x00: [")
     (tmp_path / "empty").mkdir()
     jobs = {"good": [], "empty": [], "absent": []}
-    (tmp_path / "sweep.json").write_text(json.dumps({"jobs": jobs}), encoding="utf-8")
+    sweep = {"jobs": jobs, "configs": {"good": "a: [", "absent": "b: ["}}
+    (tmp_path / "sweep.json").write_text(json.dumps(sweep), encoding="utf-8")
     printed = report()
 
     (row,) = read_csv("report.csv")
