@@ -170,7 +170,7 @@ def print_table(rows: dict[Row, measure.Speed | None]) -> None:
         if speed is None:
             print_row(*title(row), "failed", *[""] * (len(COLUMNS) - 4))
             continue
-        rates, ratio = [rate * JOBS[name].batch for rate in speed.batches_a_second()], ["", ""]
+        rates, ratio = [rate * JOBS[name].batch for rate in speed.batches_a_second], ["", ""]
         if trainer == "runner":
             ours[name] = rates
         elif name in ours:
@@ -180,7 +180,7 @@ def print_table(rows: dict[Row, measure.Speed | None]) -> None:
             *title(row),
             f"{median(rates):,.0f}",
             *ratio,
-            f"{speed.one_batch:.1f}",
+            f"{median(run.seconds for run in speed.short):.1f}",
             f"{max(run.total_bytes for run in speed.long) / 2**20:,.0f}",
             f"{max(run.largest_bytes for run in speed.long) / 2**20:,.0f}",
         )

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 
 import psutil
 
@@ -72,23 +71,15 @@ class Speed:
     extra: int = 0  # batches; the first round finds how many
     short: list[Usage] = field(default_factory=list)
     long: list[Usage] = field(default_factory=list)
+    batches_a_second: list[float] = field(default_factory=list)
 
     def add_round(self) -> None:
-        self.short.append(self.train(1))
-        self.long.append(self.train(1 + self.extra) if self.extra else self._long_enough())
-
-    def _long_enough(self) -> Usage:
-        least, start = self.least_seconds, self.short[0].seconds
-        self.extra = math.ceil(least / start)  # a batch costs no more than that whole run
-        while (gap := (long := self.train(1 + self.extra)).seconds - start) < least:
+        short, wanted = self.train(1), self.least_seconds
+        least = wanted / 2 if self.extra else wanted  # a quicker round need not be run again
+        self.extra = self.extra or math.ceil(wanted / short.seconds)  # no batch costs more
+        while (gap := (long := self.train(1 + self.extra)).seconds - short.seconds) < least:
             # A gap that is small beside start-up is mostly noise, and would ask for far too much.
-            self.extra = math.ceil(self.extra * 1.25 * least / max(gap, min(1, least / 4)))
-        return long
-
-    @property
-    def one_batch(self) -> float:
-        return median(run.seconds for run in self.short)
-
-    def batches_a_second(self) -> list[float]:
-        """In each round."""
-        return [self.extra / (run.seconds - self.one_batch) for run in self.long]
+            self.extra = math.ceil(self.extra * 1.25 * wanted / max(gap, min(1, wanted / 4)))
+        self.short.append(short)
+        self.long.append(long)
+        self.batches_a_second.append(self.extra / gap)

@@ -47,6 +47,15 @@ class Cue:
         return observations, rewards, ends, dict.fromkeys(actions, False), infos
 
 
+class Doubling(Cue):
+    def __init__(self):
+        import torch
+
+        super().__init__()
+        if os.environ.get("MARL_RUNNER_CHILD"):  # the tests' own process must stay as it is
+            torch.set_default_dtype(torch.float64)
+
+
 class Uneven(Cue):
     """Half of the episodes last 1 step, and half 41."""
 

@@ -314,7 +314,8 @@ class Tempered(nn.Module):
         self.inputs, self.sharpness = choices[0], nn.Parameter(torch.ones(()))
 
     def forward(self, outputs, mask):
-        logits = (outputs * self.sharpness).masked_fill(~mask, -1e9)
+        outputs.view(-1)[~mask.flatten()] = -1e9  # users do view and overwrite what they get
+        logits = outputs * self.sharpness.clamp(min=0.1)
         return torch.distributions.Categorical(logits=logits)
 
 

@@ -95,10 +95,10 @@ class DictAdapter(Adapter):
         self._welcome(due)
         return Step.first(due, *self.split_infos(infos, observations))
 
-    def take_over(self, observations: ByAgent) -> None:
+    def take_over(self, due: list[Any]) -> None:
         """Of an episode that has run without us, in which those agents are all still due."""
-        self.finished, self.shown, self.lingering = set(), observations, {}
-        self.alive = dict.fromkeys(observations)
+        self.finished, self.lingering = set(), {}
+        self.alive, self.shown = dict.fromkeys(due), NOTHING
 
     def step(self, actions: dict[Any, Any]) -> Step:
         if self.lingering:  # PettingZoo's own loop gives an action to everybody in env.agents

@@ -113,4 +113,4 @@ class LockstepCopies(PlainCopies):
         """The rest of the episode goes the long way."""
         assert isinstance(game.adapter, DictAdapter)
         game.cast = []
-        game.adapter.take_over(game.last.observations)
+        game.adapter.take_over(self.ids)

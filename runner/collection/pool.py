@@ -37,7 +37,7 @@ class Pool:
     ) -> None:
         self.plan, self.connect, self.report, self.iteration = plan, connect, report, iteration
         self.states: list[Any] = states or [None] * max(plan.workers, 1)
-        self.restarts = 0
+        self.restarts, self.closed = 0, False
         self.local: Worker | None = None
         self.links: list[Link] = []
         self.starting: set[int] = set()  # workers whose reply to being built is still to come
@@ -95,7 +95,12 @@ class Pool:
     def _call(self, index: int, function: Callable[..., Any], *args: Any) -> Any:
         link = self.links[index]
         link.send(request(function, *args))
-        return answer(link.receive())
+        try:
+            return answer(link.receive())
+        except Lost:
+            if self.closed:  # by Ctrl-C, so nobody should do its work instead
+                raise
+            return None  # the next collection replaces it
 
     def _count(self, index: int, lost: Lost) -> None:
         self.restarts += lost.counts
@@ -112,6 +117,7 @@ class Pool:
         self.report(Finding("worker-restarted", message, "note", **lost.place))
 
     def close(self) -> None:
+        self.closed = True
         local, self.local = self.local, None  # once, even if it hangs
         if local:
             local.close()

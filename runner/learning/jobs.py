@@ -17,10 +17,9 @@ import torch
 
 from runner.learning.ppo import Figures, Learner, Lesson
 from runner.policies.stack import Stack
-from runner.process.launcher import Lost
 
 MOST_SENT = 2**24  # bytes; a job with more has long operations, which suit threads well enough
-Helper = Callable[..., Any]  # calls a function with those arguments in another process
+Helper = Callable[..., Any]  # calls a function in another process; gives None if that has died
 
 
 @dataclass(frozen=True)
@@ -43,18 +42,19 @@ class Task:
         state = adam.weights.snapshot(), adam.snapshot()
         scales = stack.observations.moments, stack.states.moments
         batch = lesson.rows, lesson.member, lesson.iteration
-        try:
-            figures, weights, moments = helper(
-                _help, self, recipe, state, scales, batch, torch.get_num_threads()
-            )
-        except Lost:  # the next collection replaces that worker
+        result = helper(_help, self, recipe, state, scales, batch, torch.get_num_threads())
+        if result is None:
             return self.run(learner, lesson)
+        figures, weights, moments = result
         adam.weights.restore(weights)
         adam.restore(moments)
         return dict(figures)
 
 
 def _help(task: Task, recipe: bytes, state: Any, scales: Any, batch: Any, threads: int) -> Any:
+    settings = torch.get_default_dtype(), torch.get_default_device().type
+    if (*settings, torch.get_float32_matmul_precision()) != (torch.float32, "cpu", "highest"):
+        return None  # the worker's env has changed them, and they must not reach the update
     torch.set_num_threads(threads)
     learner = _learner(recipe)
     adam = learner.adam[task.part]

@@ -123,7 +123,7 @@ class Learner:
             ]
         mean, deviation = _scale(self.stack.returns)
         values = np.empty(len(lesson.member))
-        scaled = torch.cat(found, 1)[:, : grid.shape[1]].cpu().numpy()
+        scaled = torch.cat(found, 1).cpu().numpy()
         values[grid[grid >= 0]] = (scaled * deviation[:, None] + mean[:, None])[grid >= 0]
         return values
 
@@ -161,7 +161,7 @@ class Learner:
 
         def objective(piece: Piece, measure: bool) -> tuple[list[Tensor], list[Tensor]]:
             score = self.stack.score(piece.x, piece.memory, piece.take(action))
-            # Padding is any row, and may overflow.
+            # Padding is any row, and may overflow. The slope stays that of the clamp's edge.
             log_ratio = (score.log_prob - piece.take(recorded)).clamp_(-20, 20)
             gains = piece.take(advantage)
             gradients = score.backward(

@@ -16,7 +16,7 @@ from runner.learning.jobs import Helper, Task
 from runner.learning.ppo import Figures, Learner, Lesson
 from runner.policies.team import Team
 
-MOST_THREADS = 4  # that run Python side by side; more would only queue for its lock
+MOST_LANES = 4  # jobs side by side; on threads, more would only queue for Python's lock
 Job = Callable[[Helper | None], Any]
 
 
@@ -27,10 +27,9 @@ class Updater:
         # Actors and critics are independent jobs, and small products gain more from running
         # side by side than from being split. A user's module may not be safe on threads.
         side_by_side = team.device == "cpu" and all(x.stack.model.plain for x in self.learners)
-        most = min(threads, 2 * len(self.learners), max(MOST_THREADS, 1 + len(helpers)))
-        count = max(most, 1) if side_by_side else 1
+        count = max(1, min(threads, 2 * len(self.learners), MOST_LANES)) if side_by_side else 1
         self.lanes = [None, *helpers, *[None] * count][:count]  # each has a thread here
-        self.threads, self.pool = threads // count, None
+        self.threads, self.pool, self.closed = threads // count, None, False
         if count > 1:
             self.pool = ThreadPoolExecutor(
                 count, initializer=torch.set_num_threads, initargs=(self.threads,)
@@ -67,7 +66,7 @@ class Updater:
         count = len(self.lanes)
 
         def run(lane: int) -> list[Any]:
-            return [job(self.lanes[lane]) for job in jobs[lane::count]]
+            return [job(self.lanes[lane]) for job in jobs[lane::count] if not self.closed]
 
         results = list(self.pool.map(run, range(count)))
         return [results[i % count][i // count] for i in range(len(jobs))]
@@ -87,6 +86,7 @@ class Updater:
         return lesson, figures, [partial(t.run_in, learner=learner, lesson=lesson) for t in tasks]
 
     def close(self) -> None:
+        self.closed = True
         if self.pool:
             self.pool.shutdown(wait=False, cancel_futures=True)
 

@@ -190,7 +190,8 @@ class UsersHead(nn.Module):
 class UsersDistribution:
     def __init__(self, module: Any, outputs: Tensor, legal: Tensor) -> None:
         self.module, self.outputs, self.rows = module, outputs, outputs.shape[1]
-        self.inner = module(outputs[0], legal)
+        # A copy, which the module may view in any shape or write into.
+        self.inner = module(outputs[0].clone(memory_format=torch.contiguous_format), legal)
 
     def _rows(self, values: Tensor) -> Tensor:
         return values.reshape(1, self.rows, -1).float()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import asdict
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ QUIRKS = {
     "all end": lambda env, r: env.end(r[2], env.agents),
     "all cut": lambda env, r: env.end(r[3], env.agents),
     "one ends": lambda env, r: env.end(r[2], env.agents[:1]),
+    "one vanishes": lambda env, r: (r[0].pop(env.agents[0]), env.end(r[2], env.agents[:1])),
     "one cut": lambda env, r: env.end(r[3], env.agents[-1:]),
     "ends but stays": lambda env, r: r[2].update({env.agents[0]: True}),
     "all end but stay": lambda env, r: r[2].update(dict.fromkeys(env.agents, True)),
@@ -71,7 +73,11 @@ class Straying:
         return np.array([self.time], np.float32)
 
     def look(self):
-        return {a: np.array([self.time, IDS.index(a)], np.float32) for a in self.agents}
+        """In the same dict every time, as some envs do."""
+        seen = vars(self).setdefault("seen", {})
+        seen.clear()
+        seen.update({a: np.array([self.time, IDS.index(a)], np.float32) for a in self.agents})
+        return seen
 
     def reset(self, seed=None, options=None):
         opening, self.script = self.episodes[seed % len(self.episodes)]
@@ -139,10 +145,10 @@ def test_both_ways_give_the_same_ticks_and_findings(episodes, critic, max_steps,
 
 
 @pytest.mark.parametrize("quirk", QUIRKS)
-@pytest.mark.parametrize("opening", OPENINGS)
-def test_each_quirk_after_a_usual_step(opening, quirk):
-    episodes = [("usual", ["usual"]), (opening, ["usual", quirk, "usual"])]
-    np.testing.assert_equal(record(LockstepCopies, episodes), record(PlainCopies, episodes))
+def test_each_quirk_after_a_usual_step(quirk):
+    for opening, before in product(OPENINGS, ["usual", "own info"]):
+        episodes = [("usual", ["usual"]), (opening, [before, quirk, "usual"])]
+        np.testing.assert_equal(record(LockstepCopies, episodes), record(PlainCopies, episodes))
 
 
 def test_usual_steps_do_go_the_short_way(monkeypatch):

@@ -16,7 +16,6 @@ from runner.learning.adam import EPSILON, Adam
 from runner.learning.update import Updater
 from runner.policies import team as team_module
 from runner.policies.weights import Weights
-from runner.process.launcher import Lost
 from runner.training.keeper import first_weights
 
 
@@ -137,7 +136,7 @@ def test_other_processes_give_the_same_weights_as_threads(monkeypatch, dies):
     def helper(function, task, *args):
         calls.append(task.part)
         if dies and len(calls) > 2:
-            raise Lost("killed")
+            return None
         function, *args = pickle.loads(pickle.dumps((function, task, *args)))
         return function(*args)
 

@@ -10,10 +10,11 @@ import time
 import numpy as np
 import psutil
 import pytest
-from run_envs import Cue, Troubled, latest, summary, untimed, weights
+from run_envs import Cue, Doubling, Troubled, latest, summary, untimed, weights
 from support import QUICK, TESTS, cli, train
 
 import runner
+from runner.collection.pool import Pool
 from runner.learning.adam import Adam
 from runner.process.watchdog import GRACE
 
@@ -124,6 +125,24 @@ def test_workers_give_the_same_weights_twice_even_if_one_dies(tmp_path):
     run = train(tmp_path / "run", Troubled, *own, *troubled(tmp_path / "run", trouble))
     assert run.metrics["workers/restarts"] == 1
     assert weights(run.dir) == weights(calm.dir)
+
+
+@pytest.mark.slow
+def test_a_worker_that_cannot_help_with_the_update_changes_nothing(tmp_path, monkeypatch):
+    own, call, results = ["resources.workers=1", "resources.threads=2"], Pool._call, []
+
+    def watched(pool, index, *args):
+        if len(results) == 4:
+            pool.links[index].process.kill()
+        results.append(call(pool, index, *args))
+        return results[-1]
+
+    monkeypatch.setattr(Pool, "_call", watched)
+    envs = {"calm": Cue, "doubled": Doubling, "killed": Cue}
+    calm, doubled, killed = (train(tmp_path / name, env, *own) for name, env in envs.items())
+    assert [result is not None for result in results] == [True, True, False, False, False, True]
+    assert killed.metrics["workers/restarts"] == 1
+    assert weights(calm.dir) == weights(doubled.dir) == weights(killed.dir)
 
 
 @posix
