@@ -39,7 +39,8 @@ class BatchedCopies(Copies):
     def view(self, seat: int) -> tuple[Any, Any, Any]:
         copy, agent = self.seats.copy[seat], self.seats.ids[seat]
         observation, info = self.observations[agent], self.infos.get(agent, NOTHING)
-        return _row(observation, copy), _row(info, copy), self.env.action_space(agent)
+        own = (_row(values, copy, self.count) for values in (observation, info))
+        return next(own), next(own), self.env.action_space(agent)
 
     def check_spaces(self, copy: int) -> None:
         with self.blame(self.method):
@@ -236,9 +237,11 @@ class BatchedCopies(Copies):
         self._redo_changes(instance, episode)
 
 
-def _row(value: Any, copy: int) -> Any:
+def _row(value: Any, copy: int, count: int) -> Any:
+    """What has no axis over the copies stays whole."""
     if isinstance(value, Mapping):
-        return {key: _row(part, copy) for key, part in value.items()}
+        return {key: _row(part, copy, count) for key, part in value.items()}
     if isinstance(value, tuple):
-        return tuple(_row(part, copy) for part in value)
-    return numbers(value[copy]) if np.ndim(value) else value
+        return tuple(_row(part, copy, count) for part in value)
+    listed = isinstance(value, list) or np.ndim(value) > 0
+    return numbers(value[copy]) if listed and len(value) == count else value

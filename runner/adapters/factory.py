@@ -67,7 +67,9 @@ class Built:
 
 
 class Factory:
-    def __init__(self, settings: Settings, render: bool = False) -> None:
+    """With `render` or `plain`, an env's `batched_form` never stands in for it."""
+
+    def __init__(self, settings: Settings, render: bool = False, plain: bool = False) -> None:
         self.settings, self.render = settings, render
         seed_globals(derive(settings.seed, "import"))  # for files that draw while imported
         target = locate(settings.env.target, "env._target_")
@@ -78,12 +80,10 @@ class Factory:
         # Not inherited: a subclass's changes would be missing from its parent's batched form.
         twin = getattr(target, "__dict__", {}).get("batched_form")
         wanted = settings.adapter.api in ("auto", "batched")
-        if (
-            twin
-            and wanted
-            and not (self.wrappers or render or settings.resources.envs_per_worker == 1)
-        ):
-            target = twin
+        plain = plain or render or bool(self.wrappers) or settings.resources.envs_per_worker == 1
+        self.replaced = ""  # the name of the env that the twin stands in for
+        if twin and wanted and not plain and not _script_with_env(settings):
+            self.replaced, target = getattr(target, "__name__", "the env"), twin
         self.call: Call = replace(settings.env, target=target)
         takes_count = "num_envs" in calls.parameters(target)
         self.batched = settings.adapter.api == "batched" or (wanted and takes_count)
@@ -92,6 +92,13 @@ class Factory:
                 "bad-value",
                 "env.num_envs is ours to set, since a constructor that takes it is batched",
                 help="use resources.envs_per_worker; if the env is not batched, set adapter.api",
+            )
+        if self.batched and (script := _script_with_env(settings)):
+            raise fault(
+                "bad-script",
+                "a script takes `env`, but a batched env is all copies at once",
+                where=source_of(script),
+                help="give the script what it needs in the observation or in the agent's info",
             )
 
     def build(self, seed: int, count: int = 1) -> Built:
@@ -121,4 +128,10 @@ class Factory:
         text = text.replace("num_envs=Ellipsis", "num_envs=...")
         for wrapper in self.wrappers:
             text = calls.describe(wrapper, text)
-        return text
+        return f"{text}, the batched_form of {self.replaced}" if self.replaced else text
+
+
+def _script_with_env(settings: Settings) -> Any:
+    policies = [settings.policy, *(policy for policy, _ in settings.policies.values())]
+    scripts = (locate(p.script, "script") for p in policies if p.script not in (None, "random"))
+    return next((s for s in scripts if "env" in list(calls.parameters(s))[1:]), None)

@@ -32,6 +32,10 @@ class Roster:
     def open_ended(self) -> bool:
         return bool(self.facts and self.facts.open_ended)
 
+    def roles_by_agent(self) -> dict[str, Role]:
+        roles = list(self.codecs.roles)
+        return {name: roles[index] for name, index in self.agents.items()}
+
     def role(self, agent: Any, spaces: tuple[Any, Any], first_look: bool) -> int:
         """The agent's role, which must be what it was in every other copy and at every time."""
         name = name_of(agent)

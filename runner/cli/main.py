@@ -64,7 +64,7 @@ def leave(status: int) -> NoReturn:
         sys.stdout.flush()
     except OSError:  # a closed pager: Python would flush again at exit, and change the status
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if status == USERS_FAULT and any(thread.name == IMPORTER for thread in threading.enumerate()):
+    if status != DONE and any(thread.name == IMPORTER for thread in threading.enumerate()):
         os._exit(status)  # nothing has run here, and Python would wait seconds for that thread
     gc.freeze()  # spares the exit a last pass over all of torch's objects
     sys.exit(status)

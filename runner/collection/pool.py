@@ -111,7 +111,7 @@ class Pool:
                 f"worker {index} died ({lost.how}), and resources.restarts={most} is used up",
                 **lost.place,
                 help="if it was killed, memory may have run out: lower resources.envs_per_worker;"
-                " to debug a crash, use resources=debug",
+                " to debug a crash, use resources=debug; `resume` goes on from the last batch",
             )
         message = f"worker {index} died ({lost.how}); restart {self.restarts} of {most}"
         self.report(Finding("worker-restarted", message, "note", **lost.place))

@@ -14,11 +14,15 @@ from runner.data.findings import Fault, Finding, brief, nearest
 from runner.data.settings import Call, Config, ModelSettings, Range, Schedule, Settings
 
 MISSING = "???"
+CHOSEN = ("workers", "envs_per_worker", "threads")  # resources for which `auto` means null
 WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 def typed(config: Config) -> Settings:
     reader = _Reader()
+    if isinstance(asked := config.get("resources"), dict):
+        chosen = (key for key in CHOSEN if asked.get(key) == "auto")
+        config = {**config, "resources": asked | dict.fromkeys(chosen)}
     settings: Settings = reader.read(Settings, {**config, "policies": {}}, "")
     if not reader.found:  # the policies inherit, and would repeat what is wrong above them
         own = reader.section(config.get("policies") or {}, "policies")

@@ -114,6 +114,8 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
             got=f"{total / 1e9:,.1f} GB: "
             + "; ".join(f"{n / 1e9:,.1f} for {what}" for what, n in needs.items()),
             note=f"the observation is {brief(role.observation)}, the action {brief(role.action)}",
-            help="try mapping=shared, model=cnn for images, a smaller train.batch_size or"
-            " model.hidden, fewer resources.workers, or smaller spaces",
+            help="try fewer resources.workers"
+            if max(needs, key=needs.__getitem__).endswith("processes")
+            else "try mapping=shared, model=cnn for images, a smaller train.batch_size or"
+            " model.hidden, or smaller spaces",
         )

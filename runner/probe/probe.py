@@ -15,7 +15,7 @@ from runner.adapters.factory import Built, Factory
 from runner.adapters.opening import copies_for
 from runner.adapters.plain import MOST_IDLE_STEPS, PlainCopies
 from runner.adapters.seats import Roster
-from runner.data.findings import Fault, Finding, Findings
+from runner.data.findings import Fault, Finding, Findings, fault
 from runner.data.plan import EnvFacts, name_of
 from runner.data.seeds import derive
 from runner.data.settings import Settings
@@ -25,6 +25,7 @@ from runner.probe.repeat import check_repeats, check_reset_mask
 from runner.probe.survey import Survey
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.codecs import Codecs
+from runner.usercode.frames import source_of
 from runner.usercode.imports import explain_exception
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
@@ -35,20 +36,25 @@ MOST_READS = 1000  # of agents' spaces, after which only some episodes' are comp
 
 def probe(settings: Settings) -> tuple[EnvFacts | None, list[Finding], Any]:
     """The facts, unless play could not go on; all findings; and an episode with a fault."""
-    found, own = Findings(), None
+    found, own, facts, episode = Findings(), None, None, None
     try:
         with WATCHDOG.watching(settings.resources.step_timeout):
             own = Probe(settings, found)
-            return own.run(), found.all(), own.episode
+            facts = own.run()
     except Fault as refusal:
         found.extend(refusal.findings)
-        return None, found.all(), refusal.episode or (own and own.episode)
+        episode = refusal.episode
+    findings = found.all()
+    if own and (name := own.factory.replaced):
+        note = f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
+        findings = [replace(f, note=f.note or note) if f.level == "error" else f for f in findings]
+    return facts, findings, episode or (own and own.episode)
 
 
 class Probe:
-    def __init__(self, settings: Settings, found: Findings) -> None:
+    def __init__(self, settings: Settings, found: Findings, plain: bool = False) -> None:
         self.settings, self.found = settings, found
-        self.factory = Factory(settings)
+        self.factory = Factory(settings, plain=plain)
         self.as_bytes = True
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
         self.mismatched = False
@@ -72,6 +78,8 @@ class Probe:
         built, agents = copies.instance(0).built, dict(self.roster.agents)
         copies.close()
         self._compare_copies()
+        if self.factory.replaced:
+            self._compare_with_plain_form()
         return EnvFacts(
             api=self.roster.api,
             call=self.factory.describe(),
@@ -204,7 +212,11 @@ class Probe:
         built = self._spied(look).built
         roles = list(self.roster.codecs.roles)
         for identity, finding in self.found.merged.items():
-            if finding.code == "space-mismatch" and finding.agents:
+            if finding.code == "space-mismatch" and self.factory.batched:
+                help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
+                help += " first axis; the space describes one copy"
+                self.found.merged[identity] = replace(finding, help=help)
+            elif finding.code == "space-mismatch" and finding.agents:
                 role = self.roster.agents[finding.agents[0]]
                 blamed = culprits.get(identity, (built, built.env, ""))
                 others = (agent for agent in self.fitting if agent not in finding.agents)
@@ -227,3 +239,25 @@ class Probe:
         self.found.extend(check_repeats(lambda stream: self._open(stream, quietly), alone))
         if self.apart:
             self.found.extend(check_reset_mask(self._open(0, quietly), self.settings.check.steps))
+
+    def _compare_with_plain_form(self) -> None:
+        plain = Probe(self.settings, Findings(), plain=True)
+        codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
+        plain.roster = Roster(plain._api(), codecs)
+        with closing(plain._open(1, lambda _: None)) as copies:
+            next(play(copies, 0))
+        theirs, ours = plain.roster.roles_by_agent(), self.roster.roles_by_agent()
+        if names := [name for name in theirs | ours if theirs.get(name) != ours.get(name)]:
+            expected, got = (
+                f"{role.observation} -> {role.action}" if role else "no such agent"
+                for role in (theirs.get(names[0]), ours.get(names[0]))
+            )
+            raise fault(
+                "copies-disagree",
+                f"{self.factory.replaced} and its batched_form differ in their agents or spaces",
+                where=source_of(self.factory.call.target),
+                agents=tuple(names),
+                expected=expected,
+                got=got,
+                help="both get the same arguments, so give them the same defaults too",
+            )

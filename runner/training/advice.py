@@ -8,6 +8,7 @@ from runner.data.batch import Totals
 from runner.data.findings import Finding, Report
 from runner.data.plan import Plan
 from runner.planning.display import table
+from runner.policies.scripts import RANDOM
 from runner.process.machine import usable_cores
 from runner.training.progress import Progress
 
@@ -80,11 +81,16 @@ def time_spent(plan: Plan, spent: dict[str, float]) -> str:
     total, most = sum(spent.values()), max(spent, key=lambda name: spent[name])
     shares = ", ".join(f"{name} {seconds / total:.0%}" for name, seconds in spent.items())
     spare = plan.env.api != "batched" and max(plan.workers, 1) < usable_cores()
+    acting = "a larger resources.envs_per_worker"
+    if any(policy.settings.script not in (None, RANDOM) for policy in plan.policies):
+        acting = "a faster script: it is called for each decision, and counts as acting"
+    elif 2 * plan.copies * max(plan.workers, 1) > plan.settings.train.batch_size:
+        acting = "a smaller model.hidden"
     help = {
         "env": f"resources.workers={usable_cores()}"
         if spare
         else "a faster env, or more cores for resources.workers",
-        "acting": "a larger resources.envs_per_worker",
+        "acting": acting,
         "waiting": "a larger train.batch_size, or a run long enough to repay starting workers",
         "update": "fewer policy.epochs or policy.minibatches, or a smaller model.hidden",
     }[most]

@@ -1,11 +1,13 @@
-"""Batched envs whose copies finish at different times."""
+"""Batched envs: copies that finish at different times, mistakes, and twins of plain envs."""
 
 import numpy as np
 import pytest
 import support
 from gymnasium.spaces import Box, Discrete
+from run_envs import Cue
 
 from runner import Fault
+from runner.training.advice import time_spent
 
 
 class Countdown:
@@ -62,3 +64,49 @@ def test_flags_by_agent_are_explained():
 def test_each_step_is_paid_once_though_copies_restart_apart(tmp_path):
     for row in support.train(tmp_path, Countdown).history:
         assert 1 < row["episode/return"] == pytest.approx(row["episode/length"])
+
+
+@pytest.mark.parametrize("spoil", [np.transpose, lambda x: x[0], lambda x: x[1:]])
+def test_an_observation_without_a_row_for_each_copy_is_explained(spoil):
+    class Spoilt(Countdown):
+        def show(self):
+            return {"a": spoil(super().show()["a"] + [0, 0])}
+
+        def observation_space(self, agent):
+            return Box(0, 5, (2,))
+
+    with pytest.raises(Fault, match=r"(?s)expected: shape \(7, 2\).*first axis"):
+        support.plan(Spoilt)
+
+
+def test_a_twin_with_other_agents_or_spaces_is_refused():
+    class Plain(Cue):
+        possible_agents, batched_form = ["a"], Countdown
+
+    with pytest.raises(Fault, match=r"(?s)differ.*Discrete\(3\).*Discrete\(2\).*stands in"):
+        support.plan(Plain)
+
+
+def peek(observation, env):
+    return env.action_space("bidder_0").sample()
+
+
+def test_a_script_that_takes_the_env_never_gets_a_batched_one():
+    script = f"policy.script={__name__}.peek"
+    assert support.plan().env.call.endswith("the batched_form of Auction")
+    assert support.plan(None, script).env.api == "parallel"
+    with pytest.raises(Fault, match="all copies at once"):
+        support.plan(Countdown, script)
+
+
+@pytest.mark.parametrize(
+    ("override", "advice"),
+    [
+        ("resources.envs_per_worker=4", "a larger resources.envs_per_worker"),
+        ("resources.envs_per_worker=auto", "a smaller model.hidden"),
+        (f"+policies.bidder_0.script={__name__}.peek", "a faster script"),
+    ],
+)
+def test_the_advice_on_slow_acting_can_be_followed(override, advice):
+    spent = {"env": 1, "acting": 2, "waiting": 0, "update": 1}
+    assert advice in time_spent(support.plan(None, override), spent)
