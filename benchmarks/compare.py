@@ -7,6 +7,7 @@ README.md, beside this file, gives the method.
 """
 
 import argparse
+import compileall
 import functools
 import os
 import subprocess
@@ -69,6 +70,9 @@ def python_of(trainer: str) -> str:
     """The trainer's interpreter, ready to be timed."""
     requirements = HERE / "requirements" / f"{trainer}.txt"
     python = install(trainer, requirements) if requirements.exists() else sys.executable
+    if trainer == "runner":  # as pip has done for the peers; Python may be set not to
+        for folder in ("runner", "envs"):
+            compileall.compile_dir(ROOT / folder, quiet=1)
     imports = f"import {TRAINERS[trainer].imports}"
     measure.run([*guard(trainer), python, "-c", imports], HERE)
     return python
