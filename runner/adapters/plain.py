@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -148,7 +149,8 @@ class PlainCopies(Copies):
                 game.steps += 1
                 if game.log is not None:
                     game.log.append(values[start:end])
-                self._play(game, dict(zip(game.last.observations, actions)), intake)  # noqa: B905
+                own = zip(game.last.observations, islice(actions, end - start), strict=True)
+                self._play(game, dict(own), intake)
                 start = end
             return self._tick(intake, np.array([game.index for game in games], int), fresh=False)
 
