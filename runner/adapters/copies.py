@@ -96,8 +96,7 @@ class Copies(ABC):
         self.attributes: Attributes = {}
         self.current: Instance | None = None  # the one to blame
         self.method = "reset"
-        policies = [settings.policy, *(policy for policy, _ in settings.policies.values())]
-        self.central = any(policy.critic == "central" and policy.learns for policy in policies)
+        self.central = any(p.critic == "central" and p.learns for p in settings.every_policy)
         self.state_codec: ObservationCodec | None = None
         self.board = np.zeros((count, 0), np.float32)  # what a central critic sees of each copy
         self._build(first)

@@ -132,6 +132,6 @@ class Factory:
 
 
 def _script_with_env(settings: Settings) -> Any:
-    policies = [settings.policy, *(policy for policy, _ in settings.policies.values())]
-    scripts = (locate(p.script, "script") for p in policies if p.script not in (None, "random"))
+    targets = (policy.script for policy in settings.every_policy)
+    scripts = (locate(target, "script") for target in targets if target not in (None, "random"))
     return next((s for s in scripts if "env" in list(calls.parameters(s))[1:]), None)

@@ -224,6 +224,11 @@ class Settings:
     def of(self, policy_id: str) -> tuple[PolicySettings, ModelSettings]:
         return self.policies.get(policy_id, (self.policy, self.model))
 
+    @property
+    def every_policy(self) -> list[PolicySettings]:
+        """The common settings, then those of each policy that has its own."""
+        return [self.policy, *(policy for policy, _ in self.policies.values())]
+
     def attributes_at(self, step: int) -> dict[str, float]:
         """What the schedules set the env's attributes to."""
         return {path: schedule.at(step) for path, schedule in self.schedules.items()}

@@ -11,6 +11,7 @@ from runner.data.batch import Inputs
 from runner.data.findings import Fault, fault
 from runner.data.plan import PolicyPlan
 from runner.data.settings import Call
+from runner.policies.gradients import trained
 from runner.policies.networks import Lone
 from runner.policies.sizes import Sizes
 from runner.policies.stack import Stack, Tensors
@@ -68,9 +69,7 @@ def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
             "returns outputs that no gradient flows through",
             help="don't detach, or go through NumPy",
         )
-    gradients = torch.autograd.grad(
-        y.sum(), [p for p in net.parameters() if p.requires_grad], materialize_grads=True
-    )
+    gradients = torch.autograd.grad(y.sum(), trained(net), materialize_grads=True)
     if not all(tensor.isfinite().all() for tensor in (y, *gradients)):
         raise _bad(net, "gives a NaN or an infinity, forward or backward, on normalised inputs")
     with torch.no_grad():
