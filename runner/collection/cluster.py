@@ -74,8 +74,7 @@ class Cluster:
         self.latest: tuple[bytes, Any] = b"", None
 
     def connect(self) -> RayLink:
-        actor = self.actors.remote(self.code, self.plan.settings.resources.step_timeout)
-        self.links.append(RayLink(self, actor))
+        self.links.append(RayLink(self))
         return self.links[-1]
 
     def stored(self, message: bytes) -> Any:
@@ -86,22 +85,32 @@ class Cluster:
 
 
 class RayLink:
-    def __init__(self, cluster: Cluster, actor: Any) -> None:
-        self.cluster, self.ray, self.actor = cluster, cluster.ray, actor
-        self.placed, self.asked, self.node = actor.node.remote(), time.monotonic(), ""
-        self.replies: deque[Any] = deque()
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.ray = cluster, cluster.ray
+        self.asked, self.node = time.monotonic(), ""
+        self.unanswered: deque[tuple[Any, Any]] = deque()  # each message, with its reply to come
         self.stopped: Any = None
         self.foreseen = False  # whether another actor on its node has been lost
+        self._place()
+
+    def _place(self) -> None:
+        step_timeout = self.cluster.plan.settings.resources.step_timeout
+        self.actor = self.cluster.actors.remote(self.cluster.code, step_timeout)
+        self.placed = self.actor.node.remote()
+        self.unanswered = deque(self._ask(stored) for stored, _ in self.unanswered)
+
+    def _ask(self, stored: Any) -> tuple[Any, Any]:
+        return stored, self.actor.exchange.remote(stored)
 
     def send(self, message: bytes) -> None:
-        self.replies.append(self.actor.exchange.remote(self.cluster.stored(message)))
+        self.unanswered.append(self._ask(self.cluster.stored(message)))
 
     def receive(self) -> bytes:
         try:
             self.node = self.node or self._await_place()
-            while not self._ready(self.replies[0]):
+            while not self._ready(self.unanswered[0][1]):
                 pass
-            reply: bytes | Exception = self.ray.get(self.replies.popleft())
+            reply: bytes | Exception = self.ray.get(self.unanswered.popleft()[1])
         except self.ray.exceptions.RayError as error:
             raise self._loss(error) from error
         if isinstance(reply, Exception):
@@ -112,27 +121,37 @@ class RayLink:
         return bool(self.ray.wait([result], timeout=0.2)[0])  # short waits let Ctrl-C through
 
     def _await_place(self) -> str:
-        plan = self.cluster.plan
+        plan, last_loss = self.cluster.plan, ""
         patience = max(LEAST_PATIENCE, plan.settings.resources.step_timeout or 0)
-        while not self._ready(self.placed):
+        while True:
+            try:
+                if self._ready(self.placed):
+                    return str(self.ray.get(self.placed))
+            except self.ray.exceptions.RayError as error:
+                last_loss = f"; one attempt was lost: {_last_line(error)}"
+                self._place_again(error)
             if time.monotonic() - self.asked > patience:
                 raise fault(
                     "cannot-place",
-                    f"the Ray cluster has not placed a worker within {patience:g} s",
+                    f"the Ray cluster has not placed a worker within {patience:g} s{last_loss}",
                     expected=f"a CPU for each of resources.workers={plan.workers}",
                     got=f"{self.ray.cluster_resources().get('CPU', 0):g} in the cluster, of which"
                     f" {self.ray.available_resources().get('CPU', 0):g} are free",
                     help="lower resources.workers or add nodes; for a cluster that scales up"
                     " slowly, raise resources.step_timeout",
                 )
-        return str(self.ray.get(self.placed))
 
-    def _loss(self, error: Exception) -> Exception:
-        last_line = brief(str(error).strip().rpartition("\n")[2], 200)
+    def _place_again(self, error: Exception) -> None:
+        """Until Ray notices that a node is gone, it sends actors there. They have done no work."""
         if getattr(error, "actor_init_failed", False):
             help = "install the same Python, Ray and marl-runner on every node"
-            return fault("cannot-place", f"a node cannot start a worker: {last_line}", help=help)
-        lost = Lost(f"Ray lost its actor or node: {last_line}")
+            message = f"a node cannot start a worker: {_last_line(error)}"
+            raise fault("cannot-place", message, help=help) from error
+        self.ray.kill(self.actor)
+        self._place()
+
+    def _loss(self, error: Exception) -> Lost:
+        lost = Lost(f"Ray lost its actor or node: {_last_line(error)}")
         # A node takes all its workers with it, and that must use up one restart, not all.
         lost.counts = not self.foreseen
         for link in self.cluster.links:
@@ -150,6 +169,10 @@ class RayLink:
             if self.node or self._ready(self.placed):
                 self.ray.wait([self.stopped], timeout=FAREWELL)
             self.ray.kill(self.actor)
+
+
+def _last_line(error: Exception) -> str:
+    return brief(str(error).strip().rpartition("\n")[2], 200)
 
 
 @contextmanager

@@ -205,6 +205,24 @@ def test_a_lost_node_counts_once_and_a_full_cluster_is_a_fault(ray, env, nodes, 
 
 
 @pytest.mark.slow
+def test_an_actor_lost_before_it_ran_is_placed_again(ray, env, nodes):
+    """Ray may send a replacement to the very node that has died, until it notices."""
+    ray.init(nodes.address)
+    try:
+        with cluster.ray_links(plan(None, *env)) as connect:
+            busy = [connect() for _ in range(4)]
+            ray.get([link.placed for link in busy])
+            waiting = connect()  # no CPU is free, so it cannot have run
+            for number in (-1, -2):
+                waiting.send(request(abs, number))
+            ray.kill(waiting.actor)
+            busy[0].join()
+            assert [answer(waiting.receive()) for _ in range(2)] == [1, 2]
+    finally:
+        ray.shutdown()
+
+
+@pytest.mark.slow
 def test_a_run_survives_the_loss_of_a_node(ray, env, tmp_path, local_weights, nodes, monkeypatch):
     """The last test, since it leaves one node."""
     links, connect, reached = [], cluster.Cluster.connect, Progress.limit_reached
