@@ -20,6 +20,7 @@ from runner.data.findings import Fault, Finding, brief, fault, printable
 from runner.data.plan import PAST, Plan, PolicyPlan
 from runner.data.settings import Call, Settings
 from runner.export.program import Port, Program, distinct
+from runner.policies.defaults import torch_defaults
 from runner.store.folder import (
     RunFolder,
     file_name,
@@ -67,7 +68,8 @@ def _export_policy(plan: Plan, policy: PolicyPlan, place: Path, onnx: bool) -> N
     alone = replace(plan, policies=(policy,))
     team = team_for(alone)
     first_weights(alone, team)
-    program = Program(team.stacks[0], policy, plan.env, team.codecs)
+    with torch_defaults():
+        program = Program(team.stacks[0], policy, plan.env, team.codecs)
     with writing(place):
         for name in FILES:  # none may be left over from another checkpoint
             (place / name).unlink(missing_ok=True)
@@ -100,7 +102,11 @@ def _tracing(policy: PolicyPlan, form: str) -> Iterator[None]:
     distribution.set_default_validate_args(False)  # a branch on values cannot be traced
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stderr(io.StringIO()),
+            torch_defaults(),
+        ):
             yield
     except Exception as error:
         users = policy.model.network or isinstance(policy.model.distribution, Call)

@@ -11,6 +11,7 @@ from runner.data.batch import Inputs
 from runner.data.findings import Fault, fault
 from runner.data.plan import PolicyPlan
 from runner.data.settings import Call
+from runner.policies.defaults import torch_defaults
 from runner.policies.gradients import trained
 from runner.policies.networks import Lone
 from runner.policies.sizes import Sizes
@@ -45,8 +46,9 @@ def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
     if not isinstance(wrapped, Lone):
         return
     net, size = wrapped.net, wrapped.memory_size
-    x = torch.randn((RUNS, LENGTH, inputs) if size else (RUNS, inputs))
-    args = [x, torch.zeros(RUNS, size)] if size else [x]
+    with torch_defaults():
+        x = torch.randn((RUNS, LENGTH, inputs) if size else (RUNS, inputs))
+        args = [x, torch.zeros(RUNS, size)] if size else [x]
     result, wanted = net(*args), [(*x.shape[:-1], outputs), (RUNS, size)][: len(args)]
     results = list(result) if size and isinstance(result, tuple | list) else [result]
     if [getattr(r, "shape", None) for r in results] != wanted or not all(
@@ -98,7 +100,8 @@ def _try_distribution(stack: Stack) -> None:
         agent=np.zeros(count, np.int64),
     )
     x = Tensors(*(None if c is None else torch.from_numpy(c)[None] for c in stack.columns(inputs)))
-    memory = torch.zeros(1, count, stack.memory_sizes[0])
+    with torch_defaults():
+        memory, ones = torch.zeros(1, count, stack.memory_sizes[0]), torch.ones(1, count)
     distribution, _ = stack.policy(x, memory)
     module = stack.head.module
     for action in (distribution.mode(), sample := distribution.sample(rng)):
@@ -113,7 +116,7 @@ def _try_distribution(stack: Stack) -> None:
                 module, "gives an action that is masked, out of range or not finite", help=help
             )
     with torch.no_grad():
-        score, ones = stack.score(x, memory, sample.detach()), torch.ones(1, count)
+        score = stack.score(x, memory, sample.detach())
         results = [score.log_prob, score.entropy(), *(gradients := score.backward(ones, ones))]
     if not any(g.any() for g in gradients) or not all(r.isfinite().all() for r in results):
         raise _bad(module, "has a log_prob or an entropy without a finite gradient")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from runner.policies.gradients import Backward
 
 HIDDEN_GAIN = math.sqrt(2)
-MINUS_ONE = torch.tensor(-1.0)
+MINUS_ONE = torch.tensor(-1.0, dtype=torch.float32, device="cpu")
 aten = torch.ops.aten
 # Each activation in place, and its derivative from its own output, also in place.
 ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {

@@ -14,6 +14,7 @@ from runner.data.findings import Fault, fault
 from runner.data.plan import Moments, PolicyPlan
 from runner.data.seeds import derive, generator
 from runner.data.settings import Call
+from runner.policies.defaults import torch_defaults
 from runner.policies.distributions import Distribution, Head, UsersHead
 from runner.policies.gradients import Backward, Score
 from runner.policies.mlp import StackedMLP
@@ -46,11 +47,15 @@ class Stack:
         self.settings, self.model, count = members[0].settings, members[0].model, len(members)
         with globals_kept():
             seed_globals(derive(seed, "weights", members[0].id))  # for networks that don't stack
-            self.head = self._head()
-            self.actor = self._network(sizes.actor_inputs, self.head.inputs, ACTOR_GAIN)
-            self.critic = (
-                self._network(sizes.critic_inputs, 1, CRITIC_GAIN) if self.settings.learns else None
-            )
+            for call in (self.model.distribution, self.model.network):
+                if isinstance(call, Call):  # first, so that the defaults that its file sets stay
+                    locate(call.target, f"{call.key}._target_")
+            with torch_defaults():
+                self.head = self._head()
+                self.actor = self._network(sizes.actor_inputs, self.head.inputs, ACTOR_GAIN)
+                self.critic = None
+                if self.settings.learns:
+                    self.critic = self._network(sizes.critic_inputs, 1, CRITIC_GAIN)
         self.actor_weights = Weights(
             nn.ModuleDict({"net": self.actor, "head": self.head}), count, device
         )
