@@ -56,6 +56,53 @@ def test_a_reset_must_keep_to_its_mask(env, codes):
     assert [finding.code for finding in support.plan(env).findings] == codes
 
 
+class Timed(Countdown):
+    """Truncated when it has counted down from 4. It also shows a level, which begins at random."""
+
+    restarts = False
+
+    def observation_space(self, agent):
+        return Box(-9, 9, (2,))
+
+    def show(self):
+        return {"a": np.stack([self.left, self.level], 1).astype(np.float32)}
+
+    def reset(self, seed, options):
+        self.rng = np.random.default_rng(seed)
+        self.left, self.level = np.full(len(self.left), 4), self.rng.random(len(self.left))
+        return self.show(), {}
+
+    def step(self, actions):
+        self.left -= 1
+        over = self.left == 0
+        if self.restarts and over.all():
+            self.reset(self.rng.integers(99), None)
+        return self.show(), {"a": np.ones(len(over))}, *self.flags(over), {}
+
+    def flags(self, over):
+        return over & False, over
+
+
+class RestartsItself(Timed):
+    restarts = True
+
+
+class RestartsWhereNothingFollows(RestartsItself):
+    def flags(self, over):
+        return over, over & False
+
+
+class ShowsNoClock(Timed):
+    def show(self):
+        return {"a": super().show()["a"] * [0, 1]}
+
+
+@pytest.mark.parametrize("env", [Timed, RestartsItself, RestartsWhereNothingFollows, ShowsNoClock])
+def test_a_reset_inside_step_is_noticed_where_it_does_harm(env):
+    codes = [finding.code for finding in support.plan(env).findings]
+    assert codes == ["resets-in-step"] * (env is RestartsItself)
+
+
 def test_flags_by_agent_are_explained():
     with pytest.raises(Fault, match=r"shape \(num_envs,\)"):
         support.plan(EndsByAgent)
