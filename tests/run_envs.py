@@ -56,6 +56,23 @@ class Doubling(Cue):
             torch.set_default_dtype(torch.float64)
 
 
+class Homely(Cue):
+    """Tells in which process it plays, and how many copies are open there."""
+
+    open = 0
+
+    def __init__(self):
+        super().__init__()
+        Homely.open += 1
+
+    def close(self):
+        Homely.open -= 1
+
+    def show(self):
+        observations, _ = super().show()
+        return observations, {"left": {"process": os.getpid(), "open": Homely.open}}
+
+
 class Uneven(Cue):
     """Half of the episodes last 1 step, and half 41."""
 

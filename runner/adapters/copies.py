@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -184,7 +185,7 @@ class Copies(ABC):
             )
             log = np.concatenate(list(parts))
             instance.log = [log] if log.size <= self.most_logged else None
-        actions = instance.log[0] if instance.log else np.empty((0, self.codecs.action_width))
+        actions = instance.log[0] if instance.log else _no_actions(self.codecs.action_width)
         return {
             "episodes": instance.episodes,
             "seed": instance.seed,
@@ -310,6 +311,12 @@ class Copies(ABC):
             gone = np.concatenate([tick.unseen, *(seen.seats for seen in tick.final)])
             slots[gone[gone < len(slots)]] = 0
         return tick
+
+
+@cache
+def _no_actions(width: int) -> np.ndarray:
+    """One array for all copies, so that a worker sends it once."""
+    return np.empty((0, width))
 
 
 def by_value(values: np.ndarray) -> Iterator[tuple[int, Any]]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from runner.collection.worker import Order, Worker
 from runner.data.batch import Batch
-from runner.data.findings import Finding, Report, fault
+from runner.data.findings import Fault, Finding, Report, fault
 from runner.data.plan import Plan
 from runner.data.seeds import derive
 from runner.process.launcher import Lost, answer, child, request
@@ -115,6 +115,17 @@ class Pool:
             )
         message = f"worker {index} died ({lost.how}); restart {self.restarts} of {most}"
         self.report(Finding("worker-restarted", message, "note", **lost.place))
+
+    def release(self) -> Link | None:
+        """A local worker's process, without its envs, for the caller to use and to end."""
+        if not self.links or self.plan.settings.resources.ray:
+            return None
+        self.links[0].send(request("close"))
+        try:
+            answer(self.links[0].receive())
+        except (Lost, Fault):  # it has done all its work, so its end is nobody's loss
+            return None
+        return self.links.pop(0)
 
     def close(self) -> None:
         self.closed = True

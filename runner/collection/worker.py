@@ -78,3 +78,4 @@ class Worker:
     def close(self) -> None:
         with WATCHDOG.watching(self.plan.settings.resources.step_timeout):
             self.collector.copies.close()
+            self.collector.copies.instances = []  # the process may live on, and be told again

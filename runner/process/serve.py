@@ -29,9 +29,20 @@ FAREWELL = 2.0  # seconds for an idle child to close its envs
 
 
 def collect_garbage_rarely() -> None:
-    """For processes of our own. At Python's default, the collector takes a fifth of the time that
-    importing torch does, and a tenth of stepping a cheap env."""
+    """For processes of our own. At Python's default, the collector takes a tenth of the time of
+    stepping a cheap env."""
     gc.set_threshold(20_000, 20, 20)
+
+
+def import_for_good(module: str) -> None:
+    """For processes of our own. The collector never looks at what the import makes, which spares
+    a tenth of the time of importing torch."""
+    gc.disable()
+    try:
+        importlib.import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def write_message(pipe: IO[bytes], message: bytes) -> None:
@@ -92,7 +103,7 @@ def main(dump_file: str, preload: list[str]) -> NoReturn:
     collect_garbage_rarely()
     for module in preload:
         with suppress(Exception):  # the request that needs it will say what is wrong
-            importlib.import_module(module)
+            import_for_good(module)
     served: Any = None
     while (message := inbox.get()) is not None:
         try:

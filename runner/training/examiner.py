@@ -1,4 +1,4 @@
-"""Evaluations during training, in a process of their own if this one has no room for an env."""
+"""Evaluations during training, here or in another process."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from runner.collection.pool import Link
 from runner.collection.worker import team_for
 from runner.data.findings import fault
 from runner.data.plan import Plan
@@ -19,10 +20,11 @@ from runner.training.recording import film
 class Examiner:
     def __init__(self, plan: Plan, team: Team) -> None:
         self.plan, self.team = plan, team
-        self.child: Child | None = None
+        self.child: Link | None = None
 
     def examine(self, progress: Progress, apart: bool) -> Outcome:
-        if not apart:
+        """`apart` if this process has no room for an env. A `child` is used in any case."""
+        if not (apart or self.child):
             return _examine(self.plan, self.team, progress)
         self.child = self.child or Child(self.plan.settings.resources.step_timeout)
         self.child.send(request(_examine_weights, self.plan, self.team.acting_weights(), progress))

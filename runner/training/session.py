@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +19,7 @@ from runner.planning.resolve import resolve
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
 from runner.process.launcher import IMPORTER, started_early
+from runner.process.serve import import_for_good
 from runner.process.watchdog import WATCHDOG
 from runner.store import yaml_files
 from runner.store.folder import RunFolder, read_json, storable, write_json, write_text
@@ -56,7 +58,7 @@ class Session:
             cleanup.enter_context(globals_kept())  # a caller's own draws are not ours to seed
             try:
                 with screen.patience("checking the env; a smaller check.steps shortens this"):
-                    plan = resolve(settings, screen.report, origin, self.cores, _import_torch)
+                    plan = resolve(settings, screen.report, origin, self.cores, self._import_torch)
                 reason = self._train(plan, cleanup)
             except BaseException as error:
                 with interrupts.ignored():  # they would cut the last checkpoint short
@@ -67,6 +69,12 @@ class Session:
     @property
     def _resume_command(self) -> str:
         return f'python -m runner resume "{self.folder}"'
+
+    def _import_torch(self) -> None:
+        """On a thread, so that neither a fault nor the workers' start waits for it."""
+        first = self.may_exit and "torch" not in sys.modules
+        load = import_for_good if first else importlib.import_module
+        threading.Thread(target=load, args=("torch",), name=IMPORTER).start()
 
     def _claim_folder(self) -> None:
         """Write enough for `resume`, in case we are killed before the plan is made."""
@@ -176,11 +184,6 @@ class Session:
         first, *others = error.findings
         note = f"{first.note}\n      to play the episode again in one process:  {command}"
         error.findings = (replace(first, note=note.strip()), *others)
-
-
-def _import_torch() -> None:
-    """On a thread, so that neither a fault nor the workers' start waits for it."""
-    threading.Thread(target=importlib.import_module, args=("torch",), name=IMPORTER).start()
 
 
 @contextmanager

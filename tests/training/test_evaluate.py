@@ -1,12 +1,14 @@
 import json
+import os
 
 import pytest
 from PIL import Image
-from run_envs import Cue, Drawn, Uneven
+from run_envs import Cue, Drawn, Homely, Uneven
 from support import train
 
 import runner
 from runner.cli.main import run as command
+from runner.collection.pool import Pool
 from runner.data.batch import Totals
 from runner.training.evaluation import Outcome
 
@@ -124,3 +126,17 @@ def test_a_run_can_be_compared_with_the_weights_that_it_began_with(tmp_path):
     played = [runner.evaluate(tuned.dir, given).metrics for given in ([], [load])]
     first, later = (run.metrics["eval/episode/return"] for run in (start, tuned))
     assert [metrics["eval/episode/return"] for metrics in played] == [later, first] != [first] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("killed", [False, True])
+def test_the_final_evaluation_reuses_a_worker_if_it_lives(tmp_path, monkeypatch, killed):
+    release = Pool.release
+    if killed:
+        monkeypatch.setattr(Pool, "release", lambda p: p.links[0].process.kill() or release(p))
+    one = ["resources.workers=1", "resources.envs_per_worker=1", "resources.step_timeout=60"]
+    metrics = train(tmp_path, Homely, *one).metrics
+    assert metrics["eval/env/process"] == (os.getpid() if killed else metrics["env/process"])
+    assert metrics["eval/env/open"] == 1
+    again = runner.evaluate(tmp_path).metrics
+    assert again["eval/episode/return"] == metrics["eval/episode/return"]
