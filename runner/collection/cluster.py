@@ -87,7 +87,7 @@ class Cluster:
 class RayLink:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.ray = cluster, cluster.ray
-        self.asked, self.node = time.monotonic(), ""
+        self.node = ""
         self.unanswered: deque[tuple[Any, Any]] = deque()  # each message, with its reply to come
         self.stopped: Any = None
         self.foreseen = False  # whether another actor on its node has been lost
@@ -121,7 +121,7 @@ class RayLink:
         return bool(self.ray.wait([result], timeout=0.2)[0])  # short waits let Ctrl-C through
 
     def _await_place(self) -> str:
-        plan, last_loss = self.cluster.plan, ""
+        plan, asked, last_loss = self.cluster.plan, time.monotonic(), ""
         patience = max(LEAST_PATIENCE, plan.settings.resources.step_timeout or 0)
         while True:
             try:
@@ -130,7 +130,7 @@ class RayLink:
             except self.ray.exceptions.RayError as error:
                 last_loss = f"; one attempt was lost: {_last_line(error)}"
                 self._place_again(error)
-            if time.monotonic() - self.asked > patience:
+            if time.monotonic() - asked > patience:
                 raise fault(
                     "cannot-place",
                     f"the Ray cluster has not placed a worker within {patience:g} s{last_loss}",

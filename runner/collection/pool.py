@@ -13,6 +13,7 @@ from runner.data.findings import Fault, Finding, Report, fault
 from runner.data.plan import Plan
 from runner.data.seeds import derive
 from runner.process.launcher import Lost, answer, child, request
+from runner.process.serve import FAREWELL
 
 
 class Link(Protocol):
@@ -120,10 +121,10 @@ class Pool:
         """A local worker's process, without its envs, for the caller to use and to end."""
         if not self.links or self.plan.settings.resources.ray:
             return None
-        self.links[0].send(request("close"))
+        self.links[0].send(request("close", FAREWELL))
         try:
             answer(self.links[0].receive())
-        except (Lost, Fault):  # it has done all its work, so its end is nobody's loss
+        except (Lost, Fault):  # dead, or stuck in an env's close; its work is done anyway
             return None
         return self.links.pop(0)
 

@@ -75,7 +75,7 @@ class Worker:
         batch.findings, self.notes = self.notes + batch.findings, []
         return batch
 
-    def close(self) -> None:
-        with WATCHDOG.watching(self.plan.settings.resources.step_timeout):
+    def close(self, seconds: float | None = None) -> None:
+        with WATCHDOG.watching(seconds or self.plan.settings.resources.step_timeout):
             self.collector.copies.close()
             self.collector.copies.instances = []  # the process may live on, and be told again

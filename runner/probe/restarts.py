@@ -13,7 +13,8 @@ from runner.data.findings import Finding
 class Restarts:
     """It follows the first agent, and the features with which all its episodes begin alike.
 
-    They give the env away if they have always moved by the last step, and are then back.
+    They give the env away if they are back at every truncation, unless they also come round in
+    mid-episode, as a clock may.
     """
 
     def __init__(self, copies: Copies) -> None:
@@ -22,12 +23,16 @@ class Restarts:
         self.alike: np.ndarray | bool = True  # for each feature, over all first observations
         self.latest: dict[int, np.ndarray] = {}  # by copy
         self.ends: list[tuple[np.ndarray, np.ndarray]] = []  # the last two before a truncation
+        self.moves: list[list[tuple[np.ndarray, np.ndarray]]] = []  # such pairs, of other steps
 
     def watch(self, tick: Tick, fresh: bool) -> None:
         for copy, row in self._rows(tick.final):
             if copy not in tick.cut:
                 self.ends.append((self.latest[copy], row))
-        for copy, row in self._rows(tick.due):
+        rows = list(self._rows(tick.due))
+        if not fresh and len(rows) == self.copies.count:
+            self.moves.append([(self.latest[copy], row) for copy, row in rows])
+        for copy, row in rows:
             self.latest[copy] = row
             if fresh:
                 self.first = row if self.first is None else self.first
@@ -43,14 +48,18 @@ class Restarts:
     def _at_start(self, row: np.ndarray) -> bool:
         return not (self.alike & (row != self.first)).any()
 
+    def _go_back(self, pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
+        before, after = ([self._at_start(pair[i]) for pair in pairs] for i in (0, 1))
+        return all(after) and not all(before)
+
     def findings(self) -> Iterator[Finding]:
-        if self.ends and all(self._at_start(b) and not self._at_start(a) for a, b in self.ends):
+        if self._go_back(self.ends) and not any(map(self._go_back, self.moves)):
             yield Finding(
                 "resets-in-step",
                 "the last observation of a truncated episode looks like the first of the next one",
                 "warning",
                 where=self.copies.instance(0).built.where("step"),
-                note="the episode's future is then valued by the wrong state; a clock that merely"
-                " comes round does no harm",
-                help="leave a finished copy as it is in step; reset is then called for it",
+                note="the episode's future is then valued by the wrong state",
+                help="if step restarts finished copies, leave that to reset; if a clock merely"
+                " comes round with the episode, nothing is wrong",
             )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from runner.collection.pool import Link
+from runner.collection.pool import Link, Pool
 from runner.collection.worker import team_for
 from runner.data.findings import fault
 from runner.data.plan import Plan
@@ -22,17 +23,35 @@ class Examiner:
         self.plan, self.team = plan, team
         self.child: Link | None = None
 
+    def borrow(self, pool: Pool) -> None:
+        """For the final evaluation: a worker has imported the env, which may take seconds.
+
+        Only where the check has compared copies side by side. Other envs may keep state in their
+        class or module, and what training left there must not reach the figures.
+        """
+        plan = self.plan
+        compared = plan.copies > 1 and plan.env.api != "batched"
+        if plan.workers and compared and self.team.device == "cpu":
+            self.child = pool.release()
+
     def examine(self, progress: Progress, apart: bool) -> Outcome:
         """`apart` if this process has no room for an env. A `child` is used in any case."""
         if not (apart or self.child):
             return _examine(self.plan, self.team, progress)
-        self.child = self.child or Child(self.plan.settings.resources.step_timeout)
-        self.child.send(request(_examine_weights, self.plan, self.team.acting_weights(), progress))
+        message = request(_examine_weights, self.plan, self.team.acting_weights(), progress)
+        with suppress(Lost):
+            return self._ask(message)
+        self.close()
         try:
-            outcome: Outcome = answer(self.child.receive())
+            return self._ask(message)
         except Lost as lost:
-            message = f"the process that evaluates died ({lost.how})"
-            raise fault("crash", message, **lost.place) from None
+            problem = f"the process that evaluates died twice ({lost.how})"
+            raise fault("crash", problem, **lost.place) from None
+
+    def _ask(self, message: bytes) -> Outcome:
+        self.child = self.child or Child(self.plan.settings.resources.step_timeout)
+        self.child.send(message)
+        outcome: Outcome = answer(self.child.receive())
         return outcome
 
     def close(self) -> None:

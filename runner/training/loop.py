@@ -128,8 +128,8 @@ class Training:
         """Log the iteration, and make it the one that a checkpoint would hold."""
         progress = self.progress
         if final:
-            if self.plan.workers and self.team.device == "cpu" and not progress.evaluated:
-                self.examiner.child = self.pool.release()  # it has imported the env, and we not
+            if not progress.evaluated:
+                self.examiner.borrow(self.pool)
             self.pool.close()  # some envs allow only one copy in a process
             tags = tags | ({} if progress.evaluated else self._evaluate())
             progress.metrics |= tags

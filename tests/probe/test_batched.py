@@ -97,10 +97,32 @@ class ShowsNoClock(Timed):
         return {"a": super().show()["a"] * [0, 1]}
 
 
-@pytest.mark.parametrize("env", [Timed, RestartsItself, RestartsWhereNothingFollows, ShowsNoClock])
+class ShowsWhoseTurn(Timed):
+    def show(self):
+        return {"a": np.stack([self.left % 2, self.level], 1)}
+
+
+class RestartsAtRest(RestartsItself):
+    """Instead of the clock it shows a speed, which is always 0 in the first copy."""
+
+    def show(self):
+        return {"a": np.stack([(4 - self.left) * np.arange(len(self.left)) / 9, self.level], 1)}
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        Timed,
+        RestartsItself,
+        RestartsWhereNothingFollows,
+        ShowsNoClock,
+        ShowsWhoseTurn,
+        RestartsAtRest,
+    ],
+)
 def test_a_reset_inside_step_is_noticed_where_it_does_harm(env):
     codes = [finding.code for finding in support.plan(env).findings]
-    assert codes == ["resets-in-step"] * (env is RestartsItself)
+    assert codes == ["resets-in-step"] * (env in (RestartsItself, RestartsAtRest))
 
 
 def test_flags_by_agent_are_explained():
