@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from runner.adapters.copies import NONE, Copies, Instance, Seen, Tick
 from runner.adapters.layers import find
-from runner.adapters.protocol import NOTHING, malformed, reset_returned_nothing
+from runner.adapters.protocol import NOTHING, malformed, mask_method, reset_returned_nothing
 from runner.data.findings import Finding, fault, nearest
 from runner.data.seeds import derive
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import take_mask
 from runner.spaces.values import numbers, sketch, squeezes_to
+from runner.usercode.calls import VARIADIC, parameters
 
 
 class BatchedCopies(Copies):
@@ -29,6 +31,18 @@ class BatchedCopies(Copies):
         self.env, self.every = built.env, np.arange(self.count)
         self.ages = np.zeros(self.count, int)
         self.grid = np.empty((self.count, 0), int)  # the seat of each copy and agent
+        self.mask_method, self.mask_by_agent = mask_method(self.env)
+        takes = parameters(self.env.reset)
+        if not {"seed", "options"} <= set(takes) and all(
+            p.kind not in VARIADIC for p in takes.values()
+        ):
+            raise fault(
+                "bad-result",
+                "a batched env's reset must take `seed` and `options`",
+                where=built.where("reset"),
+                help='def reset(self, seed, options): restart the copies in options["reset_mask"],'
+                " or all if options is None",
+            )
 
     def instance(self, copy: int) -> Instance:
         return self.instances[0]
@@ -41,6 +55,23 @@ class BatchedCopies(Copies):
         observation, info = self.observations[agent], self.infos.get(agent, NOTHING)
         own = (_row(values, copy, self.count) for values in (observation, info))
         return next(own), next(own), self.env.action_space(agent)
+
+    def unchecked(self, column: int) -> np.ndarray:
+        """An agent's latest observations as [copies, numbers], finished copies too."""
+        codec, seen = self.codecs.observation[self.roles[column]], self.observations
+        taken = codec.take_one(seen[self.agents[column]], lambda finding: None, self.count)
+        return np.concatenate([leaf.reshape(self.count, -1) for leaf in taken], 1)
+
+    def say(self, finding: Finding, seat: int | None = None) -> None:
+        if seat is not None:
+            copy = self.seats.copy[seat]
+            own = f"copy {copy}, at step {self.ages[copy]} of its episode"
+            finding = replace(finding, when=f"{own}; {self._when(self.instances[0])}")
+        super().say(finding, seat)
+
+    def _when(self, instance: Instance) -> str:
+        reset = f"reset(seed={instance.seed})"
+        return f"step {instance.steps} since all began with {reset}" if instance.steps else reset
 
     def check_spaces(self, copy: int) -> None:
         with self.blame(self.method):
@@ -61,7 +92,7 @@ class BatchedCopies(Copies):
             mask[copies], self.ages[copies] = True, 0
             result = self.env.reset(
                 seed=instance.seed if whole else derive(instance.seed, instance.steps),
-                options=None if whole else {"reset_mask": mask},
+                options=None if whole else {"reset_mask": self.convert(mask)},
             )
             if result is None:
                 raise reset_returned_nothing()
@@ -174,14 +205,14 @@ class BatchedCopies(Copies):
                 agent, seat = self.agents[column], self.grid[copies[0], column]
 
                 def report(finding: Finding, seat: int = seat) -> None:
-                    self.say(finding, seat)
+                    Copies.say(self, finding, seat)  # of the whole array, so it names no copy
 
                 taken = self.codecs.observation[reader].take_one(
                     self.observations[agent], report, self.count
                 )
                 takes.append([leaf[copies] for leaf in taken])
                 codec = self.codecs.action[reader]
-                if masks and codec.layout.flags and (mask := self._mask(agent)) is not None:
+                if masks and codec.layout.flags and (mask := self._mask(column)) is not None:
                     offered.append(np.arange(len(copies)) + place * len(copies))
                     flags.append(take_mask(codec, mask, report, (self.count,))[copies])
             seats = self.grid[copies][:, columns].T.ravel()
@@ -189,10 +220,20 @@ class BatchedCopies(Copies):
             found.append(self._seen(reader, seats, takes, np.concatenate(offered), every_mask))
         return found
 
-    def _mask(self, agent: Any) -> Any:
-        sources = [self.observations[agent], self.infos.get(agent)]
-        key = self.codecs.mask_key
-        return next((s[key] for s in sources if isinstance(s, Mapping) and key in s), None)
+    def _mask(self, column: int) -> Any:
+        agent, key = self.agents[column], self.codecs.mask_key
+        for source in (self.observations[agent], self.infos.get(agent)):
+            if isinstance(source, Mapping) and source.get(key) is not None:
+                return source[key]
+        masks: Any = self.infos.get(key)
+        if masks is None and self.mask_method:
+            if self.mask_by_agent:
+                return self.mask_method(agent)
+            masks = self.mask_method()
+        if isinstance(masks, Mapping):
+            return masks.get(agent)
+        shape = tuple(getattr(masks, "shape", ()))
+        return masks[:, column] if len(shape) > 2 and shape[:2] == self.grid.shape else masks
 
     def _metrics(self) -> np.ndarray:
         nobody = np.full(self.count, -1)
@@ -205,9 +246,8 @@ class BatchedCopies(Copies):
         for seats, info in sources:
             for key, value in self.metrics.flatten(info):
                 array = numbers(value)
-                if array is None or not (
-                    array.size == 1 or squeezes_to(array.shape, (self.count,))
-                ):
+                # Shape (1,) is not for all: it may be a selection, such as `time[finished]`.
+                if array is None or (array.ndim and not squeezes_to(array.shape, (self.count,))):
                     self.metrics.skip(key)
                 else:
                     found += [

@@ -225,13 +225,15 @@ class Copies(ABC):
 
     def _placed(self, finding: Finding) -> Finding:
         instance = self.current
-        if instance is None or finding.when:
+        if instance is None or (finding.when and finding.where):
             return finding
-        when = f"reset(seed={instance.seed})"
-        if instance.steps:
-            when = f"step {instance.steps} of the episode that began with {when}"
         where = finding.where or instance.built.place(finding, self.method)
-        return replace(finding, when=when, where=where)
+        return replace(finding, when=finding.when or self._when(instance), where=where)
+
+    def _when(self, instance: Instance) -> str:
+        reset = f"reset(seed={instance.seed})"
+        begun = f"step {instance.steps} of the episode that began with {reset}"
+        return begun if instance.steps else reset
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
         if seat is not None:

@@ -48,13 +48,7 @@ class Adapter(ABC):
         self.seeded = _takes_seed(self.layers)
         required = "options" in takes and takes["options"].default is takes["options"].empty
         self.options = {"options": None} if required else {}
-        method = find(env, "action_masks")
-        self.mask_method = method if callable(method) else None
-        wanted = parameters(method).values() if self.mask_method else []
-        self.mask_by_agent = any(
-            p.kind < p.VAR_POSITIONAL and (p.default is p.empty or "agent" in p.name)
-            for p in wanted
-        )
+        self.mask_method, self.mask_by_agent = mask_method(env)
         self.said: set[str] = set()
 
     @abstractmethod
@@ -155,6 +149,16 @@ class Adapter(ABC):
         message = "step returns four values, as in old gym; `done` counts as a termination"
         self.once("old-step", f'{message} unless info["{OLD_TIME_LIMIT}"] is set')
         return *result[:3], None, result[3]
+
+
+def mask_method(env: Any) -> tuple[Any, bool]:
+    """The env's `action_masks`, or None, and whether it takes an agent."""
+    if not callable(method := find(env, "action_masks")):
+        return None, False
+    return method, any(
+        p.kind < p.VAR_POSITIONAL and (p.default is p.empty or "agent" in p.name)
+        for p in parameters(method).values()
+    )
 
 
 def _takes_seed(stack: list[Any]) -> bool:

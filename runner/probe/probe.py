@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -25,11 +27,14 @@ from runner.probe.repeat import check_repeats, check_reset_mask
 from runner.probe.survey import Survey
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.codecs import Codecs
+from runner.usercode.calls import parameters
 from runner.usercode.frames import source_of
 from runner.usercode.imports import explain_exception
+from runner.usercode.targets import locate
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 FURTHER_COPIES = 4  # built only to compare their spaces
+COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)|batch_?size")
 MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
 
@@ -45,10 +50,18 @@ def probe(settings: Settings) -> tuple[EnvFacts | None, list[Finding], Any]:
         found.extend(refusal.findings)
         episode = refusal.episode
     findings = found.all()
-    if own and (name := own.factory.replaced):
-        note = f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
+    if own and (note := _note_on_batching(own.factory)):
         findings = [replace(f, note=f.note or note) if f.level == "error" else f for f in findings]
     return facts, findings, episode or (own and own.episode)
+
+
+def _note_on_batching(factory: Factory) -> str:
+    if name := factory.replaced:
+        return f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
+    counts = list(filter(COUNT_LIKE.fullmatch, parameters(locate(factory.call.target, "env"))))
+    if counts and not factory.batched and factory.settings.adapter.api == "auto":
+        return f"if the env steps many copies at once, first rename {counts[0]} to num_envs"
+    return ""
 
 
 class Probe:
@@ -70,6 +83,8 @@ class Probe:
         except Fault as refusal:
             if not self.as_bytes and codecs.as_bytes:
                 return self.run()  # an image held fractions: again, keeping the real values
+            with suppress(Fault):  # an ignored mask shows only later, as some other fault
+                self.found.extend(replace(f, level="error") for f in self._check_reset_mask())
             raise self._with_largest(self._with_silent_reset(refusal)) from None
         finally:
             self._name_culprits()
@@ -214,7 +229,7 @@ class Probe:
         for identity, finding in self.found.merged.items():
             if finding.code == "space-mismatch" and self.factory.batched:
                 help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
-                help += " first axis; the space describes one copy"
+                help += " first axis, also when reset restarts only some; the space is one copy's"
                 self.found.merged[identity] = replace(finding, help=help)
             elif finding.code == "space-mismatch" and finding.agents:
                 role = self.roster.agents[finding.agents[0]]
@@ -237,8 +252,12 @@ class Probe:
             next(play(copies, 0))
             copies.close()
         self.found.extend(check_repeats(lambda stream: self._open(stream, quietly), alone))
+        self.found.extend(self._check_reset_mask())
+
+    def _check_reset_mask(self) -> Iterator[Finding]:
         if self.apart:
-            self.found.extend(check_reset_mask(self._open(0, quietly), self.settings.check.steps))
+            copies = self._open(0, lambda finding: None)  # the survey has made the same moves
+            yield from check_reset_mask(copies, self.settings.check.steps)
 
     def _compare_with_plain_form(self) -> None:
         plain = Probe(self.settings, Findings(), plain=True)

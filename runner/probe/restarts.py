@@ -2,64 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from runner.adapters.copies import Copies, Seen, Tick
+from runner.adapters.batched import BatchedCopies
+from runner.adapters.copies import Tick
+from runner.adapters.protocol import FINAL_KEYS
 from runner.data.findings import Finding
+
+MOST_FEATURES = 2000
+MOST_AT_START = 0.2  # of the steps in mid-episode; features that rest more often prove nothing
 
 
 class Restarts:
     """It follows the first agent, and the features with which all its episodes begin alike.
 
-    They give the env away if they are back at every truncation, unless they also come round in
-    mid-episode, as a clock may.
+    They give the env away if they are back at every end, but seldom in mid-episode.
     """
 
-    def __init__(self, copies: Copies) -> None:
+    def __init__(self, copies: BatchedCopies) -> None:
         self.copies = copies
-        self.first: np.ndarray | None = None
-        self.alike: np.ndarray | bool = True  # for each feature, over all first observations
-        self.latest: dict[int, np.ndarray] = {}  # by copy
-        self.ends: list[tuple[np.ndarray, np.ndarray]] = []  # the last two before a truncation
-        self.moves: list[list[tuple[np.ndarray, np.ndarray]]] = []  # such pairs, of other steps
+        self.starts: list[np.ndarray] = []  # each is [some copies, features]
+        self.middles: list[np.ndarray] = []
+        self.ends: list[np.ndarray] = []
+        self.admitted = False  # by a key of its infos
 
     def watch(self, tick: Tick, fresh: bool) -> None:
-        for copy, row in self._rows(tick.final):
-            if copy not in tick.cut:
-                self.ends.append((self.latest[copy], row))
-        rows = list(self._rows(tick.due))
-        if not fresh and len(rows) == self.copies.count:
-            self.moves.append([(self.latest[copy], row) for copy, row in rows])
-        for copy, row in rows:
-            self.latest[copy] = row
-            if fresh:
-                self.first = row if self.first is None else self.first
-                self.alike = self.alike & (row == self.first)
+        copies = self.copies
+        rows = copies.unchecked(0)[:, :MOST_FEATURES].copy()
+        if fresh:
+            self.starts.append(rows[tick.stepped])
+            return
+        blank = np.count_nonzero(rows, axis=1) == 0  # as many envs show after a termination
+        ended = copies.seats.copy[tick.terminated]
+        self.ends.append(rows[np.setdiff1d(tick.finished, [*tick.cut, *ended[blank[ended]]])])
+        self.middles.append(np.delete(rows, tick.finished, 0))
+        infos = (copies.infos, copies.infos.get(copies.agents[0]))
+        self.admitted |= any(k in x for x in infos if isinstance(x, Mapping) for k in FINAL_KEYS)
 
-    def _rows(self, shown: list[Seen]) -> Iterator[tuple[int, np.ndarray]]:
-        seats = self.copies.seats
-        for seen in shown:
-            for seat, row in zip(seen.seats.tolist(), seen.inputs.flat, strict=True):
-                if seats.ids[seat] == seats.ids[0]:
-                    yield int(seats.copy[seat]), row.copy()
-
-    def _at_start(self, row: np.ndarray) -> bool:
-        return not (self.alike & (row != self.first)).any()
-
-    def _go_back(self, pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
-        before, after = ([self._at_start(pair[i]) for pair in pairs] for i in (0, 1))
-        return all(after) and not all(before)
+    def _goes_back(self) -> bool:
+        if not any(map(len, self.ends)) or not any(map(len, self.middles)):
+            return False
+        starts = np.concatenate(self.starts)
+        alike = (starts == starts[0]).all(0)
+        ends, middles = (
+            [(rows == starts[0])[:, alike].all(1) for rows in kept]
+            for kept in (self.ends, self.middles)
+        )
+        comes_round = any(len(step) == self.copies.count and step.all() for step in middles)
+        seldom = np.concatenate(middles).mean() <= MOST_AT_START and not comes_round
+        return bool(seldom and np.concatenate(ends).all())
 
     def findings(self) -> Iterator[Finding]:
-        if self._go_back(self.ends) and not any(map(self._go_back, self.moves)):
+        if self.admitted or self._goes_back():
             yield Finding(
                 "resets-in-step",
-                "the last observation of a truncated episode looks like the first of the next one",
+                "the last step of an episode seems to show the first observation of the next",
                 "warning",
                 where=self.copies.instance(0).built.where("step"),
-                note="the episode's future is then valued by the wrong state",
+                note="the last info may then be of the wrong episode, and a truncated episode is"
+                " valued by the wrong state",
                 help="if step restarts finished copies, leave that to reset; if a clock merely"
                 " comes round with the episode, nothing is wrong",
             )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.adapters.batched import BatchedCopies
 from runner.adapters.copies import Copies, Seen, Tick
 from runner.adapters.layers import by_user, layers
 from runner.data.findings import Finding, nearest, some
@@ -36,7 +37,7 @@ class Survey:
         self.founders = set[str]()  # the ids that were known after the first reset
         self.latest: dict[tuple[int, int, int], float] = {}
         self.rose, self.fell = set[int](), set[int]()
-        self.restarts = Restarts(copies) if copies.factory.batched else None
+        self.restarts = Restarts(copies) if isinstance(copies, BatchedCopies) else None
 
     def watch(self, tick: Tick, fresh: bool) -> None:
         self.steps += 0 if fresh else len(tick.stepped)

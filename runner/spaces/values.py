@@ -15,7 +15,11 @@ NUMERIC = "biuf"  # dtype kinds
 def numbers(value: Any) -> np.ndarray | None:
     """A copy of `value` as an array, or None if it is not a regular block of real numbers."""
     try:
-        array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
+        if hasattr(value, "detach"):
+            value = value.detach().cpu()
+            narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16
+            value = (value.float() if narrow else value).numpy()
+        array = np.array(value)
         if array.dtype.kind == "O" and all(hasattr(item, "__float__") for item in array.flat):
             array = array.astype(np.float64)  # Decimal, Fraction, or an int past 64 bits
     except (TypeError, ValueError, OverflowError):

@@ -80,16 +80,17 @@ def evaluation_table(plan: Plan, outcome: Outcome) -> str:
 def time_spent(plan: Plan, spent: dict[str, float]) -> str:
     total, most = sum(spent.values()), max(spent, key=lambda name: spent[name])
     shares = ", ".join(f"{name} {seconds / total:.0%}" for name, seconds in spent.items())
-    spare = plan.env.api != "batched" and max(plan.workers, 1) < usable_cores()
+    env = "a faster env, or more cores for resources.workers"
+    if max(plan.workers, 1) < usable_cores():
+        env = f"resources.workers={usable_cores()}"
+        env = f"a faster env; {env} may help too" if plan.env.api == "batched" else env
     acting = "a larger resources.envs_per_worker"
     if any(policy.settings.script not in (None, RANDOM) for policy in plan.policies):
         acting = "a faster script: it is called for each decision, and counts as acting"
     elif 2 * plan.copies * max(plan.workers, 1) > plan.settings.train.batch_size:
         acting = "a smaller model.hidden"
     help = {
-        "env": f"resources.workers={usable_cores()}"
-        if spare
-        else "a faster env, or more cores for resources.workers",
+        "env": env,
         "acting": acting,
         "waiting": "a larger train.batch_size, or a run long enough to repay starting workers",
         "update": "fewer policy.epochs or policy.minibatches, or a smaller model.hidden",

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import support
+import torch
 from gymnasium.spaces import Box, Discrete
 from run_envs import Cue
 
@@ -87,9 +88,23 @@ class RestartsItself(Timed):
     restarts = True
 
 
-class RestartsWhereNothingFollows(RestartsItself):
+class RestartsOnTermination(RestartsItself):
     def flags(self, over):
         return over, over & False
+
+
+class EndsBlank(RestartsOnTermination):
+    """Its clock begins at 0, and a termination shows only zeros."""
+
+    restarts = False
+
+    def show(self):
+        return {"a": (super().show()["a"] - [4, 0]) * (self.left > 0)[:, None]}
+
+
+class KeepsTheLastInInfo(Countdown):
+    def step(self, actions):
+        return *super().step(actions)[:4], {"final_observation": self.show()}
 
 
 class ShowsNoClock(Timed):
@@ -109,20 +124,110 @@ class RestartsAtRest(RestartsItself):
         return {"a": np.stack([(4 - self.left) * np.arange(len(self.left)) / 9, self.level], 1)}
 
 
+RESTARTING = [RestartsItself, RestartsOnTermination, RestartsAtRest, KeepsTheLastInInfo]
+
+
+@pytest.mark.parametrize("env", [*RESTARTING, Timed, EndsBlank, ShowsNoClock, ShowsWhoseTurn])
+def test_a_reset_inside_step_is_noticed(env):
+    codes = [finding.code for finding in support.plan(env).findings]
+    assert codes == ["resets-in-step"] * (env in RESTARTING)
+
+
+class Picky:
+    """Each agent of each copy has one legal action, which it offers in one of several places."""
+
+    possible_agents = ["a", "b"]
+
+    def __init__(self, num_envs, place):
+        self.count, self.place = num_envs, place
+        self.legal = (np.arange(num_envs)[:, None] + [0, 1]) % 3
+        self.masks = np.eye(3)[self.legal]
+        self.by_agent = dict(zip("ab", self.masks.swapaxes(0, 1), strict=True))
+        methods = {"method": lambda: self.masks, "by_agent": lambda agent: self.by_agent[agent]}
+        self.action_masks = methods.get(place)
+
+    def observation_space(self, agent):
+        return Box(0, 1, (1,))
+
+    def action_space(self, agent):
+        return Discrete(3)
+
+    def reset(self, seed, options):
+        infos = {
+            "own": {agent: {"action_mask": mask} for agent, mask in self.by_agent.items()},
+            "dict": {"action_mask": self.by_agent},
+            "array": {"action_mask": self.masks},
+        }
+        return dict.fromkeys("ab", np.zeros((self.count, 1))), infos.get(self.place, {})
+
+    def step(self, actions):
+        rewards = {agent: actions[agent] == self.legal[:, i] for i, agent in enumerate("ab")}
+        over = np.ones(self.count, bool)
+        return self.reset(0, None)[0], rewards, over, ~over, {}
+
+
+@pytest.mark.parametrize("place", ["own", "dict", "array", "method", "by_agent", "nowhere"])
+def test_masks_are_found_wherever_a_plain_env_may_put_them(tmp_path, place):
+    earned = support.train(tmp_path, Picky, f"+env.place={place}").history[0]["episode/return"]
+    assert (earned == 1) == (place != "nowhere")
+
+
+class InTorch(Countdown):
+    def show(self):
+        return {"a": torch.from_numpy(super().show()["a"]).bfloat16()}
+
+    def reset(self, seed, options):
+        assert options is None or options["reset_mask"].dtype == torch.bool
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        first = self.left[self.left == 1][:1]
+        return *super().step(actions)[:4], {"some": first, "all": torch.tensor(2.0)}
+
+
+def test_a_torch_env_may_use_bfloat16_and_a_selection_is_no_metric(tmp_path):
+    metrics = support.train(tmp_path, InTorch).metrics
+    assert metrics["env/all"] == 2 and "env/some" not in metrics
+
+
+class OneBadCopy(Timed):
+    def show(self):
+        self.level[3] = np.nan if self.left[3] == 2 else 0
+        return super().show()
+
+
+class TripsOverItsReset(IgnoresTheMask):
+    going = slice(None)
+
+    def step(self, actions):
+        assert (self.left == getattr(self, "expected", self.left))[self.going].all()
+        result = super().step(actions)
+        self.expected, self.going = self.left.copy(), self.left > 0
+        return result
+
+
+class TakesIds(Countdown):
+    def reset(self, env_ids=None):
+        pass
+
+
+class CountsOtherwise(Countdown):
+    def __init__(self, n_envs=4):
+        super().__init__(n_envs)
+
+
 @pytest.mark.parametrize(
-    "env",
+    ("env", "words"),
     [
-        Timed,
-        RestartsItself,
-        RestartsWhereNothingFollows,
-        ShowsNoClock,
-        ShowsWhoseTurn,
-        RestartsAtRest,
+        (OneBadCopy, r"(?s)not-finite.*test_batched.py.*copy 3, at step 2 of its episode"),
+        (TripsOverItsReset, "reset-mask-ignored"),
+        (TakesIds, "must take `seed` and `options`"),
+        (CountsOtherwise, "rename n_envs to num_envs"),
     ],
 )
-def test_a_reset_inside_step_is_noticed_where_it_does_harm(env):
-    codes = [finding.code for finding in support.plan(env).findings]
-    assert codes == ["resets-in-step"] * (env in (RestartsItself, RestartsAtRest))
+def test_a_fault_leads_to_its_cause(env, words):
+    with pytest.raises(Fault, match=words):
+        support.plan(env)
 
 
 def test_flags_by_agent_are_explained():
