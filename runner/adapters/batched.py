@@ -24,6 +24,7 @@ class BatchedCopies(Copies):
     """Every agent acts on every step, and all agents of a copy finish together."""
 
     most_logged = 2_000_000
+    resets = True  # the check turns this off, to see what finished copies do when left alone
 
     def _build(self, first: int) -> None:
         built = self.factory.build(derive(*self.stream, "build", first), self.count)
@@ -56,12 +57,6 @@ class BatchedCopies(Copies):
         own = (_row(values, copy, self.count) for values in (observation, info))
         return next(own), next(own), self.env.action_space(agent)
 
-    def unchecked(self, column: int) -> np.ndarray:
-        """An agent's latest observations as [copies, numbers], finished copies too."""
-        codec, seen = self.codecs.observation[self.roles[column]], self.observations
-        taken = codec.take_one(seen[self.agents[column]], lambda finding: None, self.count)
-        return np.concatenate([leaf.reshape(self.count, -1) for leaf in taken], 1)
-
     def say(self, finding: Finding, seat: int | None = None) -> None:
         if seat is not None:
             copy = self.seats.copy[seat]
@@ -90,10 +85,12 @@ class BatchedCopies(Copies):
                 self._begin(instance, seed)
             mask = np.zeros(self.count, bool)
             mask[copies], self.ages[copies] = True, 0
-            result = self.env.reset(
-                seed=instance.seed if whole else derive(instance.seed, instance.steps),
-                options=None if whole else {"reset_mask": self.convert(mask)},
-            )
+            own = instance.seed if whole else derive(instance.seed, instance.steps)
+            options = None if whole else {"reset_mask": self.convert(mask)}
+            if self.resets:
+                result = self.env.reset(seed=own, options=options)
+            else:
+                result = self.observations, self.infos
             if result is None:
                 raise reset_returned_nothing()
             if not isinstance(result, tuple) or len(result) != 2:

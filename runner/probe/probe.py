@@ -23,7 +23,8 @@ from runner.data.seeds import derive
 from runner.data.settings import Settings
 from runner.probe.blame import Spies, explain_change, explain_mismatch
 from runner.probe.play import play
-from runner.probe.repeat import check_repeats, check_reset_mask
+from runner.probe.repeat import check_repeats
+from runner.probe.resets import check_reset_mask, check_restarts
 from runner.probe.survey import Survey
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.codecs import Codecs
@@ -93,6 +94,9 @@ class Probe:
         built, agents = copies.instance(0).built, dict(self.roster.agents)
         copies.close()
         self._compare_copies()
+        if self.factory.batched and 0 < survey.episodes < survey.steps:
+            steps = 2 * self.settings.check.steps
+            self.found.extend(check_restarts(self._open(0, lambda finding: None), steps))
         if self.factory.replaced:
             self._compare_with_plain_form()
         return EnvFacts(

@@ -11,7 +11,6 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
-from runner.adapters.batched import BatchedCopies
 from runner.adapters.copies import Copies, Tick
 from runner.adapters.layers import by_user, layers
 from runner.adapters.plain import ONE_A_PROCESS, same_object
@@ -103,25 +102,6 @@ def _changing_names(copies: Copies) -> list[str]:
                         with suppress(Exception):  # such as a module, which cannot be pickled
                             seen[f"{owner.__name__}.{name}"].add(zlib.crc32(pickle.dumps(value)))
     return [name for name, sums in seen.items() if len(sums) > 1]
-
-
-def check_reset_mask(copies: Copies, ticks: int) -> Iterator[Finding]:
-    """An env whose copies always finish together never gets a mask, and may ignore it."""
-    assert isinstance(copies, BatchedCopies)
-    before = None
-    with closing(copies):
-        for tick in islice(play(copies, 0), ticks):
-            if before and copies.method == "reset" and len(asked := tick.stepped) < copies.count:
-                if copies.restarted_unasked(before.due, asked):
-                    yield Finding(
-                        "reset-mask-ignored",
-                        "reset seems to restart all copies, also those in the middle of an episode",
-                        "warning",
-                        where=copies.instance(0).built.where("reset"),
-                        help='if options is not None, restart only those in options["reset_mask"]',
-                    )
-                return
-            before = tick
 
 
 def _holds_in_company(build: Callable[[int], Copies], solo: list[int]) -> bool:

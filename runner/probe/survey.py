@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from runner.adapters.batched import BatchedCopies
 from runner.adapters.copies import Copies, Seen, Tick
 from runner.adapters.layers import by_user, layers
 from runner.data.findings import Finding, nearest, some
 from runner.data.plan import Moments, name_of
-from runner.probe.restarts import Restarts
 from runner.spaces.values import numbers
 
 MASK_LIKE = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)
@@ -37,7 +35,6 @@ class Survey:
         self.founders = set[str]()  # the ids that were known after the first reset
         self.latest: dict[tuple[int, int, int], float] = {}
         self.rose, self.fell = set[int](), set[int]()
-        self.restarts = Restarts(copies) if isinstance(copies, BatchedCopies) else None
 
     def watch(self, tick: Tick, fresh: bool) -> None:
         self.steps += 0 if fresh else len(tick.stepped)
@@ -46,8 +43,6 @@ class Survey:
             self.latest.clear()
         if not self.steps:
             self.founders = set(self.copies.roster.agents)
-        if self.restarts:
-            self.restarts.watch(tick, fresh)
         for seen in tick.due:
             self._note(seen)
         for copy, seat, column, value in tick.metrics[:1000].tolist():
@@ -95,7 +90,6 @@ class Survey:
         yield from self._masks()
         yield from self._metrics()
         yield from self._padding()
-        yield from self.restarts.findings() if self.restarts else ()
 
     def _unused_masks(self) -> Iterator[tuple[str, str, str]]:
         """What looks like a mask, where it is, and how to connect it."""

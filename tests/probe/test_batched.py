@@ -93,41 +93,36 @@ class RestartsOnTermination(RestartsItself):
         return over, over & False
 
 
-class EndsBlank(RestartsOnTermination):
-    """Its clock begins at 0, and a termination shows only zeros."""
+class RestartsApart(Countdown):
+    """Some episodes terminate early; the others are truncated after four steps."""
 
+    restarts, age = True, 0
+
+    def reset(self, seed, options):
+        self.age = np.where(options["reset_mask"], 0, self.age) if options else 0 * self.left
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        self.age += 1
+        ended, cut = self.rng.random(len(self.age)) < 0.2, self.age >= 4
+        self.age[(ended | cut) & self.restarts] = 0
+        return self.show(), {"a": np.ones(len(cut))}, ended, cut, {}
+
+
+class WaitsApart(RestartsApart):
     restarts = False
 
-    def show(self):
-        return {"a": (super().show()["a"] - [4, 0]) * (self.left > 0)[:, None]}
 
-
-class KeepsTheLastInInfo(Countdown):
+class RefusesToGoOn(Timed):
     def step(self, actions):
-        return *super().step(actions)[:4], {"final_observation": self.show()}
+        assert self.left.all()
+        return super().step(actions)
 
 
-class ShowsNoClock(Timed):
-    def show(self):
-        return {"a": super().show()["a"] * [0, 1]}
+RESTARTING = [RestartsItself, RestartsOnTermination, RestartsApart]
 
 
-class ShowsWhoseTurn(Timed):
-    def show(self):
-        return {"a": np.stack([self.left % 2, self.level], 1)}
-
-
-class RestartsAtRest(RestartsItself):
-    """Instead of the clock it shows a speed, which is always 0 in the first copy."""
-
-    def show(self):
-        return {"a": np.stack([(4 - self.left) * np.arange(len(self.left)) / 9, self.level], 1)}
-
-
-RESTARTING = [RestartsItself, RestartsOnTermination, RestartsAtRest, KeepsTheLastInInfo]
-
-
-@pytest.mark.parametrize("env", [*RESTARTING, Timed, EndsBlank, ShowsNoClock, ShowsWhoseTurn])
+@pytest.mark.parametrize("env", [*RESTARTING, Timed, WaitsApart, RefusesToGoOn])
 def test_a_reset_inside_step_is_noticed(env):
     codes = [finding.code for finding in support.plan(env).findings]
     assert codes == ["resets-in-step"] * (env in RESTARTING)
