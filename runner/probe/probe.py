@@ -35,7 +35,7 @@ from runner.usercode.targets import locate
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 FURTHER_COPIES = 4  # built only to compare their spaces
-COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)|batch_?size")
+COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
 MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
 
