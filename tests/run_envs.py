@@ -59,19 +59,19 @@ class Doubling(Cue):
 class Homely(Cue):
     """Tells in which process it plays, and how many copies are open there.
 
-    With a `folder`, each copy that has trained leaves a line there when it is closed.
+    Each copy that has trained leaves a line in `folder` when it is closed.
     """
 
     open = 0
 
-    def __init__(self, folder=None, stuck=False):
+    def __init__(self, folder, stuck=False):
         super().__init__()
         self.folder, self.stuck, self.played = folder, stuck, 0
         Homely.open += 1
 
     def close(self):
         Homely.open -= 1
-        if self.folder and self.played > 150:  # more than in the check or an evaluation
+        if self.played > 150:  # more than in the check or an evaluation
             with open(Path(self.folder) / "closed", "a", encoding="utf-8") as file:
                 file.write("closed\n")
             time.sleep(600 * self.stuck)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class BatchedCopies(Copies):
     """Every agent acts on every step, and all agents of a copy finish together."""
 
     most_logged = 2_000_000
+    since = "since all began with"
     resets = True  # the check turns this off, to see what finished copies do when left alone
 
     def _build(self, first: int) -> None:
@@ -63,10 +65,6 @@ class BatchedCopies(Copies):
             own = f"copy {copy}, at step {self.ages[copy]} of its episode"
             finding = replace(finding, when=f"{own}; {self._when(self.instances[0])}")
         super().say(finding, seat)
-
-    def _when(self, instance: Instance) -> str:
-        reset = f"reset(seed={instance.seed})"
-        return f"step {instance.steps} since all began with {reset}" if instance.steps else reset
 
     def check_spaces(self, copy: int) -> None:
         with self.blame(self.method):
@@ -194,7 +192,7 @@ class BatchedCopies(Copies):
     def _look(self, copies: np.ndarray, masks: bool) -> list[Seen]:
         """The observations of those copies, by codec."""
         readers = [self.codecs.reader[role] for role in self.roles] if len(copies) else []
-        found = []
+        found, shared = [], cache(self._shared_masks)  # all agents' masks, so ask for them once
         for reader in dict.fromkeys(readers):
             columns = [column for column, other in enumerate(readers) if other == reader]
             takes, offered, flags = [], [NONE], []
@@ -209,7 +207,11 @@ class BatchedCopies(Copies):
                 )
                 takes.append([leaf[copies] for leaf in taken])
                 codec = self.codecs.action[reader]
-                if masks and codec.layout.flags and (mask := self._mask(column)) is not None:
+                if (
+                    masks
+                    and codec.layout.flags
+                    and (mask := self._mask(column, shared)) is not None
+                ):
                     offered.append(np.arange(len(copies)) + place * len(copies))
                     flags.append(take_mask(codec, mask, report, (self.count,))[copies])
             seats = self.grid[copies][:, columns].T.ravel()
@@ -217,16 +219,20 @@ class BatchedCopies(Copies):
             found.append(self._seen(reader, seats, takes, np.concatenate(offered), every_mask))
         return found
 
-    def _mask(self, column: int) -> Any:
+    def _shared_masks(self) -> Any:
+        masks = self.infos.get(self.codecs.mask_key)
+        if masks is None and self.mask_method and not self.mask_by_agent:
+            return self.mask_method()
+        return masks
+
+    def _mask(self, column: int, shared: Callable[[], Any]) -> Any:
         agent, key = self.agents[column], self.codecs.mask_key
         for source in (self.observations[agent], self.infos.get(agent)):
             if isinstance(source, Mapping) and source.get(key) is not None:
                 return source[key]
-        masks: Any = self.infos.get(key)
-        if masks is None and self.mask_method:
-            if self.mask_by_agent:
-                return self.mask_method(agent)
-            masks = self.mask_method()
+        masks: Any = shared()
+        if masks is None and self.mask_by_agent:
+            return self.mask_method(agent)
         if isinstance(masks, Mapping):
             return masks.get(agent)
         shape = tuple(getattr(masks, "shape", ()))

@@ -75,6 +75,7 @@ class Copies(ABC):
 
     instances: Sequence[Instance]
     most_logged: int  # numbers in one instance's log
+    since = "of the episode that began with"  # what an instance's steps count from
     viewed = True  # whether anybody may call `view`
 
     def __init__(
@@ -232,8 +233,7 @@ class Copies(ABC):
 
     def _when(self, instance: Instance) -> str:
         reset = f"reset(seed={instance.seed})"
-        begun = f"step {instance.steps} of the episode that began with {reset}"
-        return begun if instance.steps else reset
+        return f"step {instance.steps} {self.since} {reset}" if instance.steps else reset
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
         if seat is not None:

@@ -31,7 +31,7 @@ class Examiner:
         """
         plan = self.plan
         compared = plan.copies > 1 and plan.env.api != "batched"
-        if plan.workers and compared and self.team.device == "cpu":
+        if compared and self.team.device == "cpu":
             self.child = pool.release()
 
     def examine(self, progress: Progress, apart: bool) -> Outcome:
