@@ -17,8 +17,8 @@ from runner.data.schema import typed
 from runner.data.settings import Config, Target, key_of
 from runner.planning.display import describe
 from runner.planning.resolve import resolve
-from runner.store.defaults import completed
 from runner.store.folder import RunFolder, run_and_checkpoint
+from runner.store.format import read_config
 from runner.store.provenance import make_importable
 from runner.training.resuming import Resumption
 from runner.training.screen import Screen
@@ -114,7 +114,7 @@ def load(
     from runner.training.loaded import LoadedTeam, stored_plan
 
     folder, file = run_and_checkpoint(Path(run), checkpoint, Screen().report)
-    settings = typed(completed(folder.config()))
+    settings = typed(read_config(folder.config()))
     return LoadedTeam(stored_plan(folder, file, settings, _from_main), mapping, seed)
 
 

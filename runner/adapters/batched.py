@@ -18,6 +18,7 @@ from runner.data.seeds import derive
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import take_mask
 from runner.spaces.values import numbers, sketch, squeezes_to
+from runner.store.format import Stream
 from runner.usercode.calls import VARIADIC, parameters
 
 
@@ -29,7 +30,7 @@ class BatchedCopies(Copies):
     resets = True  # the check turns this off, to see what finished copies do when left alone
 
     def _build(self, first: int) -> None:
-        built = self.factory.build(derive(*self.stream, "build", first), self.count)
+        built = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first), self.count)
         self.instances = [Instance(0, built)]
         self.env, self.every = built.env, np.arange(self.count)
         self.ages = np.zeros(self.count, int)

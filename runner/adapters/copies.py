@@ -24,6 +24,7 @@ from runner.process.watchdog import WATCHDOG
 from runner.spaces.declared import read_space
 from runner.spaces.masks import check_masks
 from runner.spaces.observations import ObservationCodec, Taken
+from runner.store.format import Stream
 from runner.usercode.imports import explain_exception
 
 NONE = np.empty(0, int)
@@ -102,7 +103,7 @@ class Copies(ABC):
         self.state_codec: ObservationCodec | None = None
         self.board = np.zeros((count, 0), np.float32)  # what a central critic sees of each copy
         self._build(first)
-        seed_globals(derive(*stream, "globals"))
+        seed_globals(derive(*stream, Stream.GLOBAL_GENERATORS))
 
     @abstractmethod
     def _build(self, first: int) -> None: ...

@@ -15,6 +15,7 @@ from runner.data.settings import Call, Settings
 from runner.process.generators import seed_globals
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.values import sketch
+from runner.store.format import Stream
 from runner.usercode import calls
 from runner.usercode.frames import is_users, source_of
 from runner.usercode.targets import locate
@@ -71,7 +72,7 @@ class Factory:
 
     def __init__(self, settings: Settings, render: bool = False, plain: bool = False) -> None:
         self.settings, self.render = settings, render
-        seed_globals(derive(settings.seed, "import"))  # for files that draw while imported
+        seed_globals(derive(settings.seed, Stream.IMPORT))  # for files that draw while imported
         target = locate(settings.env.target, "env._target_")
         self.wrappers = [
             replace(call, target=locate(call.target, f"{call.key}._target_"))

@@ -23,6 +23,7 @@ from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import take_mask
 from runner.spaces.observations import Taken
 from runner.spaces.values import NUMERIC, numbers, sketch
+from runner.store.format import Stream
 
 MOST_IDLE_STEPS = 10_000
 ONE_A_PROCESS = "resources.envs_per_worker=1"
@@ -80,7 +81,7 @@ class PlainCopies(Copies):
         self.instances, cores = [], set[int]()
         mask_key = self.codecs.mask_key
         for index in range(self.count):
-            built = self.factory.build(derive(*self.stream, "build", first + index))
+            built = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first + index))
             if (core := id(layers(built.env)[-1])) in cores:
                 raise same_object(built.where("__init__"))
             cores.add(core)

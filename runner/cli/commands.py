@@ -22,8 +22,8 @@ from runner.data.findings import Fault, fault
 from runner.data.schema import typed
 from runner.data.settings import key_of
 from runner.process.watchdog import WATCHDOG
-from runner.store.defaults import completed
 from runner.store.folder import RunFolder, read_json, run_and_checkpoint
+from runner.store.format import read_config
 from runner.store.provenance import reach_code
 from runner.training.screen import Screen
 
@@ -144,7 +144,7 @@ def export(argv: list[str]) -> None:
     folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
     from runner.export.command import export_run
 
-    export_run(folder, checkpoint, typed(completed(folder.config())), screen.say)
+    export_run(folder, checkpoint, typed(read_config(folder.config())), screen.say)
 
 
 def replay(argv: list[str]) -> None:
@@ -158,7 +158,7 @@ def replay(argv: list[str]) -> None:
     stored = read_json(file)
     try:
         replay.replay(
-            typed(completed(reach_code(stored["config"], stored))), stored["episode"], Screen()
+            typed(read_config(reach_code(stored["config"], stored))), stored["episode"], Screen()
         )
     except Fault as refusal:
         if args.pdb and refusal.__cause__:

@@ -18,11 +18,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.cli.sources import GROUPS, make_loader
+from runner.cli.sources import GROUPS, PRIMARY, make_loader
 from runner.data.findings import Fault, brief, fault, nearest
-from runner.data.settings import Config, key_of
-from runner.store.defaults import PRIMARY, completed, merged
+from runner.data.settings import Config, key_of, merged
 from runner.store.folder import RunFolder, file_name, new_folder, read_json
+from runner.store.format import read_config
 from runner.store.provenance import reach_code
 from runner.usercode.targets import path_of
 
@@ -222,4 +222,4 @@ def default_folder(config: Config, composed: DictConfig, suffix: str = "") -> Pa
 
 def stored_config(folder: RunFolder) -> Config:
     """A run's config, with its code made importable from here."""
-    return completed(reach_code(folder.config(), read_json(folder.path / "provenance.json")))
+    return read_config(reach_code(folder.config(), read_json(folder.path / "provenance.json")))

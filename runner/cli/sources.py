@@ -20,8 +20,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.data.findings import brief, fault
 from runner.store import yaml_files
-from runner.store.defaults import BUILT_IN, PRIMARY
 
+PACKAGE = Path(__file__).resolve().parent.parent
+# Inside the package when installed from a wheel; beside it in a checkout.
+BUILT_IN = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+PRIMARY = "config"
 PRESETS = "experiment/"
 GROUPS = ("env", "wrappers", "policy", "model", "mapping", "resources", "experiment")
 SUFFIXES = (".yaml", ".yml")

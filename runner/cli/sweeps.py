@@ -30,8 +30,8 @@ from runner.data.settings import Config, key_of
 from runner.planning.resolve import resolve
 from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
-from runner.store.defaults import completed
 from runner.store.folder import RunFolder
+from runner.store.format import read_config
 from runner.store.provenance import reach_code
 from runner.training.screen import Screen
 from runner.usercode.frames import short
@@ -198,7 +198,7 @@ def finish(folder: Path, overrides: list[str]) -> None:
     machine = Machine(manifest.cores)  # as its other jobs had, since that decides the workers
     with Interrupts(), _launching(folder):
         for name, own in manifest.jobs.items():
-            config = completed(reach_code(manifest.config(name), manifest.folders))
+            config = read_config(reach_code(manifest.config(name), manifest.folders))
             attempt(Job(RunFolder(folder / name), config, own, machine))
         others = [name for name in _begun(folder) if name not in manifest.jobs]
         for run in (RunFolder(folder / name) for name in others):

@@ -22,6 +22,7 @@ from runner.policies.mapping import Episode, Mapper
 from runner.policies.team import Team
 from runner.process.generators import get_globals, set_globals
 from runner.process.watchdog import WATCHDOG
+from runner.store.format import Stream
 
 
 class Collector:
@@ -44,7 +45,7 @@ class Collector:
             roster.api = "parallel"
         self.copies = copies_for(factory)(factory, roster, count, stream, self._report, max_steps)
         self.mapper = Mapper(settings.mapping, list(plan.env.agents))
-        self.rng = generator(*stream, "actions")
+        self.rng = generator(*stream, Stream.ACTIONS)
         self.greedy = False
         self.watch: Callable[[Tick, np.ndarray | None], None] | None = None  # gets the actions
         self.begun = 0
@@ -90,7 +91,7 @@ class Collector:
         for seat, copy in zip(seats.tolist(), table.copy[seats].tolist(), strict=True):
             if copy not in episodes:
                 number = int(self.numbers[copy])
-                episodes[copy] = Episode(number, derive(*self.stream, "episode", number))
+                episodes[copy] = Episode(number, derive(*self.stream, Stream.EPISODE, number))
             self.copies.current = self.copies.instance(copy)
             policy_id = self.mapper.policy_id(table.ids[seat], episodes[copy])
             index = self.team.index.get(policy_id)

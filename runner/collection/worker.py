@@ -14,6 +14,7 @@ from runner.data.plan import Plan
 from runner.policies.team import Team
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.codecs import Codecs
+from runner.store.format import Stream
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Worker:
                 )
 
     def _collector(self, salt: int) -> Collector:
-        self.salt, stream = salt, (self.plan.settings.seed, "train", self.index, salt)
+        self.salt, stream = salt, (self.plan.settings.seed, Stream.TRAINING, self.index, salt)
         collector = Collector(self.plan, self.team, stream, self.plan.copies)
         collector.copies.viewed = bool(self.team.scripts)
         return collector

@@ -75,28 +75,6 @@ class EnvFacts:
         """How many agents a network can tell apart."""
         return 0 if self.open_ended else len(self.agents)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "api": self.api,
-            "call": self.call,
-            "roles": [[role.observation.to_json(), role.action.to_json()] for role in self.roles],
-            "agents": self.agents,
-            "open_ended": self.open_ended,
-            "masked": sorted(self.masked),
-            "state": self.state and self.state.to_json(),
-            "as_bytes": self.as_bytes,
-            "source_hash": self.source_hash,
-        }
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> EnvFacts:
-        converted = {
-            "roles": tuple(Role(*map(Space.from_json, role)) for role in data["roles"]),
-            "masked": frozenset(data["masked"]),
-            "state": data["state"] and Space.from_json(data["state"]),
-        }
-        return cls(**{**data, **converted})
-
 
 @dataclass(frozen=True)
 class Source:

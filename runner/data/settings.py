@@ -18,6 +18,13 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def merged(base: Any, over: Any) -> Any:
+    """`over` laid on `base`, section by section."""
+    if not isinstance(base, dict) or not isinstance(over, dict):
+        return over
+    return {**base, **{key: merged(base.get(key), value) for key, value in over.items()}}
+
+
 @dataclass(frozen=True)
 class Range:
     least: float

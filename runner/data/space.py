@@ -69,26 +69,6 @@ class Space:
             return text
         return f"np.array([{text}])" + (f".reshape({self.shape})" if len(self.shape) > 1 else "")
 
-    def to_json(self) -> dict[str, Any]:
-        if self.nested:
-            return {"kind": self.kind, "parts": [[k, part.to_json()] for k, part in self.parts]}
-        low, high = ([v if math.isfinite(v) else str(v) for v in b] for b in (self.low, self.high))
-        return {
-            "kind": self.kind,
-            "shape": self.shape,
-            "dtype": self.dtype,
-            "low": low,
-            "high": high,
-        }
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Space:
-        if "parts" in data:
-            parts = ((tuple(k) if isinstance(k, list) else k, p) for k, p in data["parts"])
-            return cls(data["kind"], parts=tuple((k, cls.from_json(p)) for k, p in parts))
-        low, high = (tuple(map(float, data[name])) for name in ("low", "high"))
-        return cls(data["kind"], tuple(data["shape"]), data["dtype"], low, high)
-
 
 def key_text(root: str, path: KeyPath) -> str:
     return root + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path)

@@ -24,12 +24,12 @@ from runner.policies.defaults import torch_defaults
 from runner.store.folder import (
     RunFolder,
     file_name,
-    storable,
     write_atomically,
     write_json,
     write_text,
     writing,
 )
+from runner.store.format import storable, write_space
 from runner.training.keeper import first_weights
 from runner.training.loaded import stored_plan
 from runner.usercode.frames import raised, short
@@ -147,8 +147,8 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program) -> dict[str, 
         "agents": [
             {
                 "id": agent,
-                "observation_space": role.observation.to_json(),
-                "action_space": role.action.to_json(),
+                "observation_space": write_space(role.observation),
+                "action_space": write_space(role.action),
             }
             for agent, role in roles.items()
         ],

@@ -17,6 +17,7 @@ from runner.learning.adam import Adam
 from runner.learning.links import chunks, gae
 from runner.policies.stack import Stack, Tensors
 from runner.policies.team import spread
+from runner.store.format import Stream
 
 MOST_ACTIVATIONS = 2**19  # in one layer at a time; larger minibatches are summed in pieces
 RETURNS_KEPT = 0.8  # of the weight of earlier batches in the critic's scale, at each update
@@ -73,7 +74,10 @@ class Lesson:
         size = -(-owned.shape[1] // settings.minibatches)
         order = np.full((settings.epochs, len(owned), size * settings.minibatches), -1)
         for place, (own, policy) in enumerate(zip(owned, stack.members, strict=True)):
-            rng, own = generator(stack.seed, "shuffle", policy.id, iteration), own[own >= 0]
+            rng, own = (
+                generator(stack.seed, Stream.MINIBATCHES, policy.id, iteration),
+                own[own >= 0],
+            )
             for epoch in order:
                 epoch[place, : len(own)] = rng.permutation(own)
         # Dealt out like cards, so that a member with few rows still fills each minibatch evenly.

@@ -15,6 +15,7 @@ from runner.policies.mapping import Episode, Mapper, past_id
 from runner.policies.scripts import RANDOM
 from runner.process.generators import globals_kept, seed_globals
 from runner.spaces.codecs import Codecs
+from runner.store.format import Stream
 
 TRIAL_EPISODES = 200  # for which a user's mapping function is called
 
@@ -92,9 +93,9 @@ def _teams(settings: Settings, facts: EnvFacts) -> dict[str, list[str]]:
         mapper = Mapper(settings.mapping, list(facts.agents))
         if mapper.function:
             scope.enter_context(globals_kept())
-            seed_globals(derive(settings.seed, "mapping"))
+            seed_globals(derive(settings.seed, Stream.MAPPING))
         for number in range(TRIAL_EPISODES if mapper.function else 1):
-            episode = Episode(number, derive(settings.seed, "trial", number))
+            episode = Episode(number, derive(settings.seed, Stream.MAPPING_TRIAL, number))
             for name, agent in zip(facts.agents, facts.ids or facts.agents, strict=True):
                 teams.setdefault(mapper.policy_id(agent, episode), {})[name] = None
     order = sorted(teams) if mapper.function else teams

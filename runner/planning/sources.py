@@ -10,7 +10,8 @@ from runner.data.plan import PAST, EnvFacts, PolicyPlan, Source
 from runner.data.schema import model_section, typed_model
 from runner.data.settings import Settings
 from runner.spaces.codecs import Codecs
-from runner.store.folder import RunFolder, read_json, run_and_checkpoint, storable
+from runner.store.folder import RunFolder, read_json, run_and_checkpoint
+from runner.store.format import storable
 from runner.store.provenance import reach_code
 
 
@@ -44,8 +45,8 @@ def with_source(
     else:
         return policy
     stored = folder.plan()
-    networks = {name: entry for name, entry in stored.policies.items() if not entry["script"]}
-    learners = [name for name, entry in networks.items() if entry["label"] != PAST]
+    networks = {name: entry for name, entry in stored.policies.items() if not entry.script}
+    learners = [name for name, entry in networks.items() if entry.label != PAST]
     name = wanted or (
         learners[0] if policy.id not in networks and len(learners) == 1 else policy.id
     )
@@ -54,8 +55,8 @@ def with_source(
         raise fault("bad-load", f"{folder} holds no weights of a policy {name}", help=help)
     entry = networks[name]
     theirs = Codecs.of(stored.env, codecs.mask_key)
-    if theirs.kinds[theirs.kind[entry["role"]]] != codecs.kinds[codecs.kind[policy.role]]:
-        old, new = stored.env.roles[entry["role"]], facts.roles[policy.role]
+    if theirs.kinds[theirs.kind[entry.role]] != codecs.kinds[codecs.kind[policy.role]]:
+        old, new = stored.env.roles[entry.role], facts.roles[policy.role]
         raise fault(
             "bad-load",
             f"policy {name} of {folder} was trained on spaces of other shapes",
@@ -65,9 +66,9 @@ def with_source(
             help="use the env settings and wrappers of that run",
         )
     model = policy.model
-    if storable(model_section(model)) != entry["model"]:
+    if {"_target_": None} | storable(model_section(model)) != entry.model:
         made = read_json(folder.path / "provenance.json")
-        model = typed_model(reach_code(entry["model"], made))
+        model = typed_model(reach_code(entry.model, made))
         if not origin:
             message = (
                 "a loaded policy keeps the network that it was trained with, whatever `model` says"
@@ -76,7 +77,7 @@ def with_source(
     if model.agent_id and list(stored.env.agents) != list(facts.agents):
         message = f"policy {name} of {folder} is told which agent it is, and the agents differ"
         raise fault("bad-load", message, expected=some(stored.env.agents), got=some(facts.agents))
-    strangers = [agent for agent in policy.agents if agent not in entry["agents"]]
+    strangers = [agent for agent in policy.agents if agent not in entry.agents]
     if (
         strangers
         and (origin or not own.train)
@@ -89,7 +90,7 @@ def with_source(
                 f"the frozen policy {name} plays a seat that it never trained in",
                 "warning",
                 agents=tuple(strangers),
-                note=f"it trained as {some(entry['agents'])}; it may be a weak opponent elsewhere",
+                note=f"it trained as {some(entry.agents)}; it may be a weak opponent elsewhere",
             )
         )
     return replace(policy, model=model, source=Source(checkpoint, name))

@@ -22,6 +22,7 @@ from runner.policies.networks import Convolutional, Lone, Recurrent
 from runner.policies.sizes import Sizes
 from runner.policies.weights import Normaliser, Weights, stored
 from runner.process.generators import globals_kept, seed_globals
+from runner.store.format import Stream
 from runner.usercode import calls
 from runner.usercode.frames import raised, source_of
 from runner.usercode.targets import locate
@@ -46,7 +47,9 @@ class Stack:
         self.members, self.sizes, self.seed, self.device = list(members), sizes, seed, device
         self.settings, self.model, count = members[0].settings, members[0].model, len(members)
         with globals_kept():
-            seed_globals(derive(seed, "weights", members[0].id))  # for networks that don't stack
+            seed_globals(
+                derive(seed, Stream.WEIGHTS, members[0].id)
+            )  # for networks that don't stack
             for call in (self.model.distribution, self.model.network):
                 if isinstance(call, Call):  # first, so that the defaults that its file sets stay
                     locate(call.target, f"{call.key}._target_")
@@ -89,7 +92,7 @@ class Stack:
     def initialise(self) -> None:
         """Each member's first weights depend on its id, not on whom it is stacked with."""
         for member, policy in enumerate(self.members):
-            rng = generator(self.seed, "weights", policy.id)
+            rng = generator(self.seed, Stream.WEIGHTS, policy.id)
             for net, gain in ((self.actor, ACTOR_GAIN), (self.critic, CRITIC_GAIN)):
                 if isinstance(net, StackedMLP):
                     net.initialise(member, gain, rng)

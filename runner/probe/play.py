@@ -8,11 +8,12 @@ import numpy as np
 
 from runner.adapters.copies import Copies, Tick
 from runner.data.seeds import generator
+from runner.store.format import Stream
 
 
 def play(copies: Copies, seed: int) -> Iterator[Tick]:
     """Every tick from a reset on, for as long as the caller asks for more."""
-    rng = generator(seed, "probe")
+    rng = generator(seed, Stream.PROBE)
     chosen: dict[int, np.ndarray] = {}
     tick = copies.reset(np.arange(copies.count))
     while True:

@@ -28,6 +28,7 @@ from runner.probe.resets import check_reset_mask, check_restarts
 from runner.probe.survey import Survey
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.codecs import Codecs
+from runner.store.format import Stream
 from runner.usercode.calls import parameters
 from runner.usercode.frames import source_of
 from runner.usercode.imports import explain_exception
@@ -120,7 +121,7 @@ class Probe:
     def _api(self) -> str:
         if self.factory.batched or self.settings.adapter.api != "auto":
             return "batched" if self.factory.batched else self.settings.adapter.api
-        seed = derive(self.settings.seed, "detect")
+        seed = derive(self.settings.seed, Stream.DETECTION)
         built = self.factory.build(seed)
         spies = Spies(built)
         try:
@@ -138,7 +139,7 @@ class Probe:
 
     def _open(self, stream: int, report: Any = None) -> Copies:
         count = BATCHED_COPIES if self.factory.batched else 1
-        seeds = (self.settings.seed, "probe", stream)
+        seeds = (self.settings.seed, Stream.PROBE, stream)
         copies = copies_for(self.factory)(
             self.factory, self.roster, count, seeds, report or self._report
         )

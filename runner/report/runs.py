@@ -13,8 +13,8 @@ from typing import Any
 
 from runner.data.findings import Fault, brief, fault, some
 from runner.store import yaml_files
-from runner.store.defaults import completed
 from runner.store.folder import RunFolder
+from runner.store.format import read_config
 
 RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
 
@@ -57,7 +57,7 @@ def find_runs(roots: list[Path]) -> list[Run]:
                 unstarted = Run(folder / job, "unfinished: never started")
                 with suppress(Fault):  # then it is listed without a group
                     stored = yaml_files.parse(text, folder / "sweep.json")
-                    unstarted.config = stored and completed(stored)
+                    unstarted.config = stored and read_config(stored)
                 runs.setdefault(unstarted.folder.resolve(), unstarted)
     if not runs:
         raise fault(
@@ -76,7 +76,7 @@ def read_run(folder: Path) -> Run:
     if not config:
         return Run(folder, "unreadable: config.yaml is missing or damaged")
 
-    config = completed(config)
+    config = read_config(config)
     summary = parse_json(read(folder / "summary.json"))
     status, reason = summary.get("status"), summary.get("reason")
     made = parse_json(read(folder / "provenance.json"))

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from runner.data.findings import brief, fault
-from runner.store.folder import FORMAT, require_format, write_atomically
+from runner.store.folder import write_atomically
+from runner.store.format import FORMAT, require_format
 from runner.usercode.frames import short
 
 

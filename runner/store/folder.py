@@ -15,14 +15,17 @@ from pathlib import Path
 from typing import IO, Any
 
 from runner.data.findings import Finding, Report, fault, nearest
-from runner.data.plan import EnvFacts, Plan
-from runner.data.schema import model_section
+from runner.data.plan import Plan
 from runner.data.settings import Config
 from runner.store import yaml_files
+from runner.store.format import (
+    FORMAT,
+    StoredPlan,
+    read_plan,
+    require_format,
+    write_plan,
+)
 from runner.usercode.frames import short
-from runner.usercode.targets import path_of
-
-FORMAT = 1
 
 
 @contextmanager
@@ -79,27 +82,6 @@ def read_json(file: Path) -> dict[str, Any]:
     return dict(data)
 
 
-def require_format(version: Any, file: Path) -> None:
-    if version != FORMAT:
-        message = f"{short(str(file))} has format {version}, and this release reads format {FORMAT}"
-        raise fault("bad-run", message, help="upgrade marl-runner")
-
-
-def storable(value: Any) -> Any:
-    """A config as plain data: callables from the Python API become their import paths."""
-    if isinstance(value, dict):
-        return {key: storable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [storable(item) for item in value]
-    return path_of(value) if callable(value) else value
-
-
-@dataclass(frozen=True)
-class StoredPlan:
-    env: EnvFacts
-    policies: dict[str, dict[str, Any]]  # label, role, agents, model and script, by id
-
-
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -152,24 +134,12 @@ class RunFolder:
         return yaml_files.parse(yaml_files.read_text(file), file)
 
     def write_plan(self, plan: Plan) -> None:
-        policies = {
-            p.id: {
-                "label": p.label,
-                "role": p.role,
-                "agents": p.agents,
-                "model": model_section(p.model),
-                "script": p.settings.script,
-            }
-            for p in plan.policies
-        }
-        write_json(
-            self.path / "plan.json", {"env": plan.env.to_json(), "policies": storable(policies)}
-        )
+        write_json(self.path / "plan.json", write_plan(plan))
 
     def plan(self) -> StoredPlan:
         data = read_json(self.path / "plan.json")
         try:
-            return StoredPlan(EnvFacts.from_json(data["env"]), data["policies"])
+            return read_plan(data)
         except (KeyError, TypeError, ValueError) as error:
             raise fault("bad-run", f"plan.json of {self} is damaged: {error!r}") from error
 

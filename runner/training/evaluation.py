@@ -16,6 +16,7 @@ from runner.data.plan import Plan
 from runner.policies.team import Team
 from runner.process.generators import globals_kept
 from runner.process.watchdog import WATCHDOG
+from runner.store.format import Stream
 from runner.training.progress import Progress
 
 LEAST_MAX_STEPS = 1000
@@ -53,7 +54,9 @@ def arena(
     settings = plan.settings
     max_steps = settings.eval.max_steps or max(LEAST_MAX_STEPS, 2 * progress.longest)
     with globals_kept(), WATCHDOG.watching(settings.resources.step_timeout):
-        collector = Collector(plan, team, (settings.seed, "eval"), count, max_steps, render)
+        collector = Collector(
+            plan, team, (settings.seed, Stream.EVALUATION), count, max_steps, render
+        )
         try:
             collector.greedy = settings.eval.greedy
             collector.mapper.opponent = settings.eval.opponent

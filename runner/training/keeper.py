@@ -14,9 +14,9 @@ from runner.policies.mapping import past_id
 from runner.policies.team import Team
 from runner.store import checkpoints
 from runner.store.folder import RunFolder
+from runner.store.format import circumstances
 from runner.training.logs import Logs
 from runner.training.progress import Progress
-from runner.training.resuming import circumstances
 
 
 def first_weights(plan: Plan, team: Team) -> None:

@@ -36,14 +36,14 @@ def stored_plan(
     stored, made = folder.plan(), read_json(folder.path / "provenance.json")
     policies = []
     for name, entry in stored.policies.items():
-        entry = find(reach_code(entry, made))
-        own = replace(settings.of(name)[0], train=False, script=entry["script"])
-        source = None if entry["script"] else Source(checkpoint, name)
-        model = typed_model(entry["model"])
+        entry = replace(
+            entry, **find(reach_code({"model": entry.model, "script": entry.script}, made))
+        )
+        own = replace(settings.of(name)[0], train=False, script=entry.script)
+        source = None if entry.script else Source(checkpoint, name)
+        model = typed_model(entry.model)
         policies.append(
-            PolicyPlan(
-                name, entry["label"], entry["role"], tuple(entry["agents"]), own, model, source
-            )
+            PolicyPlan(name, entry.label, entry.role, tuple(entry.agents), own, model, source)
         )
     if stored.env.open_ended and settings.mapping.function:  # no table of agents can replace it
         function = find(reach_code({"function": settings.mapping.function}, made))

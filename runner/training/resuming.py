@@ -2,50 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from importlib import metadata
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runner.data.findings import Finding, Report, fault, some
 from runner.data.plan import Plan
 from runner.data.schema import model_section, typed
-from runner.data.settings import Call, Config, Settings
+from runner.data.settings import Config, Settings
 from runner.planning.sources import Origin
-from runner.store.folder import RunFolder, storable
+from runner.store.folder import RunFolder
+from runner.store.format import circumstances, storable
 from runner.training.progress import Progress
 from runner.training.screen import Screen
-from runner.usercode.targets import path_of
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
 # A change of these ends exactness, but the open episodes can still be tried.
 MILD = ("resources.threads", "resources.device", "the env's source", "torch's version")
-
-
-def circumstances(plan: Plan) -> dict[str, str]:
-    """What an exact continuation depends on.
-
-    Each checkpoint holds its own, since config.yaml may tell of a later sitting.
-    """
-
-    def text(call: Call) -> str:
-        name = re.split(r"[.:]", path_of(call.target))[-1]  # its path depends on where we stand
-        return repr((name, storable(call.args), storable(call.kwargs)))
-
-    settings, resources = plan.settings, asdict(plan.settings.resources)
-    keys = ("workers", "envs_per_worker", "threads", "device")
-    return {f"resources.{key}": str(resources[key]) for key in keys} | {
-        "env": text(settings.env),
-        "wrappers": repr([text(call) for call in settings.wrappers.values()]),
-        "adapter": repr(settings.adapter),
-        "metrics": repr(settings.metrics),
-        "the policies": repr([policy.id for policy in plan.policies]),
-        "the spaces": repr(plan.env.to_json()["roles"]),
-        "the env's source": plan.env.source_hash,
-        "torch's version": metadata.version("torch"),
-    }
 
 
 class Resumption:

@@ -22,7 +22,8 @@ from runner.process.launcher import IMPORTER, started_early
 from runner.process.serve import import_for_good
 from runner.process.watchdog import WATCHDOG
 from runner.store import yaml_files
-from runner.store.folder import RunFolder, read_json, storable, write_json, write_text
+from runner.store.folder import RunFolder, read_json, write_json, write_text
+from runner.store.format import storable
 from runner.store.provenance import import_folders, provenance
 from runner.training import advice
 from runner.training.progress import Progress

@@ -1,34 +1,97 @@
-"""A run that an earlier release wrote. Keep it as it is; a new format gets a fixture of its own."""
+"""Runs that earlier releases wrote still load, evaluate, resume, export and report."""
 
+import csv
+import json
+import runpy
 import shutil
 
 import numpy as np
 import pytest
-from run_envs import summary
+import stored_runs
+from run_envs import summary, untimed
 from support import TESTS
 
 import runner
+from runner.cli.main import run as command
+
+FIXTURES = TESTS / "fixtures" / "format_1"
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
 
 
 @pytest.fixture
 def stored(tmp_path):
-    return shutil.copytree(TESTS / "fixtures" / "run_format_1", tmp_path / "run")
+    return lambda name: shutil.copytree(FIXTURES / name, tmp_path / name)
 
 
-def test_it_acts_as_it_did(stored):
-    team = runner.load(stored)  # an MLP and a GRU
-    seen = [dict.fromkeys(team.policies, np.float32([price])) for price in (0, 6)]
-    bids = [np.concatenate(list(team.act(observations).values())) for observations in seen]
+@pytest.mark.parametrize("name", stored_runs.RUNS)
+def test_it_acts_as_it_did(stored, name):
+    assert stored_runs.actions(stored(name)) == pytest.approx(EXPECTED[name]["actions"], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", stored_runs.RUNS)
+def test_it_evaluates_as_it_did(stored, name):
+    then, now = EXPECTED[name]["evaluated"], runner.evaluate(stored(name)).metrics
+    assert {tag: now[tag] for tag in then} == pytest.approx(then, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", stored_runs.RUNS)
+def test_it_trains_on_as_its_release_would_have(stored, name, capsys):
+    """The figures depend on the open episodes, generators, optimisers and statistics."""
+    folder, then = stored(name), EXPECTED[name]["resumed"]
+    logged = untimed(folder)
+    now = stored_runs.resumed(folder)
+    assert {tag: now[tag] for tag in then} == pytest.approx(then, rel=2e-3, abs=2e-3)
+    assert untimed(folder)[:2] == logged
+    notes = [line for line in capsys.readouterr().out.splitlines() if "inexact-resume" in line]
+    assert [note for note in notes if "source" not in note and "torch" not in note] == []
+
+
+def test_a_run_from_before_a_setting_acts_as_it_did(stored):
+    policies = runner.load(stored("before_critic_lr_factor"))  # an MLP and a GRU
+    seen = [dict.fromkeys(policies.policies, np.float32([price])) for price in (0, 6)]
+    bids = [np.concatenate(list(policies.act(observations).values())) for observations in seen]
     np.testing.assert_allclose(bids, [[2.96307, 4.77776], [3.15625, 4.8058]], atol=1e-4)
 
 
-def test_it_evaluates_as_it_did(stored):
-    then = summary(stored)["metrics"]["eval/episode/return"]
-    assert runner.evaluate(stored).metrics["eval/episode/return"] == pytest.approx(then, abs=1e-3)
+def test_a_run_from_before_a_setting_evaluates_as_it_did(stored):
+    folder = stored("before_critic_lr_factor")
+    then = summary(folder)["metrics"]["eval/episode/return"]
+    assert runner.evaluate(folder).metrics["eval/episode/return"] == pytest.approx(then, abs=1e-3)
 
 
-def test_it_resumes_with_its_open_episodes(stored, capsys):
-    run = runner.resume(stored, ["train.total_steps=192"])
+def test_a_setting_that_a_run_lacks_gives_its_old_behaviour(stored, capsys):
+    run = runner.resume(stored("before_critic_lr_factor"), ["train.total_steps=192"])
     assert [row["steps"] for row in run.history] == [64, 128, 192]
     assert run.metrics["episode/length"] == 3
     assert "did not replay" not in capsys.readouterr().out
+    assert "critic_lr_factor: 1\n" in (run.dir / "config.yaml").read_text(encoding="utf-8")
+
+
+def test_a_sweep_is_finished_and_reported(stored):
+    folder = stored("sweep")
+    first = summary(folder / "seed-0")
+    assert command(["resume", str(folder)]) == command(["report", str(folder)]) == 0
+    assert summary(folder / "seed-0") == first
+    with (folder / "report.csv").open(encoding="utf-8-sig") as file:
+        row = next(csv.DictReader(file))
+    returns = [summary(folder / f"seed-{n}")["metrics"]["eval/episode/return"] for n in (0, 1)]
+    assert (row["seeds"], float(row["mean"])) == ("2", pytest.approx(np.mean(returns)))
+
+
+@pytest.mark.slow
+def test_an_export_still_runs_and_a_new_one_has_its_interface(stored):
+    folder = stored("export")
+    place = folder / "export" / "shared"
+
+    def interface_and_action():
+        policy = runpy.run_path(str(place / "example.py"))["Policy"]("ferry")
+        observations, infos = stored_runs.Harbour().reset(0)
+        action = policy.act(observations["ferry"], infos["ferry"]["action_mask"])
+        return policy.about, [action["action_berth"], *action["action_course"]]
+
+    old_interface, old_action = interface_and_action()
+    assert command(["export", str(folder)]) == 0
+    new_interface, new_action = interface_and_action()
+    assert new_interface == old_interface
+    assert old_action == pytest.approx(EXPECTED["export"]["actions"][:3], abs=1e-4)
+    assert new_action == pytest.approx(old_action, abs=1e-4)
