@@ -22,9 +22,9 @@ import cloudpickle
 from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES
 
 import runner
-from runner.collection.cluster import ray_links
-from runner.collection.pool import Link, Pool, local_links
 from runner.process.launcher import answer, request
+from runner.workers.cluster import ray_links
+from runner.workers.pool import Link, Pool, local_links
 
 JOBS = {"auction": "independent", "spread": "shared"}  # workloads, with their mappings
 GIGABIT = 125e6  # bytes a second

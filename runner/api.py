@@ -10,23 +10,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runner.cli.compose import Composer, default_folder, stored_config
 from runner.data.findings import fault
 from runner.data.plan import Plan
 from runner.data.schema import typed
 from runner.data.settings import Config, Target, key_of
-from runner.planning.display import describe
-from runner.planning.resolve import resolve
+from runner.jobs.compose import Composer, default_folder, stored_config
+from runner.process.console import Screen
+from runner.resolver.display import describe
+from runner.resolver.resolve import resolve
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.store.format import read_config
 from runner.store.provenance import make_importable
 from runner.training.resuming import Resumption
-from runner.training.screen import Screen
 from runner.training.session import Session
 
 if TYPE_CHECKING:
-    from runner.training.judging import Evaluation
-    from runner.training.loaded import LoadedTeam
+    from runner.evaluation.loaded import LoadedTeam
+    from runner.evaluation.stored_run import Evaluation
 
 Place = str | os.PathLike[str]
 Wrappers = Sequence[Callable[..., Any]]
@@ -95,7 +95,7 @@ def evaluate(
     wrappers: Wrappers = (),
 ) -> Evaluation:
     """Play a checkpoint's policies again, and write the results below the run's folder."""
-    from runner.training.judging import judge
+    from runner.evaluation.stored_run import judge
 
     screen = Screen()
     folder, file = run_and_checkpoint(Path(run), checkpoint, screen.report)
@@ -111,7 +111,7 @@ def load(
     seed: int | None = None,
 ) -> LoadedTeam:
     """The run's policies, on the CPU and with no env. `seed` fixes sampled actions."""
-    from runner.training.loaded import LoadedTeam, stored_plan
+    from runner.evaluation.loaded import LoadedTeam, stored_plan
 
     folder, file = run_and_checkpoint(Path(run), checkpoint, Screen().report)
     settings = typed(read_config(folder.config()))

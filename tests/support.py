@@ -9,7 +9,7 @@ from pathlib import Path
 import runner
 from runner.api import _compose
 from runner.data.schema import typed
-from runner.planning.resolve import resolve
+from runner.resolver.resolve import resolve
 
 TESTS = Path(__file__).resolve().parent
 # One process, the probe included, and two tiny batches.

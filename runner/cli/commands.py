@@ -17,15 +17,15 @@ from hydra._internal.utils import get_args_parser
 from hydra.errors import HydraException
 from hydra.types import RunMode
 
-from runner.cli.compose import Composer, default_folder, stored_config
 from runner.data.findings import Fault, fault
 from runner.data.schema import typed
 from runner.data.settings import key_of
+from runner.jobs.compose import Composer, default_folder, stored_config
+from runner.process.console import Screen
 from runner.process.watchdog import WATCHDOG
 from runner.store.folder import RunFolder, read_json, run_and_checkpoint
 from runner.store.format import read_config
 from runner.store.provenance import reach_code
-from runner.training.screen import Screen
 
 PROGRAM = "marl-runner"
 
@@ -45,14 +45,14 @@ def train(argv: list[str], only_check: bool = False) -> None:
             return _inform(composer, parser, args, overrides)
     composed = composer.compose(overrides, RunMode.MULTIRUN if args.multirun else RunMode.RUN)
     if args.multirun or composed.hydra.mode == RunMode.MULTIRUN:
-        from runner.cli.sweeps import sweep
+        from runner.jobs.sweeps import sweep
 
         return sweep(composer, composed, overrides, only_check)
     config = composer.plain(composed)
     settings = typed(config)
     if only_check:
-        from runner.planning.display import describe
-        from runner.planning.resolve import resolve
+        from runner.resolver.display import describe
+        from runner.resolver.resolve import resolve
 
         screen = Screen()
         with screen.patience("checking the env; a smaller check.steps shortens this"):
@@ -102,7 +102,7 @@ def _checkpoint(overrides: list[str]) -> tuple[str, list[str]]:
 
 
 def resume(argv: list[str]) -> None:
-    from runner.cli import sweeps
+    from runner.jobs import sweeps
     from runner.training.resuming import Resumption
     from runner.training.session import Session
 
@@ -126,7 +126,7 @@ def evaluate(argv: list[str]) -> None:
     folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
     stored = stored_config(folder)
     config = Composer().overridden(stored, overrides)
-    from runner.training.judging import judge
+    from runner.evaluation.stored_run import judge
 
     with WATCHDOG.may_exit():
         judge(folder, checkpoint, stored, config, overrides, screen)
@@ -142,13 +142,14 @@ def export(argv: list[str]) -> None:
             "bad-override", f"export takes no {others[0]}", help="it takes only checkpoint=..."
         )
     folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
-    from runner.export.command import export_run
+    from runner.exporting.command import export_run
 
     export_run(folder, checkpoint, typed(read_config(folder.config())), screen.say)
 
 
 def replay(argv: list[str]) -> None:
-    from runner.training import replay, session
+    from runner.evaluation import replay
+    from runner.training import session
 
     args = _about_a_run("replay", "Play the episode that failed again, in this process.", argv)
     file = Path(args.run, session.FAILED_EPISODE)
@@ -169,7 +170,7 @@ def replay(argv: list[str]) -> None:
 
 
 def report(argv: list[str]) -> None:
-    from runner.report.command import main
+    from runner.reporting.command import main
 
     main(argv)
 

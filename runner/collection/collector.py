@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from runner.adapters.copies import Tick
-from runner.adapters.factory import Factory
-from runner.adapters.opening import copies_for
-from runner.adapters.seats import Roster
-from runner.collection.ledger import NO_ROW, Ledger
-from runner.collection.tally import Tally
+from runner.collection.decisions import NO_ROW, Ledger
+from runner.collection.episode_stats import Tally
 from runner.data.batch import Batch
 from runner.data.findings import Fault, Finding, as_fault, fault, nearest
 from runner.data.plan import Plan, name_of
 from runner.data.seeds import derive, generator
-from runner.policies.mapping import Episode, Mapper
-from runner.policies.team import Team
+from runner.matchmaking.mappings import Episode, Mapper
+from runner.policies.policy_set import Team
 from runner.process.generators import get_globals, set_globals
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
+from runner.vector.base import Tick
+from runner.vector.create import copies_for
+from runner.vector.factory import Factory
+from runner.vector.seats import Roster
 
 
 class Collector:

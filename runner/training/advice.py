@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from runner.data.batch import Totals
 from runner.data.findings import Finding, Report
 from runner.data.plan import Plan
-from runner.planning.display import table
+from runner.data.progress import Progress
 from runner.policies.scripts import RANDOM
 from runner.process.machine import usable_cores
-from runner.training.progress import Progress
+from runner.resolver.display import table
 
 if TYPE_CHECKING:
-    from runner.training.evaluation import Outcome
+    from runner.evaluation.result import Outcome
 
 LONG_EPISODE = 5_000
 MOST_ROWS = 24

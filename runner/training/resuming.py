@@ -9,13 +9,13 @@ from typing import Any
 
 from runner.data.findings import Finding, Report, fault, some
 from runner.data.plan import Plan
+from runner.data.progress import Progress
 from runner.data.schema import model_section, typed
 from runner.data.settings import Config, Settings
-from runner.planning.sources import Origin
+from runner.process.console import Screen
+from runner.resolver.sources import Origin
 from runner.store.folder import RunFolder
 from runner.store.format import circumstances, storable
-from runner.training.progress import Progress
-from runner.training.screen import Screen
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
 # A change of these ends exactness, but the open episodes can still be tried.

@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING, Any
 
 from runner.data.findings import Fault, fault
 from runner.data.plan import Plan
+from runner.data.progress import Progress
 from runner.data.schema import typed
 from runner.data.settings import Config
-from runner.planning.display import describe
-from runner.planning.resolve import resolve
+from runner.process.console import Screen
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
 from runner.process.launcher import IMPORTER, started_early
 from runner.process.serve import import_for_good
 from runner.process.watchdog import WATCHDOG
+from runner.resolver.display import describe
+from runner.resolver.resolve import resolve
 from runner.store import yaml_files
 from runner.store.folder import RunFolder, read_json, write_json, write_text
 from runner.store.format import storable
 from runner.store.provenance import import_folders, provenance
 from runner.training import advice
-from runner.training.progress import Progress
 from runner.training.resuming import Resumption
-from runner.training.screen import Screen
 
 if TYPE_CHECKING:
-    from runner.training.loop import Training
+    from runner.training.trainer import Training
 
 FAILED_EPISODE = "failed_episode.json"
 
@@ -95,8 +95,8 @@ class Session:
         local = (
             0 if plan.settings.resources.ray or plan.settings.train.horizon == 0 else plan.workers
         )
-        cleanup.enter_context(started_early(local, "runner.collection.worker"))
-        from runner.training.loop import Training
+        cleanup.enter_context(started_early(local, "runner.workers.worker"))
+        from runner.training.trainer import Training
 
         self.screen.log = self.folder.path / "run.log"
         saved = self.resumption.saved(plan, self.screen) if self.resumption else {}
@@ -190,11 +190,11 @@ class Session:
 @contextmanager
 def _links(plan: Plan) -> Iterator[Callable[[], Any]]:
     if plan.settings.resources.ray:
-        from runner.collection.cluster import ray_links
+        from runner.workers.cluster import ray_links
 
         with ray_links(plan) as connect:
             yield connect
     else:
-        from runner.collection.pool import local_links
+        from runner.workers.pool import local_links
 
         yield local_links(plan)

@@ -13,10 +13,10 @@ from signal_envs import Lone, Pair, Passing, Turns
 from space_strategies import nested_spaces
 from support import plan
 
+from runner.algorithms.links import gae
 from runner.collection.collector import Collector
-from runner.collection.worker import Order, Worker, team_for
 from runner.data.batch import OPEN, TERMINAL
-from runner.learning.links import gae
+from runner.workers.worker import Order, Worker, team_for
 
 GAMMA, LAM = 0.9, 0.8
 AGENTS = range(3)

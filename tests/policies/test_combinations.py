@@ -8,7 +8,7 @@ import support
 import team_envs
 import torch
 
-from runner.learning.ppo import Learner
+from runner.algorithms.ppo import Learner
 
 APIS = ["MixedParallel", "MixedDicts", "MixedTurns", "MixedTuple", "MixedBatched", "MixedSingle"]
 MODELS = [

@@ -5,9 +5,9 @@ import team_envs
 import torch
 from torch.testing import assert_close
 
-from runner.collection.worker import team_for
 from runner.policies.mlp import StackedMLP
 from runner.policies.networks import Convolutional
+from runner.workers.worker import team_for
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])

@@ -14,9 +14,9 @@ from run_envs import Cue, Doubling, Troubled, latest, summary, untimed, weights
 from support import QUICK, TESTS, cli, train
 
 import runner
-from runner.collection.pool import Pool
-from runner.learning.adam import Adam
+from runner.algorithms.adam import Adam
 from runner.process.watchdog import GRACE
+from runner.workers.pool import Pool
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, fork or libc")
 CUE = "env._target_=run_envs.Cue"

@@ -1,0 +1,1 @@
+"""Playing policies without learning: evaluations, `runner.load` and `replay`."""

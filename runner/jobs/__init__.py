@@ -1,0 +1,1 @@
+"""Composing a config with Hydra, and running many jobs side by side."""

@@ -1,0 +1,1 @@
+"""Who plays whom: fixed mappings, pools and self-play. No torch."""

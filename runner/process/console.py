@@ -1,0 +1,126 @@
+"""What a run prints: a live bar in a terminal, a few plain lines elsewhere, all in run.log too."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from runner.data.findings import Finding, printable
+from runner.data.progress import Progress
+
+QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
+MOST_RETURNS = 6  # policies whose own returns fit beside the mean
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.log: Path | None = None
+        self.said: set[Any] = set()
+        self.bar: Any = None
+        self.spoke = time.monotonic()
+
+    def say(self, text: str = "") -> None:
+        self.spoke = time.monotonic()
+        with suppress(OSError):  # a closed pager or terminal must not end a run
+            if self.bar:
+                self.bar.console.out(text, highlight=False)
+            else:
+                encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+                print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        self.record(text)
+
+    def record(self, text: str) -> None:
+        if self.log:
+            with (
+                suppress(OSError),
+                self.log.open("a", encoding="utf-8", errors="backslashreplace") as file,
+            ):
+                print(text, file=file)
+
+    def report(self, finding: Finding) -> None:
+        """Each finding is said once, however many copies and workers make it."""
+        if finding.identity not in self.said:
+            self.said.add(finding.identity)
+            self.say(f"{finding}\n")
+
+    def checked(self, findings: Iterable[Finding], plan: str) -> None:
+        for finding in findings:
+            if finding.code != "info-keys":  # it is about logging, so it waits for a run
+                self.report(finding)
+        self.say(plan)
+
+    @contextmanager
+    def patience(self, doing: str) -> Iterator[None]:
+        """Says that we are still at it, if an env is so slow that nothing else does."""
+        done = threading.Event()
+
+        def remind() -> None:
+            while not done.wait(15):
+                if not self.bar and time.monotonic() - self.spoke >= (
+                    QUIET_SECONDS if self.log else 14
+                ):
+                    self.say(f"still {doing}")
+
+        threading.Thread(target=remind, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    @contextmanager
+    def following(self, start: Progress) -> Iterator[None]:
+        self.first, self.tenth, self.began = start.steps, 0, time.monotonic()
+        if sys.stdout.isatty():
+            from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+            from rich.progress import Progress as Bar
+            from rich.table import Column
+
+            self.bar = Bar(
+                BarColumn(12, table_column=Column(no_wrap=True)),
+                TimeElapsedColumn(Column(no_wrap=True)),
+                TextColumn("{task.description}", markup=False, table_column=Column()),  # wraps
+                refresh_per_second=4,
+            )
+            self.task = self.bar.add_task("starting", total=None)
+            self.bar.start()
+        try:
+            with self.patience("playing; the env is slow, or has many agents"):
+                yield
+        finally:
+            self.end_bar()
+
+    def end_bar(self) -> None:
+        """Gives the terminal its cursor back."""
+        bar, self.bar = self.bar, None
+        if bar:
+            with suppress(OSError):
+                bar.stop()
+
+    def advance(self, progress: Progress, share: float | None) -> None:
+        rate = (progress.steps - self.first) / (time.monotonic() - self.began)
+        words = [f"{progress.steps:,} steps", f"{rate:,.0f}/s"]
+        if share:
+            left = timedelta(seconds=round(progress.steps * (1 / share - 1) / rate))
+            words.append(f"{left} left")
+        metrics = progress.metrics
+        if "episode/return" in metrics:
+            words.append(f"return {metrics['episode/return']:.4g}")
+        returns = [
+            f"{printable(tag.removeprefix('return/'))} {value:.3g}"
+            for tag, value in metrics.items()
+            if tag.startswith("return/")
+        ]
+        if 1 < len(returns) <= MOST_RETURNS:
+            words.append(f"({', '.join(returns)})")
+        line, tenth = "  ".join(words), int(10 * (share or 0))
+        if self.bar:
+            self.bar.update(self.task, description=line, total=share and 1, completed=share or 0)
+        if tenth > self.tenth or time.monotonic() - self.spoke > QUIET_SECONDS:
+            self.tenth, self.spoke = tenth, time.monotonic()
+            (self.record if self.bar else self.say)(line)

@@ -1,0 +1,106 @@
+"""The `report` command: its options, the files it writes and what it prints."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from runner.data.findings import fault, printable
+from runner.reporting import charts, page, tables
+from runner.reporting.runs import find_runs
+from runner.reporting.study import Study, make_study
+
+CHARTS = "report-charts"
+
+
+def main(argv: list[str]) -> None:
+    options = parser().parse_intermixed_args(argv)
+    if not 0 < options.confidence < 1:
+        message = f"--confidence must lie between 0 and 1, not {options.confidence:g}"
+        raise fault("report-input", message, help="for a 95% interval, pass --confidence 0.95")
+    runs = find_runs(options.folders)
+    study = make_study(runs, options.baseline, options.metric, options.confidence)
+    write(study, options.folders[0])
+    show(study, options.folders[0])
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="marl-runner report",
+        description="Compare runs across seeds. The report is written into the first DIR.",
+    )
+    parser.add_argument(
+        "folders", nargs="+", type=Path, metavar="DIR", help="a run's folder, or any above it"
+    )
+    parser.add_argument(
+        "--baseline", metavar="GROUP", help="compare with this group: its label or its folder"
+    )
+    parser.add_argument(
+        "--metric",
+        action="append",
+        default=[],
+        metavar="TAG",
+        help='a tag or a pattern such as "env/*"; may be repeated (default: returns and env/*)',
+    )
+    parser.add_argument(
+        "--confidence", type=float, default=0.95, help="of the intervals (default: %(default)s)"
+    )
+    return parser
+
+
+def write(study: Study, folder: Path) -> None:
+    try:
+        tables.write_csv(folder / "report.csv", tables.report_rows(study))
+        tables.write_csv(folder / "curves.csv", tables.curve_rows(study))
+        pictures = charts.write_charts(study, folder / CHARTS)
+        html = page.render(study, f"Report on {folder.resolve().name}", pictures)
+        (folder / "report.html").write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise fault(
+            "report-output",
+            f"cannot write {error.filename or folder}: {error.strerror}",
+            help="close it if another program has it open, or name a writable folder first",
+        ) from error
+
+
+def show(study: Study, folder: Path) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # in a file, a row stays on one line
+
+    def text(value: str, style: str = "") -> Text:
+        # Text, or rich would read "[red]" as markup. A pipe on Windows may not take UTF-8.
+        encoded = printable(value).encode(console.encoding, "backslashreplace")
+        return Text(encoded.decode(console.encoding), style)
+
+    for tag in study.shown:
+        if rows := tables.metric_table(study, tag):
+            console.print(text(tag, "bold"))
+            for header, *body in fitted(rows, console.width):
+                columns = [Column(header[0], overflow="fold", min_width=8)]  # only labels wrap
+                columns += [Column(name, justify="right", no_wrap=True) for name in header[1:]]
+                table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+                for row in body:
+                    table.add_row(*map(text, row))
+                console.print(table, "", crop=False)
+    lines = [text(f"left out: {run.folder} ({run.problem})", "yellow") for run in study.left_out]
+    lines += [text(f"warning: {warning}", "yellow") for warning in study.warnings]
+    if len(study.groups) > 1 and not study.baseline:
+        lines.append(text(f'for differences, add e.g. --baseline "{study.groups[0].label}"'))
+    lines.append(text(f"wrote {folder / 'report.html'}, report.csv, curves.csv and {CHARTS}"))
+    for line in lines:
+        console.print(line, soft_wrap=True)
+
+
+def fitted(rows: list[list[str]], width: int) -> list[list[list[str]]]:
+    """The table, or its means and its differences apart if together they are too wide."""
+    needed = sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
+    differences = [row[:1] + row[tables.MEAN_COLUMNS :] for row in rows]
+    if needed <= width or len(differences[0]) == 1:
+        return [rows]
+    return [[row[: tables.MEAN_COLUMNS] for row in rows], differences]

@@ -1,0 +1,127 @@
+"""Group runs that differ only in their seed, and label each group by what sets it apart."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from runner.data.findings import brief, printable
+from runner.reporting.runs import Run
+
+T = TypeVar("T")
+IGNORED = {"seed", "resources", "checkpoint", "check", "objective"}
+IGNORED |= {"eval.every", "eval.gif", "eval.trace"}
+ORDERED = {"wrappers", "mapping.rules"}  # dicts whose order changes the run
+MOST_KEYS = 3  # shown in full; past that, a label holds only enough to tell groups apart
+
+
+@dataclass(eq=False)
+class Group:
+    settings: dict[str, str]  # by dotted key
+    runs: list[Run]
+    label: str = ""
+
+    @property
+    def finished(self) -> list[Run]:
+        return [run for run in self.runs if not run.problem]
+
+    def setting(self, key: str) -> str:
+        return self.settings.get(key, "unset")
+
+
+def group_runs(runs: list[Run]) -> list[Group]:
+    alike = split([run for run in runs if run.config], lambda run: frozenset(settings(run).items()))
+    groups = [Group(settings(part[0]), sorted(part, key=lambda r: rank(r.seed))) for part in alike]
+    for group in groups:
+        name = group.runs[0].config.get("name")
+        group.label = "" if name is None else str(name)
+    for namesakes in split(groups, lambda group: group.label):
+        tell_apart(namesakes)
+    taken: Counter[str] = Counter()
+    for group in groups:
+        label = printable(group.label or "all runs" * (len(groups) == 1) or "unnamed")
+        taken[label] += 1  # shortened values can coincide
+        group.label = label if taken[label] == 1 else f"{label} ({taken[label]})"
+    return sorted(groups, key=lambda group: rank(group.label))
+
+
+def settings(run: Run) -> dict[str, str]:
+    # A run that was resumed from elsewhere stores the whole path of a file that it named in short.
+    home = re.compile(re.escape(run.home) + r"[/\\](?=.*\.py:)")
+    flat = flatten(run.config)
+    return {key: home.sub("", x) if run.home else x for key, x in flat.items()}
+
+
+def tell_apart(groups: list[Group]) -> None:
+    """Extend the groups' labels until they differ."""
+    if not (keys := differing_keys(groups)):
+        return
+    # Say which env or mapping first. Its options are shown only among groups that share it.
+    choices = [key for key in keys if all(key in group.settings for group in groups)]
+    kinds = [key for key in choices if key.endswith(("._target_", ".kind"))]
+    sections = tuple(key.rpartition(".")[0] + "." for key in kinds)
+    choices = [key for key in choices if key in kinds or not key.startswith(sections)]
+    shown = choices if 0 < len(choices) <= MOST_KEYS else (kinds or choices or keys)[:1]
+    for group in groups:
+        parts = [group.label, *(describe(key, group.setting(key)) for key in shown)]
+        group.label = ", ".join(filter(None, parts))
+    for part in split(groups, lambda group: tuple(map(group.settings.get, shown))):
+        tell_apart(part)
+
+
+def differing_keys(groups: list[Group]) -> list[str]:
+    keys = dict.fromkeys(key for group in groups for key in group.settings if key != "name")
+    return [key for key in keys if len({group.settings.get(key) for group in groups}) > 1]
+
+
+def describe(key: str, value: str) -> str:
+    if key.endswith("._target_"):
+        *path, name = re.split(r"[.:/\\]", value.replace(".py:", ":"))
+        # A class's name says enough; a function called `make` or `env` needs its module.
+        value = name if name[:1].isupper() else ".".join([*path[-1:], name])
+    return f"{key.removesuffix('._target_').removesuffix('.kind')}={brief(value, 40)}"
+
+
+def flatten(section: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat = {}
+    for name, value in section.items():
+        key = f"{prefix}{name}"
+        if key in IGNORED:
+            continue
+        if isinstance(value, dict):
+            if key in ORDERED:
+                flat[key] = as_text(list(value))
+            flat |= flatten(value, f"{key}.")
+        else:
+            flat[key] = as_text(value)
+    return flat
+
+
+def as_text(value: object) -> str:
+    """The value as one would write it in an override."""
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return str(value).lower()
+        case float():
+            return repr(value).removesuffix(".0")
+        case list():
+            return f"[{','.join(map(as_text, value))}]"
+    return str(value)
+
+
+def rank(text: str) -> list[str | float]:
+    """A sort key that puts 1e-05 before 0.001, and 9 before 10."""
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)", text)
+    return [float(part) if n % 2 else part for n, part in enumerate(parts)]
+
+
+def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    parts: dict[Hashable, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return list(parts.values())

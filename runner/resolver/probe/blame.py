@@ -1,0 +1,182 @@
+"""Which layer is at fault? Play again with a spy on each, and see where the trouble starts."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from runner.adapters.detect import adapt
+from runner.adapters.layers import by_user, layers
+from runner.adapters.protocol import Adapter, has_info, reset_returned_nothing
+from runner.data.findings import Fault, Finding, some
+from runner.data.plan import name_of
+from runner.data.space import Space
+from runner.process.watchdog import WATCHDOG
+from runner.spaces.declared import KINDS, infer_space, read_space
+from runner.spaces.observations import ObservationCodec
+from runner.vector.factory import Built
+
+RESETS = 50
+
+
+class Spies:
+    """Keep the latest result of each layer's reset, step or observe."""
+
+    def __init__(self, built: Built) -> None:
+        self.built, self.layers = built, layers(built.env)
+        self.latest: dict[int, tuple[str, Any]] = {}
+        self.observed: dict[tuple[int, Any], Any] = {}
+        for depth, layer in enumerate(self.layers):
+            turns = hasattr(layer, "agent_iter")
+            for method in ("observe",) if turns else ("reset", "step"):
+                with suppress(AttributeError):  # a class with __slots__ keeps its secrets
+                    setattr(layer, method, self._spy(depth, method, getattr(layer, method)))
+
+    def _spy(self, depth: int, method: str, original: Any) -> Any:
+        @functools.wraps(original)  # the adapters read its signature
+        def spy(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            with suppress(Exception):  # copied, since the next layer may change it in place
+                if method == "observe":
+                    self.observed[depth, (*args, *kwargs.values())[0]] = copy.deepcopy(result)
+                else:
+                    self.latest[depth] = method, copy.deepcopy(result)
+            return result
+
+        return spy
+
+    def silent_reset(self) -> Finding | None:
+        """The innermost reset that returned None, however a wrapper then stumbled over it."""
+        for depth in sorted(self.latest, reverse=True):
+            if self.latest[depth][1] is None and self.latest[depth][0] == "reset":
+                where = self.built.where("reset", self.layers[depth])
+                return reset_returned_nothing(where=where).findings[0]
+        return None
+
+    def mismatches(self, depth: int, agent: Any, api: str, mask_key: str) -> list[Finding] | None:
+        """How that layer's latest observation misses its own space. None if we cannot tell."""
+        layer, found = self.layers[depth], list[Finding]()
+        try:
+            if hasattr(layer, "agent_iter"):
+                observation, space = self.observed[depth, agent], layer.observation_space(agent)
+            else:
+                method, result = self.latest[depth]
+                observation = result[0] if method == "step" or has_info(layer, result) else result
+                adapter: Any = adapt(
+                    layer, "parallel" if api == "aec" else api, mask_key, found.append
+                )
+                adapter.first = [agent]
+                observation, space = adapter.entry(observation, agent), adapter.spaces(agent)[0]
+            codec = ObservationCodec(read_space(space, "observation_space"), False, mask_key)
+            codec.take_one(observation, found.append)
+        except Exception:  # an inner layer may speak another API, or have other agents
+            return None
+        return [finding for finding in found if finding.level == "error"]
+
+    def culprit(self, finding: Finding, agent: Any, api: str, mask_key: str) -> tuple[Any, str]:
+        """The layer in which the mismatch first shows, and a note on the one inside it."""
+        for depth in range(1, len(self.layers)):
+            inner = self.mismatches(depth, agent, api, mask_key)
+            same = [f for f in inner or [] if (f.key, f.got) == (finding.key, finding.got)]
+            if not same:
+                note = f"it still fitted when it left {type(self.layers[depth]).__name__}"
+                return self.layers[depth - 1], note if inner == [] else ""
+        return self.layers[-1], ""
+
+
+def explain_mismatch(
+    finding: Finding,
+    built: Built,
+    layer: Any,
+    note: str,
+    samples: list[Any],
+    declared: Space,
+    fitting: list[str],  # the agents whose observations do fit that space
+) -> Finding:
+    name, wrapper = type(layer).__name__, layer is not layers(built.env)[-1]
+    called = "reset" if finding.when.startswith("reset") else "step"
+    method = next((m for m in ("observation", "observe") if hasattr(type(layer), m)), called)
+    finding = replace(finding, where=built.where(method, layer), note=note)
+    if wrapper:
+        message = (
+            f"the wrapper {name} returns observations that its observation_space does not describe"
+        )
+        finding = replace(finding, code="stale-space", message=message)
+    space = infer_space(samples, declared) if samples else None
+    if fitting:
+        help = f"make them like those of {some(fitting)}, which fit the same space"
+        other = f"; or give these agents\n    {space}" if space else ""
+        return replace(finding, help=help + other)
+    if space is None:
+        help = "return numbers in one fixed structure and shape, from reset and from every step"
+        for key in islice(_varying(samples), 1):
+            help += "; or pad that list:\n    wrappers=pad_and_mask"
+            help += f" wrappers.pad.key={key} wrappers.pad.size=LARGEST"
+        return replace(finding, help=help)
+    place, code = _declaration(layer, space, declared)
+    kinds = sorted(set(re.findall(rf"\b({'|'.join(KINDS)})\(", str(space))))
+    lines = [
+        f"if the observations are right, add this {place} (inferred from {len(samples)} of them)",
+        *(f"    {line}" for line in code),
+        "  and this at the top of the file",
+        f"    import numpy as np; from gymnasium.spaces import {', '.join(kinds)}",
+    ]
+    return replace(finding, help="\n".join(lines))
+
+
+def _declaration(layer: Any, space: Space, declared: Space) -> tuple[str, list[str]]:
+    """Where to declare the space, and the lines of code that do it."""
+    cls, own = type(layer), getattr(layer, "observation_space", None)
+    name = cls.__name__
+    if callable(own):
+        return f"to {name}", ["def observation_space(self, agent):", f"    return {space}"]
+    try:
+        shared = read_space(own, "observation_space") == declared
+    except Fault:
+        shared = False
+    if not shared:
+        return f"in {name}, as the observation space of those agents", [str(space)]
+    line = f"self.observation_space = {space}"
+    if inspect.isfunction(cls.__init__) and by_user(cls.__init__):
+        return f"at the end of {name}.__init__", [line]
+    start = ["def __init__(self, *args, **kwargs):", "    super().__init__(*args, **kwargs)"]
+    return f"to {name}", [*start, f"    {line}"]
+
+
+def explain_change(finding: Finding, adapter: Adapter) -> Finding:
+    """The finding, with the space to declare, if it is a Discrete that reset sizes anew."""
+    sizes = set[int]()
+    for seed in range(RESETS if finding.key == "action_space" else 0):
+        WATCHDOG.beats += 1
+        for agent in adapter.reset(seed).observations:
+            space = read_space(adapter.spaces(agent)[1], "action_space")
+            if name_of(agent) in finding.agents and space.kind == "Discrete" and not any(space.low):
+                sizes.update(space.choices())
+    if len(sizes) < 2:
+        return finding
+    size, by_method = max(sizes), callable(getattr(adapter.env, "action_space", None))
+    place = "in every episode" if by_method else "in the constructor, and only there"
+    lines = [
+        f"declare the largest {place} (the largest in {RESETS} episodes is {size})",
+        f"    {'return' if by_method else 'self.action_space ='} Discrete({size})",
+        "  and where only the first n actions exist, say so in the info of reset and step",
+        f'    info["{adapter.mask_key}"] = np.arange({size}) < n',
+        "  if the action picks a row of a list, observation[KEY], a wrapper does both instead",
+        f"    wrappers=pad_and_mask wrappers.pad.key=KEY wrappers.pad.size={size}",
+    ]
+    return replace(finding, help="\n".join(lines))
+
+
+def _varying(samples: list[Any]) -> Iterator[Any]:
+    if samples and all(isinstance(sample, Mapping) for sample in samples):
+        for key in samples[0]:
+            values = [sample.get(key) for sample in samples]
+            if all(hasattr(v, "__len__") for v in values) and len(set(map(len, values))) > 1:
+                yield key

@@ -1,0 +1,287 @@
+"""The probe from start to end. It runs in a process of its own, since envs hang and crash."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from runner.adapters.detect import detect
+from runner.data.findings import Fault, Finding, Findings, fault
+from runner.data.plan import EnvFacts, name_of
+from runner.data.seeds import derive
+from runner.data.settings import Settings
+from runner.process.watchdog import WATCHDOG
+from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
+from runner.resolver.probe.play import play
+from runner.resolver.probe.repeat import check_repeats
+from runner.resolver.probe.resets import check_reset_mask, check_restarts
+from runner.resolver.probe.survey import Survey
+from runner.spaces.codecs import Codecs
+from runner.store.format import Stream
+from runner.usercode.calls import parameters
+from runner.usercode.frames import source_of
+from runner.usercode.imports import explain_exception
+from runner.usercode.targets import locate
+from runner.vector.base import Copies, Tick
+from runner.vector.create import copies_for
+from runner.vector.factory import Built, Factory
+from runner.vector.seats import Roster
+from runner.vector.serial import MOST_IDLE_STEPS, PlainCopies
+
+BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
+FURTHER_COPIES = 4  # built only to compare their spaces
+COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
+MOST_SAMPLES = 256
+MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
+
+
+def probe(settings: Settings) -> tuple[EnvFacts | None, list[Finding], Any]:
+    """The facts, unless play could not go on; all findings; and an episode with a fault."""
+    found, own, facts, episode = Findings(), None, None, None
+    try:
+        with WATCHDOG.watching(settings.resources.step_timeout):
+            own = Probe(settings, found)
+            facts = own.run()
+    except Fault as refusal:
+        found.extend(refusal.findings)
+        episode = refusal.episode
+    findings = found.all()
+    if own and (note := _note_on_batching(own.factory)):
+        findings = [replace(f, note=f.note or note) if f.level == "error" else f for f in findings]
+    return facts, findings, episode or (own and own.episode)
+
+
+def _note_on_batching(factory: Factory) -> str:
+    if name := factory.replaced:
+        return f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
+    counts = list(filter(COUNT_LIKE.fullmatch, parameters(locate(factory.call.target, "env"))))
+    if counts and not factory.batched and factory.settings.adapter.api == "auto":
+        return f"if the env steps many copies at once, first rename {counts[0]} to num_envs"
+    return ""
+
+
+class Probe:
+    def __init__(self, settings: Settings, found: Findings, plain: bool = False) -> None:
+        self.settings, self.found = settings, found
+        self.factory = Factory(settings, plain=plain)
+        self.as_bytes = True
+        self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
+        self.mismatched = False
+        self.fitting: dict[str, None] = {}  # agents that were seen to fit while others did not
+        self.apart = False  # whether some copies of a batched env finished before others
+        self.episode: Any = None
+
+    def run(self) -> EnvFacts:
+        codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
+        self.roster = Roster(self._api(), codecs)
+        try:
+            survey, open_ended = self._survey()
+        except Fault as refusal:
+            if not self.as_bytes and codecs.as_bytes:
+                return self.run()  # an image held fractions: again, keeping the real values
+            with suppress(Fault):  # an ignored mask shows only later, as some other fault
+                self.found.extend(replace(f, level="error") for f in self._check_reset_mask())
+            raise self._with_largest(self._with_silent_reset(refusal)) from None
+        finally:
+            self._name_culprits()
+        self.found.extend(survey.findings())
+        copies = survey.copies
+        built, agents = copies.instance(0).built, dict(self.roster.agents)
+        copies.close()
+        self._compare_copies()
+        if self.factory.batched and 0 < survey.episodes < survey.steps:
+            steps = 2 * self.settings.check.steps
+            self.found.extend(check_restarts(self._open(0, lambda finding: None), steps))
+        if self.factory.replaced:
+            self._compare_with_plain_form()
+        return EnvFacts(
+            api=self.roster.api,
+            call=self.factory.describe(),
+            roles=tuple(self.roster.codecs.roles),
+            agents=agents,
+            open_ended=open_ended,
+            masked=frozenset(survey.with_mask - survey.without_mask),
+            state=copies.state_codec.space if copies.state_codec else None,
+            as_bytes=self.as_bytes,
+            source_hash=built.source_hash(),
+            episode_length=survey.steps / survey.episodes if survey.episodes else None,
+            rows_per_step=survey.decisions / max(survey.steps, 1),
+            metrics=tuple(copies.metrics.names),
+            ids=tuple(self.roster.ids.values()) if self.settings.mapping.function else (),
+            warm_up=survey.warm_up(),
+            state_warm_up=survey.states,
+        )
+
+    def _api(self) -> str:
+        if self.factory.batched or self.settings.adapter.api != "auto":
+            return "batched" if self.factory.batched else self.settings.adapter.api
+        seed = derive(self.settings.seed, Stream.DETECTION)
+        built = self.factory.build(seed)
+        spies = Spies(built)
+        try:
+            return detect(built.env, seed)
+        except (Exception, SystemExit) as error:
+            finding = (
+                error.findings[0]
+                if isinstance(error, Fault)
+                else explain_exception(error, "the env")
+            )
+            placed = replace(finding, where=finding.where or built.where("reset"))
+            raise Fault(spies.silent_reset() or placed) from None
+        finally:
+            built.close()
+
+    def _open(self, stream: int, report: Any = None) -> Copies:
+        count = BATCHED_COPIES if self.factory.batched else 1
+        seeds = (self.settings.seed, Stream.PROBE, stream)
+        copies = copies_for(self.factory)(
+            self.factory, self.roster, count, seeds, report or self._report
+        )
+        copies.set_attributes(self.settings.attributes_at(0))
+        return copies
+
+    def _report(self, finding: Finding) -> None:
+        if self.roster.codecs.as_bytes and finding.code == "not-bytes":
+            self.as_bytes = False
+            raise Fault(finding)
+        self.mismatched |= finding.code == "space-mismatch"
+        self.found.add(finding)
+        if finding.level == "error" and not self.episode:
+            self.episode = self.surveyed.explain(Fault(finding)).episode
+
+    def _survey(self) -> tuple[Survey, bool]:
+        """Play for the budget. Also says whether new ids were still turning up at its end."""
+        copies, budget = self._open(0), self.settings.check.steps
+        self.surveyed, survey, halfway = copies, Survey(copies), 0
+        reads, nameless = 0, False
+        # Two halves, so that a second reset is seen even if episodes are long.
+        for half in range(2):
+            halfway, moves = len(self.roster.agents), 0
+            for count, tick in enumerate(play(copies, half)):
+                fresh = copies.method == "reset"
+                survey.watch(tick, fresh)
+                self._sample(copies, tick)
+                self.apart |= 0 < len(tick.finished) < copies.count
+                if count < 4 or (fresh and reads < MOST_READS) or count % 50 == 0:
+                    copies.check_spaces(0)
+                    reads += len(copies.due())
+                    ids = getattr(copies.instance(0), "seats", ())
+                    nameless |= len(set(map(name_of, ids))) < len(ids)  # objects without a repr
+                moves += not fresh and bool(tick.due or len(tick.finished))
+                if moves >= budget // 2 or count > budget + MOST_IDLE_STEPS:
+                    break
+        adapter = getattr(copies.instance(0), "adapter", None)
+        grown = set(self.roster.agents) != survey.founders
+        closed = adapter is None or (adapter.declared()[1] and not grown)
+        growing = len(self.roster.agents) > halfway or (grown and not survey.episodes)
+        return survey, nameless or (growing and not closed)
+
+    def _sample(self, copies: Copies, tick: Tick) -> None:
+        blamed = {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
+        for seen in tick.due if blamed else ():
+            for seat in seen.seats.tolist():
+                samples = self.samples[copies.seats.role[seat]]
+                if (name := name_of(copies.seats.ids[seat])) not in blamed:
+                    self.fitting[name] = None
+                elif len(samples) < MOST_SAMPLES:
+                    samples.append(copy.deepcopy(copies.view(seat)[0]))
+
+    def _spied(self, on_finding: Any) -> Spies:
+        """Play the survey's first half again, with spies, until something stops it."""
+        copies: Copies
+        spies: Spies
+        copies = self._open(0, lambda finding: on_finding(finding, copies, spies))
+        spies = Spies(copies.instance(0).built)
+        with suppress(Fault):
+            for _ in islice(play(copies, 0), self.settings.check.steps if self.mismatched else 1):
+                pass
+        copies.close()
+        return spies
+
+    def _with_silent_reset(self, refusal: Fault) -> Fault:
+        if refusal.findings[0].code in ("exception", "reset-returns-nothing"):
+            with suppress(Fault):
+                if finding := self._spied(lambda *_: None).silent_reset():
+                    return Fault(finding)
+        return refusal
+
+    def _with_largest(self, refusal: Fault) -> Fault:
+        if (finding := refusal.findings[0]).code == "space-changed" and not self.factory.batched:
+            with suppress(Exception), closing(self._open(0)) as copies:  # it only adds to the help
+                assert isinstance(copies, PlainCopies)
+                refusal.findings = (explain_change(finding, copies.instance(0).adapter),)
+        return refusal
+
+    def _name_culprits(self) -> None:
+        if not self.mismatched:
+            return
+        culprits: dict[Any, tuple[Built, Any, str]] = {}
+
+        def look(finding: Finding, copies: Copies, spies: Spies) -> None:
+            if finding.code == "space-mismatch" and finding.identity not in culprits:
+                agent = next(a for a in copies.seats.ids if name_of(a) == finding.agents[0])
+                blamed = spies.culprit(finding, agent, self.roster.api, self.roster.codecs.mask_key)
+                culprits[finding.identity] = spies.built, *blamed
+
+        built = self._spied(look).built
+        roles = list(self.roster.codecs.roles)
+        for identity, finding in self.found.merged.items():
+            if finding.code == "space-mismatch" and self.factory.batched:
+                help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
+                help += " first axis, also when reset restarts only some; the space is one copy's"
+                self.found.merged[identity] = replace(finding, help=help)
+            elif finding.code == "space-mismatch" and finding.agents:
+                role = self.roster.agents[finding.agents[0]]
+                blamed = culprits.get(identity, (built, built.env, ""))
+                others = (agent for agent in self.fitting if agent not in finding.agents)
+                fitting = [agent for agent in others if self.roster.agents[agent] == role]
+                self.found.merged[identity] = explain_mismatch(
+                    finding, *blamed, self.samples[role], roles[role].observation, fitting
+                )
+        self.mismatched = False
+
+    def _compare_copies(self) -> None:
+        def quietly(finding: Finding) -> None:
+            if finding.code != "space-mismatch" or not self.found.faults():  # else said already
+                self.found.add(finding)
+
+        alone = self.settings.resources.envs_per_worker == 1 or self.factory.batched
+        for stream in range(1, 1 + (1 if self.factory.batched else FURTHER_COPIES)):
+            copies = self._open(stream, quietly)
+            next(play(copies, 0))
+            copies.close()
+        self.found.extend(check_repeats(lambda stream: self._open(stream, quietly), alone))
+        self.found.extend(self._check_reset_mask())
+
+    def _check_reset_mask(self) -> Iterator[Finding]:
+        if self.apart:
+            copies = self._open(0, lambda finding: None)  # the survey has made the same moves
+            yield from check_reset_mask(copies, self.settings.check.steps)
+
+    def _compare_with_plain_form(self) -> None:
+        plain = Probe(self.settings, Findings(), plain=True)
+        codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
+        plain.roster = Roster(plain._api(), codecs)
+        with closing(plain._open(1, lambda _: None)) as copies:
+            next(play(copies, 0))
+        theirs, ours = plain.roster.roles_by_agent(), self.roster.roles_by_agent()
+        if names := [name for name in theirs | ours if theirs.get(name) != ours.get(name)]:
+            expected, got = (
+                f"{role.observation} -> {role.action}" if role else "no such agent"
+                for role in (theirs.get(names[0]), ours.get(names[0]))
+            )
+            raise fault(
+                "copies-disagree",
+                f"{self.factory.replaced} and its batched_form differ in their agents or spaces",
+                where=source_of(self.factory.call.target),
+                agents=tuple(names),
+                expected=expected,
+                got=got,
+                help="both get the same arguments, so give them the same defaults too",
+            )

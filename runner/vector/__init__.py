@@ -1,0 +1,1 @@
+"""Many copies of an env as one vector env, with all that they return checked. No torch."""

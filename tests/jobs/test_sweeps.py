@@ -1,0 +1,218 @@
+import csv
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from omegaconf import OmegaConf
+from support import QUICK, TESTS, cli
+
+import runner
+from runner.cli.main import run as command
+from runner.data.findings import Fault
+from runner.jobs import sweeps
+from runner.jobs.manifest import Manifest, job_name
+from runner.store.folder import RunFolder
+
+LEVERS = [*QUICK, "env=custom", "env._target_=sweep_envs.Levers", "train.total_steps=512"]
+SWEEP = ["-m", *LEVERS, "hydra.sweep.dir=my sweep"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "my sweep"
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The jobs that a sweep starts. Each finishes at once, with its seed as its return."""
+    jobs = []
+
+    def finish(job):
+        jobs.append(job)
+        job.folder.write_summary("finished", "", 0, {"eval/episode/return": job.config["seed"]})
+        return 0
+
+    monkeypatch.setattr("runner.jobs.job._run_apart", finish)
+    return jobs
+
+
+def history(run):
+    lines = (run / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
+    assert lines
+    return [{k: v for k, v in json.loads(x).items() if not k.startswith("time/")} for x in lines]
+
+
+def alone(*overrides):
+    return history(runner.train(overrides=[*LEVERS, *overrides]).dir)
+
+
+def names(jobs):
+    return [job.folder.path.name for job in jobs]
+
+
+def test_names_hold_what_varies_and_nothing_that_a_shell_or_path_minds():
+    both = ["policy.lr", "policies.a.lr", "model", "seed"]
+    job = ["++policy.lr=0.1", "++policies.a.lr=0.2", "model=gru", "++seed=3", "++name=x"]
+    assert job_name(job, both) == "policy.lr-0.1_policies.a.lr-0.2_model-gru_seed-3"
+    assert job_name(['env._target_="a.B"'], ["env._target_"]) == "target-a.B"
+    odd = [job_name([f"x={value}"], ["x"]) for value in ("[1,2]", "[1 2]", '"../../a=b"')]
+    assert len(set(odd)) == 3 and not set("".join(odd)) & set('[]=,/ "')
+
+
+def test_names_differ_in_more_than_case():
+    found = Manifest().add(["name"], [([f"name={n}"], {"name": n}, "") for n in "aA"])
+    assert found[0] == "name-a" and found[1].casefold() != "name-a"
+
+
+def test_a_changed_config_does_not_pass_for_a_finished_job():
+    manifest = Manifest()
+    manifest.add(["seed"], [(["seed=0"], {"size": 1}, "")])
+    with pytest.raises(Fault, match="another config"):
+        manifest.add(["seed"], [(["seed=0"], {"size": 2}, "")])
+
+
+def test_seeds_and_settings_can_be_added_later(launched):
+    assert command([*SWEEP, "seed=0,1", "policy.lr=1e-3,3e-4"]) == 0
+    assert names(launched) == [f"lr-{lr}_seed-{seed}" for seed in "01" for lr in (0.001, 0.0003)]
+    launched.clear()
+    assert command([*SWEEP, "policy.lr=0.001", "seed=range(3)"]) == 0
+    assert command([*SWEEP, "policy.lr=0.001", "seed=0", "model=glob(gr*)"]) == 0
+    assert names(launched) == ["lr-0.001_seed-2", "lr-0.001_model-gru_seed-0"]
+
+
+@pytest.mark.parametrize(
+    ("swept", "said"),
+    [
+        ("+env.mood=calm,broken", "in the combination env.mood=broken"),
+        ("policy.gamma=0.9,2", "in the combination policy.gamma=2"),
+        ("policy.lr=1e-3,0.001", "the same run"),
+    ],
+)
+def test_a_broken_combination_is_refused_before_any_job(launched, folder, capsys, swept, said):
+    assert command([*SWEEP, swept]) == 2
+    assert said in capsys.readouterr().err
+    assert not launched and not folder.exists()
+
+
+def test_jobs_may_be_named_and_seeded_by_their_number(launched, folder, capsys):
+    own = ["hydra.sweep.subdir=n/${hydra.job.num}", "seed=${hydra:job.num}", "name=a,b"]
+    assert command([*SWEEP, *own]) == 0
+    assert names(launched) == ["0", "1"] and [job.config["seed"] for job in launched] == [0, 1]
+    assert "2 of 2 jobs finished" in capsys.readouterr().out
+    assert list(Manifest.of(folder).jobs) == ["n/0", "n/1"]  # so that `resume` knows them all
+
+
+@pytest.mark.parametrize(
+    ("sweeper", "maximises"),
+    [
+        ({}, False),
+        ({"direction": "maximize"}, True),
+        ({"optim": {"maximize": True}}, True),
+        ({"ax_config": {"experiment": {"minimize": False}}}, True),
+        ({"ax_config": {"experiment": {"minimize": True}}}, False),
+    ],
+)
+def test_each_sweepers_direction_is_read(sweeper, maximises):
+    assert sweeps._maximises(OmegaConf.create(sweeper)) == maximises
+
+
+def test_a_job_returns_its_objective_or_the_worst(launched, monkeypatch):
+    returned, call = [], sweeps.Task.__call__
+    monkeypatch.setattr(sweeps.Task, "__call__", lambda *a: returned.append(call(*a)))
+    assert command([*SWEEP, "seed=4,7"]) == 0
+    monkeypatch.setattr("runner.jobs.job._run_apart", lambda job: -9)
+    assert command([*SWEEP, "seed=4,8"]) == 2
+    assert returned == [4, 7, 4, math.inf]
+
+
+def test_resume_starts_a_job_with_the_config_that_it_was_given(launched, monkeypatch, tmp_path):
+    (tmp_path / "conf" / "env").mkdir(parents=True)
+    text = "_target_: sweep_envs.Levers\nprizes: {0: 2.0, 1: 3.0}\n"
+    (tmp_path / "conf" / "env" / "levers.yaml").write_text(text, encoding="utf-8")
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.jobs.job._run_apart", lambda job: 130)
+        assert command([*SWEEP, "env=levers", "seed=0,1"]) == 130
+    assert command(["resume", "my sweep"]) == 0
+    assert [job.config["env"]["prizes"] for job in launched] == [{0: 2.0, 1: 3.0}] * 2
+
+
+@pytest.mark.parametrize(("jobs", "at_once", "share"), [(6, -1, 1), (2, -1, 4), (6, 3, 2)])
+def test_joblib_shares_the_cores(monkeypatch, jobs, at_once, share):
+    monkeypatch.setattr(sweeps, "usable_cores", lambda: 8)
+    launcher = {"_target_": "plugin.JoblibLauncher", "n_jobs": at_once}
+    assert sweeps._machine(sweeps.OmegaConf.create({"launcher": launcher}), jobs).cores == share
+
+
+@pytest.mark.slow
+def test_jobs_that_fail_late_are_listed_and_resume_finishes_them(folder, tmp_path, capfd):
+    assert command([*SWEEP, "+env.mood=late,dying,calm"]) == 2
+    out, err = capfd.readouterr()
+    assert out.index("job mood-late FAILED") < out.index("job mood-calm starts")
+    assert "mood-late: error[exception]" in err and "mood-dying: it ended with status 7" in err
+    assert RunFolder(folder / "mood-calm").summary()["status"] == "finished"
+
+    (tmp_path / "fixed").touch()
+    assert command(["resume", str(folder)]) == 0
+    assert "3 of 3 jobs finished" in capfd.readouterr().out
+    expected = alone()
+    assert all(history(folder / f"mood-{mood}") == expected for mood in ("calm", "late", "dying"))
+
+
+@pytest.mark.slow
+def test_joblib_equals_lone_runs_and_the_report_reads_it(folder, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    done = cli(*SWEEP, "hydra/launcher=joblib", "seed=0,1", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    assert history(folder / "seed-0") == alone("seed=0") != history(folder / "seed-1")
+    assert history(folder / "seed-1") == alone("seed=1")
+
+    assert command(["report", str(folder)]) == 0
+    with (folder / "report.csv").open(encoding="utf-8-sig") as file:
+        row = next(row for row in csv.DictReader(file) if row["metric"] == "episode/return")
+    finals = [history(folder / f"seed-{seed}")[-1]["eval/episode/return"] for seed in (0, 1)]
+    assert (row["seeds"], float(row["mean"])) == ("2", pytest.approx(sum(finals) / 2, abs=1e-5))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="submitit needs POSIX signals")
+def test_a_job_that_submitit_requeues_goes_on_from_where_it_was(folder, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    done = cli(*SWEEP, "hydra/launcher=submitit_local", "+env.mood=requeue", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    log = next(folder.glob(".submitit/*/*.out")).read_text(encoding="utf-8")
+    assert "Requeued" in log and "resuming" in log and "at step 320" in log
+    assert history(folder / "job") == alone()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no polite terminate")
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_jobs_under_joblib_save_and_end_with_their_sweep(folder, how):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    endless = [*SWEEP, "train.total_steps=1e9", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    endless.append("seed=0,1")
+    variables = {**os.environ, "PYTHONPATH": str(TESTS)}
+    logs = [folder / f"seed-{seed}" / "metrics.jsonl" for seed in (0, 1)]
+    with subprocess.Popen([sys.executable, "-m", "runner", *endless], env=variables) as sweep:
+        while not all(log.exists() and log.read_bytes().count(b"\n") > 1 for log in logs):
+            assert sweep.poll() is None
+            time.sleep(0.2)
+        descendants = psutil.Process(sweep.pid).children(recursive=True)
+        getattr(sweep, how)()
+    left = [p for p in psutil.wait_procs(descendants, 30)[1] if p.status() != psutil.STATUS_ZOMBIE]
+    for process in left:
+        process.kill()
+    assert not left
+    for run in (RunFolder(log.parent) for log in logs):
+        assert run.summary()["status"] == "interrupted" and run.checkpoints()
