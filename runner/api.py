@@ -15,7 +15,7 @@ from runner.data.plan import Plan
 from runner.data.schema import typed
 from runner.data.settings import Config, Target, key_of
 from runner.jobs.compose import Composer, default_folder, stored_config
-from runner.process.console import Screen
+from runner.process.console import Console
 from runner.resolver.display import describe
 from runner.resolver.resolve import resolve
 from runner.store.folder import RunFolder, run_and_checkpoint
@@ -25,7 +25,7 @@ from runner.training.resuming import Resumption
 from runner.training.session import Session
 
 if TYPE_CHECKING:
-    from runner.evaluation.loaded import LoadedTeam
+    from runner.evaluation.loaded import LoadedPolicies
     from runner.evaluation.stored_run import Evaluation
 
 Place = str | os.PathLike[str]
@@ -64,9 +64,9 @@ def check(
     wrappers: Wrappers = (),
 ) -> Plan:
     """Print and return the plan, or raise a Fault that holds every cause."""
-    screen = Screen()
-    plan = resolve(typed(_compose(env, overrides, mapping, wrappers)[0]), screen.report)
-    screen.checked(plan.findings, describe(plan))
+    console = Console()
+    plan = resolve(typed(_compose(env, overrides, mapping, wrappers)[0]), console.report)
+    console.checked(plan.findings, describe(plan))
     return plan
 
 
@@ -95,12 +95,12 @@ def evaluate(
     wrappers: Wrappers = (),
 ) -> Evaluation:
     """Play a checkpoint's policies again, and write the results below the run's folder."""
-    from runner.evaluation.stored_run import judge
+    from runner.evaluation.stored_run import evaluate_run
 
-    screen = Screen()
-    folder, file = run_and_checkpoint(Path(run), checkpoint, screen.report)
+    console = Console()
+    folder, file = run_and_checkpoint(Path(run), checkpoint, console.report)
     stored, config = _reopen(folder, overrides, env, mapping, wrappers)
-    return judge(folder, file, stored, config, list(overrides), screen)
+    return evaluate_run(folder, file, stored, config, list(overrides), console)
 
 
 def load(
@@ -109,13 +109,13 @@ def load(
     checkpoint: str | int = "latest",
     mapping: Callable[..., Any] | Mapping[Any, str] | str | None = None,
     seed: int | None = None,
-) -> LoadedTeam:
+) -> LoadedPolicies:
     """The run's policies, on the CPU and with no env. `seed` fixes sampled actions."""
-    from runner.evaluation.loaded import LoadedTeam, stored_plan
+    from runner.evaluation.loaded import LoadedPolicies, stored_plan
 
-    folder, file = run_and_checkpoint(Path(run), checkpoint, Screen().report)
+    folder, file = run_and_checkpoint(Path(run), checkpoint, Console().report)
     settings = typed(read_config(folder.config()))
-    return LoadedTeam(stored_plan(folder, file, settings, _from_main), mapping, seed)
+    return LoadedPolicies(stored_plan(folder, file, settings, _from_main), mapping, seed)
 
 
 def _compose(
@@ -131,7 +131,7 @@ def _compose(
         if given is not None and group not in map(key_of, own)
     ]
     composed = composer.compose(custom + own)
-    return _with_objects(composer.plain(composed), env, mapping, wrappers), composed
+    return _with_objects(composer.resolved(composed), env, mapping, wrappers), composed
 
 
 def _reopen(

@@ -26,7 +26,7 @@ class DictAdapter(Adapter):
 
     known: set[Any] | None = None  # ids that were declared
     first: Sequence[Any] = ()  # the ids that the first reset showed
-    cast: list[Any]  # all ids, if the env declares them and lists who is left; else none
+    fixed_agents: list[Any]  # all ids, if the env declares them and lists who is left; else none
     finished: set[Any]
     shown: ByAgent  # the latest observations, those of agents that need not act too
     lingering: dict[Any, Any]  # the last actions of agents that finished but stayed in env.agents
@@ -88,7 +88,7 @@ class DictAdapter(Adapter):
             ids, self.closed = self.declared()
             self.known, self.listing = set(ids), callable(getattr(self.env, "action_space", None))
             self.listing &= _attribute(self.layers, "agents") is not None
-            self.cast = list(ids) if self.listing and self.closed else []
+            self.fixed_agents = list(ids) if self.listing and self.closed else []
             self.silence: dict[Any, Any] = {agent: {} for agent in ids}
         self.finished, self.shown, self.lingering = set(), observations, {}
         due = self._listed(observations) if self.listing else observations

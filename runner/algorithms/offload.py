@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.algorithms.ppo import Figures, Learner, Lesson
-from runner.policies.stack import Stack
+from runner.algorithms.ppo import PPO, Stats, TrainBatch
+from runner.policies.stack import PolicyStack
 
 MOST_SENT = 2**24  # bytes; a job with more has long operations, which suit threads well enough
 Helper = Callable[..., Any]  # calls a function in another process; gives None if that has died
@@ -25,30 +25,32 @@ Helper = Callable[..., Any]  # calls a function in another process; gives None i
 @dataclass(frozen=True)
 class Task:
     part: str  # actor or critic
-    aims: np.ndarray  # for each row, its advantage or its value target
+    targets: np.ndarray  # for each row, its advantage or its value target
     rates: tuple[float, ...]  # the learning rate, and for an actor the entropy's weight
 
-    def run(self, learner: Learner, lesson: Lesson) -> Figures:
+    def run(self, learner: PPO, batch: TrainBatch) -> Stats:
         fit: Any = learner.fit_actor if self.part == "actor" else learner.fit_critic
         with learner.stack.blame():
-            return fit(lesson, lesson.tensor(self.aims), *self.rates)
+            return fit(batch, batch.tensor(self.targets), *self.rates)
 
-    def run_in(self, helper: Helper | None, learner: Learner, lesson: Lesson) -> Figures:
+    def run_in(self, helper: Helper | None, learner: PPO, batch: TrainBatch) -> Stats:
         stack, adam = learner.stack, learner.adam[self.part]
-        size = sum(column.nbytes for column in vars(lesson.rows).values()) + 4 * adam.mean.nbytes
+        size = sum(column.nbytes for column in vars(batch.rows).values()) + 4 * adam.mean.nbytes
         if helper is None or size > MOST_SENT:
-            return self.run(learner, lesson)
+            return self.run(learner, batch)
         recipe = pickle.dumps((stack.members, stack.sizes, stack.seed))
         state = adam.weights.snapshot(), adam.snapshot()
         scales = stack.observations.moments, stack.states.moments
-        batch = lesson.rows, lesson.member, lesson.iteration
-        result = helper(_help, self, recipe, state, scales, batch, torch.get_num_threads())
+        recipe_of_batch = batch.rows, batch.member, batch.iteration
+        result = helper(
+            _help, self, recipe, state, scales, recipe_of_batch, torch.get_num_threads()
+        )
         if result is None:
-            return self.run(learner, lesson)
-        figures, weights, moments = result
+            return self.run(learner, batch)
+        stats, weights, moments = result
         adam.weights.restore(weights)
         adam.restore(moments)
-        return dict(figures)
+        return dict(stats)
 
 
 def _help(task: Task, recipe: bytes, state: Any, scales: Any, batch: Any, threads: int) -> Any:
@@ -62,10 +64,10 @@ def _help(task: Task, recipe: bytes, state: Any, scales: Any, batch: Any, thread
     adam.restore(state[1])
     learner.stack.observations.set(scales[0])
     learner.stack.states.set(scales[1])
-    figures = task.run(learner, Lesson(learner.stack, *batch))
-    return figures, adam.weights.snapshot(), adam.snapshot()
+    stats = task.run(learner, TrainBatch(learner.stack, *batch))
+    return stats, adam.weights.snapshot(), adam.snapshot()
 
 
 @cache
-def _learner(recipe: bytes) -> Learner:
-    return Learner(Stack(*pickle.loads(recipe)))
+def _learner(recipe: bytes) -> PPO:
+    return PPO(PolicyStack(*pickle.loads(recipe)))

@@ -16,12 +16,12 @@ from runner.data.batch import OPEN, Rows
 from runner.data.plan import Moments
 from runner.data.seeds import generator
 from runner.policies.policy_set import spread
-from runner.policies.stack import Stack, Tensors
+from runner.policies.stack import PolicyStack, Tensors
 from runner.store.format import Stream
 
 MOST_ACTIVATIONS = 2**19  # in one layer at a time; larger minibatches are summed in pieces
 RETURNS_KEPT = 0.8  # of the weight of earlier batches in the critic's scale, at each update
-Figures = dict[str, np.ndarray]  # one value for each member
+Stats = dict[str, np.ndarray]  # one value for each member
 
 
 def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -30,14 +30,14 @@ def clipped_loss(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
-def clipped_slope(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+def clipped_grad(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """Of `clipped_loss` by `log_ratio`, in a quarter of the operations that autograd takes."""
     gain = log_ratio.exp().mul_(advantage)
     return gain.masked_fill_(gain - advantage > clip * advantage.abs(), 0).neg_()
 
 
 @dataclass
-class Piece:
+class Microbatch:
     """Some rows of a minibatch, as [members, n]."""
 
     x: Tensors
@@ -46,10 +46,10 @@ class Piece:
     take: Callable[[Tensor], Tensor]  # the same rows of any other column
 
 
-class Lesson:
+class TrainBatch:
     """One batch of a stack's rows on the device, with what is fixed for the whole update."""
 
-    def __init__(self, stack: Stack, rows: Rows, member: np.ndarray, iteration: int) -> None:
+    def __init__(self, stack: PolicyStack, rows: Rows, member: np.ndarray, iteration: int) -> None:
         self.stack, self.rows, self.member, self.iteration = stack, rows, member, iteration
         self.columns = [None if c is None else self.tensor(c) for c in stack.columns(rows)]
         self.memory = self.tensor(rows.memory[:, : sum(stack.memory_sizes)]).split(
@@ -84,7 +84,7 @@ class Lesson:
         dealt = order.reshape(settings.epochs, len(owned), size, -1).transpose(0, 3, 1, 2)
         return np.append(table, np.full((1, table.shape[1]), -1), axis=0)[dealt]
 
-    def pieces(self, index: np.ndarray, critic: bool) -> Iterator[Piece]:
+    def microbatches(self, index: np.ndarray, critic: bool) -> Iterator[Microbatch]:
         """`index` is [members, chunks, length]."""
         members, count, length = index.shape
         share = (1 / np.maximum((index >= 0).sum((1, 2)), 1)).astype(np.float32)[:, None]
@@ -104,13 +104,13 @@ class Lesson:
             x = Tensors(*(None if column is None else take(column) for column in columns))
             memory = self.memory[critic]
             memory = take(memory, flat[:, ::length]) if memory.shape[1] else memory
-            yield Piece(x, memory, self.tensor((part >= 0).reshape(members, -1) * share), take)
+            yield Microbatch(x, memory, self.tensor((part >= 0).reshape(members, -1) * share), take)
 
 
-class Learner:
+class PPO:
     """An update is `assess`, then `fit_actor` and `fit_critic` in any order, then `observe`."""
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: PolicyStack) -> None:
         assert stack.critic_weights
         # Once it has freed a block this large, glibc keeps smaller ones instead of returning them
         # to the system and faulting their pages in again for every minibatch.
@@ -118,26 +118,27 @@ class Learner:
         self.stack, self.settings = stack, stack.settings
         self.adam = {"actor": Adam(stack.actor_weights), "critic": Adam(stack.critic_weights)}
 
-    def values(self, lesson: Lesson) -> np.ndarray:
+    def values(self, batch: TrainBatch) -> np.ndarray:
         """Of every row, in the env's units. Zero at first, which suits rewards of any scale."""
-        grid = spread(lesson.member, len(self.stack.members))
+        grid = spread(batch.member, len(self.stack.members))
         with torch.no_grad():
             found = [
-                self.stack.value(p.x, p.memory)[0] for p in lesson.pieces(grid[..., None], True)
+                self.stack.value(p.x, p.memory)[0]
+                for p in batch.microbatches(grid[..., None], True)
             ]
         mean, deviation = _scale(self.stack.returns)
-        values = np.empty(len(lesson.member))
+        values = np.empty(len(batch.member))
         scaled = torch.cat(found, 1).cpu().numpy()
         values[grid[grid >= 0]] = (scaled * deviation[:, None] + mean[:, None])[grid >= 0]
         return values
 
-    def assess(self, lesson: Lesson) -> tuple[np.ndarray, np.ndarray, Figures]:
+    def assess(self, batch: TrainBatch) -> tuple[np.ndarray, np.ndarray, Stats]:
         """Each row's advantage and value target, both normalised for its own member."""
-        rows, value = lesson.rows, self.values(lesson)
+        rows, value = batch.rows, self.values(batch)
         advantage = gae(rows.reward, value, rows.next, self.settings.gamma, self.settings.lam)
         target, returns = advantage + value, list(self.stack.returns)
         explained = np.full(len(returns), np.nan)
-        for member, own in enumerate(lesson.own):
+        for member, own in enumerate(batch.own):
             if not len(own):
                 continue
             old, new, gains = returns[member], Moments.of(target[own, None]), advantage[own]
@@ -154,23 +155,23 @@ class Learner:
             if new.squares.item() > 0:
                 explained[member] = 1 - gains.var() * len(own) / new.squares.item()
         self.stack.returns = returns
-        advantage, target = ((x * lesson.trained).astype(np.float32) for x in (advantage, target))
+        advantage, target = ((x * batch.trained).astype(np.float32) for x in (advantage, target))
         return advantage, target, {"explained_variance": explained}
 
     def fit_actor(
-        self, lesson: Lesson, advantage: Tensor, lr: float, entropy_weight: float
-    ) -> Figures:
-        action, recorded = lesson.tensor(lesson.rows.action), lesson.tensor(lesson.rows.log_prob)
+        self, batch: TrainBatch, advantage: Tensor, lr: float, entropy_weight: float
+    ) -> Stats:
+        action, recorded = batch.tensor(batch.rows.action), batch.tensor(batch.rows.log_prob)
         clip = self.settings.clip
 
-        def objective(piece: Piece, measure: bool) -> tuple[list[Tensor], list[Tensor]]:
-            score = self.stack.score(piece.x, piece.memory, piece.take(action))
+        def objective(microbatch: Microbatch, measure: bool) -> tuple[list[Tensor], list[Tensor]]:
+            score = self.stack.score(microbatch.x, microbatch.memory, microbatch.take(action))
             # Padding is any row, and may overflow. The slope stays that of the clamp's edge.
-            log_ratio = (score.log_prob - piece.take(recorded)).clamp_(-20, 20)
-            gains = piece.take(advantage)
+            log_ratio = (score.log_prob - microbatch.take(recorded)).clamp_(-20, 20)
+            gains = microbatch.take(advantage)
             gradients = score.backward(
-                clipped_slope(log_ratio, gains, clip).mul_(piece.weight),
-                piece.weight * -entropy_weight if entropy_weight else None,
+                clipped_grad(log_ratio, gains, clip).mul_(microbatch.weight),
+                microbatch.weight * -entropy_weight if entropy_weight else None,
             )
             if not measure:
                 return gradients, []
@@ -178,62 +179,64 @@ class Learner:
             clipped = (excess.abs() > clip).float()
             return gradients, [excess - log_ratio, loss, score.entropy(), clipped]
 
-        figures = self._descend(lesson, "actor", objective, lr, self.settings.target_kl)
+        stats = self._descend(batch, "actor", objective, lr, self.settings.target_kl)
         # TensorBoard opens the first groups by name, so none of these may sort before `entropy`.
         return dict(
-            zip(("kl", "policy_loss", "entropy", "policy_clip_fraction"), figures, strict=True)
+            zip(("kl", "policy_loss", "entropy", "policy_clip_fraction"), stats, strict=True)
         )
 
-    def fit_critic(self, lesson: Lesson, target: Tensor, lr: float) -> Figures:
-        def objective(piece: Piece, measure: bool) -> tuple[list[Tensor], list[Tensor]]:
-            value, backward = self.stack.trace_value(piece.x, piece.memory)
-            error = value - piece.take(target)
-            return backward((error * piece.weight).mul_(2)), [error.square()] if measure else []
+    def fit_critic(self, batch: TrainBatch, target: Tensor, lr: float) -> Stats:
+        def objective(microbatch: Microbatch, measure: bool) -> tuple[list[Tensor], list[Tensor]]:
+            value, backward = self.stack.trace_value(microbatch.x, microbatch.memory)
+            error = value - microbatch.take(target)
+            return backward((error * microbatch.weight).mul_(2)), [
+                error.square()
+            ] if measure else []
 
-        return {"value_loss": self._descend(lesson, "critic", objective, lr, None)[0]}
+        return {"value_loss": self._descend(batch, "critic", objective, lr, None)[0]}
 
     def _descend(
-        self, lesson: Lesson, part: str, objective: Any, lr: float, most_kl: float | None
+        self, batch: TrainBatch, part: str, objective: Any, lr: float, most_kl: float | None
     ) -> Any:
         """Returns the figures' means over each member's last epoch. KL is the first figure."""
-        adam, going = self.adam[part], np.ones(len(lesson.counts), bool)
+        adam, going = self.adam[part], np.ones(len(batch.counts), bool)
         sums: Any = 0.0
         counted = np.zeros(len(going))
-        for number, epoch in enumerate(lesson.epochs, 1):
-            measure = most_kl is not None or number == len(lesson.epochs)
+        for number, epoch in enumerate(batch.epochs, 1):
+            measure = most_kl is not None or number == len(batch.epochs)
             sums, counted = sums * ~going, counted * ~going
             for index in epoch:
                 rows = (index >= 0).sum((1, 2)) * going
                 if not rows.any():
                     continue
                 # Inference mode is the quicker, but nothing inside it could use autograd.
-                with torch.inference_mode() if self.stack.model.plain else torch.no_grad():
-                    gradient, figures = self._gradient(lesson, index, part, objective, measure)
+                with torch.inference_mode() if self.stack.model.built_in_mlp else torch.no_grad():
+                    gradient, stats = self._gradient(batch, index, part, objective, measure)
                     if most_kl is not None:
-                        going &= (figures[0] <= most_kl) | (rows == 0)
+                        going &= (stats[0] <= most_kl) | (rows == 0)
                     adam.step(gradient, lr, self.settings.max_grad_norm, going & (rows > 0))
                 if measure:
-                    sums, counted = sums + figures * rows, counted + rows
+                    sums, counted = sums + stats * rows, counted + rows
         return sums / np.where(counted > 0, counted, np.nan)
 
     def _gradient(
-        self, lesson: Lesson, index: np.ndarray, part: str, objective: Any, measure: bool
+        self, batch: TrainBatch, index: np.ndarray, part: str, objective: Any, measure: bool
     ) -> Any:
-        gradient, figures = None, np.zeros(1)
-        for piece in lesson.pieces(index, critic=part == "critic"):
-            gradients, measured = objective(piece, measure)
+        gradient, stats = None, np.zeros(1)
+        for microbatch in batch.microbatches(index, critic=part == "critic"):
+            gradients, measured = objective(microbatch, measure)
             own = torch.cat([g.reshape(len(index), -1) for g in gradients], 1)
             gradient = own if gradient is None else gradient.add_(own)
             if measure:
-                figures = figures + (torch.stack(measured) * piece.weight).sum(-1).cpu().numpy()
-        return gradient, figures
+                stats = stats + (torch.stack(measured) * microbatch.weight).sum(-1).cpu().numpy()
+        return gradient, stats
 
-    def observe(self, lesson: Lesson) -> None:
+    def observe(self, batch: TrainBatch) -> None:
         """Only now do the statistics move, so the update saw the features that acting saw."""
-        stack, rows = self.stack, lesson.rows
+        stack, rows = self.stack, batch.rows
         for normaliser, column in ((stack.observations, rows.flat), (stack.states, rows.state)):
             if normaliser.width:
-                seen = (Moments.of(column[own, : normaliser.width]) for own in lesson.own)
+                seen = (Moments.of(column[own, : normaliser.width]) for own in batch.own)
                 normaliser.set(
                     [old + new for old, new in zip(normaliser.moments, seen, strict=True)]
                 )

@@ -11,22 +11,24 @@ import numpy as np
 import torch
 
 from runner.algorithms.offload import Helper, Task
-from runner.algorithms.ppo import Figures, Learner, Lesson
+from runner.algorithms.ppo import PPO, Stats, TrainBatch
 from runner.data.batch import OPEN, Rows
 from runner.data.findings import fault
-from runner.policies.policy_set import Team
+from runner.policies.policy_set import PolicySet
 
 MOST_LANES = 4  # jobs side by side; on threads, more would only queue for Python's lock
 Job = Callable[[Helper | None], Any]
 
 
 class Updater:
-    def __init__(self, team: Team, threads: int, helpers: Sequence[Helper] = ()) -> None:
+    def __init__(self, team: PolicySet, threads: int, helpers: Sequence[Helper] = ()) -> None:
         self.team = team
-        self.learners = [Learner(stack) for stack in team.stacks if stack.settings.learns]
+        self.learners = [PPO(stack) for stack in team.stacks if stack.settings.learns]
         # Actors and critics are independent jobs, and small products gain more from running
         # side by side than from being split. A user's module may not be safe on threads.
-        side_by_side = team.device == "cpu" and all(x.stack.model.plain for x in self.learners)
+        side_by_side = team.device == "cpu" and all(
+            x.stack.model.built_in_mlp for x in self.learners
+        )
         count = max(1, min(threads, 2 * len(self.learners), MOST_LANES)) if side_by_side else 1
         self.lanes = [None, *helpers, *[None] * count][:count]  # each has a thread here
         self.threads, self.pool, self.closed = threads // count, None, False
@@ -52,11 +54,11 @@ class Updater:
                 [partial(self._prepare, *pair, iteration, steps, progress) for pair in group]
             )
             fitted = self._all([jobs[i] for i in (0, 1) for _, _, jobs in prepared])
-            for i, ((learner, _), (lesson, figures, _)) in enumerate(
+            for i, ((learner, _), (batch, stats, _)) in enumerate(
                 zip(group, prepared, strict=True)
             ):
-                learner.observe(lesson)
-                tags |= _tags(learner, lesson, figures | fitted[i] | fitted[len(group) + i])
+                learner.observe(batch)
+                tags |= _tags(learner, batch, stats | fitted[i] | fitted[len(group) + i])
         return tags
 
     def _all(self, jobs: list[Job]) -> list[Any]:
@@ -72,18 +74,18 @@ class Updater:
         return [results[i % count][i // count] for i in range(len(jobs))]
 
     def _prepare(
-        self, learner: Learner, rows: Rows, iteration: int, steps: int, progress: float, _: Any
+        self, learner: PPO, rows: Rows, iteration: int, steps: int, progress: float, _: Any
     ) -> Any:
         stack, settings = learner.stack, learner.settings
         lr = settings.lr * (1 - progress if settings.anneal else 1)
-        lesson = Lesson(stack, rows, self.team.member_of[rows.policy], iteration)
-        advantage, target, figures = stack.blame()(learner.assess)(lesson)
-        figures |= {"lr": np.full(len(stack.members), lr), "samples": lesson.counts}
+        batch = TrainBatch(stack, rows, self.team.member_of[rows.policy], iteration)
+        advantage, target, stats = stack.blame()(learner.assess)(batch)
+        stats |= {"lr": np.full(len(stack.members), lr), "samples": batch.counts}
         tasks = (
             Task("actor", advantage, (lr, settings.entropy.at(steps))),
             Task("critic", target, (lr * settings.critic_lr_factor,)),
         )
-        return lesson, figures, [partial(t.run_in, learner=learner, lesson=lesson) for t in tasks]
+        return batch, stats, [partial(t.run_in, learner=learner, batch=batch) for t in tasks]
 
     def close(self) -> None:
         self.closed = True
@@ -91,8 +93,8 @@ class Updater:
             self.pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _tags(learner: Learner, lesson: Lesson, figures: Figures) -> dict[str, float]:
-    sound = np.isfinite(figures["policy_loss"] + figures["value_loss"]) | (lesson.counts == 0)
+def _tags(learner: PPO, batch: TrainBatch, stats: Stats) -> dict[str, float]:
+    sound = np.isfinite(stats["policy_loss"] + stats["value_loss"]) | (batch.counts == 0)
     for adam in learner.adam.values():
         sound &= adam.weights.flat.sum(1).isfinite().cpu().numpy()
     members = learner.stack.members
@@ -105,7 +107,7 @@ def _tags(learner: Learner, lesson: Lesson, figures: Figures) -> dict[str, float
         )
     return {
         f"{name}/{policy.id}": float(value)
-        for name, values in figures.items()
-        for policy, value, count in zip(members, values, lesson.counts, strict=True)
+        for name, values in stats.items()
+        for policy, value, count in zip(members, values, batch.counts, strict=True)
         if count and np.isfinite(value)
     }

@@ -21,7 +21,7 @@ from runner.data.findings import Fault, fault
 from runner.data.schema import typed
 from runner.data.settings import key_of
 from runner.jobs.compose import Composer, default_folder, stored_config
-from runner.process.console import Screen
+from runner.process.console import Console
 from runner.process.watchdog import WATCHDOG
 from runner.store.folder import RunFolder, read_json, run_and_checkpoint
 from runner.store.format import read_config
@@ -48,16 +48,16 @@ def train(argv: list[str], only_check: bool = False) -> None:
         from runner.jobs.sweeps import sweep
 
         return sweep(composer, composed, overrides, only_check)
-    config = composer.plain(composed)
+    config = composer.resolved(composed)
     settings = typed(config)
     if only_check:
         from runner.resolver.display import describe
         from runner.resolver.resolve import resolve
 
-        screen = Screen()
-        with screen.patience("checking the env; a smaller check.steps shortens this"):
-            plan = resolve(settings, screen.report)
-        return screen.checked(plan.findings, describe(plan))
+        console = Console()
+        with console.patience("checking the env; a smaller check.steps shortens this"):
+            plan = resolve(settings, console.report)
+        return console.checked(plan.findings, describe(plan))
     from runner.training.session import Session
 
     path = Path(composed.hydra.run.dir or default_folder(config, composed)).expanduser().absolute()
@@ -122,29 +122,29 @@ def evaluate(argv: list[str]) -> None:
         "such as checkpoint=best, eval.episodes=1000, env.rounds=3, +policies.ID.script=random"
     )
     args = _about_a_run("evaluate", "Play a run's policies again.", argv, examples)
-    (which, overrides), screen = _checkpoint(args.overrides), Screen()
-    folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
+    (which, overrides), console = _checkpoint(args.overrides), Console()
+    folder, checkpoint = run_and_checkpoint(args.run, which, console.report)
     stored = stored_config(folder)
     config = Composer().overridden(stored, overrides)
-    from runner.evaluation.stored_run import judge
+    from runner.evaluation.stored_run import evaluate_run
 
     with WATCHDOG.may_exit():
-        judge(folder, checkpoint, stored, config, overrides, screen)
+        evaluate_run(folder, checkpoint, stored, config, overrides, console)
 
 
 def export(argv: list[str]) -> None:
     args = _about_a_run(
         "export", "Write each policy as a program that runs without us.", argv, "checkpoint=best"
     )
-    (which, others), screen = _checkpoint(args.overrides), Screen()
+    (which, others), console = _checkpoint(args.overrides), Console()
     if others:
         raise fault(
             "bad-override", f"export takes no {others[0]}", help="it takes only checkpoint=..."
         )
-    folder, checkpoint = run_and_checkpoint(args.run, which, screen.report)
+    folder, checkpoint = run_and_checkpoint(args.run, which, console.report)
     from runner.exporting.command import export_run
 
-    export_run(folder, checkpoint, typed(read_config(folder.config())), screen.say)
+    export_run(folder, checkpoint, typed(read_config(folder.config())), console.say)
 
 
 def replay(argv: list[str]) -> None:
@@ -159,7 +159,7 @@ def replay(argv: list[str]) -> None:
     stored = read_json(file)
     try:
         replay.replay(
-            typed(read_config(reach_code(stored["config"], stored))), stored["episode"], Screen()
+            typed(read_config(reach_code(stored["config"], stored))), stored["episode"], Console()
         )
     except Fault as refusal:
         if args.pdb and refusal.__cause__:

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from runner.collection.decisions import NO_ROW, Ledger
-from runner.collection.episode_stats import Tally
+from runner.collection.decisions import NO_ROW, DecisionTable
+from runner.collection.episode_stats import EpisodeStats
 from runner.data.batch import Batch
 from runner.data.findings import Fault, Finding, as_fault, fault, nearest
 from runner.data.plan import Plan, name_of
 from runner.data.seeds import derive, generator
 from runner.matchmaking.mappings import Episode, Mapper
-from runner.policies.policy_set import Team
+from runner.policies.policy_set import PolicySet
 from runner.process.generators import get_globals, set_globals
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
 from runner.vector.base import Tick
-from runner.vector.create import copies_for
-from runner.vector.factory import Factory
-from runner.vector.seats import Roster
+from runner.vector.create import vector_class
+from runner.vector.factory import EnvFactory
+from runner.vector.seats import AgentSpaces
 
 
 class Collector:
@@ -31,7 +31,7 @@ class Collector:
     def __init__(
         self,
         plan: Plan,
-        team: Team,
+        team: PolicySet,
         stream: tuple[int | str, ...],
         count: int,
         max_steps: int | None = None,
@@ -39,11 +39,13 @@ class Collector:
     ) -> None:
         self.plan, self.team, self.stream, settings = plan, team, stream, plan.settings
         self.findings: dict[Any, Finding] = {}
-        factory = Factory(settings, render)
-        roster = Roster.of(plan.env, settings.adapter.mask_key)
+        factory = EnvFactory(settings, render)
+        agent_spaces = AgentSpaces.of(plan.env, settings.adapter.mask_key)
         if plan.env.api == "batched" and not factory.batched:  # its plain form, which can draw
-            roster.api = "parallel"
-        self.copies = copies_for(factory)(factory, roster, count, stream, self._report, max_steps)
+            agent_spaces.api = "parallel"
+        self.vector = vector_class(factory)(
+            factory, agent_spaces, count, stream, self._report, max_steps
+        )
         self.mapper = Mapper(settings.mapping, list(plan.env.agents))
         self.rng = generator(*stream, Stream.ACTIONS)
         self.greedy = False
@@ -55,13 +57,15 @@ class Collector:
 
     def _open_books(self) -> None:
         plan, team = self.plan, self.team
-        state_width = self.copies.codecs.state_width(plan.env) if plan.central else 0
+        state_width = self.vector.codecs.state_width(plan.env) if plan.central else 0
         team_reward = np.array(
             [p.settings.team_reward and p.settings.learns for p in plan.policies]
         )
-        self.ledger = Ledger(self.copies, self._assign, state_width, team.memory_size, team_reward)
-        self.tally = Tally(
-            self.copies, self.ledger, plan.policies, plan.settings.mapping.kind == "self_play"
+        self.decisions = DecisionTable(
+            self.vector, self._assign, state_width, team.memory_size, team_reward
+        )
+        self.stats = EpisodeStats(
+            self.vector, self.decisions, plan.policies, plan.settings.mapping.kind == "self_play"
         )
 
     def _report(self, finding: Finding) -> None:
@@ -72,7 +76,7 @@ class Collector:
     def begin(self, copies: np.ndarray) -> None:
         self.numbers[copies] = self.begun + np.arange(len(copies))
         self.begun += len(copies)
-        self._book(self._timed(self.copies.reset, copies), None)
+        self._book(self._timed(self.vector.reset, copies), None)
 
     def _timed(self, call: Callable[[np.ndarray], Tick], argument: np.ndarray) -> Tick:
         start = time.perf_counter()
@@ -81,23 +85,23 @@ class Collector:
         return tick
 
     def _book(self, tick: Tick, actions: np.ndarray | None) -> None:
-        with self.copies.blame(self.copies.method, ours=True):
-            self.ledger.book(tick)
+        with self.vector.blame(self.vector.method, ours=True):
+            self.decisions.book(tick)
         if self.watch:
             self.watch(tick, actions)
 
     def _assign(self, seats: np.ndarray) -> list[int]:
-        table, chosen, episodes = self.copies.seats, [], dict[int, Episode]()
+        table, chosen, episodes = self.vector.seats, [], dict[int, Episode]()
         for seat, copy in zip(seats.tolist(), table.copy[seats].tolist(), strict=True):
             if copy not in episodes:
                 number = int(self.numbers[copy])
                 episodes[copy] = Episode(number, derive(*self.stream, Stream.EPISODE, number))
-            self.copies.current = self.copies.instance(copy)
+            self.vector.current = self.vector.env_copy(copy)
             policy_id = self.mapper.policy_id(table.ids[seat], episodes[copy])
             index = self.team.index.get(policy_id)
             fits = (
                 index is not None
-                and self.team.kind[index] == self.copies.codecs.kind[table.role[seat]]
+                and self.team.kind[index] == self.vector.codecs.layout_of[table.role[seat]]
             )
             if index is None or not fits or (table.agent[seat] < 0 and self._needs_slot(index)):
                 raise self._misfit(policy_id, seat)
@@ -111,7 +115,7 @@ class Collector:
         return bool(stack and (stack.sizes.agent_ids or stack.sizes.critic_ids))
 
     def _misfit(self, policy_id: str, seat: int) -> Fault:
-        table, roles = self.copies.seats, self.plan.env.roles
+        table, roles = self.vector.seats, self.plan.env.roles
         agents = (name_of(table.ids[seat]),)
         if table.agent[seat] < 0 and not self.plan.env.open_ended:
             message = (
@@ -143,28 +147,28 @@ class Collector:
 
     def advance(self, counted: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:
         """One step of every copy. Returns those that finished; `counted` picks whom to tally."""
-        actions = self._act(self.copies.due())
-        tick = self._timed(self.copies.step, actions)
+        actions = self._act(self.vector.due())
+        tick = self._timed(self.vector.step, actions)
         self._book(tick, actions)
-        self.tally.count(tick)
+        self.stats.count(tick)
         if len(finished := tick.finished):
-            self.tally.finish(counted(finished) if counted else finished, tick.cut)
-            self.tally.clear(finished)
-            self.ledger.end_episodes(
-                self.copies.seats.of(finished), not self.plan.settings.mapping.varies
+            self.stats.finish(counted(finished) if counted else finished, tick.cut)
+            self.stats.clear(finished)
+            self.decisions.end_episodes(
+                self.vector.seats.of(finished), not self.plan.settings.mapping.varies
             )
         return finished
 
     def _act(self, seats: np.ndarray) -> np.ndarray:
         WATCHDOG.beats += 1
-        ledger, scripted = self.ledger, list[Any]()
-        chosen = np.zeros((len(seats), self.copies.codecs.action_width), np.float32)
-        for kind, which in ledger.by_kind(seats):
-            table, own = ledger.tables[kind], seats[which]
-            rows, policy, memory = ledger.row[own], ledger.policy[own], ledger.memory[own]
+        decisions, scripted = self.decisions, list[Any]()
+        chosen = np.zeros((len(seats), self.vector.codecs.action_width), np.float32)
+        for kind, which in decisions.by_kind(seats):
+            table, own = decisions.tables[kind], seats[which]
+            rows, policy, memory = decisions.row[own], decisions.policy[own], decisions.memory[own]
             inputs = table.inputs(rows)
             action, log_prob = self.team.act(kind, policy, inputs, memory, self.rng, self.greedy)
-            table.rows.action[rows], table.rows.log_prob[rows], ledger.memory[own] = (
+            table.rows.action[rows], table.rows.log_prob[rows], decisions.memory[own] = (
                 action,
                 log_prob,
                 memory,
@@ -173,7 +177,7 @@ class Collector:
             if self.team.scripts:
                 mine = np.isin(policy, list(self.team.scripts))
                 scripted += zip(np.arange(len(seats))[which][mine], inputs.mask[mine], strict=True)
-        values = self.copies.scale(seats, chosen)
+        values = self.vector.scale(seats, chosen)
         for position, mask in scripted:
             row = self._script(seats[position], mask)
             values[position, : len(row)] = row
@@ -181,29 +185,29 @@ class Collector:
 
     def _script(self, seat: int, mask: np.ndarray) -> np.ndarray:
         WATCHDOG.beats += 1
-        copies, table = self.copies, self.copies.seats
-        instance = copies.current = copies.instance(table.copy[seat])
-        with copies.blame("step"):
-            observation, info, space = copies.view(seat)
-            return self.team.scripts[int(self.ledger.policy[seat])].act(
-                copies.codecs.action[table.role[seat]],
+        vector, table = self.vector, self.vector.seats
+        env_copy = vector.current = vector.env_copy(table.copy[seat])
+        with vector.blame("step"):
+            observation, info, space = vector.view(seat)
+            return self.team.scripts[int(self.decisions.policy[seat])].act(
+                vector.codecs.action[table.role[seat]],
                 observation,
                 agent=table.ids[seat],
                 info=info,
                 mask=mask,
                 action_space=space,
                 rng=self.rng,
-                env=instance.built.env,
+                env=env_copy.wrapped.env,
             )
 
     def collect(self, ticks: int) -> Batch:
         start, self.seconds = time.perf_counter(), {"env": 0.0}
         if not self.begun:
-            self.begin(np.arange(self.copies.count))
+            self.begin(np.arange(self.vector.count))
         for _ in range(ticks):
             if len(finished := self.advance()):
                 self.begin(finished)
-        self.copies.check_spaces(self.begun % self.copies.count)  # one copy a batch is cheap
+        self.vector.check_spaces(self.begun % self.vector.count)  # one copy a batch is cheap
         wanted = [
             (
                 int(self.team.kind[self.team.index[stack.members[0].id]]),
@@ -212,19 +216,19 @@ class Collector:
             for number, stack in enumerate(self.team.stacks)
             if stack.settings.learns
         ]
-        rows, state = self.ledger.take(wanted), self.state()
+        rows, state = self.decisions.take(wanted), self.state()
         self.seconds["acting"] = time.perf_counter() - start - self.seconds["env"]
         findings, self.findings = list(self.findings.values()), {}
         return Batch(
-            rows, ticks * self.copies.count, self.tally.take(), self.seconds, findings, state
+            rows, ticks * self.vector.count, self.stats.take(), self.seconds, findings, state
         )
 
     def state(self) -> dict[str, Any]:
         return {
-            "envs": [self.copies.episode(instance) for instance in self.copies.instances],
-            "ledger": self.ledger.state(),
-            "tally": self.tally.state(),
-            "attributes": self.copies.attributes,
+            "envs": [self.vector.episode(env_copy) for env_copy in self.vector.env_copies],
+            "ledger": self.decisions.state(),
+            "tally": self.stats.state(),
+            "attributes": self.vector.attributes,
             "begun": self.begun,
             "numbers": self.numbers.copy(),
             "rng": self.rng.bit_generator.state,
@@ -238,30 +242,33 @@ class Collector:
         shown: dict[int, bytes] = {}
         earned: dict[int, float] = {}
         try:
-            for tick in self.copies.replay(state["envs"]):
+            for tick in self.vector.replay(state["envs"]):
                 for seat, reward in zip(tick.paid.tolist(), tick.rewards.tolist(), strict=True):
                     earned[seat] = earned.get(seat, 0.0) + reward
-                for seat in self.copies.seats.of(tick.finished).tolist():
+                for seat in self.vector.seats.of(tick.finished).tolist():
                     earned.pop(seat, None)
                 for seen in tick.due:
                     shown.update(zip(seen.seats.tolist(), _fingerprints(seen.inputs), strict=True))
         except Fault:  # the env went another way, where the logged actions are illegal
             return False
-        ledger = self.ledger
-        if not ledger.restore(state["ledger"]) or (ledger.row[self.copies.due()] == NO_ROW).any():
-            return False
-        seats = np.flatnonzero(ledger.row != NO_ROW)
-        for kind, which in ledger.by_kind(seats):
-            prints = _fingerprints(ledger.tables[kind].inputs(ledger.row[seats[which]]))
-            if prints != [shown.get(seat) for seat in seats[which].tolist()]:
-                return False
-        steps = [instance.steps for instance in self.copies.instances]
-        if steps != [e["steps"] for e in state["envs"]] or any(
-            ledger.earned[s] != r for s, r in earned.items()
+        decisions = self.decisions
+        if (
+            not decisions.restore(state["ledger"])
+            or (decisions.row[self.vector.due()] == NO_ROW).any()
         ):
             return False
-        self.tally.restore(state["tally"])
-        self.copies.attributes = state["attributes"]
+        seats = np.flatnonzero(decisions.row != NO_ROW)
+        for kind, which in decisions.by_kind(seats):
+            prints = _fingerprints(decisions.tables[kind].inputs(decisions.row[seats[which]]))
+            if prints != [shown.get(seat) for seat in seats[which].tolist()]:
+                return False
+        steps = [env_copy.steps for env_copy in self.vector.env_copies]
+        if steps != [e["steps"] for e in state["envs"]] or any(
+            decisions.earned[s] != r for s, r in earned.items()
+        ):
+            return False
+        self.stats.restore(state["tally"])
+        self.vector.attributes = state["attributes"]
         self.begun, self.numbers = state["begun"], state["numbers"].copy()
         self.rng.bit_generator.state = state["rng"]
         set_globals(state["globals"])

@@ -7,30 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from runner.collection.row_buffer import Table
+from runner.collection.row_buffer import RowBuffer
 from runner.data.batch import TERMINAL, Rows
 from runner.data.findings import Finding
-from runner.vector.base import Copies, Seen, Tick, by_value
+from runner.vector.base import ObsGroup, Tick, VectorEnv, by_value
 
 NO_ROW = NO_POLICY = -1
 MOST_CANCELLED = 100
 PER_SEAT = {"policy": NO_POLICY, "row": NO_ROW, "memory": 0, "earned": 0, "present": False}
 
 
-class Ledger:
+class DecisionTable:
     """`assign` gives the policy of each seat whose agent appears for the first time."""
 
     def __init__(
         self,
-        copies: Copies,
+        vector: VectorEnv,
         assign: Callable[[np.ndarray], Any],
         state_width: int,
         memory_size: int,
         team_reward: np.ndarray,  # for each policy
     ) -> None:
-        self.copies, self.assign, self.team_reward = copies, assign, team_reward
-        self.tables = [Table(kind, state_width, memory_size) for kind in copies.codecs.kinds]
-        self.kind_of_role = np.array(copies.codecs.kind)
+        self.vector, self.assign, self.team_reward = vector, assign, team_reward
+        self.tables = [RowBuffer(kind, state_width, memory_size) for kind in vector.codecs.layouts]
+        self.kind_of_role = np.array(vector.codecs.layout_of)
         self.policy = np.empty(0, np.int32)
         self.row = np.empty(0, np.int64)  # the seat's open row, in the table of its kind
         self.memory = np.empty((0, memory_size), np.float32)
@@ -40,7 +40,7 @@ class Ledger:
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
 
     def make_room(self) -> None:
-        if more := len(self.copies.seats) - len(self.row):
+        if more := len(self.vector.seats) - len(self.row):
             for name, blank in PER_SEAT.items():
                 old = getattr(self, name)
                 setattr(
@@ -52,7 +52,7 @@ class Ledger:
     def by_kind(self, seats: np.ndarray) -> Any:
         if len(self.tables) == 1:
             return [(0, slice(None))] if len(seats) else []
-        return by_value(self.kind_of_role[self.copies.seats.role[seats]])
+        return by_value(self.kind_of_role[self.vector.seats.role[seats]])
 
     def book(self, tick: Tick) -> None:
         self.make_room()
@@ -60,8 +60,8 @@ class Ledger:
             self._pay(tick.paid, tick.rewards)
         if len(tick.terminated):
             self._close(tick.terminated, lambda rows: TERMINAL)
-        if len(tick.unseen):
-            self._unseen(tick)
+        if len(tick.unobserved):
+            self._unobserved(tick)
         for seen in tick.final:
             self._follow(seen)
             self._forget(seen.seats)
@@ -86,9 +86,9 @@ class Ledger:
                 seats[lost][0],
             )
         if self.team_reward.any():
-            copy = self.copies.seats.copy
+            copy = self.vector.seats.copy
             sharing = (self.row != NO_ROW) & self.team_reward[self.policy]
-            total, alone = np.bincount(copy[seats], rewards, self.copies.count), ~sharing[seats]
+            total, alone = np.bincount(copy[seats], rewards, self.vector.count), ~sharing[seats]
             team = np.flatnonzero(sharing)
             self._watch_for_zero_sum(seats, rewards, total)
             seats, rewards = (
@@ -114,8 +114,8 @@ class Ledger:
                     seats[0],
                 )
 
-    def _unseen(self, tick: Tick) -> None:
-        if len(own := tick.unseen[~np.isin(self.copies.seats.copy[tick.unseen], tick.cut)]):
+    def _unobserved(self, tick: Tick) -> None:
+        if len(own := tick.unobserved[~np.isin(self.vector.seats.copy[tick.unobserved], tick.cut)]):
             self._warn(
                 "no-final-observation",
                 "an agent is truncated without a final observation, so its last state's own value"
@@ -123,7 +123,7 @@ class Ledger:
                 "return an observation for every agent on the step that truncates it",
                 own[0],
             )
-        self._close(tick.unseen, lambda rows: rows)
+        self._close(tick.unobserved, lambda rows: rows)
 
     def _close(self, seats: np.ndarray, following: Callable[[np.ndarray], Any]) -> None:
         for kind, which in self.by_kind(seats):
@@ -135,8 +135,8 @@ class Ledger:
     def _forget(self, seats: np.ndarray) -> None:
         self.row[seats], self.memory[seats] = NO_ROW, 0
 
-    def _follow(self, seen: Seen) -> None:
-        table, before = self.tables[seen.kind], self.row[seen.seats]
+    def _follow(self, seen: ObsGroup) -> None:
+        table, before = self.tables[seen.layout], self.row[seen.seats]
         rows = table.add(seen.inputs, self.policy[seen.seats], self.memory[seen.seats])
         table.rows.next[before[before != NO_ROW]] = rows[before != NO_ROW]
         self.row[seen.seats] = rows
@@ -144,11 +144,11 @@ class Ledger:
     def _warn(self, code: str, message: str, help: str, seat: int) -> None:
         if code not in self.said:
             self.said.add(code)
-            self.copies.say(Finding(code, message, "warning", help=help), seat)
+            self.vector.say(Finding(code, message, "warning", help=help), seat)
 
     def end_episodes(self, seats: np.ndarray, keep_policies: bool) -> None:
         self.earned[seats], self.present[seats] = 0, False
-        self.policy[seats if not keep_policies else seats[self.copies.seats.agent[seats] < 0]] = (
+        self.policy[seats if not keep_policies else seats[self.vector.seats.agent[seats] < 0]] = (
             NO_POLICY
         )
 
@@ -161,7 +161,7 @@ class Ledger:
                 table.rows.select(np.flatnonzero(policies[table.rows.policy[: table.size]]))
             )
         seats = np.flatnonzero(self.row != NO_ROW)
-        kinds = self.kind_of_role[self.copies.seats.role[seats]]
+        kinds = self.kind_of_role[self.vector.seats.role[seats]]
         for kind, table in enumerate(self.tables):
             own = seats[kinds == kind]
             own = own[np.argsort(self.row[own])]  # seat numbers may differ after a resume
@@ -170,14 +170,14 @@ class Ledger:
         return taken
 
     def state(self) -> dict[str, Any]:
-        seats = self.copies.seats.of(np.arange(self.copies.count))
+        seats = self.vector.seats.of(np.arange(self.vector.count))
         tables = [vars(table.rows.select(np.arange(table.size))) for table in self.tables]
         return {"tables": tables, **{name: getattr(self, name)[seats] for name in PER_SEAT}}
 
     def restore(self, state: dict[str, Any]) -> bool:
         """After a replay. False if it did not seat as many agents as there were."""
         self.make_room()
-        seats = self.copies.seats.of(np.arange(self.copies.count))
+        seats = self.vector.seats.of(np.arange(self.vector.count))
         if len(seats) != len(state["row"]):
             return False
         for name in PER_SEAT:

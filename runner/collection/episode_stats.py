@@ -7,29 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from runner.collection.decisions import Ledger
+from runner.collection.decisions import DecisionTable
 from runner.data.batch import Totals
 from runner.data.plan import LEARNER, PolicyPlan, name_of
-from runner.vector.base import Copies, Tick
+from runner.vector.base import Tick, VectorEnv
 
 REDUCERS: dict[str, Any] = {"last": lambda old, new: new, "min": np.minimum, "max": np.maximum}
 
 
-class Tally:
+class EpisodeStats:
     """Metrics are held as [copies, metrics, labels + 1]; the last place is for all agents."""
 
     def __init__(
-        self, copies: Copies, ledger: Ledger, policies: Sequence[PolicyPlan], versus: bool
+        self,
+        vector: VectorEnv,
+        decisions: DecisionTable,
+        policies: Sequence[PolicyPlan],
+        versus: bool,
     ):
-        self.copies, self.ledger, self.versus = copies, ledger, versus
+        self.vector, self.decisions, self.versus = vector, decisions, versus
         self.labels = list(dict.fromkeys(policy.label for policy in policies))
         # The extra entry serves index -1: an agent with no policy yet.
         self.label_of = np.array(
             [*(self.labels.index(p.label) for p in policies), len(self.labels)]
         )
-        self.reduce = [rule.reduce for rule in copies.metrics.rules.values()]
-        self.steps = np.zeros(copies.count, int)
-        self.value = np.zeros((copies.count, 0, len(self.labels) + 1))
+        self.reduce = [rule.reduce for rule in vector.metrics.rules.values()]
+        self.steps = np.zeros(vector.count, int)
+        self.value = np.zeros((vector.count, 0, len(self.labels) + 1))
         self.reports = np.zeros_like(self.value)
         self.totals = Totals()
         self.records: list[dict[str, Any]] | None = None  # set to a list to keep each episode
@@ -45,7 +49,7 @@ class Tally:
             else tick.metrics[np.isfinite(tick.metrics[:, 3])]
         )
         copy, seat, column = table[:, :3].T.astype(int)
-        label = self.label_of[np.where(seat >= 0, self.ledger.policy[seat], -1)]
+        label = self.label_of[np.where(seat >= 0, self.decisions.policy[seat], -1)]
         index = np.ravel_multi_index((copy, column, label), self.value.shape)
         sums, counts = (
             np.bincount(index, w, self.value.size).reshape(self.value.shape)
@@ -62,7 +66,7 @@ class Tally:
         self.reports += reported
 
     def _make_room(self) -> None:
-        if more := len(self.copies.metrics.names) - self.value.shape[1]:
+        if more := len(self.vector.metrics.names) - self.value.shape[1]:
             self.value, self.reports = (
                 np.pad(a, ((0, 0), (0, more), (0, 0))) for a in (self.value, self.reports)
             )
@@ -92,13 +96,13 @@ class Tally:
         self.steps[copies] = self.value[copies] = self.reports[copies] = 0
 
     def _returns(self, copies: np.ndarray) -> dict[str, np.ndarray]:
-        ledger, seats = self.ledger, self.copies.seats.of(copies)
-        seats, shape = seats[ledger.present[seats]], (len(copies), len(self.labels) + 1)
-        place = np.searchsorted(copies, self.copies.seats.copy[seats])
-        index = place * shape[1] + self.label_of[ledger.policy[seats]]
+        decisions, seats = self.decisions, self.vector.seats.of(copies)
+        seats, shape = seats[decisions.present[seats]], (len(copies), len(self.labels) + 1)
+        place = np.searchsorted(copies, self.vector.seats.copy[seats])
+        index = place * shape[1] + self.label_of[decisions.policy[seats]]
         sums, counts = (
             np.bincount(index, w, shape[0] * shape[1]).reshape(shape)
-            for w in (ledger.earned[seats], None)
+            for w in (decisions.earned[seats], None)
         )
         with np.errstate(invalid="ignore", divide="ignore"):  # NaN stands for nobody
             columns = dict(
@@ -117,7 +121,7 @@ class Tally:
         return columns
 
     def _metrics(self, copies: np.ndarray) -> dict[str, np.ndarray]:
-        names = self.copies.metrics.names[: self.value.shape[1]]
+        names = self.vector.metrics.names[: self.value.shape[1]]
         if not names:
             return {}
         reports = self.reports[copies]
@@ -141,17 +145,17 @@ class Tally:
         return columns
 
     def _record(self, copy: int, metrics: dict[str, float], cut: bool) -> dict[str, Any]:
-        ledger, seats = self.ledger, self.copies.seats.of(np.array([copy]))
+        decisions, seats = self.decisions, self.vector.seats.of(np.array([copy]))
         labels = [*self.labels, None]
         agents = {
-            name_of(self.copies.seats.ids[seat]): {
-                "policy": labels[self.label_of[ledger.policy[seat]]],
-                "return": float(ledger.earned[seat]),
+            name_of(self.vector.seats.ids[seat]): {
+                "policy": labels[self.label_of[decisions.policy[seat]]],
+                "return": float(decisions.earned[seat]),
             }
-            for seat in seats[ledger.present[seats]]
+            for seat in seats[decisions.present[seats]]
         }
         return {
-            "seed": self.copies.instance(copy).seed,
+            "seed": self.vector.env_copy(copy).seed,
             "cut": cut,
             "agents": agents,
             "metrics": metrics,
@@ -163,7 +167,7 @@ class Tally:
         return totals
 
     def state(self) -> dict[str, Any]:
-        names = self.copies.metrics.names[: self.value.shape[1]]
+        names = self.vector.metrics.names[: self.value.shape[1]]
         return {
             "names": names,
             "steps": self.steps.copy(),
@@ -172,7 +176,7 @@ class Tally:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        columns = [self.copies.metrics.column(name) for name in state["names"]]
+        columns = [self.vector.metrics.column(name) for name in state["names"]]
         self._make_room()
         self.steps[:] = state["steps"]
         self.value[:, columns], self.reports[:, columns] = state["value"], state["reports"]

@@ -13,7 +13,7 @@ from runner.data.findings import Fault, Finding, Report
 from runner.data.plan import Plan, name_of
 from runner.data.progress import Progress
 from runner.evaluation.result import arena
-from runner.policies.policy_set import Team
+from runner.policies.policy_set import PolicySet
 from runner.spaces.values import numbers
 from runner.vector.base import Tick
 
@@ -21,15 +21,15 @@ MOST_FRAMES, LONGEST_SIDE = 300, 640
 ONE = np.arange(1)
 
 
-def film(plan: Plan, team: Team, progress: Progress, report: Report) -> bytes | None:
+def film(plan: Plan, team: PolicySet, progress: Progress, report: Report) -> bytes | None:
     """A GIF of one episode, or None if the env does not draw."""
     from PIL import Image
 
     frames: list[Image.Image] = []
 
     def shoot(collector: Collector) -> bool:
-        env = collector.copies.instance(0).built.env
-        with collector.copies.blame("render"):
+        env = collector.vector.env_copy(0).wrapped.env
+        with collector.vector.blame("render"):
             picture = numbers(env.render()) if callable(getattr(env, "render", None)) else None
         if picture is not None and picture.shape[2:] == (1,):
             picture = picture[..., 0]
@@ -45,7 +45,7 @@ def film(plan: Plan, team: Team, progress: Progress, report: Report) -> bytes | 
     why = "render() gives no image array"
     try:
         with arena(plan, team, progress, 1, render=True) as collector:
-            rate = (find(collector.copies.instance(0).built.env, "metadata") or {}).get(
+            rate = (find(collector.vector.env_copy(0).wrapped.env, "metadata") or {}).get(
                 "render_fps"
             ) or 5
             collector.begin(ONE)
@@ -65,17 +65,17 @@ def film(plan: Plan, team: Team, progress: Progress, report: Report) -> bytes | 
     return gif.getvalue()
 
 
-def trace(plan: Plan, team: Team, progress: Progress, episodes: int) -> list[dict[str, Any]]:
+def trace(plan: Plan, team: PolicySet, progress: Progress, episodes: int) -> list[dict[str, Any]]:
     """For each step: what those who acted saw and did, and what anybody was paid."""
     steps: list[dict[str, Any]] = []
     with arena(plan, team, progress, 1) as collector:
-        copies, seats = collector.copies, collector.copies.seats
+        vector, seats = collector.vector, collector.vector.seats
         shown: dict[int, Any] = {}
 
         def watch(tick: Tick, actions: np.ndarray | None) -> None:
             if actions is not None:
                 rows = zip(shown, actions[:, None], strict=True)
-                done = {s: next(copies.codecs.action[seats.role[s]].unpack(r)) for s, r in rows}
+                done = {s: next(vector.codecs.action[seats.role[s]].unpack(r)) for s, r in rows}
                 paid = dict(zip(tick.paid.tolist(), tick.rewards, strict=True))
                 parts = {"observations": shown, "actions": done, "rewards": paid}
                 named = {
@@ -83,11 +83,11 @@ def trace(plan: Plan, team: Team, progress: Progress, episodes: int) -> list[dic
                     for k, part in parts.items()
                 }
                 steps.append(
-                    {"episode": collector.begun - 1, "step": copies.instance(0).steps, **named}
+                    {"episode": collector.begun - 1, "step": vector.env_copy(0).steps, **named}
                 )
             shown.clear()
             if not len(tick.finished):
-                shown.update({seat: _plain(copies.view(seat)[0]) for seat in copies.due().tolist()})
+                shown.update({seat: _plain(vector.view(seat)[0]) for seat in vector.due().tolist()})
 
         collector.watch = watch
         for _ in range(episodes):

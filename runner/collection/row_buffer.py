@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from runner.data.batch import OPEN, Inputs, Rows
-from runner.spaces.codecs import Kind
+from runner.spaces.codecs import Layout
 
 
-class Table:
+class RowBuffer:
     """A row is added when its agent is shown an observation; its action follows a moment later."""
 
-    def __init__(self, kind: Kind, state: int, memory: int) -> None:
-        observations, actions = kind
+    def __init__(self, layout: Layout, state: int, memory: int) -> None:
+        observations, actions = layout
         self.size = 0
         self.rows = Rows(
             flat=np.empty((0, observations.flat), np.float32),

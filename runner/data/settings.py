@@ -109,7 +109,7 @@ class ModelSettings:
     agent_id: bool
 
     @property
-    def plain(self) -> bool:
+    def built_in_mlp(self) -> bool:
         """Whether it is the built-in MLP, which stacks and can be sized without torch."""
         return self.kind == "mlp" and not self.network and isinstance(self.distribution, str)
 

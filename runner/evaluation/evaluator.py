@@ -11,15 +11,15 @@ from runner.collection.recording import film
 from runner.data.findings import fault
 from runner.data.plan import Plan
 from runner.data.progress import Progress
-from runner.evaluation.result import Outcome, evaluate
-from runner.policies.policy_set import Team
+from runner.evaluation.result import EvalResult, evaluate
+from runner.policies.policy_set import PolicySet
 from runner.process.launcher import Child, Lost, answer, request
 from runner.workers.pool import Link, Pool
-from runner.workers.worker import team_for
+from runner.workers.worker import policy_set_for
 
 
-class Examiner:
-    def __init__(self, plan: Plan, team: Team) -> None:
+class Evaluator:
+    def __init__(self, plan: Plan, team: PolicySet) -> None:
         self.plan, self.team = plan, team
         self.child: Link | None = None
 
@@ -34,7 +34,7 @@ class Examiner:
         if compared and self.team.device == "cpu":
             self.child = pool.release()
 
-    def examine(self, progress: Progress, apart: bool) -> Outcome:
+    def examine(self, progress: Progress, apart: bool) -> EvalResult:
         """`apart` if this process has no room for an env. A `child` is used in any case."""
         if not (apart or self.child):
             return _examine(self.plan, self.team, progress)
@@ -48,10 +48,10 @@ class Examiner:
             problem = f"the process that evaluates died twice ({lost.how})"
             raise fault("crash", problem, **lost.place) from None
 
-    def _ask(self, message: bytes) -> Outcome:
+    def _ask(self, message: bytes) -> EvalResult:
         self.child = self.child or Child(self.plan.settings.resources.step_timeout)
         self.child.send(message)
-        outcome: Outcome = answer(self.child.receive())
+        outcome: EvalResult = answer(self.child.receive())
         return outcome
 
     def close(self) -> None:
@@ -60,7 +60,7 @@ class Examiner:
         self.child = None
 
 
-def _examine(plan: Plan, team: Team, progress: Progress) -> Outcome:
+def _examine(plan: Plan, team: PolicySet, progress: Progress) -> EvalResult:
     torch.set_num_threads(plan.acting_threads)  # sums depend on their number
     outcome = evaluate(plan, team, progress)
     if plan.settings.eval.gif:
@@ -68,7 +68,7 @@ def _examine(plan: Plan, team: Team, progress: Progress) -> Outcome:
     return outcome
 
 
-def _examine_weights(plan: Plan, weights: list[dict[str, Any]], progress: Progress) -> Outcome:
-    team = team_for(plan)
+def _examine_weights(plan: Plan, weights: list[dict[str, Any]], progress: Progress) -> EvalResult:
+    team = policy_set_for(plan)
     team.restore(weights)
     return _examine(plan, team, progress)

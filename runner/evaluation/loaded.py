@@ -20,7 +20,7 @@ from runner.spaces.masks import check_masks, take_mask
 from runner.store.folder import RunFolder, read_json
 from runner.store.provenance import reach_code
 from runner.training.checkpointer import first_weights
-from runner.workers.worker import team_for
+from runner.workers.worker import policy_set_for
 
 
 def stored_plan(
@@ -51,7 +51,7 @@ def stored_plan(
     return Plan(settings, stored.env, tuple(policies))
 
 
-class LoadedTeam:
+class LoadedPolicies:
     """What `runner.load` returns."""
 
     def __init__(
@@ -61,7 +61,7 @@ class LoadedTeam:
         seed: int | None,
     ):
         self._facts, self._settings = plan.env, plan.settings
-        self._team = team_for(plan)
+        self._team = policy_set_for(plan)
         first_weights(plan, self._team)
         self._rng, self._seed = np.random.default_rng(seed), seed or 0
         self._mapper = self._choose_mapper(plan, mapping)
@@ -151,7 +151,7 @@ class LoadedTeam:
         inputs = Inputs(flat, image, mask, flat[:, :0], np.array([self._columns.get(name, -1)]))
         memory = self._memory.setdefault(agent, np.zeros((1, team.memory_size), np.float32))
         row, _ = team.act(
-            team.codecs.kind[role], np.array([policy]), inputs, memory, self._rng, greedy
+            team.codecs.layout_of[role], np.array([policy]), inputs, memory, self._rng, greedy
         )
         return next(codec.unpack(codec.scale(row)))
 
@@ -179,7 +179,7 @@ class LoadedTeam:
                 )
             if (
                 name in facts.agents
-                and team.codecs.kind[facts.agents[name]] != team.kind[team.index[policy_id]]
+                and team.codecs.layout_of[facts.agents[name]] != team.kind[team.index[policy_id]]
             ):
                 raise fault(
                     "agents-do-not-fit",

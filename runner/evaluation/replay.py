@@ -8,32 +8,34 @@ import numpy as np
 
 from runner.data.findings import Fault, Finding
 from runner.data.settings import Settings
-from runner.process.console import Screen
+from runner.process.console import Console
 from runner.spaces.codecs import Codecs
-from runner.vector.create import copies_for
-from runner.vector.factory import Factory
-from runner.vector.seats import Roster
+from runner.vector.create import vector_class
+from runner.vector.factory import EnvFactory
+from runner.vector.seats import AgentSpaces
 
 
-def replay(settings: Settings, episode: dict[str, Any], screen: Screen) -> None:
+def replay(settings: Settings, episode: dict[str, Any], console: Console) -> None:
     """Raises the fault again, if it comes again."""
 
     def report(finding: Finding) -> None:
         if finding.level == "error":
             raise Fault(finding)
 
-    factory = Factory(settings)
-    roster = Roster(episode["api"], Codecs([], False, settings.adapter.mask_key))
+    factory = EnvFactory(settings)
+    agent_spaces = AgentSpaces(episode["api"], Codecs([], False, settings.adapter.mask_key))
     count, stream = episode["count"] if factory.batched else 1, tuple(episode["stream"])
-    screen.say(f"replaying {episode['steps']:,} steps from reset(seed={episode['seed']})")
-    copies = copies_for(factory)(factory, roster, count, stream, report, first=episode["index"])
+    console.say(f"replaying {episode['steps']:,} steps from reset(seed={episode['seed']})")
+    vector = vector_class(factory)(
+        factory, agent_spaces, count, stream, report, first=episode["index"]
+    )
     actions = np.array(episode["actions"], float, ndmin=2)
     try:
-        for _ in copies.replay([{**episode, "actions": actions}]):
-            copies.check_spaces(0)
+        for _ in vector.replay([{**episode, "actions": actions}]):
+            vector.check_spaces(0)
     finally:
-        copies.close()
-    screen.say(
+        vector.close()
+    console.say(
         "no fault this time: either it is fixed, or it depends on more than this episode's seed and"
         " actions,\nsuch as earlier episodes or a global random generator. To meet it again in one"
         " process, train with resources=debug"

@@ -14,7 +14,7 @@ from runner.data.batch import Totals
 from runner.data.findings import Finding
 from runner.data.plan import Plan
 from runner.data.progress import Progress
-from runner.policies.policy_set import Team
+from runner.policies.policy_set import PolicySet
 from runner.process.generators import globals_kept
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
@@ -23,7 +23,7 @@ LEAST_MAX_STEPS = 1000
 
 
 @dataclass
-class Outcome:
+class EvalResult:
     totals: Totals
     episodes: list[dict[str, Any]]
     max_steps: int
@@ -48,7 +48,7 @@ class Outcome:
 
 @contextmanager
 def arena(
-    plan: Plan, team: Team, progress: Progress, count: int, render: bool = False
+    plan: Plan, team: PolicySet, progress: Progress, count: int, render: bool = False
 ) -> Iterator[Collector]:
     """A collector for evaluation. Its seeds are the same each time, so that figures compare."""
     settings = plan.settings
@@ -61,32 +61,32 @@ def arena(
             collector.greedy = settings.eval.greedy
             collector.mapper.opponent = settings.eval.opponent
             collector.mapper.versions = min(progress.versions, settings.mapping.versions)
-            collector.copies.set_attributes(settings.attributes_at(progress.steps))
+            collector.vector.set_attributes(settings.attributes_at(progress.steps))
             yield collector
         finally:
-            collector.copies.close()
+            collector.vector.close()
 
 
-def evaluate(plan: Plan, team: Team, progress: Progress) -> Outcome:
+def evaluate(plan: Plan, team: PolicySet, progress: Progress) -> EvalResult:
     """Counts the first episodes to begin, not to end: that would favour the short ones."""
     wanted = plan.settings.eval.episodes
     with arena(plan, team, progress, min(wanted, plan.copies)) as collector:
-        tally, copies = collector.tally, collector.copies
+        tally, vector = collector.stats, collector.vector
         tally.records = []
         tally.totals.differing.update(progress.differing)  # by policy even if they tie here
-        collector.begin(np.arange(copies.count))
+        collector.begin(np.arange(vector.count))
         while tally.totals.episodes < wanted:
             finished = collector.advance(lambda ended: ended[collector.numbers[ended] < wanted])
-            if not copies.factory.batched:  # a batched env cannot leave a copy idle
+            if not vector.factory.batched:  # a batched env cannot leave a copy idle
                 finished = finished[: max(0, wanted - collector.begun)]
             if len(finished) and tally.totals.episodes < wanted:
                 collector.begin(finished)
             _drop_rows(collector)
-        return Outcome(
-            tally.totals, tally.records, copies.max_steps or 0, list(collector.findings.values())
+        return EvalResult(
+            tally.totals, tally.records, vector.max_steps or 0, list(collector.findings.values())
         )
 
 
 def _drop_rows(collector: Collector) -> None:
-    if any(table.size > 8 * len(collector.copies.seats) for table in collector.ledger.tables):
-        collector.ledger.take([])
+    if any(table.size > 8 * len(collector.vector.seats) for table in collector.decisions.tables):
+        collector.decisions.take([])

@@ -14,7 +14,7 @@ from runner.data.progress import Progress
 from runner.data.schema import typed
 from runner.data.settings import Config, key_of
 from runner.evaluation.result import evaluate
-from runner.process.console import Screen
+from runner.process.console import Console
 from runner.resolver.resolve import resolve
 from runner.resolver.sources import Origin
 from runner.store import checkpoints
@@ -23,7 +23,7 @@ from runner.training import advice
 from runner.training.checkpointer import first_weights
 from runner.training.resuming import changed_models
 from runner.usercode.frames import short
-from runner.workers.worker import team_for
+from runner.workers.worker import policy_set_for
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Evaluation:
     intervals: dict[str, tuple[float, float]]  # 95%, for tags with two episodes or more
 
 
-def judge(
+def evaluate_run(
     folder: RunFolder,
     checkpoint: Path,
     stored: Config,
     config: Config,
     overrides: list[str],
-    screen: Screen,
+    console: Console,
 ) -> Evaluation:
     before, settings = typed(_without_given_loads(stored, overrides)), typed(config)
     if changed := list(changed_models(before, settings)):
@@ -54,14 +54,14 @@ def judge(
     settings = replace(
         settings, policy=replace(settings.policy, train=False), policies=frozen, resources=resources
     )
-    plan = resolve(settings, screen.report, Origin(folder, checkpoint, before))
+    plan = resolve(settings, console.report, Origin(folder, checkpoint, before))
     for finding in plan.findings:
         if finding.level == "warning":
-            screen.report(finding)
+            console.report(finding)
     progress = Progress(**checkpoints.load(checkpoint)["progress"])
-    team = team_for(plan, plan.settings.resources.device)
+    team = policy_set_for(plan, plan.settings.resources.device)
     first_weights(plan, team)
-    with screen.patience("evaluating"):
+    with console.patience("evaluating"):
         outcome = evaluate(plan, team, progress)
     tags = outcome.tags()
     halves = {tag: outcome.half_width(tag) for tag in tags}
@@ -71,21 +71,21 @@ def judge(
         if half is not None
     }
     for finding in outcome.findings:
-        screen.report(finding)
+        console.report(finding)
     other_game = any(key_of(o).startswith(("env", "polic", "wrappers")) for o in overrides)
     if not other_game:  # where a gap to training's returns may be meant
-        advice.on_evaluation(plan, outcome, progress, screen.report)
-    screen.say(f"{short(str(checkpoint))}, after {progress.steps:,} steps")
-    screen.say(advice.evaluation_table(plan, outcome) + "\n")
+        advice.on_evaluation(plan, outcome, progress, console.report)
+    console.say(f"{short(str(checkpoint))}, after {progress.steps:,} steps")
+    console.say(advice.evaluation_table(plan, outcome) + "\n")
     out = new_folder(folder.path / "evaluations" / time.strftime("%Y-%m-%d_%H-%M-%S"))
     facts = {"checkpoint": checkpoint.name, "steps": progress.steps, "overrides": overrides}
     write_json(out / "evaluation.json", {**facts, "metrics": tags, "intervals": intervals})
     _write_lines(out / "episodes.jsonl", outcome.episodes)
     if settings.eval.trace:
         _write_lines(out / "steps.jsonl", trace(plan, team, progress, settings.eval.trace))
-    if gif := film(plan, team, progress, screen.report):
+    if gif := film(plan, team, progress, console.report):
         write_atomically(out / "episode.gif", lambda stream: stream.write(gif))
-    screen.say(
+    console.say(
         f"wrote {', '.join(sorted(file.name for file in out.iterdir()))} in {short(str(out))}"
     )
     return Evaluation(out, tags, intervals)

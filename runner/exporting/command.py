@@ -32,7 +32,7 @@ from runner.store.folder import (
 from runner.store.format import storable, write_space
 from runner.training.checkpointer import first_weights
 from runner.usercode.frames import raised, short
-from runner.workers.worker import team_for
+from runner.workers.worker import policy_set_for
 
 FILES = ("policy.pt2", "policy.onnx", "policy.json", "example.py")
 
@@ -66,7 +66,7 @@ def export_run(
 
 def _export_policy(plan: Plan, policy: PolicyPlan, place: Path, onnx: bool) -> None:
     alone = replace(plan, policies=(policy,))
-    team = team_for(alone)
+    team = policy_set_for(alone)
     first_weights(alone, team)
     with torch_defaults():
         program = Program(team.stacks[0], policy, plan.env, team.codecs)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from runner.data.plan import EnvFacts, PolicyPlan
 from runner.data.space import KeyPath, Space
-from runner.policies.stack import Stack, Tensors
+from runner.policies.stack import PolicyStack, Tensors
 from runner.spaces.actions import scale
 from runner.spaces.codecs import Codecs
 
@@ -34,7 +34,9 @@ class Port:
 class Program(nn.Module):
     """`stack` holds this one policy. `forward` takes `inputs` and gives `outputs`, in order."""
 
-    def __init__(self, stack: Stack, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> None:
+    def __init__(
+        self, stack: PolicyStack, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs
+    ) -> None:
         super().__init__()
         self.stack, self.actor, self.head = stack, stack.actor, stack.head
         self.requires_grad_(False)

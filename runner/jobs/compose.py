@@ -121,7 +121,7 @@ class Composer:
         details = "".join(str(e).partition("\n")[0] + " " for e in (error, error.__cause__) if e)
         return fault("bad-override", brief(details, 400))
 
-    def plain(self, composed: DictConfig) -> Config:
+    def resolved(self, composed: DictConfig) -> Config:
         """Without Hydra's own part, and with interpolations resolved."""
         with self._resolving(composed):
             ours = [str(key) for key in composed if key != "hydra"]
@@ -147,7 +147,7 @@ class Composer:
         """A stored run's config with overrides laid over it."""
         config, tidied = _copied(stored), [self._tidy(o, sweep=False) for o in _listed(overrides)]
         if groups := [override for override in tidied if key_of(override) in GROUPS]:
-            fresh = self.plain(self.compose(groups))
+            fresh = self.resolved(self.compose(groups))
             if "experiment" in map(key_of, groups):
                 raise fault("bad-override", "an experiment cannot be laid over a stored run")
             config |= {key_of(override): fresh[key_of(override)] for override in groups}

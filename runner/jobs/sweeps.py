@@ -27,7 +27,7 @@ from runner.jobs.compose import (
 )
 from runner.jobs.job import Job, JobsFirst, Machine, attempt
 from runner.jobs.manifest import MANIFEST, Manifest, job_name
-from runner.process.console import Screen
+from runner.process.console import Console
 from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
 from runner.resolver.resolve import resolve
@@ -81,7 +81,7 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str], only_che
         composed = [composer.loader.load_sweep_config(master, list(job)) for job in combinations]
     for number, job in enumerate(composed):  # for seed=${hydra:job.num} and the like
         job.hydra.job.num = job.hydra.job.id = number
-    configs = [composer.plain(job) for job in composed]
+    configs = [composer.resolved(job) for job in composed]
     if basic or only_check:  # other sweepers have yet to draw values, which the env may require
         _check(combinations, configs)
     if only_check:
@@ -139,14 +139,14 @@ def _combinations(
 
 def _check(combinations: list[list[str]], configs: list[Config]) -> None:
     """Every combination, before the first one trains. Seeds of one setting are resolved once."""
-    screen, found, seen = Screen(), Findings(), list[Config]()
+    console, found, seen = Console(), Findings(), list[Config]()
     for overrides, config in zip(combinations, configs, strict=True):
         try:
             settings = typed(config)
             if (unseeded := {**config, "seed": 0}) not in seen:
                 seen.append(unseeded)
-                for finding in resolve(settings, screen.report).findings:
-                    screen.report(finding)
+                for finding in resolve(settings, console.report).findings:
+                    console.report(finding)
         except Fault as refusal:
             own = [o for o in overrides if any(o not in other for other in combinations)]
             job = "in the combination " + " ".join(override.lstrip("+") for override in own)

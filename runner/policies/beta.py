@@ -56,10 +56,10 @@ class Beta:
             return ((above * logs).sum(0) - log_norm).sum(1)
 
         def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
-            slope = (own_logs - mean_logs) * by_log_prob[:, None]
+            grad = (own_logs - mean_logs) * by_log_prob[:, None]
             if by_entropy is not None:
-                slope += ((total - 2) * trigamma[2] - above * trigamma[:2]) * by_entropy[:, None]
-            return [(slope * (2 * above / self.root)).permute(1, 3, 0, 2).flatten(2)]
+                grad += ((total - 2) * trigamma[2] - above * trigamma[:2]) * by_entropy[:, None]
+            return [(grad * (2 * above / self.root)).permute(1, 3, 0, 2).flatten(2)]
 
         return Score(log_density(own_logs), lambda: -log_density(mean_logs), backward)
 

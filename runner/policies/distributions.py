@@ -27,7 +27,7 @@ class Distribution(Protocol):
     def score(self, action: Tensor) -> Score: ...
 
 
-class Choices:
+class Categorical:
     """Choices of unequal size are padded to the largest: `padded` gives each place its logit."""
 
     def __init__(self, logits: Tensor, count: int, padded: Tensor | None) -> None:
@@ -54,10 +54,8 @@ class Choices:
             if by_entropy is not None:
                 surprise = log_p - (p * log_p).sum(2, keepdim=True)
                 cost = gain.addcmul(surprise, by_entropy[:, None, None])
-            slope = (
-                p.mul_(cost).neg_().scatter_add_(2, chosen, gain.expand_as(chosen)).flatten(1, 2)
-            )
-            return [(slope if self.padded is None else slope[:, self.padded < self.width]).mT]
+            grad = p.mul_(cost).neg_().scatter_add_(2, chosen, gain.expand_as(chosen)).flatten(1, 2)
+            return [(grad if self.padded is None else grad[:, self.padded < self.width]).mT]
 
         log_prob = log_p.gather(2, chosen).sum((1, 2))
         return Score(log_prob, lambda: -(log_p.exp() * log_p).sum((1, 2)), backward)
@@ -155,7 +153,7 @@ class Head(nn.Module):
         if self.widths[0]:
             logits = logits if mask is None else torch.where(mask, logits, ILLEGAL)
             padded = own["padded"] if len(set(self.choices)) > 1 else None
-            parts.append((Choices(logits, len(self.choices), padded), own["columns_0"]))
+            parts.append((Categorical(logits, len(self.choices), padded), own["columns_0"]))
         if self.widths[1]:
             parts.append((Beta(shapes), own["columns_1"]))
         if self.widths[2]:
@@ -215,9 +213,9 @@ class UsersDistribution:
 
         @torch.enable_grad()
         def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
-            slopes = [(log_prob, by_log_prob)]
+            grads = [(log_prob, by_log_prob)]
             if by_entropy is not None:
-                slopes.append((self.entropy(), by_entropy))
-            return by_autograd(slopes, [self.outputs, *trained(self.module)])
+                grads.append((self.entropy(), by_entropy))
+            return by_autograd(grads, [self.outputs, *trained(self.module)])
 
         return Score(log_prob.detach(), lambda: self.entropy().detach(), backward)

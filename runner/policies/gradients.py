@@ -33,10 +33,10 @@ def trained(module: nn.Module) -> list[Tensor]:
 
 
 @torch.enable_grad()
-def by_autograd(slopes: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]) -> list[Tensor]:
-    """`slopes` pairs some results with the loss's slope by them."""
+def by_autograd(grads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """`grads` pairs some results with the loss's slope by them."""
     # As one number: given the slopes themselves, torch would take a second to import SymPy.
-    total = torch.stack([(result * slope).sum() for result, slope in slopes]).sum()
+    total = torch.stack([(result * grad).sum() for result, grad in grads]).sum()
     if not total.requires_grad:
         return [torch.zeros_like(tensor) for tensor in inputs]
     return list(torch.autograd.grad(total, inputs, materialize_grads=True))

@@ -59,8 +59,8 @@ class StackedMLP(nn.Module):
         *inputs, y = self._layers(x)
         derivative = ACTIVATIONS[self.activation][1]
 
-        def backward(slope: Tensor) -> list[Tensor]:
-            g, weights, biases = slope.mT.contiguous(), list[Tensor](), list[Tensor]()
+        def backward(grad: Tensor) -> list[Tensor]:
+            g, weights, biases = grad.mT.contiguous(), list[Tensor](), list[Tensor]()
             while inputs:
                 x = inputs.pop()
                 weights.append(torch.bmm(x, g.mT))

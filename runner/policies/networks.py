@@ -21,7 +21,7 @@ from runner.policies.sizes import Layout, convolutions, grids
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
 
-class Lone(nn.Module):
+class Unstacked(nn.Module):
     """Any other network, as a stack of one. The n rows are runs of equal length, one a memory."""
 
     def __init__(self, net: nn.Module) -> None:
@@ -38,7 +38,7 @@ class Lone(nn.Module):
     @torch.enable_grad()
     def trace(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Backward]:
         y, _ = self.forward(x, memory)
-        return y.detach(), lambda slope: by_autograd([(y, slope)], trained(self))
+        return y.detach(), lambda grad: by_autograd([(y, grad)], trained(self))
 
 
 def _started(layer: Any, gain: float) -> Any:

@@ -14,7 +14,7 @@ from runner.data.findings import fault
 from runner.data.plan import EnvFacts, PolicyPlan
 from runner.policies.scripts import RANDOM, Script
 from runner.policies.sizes import Sizes
-from runner.policies.stack import Stack, Tensors
+from runner.policies.stack import PolicyStack, Tensors
 from runner.spaces.codecs import Codecs
 
 MOST_STACKED = 8  # more would not be faster: their activations outgrow the cache
@@ -24,13 +24,13 @@ MOST_STACKED = 8  # more would not be faster: their activations outgrow the cach
 class Route:
     """Which rows go to a stack, laid out as [members, n]. Gaps repeat a row and are dropped."""
 
-    stack: Stack
+    stack: PolicyStack
     grid: np.ndarray
     real: np.ndarray | slice  # of the flattened grid
     rows: np.ndarray  # grid.flat[real]
 
 
-class Team:
+class PolicySet:
     def __init__(
         self,
         policies: Sequence[PolicyPlan],
@@ -41,7 +41,7 @@ class Team:
     ) -> None:
         self.policies, self.codecs, self.device = list(policies), codecs, device
         self.index = {policy.id: i for i, policy in enumerate(policies)}
-        self.kind = np.array([codecs.kind[policy.role] for policy in policies])
+        self.kind = np.array([codecs.layout_of[policy.role] for policy in policies])
         self.random = np.array([policy.settings.script == RANDOM for policy in policies])
         self.scripts = {
             i: Script(policy.settings.script, policy.id)
@@ -53,11 +53,11 @@ class Team:
             settings = replace(policy.settings, load=None, load_policy=None)
             key = Sizes.of(policy, facts, codecs), settings, policy.model
             open_groups = (g for k, g in reversed(groups) if k == key and len(g) < MOST_STACKED)
-            if policy.model.plain and (group := next(open_groups, None)):
+            if policy.model.built_in_mlp and (group := next(open_groups, None)):
                 group.append(policy)
             else:
                 groups.append((key, [policy]))
-        self.stacks = [Stack(members, key[0], seed, device) for key, members in groups]
+        self.stacks = [PolicyStack(members, key[0], seed, device) for key, members in groups]
         self.stack_of, self.member_of = np.full(len(policies), -1), np.zeros(len(policies), int)
         for number, stack in enumerate(self.stacks):
             own = [self.index[member.id] for member in stack.members]
@@ -65,7 +65,7 @@ class Team:
         self.memory_size = max((sum(stack.memory_sizes) for stack in self.stacks), default=0)
         self._routes: dict[int, tuple[bytes, list[Route]]] = {}
 
-    def place(self, policy_id: str) -> tuple[Stack, int]:
+    def place(self, policy_id: str) -> tuple[PolicyStack, int]:
         index = self.index[policy_id]
         return self.stacks[self.stack_of[index]], int(self.member_of[index])
 
@@ -90,7 +90,7 @@ class Team:
 
         `policy` gives each row's policy. Rows of users' scripts are left for the caller to fill.
         """
-        layout = self.codecs.kinds[kind][1]
+        layout = self.codecs.layouts[kind][1]
         action = np.zeros((len(policy), layout.width), np.float32)
         log_prob = np.zeros(len(policy), np.float32)
         for route in self._route(kind, policy):

@@ -31,7 +31,7 @@ class Sizes:
     def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
         central = policy.settings.critic == "central" and policy.settings.learns
         return cls(
-            *codecs.kinds[codecs.kind[policy.role]],
+            *codecs.layouts[codecs.layout_of[policy.role]],
             agent_ids=facts.slots if policy.model.agent_id else 0,
             state=codecs.state_width(facts) if central else 0,
             critic_ids=facts.slots if central and not policy.model.agent_id else 0,

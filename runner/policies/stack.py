@@ -18,7 +18,7 @@ from runner.policies.defaults import torch_defaults
 from runner.policies.distributions import Distribution, Head, UsersHead
 from runner.policies.gradients import Backward, Score
 from runner.policies.mlp import StackedMLP
-from runner.policies.networks import Convolutional, Lone, Recurrent
+from runner.policies.networks import Convolutional, Recurrent, Unstacked
 from runner.policies.sizes import Sizes
 from runner.policies.weights import Normaliser, Weights, stored
 from runner.process.generators import globals_kept, seed_globals
@@ -40,7 +40,7 @@ class Tensors(NamedTuple):
     agent: Tensor | None
 
 
-class Stack:
+class PolicyStack:
     """Policies that don't learn have no critic."""
 
     def __init__(self, members: Sequence[PolicyPlan], sizes: Sizes, seed: int, device: str = "cpu"):
@@ -82,11 +82,11 @@ class Stack:
     def _network(self, inputs: int, outputs: int, gain: float) -> Any:
         model, layout = self.model, self.sizes.layout()
         if model.network:
-            return Lone(_users_module(model.network, inputs, outputs, layout=layout))
+            return Unstacked(_users_module(model.network, inputs, outputs, layout=layout))
         if model.kind == "cnn":
-            return Lone(Convolutional(inputs, outputs, model, gain, layout))
+            return Unstacked(Convolutional(inputs, outputs, model, gain, layout))
         if model.kind != "mlp":
-            return Lone(Recurrent(inputs, outputs, model, gain))
+            return Unstacked(Recurrent(inputs, outputs, model, gain))
         return StackedMLP(len(self.members), [inputs, *model.hidden, outputs], model.activation)
 
     def initialise(self) -> None:
@@ -133,8 +133,8 @@ class Stack:
         log_prob, entropy, through_head = self.head.score(outputs, x.mask, action)
 
         def backward(by_log_prob: Tensor, by_entropy: Tensor | None) -> list[Tensor]:
-            slope, *own = through_head(by_log_prob, by_entropy)
-            return through_actor(slope) + own
+            grad, *own = through_head(by_log_prob, by_entropy)
+            return through_actor(grad) + own
 
         return Score(log_prob, entropy, backward)
 
@@ -155,7 +155,7 @@ class Stack:
     def trace_value(self, x: Tensors, memory: Tensor) -> tuple[Tensor, Backward]:
         assert self.critic
         values, backward = self.critic.trace(self._critics_features(x), memory)
-        return values.squeeze(-1), lambda slope: backward(slope.unsqueeze(-1))
+        return values.squeeze(-1), lambda grad: backward(grad.unsqueeze(-1))
 
     @contextmanager
     def blame(self) -> Iterator[None]:

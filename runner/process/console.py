@@ -18,7 +18,7 @@ QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after
 MOST_RETURNS = 6  # policies whose own returns fit beside the mean
 
 
-class Screen:
+class Console:
     def __init__(self) -> None:
         self.log: Path | None = None
         self.said: set[Any] = set()

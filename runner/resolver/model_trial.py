@@ -13,9 +13,9 @@ from runner.data.plan import PolicyPlan
 from runner.data.settings import Call
 from runner.policies.defaults import torch_defaults
 from runner.policies.gradients import trained
-from runner.policies.networks import Lone
+from runner.policies.networks import Unstacked
 from runner.policies.sizes import Sizes
-from runner.policies.stack import Stack, Tensors
+from runner.policies.stack import PolicyStack, Tensors
 from runner.process.generators import globals_kept, seed_globals
 from runner.spaces.values import sketch
 from runner.usercode.frames import source_of
@@ -27,7 +27,7 @@ def try_model(policy: PolicyPlan, sizes: Sizes) -> int:
     """Returns its number of parameters."""
     with globals_kept():
         seed_globals(0)  # so that one model always gets one verdict
-        stack = Stack([policy], sizes, seed=0)
+        stack = PolicyStack([policy], sizes, seed=0)
         stack.initialise()
         with stack.blame():
             _try_network(stack.actor, sizes.actor_inputs, stack.head.inputs)
@@ -43,7 +43,7 @@ def _bad(module: Any, problem: str, **details: Any) -> Fault:
 
 
 def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
-    if not isinstance(wrapped, Lone):
+    if not isinstance(wrapped, Unstacked):
         return
     net, size = wrapped.net, wrapped.memory_size
     with torch_defaults():
@@ -86,7 +86,7 @@ def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
         raise _bad(net, "gives a row other outputs alone than in a batch", help=help)
 
 
-def _try_distribution(stack: Stack) -> None:
+def _try_distribution(stack: PolicyStack) -> None:
     if not isinstance(stack.model.distribution, Call):
         return
     sizes, rng, count = stack.sizes, np.random.default_rng(0), 64

@@ -37,7 +37,7 @@ def plan_policies(
     for policy_id in dict.fromkeys([*settings.mapping.rules, *settings.policies]):
         if policy_id in teams:
             continue
-        may_come = (open_ended or settings.mapping.kind == "custom") and len(codecs.kinds) == 1
+        may_come = (open_ended or settings.mapping.kind == "custom") and len(codecs.layouts) == 1
         if may_come and not _looks_mistyped(policy_id, teams, settings):
             teams[policy_id] = []
             message = f"policy {policy_id} is declared, but no agent has been mapped to it yet"
@@ -155,7 +155,7 @@ def _misfits(
 ) -> Iterator[Finding]:
     kinds: dict[int, list[str]] = {}
     for name in agents:
-        kinds.setdefault(codecs.kind[facts.agents[name]], []).append(name)
+        kinds.setdefault(codecs.layout_of[facts.agents[name]], []).append(name)
     if len(kinds) > 1:
         lines = []
         for names in list(kinds.values())[:4]:

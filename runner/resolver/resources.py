@@ -58,7 +58,7 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     ticks = max(32, int(length) // 4)
     if facts.api == "batched":
         return max(1, share if length <= 2 else share // ticks)
-    large = max(observations.features for observations, _ in codecs.kinds) > LARGE_OBSERVATION
+    large = max(observations.features for observations, _ in codecs.layouts) > LARGE_OBSERVATION
     most, ticks = (256, 8) if length <= 2 else (64, ticks)
     most = min(most, max(32, int(ENOUGH_ROWS / max(facts.rows_per_step, 1))))
     return max(1, min(4 if large else most, share // ticks))

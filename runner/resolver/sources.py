@@ -55,7 +55,10 @@ def with_source(
         raise fault("bad-load", f"{folder} holds no weights of a policy {name}", help=help)
     entry = networks[name]
     theirs = Codecs.of(stored.env, codecs.mask_key)
-    if theirs.kinds[theirs.kind[entry.role]] != codecs.kinds[codecs.kind[policy.role]]:
+    if (
+        theirs.layouts[theirs.layout_of[entry.role]]
+        != codecs.layouts[codecs.layout_of[policy.role]]
+    ):
         old, new = stored.env.roles[entry.role], facts.roles[policy.role]
         raise fault(
             "bad-load",

@@ -9,20 +9,20 @@ from runner.data.space import Space
 from runner.spaces.actions import ActionCodec, ActionLayout
 from runner.spaces.observations import ObservationCodec, ObservationLayout
 
-Kind = tuple[ObservationLayout, ActionLayout]
+Layout = tuple[ObservationLayout, ActionLayout]
 
 
 class Codecs:
-    """Lists by role. Roles of one *kind* have equal shapes, and may share a policy."""
+    """Lists by role. Roles of one *layout* have equal shapes, and may share a policy."""
 
     def __init__(self, roles: Iterable[Role], as_bytes: bool, mask_key: str) -> None:
         self.as_bytes, self.mask_key = as_bytes, mask_key
         self.roles: dict[Role, int] = {}
         self.observation: list[ObservationCodec] = []
         self.action: list[ActionCodec] = []
-        self.kind: list[int] = []
-        self.kinds: list[Kind] = []
-        self.reader: list[int] = []  # the first role of that kind with that observation space
+        self.layout_of: list[int] = []
+        self.layouts: list[Layout] = []
+        self.reader: list[int] = []  # the first role of that layout with that observation space
         self._readers: dict[tuple[Space, ActionLayout], int] = {}
         for role in roles:
             self.add(role)
@@ -40,22 +40,22 @@ class Codecs:
                 observation = ObservationCodec(role.observation, self.as_bytes, self.mask_key)
             else:
                 observation = self.observation[reader]
-            if (kind := (observation.layout, action.layout)) not in self.kinds:
-                self.kinds.append(kind)
+            if (layout := (observation.layout, action.layout)) not in self.layouts:
+                self.layouts.append(layout)
             self.observation.append(observation)
             self.action.append(action)
-            self.kind.append(self.kinds.index(kind))
+            self.layout_of.append(self.layouts.index(layout))
             self.reader.append(reader)
         return self.roles[role]
 
     @property
     def action_width(self) -> int:
-        return max((actions.width for _, actions in self.kinds), default=0)
+        return max((actions.width for _, actions in self.layouts), default=0)
 
     @property
     def slot_width(self) -> int:
         """Of one agent's slot in a central critic's input: its features and a presence flag."""
-        return max(observations.features for observations, _ in self.kinds) + 1
+        return max(observations.features for observations, _ in self.layouts) + 1
 
     def state_width(self, facts: EnvFacts) -> int:
         """Of a central critic's input."""

@@ -13,7 +13,7 @@ from runner.process.machine import usable_cores
 from runner.resolver.display import table
 
 if TYPE_CHECKING:
-    from runner.evaluation.result import Outcome
+    from runner.evaluation.result import EvalResult
 
 LONG_EPISODE = 5_000
 MOST_ROWS = 24
@@ -30,7 +30,7 @@ def on_batch(totals: Totals, progress: Progress, report: Report) -> None:
         report(ENDLESS)
 
 
-def on_evaluation(plan: Plan, outcome: Outcome, progress: Progress, report: Report) -> None:
+def on_evaluation(plan: Plan, outcome: EvalResult, progress: Progress, report: Report) -> None:
     if progress.steps and not progress.episodes and outcome.totals.cut == outcome.totals.episodes:
         report(ENDLESS)
     trained = progress.metrics.get("episode/return")
@@ -48,7 +48,7 @@ def on_evaluation(plan: Plan, outcome: Outcome, progress: Progress, report: Repo
             report(Finding("greedy-gap", message, "warning", help=help))
 
 
-def evaluation_table(plan: Plan, outcome: Outcome) -> str:
+def evaluation_table(plan: Plan, outcome: EvalResult) -> str:
     tags = outcome.tags()
     order = ("eval/episode/", "eval/self_play/", "eval/return/", "eval/env/")
     details = {f"eval/{tag}" for tag in outcome.totals.detail}

@@ -12,14 +12,14 @@ from runner.data.plan import LEARNER, PAST, Moments, Plan
 from runner.data.progress import Progress
 from runner.data.seeds import derive
 from runner.matchmaking.mappings import past_id
-from runner.policies.policy_set import Team
+from runner.policies.policy_set import PolicySet
 from runner.store import checkpoints
 from runner.store.folder import RunFolder
 from runner.store.format import circumstances
 from runner.training.logs import Logs
 
 
-def first_weights(plan: Plan, team: Team) -> None:
+def first_weights(plan: Plan, team: PolicySet) -> None:
     """Fresh ones with the probe's statistics, or those that each policy's source holds."""
     files: dict[Any, dict[str, Any]] = {}
     facts, codecs = plan.env, team.codecs
@@ -27,9 +27,13 @@ def first_weights(plan: Plan, team: Team) -> None:
         stack.initialise()
         for member, policy in enumerate(stack.members):
             seen = [facts.warm_up[name] for name in policy.agents if name in facts.warm_up]
-            kind = codecs.kind[policy.role]  # for a policy whose agents never showed, their like
+            kind = codecs.layout_of[
+                policy.role
+            ]  # for a policy whose agents never showed, their like
             seen = seen or [
-                m for name, m in facts.warm_up.items() if codecs.kind[facts.agents[name]] == kind
+                m
+                for name, m in facts.warm_up.items()
+                if codecs.layout_of[facts.agents[name]] == kind
             ]
             if seen:
                 stack.observations.replace(member, sum(seen[1:], seen[0]))
@@ -48,7 +52,7 @@ def first_weights(plan: Plan, team: Team) -> None:
             _copy_learner(team, policy.id)
 
 
-def add_version(plan: Plan, team: Team, progress: Progress) -> None:
+def add_version(plan: Plan, team: PolicySet, progress: Progress) -> None:
     """Reservoir sampling spreads the pool over the whole run, so that self-play cannot cycle."""
     made, room = progress.versions, plan.settings.mapping.versions
     slot = made if made < room else derive(plan.settings.seed, "pool", made) % (made + 1)
@@ -57,7 +61,7 @@ def add_version(plan: Plan, team: Team, progress: Progress) -> None:
     progress.versions += 1
 
 
-def _copy_learner(team: Team, policy_id: str) -> None:
+def _copy_learner(team: PolicySet, policy_id: str) -> None:
     if team.stack_of[team.index[LEARNER]] >= 0:
         (source, own), (target, member) = team.place(LEARNER), team.place(policy_id)
         target.load(member, source.unstack(source.snapshot(critic=False), own))
@@ -72,9 +76,9 @@ class Snapshot:
     logs: dict[str, int]
 
 
-class Keeper:
+class Checkpointer:
     def __init__(
-        self, plan: Plan, folder: RunFolder, team: Team, updater: Updater, logs: Logs
+        self, plan: Plan, folder: RunFolder, team: PolicySet, updater: Updater, logs: Logs
     ) -> None:
         self.settings, self.circumstances = plan.settings, circumstances(plan)
         self.folder, self.team, self.updater, self.logs = folder, team, updater, logs

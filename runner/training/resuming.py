@@ -12,7 +12,7 @@ from runner.data.plan import Plan
 from runner.data.progress import Progress
 from runner.data.schema import model_section, typed
 from runner.data.settings import Config, Settings
-from runner.process.console import Screen
+from runner.process.console import Console
 from runner.resolver.sources import Origin
 from runner.store.folder import RunFolder
 from runner.store.format import circumstances, storable
@@ -47,12 +47,12 @@ class Resumption:
             raise fault("cannot-resume", message, help=NEW_RUN)
         return Origin(self.folder, self.checkpoint, before)
 
-    def saved(self, plan: Plan, screen: Screen) -> dict[str, Any]:
+    def saved(self, plan: Plan, console: Console) -> dict[str, Any]:
         """The checkpoint's contents, without what does not fit this plan."""
         from runner.store import checkpoints
 
         if self.checkpoint is None:
-            screen.say("there is no checkpoint yet, so the run starts from step 0")
+            console.say("there is no checkpoint yet, so the run starts from step 0")
             return {}
         agents, saved = list(self.folder.plan().env.agents), checkpoints.load(self.checkpoint)
         networks = [policy.id for policy in plan.policies if policy.settings.script is None]
@@ -67,11 +67,11 @@ class Resumption:
             )
         self.progress = Progress(**saved["progress"])
         self._require_effect(plan.settings)
-        screen.say(f"resuming {self.folder} at step {self.progress.steps:,}")
+        console.say(f"resuming {self.folder} at step {self.progress.steps:,}")
         then = saved["circumstances"]
         if moved := [key for key, now in circumstances(plan).items() if then.get(key) != now]:
             message = f"{some(moved)} changed, so this is no longer an exact continuation"
-            screen.report(Finding("inexact-resume", message, "note"))
+            console.report(Finding("inexact-resume", message, "note"))
         if set(moved) - set(MILD):
             saved["collectors"] = None
         return saved

@@ -15,7 +15,7 @@ from runner.data.plan import Plan
 from runner.data.progress import Progress
 from runner.data.schema import typed
 from runner.data.settings import Config
-from runner.process.console import Screen
+from runner.process.console import Console
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
 from runner.process.launcher import IMPORTER, started_early
@@ -31,7 +31,7 @@ from runner.training import advice
 from runner.training.resuming import Resumption
 
 if TYPE_CHECKING:
-    from runner.training.trainer import Training
+    from runner.training.trainer import Trainer
 
 FAILED_EPISODE = "failed_episode.json"
 
@@ -44,22 +44,22 @@ class Session:
     resumption: Resumption | None = None
     cores: int | None = None  # of a sweep's job that shares the machine
     may_exit: bool = False  # whether the process is ours to end, if a call stays stuck
-    screen: Screen = field(default_factory=Screen)
-    training: Training | None = None
+    console: Console = field(default_factory=Console)
+    training: Trainer | None = None
 
     def run(self) -> None:
-        settings, screen, origin = typed(self.config), self.screen, None
+        settings, console, origin = typed(self.config), self.console, None
         with self.folder.locked(), Interrupts() as interrupts, ExitStack() as cleanup:
             if self.resumption:
-                origin = self.resumption.origin(self.config, screen.report)
+                origin = self.resumption.origin(self.config, console.report)
             else:
                 self._claim_folder()
             if self.may_exit:
                 cleanup.enter_context(WATCHDOG.may_exit(self._fail))
             cleanup.enter_context(globals_kept())  # a caller's own draws are not ours to seed
             try:
-                with screen.patience("checking the env; a smaller check.steps shortens this"):
-                    plan = resolve(settings, screen.report, origin, self.cores, self._import_torch)
+                with console.patience("checking the env; a smaller check.steps shortens this"):
+                    plan = resolve(settings, console.report, origin, self.cores, self._import_torch)
                 reason = self._train(plan, cleanup)
             except BaseException as error:
                 with interrupts.ignored():  # they would cut the last checkpoint short
@@ -96,22 +96,22 @@ class Session:
             0 if plan.settings.resources.ray or plan.settings.train.horizon == 0 else plan.workers
         )
         cleanup.enter_context(started_early(local, "runner.workers.worker"))
-        from runner.training.trainer import Training
+        from runner.training.trainer import Trainer
 
-        self.screen.log = self.folder.path / "run.log"
-        saved = self.resumption.saved(plan, self.screen) if self.resumption else {}
+        self.console.log = self.folder.path / "run.log"
+        saved = self.resumption.saved(plan, self.console) if self.resumption else {}
         for finding in plan.findings:
-            self.screen.report(finding)
-        self.screen.say(describe(plan) + "\n")
+            self.console.report(finding)
+        self.console.say(describe(plan) + "\n")
         connect = cleanup.enter_context(_links(plan))
-        self.training = training = Training(plan, self.folder, saved, connect, self.screen)
+        self.training = training = Trainer(plan, self.folder, saved, connect, self.console)
         del saved  # a second copy of all weights
         cleanup.callback(training.close)
         self._write_files(plan, training)
-        with self.screen.following(training.progress):
+        with self.console.following(training.progress):
             return training.run()
 
-    def _write_files(self, plan: Plan, training: Training) -> None:
+    def _write_files(self, plan: Plan, training: Trainer) -> None:
         path, progress = self.folder.path, training.progress
         config = storable({**self.config, "resources": asdict(plan.settings.resources)})
         texts = {"config": yaml_files.dump(config), "plan": describe(plan, None)}
@@ -134,12 +134,12 @@ class Session:
 
     def _finish(self, plan: Plan, reason: str) -> None:
         assert self.training
-        training, say = self.training, self.screen.say
+        training, say = self.training, self.console.say
         progress = training.progress
         self.folder.write_summary("finished", reason, progress.steps, progress.metrics)
         say()
         if training.outcome:
-            advice.on_evaluation(plan, training.outcome, progress, self.screen.report)
+            advice.on_evaluation(plan, training.outcome, progress, self.console.report)
             say(advice.evaluation_table(plan, training.outcome) + "\n")
         else:
             say(f"the run had already reached {reason}; raise that to train on")
@@ -150,30 +150,30 @@ class Session:
 
     def _fail(self, error: BaseException) -> None:
         """Save what can be saved. Nothing here may hide the error itself."""
-        self.screen.end_bar()
+        self.console.end_bar()
         status, reason = "failed", f"{type(error).__name__}: {error}"
         if isinstance(error, KeyboardInterrupt):
             status = reason = "interrupted"
         elif isinstance(error, Fault):
             reason = str(error.findings[0]).partition("\n")[0]
-        self.screen.record(str(error) if isinstance(error, Fault) else reason)
+        self.console.record(str(error) if isinstance(error, Fault) else reason)
         if not self.training and self.folder.holds_run:
             return  # a resume that was refused leaves the run as it was
         last = self.resumption.progress if self.resumption else Progress()
         if self.training:
-            last = latest.progress if (latest := self.training.keeper.latest) else last
+            last = latest.progress if (latest := self.training.checkpointer.latest) else last
             try:
-                self.training.keeper.save()
+                self.training.checkpointer.save()
             except Fault as refusal:
                 if refusal.findings != getattr(error, "findings", None):
-                    self.screen.report(refusal.findings[0])
+                    self.console.report(refusal.findings[0])
         with suppress(Fault):
             self.folder.write_summary(status, reason, last.steps, last.metrics)
             if isinstance(error, Fault):
                 self._save_episode(error)
         if status == "interrupted":
-            self.screen.say(f"\ninterrupted at step {last.steps:,}")
-            self.screen.say(f"continue with:  {self._resume_command}")
+            self.console.say(f"\ninterrupted at step {last.steps:,}")
+            self.console.say(f"continue with:  {self._resume_command}")
 
     def _save_episode(self, error: Fault) -> None:
         if not error.episode or error.episode["actions"] is None:

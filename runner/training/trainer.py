@@ -13,20 +13,20 @@ from runner.algorithms.update import Updater
 from runner.data.batch import Batch, Rows, Totals
 from runner.data.plan import Plan
 from runner.data.progress import Progress, crossed
-from runner.evaluation.evaluator import Examiner
-from runner.evaluation.result import Outcome
-from runner.process.console import Screen
+from runner.evaluation.evaluator import Evaluator
+from runner.evaluation.result import EvalResult
+from runner.process.console import Console
 from runner.store.folder import RunFolder
 from runner.training import advice
-from runner.training.checkpointer import Keeper, add_version, first_weights
+from runner.training.checkpointer import Checkpointer, add_version, first_weights
 from runner.training.logs import Logs
 from runner.workers.pool import Link, Pool
-from runner.workers.worker import Order, team_for
+from runner.workers.worker import PlayRequest, policy_set_for
 
 Tags = dict[str, float]
 
 
-class Training:
+class Trainer:
     """`saved` is the checkpoint to go on from, or empty."""
 
     def __init__(
@@ -35,28 +35,28 @@ class Training:
         folder: RunFolder,
         saved: dict[str, Any],
         connect: Callable[[], Link],
-        screen: Screen,
+        console: Console,
     ) -> None:
-        self.plan, self.settings, self.folder, self.screen = plan, plan.settings, folder, screen
+        self.plan, self.settings, self.folder, self.console = plan, plan.settings, folder, console
         self.users_threads = torch.get_num_threads()
         torch.set_num_threads(1)  # or the first weights would depend on OMP_NUM_THREADS
         self.progress = progress = Progress(**saved.get("progress", {}))
-        self.team = team_for(plan, self.settings.resources.device)
+        self.team = policy_set_for(plan, self.settings.resources.device)
         first_weights(plan, self.team)
-        self.pool = Pool(plan, saved.get("collectors"), progress.iteration, connect, screen.report)
+        self.pool = Pool(plan, saved.get("collectors"), progress.iteration, connect, console.report)
         self.updater = Updater(self.team, self.settings.resources.threads or 1, self.pool.helpers())
         self.logs = Logs(folder.path, saved.get("logs", {}), progress.steps)
-        self.keeper = Keeper(plan, folder, self.team, self.updater, self.logs)
+        self.checkpointer = Checkpointer(plan, folder, self.team, self.updater, self.logs)
         if saved:
-            self.keeper.restore_optimisers(saved["policies"])
-        self.examiner = Examiner(plan, self.team)
-        self.outcome: Outcome | None = None  # of the latest evaluation
+            self.checkpointer.restore_optimisers(saved["policies"])
+        self.evaluator = Evaluator(plan, self.team)
+        self.outcome: EvalResult | None = None  # of the latest evaluation
         self.spent = dict.fromkeys(("env", "acting", "waiting", "update"), 0.0)
 
     def run(self) -> str:
         """Returns the limit that ended it."""
         settings, progress = self.settings, self.progress
-        self.keeper.begin(progress, self.pool.states)
+        self.checkpointer.begin(progress, self.pool.states)
         if not (reason := progress.limit_reached(settings.train)):
             self.pool.start()
         elif not progress.evaluated:
@@ -71,12 +71,12 @@ class Training:
                 tags |= self._evaluate()
             progress.metrics |= tags
             reason = progress.limit_reached(settings.train)
-            self.screen.advance(progress, progress.share(settings.train))
+            self.console.advance(progress, progress.share(settings.train))
             self._conclude(tags, final=bool(reason))
             if crossed(settings.checkpoint.every, before, progress.steps):
-                self.keeper.save()
+                self.checkpointer.save()
                 self.folder.write_summary("running", "", progress.steps, progress.metrics)
-        self.keeper.save()
+        self.checkpointer.save()
         return reason
 
     def _collect_and_update(self) -> Tags:
@@ -88,12 +88,12 @@ class Training:
         tags = self.updater.update(rows, progress.iteration, progress.steps, share)
         return tags | self._count(batches) | self._times(batches, start, collected)
 
-    def _order(self) -> Order:
+    def _order(self) -> PlayRequest:
         steps, size = self.progress.steps, self.settings.train.batch_size
         # Up to the next multiple of the batch, so that rounding to whole ticks does not add up.
         ticks = -(-(size - steps % size) // (self.plan.copies * max(self.plan.workers, 1)))
         versions = min(self.progress.versions, self.settings.mapping.versions)
-        return Order(self.team.acting_weights(), ticks, steps, versions)
+        return PlayRequest(self.team.acting_weights(), ticks, steps, versions)
 
     def _count(self, batches: list[Batch]) -> Tags:
         progress, totals = self.progress, Totals(differing=set(self.progress.differing))
@@ -102,13 +102,13 @@ class Training:
             totals.absorb(batch.totals)
             progress.steps += batch.steps
             for finding in batch.findings:
-                self.screen.report(finding)
+                self.console.report(finding)
         progress.iteration += 1
         progress.episodes += totals.episodes
         progress.longest = max(progress.longest, totals.longest)
         progress.differing = sorted(totals.differing)
         progress.evaluated = False
-        advice.on_batch(totals, progress, self.screen.report)
+        advice.on_batch(totals, progress, self.console.report)
         tags = totals.means() | {f"schedule/{path}": value for path, value in scheduled.items()}
         return tags | ({"workers/restarts": self.pool.restarts} if self.pool.restarts else {})
 
@@ -129,18 +129,18 @@ class Training:
         progress = self.progress
         if final:
             if not progress.evaluated:
-                self.examiner.borrow(self.pool)
+                self.evaluator.borrow(self.pool)
             self.pool.close()  # some envs allow only one copy in a process
             tags = tags | ({} if progress.evaluated else self._evaluate())
             progress.metrics |= tags
         self.logs.scalars(progress.steps, dict(sorted(tags.items())))
-        self.keeper.keep(progress, tags, self.pool.states)
+        self.checkpointer.keep(progress, tags, self.pool.states)
 
     def _evaluate(self) -> Tags:
         holds_its_one_copy = self.pool.local is not None and self.plan.copies == 1
-        self.outcome = outcome = self.examiner.examine(self.progress, apart=holds_its_one_copy)
+        self.outcome = outcome = self.evaluator.examine(self.progress, apart=holds_its_one_copy)
         for finding in outcome.findings:
-            self.screen.report(finding)
+            self.console.report(finding)
         if outcome.gif:
             self.logs.film(self.progress.steps, outcome.gif)
         self.progress.evaluated = True
@@ -152,5 +152,5 @@ class Training:
     def close(self) -> None:
         with ExitStack() as each:  # even if one of them fails
             each.callback(torch.set_num_threads, self.users_threads)
-            for part in (self.logs, self.updater, self.examiner, self.pool):
+            for part in (self.logs, self.updater, self.evaluator, self.pool):
                 each.callback(part.close)

@@ -23,19 +23,19 @@ from runner.spaces.masks import check_masks
 from runner.spaces.observations import ObservationCodec, Taken
 from runner.store.format import Stream
 from runner.usercode.imports import explain_exception
-from runner.vector.factory import Built, Factory
-from runner.vector.metrics import Metrics
-from runner.vector.seats import Roster, Seats
+from runner.vector.factory import EnvFactory, WrappedEnv
+from runner.vector.metrics import MetricReader
+from runner.vector.seats import AgentSpaces, Seats
 
 NONE = np.empty(0, int)
 Attributes = dict[str, float]
 
 
 @dataclass
-class Seen:
+class ObsGroup:
     """Observations of agents of one kind."""
 
-    kind: int
+    layout: int
     seats: np.ndarray
     inputs: Inputs
     masked: np.ndarray  # the seats that were offered a mask
@@ -45,9 +45,9 @@ class Seen:
 class Tick:
     """What one step, or one reset, of some of the copies brought. Arrays hold seats or copies."""
 
-    due: list[Seen] = field(default_factory=list)  # who must act now
-    final: list[Seen] = field(default_factory=list)  # truncated, with a final observation
-    unseen: np.ndarray = field(default_factory=lambda: NONE)  # truncated without one
+    due: list[ObsGroup] = field(default_factory=list)  # who must act now
+    final: list[ObsGroup] = field(default_factory=list)  # truncated, with a final observation
+    unobserved: np.ndarray = field(default_factory=lambda: NONE)  # truncated without one
     terminated: np.ndarray = field(default_factory=lambda: NONE)
     paid: np.ndarray = field(default_factory=lambda: NONE)
     rewards: np.ndarray = field(default_factory=lambda: NONE)
@@ -59,11 +59,11 @@ class Tick:
 
 
 @dataclass
-class Instance:
+class EnvCopy:
     """One env object, and what it takes to play its open episode again."""
 
     index: int
-    built: Built
+    wrapped: WrappedEnv
     episodes: int = 0  # begun so far
     seed: int = 0
     steps: int = 0
@@ -71,18 +71,18 @@ class Instance:
     changes: list[tuple[int, Attributes]] = field(default_factory=list)  # by schedules, with step
 
 
-class Copies(ABC):
+class VectorEnv(ABC):
     """`stream` names the random streams. `report` may raise on a fault, or let us go on."""
 
-    instances: Sequence[Instance]
+    env_copies: Sequence[EnvCopy]
     most_logged: int  # numbers in one instance's log
     since = "of the episode that began with"  # what an instance's steps count from
     viewed = True  # whether anybody may call `view`
 
     def __init__(
         self,
-        factory: Factory,
-        roster: Roster,
+        factory: EnvFactory,
+        agent_spaces: AgentSpaces,
         count: int,
         stream: tuple[int | str, ...],
         report: Report,
@@ -90,18 +90,25 @@ class Copies(ABC):
         first: int = 0,  # the first copy's number in the stream, to rebuild one for a replay
     ) -> None:
         settings = factory.settings
-        self.factory, self.roster, self.count, self.stream = factory, roster, count, stream
-        self.report, self.codecs, self.root = report, roster.codecs, derive(*stream)
+        self.factory, self.agent_spaces, self.count, self.stream = (
+            factory,
+            agent_spaces,
+            count,
+            stream,
+        )
+        self.report, self.codecs, self.root = report, agent_spaces.codecs, derive(*stream)
         limits = [n for n in (max_steps, settings.adapter.max_episode_steps) if n]
         self.max_steps = min(limits, default=None)
-        self.seats = Seats(roster, count)
-        self.metrics = Metrics(settings.metrics, settings.adapter.mask_key)
+        self.seats = Seats(agent_spaces, count)
+        self.metrics = MetricReader(settings.metrics, settings.adapter.mask_key)
         self.attributes: Attributes = {}
-        self.current: Instance | None = None  # the one to blame
+        self.current: EnvCopy | None = None  # the one to blame
         self.method = "reset"
         self.central = any(p.critic == "central" and p.learns for p in settings.every_policy)
         self.state_codec: ObservationCodec | None = None
-        self.board = np.zeros((count, 0), np.float32)  # what a central critic sees of each copy
+        self.central_state = np.zeros(
+            (count, 0), np.float32
+        )  # what a central critic sees of each copy
         self._build(first)
         seed_globals(derive(*stream, Stream.GLOBAL_GENERATORS))
 
@@ -125,7 +132,7 @@ class Copies(ABC):
         """A due agent's observation, info and action space, as the env gave them."""
 
     @abstractmethod
-    def instance(self, copy: int) -> Instance: ...
+    def env_copy(self, copy: int) -> EnvCopy: ...
 
     @abstractmethod
     def check_spaces(self, copy: int) -> None:
@@ -146,59 +153,59 @@ class Copies(ABC):
     def set_attributes(self, values: Attributes) -> None:
         if values != self.attributes:
             self.attributes = values
-            for instance in self.instances:
-                if instance.episodes:  # else its first reset does it
-                    self._apply(instance, values)
+            for env_copy in self.env_copies:
+                if env_copy.episodes:  # else its first reset does it
+                    self._apply(env_copy, values)
 
-    def _apply(self, instance: Instance, values: Attributes) -> None:
-        instance.changes.append((instance.steps, values))
+    def _apply(self, env_copy: EnvCopy, values: Attributes) -> None:
+        env_copy.changes.append((env_copy.steps, values))
         schedules = self.factory.settings.schedules
         for path, value in values.items():
             whole = path in schedules and schedules[path].whole
-            assign(instance.built.env, path, value, whole)
+            assign(env_copy.wrapped.env, path, value, whole)
 
-    def _begin(self, instance: Instance, seed: int | None = None) -> None:
-        self.current = instance
+    def _begin(self, env_copy: EnvCopy, seed: int | None = None) -> None:
+        self.current = env_copy
         if seed is None:
-            seed = episode_seed(self.root, instance.index, instance.episodes)
-        instance.seed = seed
-        instance.episodes += 1
-        instance.steps, instance.log, instance.changes = 0, [], []
+            seed = episode_seed(self.root, env_copy.index, env_copy.episodes)
+        env_copy.seed = seed
+        env_copy.episodes += 1
+        env_copy.steps, env_copy.log, env_copy.changes = 0, [], []
         if self.attributes:
-            self._apply(instance, self.attributes)
+            self._apply(env_copy, self.attributes)
 
-    def _begin_again(self, instance: Instance, saved: dict[str, Any]) -> None:
-        instance.episodes, self.attributes = saved["episodes"] - 1, {}
+    def _begin_again(self, env_copy: EnvCopy, saved: dict[str, Any]) -> None:
+        env_copy.episodes, self.attributes = saved["episodes"] - 1, {}
         if saved["changes"]:
             self.attributes = saved["changes"][0][1]
 
-    def _redo_changes(self, instance: Instance, saved: dict[str, Any]) -> None:
+    def _redo_changes(self, env_copy: EnvCopy, saved: dict[str, Any]) -> None:
         for step, values in saved["changes"][1:]:
-            if step == instance.steps:
-                self._apply(instance, values)
+            if step == env_copy.steps:
+                self._apply(env_copy, values)
 
-    def episode(self, instance: Instance) -> dict[str, Any]:
+    def episode(self, env_copy: EnvCopy) -> dict[str, Any]:
         """The open episode as plain data."""
-        if instance.log:
-            width = instance.log[-1].shape[1]  # it grows while the probe meets new roles
+        if env_copy.log:
+            width = env_copy.log[-1].shape[1]  # it grows while the probe meets new roles
             parts = (
                 a if a.shape[1] == width else np.pad(a, ((0, 0), (0, width - a.shape[1])))
-                for a in instance.log
+                for a in env_copy.log
             )
             log = np.concatenate(list(parts))
-            instance.log = [log] if log.size <= self.most_logged else None
-        actions = instance.log[0] if instance.log else _no_actions(self.codecs.action_width)
+            env_copy.log = [log] if log.size <= self.most_logged else None
+        actions = env_copy.log[0] if env_copy.log else _no_actions(self.codecs.action_width)
         return {
-            "episodes": instance.episodes,
-            "seed": instance.seed,
-            "steps": instance.steps,
-            "actions": None if instance.log is None else actions,
-            "changes": list(instance.changes),
+            "episodes": env_copy.episodes,
+            "seed": env_copy.seed,
+            "steps": env_copy.steps,
+            "actions": None if env_copy.log is None else actions,
+            "changes": list(env_copy.changes),
         }
 
     def close(self) -> None:
-        for instance in self.instances:
-            instance.built.close()
+        for env_copy in self.env_copies:
+            env_copy.wrapped.close()
 
     @contextmanager
     def blame(self, method: str, ours: bool = False) -> Iterator[None]:
@@ -221,24 +228,24 @@ class Copies(ABC):
                 "index": self.current.index,
                 "count": self.count,
             }
-            copy["api"] = self.roster.api
+            copy["api"] = self.agent_spaces.api
             explained.episode = self.episode(self.current) | copy
         return explained
 
     def _placed(self, finding: Finding) -> Finding:
-        instance = self.current
-        if instance is None or (finding.when and finding.where):
+        env_copy = self.current
+        if env_copy is None or (finding.when and finding.where):
             return finding
-        where = finding.where or instance.built.place(finding, self.method)
-        return replace(finding, when=finding.when or self._when(instance), where=where)
+        where = finding.where or env_copy.wrapped.place(finding, self.method)
+        return replace(finding, when=finding.when or self._when(env_copy), where=where)
 
-    def _when(self, instance: Instance) -> str:
-        reset = f"reset(seed={instance.seed})"
-        return f"step {instance.steps} {self.since} {reset}" if instance.steps else reset
+    def _when(self, env_copy: EnvCopy) -> str:
+        reset = f"reset(seed={env_copy.seed})"
+        return f"step {env_copy.steps} {self.since} {reset}" if env_copy.steps else reset
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
         if seat is not None:
-            self.current = self.instance(self.seats.copy[seat])
+            self.current = self.env_copy(self.seats.copy[seat])
             finding = replace(finding, agents=(name_of(self.seats.ids[seat]),))
         self.report(self._placed(finding))
 
@@ -255,7 +262,7 @@ class Copies(ABC):
 
     def _seen(
         self, role: int, seats: np.ndarray, takes: list[Taken], offered: Any = (), masks: Any = None
-    ) -> Seen:
+    ) -> ObsGroup:
         """`masks` has a row for each position in `offered`."""
         flat, image = self.codecs.observation[role].pack(
             takes, len(seats), lambda finding, row: self.say(finding, seats[row])
@@ -265,53 +272,57 @@ class Copies(ABC):
         if len(offered):
             masked = seats[offered]
             mask[offered] = check_masks(layout, masks, lambda f, row: self.say(f, masked[row]))
-        inputs = Inputs(flat, image, mask, self.board[:0], self.seats.agent[seats])
-        return Seen(self.codecs.kind[role], seats, inputs, masked)
+        inputs = Inputs(flat, image, mask, self.central_state[:0], self.seats.agent[seats])
+        return ObsGroup(self.codecs.layout_of[role], seats, inputs, masked)
 
     def _find_state(self, env: Any) -> None:
         """Every PettingZoo env has a `state` method; only those with `state_space` mean it."""
         space = find(env, "state_space") if self.central else None
         if space is not None and not self.state_codec:
             declared = read_space(space() if callable(space) else space, "state_space")
-            if self.roster.facts and self.roster.facts.state != declared:
+            if self.agent_spaces.facts and self.agent_spaces.facts.state != declared:
                 message = "copies of the env disagree on the state_space"
                 raise fault("copies-disagree", message, key="state_space")
             if not callable(find(env, "state")):
                 help = "add a method state() that returns it, or take state_space away"
                 raise fault("bad-result", "the env has a state_space but no state()", help=help)
             self.state_codec = ObservationCodec(declared, False, "", "state")
-            self.board = np.zeros((self.count, self.state_codec.layout.features), np.float32)
+            self.central_state = np.zeros(
+                (self.count, self.state_codec.layout.features), np.float32
+            )
 
     def _fill_states(
         self, tick: Tick, copies: np.ndarray, states: list[Taken], fresh: bool
     ) -> Tick:
         """Give the rows of a tick the central critic's input: state(), or else everybody's slot."""
-        board = self.board
+        central_state = self.central_state
         if self.state_codec and states:
 
             def report(finding: Finding, row: int) -> None:
-                self.current = self.instance(copies[row])
+                self.current = self.env_copy(copies[row])
                 self.say(finding)
 
             packed = self.state_codec.pack(states, len(copies), report)
-            board[copies] = self.state_codec.layout.dense(*packed)
+            central_state[copies] = self.state_codec.layout.dense(*packed)
         elif self.central and self.seats.slots and not self.state_codec:
-            if not board.size:
+            if not central_state.size:
                 width = self.seats.slots * self.codecs.slot_width
-                board = self.board = np.zeros((self.count, width), np.float32)
-            slots = board.reshape(self.count * self.seats.slots, -1)
+                central_state = self.central_state = np.zeros((self.count, width), np.float32)
+            slots = central_state.reshape(self.count * self.seats.slots, -1)
             if fresh:
-                board[tick.stepped] = 0
+                central_state[tick.stepped] = 0
             slots[tick.terminated[tick.terminated < len(slots)]] = 0
             for seen in tick.final + tick.due:
                 kept = seen.seats < len(slots)
-                dense = self.codecs.kinds[seen.kind][0].dense(seen.inputs.flat, seen.inputs.image)
+                dense = self.codecs.layouts[seen.layout][0].dense(
+                    seen.inputs.flat, seen.inputs.image
+                )
                 slots[seen.seats[kept], : dense.shape[1]] = dense[kept]
                 slots[seen.seats[kept], -1] = 1
         for seen in tick.final + tick.due:
-            seen.inputs.state = board[self.seats.copy[seen.seats]]
+            seen.inputs.state = central_state[self.seats.copy[seen.seats]]
         if self.central and self.seats.slots and not self.state_codec:
-            gone = np.concatenate([tick.unseen, *(seen.seats for seen in tick.final)])
+            gone = np.concatenate([tick.unobserved, *(seen.seats for seen in tick.final)])
             slots[gone[gone < len(slots)]] = 0
         return tick
 

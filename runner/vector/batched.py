@@ -19,10 +19,10 @@ from runner.spaces.masks import take_mask
 from runner.spaces.values import numbers, sketch, squeezes_to
 from runner.store.format import Stream
 from runner.usercode.calls import VARIADIC, parameters
-from runner.vector.base import NONE, Copies, Instance, Seen, Tick
+from runner.vector.base import NONE, EnvCopy, ObsGroup, Tick, VectorEnv
 
 
-class BatchedCopies(Copies):
+class BatchedVectorEnv(VectorEnv):
     """Every agent acts on every step, and all agents of a copy finish together."""
 
     most_logged = 2_000_000
@@ -30,9 +30,9 @@ class BatchedCopies(Copies):
     resets = True  # the check turns this off, to see what finished copies do when left alone
 
     def _build(self, first: int) -> None:
-        built = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first), self.count)
-        self.instances = [Instance(0, built)]
-        self.env, self.every = built.env, np.arange(self.count)
+        wrapped = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first), self.count)
+        self.env_copies = [EnvCopy(0, wrapped)]
+        self.env, self.every = wrapped.env, np.arange(self.count)
         self.ages = np.zeros(self.count, int)
         self.grid = np.empty((self.count, 0), int)  # the seat of each copy and agent
         self.mask_method, self.mask_by_agent = mask_method(self.env)
@@ -43,13 +43,13 @@ class BatchedCopies(Copies):
             raise fault(
                 "bad-result",
                 "a batched env's reset must take `seed` and `options`",
-                where=built.where("reset"),
+                where=wrapped.where("reset"),
                 help='def reset(self, seed, options): restart the copies in options["reset_mask"],'
                 " or all if options is None",
             )
 
-    def instance(self, copy: int) -> Instance:
-        return self.instances[0]
+    def env_copy(self, copy: int) -> EnvCopy:
+        return self.env_copies[0]
 
     def due(self) -> np.ndarray:
         return self.grid.ravel()
@@ -64,7 +64,7 @@ class BatchedCopies(Copies):
         if seat is not None:
             copy = self.seats.copy[seat]
             own = f"copy {copy}, at step {self.ages[copy]} of its episode"
-            finding = replace(finding, when=f"{own}; {self._when(self.instances[0])}")
+            finding = replace(finding, when=f"{own}; {self._when(self.env_copies[0])}")
         super().say(finding, seat)
 
     def check_spaces(self, copy: int) -> None:
@@ -74,17 +74,17 @@ class BatchedCopies(Copies):
     def _roles(self, first_look: bool) -> list[int]:
         env = self.env
         spaces = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
-        return [self.roster.role(agent, pair, first_look) for agent, pair in spaces.items()]
+        return [self.agent_spaces.role(agent, pair, first_look) for agent, pair in spaces.items()]
 
     def reset(self, copies: np.ndarray, seed: int | None = None) -> Tick:
-        instance, whole = self.instances[0], len(copies) == self.count
+        env_copy, whole = self.env_copies[0], len(copies) == self.count
         WATCHDOG.beats += 1
         with self.blame("reset"):
             if whole:
-                self._begin(instance, seed)
+                self._begin(env_copy, seed)
             mask = np.zeros(self.count, bool)
             mask[copies], self.ages[copies] = True, 0
-            own = instance.seed if whole else derive(instance.seed, instance.steps)
+            own = env_copy.seed if whole else derive(env_copy.seed, env_copy.steps)
             options = None if whole else {"reset_mask": self.convert(mask)}
             if self.resets:
                 result = self.env.reset(seed=own, options=options)
@@ -100,15 +100,15 @@ class BatchedCopies(Copies):
             tick = Tick(due=self._look(copies, masks=True), stepped=copies)
             return self._with_states(tick, fresh=True)
 
-    def restarted_unasked(self, before: list[Seen], asked: np.ndarray) -> bool:
+    def restarted_unasked(self, before: list[ObsGroup], asked: np.ndarray) -> bool:
         """Whether the last reset changed the other copies just as a reset of all of them does."""
-        instance, others = self.instances[0], np.setdiff1d(self.every, asked)
+        env_copy, others = self.env_copies[0], np.setdiff1d(self.every, asked)
 
-        def content(seen: list[Seen]) -> list[bytes]:
+        def content(seen: list[ObsGroup]) -> list[bytes]:
             return [x.inputs.flat.tobytes() + x.inputs.image.tobytes() for x in seen]
 
         after = content(self._look(others, masks=False))
-        self.reset(self.every, derive(instance.seed, instance.steps))
+        self.reset(self.every, derive(env_copy.seed, env_copy.steps))
         return content(before) != after == content(self._look(others, masks=False))
 
     def _seat(self) -> None:
@@ -119,13 +119,13 @@ class BatchedCopies(Copies):
         self._find_state(self.env)
 
     def step(self, values: np.ndarray) -> Tick:
-        instance = self.instances[0]
+        env_copy = self.env_copies[0]
         WATCHDOG.beats += 1
         with self.blame("step"):
-            instance.steps += 1
+            env_copy.steps += 1
             self.ages += 1
-            if instance.log is not None:
-                instance.log.append(values)
+            if env_copy.log is not None:
+                env_copy.log.append(values)
             blocks = values.reshape(*self.grid.shape, -1)
             result = self.env.step(
                 {
@@ -190,7 +190,7 @@ class BatchedCopies(Copies):
         columns = [self._column(rewards[agent], "a reward") for agent in self.agents]
         return np.stack(columns, axis=1, dtype=np.float64).ravel()
 
-    def _look(self, copies: np.ndarray, masks: bool) -> list[Seen]:
+    def _look(self, copies: np.ndarray, masks: bool) -> list[ObsGroup]:
         """The observations of those copies, by codec."""
         readers = [self.codecs.reader[role] for role in self.roles] if len(copies) else []
         found, shared = [], cache(self._shared_masks)  # all agents' masks, so ask for them once
@@ -201,7 +201,7 @@ class BatchedCopies(Copies):
                 agent, seat = self.agents[column], self.grid[copies[0], column]
 
                 def report(finding: Finding, seat: int = seat) -> None:
-                    Copies.say(self, finding, seat)  # of the whole array, so it names no copy
+                    VectorEnv.say(self, finding, seat)  # of the whole array, so it names no copy
 
                 taken = self.codecs.observation[reader].take_one(
                     self.observations[agent], report, self.count
@@ -270,15 +270,15 @@ class BatchedCopies(Copies):
 
     def replay(self, saved: list[dict[str, Any]]) -> Iterator[Tick]:
         """From the last time that all copies were reset together."""
-        (instance,), (episode,) = self.instances, saved
-        self._begin_again(instance, episode)
+        (env_copy,), (episode,) = self.env_copies, saved
+        self._begin_again(env_copy, episode)
         yield self.reset(self.every, episode["seed"])
         for values in np.split(episode["actions"], episode["steps"]) if episode["steps"] else []:
-            self._redo_changes(instance, episode)
+            self._redo_changes(env_copy, episode)
             yield (tick := self.step(values))
             if len(tick.finished):
                 yield self.reset(tick.finished)
-        self._redo_changes(instance, episode)
+        self._redo_changes(env_copy, episode)
 
 
 def _row(value: Any, copy: int, count: int) -> Any:

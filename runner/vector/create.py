@@ -1,10 +1,10 @@
 """Choosing between the two forms that copies come in."""
 
-from runner.vector.base import Copies
-from runner.vector.batched import BatchedCopies
-from runner.vector.factory import Factory
-from runner.vector.lockstep import LockstepCopies
+from runner.vector.base import VectorEnv
+from runner.vector.batched import BatchedVectorEnv
+from runner.vector.factory import EnvFactory
+from runner.vector.lockstep import LockstepVectorEnv
 
 
-def copies_for(factory: Factory) -> type[Copies]:
-    return BatchedCopies if factory.batched else LockstepCopies
+def vector_class(factory: EnvFactory) -> type[VectorEnv]:
+    return BatchedVectorEnv if factory.batched else LockstepVectorEnv

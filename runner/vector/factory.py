@@ -30,7 +30,7 @@ HOOKS = {
 
 
 @dataclass
-class Built:
+class WrappedEnv:
     env: Any
     keys: dict[int, str]  # each layer's place in the config, by the layer's id
     places: dict[Any, str] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Built:
         return digest.hexdigest()[:16]
 
 
-class Factory:
+class EnvFactory:
     """With `render` or `plain`, an env's `batched_form` never stands in for it."""
 
     def __init__(self, settings: Settings, render: bool = False, plain: bool = False) -> None:
@@ -102,26 +102,29 @@ class Factory:
                 help="give the script what it needs in the observation or in the agent's info",
             )
 
-    def build(self, seed: int, count: int = 1) -> Built:
+    def build(self, seed: int, count: int = 1) -> WrappedEnv:
         pinned = self.settings.adapter.construction_seed
         seed_globals(seed if pinned is None else pinned)
         extra: dict[str, Any] = {"num_envs": count} if self.batched else {}
         if self.render:
             extra |= calls.offered(locate(self.call.target, "env"), render_mode="rgb_array")
         call = replace(self.call, kwargs={**self.call.kwargs, **extra})
-        built = Built(None, {})
+        wrapped = WrappedEnv(None, {})
         for step in (call, *self.wrappers):
             WATCHDOG.beats += 1
-            built.env = calls.invoke(step) if step is call else calls.invoke(step, built.env)
-            if not all(callable(getattr(built.env, name, None)) for name in ("reset", "step")):
+            wrapped.env = calls.invoke(step) if step is call else calls.invoke(step, wrapped.env)
+            if not all(callable(getattr(wrapped.env, name, None)) for name in ("reset", "step")):
                 raise fault(
                     "not-an-env",
                     f"{step.key}._target_ must give an object with the methods reset and step",
                     where=source_of(step.target),
-                    got=sketch(built.env),
+                    got=sketch(wrapped.env),
                 )
-            built.keys = {**{id(layer): step.key for layer in layers(built.env)}, **built.keys}
-        return built
+            wrapped.keys = {
+                **{id(layer): step.key for layer in layers(wrapped.env)},
+                **wrapped.keys,
+            }
+        return wrapped
 
     def describe(self) -> str:
         count = {"num_envs": ...} if self.batched else {}

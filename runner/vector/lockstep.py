@@ -11,43 +11,46 @@ from typing import Any
 from runner.adapters.dicts import DictAdapter
 from runner.adapters.protocol import NOTHING, Step
 from runner.process.watchdog import WATCHDOG
-from runner.vector.serial import Game, Intake, PlainCopies
+from runner.vector.serial import AdaptedCopy, SerialVectorEnv, TickBuilder
 
 OVER = Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)
 UNUSUAL = (TypeError, ValueError, RuntimeError)  # a wrong length, or an array where a flag belongs
 
 
-class LockstepCopies(PlainCopies):
-    """A game goes the short way while it has a `cast`. Its adapter is then not kept up to date."""
+class LockstepVectorEnv(SerialVectorEnv):
+    """A game goes the short way while it has `lockstep_seats`. Its adapter is then not kept up to date."""
 
     ids: list[Any] = []  # of all agents, in their declared order
 
-    def _enlist(self, game: Game) -> None:
+    def _enlist(self, env_copy: AdaptedCopy) -> None:
         """After a reset by the long way."""
-        adapter, seated = game.adapter, game.settled or not self.seats.guests[game.index]
-        if not (isinstance(adapter, DictAdapter) and adapter.cast and seated):
+        adapter, seated = (
+            env_copy.adapter,
+            env_copy.settled or not self.seats.dynamic_seats[env_copy.index],
+        )
+        if not (isinstance(adapter, DictAdapter) and adapter.fixed_agents and seated):
             return
         if not self.ids:  # one set for all copies, so that it stays in the cache
-            self.ids, self.silence = adapter.cast, adapter.silence
+            self.ids, self.silence = adapter.fixed_agents, adapter.silence
             self.nobody, self.everybody = (dict.fromkeys(self.ids, up) for up in (False, True))
             # Arrays that are let go at once come back from NumPy's own pool, which is small.
             self.waiting = Step.first(self.nobody, NOTHING, NOTHING)
             codec = self.codecs.observation[0]
             more = codec.space.nested or adapter.mask_method or self.state_codec
             self.only_codec = None if more or any(self.codecs.reader) else codec
-        if list(game.last.observations) == self.ids:
-            game.cast = game.due
+        if list(env_copy.last.observations) == self.ids:
+            env_copy.lockstep_seats = env_copy.due
 
-    def _reset_all(self, games: list[Game], intake: Intake) -> None:
-        for game in games:
-            if not game.cast:
-                self._reset(game, intake)
-                self._enlist(game)
+    def _reset_all(self, env_copies: list[AdaptedCopy], builder: TickBuilder) -> None:
+        for env_copy in env_copies:
+            if not env_copy.lockstep_seats:
+                self._reset(env_copy, builder)
+                self._enlist(env_copy)
                 continue
             WATCHDOG.beats += 1
-            self._begin(game)
-            adapter: Any = game.adapter
-            result = adapter.call_reset(game.seed)
+            self._begin(env_copy)
+            adapter: Any = env_copy.adapter
+            result = adapter.call_reset(env_copy.seed)
             try:
                 seen, infos = result if type(result) is tuple else ()
                 usual = type(seen) is dict and list(seen) == self.ids == list(adapter.env.agents)
@@ -55,17 +58,17 @@ class LockstepCopies(PlainCopies):
             except UNUSUAL:
                 usual = False
             if usual:
-                self._go_on(game, seen, intake)
+                self._go_on(env_copy, seen, builder)
             else:
-                self._enter(game, adapter.after_reset(result), intake)
-                self._enlist(game)
+                self._enter(env_copy, adapter.after_reset(result), builder)
+                self._enlist(env_copy)
 
-    def _play(self, game: Game, actions: dict[Any, Any], intake: Intake) -> None:
-        if game.cast and game.steps == self.max_steps:
-            self._part(game)
-        if not game.cast:
-            return super()._play(game, actions, intake)
-        adapter: Any = game.adapter
+    def _play(self, env_copy: AdaptedCopy, actions: dict[Any, Any], builder: TickBuilder) -> None:
+        if env_copy.lockstep_seats and env_copy.steps == self.max_steps:
+            self._part(env_copy)
+        if not env_copy.lockstep_seats:
+            return super()._play(env_copy, actions, builder)
+        adapter: Any = env_copy.adapter
         result = adapter.env.step(actions)
         try:
             seen, rewards, ends, cuts, infos = result if type(result) is tuple else ()
@@ -79,38 +82,40 @@ class LockstepCopies(PlainCopies):
         except UNUSUAL:
             usual = False
         if not usual:
-            self._part(game)
-            return self._receive(game, adapter.after_step(result, actions), intake)
-        intake.paid += game.cast
-        intake.rewards += rewards.values()
+            self._part(env_copy)
+            return self._receive(env_copy, adapter.after_step(result, actions), builder)
+        builder.paid += env_copy.lockstep_seats
+        builder.rewards += rewards.values()
         if not left:
-            game.last, game.due = OVER, []
-            intake.terminated += game.cast
-            intake.finished.append(game.index)
+            env_copy.last, env_copy.due = OVER, []
+            builder.terminated += env_copy.lockstep_seats
+            builder.finished.append(env_copy.index)
         elif silent:
-            self._go_on(game, seen, intake)
+            self._go_on(env_copy, seen, builder)
         if not silent:
             own, shared = adapter.split_infos(infos or NOTHING, seen)
-            game.last = Step(seen if left else NOTHING, own, shared, rewards, (), NOTHING, not left)
-            self._show(game, intake)
+            env_copy.last = Step(
+                seen if left else NOTHING, own, shared, rewards, (), NOTHING, not left
+            )
+            self._show(env_copy, builder)
         if not silent or self.metrics.attributes:
-            self._measure(game, intake)
+            self._measure(env_copy, builder)
 
-    def _go_on(self, game: Game, seen: dict[Any, Any], intake: Intake) -> None:
+    def _go_on(self, env_copy: AdaptedCopy, seen: dict[Any, Any], builder: TickBuilder) -> None:
         """With everybody due, and no infos."""
         taken = self.only_codec and self.only_codec.take(list(seen.values()))
-        game.last, game.due = self.waiting, game.cast
+        env_copy.last, env_copy.due = self.waiting, env_copy.lockstep_seats
         if self.viewed or not taken:
-            game.last = Step.first(seen, NOTHING, NOTHING)
+            env_copy.last = Step.first(seen, NOTHING, NOTHING)
         if taken:
-            pile = intake.due[0]
-            pile.takes.append(taken)
-            pile.seats += game.cast
+            buffer = builder.due[0]
+            buffer.takes.append(taken)
+            buffer.seats += env_copy.lockstep_seats
         else:
-            self._show(game, intake)
+            self._show(env_copy, builder)
 
-    def _part(self, game: Game) -> None:
+    def _part(self, env_copy: AdaptedCopy) -> None:
         """The rest of the episode goes the long way."""
-        assert isinstance(game.adapter, DictAdapter)
-        game.cast = []
-        game.adapter.take_over(self.ids)
+        assert isinstance(env_copy.adapter, DictAdapter)
+        env_copy.lockstep_seats = []
+        env_copy.adapter.take_over(self.ids)

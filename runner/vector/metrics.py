@@ -18,7 +18,7 @@ MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBo
 DEEPEST = 8
 
 
-class Metrics:
+class MetricReader:
     """Gives each metric a column, the rules' first."""
 
     def __init__(self, rules: dict[str, MetricRule], mask_key: str) -> None:

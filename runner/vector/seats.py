@@ -15,7 +15,7 @@ from runner.spaces.declared import read_space
 
 
 @dataclass
-class Roster:
+class AgentSpaces:
     """Who there is, and with which spaces. It grows in the probe, and is fixed afterwards."""
 
     api: str
@@ -25,7 +25,7 @@ class Roster:
     ids: dict[str, Any] = field(default_factory=dict)  # the env's own, as the probe meets them
 
     @classmethod
-    def of(cls, facts: EnvFacts, mask_key: str) -> Roster:
+    def of(cls, facts: EnvFacts, mask_key: str) -> AgentSpaces:
         return cls(facts.api, Codecs.of(facts, mask_key), facts.agents, facts)
 
     @property
@@ -101,15 +101,15 @@ def _differs(name: str, before: Role, now: Role, first_look: bool) -> Fault:
 class Seats:
     """The plan's agents keep their seats. Others get one for the length of an episode."""
 
-    def __init__(self, roster: Roster, copies: int) -> None:
-        self.slots = roster.facts.slots if roster.facts else 0
-        names = list(roster.agents)[: self.slots]
+    def __init__(self, agent_spaces: AgentSpaces, copies: int) -> None:
+        self.slots = agent_spaces.facts.slots if agent_spaces.facts else 0
+        names = list(agent_spaces.agents)[: self.slots]
         self.columns = {name: column for column, name in enumerate(names)}
         self.copy = np.repeat(np.arange(copies), self.slots)
         self.agent = np.tile(np.arange(self.slots), copies)  # position in the plan, or -1
-        self.role = np.tile(np.array([roster.agents[name] for name in names], int), copies)
+        self.role = np.tile(np.array([agent_spaces.agents[name] for name in names], int), copies)
         self.ids: list[Any] = names * copies  # the env's own, once it has shown them
-        self.guests: list[list[int]] = [[] for _ in range(copies)]
+        self.dynamic_seats: list[list[int]] = [[] for _ in range(copies)]
         self.free: list[int] = []
 
     def __len__(self) -> int:
@@ -119,7 +119,7 @@ class Seats:
         column = self.columns.get(name_of(agent))
         if column is None:
             seat = self.free.pop() if self.free else self._grow()
-            self.guests[copy].append(seat)
+            self.dynamic_seats[copy].append(seat)
             self.copy[seat], self.role[seat] = copy, role
         else:
             seat = copy * self.slots + column
@@ -135,13 +135,13 @@ class Seats:
         return size
 
     def release(self, copy: int) -> list[int]:
-        guests, self.guests[copy] = self.guests[copy], []
-        self.free += guests
-        return guests
+        dynamic_seats, self.dynamic_seats[copy] = self.dynamic_seats[copy], []
+        self.free += dynamic_seats
+        return dynamic_seats
 
     def of(self, copies: np.ndarray) -> np.ndarray:
         """The seats of those copies, in an order that does not depend on the seats' numbers."""
         kept = (copies[:, None] * self.slots + np.arange(self.slots)).ravel()
-        if len(self) == len(self.guests) * self.slots:
+        if len(self) == len(self.dynamic_seats) * self.slots:
             return kept
-        return np.append(kept, np.array([s for c in copies for s in self.guests[c]], int))
+        return np.append(kept, np.array([s for c in copies for s in self.dynamic_seats[c]], int))

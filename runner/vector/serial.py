@@ -23,14 +23,14 @@ from runner.spaces.masks import take_mask
 from runner.spaces.observations import Taken
 from runner.spaces.values import NUMERIC, numbers, sketch
 from runner.store.format import Stream
-from runner.vector.base import Copies, Instance, Seen, Tick, by_value
+from runner.vector.base import EnvCopy, ObsGroup, Tick, VectorEnv, by_value
 
 MOST_IDLE_STEPS = 10_000
 ONE_A_PROCESS = "resources.envs_per_worker=1"
 
 
 @dataclass(kw_only=True)
-class Game(Instance):
+class AdaptedCopy(EnvCopy):
     adapter: Adapter
     seats: dict[Any, int] = field(default_factory=dict)  # by the env's own ids
     last: Step = field(
@@ -43,11 +43,13 @@ class Game(Instance):
     state: Callable[[], Any] | None = None
     settled: bool = False  # whether its agents keep their seats, though no plan gave them any
     looked: bool = False  # whether its spaces have been compared with the roster before
-    cast: list[int] = field(default_factory=list)  # all its seats, while it goes in lockstep
+    lockstep_seats: list[int] = field(
+        default_factory=list
+    )  # all its seats, while it goes in lockstep
 
 
 @dataclass
-class Pile:
+class ObsBuffer:
     """Observations that one codec will pack together."""
 
     seats: list[int] = field(default_factory=list)
@@ -56,16 +58,16 @@ class Pile:
     masks: list[np.ndarray] = field(default_factory=list)
 
 
-class Intake:
+class TickBuilder:
     """What the copies have returned during one tick."""
 
     def __init__(self) -> None:
-        self.due: defaultdict[int, Pile] = defaultdict(Pile)
-        self.final: defaultdict[int, Pile] = defaultdict(Pile)
+        self.due: defaultdict[int, ObsBuffer] = defaultdict(ObsBuffer)
+        self.final: defaultdict[int, ObsBuffer] = defaultdict(ObsBuffer)
         self.paid: list[int] = []
         self.rewards: list[Any] = []
         self.terminated: list[int] = []
-        self.unseen: list[int] = []
+        self.unobserved: list[int] = []
         self.finished: list[int] = []
         self.cut: list[int] = []
         self.metrics: list[float] = []
@@ -73,101 +75,107 @@ class Intake:
         self.states: list[Taken] = []
 
 
-class PlainCopies(Copies):
-    instances: list[Game]
+class SerialVectorEnv(VectorEnv):
+    env_copies: list[AdaptedCopy]
     most_logged = 50_000
 
     def _build(self, first: int) -> None:
-        self.instances, cores = [], set[int]()
+        self.env_copies, cores = [], set[int]()
         mask_key = self.codecs.mask_key
         for index in range(self.count):
-            built = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first + index))
-            if (core := id(layers(built.env)[-1])) in cores:
-                raise same_object(built.where("__init__"))
+            wrapped = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first + index))
+            if (core := id(layers(wrapped.env)[-1])) in cores:
+                raise same_object(wrapped.where("__init__"))
             cores.add(core)
-            adapter = adapt(built.env, self.roster.api, mask_key, self.say)
-            self.instances.append(Game(index, built, adapter=adapter))
+            adapter = adapt(wrapped.env, self.agent_spaces.api, mask_key, self.say)
+            self.env_copies.append(AdaptedCopy(index, wrapped, adapter=adapter))
 
-    def instance(self, copy: int) -> Game:
-        return self.instances[copy]
+    def env_copy(self, copy: int) -> AdaptedCopy:
+        return self.env_copies[copy]
 
     def due(self) -> np.ndarray:
-        return np.array([seat for game in self.instances for seat in game.due], int)
+        return np.array([seat for env_copy in self.env_copies for seat in env_copy.due], int)
 
     def view(self, seat: int) -> tuple[Any, Any, Any]:
-        game, agent = self.instances[self.seats.copy[seat]], self.seats.ids[seat]
-        info = {**game.last.shared, **game.last.infos.get(agent, NOTHING)}
-        return game.last.observations[agent], info, game.adapter.spaces(agent)[1]
+        env_copy, agent = self.env_copies[self.seats.copy[seat]], self.seats.ids[seat]
+        info = {**env_copy.last.shared, **env_copy.last.infos.get(agent, NOTHING)}
+        return env_copy.last.observations[agent], info, env_copy.adapter.spaces(agent)[1]
 
     def check_spaces(self, copy: int) -> None:
-        game = self.current = self.instances[copy]
+        env_copy = self.current = self.env_copies[copy]
         with self.blame(self.method):
-            for agent in game.last.observations:
-                self.roster.role(agent, game.adapter.spaces(agent), first_look=False)
+            for agent in env_copy.last.observations:
+                self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), first_look=False)
 
     def reset(self, copies: np.ndarray) -> Tick:
-        intake = Intake()
+        builder = TickBuilder()
         with self.blame("reset"):
-            self._reset_all([self.instances[copy] for copy in copies.tolist()], intake)
-            return self._tick(intake, copies, fresh=True)
+            self._reset_all([self.env_copies[copy] for copy in copies.tolist()], builder)
+            return self._tick(builder, copies, fresh=True)
 
-    def _reset_all(self, games: list[Game], intake: Intake) -> None:
-        for game in games:
-            self._reset(game, intake)
+    def _reset_all(self, env_copies: list[AdaptedCopy], builder: TickBuilder) -> None:
+        for env_copy in env_copies:
+            self._reset(env_copy, builder)
 
-    def _reset(self, game: Game, intake: Intake, seed: int | None = None) -> None:
+    def _reset(self, env_copy: AdaptedCopy, builder: TickBuilder, seed: int | None = None) -> None:
         WATCHDOG.beats += 1
-        self._begin(game, seed)
-        self._enter(game, game.adapter.reset(game.seed), intake)
+        self._begin(env_copy, seed)
+        self._enter(env_copy, env_copy.adapter.reset(env_copy.seed), builder)
 
-    def _enter(self, game: Game, step: Step, intake: Intake) -> None:
-        game.cast = []
-        if self.seats.guests[game.index] and not game.settled:
-            for seat in self.seats.release(game.index):
-                del game.seats[self.seats.ids[seat]]
-        if not game.looked:
-            self._find_state(game.built.env)
-            game.state = find(game.built.env, "state") if self.state_codec else None
-        if not game.looked or not (self.roster.facts or game.settled):
-            ids, closed = game.adapter.declared()
-            for agent in ids if closed or not self.roster.facts else ():
-                self._admit(game, agent)
+    def _enter(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        env_copy.lockstep_seats = []
+        if self.seats.dynamic_seats[env_copy.index] and not env_copy.settled:
+            for seat in self.seats.release(env_copy.index):
+                del env_copy.seats[self.seats.ids[seat]]
+        if not env_copy.looked:
+            self._find_state(env_copy.wrapped.env)
+            env_copy.state = find(env_copy.wrapped.env, "state") if self.state_codec else None
+        if not env_copy.looked or not (self.agent_spaces.facts or env_copy.settled):
+            ids, closed = env_copy.adapter.declared()
+            for agent in ids if closed or not self.agent_spaces.facts else ():
+                self._admit(env_copy, agent)
             # Seating them anew would read every space again, in each episode of the probe.
-            game.settled = closed and not self.roster.facts
-        self._observe(game, step, intake)
-        game.looked = True
+            env_copy.settled = closed and not self.agent_spaces.facts
+        self._observe(env_copy, step, builder)
+        env_copy.looked = True
 
     def step(self, values: np.ndarray) -> Tick:
-        return self._step([game for game in self.instances if not game.last.over], values)
+        return self._step(
+            [env_copy for env_copy in self.env_copies if not env_copy.last.over], values
+        )
 
-    def _step(self, games: list[Game], values: np.ndarray) -> Tick:
-        intake, start = Intake(), 0
-        actions = iter(self._unpack([seat for game in games for seat in game.due], values))
+    def _step(self, env_copies: list[AdaptedCopy], values: np.ndarray) -> Tick:
+        builder, start = TickBuilder(), 0
+        actions = iter(
+            self._unpack([seat for env_copy in env_copies for seat in env_copy.due], values)
+        )
         with self.blame("step"):
-            for game in games:
+            for env_copy in env_copies:
                 WATCHDOG.beats += 1
-                self.current, end = game, start + len(game.due)
-                game.steps += 1
-                if game.log is not None:
-                    game.log.append(values[start:end])
-                own = zip(game.last.observations, islice(actions, end - start), strict=True)
-                self._play(game, dict(own), intake)
+                self.current, end = env_copy, start + len(env_copy.due)
+                env_copy.steps += 1
+                if env_copy.log is not None:
+                    env_copy.log.append(values[start:end])
+                own = zip(env_copy.last.observations, islice(actions, end - start), strict=True)
+                self._play(env_copy, dict(own), builder)
                 start = end
-            return self._tick(intake, np.array([game.index for game in games], int), fresh=False)
+            return self._tick(
+                builder, np.array([env_copy.index for env_copy in env_copies], int), fresh=False
+            )
 
-    def _play(self, game: Game, actions: dict[Any, Any], intake: Intake) -> None:
-        if game.steps != self.max_steps:
-            step = game.adapter.step(actions)
+    def _play(self, env_copy: AdaptedCopy, actions: dict[Any, Any], builder: TickBuilder) -> None:
+        if env_copy.steps != self.max_steps:
+            step = env_copy.adapter.step(actions)
         else:
-            step, cut = game.adapter.step_and_cut(actions)
-            intake.cut += [game.index] * cut
-        self._receive(game, step, intake)
+            step, cut = env_copy.adapter.step_and_cut(actions)
+            builder.cut += [env_copy.index] * cut
+        self._receive(env_copy, step, builder)
 
-    def _receive(self, game: Game, step: Step, intake: Intake) -> None:
-        self._observe(game, step, intake)
-        self._outcome(game, step, intake)
+    def _receive(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        self._observe(env_copy, step, builder)
+        self._outcome(env_copy, step, builder)
         if step.infos or step.shared or self.metrics.attributes:
-            self._measure(game, intake)
+            self._measure(env_copy, builder)
 
     def _unpack(self, seats: list[int], values: np.ndarray) -> Iterable[Any]:
         actions: list[Any] = [None] * len(seats)
@@ -179,44 +187,53 @@ class PlainCopies(Copies):
                 actions[position] = action
         return actions
 
-    def _admit(self, game: Game, agent: Any) -> int:
-        if agent not in game.seats:
-            spaces = game.adapter.spaces(agent)
+    def _admit(self, env_copy: AdaptedCopy, agent: Any) -> int:
+        if agent not in env_copy.seats:
+            spaces = env_copy.adapter.spaces(agent)
             # Where new agents keep coming, they mostly bring the very objects that the last did.
-            if not (self.roster.open_ended and all(map(operator.is_, spaces, game.spaces))):
-                game.role = self.roster.role(agent, spaces, first_look=not game.looked)
-                game.spaces = spaces
-            game.seats[agent] = self.seats.admit(game.index, agent, game.role)
-        return game.seats[agent]
+            if not (
+                self.agent_spaces.open_ended and all(map(operator.is_, spaces, env_copy.spaces))
+            ):
+                env_copy.role = self.agent_spaces.role(
+                    agent, spaces, first_look=not env_copy.looked
+                )
+                env_copy.spaces = spaces
+            env_copy.seats[agent] = self.seats.admit(env_copy.index, agent, env_copy.role)
+        return env_copy.seats[agent]
 
-    def _observe(self, game: Game, step: Step, intake: Intake) -> None:
-        game.last, observations = step, step.observations
+    def _observe(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        env_copy.last, observations = step, step.observations
         try:
-            game.due = list(map(game.seats.__getitem__, observations))
+            env_copy.due = list(map(env_copy.seats.__getitem__, observations))
         except KeyError:
-            game.due = [self._admit(game, agent) for agent in observations]
-        game.idle = 0 if observations or step.over else game.idle + 1
-        if game.idle > MOST_IDLE_STEPS:
+            env_copy.due = [self._admit(env_copy, agent) for agent in observations]
+        env_copy.idle = 0 if observations or step.over else env_copy.idle + 1
+        if env_copy.idle > MOST_IDLE_STEPS:
             raise fault(
                 "stalled",
                 f"the episode goes on, though nobody has been due for {MOST_IDLE_STEPS:,} steps",
                 help='end it with terminated["__all__"] = True, or skip ahead to the next decision',
             )
-        self._show(game, intake)
+        self._show(env_copy, builder)
 
-    def _show(self, game: Game, intake: Intake) -> None:
-        step = game.last
+    def _show(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
+        step = env_copy.last
         if step.observations:
-            self._pile(game, step.observations, game.due, intake.due, step)
-        if self.state_codec and game.state and (step.observations or step.truncated):
-            state = game.state()
-            intake.stated.append(game.index)
-            intake.states.append(
+            self._pile(env_copy, step.observations, env_copy.due, builder.due, step)
+        if self.state_codec and env_copy.state and (step.observations or step.truncated):
+            state = env_copy.state()
+            builder.stated.append(env_copy.index)
+            builder.states.append(
                 self.state_codec.take([state]) or self.state_codec.take_one(state, self.say)
             )
 
     def _pile(
-        self, game: Game, seen: ByAgent, seats: list[int], piles: dict[int, Pile], step: Step | None
+        self,
+        env_copy: AdaptedCopy,
+        seen: ByAgent,
+        seats: list[int],
+        buffers: dict[int, ObsBuffer],
+        step: Step | None,
     ) -> None:
         """Copy the observations now, before the env or another copy reuses their buffers."""
         reader, role = self.codecs.reader, self.seats.role
@@ -228,80 +245,88 @@ class PlainCopies(Copies):
                 for column, value in zip(groups[reader[role[entry[2]]]], entry, strict=True):
                     column.append(value)
         for index, (agents, values, own) in groups.items():
-            codec, pile = self.codecs.observation[index], piles[index]
+            codec, buffer = self.codecs.observation[index], buffers[index]
             if taken := codec.take(values):
-                pile.takes.append(taken)
+                buffer.takes.append(taken)
             else:
-                pile.takes += [
+                buffer.takes += [
                     codec.take_one(value, partial(self.say, seat=seat))
                     for value, seat in zip(values, own, strict=True)
                 ]
             if step and (
-                codec.space.nested or step.infos or step.shared or game.adapter.mask_method
+                codec.space.nested or step.infos or step.shared or env_copy.adapter.mask_method
             ):
-                self._masks(game, step, agents, self.codecs.action[index], pile)
-            pile.seats += own
+                self._masks(env_copy, step, agents, self.codecs.action[index], buffer)
+            buffer.seats += own
 
-    def _masks(self, game: Game, step: Step, agents: list[Any], codec: Any, pile: Pile) -> None:
-        for position, agent in enumerate(agents if codec.layout.flags else (), len(pile.seats)):
-            if (mask := game.adapter.mask(agent, step)) is not None:
-                pile.offered.append(position)
-                pile.masks.append(take_mask(codec, mask, partial(self.say, seat=game.seats[agent])))
+    def _masks(
+        self, env_copy: AdaptedCopy, step: Step, agents: list[Any], codec: Any, buffer: ObsBuffer
+    ) -> None:
+        for position, agent in enumerate(agents if codec.layout.flags else (), len(buffer.seats)):
+            if (mask := env_copy.adapter.mask(agent, step)) is not None:
+                buffer.offered.append(position)
+                buffer.masks.append(
+                    take_mask(codec, mask, partial(self.say, seat=env_copy.seats[agent]))
+                )
 
-    def _outcome(self, game: Game, step: Step, intake: Intake) -> None:
-        seats, rewards = game.seats, step.rewards
+    def _outcome(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        seats, rewards = env_copy.seats, step.rewards
         if not rewards.keys() <= seats.keys():
-            rewards = {a: r for a, r in rewards.items() if self._may_be_paid(game, a, r)}
-        intake.paid += map(seats.__getitem__, rewards)
-        intake.rewards += rewards.values()
+            rewards = {a: r for a, r in rewards.items() if self._may_be_paid(env_copy, a, r)}
+        builder.paid += map(seats.__getitem__, rewards)
+        builder.rewards += rewards.values()
         if step.terminated:
-            intake.terminated += map(seats.__getitem__, step.terminated)
+            builder.terminated += map(seats.__getitem__, step.terminated)
         if step.truncated:
-            finals = game.adapter.finals(step)
-            intake.unseen += [self._admit(game, a) for a in step.truncated if a not in finals]
+            finals = env_copy.adapter.finals(step)
+            builder.unobserved += [
+                self._admit(env_copy, a) for a in step.truncated if a not in finals
+            ]
             if finals:
-                self._pile(game, finals, [seats[agent] for agent in finals], intake.final, None)
+                self._pile(
+                    env_copy, finals, [seats[agent] for agent in finals], builder.final, None
+                )
         if step.over:
-            intake.finished.append(game.index)
+            builder.finished.append(env_copy.index)
 
-    def _measure(self, game: Game, intake: Intake) -> None:
-        step = game.last
+    def _measure(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
+        step = env_copy.last
         for agent, info in [(self, step.shared), *step.infos.items()]:  # we are no agent
             # What is left over still shows a level, but must not be added up again.
             seat, done = (
-                game.seats.get(agent, -1),
+                env_copy.seats.get(agent, -1),
                 self.metrics.summed if agent in step.stale else (),
             )
             for column, value in self.metrics.read(info) if isinstance(info, Mapping) else ():
                 if column not in done:
-                    intake.metrics += game.index, seat, column, value
-        for column, array in self.metrics.read_attributes(game.built.env):
-            intake.metrics += game.index, -1, column, array.item()
+                    builder.metrics += env_copy.index, seat, column, value
+        for column, array in self.metrics.read_attributes(env_copy.wrapped.env):
+            builder.metrics += env_copy.index, -1, column, array.item()
 
-    def _may_be_paid(self, game: Game, agent: Any, reward: Any) -> bool:
-        if agent in game.seats:
+    def _may_be_paid(self, env_copy: AdaptedCopy, agent: Any, reward: Any) -> bool:
+        if agent in env_copy.seats:
             return True
         if name_of(agent) in self.seats.columns:
-            return self._admit(game, agent) >= 0
+            return self._admit(env_copy, agent) >= 0
         array = numbers(reward)
         if array is not None and not array.any():
             return False  # a zero for somebody who has yet to appear loses nothing
-        if game.adapter.knows(agent):
-            return self._admit(game, agent) >= 0
+        if env_copy.adapter.knows(agent):
+            return self._admit(env_copy, agent) >= 0
         message = f"a reward goes to {agent!r}, which is no agent that was declared or seen"
-        help = f"{nearest(agent, map(name_of, game.seats))}; possible_agents declares ids"
+        help = f"{nearest(agent, map(name_of, env_copy.seats))}; possible_agents declares ids"
         self.say(Finding("unknown-agent", message, key="reward", help=help))
         return False
 
-    def _rewards(self, intake: Intake) -> np.ndarray:
+    def _rewards(self, builder: TickBuilder) -> np.ndarray:
         try:
-            rewards = np.array(intake.rewards)
+            rewards = np.array(builder.rewards)
             if rewards.ndim == 1 and rewards.dtype.kind in NUMERIC:
                 return rewards.astype(np.float64)
         except (TypeError, ValueError, RuntimeError):
             pass
         return np.array(
-            [self._reward(*pair) for pair in zip(intake.rewards, intake.paid, strict=True)]
+            [self._reward(*pair) for pair in zip(builder.rewards, builder.paid, strict=True)]
         )
 
     def _reward(self, value: Any, seat: int) -> float:
@@ -313,46 +338,48 @@ class PlainCopies(Copies):
                 Finding("bad-reward", message, key="reward", got=sketch(value), help=help), seat
             )
             return 0.0
-        if array.ndim and "boxed-reward" not in (said := self.instances[0].adapter.said):
+        if array.ndim and "boxed-reward" not in (said := self.env_copies[0].adapter.said):
             said.add("boxed-reward")
             message = "a reward comes as an array of one element; the number in it is used"
             help = "return it as a float: reward.item()"
             self.say(Finding("boxed-reward", message, "repair", key="reward", help=help), seat)
         return float(array.item())
 
-    def _tick(self, intake: Intake, copies: np.ndarray, fresh: bool) -> Tick:
+    def _tick(self, builder: TickBuilder, copies: np.ndarray, fresh: bool) -> Tick:
         tick = Tick(
-            due=self._pack(intake.due),
-            final=self._pack(intake.final),
-            unseen=np.array(intake.unseen, int),
-            terminated=np.array(intake.terminated, int),
-            paid=np.array(intake.paid, int),
-            rewards=self._rewards(intake),
+            due=self._pack(builder.due),
+            final=self._pack(builder.final),
+            unobserved=np.array(builder.unobserved, int),
+            terminated=np.array(builder.terminated, int),
+            paid=np.array(builder.paid, int),
+            rewards=self._rewards(builder),
             stepped=copies,
-            finished=np.array(intake.finished, int),
-            cut=np.array(intake.cut, int),
-            metrics=np.array(intake.metrics, np.float64).reshape(-1, 4),
+            finished=np.array(builder.finished, int),
+            cut=np.array(builder.cut, int),
+            metrics=np.array(builder.metrics, np.float64).reshape(-1, 4),
         )
         self._check_rewards(tick.paid, tick.rewards)
-        return self._fill_states(tick, np.array(intake.stated, int), intake.states, fresh)
+        return self._fill_states(tick, np.array(builder.stated, int), builder.states, fresh)
 
-    def _pack(self, piles: dict[int, Pile]) -> list[Seen]:
+    def _pack(self, buffers: dict[int, ObsBuffer]) -> list[ObsGroup]:
         return [
             self._seen(role, np.array(p.seats), p.takes, p.offered, np.array(p.masks))
-            for role, p in piles.items()
+            for role, p in buffers.items()
         ]
 
     def explain(self, refusal: Fault) -> Fault:
         """An exception is often the symptom of an absent agent, or of a space that has changed."""
         finding = refusal.findings[0]
-        if isinstance(game := self.current, Game) and finding.code == "exception":
-            absent = game.seats.keys() - game.last.observations.keys() if game.steps else ()
+        if isinstance(env_copy := self.current, AdaptedCopy) and finding.code == "exception":
+            absent = (
+                env_copy.seats.keys() - env_copy.last.observations.keys() if env_copy.steps else ()
+            )
             if any(finding.message.endswith(f"KeyError: {agent!r}") for agent in absent):
                 note = "only agents that got an observation, and have not finished, get an action"
                 refusal = Fault(replace(finding, note=note, help="loop over actions.items()"))
             try:
-                for agent in game.last.observations:
-                    self.roster.role(agent, game.adapter.spaces(agent), first_look=False)
+                for agent in env_copy.last.observations:
+                    self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), first_look=False)
             except Fault as cause:
                 refusal = cause
             except Exception:  # the env is past answering; the first exception says why
@@ -360,28 +387,32 @@ class PlainCopies(Copies):
         return super().explain(refusal)
 
     def replay(self, saved: list[dict[str, Any]]) -> Iterator[Tick]:
-        intake, pairs = Intake(), list(zip(self.instances, saved, strict=True))
+        builder, pairs = TickBuilder(), list(zip(self.env_copies, saved, strict=True))
         with self.blame("reset"):
-            for game, episode in pairs:
-                self._begin_again(game, episode)
-                self._reset(game, intake, episode["seed"])
-            tick = self._tick(intake, np.arange(self.count), fresh=True)
+            for env_copy, episode in pairs:
+                self._begin_again(env_copy, episode)
+                self._reset(env_copy, builder, episode["seed"])
+            tick = self._tick(builder, np.arange(self.count), fresh=True)
         yield tick
         logs = [episode["actions"] for episode in saved]
         while True:
-            games, values = [], []
-            for game, episode in pairs:
-                log, count = logs[game.index], len(game.due)
-                if game.steps < episode["steps"] and not game.last.over and len(log) >= count:
-                    self._redo_changes(game, episode)
-                    games.append(game)
+            env_copies, values = [], []
+            for env_copy, episode in pairs:
+                log, count = logs[env_copy.index], len(env_copy.due)
+                if (
+                    env_copy.steps < episode["steps"]
+                    and not env_copy.last.over
+                    and len(log) >= count
+                ):
+                    self._redo_changes(env_copy, episode)
+                    env_copies.append(env_copy)
                     values.append(log[:count])
-                    logs[game.index] = log[count:]
-            if not games:
+                    logs[env_copy.index] = log[count:]
+            if not env_copies:
                 break
-            yield self._step(games, np.concatenate(values))
-        for game, episode in pairs:
-            self._redo_changes(game, episode)
+            yield self._step(env_copies, np.concatenate(values))
+        for env_copy, episode in pairs:
+            self._redo_changes(env_copy, episode)
 
 
 def same_object(where: str) -> Fault:

@@ -22,7 +22,7 @@ from typing import Any
 from runner.data.findings import Fault, brief, fault
 from runner.data.plan import Plan
 from runner.process.launcher import Child, Lost
-from runner.workers.shipping import Shipment
+from runner.workers.shipping import CodeArchive
 
 LEAST_PATIENCE = 30.0  # seconds for the cluster to place a worker; a longer step_timeout raises it
 FAREWELL = 10.0  # seconds for an actor to end its child and remove its files
@@ -31,9 +31,11 @@ FAREWELL = 10.0  # seconds for an actor to end its child and remove its files
 class Relay:
     """The actor. `code` is a shipment, or on a local instance the driver's own folder and path."""
 
-    def __init__(self, code: Shipment | tuple[str, list[str]], step_timeout: float | None) -> None:
+    def __init__(
+        self, code: CodeArchive | tuple[str, list[str]], step_timeout: float | None
+    ) -> None:
         self.scratch = None
-        if isinstance(code, Shipment):
+        if isinstance(code, CodeArchive):
             self.scratch = tempfile.TemporaryDirectory(
                 prefix="marl-runner-", ignore_cleanup_errors=True
             )
@@ -184,7 +186,7 @@ def ray_links(plan: Plan) -> Iterator[Callable[[], RayLink]]:
         raise fault("missing-package", "resources=ray needs Ray", help="pip install ray") from None
     ours, address = not ray.is_initialized(), plan.settings.resources.address
     local = ours and address in (None, "local")
-    code = (os.getcwd(), list(map(os.path.abspath, sys.path))) if local else Shipment.of(plan)
+    code = (os.getcwd(), list(map(os.path.abspath, sys.path))) if local else CodeArchive.of(plan)
     try:
         if ours:
             _start(ray, "local" if local else str(address), plan.workers)

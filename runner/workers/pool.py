@@ -13,7 +13,7 @@ from runner.data.plan import Plan
 from runner.data.seeds import derive
 from runner.process.launcher import Lost, answer, child, request
 from runner.process.serve import FAREWELL
-from runner.workers.worker import Order, Worker
+from runner.workers.worker import PlayRequest, Worker
 
 
 class Link(Protocol):
@@ -56,7 +56,7 @@ class Pool:
         self.starting.add(index)
         return link
 
-    def collect(self, order: Order) -> list[Batch]:
+    def collect(self, order: PlayRequest) -> list[Batch]:
         if self.local:
             batches = [self.local.collect(order)]
         else:

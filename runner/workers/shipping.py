@@ -23,12 +23,12 @@ MARKERS = ("pyvenv.cfg", "conda-meta", "metrics.jsonl", "sweep.json")
 
 
 @dataclass(frozen=True)
-class Shipment:
+class CodeArchive:
     archive: bytes  # a numbered folder for each one that was packed; 0 is the working directory
     path: tuple[str, ...]  # what to put on sys.path, within the archive
 
     @classmethod
-    def of(cls, plan: Plan) -> Shipment:
+    def of(cls, plan: Plan) -> CodeArchive:
         roots = _roots(plan)
         files = {
             f"{number}/{file.relative_to(root).as_posix()}": file

@@ -11,14 +11,14 @@ from runner.collection.collector import Collector
 from runner.data.batch import Batch
 from runner.data.findings import Finding
 from runner.data.plan import Plan
-from runner.policies.policy_set import Team
+from runner.policies.policy_set import PolicySet
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.codecs import Codecs
 from runner.store.format import Stream
 
 
 @dataclass(frozen=True)
-class Order:
+class PlayRequest:
     """What to play in one iteration."""
 
     weights: list[dict[str, Any]]
@@ -27,9 +27,9 @@ class Order:
     versions: int  # in the self-play pool
 
 
-def team_for(plan: Plan, device: str = "cpu") -> Team:
+def policy_set_for(plan: Plan, device: str = "cpu") -> PolicySet:
     codecs = Codecs.of(plan.env, plan.settings.adapter.mask_key)
-    return Team(plan.policies, plan.env, codecs, plan.settings.seed, device)
+    return PolicySet(plan.policies, plan.env, codecs, plan.settings.seed, device)
 
 
 class Worker:
@@ -42,10 +42,10 @@ class Worker:
         self.threads = 1 if plan.workers else plan.acting_threads
         self.notes: list[Finding] = []
         with WATCHDOG.watching(resources.step_timeout):
-            self.team = team_for(plan, resources.device if on_device else "cpu")
+            self.team = policy_set_for(plan, resources.device if on_device else "cpu")
             self.collector = self._collector(state["salt"] if state else salt)
             if state and not self.collector.restore(state):
-                self.collector.copies.close()
+                self.collector.vector.close()
                 self.collector = self._collector(salt)
                 self.notes.append(
                     Finding(
@@ -60,17 +60,17 @@ class Worker:
     def _collector(self, salt: int) -> Collector:
         self.salt, stream = salt, (self.plan.settings.seed, Stream.TRAINING, self.index, salt)
         collector = Collector(self.plan, self.team, stream, self.plan.copies)
-        collector.copies.viewed = bool(self.team.scripts)
+        collector.vector.viewed = bool(self.team.scripts)
         return collector
 
-    def collect(self, order: Order) -> Batch:
+    def collect(self, order: PlayRequest) -> Batch:
         torch.set_num_threads(self.threads)
         self.team.restore(order.weights)
         collector = self.collector
         collector.mapper.versions = order.versions
         with WATCHDOG.watching(self.plan.settings.resources.step_timeout):
-            with collector.copies.blame("step"):
-                collector.copies.set_attributes(self.plan.settings.attributes_at(order.steps))
+            with collector.vector.blame("step"):
+                collector.vector.set_attributes(self.plan.settings.attributes_at(order.steps))
             batch = collector.collect(order.ticks)
         batch.state["salt"] = self.salt
         batch.findings, self.notes = self.notes + batch.findings, []
@@ -78,5 +78,5 @@ class Worker:
 
     def close(self, seconds: float | None = None) -> None:
         with WATCHDOG.watching(seconds or self.plan.settings.resources.step_timeout):
-            self.collector.copies.close()
-            self.collector.copies.instances = []  # the process may live on, and be told again
+            self.collector.vector.close()
+            self.collector.vector.env_copies = []  # the process may live on, and be told again

@@ -16,17 +16,17 @@ from runner.data.batch import OPEN
 from runner.policies import policy_set as team_module
 from runner.policies.weights import Weights
 from runner.training.checkpointer import first_weights
-from runner.workers.worker import Order, Worker, team_for
+from runner.workers.worker import PlayRequest, Worker, policy_set_for
 
 
 def start(plan):
-    team = team_for(plan)
+    team = policy_set_for(plan)
     first_weights(plan, team)
     return team
 
 
 def collect(plan, team, ticks=16):
-    return Worker(plan, 0, None, 0).collect(Order(team.acting_weights(), ticks, 0, 1)).rows
+    return Worker(plan, 0, None, 0).collect(PlayRequest(team.acting_weights(), ticks, 0, 1)).rows
 
 
 def weights_of(team, policy_id):
@@ -40,14 +40,14 @@ def test_the_clipped_loss_and_its_gradient_by_hand():
     loss = ppo.clipped_loss(ratio.log(), advantage, clip=0.2)
     # A move in the advantage's direction counts up to 1.2 or 0.8; one against it counts in full.
     assert_allclose(loss, [-2.4, 3.0, -1.0, 1.6, -1.1], rtol=1e-6)
-    assert_allclose(ppo.clipped_slope(ratio.log(), advantage, 0.2), [0, 3, -1, 0, -1.1], rtol=1e-6)
+    assert_allclose(ppo.clipped_grad(ratio.log(), advantage, 0.2), [0, 3, -1, 0, -1.1], rtol=1e-6)
 
 
 def test_the_clipped_slope_is_autograds():
     log_ratio, advantage = torch.randn(2, 1000, generator=torch.Generator().manual_seed(0))
     loss = ppo.clipped_loss(log_ratio.requires_grad_(), advantage, 0.3)
     (wanted,) = torch.autograd.grad(loss.sum(), log_ratio)
-    assert_allclose(ppo.clipped_slope(log_ratio.detach(), advantage, 0.3), wanted, rtol=1e-6)
+    assert_allclose(ppo.clipped_grad(log_ratio.detach(), advantage, 0.3), wanted, rtol=1e-6)
 
 
 def test_the_logged_figures_by_hand():
@@ -119,12 +119,12 @@ def test_stacked_policies_learn_what_separate_ones_do(monkeypatch, target_kl):
 
 def test_threads_and_pieces_do_not_change_the_update(monkeypatch):
     plan = support.plan(team_envs.Echo)
-    whole, pieces = start(plan), start(plan)
+    whole, microbatches = start(plan), start(plan)
     rows = collect(plan, whole)
     Updater(whole, 1).update(rows, 0, 0, 0)
     monkeypatch.setattr(ppo, "MOST_ACTIVATIONS", 1000)
-    Updater(pieces, 2).update(rows, 0, 0, 0)
-    assert_allclose(weights_of(whole, "red_1"), weights_of(pieces, "red_1"), atol=1e-5)
+    Updater(microbatches, 2).update(rows, 0, 0, 0)
+    assert_allclose(weights_of(whole, "red_1"), weights_of(microbatches, "red_1"), atol=1e-5)
 
 
 @pytest.mark.parametrize("dies", [False, True])

@@ -16,7 +16,7 @@ from support import plan
 from runner.algorithms.links import gae
 from runner.collection.collector import Collector
 from runner.data.batch import OPEN, TERMINAL
-from runner.workers.worker import Order, Worker, team_for
+from runner.workers.worker import PlayRequest, Worker, policy_set_for
 
 GAMMA, LAM = 0.9, 0.8
 AGENTS = range(3)
@@ -24,7 +24,7 @@ AGENTS = range(3)
 
 def collector(env, *overrides, copies=1):
     resolved = plan(env, *overrides)
-    team = team_for(resolved)
+    team = policy_set_for(resolved)
     for stack in team.stacks:
         stack.initialise()
     return Collector(resolved, team, (0, "test"), copies)
@@ -335,7 +335,7 @@ def test_a_schedule_reaches_the_layer_that_owns_the_attribute():
     worker = Worker(resolved, 0, None, 0)
     for stack in worker.team.stacks:
         stack.initialise()
-    order = Order(worker.team.acting_weights(), ticks=4, steps=0, versions=1)
+    order = PlayRequest(worker.team.acting_weights(), ticks=4, steps=0, versions=1)
     returns = [
         worker.collect(replace(order, steps=steps)).totals.means()["episode/return"]
         for steps in (0, 51, 200)

@@ -9,7 +9,7 @@ from support import train
 import runner
 from runner.cli.main import run as command
 from runner.data.batch import Totals
-from runner.evaluation.result import Outcome
+from runner.evaluation.result import EvalResult
 from runner.workers.pool import Pool
 
 
@@ -26,9 +26,9 @@ def lines(file):
 def test_the_interval_is_students():
     episodes = [{"metrics": {"episode/return": value}} for value in (1, 2, 3, 4, 5)]
     # t(0.975, 4) = 2.7764, and the standard error is sqrt(2.5 / 5).
-    half = Outcome(Totals(), episodes, 0, []).half_width("eval/episode/return")
+    half = EvalResult(Totals(), episodes, 0, []).half_width("eval/episode/return")
     assert half == pytest.approx(1.9632, abs=1e-4)
-    assert Outcome(Totals(), episodes[:1], 0, []).half_width("eval/episode/return") is None
+    assert EvalResult(Totals(), episodes[:1], 0, []).half_width("eval/episode/return") is None
 
 
 def test_it_repeats_the_final_evaluation_and_writes_it_down(run):

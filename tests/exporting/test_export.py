@@ -15,7 +15,7 @@ from support import train
 import runner
 from runner.cli.main import run as command
 from runner.data.batch import Inputs
-from runner.policies.policy_set import Team
+from runner.policies.policy_set import PolicySet
 
 SHARED = ["mapping=shared", "policy.lr=0.02", "model.hidden=[16]", "model.memory=8"]
 SOFTMAX = "model.distribution={_target_:export_envs.Softmax}"
@@ -48,9 +48,9 @@ def without_onnx(monkeypatch):
 def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
     onnxruntime = pytest.importorskip("onnxruntime")
     name, overrides = CASES[case]
-    teams, build = [], Team.__init__
+    teams, build = [], PolicySet.__init__
     monkeypatch.setattr(
-        Team, "__init__", lambda t, *a, **k: (build(t, *a, **k), teams.append(t))[0]
+        PolicySet, "__init__", lambda t, *a, **k: (build(t, *a, **k), teams.append(t))[0]
     )
     folder = trained(tmp_path, name, *SHARED, *overrides)
     team = teams[0]  # the learner's own, which no checkpoint has passed through

@@ -40,7 +40,7 @@ def save(file, content):
 
 def composed(*overrides, config_dir=None):
     composer = Composer(config_dir)
-    return composer.plain(composer.compose(composer.tidy(overrides)))
+    return composer.resolved(composer.compose(composer.tidy(overrides)))
 
 
 @pytest.mark.parametrize(
@@ -146,6 +146,6 @@ def test_completion_is_installed_for_the_console_script(capsys):
 def test_only_our_own_paths_and_names_are_kept_as_text():
     composer = Composer()
     given = ["+env.load=0.8", "+env.dir=-1", "name=1.10", "policy.script=007"]
-    config = composer.plain(composer.compose(composer.tidy(given)))
+    config = composer.resolved(composer.compose(composer.tidy(given)))
     assert (config["env"]["load"], config["env"]["dir"]) == (0.8, -1)
     assert (config["name"], config["policy"]["script"]) == ("1.10", "007")

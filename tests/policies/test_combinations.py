@@ -8,7 +8,7 @@ import support
 import team_envs
 import torch
 
-from runner.algorithms.ppo import Learner
+from runner.algorithms.ppo import PPO
 
 APIS = ["MixedParallel", "MixedDicts", "MixedTurns", "MixedTuple", "MixedBatched", "MixedSingle"]
 MODELS = [
@@ -45,28 +45,32 @@ def pairwise_cover():
 def test_the_update_sees_the_log_probabilities_that_acting_recorded(
     tmp_path, monkeypatch, api, model, critic, mapping
 ):
-    gaps, stale, assess = [], set(), Learner.assess
+    gaps, stale, assess = [], set(), PPO.assess
 
-    def spy(learner, lesson):
-        rows = lesson.rows
+    def spy(learner, batch):
+        rows = batch.rows
         # A row that was open at the last batch's end may have been drawn with older weights.
         names = [row.tobytes() for row in rows.image]
         fresh = torch.tensor([name not in stale for name in names])
-        for index in lesson.epochs[0]:
-            for piece in lesson.pieces(index, critic=False):
+        for index in batch.epochs[0]:
+            for microbatch in batch.microbatches(index, critic=False):
                 with torch.no_grad():
-                    distribution, _ = learner.stack.policy(piece.x, piece.memory)
-                    again = distribution.score(piece.take(torch.from_numpy(rows.action))).log_prob
-                gap = (again - piece.take(torch.from_numpy(rows.log_prob))).abs()
-                gaps.extend(gap[(piece.weight > 0) & whole(piece.take(fresh), index)].tolist())
+                    distribution, _ = learner.stack.policy(microbatch.x, microbatch.memory)
+                    again = distribution.score(
+                        microbatch.take(torch.from_numpy(rows.action))
+                    ).log_prob
+                gap = (again - microbatch.take(torch.from_numpy(rows.log_prob))).abs()
+                gaps.extend(
+                    gap[(microbatch.weight > 0) & whole(microbatch.take(fresh), index)].tolist()
+                )
         stale.update(names)
-        return assess(learner, lesson)
+        return assess(learner, batch)
 
     def whole(fresh, index):
         """A memory carried through a stale row is not the recorded one either."""
         return fresh.reshape(len(index), -1, index.shape[2]).cummin(2).values.flatten(1)
 
-    monkeypatch.setattr(Learner, "assess", spy)
+    monkeypatch.setattr(PPO, "assess", spy)
     small = ["model.hidden=[8]", "model.memory=4", "model.channels=[2]", "model.chunk=3"]
     run = support.train(
         tmp_path, getattr(team_envs, api), model, critic, *mapping.split(), *small, "policy.lr=0.01"

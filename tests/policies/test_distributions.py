@@ -67,8 +67,8 @@ def test_scores_and_slopes_agree_with_torchs(choices, bounded, name, sharpness, 
     with torch.no_grad():
         action, mode = head(outputs, mask).sample(rng), head(outputs, mask).mode()
         score = head.score(outputs, mask, action)
-        slopes = score.backward(gains, bonus if with_entropy else None)
-        ours = [mode, score.log_prob, score.entropy(), *slopes]
+        grads = score.backward(gains, bonus if with_entropy else None)
+        ours = [mode, score.log_prob, score.entropy(), *grads]
 
     parts = reference(head, layout, outputs, mask, name == "beta")
     log_prob = sum(part.log_prob(action[..., i].double()) for i, part in enumerate(parts))

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from runner.policies.mlp import StackedMLP
 from runner.policies.networks import Convolutional
-from runner.workers.worker import team_for
+from runner.workers.worker import policy_set_for
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
@@ -48,14 +48,14 @@ def test_an_image_gives_the_same_in_either_channel_order():
 @pytest.mark.parametrize("model", ["mlp", "gru", "lstm", "cnn"])
 def test_the_plan_counts_the_parameters_that_are_built(model):
     plan = support.plan(team_envs.MixedParallel, f"model={model}", "policy=mappo", "mapping=shared")
-    (stack,) = team_for(plan).stacks
+    (stack,) = policy_set_for(plan).stacks
     built = stack.actor_weights.flat.numel() + stack.critic_weights.flat.numel()
     assert plan.policies[0].parameters == built
 
 
 def test_a_networks_untrained_tensors_reach_the_workers():
     plan = support.plan(team_envs.Echo, "model._target_=team_envs.Projecting")
-    main, worker = team_for(plan), team_for(plan)
+    main, worker = policy_set_for(plan), policy_set_for(plan)
     main.stacks[0].actor.net.shift.fill_(7)  # as loading another run's weights would
     worker.restore(main.acting_weights())
     assert worker.stacks[0].actor.net.shift.tolist() == [7, 7, 7]

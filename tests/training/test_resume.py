@@ -233,7 +233,7 @@ def test_an_env_that_was_edited_before_a_resume_is_on_record(finished, monkeypat
         return read_json(finished / "provenance.json")["env_source_hash"].split()
 
     (first,) = hashes()
-    monkeypatch.setattr("runner.vector.factory.Built.source_hash", lambda built: "edited")
+    monkeypatch.setattr("runner.vector.factory.WrappedEnv.source_hash", lambda built: "edited")
     runner.resume(finished)
     assert hashes() == [first]
     runner.resume(finished, ["train.total_steps=448"])

@@ -15,10 +15,10 @@ from support import plan
 from runner.adapters.dicts import DictAdapter
 from runner.data.findings import Fault
 from runner.spaces.codecs import Codecs
-from runner.vector.factory import Factory
-from runner.vector.lockstep import LockstepCopies
-from runner.vector.seats import Roster
-from runner.vector.serial import PlainCopies
+from runner.vector.factory import EnvFactory
+from runner.vector.lockstep import LockstepVectorEnv
+from runner.vector.seats import AgentSpaces
+from runner.vector.serial import SerialVectorEnv
 
 IDS = ["a", "b", "c"]
 # Each changes one thing in a usual step: [observations, rewards, terminated, truncated, infos].
@@ -107,10 +107,10 @@ def planned(critic):
 def record(way, episodes, critic="local", max_steps=None, probing=False):
     """Every tick and finding of a few steps, up to the first fault."""
     chosen, seen = planned(critic), []
-    Straying.episodes, roster = episodes, Roster.of(chosen.env, "action_mask")
+    Straying.episodes, agent_spaces = episodes, AgentSpaces.of(chosen.env, "action_mask")
     if probing:
-        roster = Roster("parallel", Codecs([], False, "action_mask"))
-    copies = way(Factory(chosen.settings), roster, 2, (0,), seen.append, max_steps)
+        agent_spaces = AgentSpaces("parallel", Codecs([], False, "action_mask"))
+    copies = way(EnvFactory(chosen.settings), agent_spaces, 2, (0,), seen.append, max_steps)
     copies.viewed = probing
     try:
         seen.append(copies.reset(np.arange(2)))
@@ -139,7 +139,8 @@ def mostly_usual(table):
 @settings(max_examples=200)
 def test_both_ways_give_the_same_ticks_and_findings(episodes, critic, max_steps, probing):
     short, long = (
-        record(way, episodes, critic, max_steps, probing) for way in (LockstepCopies, PlainCopies)
+        record(way, episodes, critic, max_steps, probing)
+        for way in (LockstepVectorEnv, SerialVectorEnv)
     )
     np.testing.assert_equal(short, long)
 
@@ -148,10 +149,12 @@ def test_both_ways_give_the_same_ticks_and_findings(episodes, critic, max_steps,
 def test_each_quirk_after_a_usual_step(quirk):
     for opening, before in product(OPENINGS, ["usual", "own info"]):
         episodes = [("usual", ["usual"]), (opening, [before, quirk, "usual"])]
-        np.testing.assert_equal(record(LockstepCopies, episodes), record(PlainCopies, episodes))
+        np.testing.assert_equal(
+            record(LockstepVectorEnv, episodes), record(SerialVectorEnv, episodes)
+        )
 
 
 def test_usual_steps_do_go_the_short_way(monkeypatch):
     planned("local")
     monkeypatch.delattr(DictAdapter, "after_step")
-    assert len(record(LockstepCopies, [("usual", ["usual", "defaultdict", "own info"])])) == 25
+    assert len(record(LockstepVectorEnv, [("usual", ["usual", "defaultdict", "own info"])])) == 25

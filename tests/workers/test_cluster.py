@@ -76,7 +76,7 @@ def env(project, monkeypatch):
 
 def packed(env):
     return sorted(
-        zipfile.ZipFile(BytesIO(shipping.Shipment.of(plan(None, *env)).archive)).namelist()
+        zipfile.ZipFile(BytesIO(shipping.CodeArchive.of(plan(None, *env)).archive)).namelist()
     )
 
 

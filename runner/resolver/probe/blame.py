@@ -21,7 +21,7 @@ from runner.data.space import Space
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.declared import KINDS, infer_space, read_space
 from runner.spaces.observations import ObservationCodec
-from runner.vector.factory import Built
+from runner.vector.factory import WrappedEnv
 
 RESETS = 50
 
@@ -29,8 +29,8 @@ RESETS = 50
 class Spies:
     """Keep the latest result of each layer's reset, step or observe."""
 
-    def __init__(self, built: Built) -> None:
-        self.built, self.layers = built, layers(built.env)
+    def __init__(self, wrapped: WrappedEnv) -> None:
+        self.wrapped, self.layers = wrapped, layers(wrapped.env)
         self.latest: dict[int, tuple[str, Any]] = {}
         self.observed: dict[tuple[int, Any], Any] = {}
         for depth, layer in enumerate(self.layers):
@@ -56,7 +56,7 @@ class Spies:
         """The innermost reset that returned None, however a wrapper then stumbled over it."""
         for depth in sorted(self.latest, reverse=True):
             if self.latest[depth][1] is None and self.latest[depth][0] == "reset":
-                where = self.built.where("reset", self.layers[depth])
+                where = self.wrapped.where("reset", self.layers[depth])
                 return reset_returned_nothing(where=where).findings[0]
         return None
 
@@ -93,17 +93,17 @@ class Spies:
 
 def explain_mismatch(
     finding: Finding,
-    built: Built,
+    wrapped: WrappedEnv,
     layer: Any,
     note: str,
     samples: list[Any],
     declared: Space,
     fitting: list[str],  # the agents whose observations do fit that space
 ) -> Finding:
-    name, wrapper = type(layer).__name__, layer is not layers(built.env)[-1]
+    name, wrapper = type(layer).__name__, layer is not layers(wrapped.env)[-1]
     called = "reset" if finding.when.startswith("reset") else "step"
     method = next((m for m in ("observation", "observe") if hasattr(type(layer), m)), called)
-    finding = replace(finding, where=built.where(method, layer), note=note)
+    finding = replace(finding, where=wrapped.where(method, layer), note=note)
     if wrapper:
         message = (
             f"the wrapper {name} returns observations that its observation_space does not describe"

@@ -28,11 +28,11 @@ from runner.usercode.calls import parameters
 from runner.usercode.frames import source_of
 from runner.usercode.imports import explain_exception
 from runner.usercode.targets import locate
-from runner.vector.base import Copies, Tick
-from runner.vector.create import copies_for
-from runner.vector.factory import Built, Factory
-from runner.vector.seats import Roster
-from runner.vector.serial import MOST_IDLE_STEPS, PlainCopies
+from runner.vector.base import Tick, VectorEnv
+from runner.vector.create import vector_class
+from runner.vector.factory import EnvFactory, WrappedEnv
+from runner.vector.seats import AgentSpaces
+from runner.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 FURTHER_COPIES = 4  # built only to compare their spaces
@@ -57,7 +57,7 @@ def probe(settings: Settings) -> tuple[EnvFacts | None, list[Finding], Any]:
     return facts, findings, episode or (own and own.episode)
 
 
-def _note_on_batching(factory: Factory) -> str:
+def _note_on_batching(factory: EnvFactory) -> str:
     if name := factory.replaced:
         return f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
     counts = list(filter(COUNT_LIKE.fullmatch, parameters(locate(factory.call.target, "env"))))
@@ -69,7 +69,7 @@ def _note_on_batching(factory: Factory) -> str:
 class Probe:
     def __init__(self, settings: Settings, found: Findings, plain: bool = False) -> None:
         self.settings, self.found = settings, found
-        self.factory = Factory(settings, plain=plain)
+        self.factory = EnvFactory(settings, plain=plain)
         self.as_bytes = True
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
         self.mismatched = False
@@ -79,7 +79,7 @@ class Probe:
 
     def run(self) -> EnvFacts:
         codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
-        self.roster = Roster(self._api(), codecs)
+        self.agent_spaces = AgentSpaces(self._api(), codecs)
         try:
             survey, open_ended = self._survey()
         except Fault as refusal:
@@ -91,9 +91,9 @@ class Probe:
         finally:
             self._name_culprits()
         self.found.extend(survey.findings())
-        copies = survey.copies
-        built, agents = copies.instance(0).built, dict(self.roster.agents)
-        copies.close()
+        vector = survey.vector
+        wrapped, agents = vector.env_copy(0).wrapped, dict(self.agent_spaces.agents)
+        vector.close()
         self._compare_copies()
         if self.factory.batched and 0 < survey.episodes < survey.steps:
             steps = 2 * self.settings.check.steps
@@ -101,19 +101,19 @@ class Probe:
         if self.factory.replaced:
             self._compare_with_plain_form()
         return EnvFacts(
-            api=self.roster.api,
+            api=self.agent_spaces.api,
             call=self.factory.describe(),
-            roles=tuple(self.roster.codecs.roles),
+            roles=tuple(self.agent_spaces.codecs.roles),
             agents=agents,
             open_ended=open_ended,
             masked=frozenset(survey.with_mask - survey.without_mask),
-            state=copies.state_codec.space if copies.state_codec else None,
+            state=vector.state_codec.space if vector.state_codec else None,
             as_bytes=self.as_bytes,
-            source_hash=built.source_hash(),
+            source_hash=wrapped.source_hash(),
             episode_length=survey.steps / survey.episodes if survey.episodes else None,
             rows_per_step=survey.decisions / max(survey.steps, 1),
-            metrics=tuple(copies.metrics.names),
-            ids=tuple(self.roster.ids.values()) if self.settings.mapping.function else (),
+            metrics=tuple(vector.metrics.names),
+            ids=tuple(self.agent_spaces.ids.values()) if self.settings.mapping.function else (),
             warm_up=survey.warm_up(),
             state_warm_up=survey.states,
         )
@@ -122,32 +122,32 @@ class Probe:
         if self.factory.batched or self.settings.adapter.api != "auto":
             return "batched" if self.factory.batched else self.settings.adapter.api
         seed = derive(self.settings.seed, Stream.DETECTION)
-        built = self.factory.build(seed)
-        spies = Spies(built)
+        wrapped = self.factory.build(seed)
+        spies = Spies(wrapped)
         try:
-            return detect(built.env, seed)
+            return detect(wrapped.env, seed)
         except (Exception, SystemExit) as error:
             finding = (
                 error.findings[0]
                 if isinstance(error, Fault)
                 else explain_exception(error, "the env")
             )
-            placed = replace(finding, where=finding.where or built.where("reset"))
+            placed = replace(finding, where=finding.where or wrapped.where("reset"))
             raise Fault(spies.silent_reset() or placed) from None
         finally:
-            built.close()
+            wrapped.close()
 
-    def _open(self, stream: int, report: Any = None) -> Copies:
+    def _open(self, stream: int, report: Any = None) -> VectorEnv:
         count = BATCHED_COPIES if self.factory.batched else 1
         seeds = (self.settings.seed, Stream.PROBE, stream)
-        copies = copies_for(self.factory)(
-            self.factory, self.roster, count, seeds, report or self._report
+        vector = vector_class(self.factory)(
+            self.factory, self.agent_spaces, count, seeds, report or self._report
         )
-        copies.set_attributes(self.settings.attributes_at(0))
-        return copies
+        vector.set_attributes(self.settings.attributes_at(0))
+        return vector
 
     def _report(self, finding: Finding) -> None:
-        if self.roster.codecs.as_bytes and finding.code == "not-bytes":
+        if self.agent_spaces.codecs.as_bytes and finding.code == "not-bytes":
             self.as_bytes = False
             raise Fault(finding)
         self.mismatched |= finding.code == "space-mismatch"
@@ -157,51 +157,51 @@ class Probe:
 
     def _survey(self) -> tuple[Survey, bool]:
         """Play for the budget. Also says whether new ids were still turning up at its end."""
-        copies, budget = self._open(0), self.settings.check.steps
-        self.surveyed, survey, halfway = copies, Survey(copies), 0
+        vector, budget = self._open(0), self.settings.check.steps
+        self.surveyed, survey, halfway = vector, Survey(vector), 0
         reads, nameless = 0, False
         # Two halves, so that a second reset is seen even if episodes are long.
         for half in range(2):
-            halfway, moves = len(self.roster.agents), 0
-            for count, tick in enumerate(play(copies, half)):
-                fresh = copies.method == "reset"
+            halfway, moves = len(self.agent_spaces.agents), 0
+            for count, tick in enumerate(play(vector, half)):
+                fresh = vector.method == "reset"
                 survey.watch(tick, fresh)
-                self._sample(copies, tick)
-                self.apart |= 0 < len(tick.finished) < copies.count
+                self._sample(vector, tick)
+                self.apart |= 0 < len(tick.finished) < vector.count
                 if count < 4 or (fresh and reads < MOST_READS) or count % 50 == 0:
-                    copies.check_spaces(0)
-                    reads += len(copies.due())
-                    ids = getattr(copies.instance(0), "seats", ())
+                    vector.check_spaces(0)
+                    reads += len(vector.due())
+                    ids = getattr(vector.env_copy(0), "seats", ())
                     nameless |= len(set(map(name_of, ids))) < len(ids)  # objects without a repr
                 moves += not fresh and bool(tick.due or len(tick.finished))
                 if moves >= budget // 2 or count > budget + MOST_IDLE_STEPS:
                     break
-        adapter = getattr(copies.instance(0), "adapter", None)
-        grown = set(self.roster.agents) != survey.founders
+        adapter = getattr(vector.env_copy(0), "adapter", None)
+        grown = set(self.agent_spaces.agents) != survey.founders
         closed = adapter is None or (adapter.declared()[1] and not grown)
-        growing = len(self.roster.agents) > halfway or (grown and not survey.episodes)
+        growing = len(self.agent_spaces.agents) > halfway or (grown and not survey.episodes)
         return survey, nameless or (growing and not closed)
 
-    def _sample(self, copies: Copies, tick: Tick) -> None:
+    def _sample(self, vector: VectorEnv, tick: Tick) -> None:
         blamed = {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
         for seen in tick.due if blamed else ():
             for seat in seen.seats.tolist():
-                samples = self.samples[copies.seats.role[seat]]
-                if (name := name_of(copies.seats.ids[seat])) not in blamed:
+                samples = self.samples[vector.seats.role[seat]]
+                if (name := name_of(vector.seats.ids[seat])) not in blamed:
                     self.fitting[name] = None
                 elif len(samples) < MOST_SAMPLES:
-                    samples.append(copy.deepcopy(copies.view(seat)[0]))
+                    samples.append(copy.deepcopy(vector.view(seat)[0]))
 
     def _spied(self, on_finding: Any) -> Spies:
         """Play the survey's first half again, with spies, until something stops it."""
-        copies: Copies
+        vector: VectorEnv
         spies: Spies
-        copies = self._open(0, lambda finding: on_finding(finding, copies, spies))
-        spies = Spies(copies.instance(0).built)
+        vector = self._open(0, lambda finding: on_finding(finding, vector, spies))
+        spies = Spies(vector.env_copy(0).wrapped)
         with suppress(Fault):
-            for _ in islice(play(copies, 0), self.settings.check.steps if self.mismatched else 1):
+            for _ in islice(play(vector, 0), self.settings.check.steps if self.mismatched else 1):
                 pass
-        copies.close()
+        vector.close()
         return spies
 
     def _with_silent_reset(self, refusal: Fault) -> Fault:
@@ -213,34 +213,36 @@ class Probe:
 
     def _with_largest(self, refusal: Fault) -> Fault:
         if (finding := refusal.findings[0]).code == "space-changed" and not self.factory.batched:
-            with suppress(Exception), closing(self._open(0)) as copies:  # it only adds to the help
-                assert isinstance(copies, PlainCopies)
-                refusal.findings = (explain_change(finding, copies.instance(0).adapter),)
+            with suppress(Exception), closing(self._open(0)) as vector:  # it only adds to the help
+                assert isinstance(vector, SerialVectorEnv)
+                refusal.findings = (explain_change(finding, vector.env_copy(0).adapter),)
         return refusal
 
     def _name_culprits(self) -> None:
         if not self.mismatched:
             return
-        culprits: dict[Any, tuple[Built, Any, str]] = {}
+        culprits: dict[Any, tuple[WrappedEnv, Any, str]] = {}
 
-        def look(finding: Finding, copies: Copies, spies: Spies) -> None:
+        def look(finding: Finding, vector: VectorEnv, spies: Spies) -> None:
             if finding.code == "space-mismatch" and finding.identity not in culprits:
-                agent = next(a for a in copies.seats.ids if name_of(a) == finding.agents[0])
-                blamed = spies.culprit(finding, agent, self.roster.api, self.roster.codecs.mask_key)
-                culprits[finding.identity] = spies.built, *blamed
+                agent = next(a for a in vector.seats.ids if name_of(a) == finding.agents[0])
+                blamed = spies.culprit(
+                    finding, agent, self.agent_spaces.api, self.agent_spaces.codecs.mask_key
+                )
+                culprits[finding.identity] = spies.wrapped, *blamed
 
-        built = self._spied(look).built
-        roles = list(self.roster.codecs.roles)
+        wrapped = self._spied(look).wrapped
+        roles = list(self.agent_spaces.codecs.roles)
         for identity, finding in self.found.merged.items():
             if finding.code == "space-mismatch" and self.factory.batched:
                 help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
                 help += " first axis, also when reset restarts only some; the space is one copy's"
                 self.found.merged[identity] = replace(finding, help=help)
             elif finding.code == "space-mismatch" and finding.agents:
-                role = self.roster.agents[finding.agents[0]]
-                blamed = culprits.get(identity, (built, built.env, ""))
+                role = self.agent_spaces.agents[finding.agents[0]]
+                blamed = culprits.get(identity, (wrapped, wrapped.env, ""))
                 others = (agent for agent in self.fitting if agent not in finding.agents)
-                fitting = [agent for agent in others if self.roster.agents[agent] == role]
+                fitting = [agent for agent in others if self.agent_spaces.agents[agent] == role]
                 self.found.merged[identity] = explain_mismatch(
                     finding, *blamed, self.samples[role], roles[role].observation, fitting
                 )
@@ -253,24 +255,24 @@ class Probe:
 
         alone = self.settings.resources.envs_per_worker == 1 or self.factory.batched
         for stream in range(1, 1 + (1 if self.factory.batched else FURTHER_COPIES)):
-            copies = self._open(stream, quietly)
-            next(play(copies, 0))
-            copies.close()
+            vector = self._open(stream, quietly)
+            next(play(vector, 0))
+            vector.close()
         self.found.extend(check_repeats(lambda stream: self._open(stream, quietly), alone))
         self.found.extend(self._check_reset_mask())
 
     def _check_reset_mask(self) -> Iterator[Finding]:
         if self.apart:
-            copies = self._open(0, lambda finding: None)  # the survey has made the same moves
-            yield from check_reset_mask(copies, self.settings.check.steps)
+            vector = self._open(0, lambda finding: None)  # the survey has made the same moves
+            yield from check_reset_mask(vector, self.settings.check.steps)
 
     def _compare_with_plain_form(self) -> None:
         plain = Probe(self.settings, Findings(), plain=True)
         codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
-        plain.roster = Roster(plain._api(), codecs)
-        with closing(plain._open(1, lambda _: None)) as copies:
-            next(play(copies, 0))
-        theirs, ours = plain.roster.roles_by_agent(), self.roster.roles_by_agent()
+        plain.agent_spaces = AgentSpaces(plain._api(), codecs)
+        with closing(plain._open(1, lambda _: None)) as vector:
+            next(play(vector, 0))
+        theirs, ours = plain.agent_spaces.roles_by_agent(), self.agent_spaces.roles_by_agent()
         if names := [name for name in theirs | ours if theirs.get(name) != ours.get(name)]:
             expected, got = (
                 f"{role.observation} -> {role.action}" if role else "no such agent"

@@ -15,20 +15,20 @@ from runner.adapters.layers import by_user, layers
 from runner.data.findings import Fault, Finding, some
 from runner.process.generators import get_globals, seed_globals, set_globals
 from runner.resolver.probe.play import play
-from runner.vector.base import Copies, Tick
+from runner.vector.base import Tick, VectorEnv
 from runner.vector.serial import ONE_A_PROCESS, same_object
 
 TICKS = 40
 Trace = tuple[list[int], list[int]]
 
 
-def trace(copies: Copies, between: Callable[[], None] = lambda: None) -> Trace:
+def trace(vector: VectorEnv, between: Callable[[], None] = lambda: None) -> Trace:
     """Checksums of a fixed play, and of its metrics. Ids are left out: they may count up."""
-    for instance in copies.instances:
-        instance.episodes = 0
+    for env_copy in vector.env_copies:
+        env_copy.episodes = 0
     seed_globals(0)
     sums, metrics = [], []
-    for tick in islice(play(copies, 0), TICKS):
+    for tick in islice(play(vector, 0), TICKS):
         sums.append(_checksum(tick))
         metrics.append(zlib.crc32(tick.metrics[:, 3].tobytes()))
         between()
@@ -43,15 +43,15 @@ def _checksum(tick: Tick) -> int:
     return zlib.crc32(b"".join(array.tobytes() for array in arrays))
 
 
-def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Finding]:
+def check_repeats(build: Callable[[int], VectorEnv], alone: bool) -> Iterator[Finding]:
     """`build(n)` gives a fresh copy with the seeds of stream n; `alone` allows one at a time."""
     first = build(0)
-    built = first.instance(0).built
+    wrapped = first.env_copy(0).wrapped
     (solo, metrics), (again, metrics_again) = trace(first), trace(first)
     first.close()
     second = build(0)
-    if not alone and layers(second.instance(0).built.env)[-1] is layers(built.env)[-1]:
-        raise same_object(built.where("__init__"))
+    if not alone and layers(second.env_copy(0).wrapped.env)[-1] is layers(wrapped.env)[-1]:
+        raise same_object(wrapped.where("__init__"))
     repeated, fresh_metrics = trace(second)
     second.close()
     if solo != repeated:
@@ -59,7 +59,7 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
             "not-reproducible",
             "two fresh copies play differently from one seed, so `seed` does not fix the run",
             "warning",
-            where=built.where("reset"),
+            where=wrapped.where("reset"),
             note="look for an unseeded generator, a space's sample(), the clock, or shared state",
             help="draw all randomness from a generator that reset makes from its seed",
         )
@@ -71,14 +71,14 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
             "two resets with one seed differ in play or in info: reset leaves old state behind,"
             " or ignores its seed",
             "warning",
-            where=built.where("reset"),
+            where=wrapped.where("reset"),
             help="set every attribute that step changes in reset, and seed your generator there",
         )
     if not alone and not _holds_in_company(build, solo):
         yield Finding(
             "shared-state",
             "copies of the env share state: one plays differently when another runs beside it",
-            where=built.where("__init__"),
+            where=wrapped.where("__init__"),
             note=f"playing changes {some(names)}"
             if (names := _changing_names(build(0)))
             else "look for class attributes, globals or default arguments that the env changes",
@@ -86,16 +86,16 @@ def check_repeats(build: Callable[[int], Copies], alone: bool) -> Iterator[Findi
         )
 
 
-def _changing_names(copies: Copies) -> list[str]:
+def _changing_names(vector: VectorEnv) -> list[str]:
     """The user's class attributes and globals that do not stay as they are during play."""
-    stack = layers(copies.instance(0).built.env)
+    stack = layers(vector.env_copy(0).wrapped.env)
     classes = [cls for layer in stack for cls in type(layer).__mro__ if by_user(cls)]
     owners: dict[Any, None] = dict.fromkeys(
         [*classes, *filter(None, map(inspect.getmodule, classes))]
     )
     seen = defaultdict[str, set[int]](set)
-    with closing(copies):
-        for _ in islice(play(copies, 0), 6):
+    with closing(vector):
+        for _ in islice(play(vector, 0), 6):
             for owner in owners:
                 for name, value in list(vars(owner).items()):
                     if not name.startswith("__") and not callable(value):
@@ -104,7 +104,7 @@ def _changing_names(copies: Copies) -> list[str]:
     return [name for name, sums in seen.items() if len(sums) > 1]
 
 
-def _holds_in_company(build: Callable[[int], Copies], solo: list[int]) -> bool:
+def _holds_in_company(build: Callable[[int], VectorEnv], solo: list[int]) -> bool:
     other, own = build(1), build(0)
     company, state = play(other, 1), get_globals()
 

@@ -13,7 +13,7 @@ from runner.adapters.layers import by_user, layers
 from runner.data.findings import Finding, nearest, some
 from runner.data.plan import Moments, name_of
 from runner.spaces.values import numbers
-from runner.vector.base import Copies, Seen, Tick
+from runner.vector.base import ObsGroup, Tick, VectorEnv
 
 MASK_LIKE = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)
 MOVES_LIKE = re.compile(
@@ -23,8 +23,8 @@ MOST_KEPT = 2**22  # numbers of raw observations, before they are folded into mo
 
 
 class Survey:
-    def __init__(self, copies: Copies) -> None:
-        self.copies = copies
+    def __init__(self, vector: VectorEnv) -> None:
+        self.vector = vector
         self.steps = self.decisions = self.episodes = 0
         self.rows: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self.kept = 0
@@ -42,7 +42,7 @@ class Survey:
         if fresh:
             self.latest.clear()
         if not self.steps:
-            self.founders = set(self.copies.roster.agents)
+            self.founders = set(self.vector.agent_spaces.agents)
         for seen in tick.due:
             self._note(seen)
         for copy, seat, column, value in tick.metrics[:1000].tolist():
@@ -51,12 +51,12 @@ class Survey:
             if value != before:
                 (self.rose if value > before else self.fell).add(int(column))
 
-    def _note(self, seen: Seen) -> None:
-        layout, actions = self.copies.codecs.kinds[seen.kind]
+    def _note(self, seen: ObsGroup) -> None:
+        layout, actions = self.vector.codecs.layouts[seen.layout]
         self.decisions += len(seen.seats)
         masked = set(seen.masked.tolist())
         for seat, row in zip(seen.seats.tolist(), seen.inputs.flat, strict=True):
-            name = name_of(self.copies.seats.ids[seat])
+            name = name_of(self.vector.seats.ids[seat])
             self.rows[name].append(row[: layout.reals])
             (self.with_mask if seat in masked else self.without_mask).add(name)
         if (kept := self.kept + seen.inputs.flat.size) > MOST_KEPT:
@@ -69,7 +69,7 @@ class Survey:
             self._look_for_masks(int(seen.seats[0]), actions.flags)
 
     def _look_for_masks(self, seat: int, flags: int) -> None:
-        for source in self.copies.view(seat)[:2]:
+        for source in self.vector.view(seat)[:2]:
             for key, value in source.items() if isinstance(source, Mapping) else ():
                 if MASK_LIKE.search(name := str(key)):
                     array, forms = numbers(value), set[str]()
@@ -93,27 +93,27 @@ class Survey:
 
     def _unused_masks(self) -> Iterator[tuple[str, str, str]]:
         """What looks like a mask, where it is, and how to connect it."""
-        built, key = self.copies.instance(0).built, self.copies.codecs.mask_key
+        wrapped, key = self.vector.env_copy(0).wrapped, self.vector.codecs.mask_key
         flags = f'give a flag for each action in info["{key}"], or from a method action_masks()'
         for name, forms in self.candidates.items():
             if forms:
                 help = f"add adapter.mask_key={name}" if "flags" in forms else flags
-                yield name, built.where("step"), help
+                yield name, wrapped.where("step"), help
         if any(self.candidates.values()):
             return
-        stack = layers(built.env)
+        stack = layers(wrapped.env)
         for outer, layer in zip([None, *stack], stack, strict=False):
             cls = type(layer)
             for name in filter(MOVES_LIKE.fullmatch, dir(cls)):
                 if by_user(getattr(cls, name)):
-                    yield f"{cls.__name__}.{name}", built.where(name, layer), flags
+                    yield f"{cls.__name__}.{name}", wrapped.where(name, layer), flags
             if outer and _declares(layer, key) and not _declares(outer, key):
                 name = f"{key}, which {type(outer).__name__} takes out of the observation,"
-                yield name, built.where("observation", outer), f"drop that wrapper, or {flags}"
+                yield name, wrapped.where("observation", outer), f"drop that wrapper, or {flags}"
 
     def _masks(self) -> Iterator[Finding]:
-        built = self.copies.instance(0).built
-        choosing = any(actions.flags for _, actions in self.copies.codecs.kinds)
+        wrapped = self.vector.env_copy(0).wrapped
+        choosing = any(actions.flags for _, actions in self.vector.codecs.layouts)
         for name, where, help in self._unused_masks() if choosing and not self.with_mask else ():
             message = f"{name} looks like an action mask, but is not used as one"
             yield Finding("unused-mask", message, "warning", where, help=f"if it is one, {help}")
@@ -122,13 +122,13 @@ class Survey:
                 "missing-mask",
                 "an agent gets an action mask on some moves only; on the others all is legal",
                 "warning",
-                where=built.where("reset"),
+                where=wrapped.where("reset"),
                 agents=tuple(sorted(sometimes)),
                 help="give the mask on every move, the first one after reset included",
             )
 
     def _metrics(self) -> Iterator[Finding]:
-        metrics = self.copies.metrics
+        metrics = self.vector.metrics
         fed = {column for columns in metrics.seen.values() for column in columns}
         for column, (name, rule) in enumerate(metrics.rules.items()):
             if not rule.attribute and column not in fed:
@@ -161,11 +161,11 @@ class Survey:
 
     def _padding(self) -> Iterator[Finding]:
         """Wrappers that pad unlike agents to one size leave the agents' own spaces inside."""
-        built, roster = self.copies.instance(0).built, self.copies.roster
-        settings = self.copies.factory.settings
+        wrapped, agent_spaces = self.vector.env_copy(0).wrapped, self.vector.agent_spaces
+        settings = self.vector.factory.settings
         shares = settings.mapping.kind != "independent" and not settings.model.agent_id
-        inner: Any = layers(built.env)[-1]
-        if not shares or inner is built.env or len(roster.codecs.kinds) > 1:
+        inner: Any = layers(wrapped.env)[-1]
+        if not shares or inner is wrapped.env or len(agent_spaces.codecs.layouts) > 1:
             return
         agents = getattr(inner, "possible_agents", None) or ()
         if callable(getattr(inner, "action_space", None)):
@@ -176,7 +176,7 @@ class Survey:
                     "agents with unlike action spaces are padded to one size; where they share"
                     " a policy, one index means different moves",
                     "warning",
-                    where=built.where("action_space", built.env),
+                    where=wrapped.where("action_space", wrapped.env),
                     help="drop the padding and use mapping=by_prefix, or add model.agent_id=true",
                 )
 
