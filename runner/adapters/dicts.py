@@ -76,8 +76,8 @@ class DictAdapter(Adapter):
             )
         return space
 
-    def reset(self, seed: int) -> Step:
-        return self.after_reset(self.call_reset(seed))
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
+        return self.after_reset(self.call_reset(seed, options))
 
     def after_reset(self, result: Any) -> Step:
         observations, infos = self.read_reset(result)

@@ -43,8 +43,8 @@ class SingleAdapter(Adapter):
     def own_id(self, agent: Any) -> tuple[Any, ...]:
         return ()
 
-    def reset(self, seed: int) -> Step:
-        observation, info = self.read_reset(self.call_reset(seed))
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
+        observation, info = self.read_reset(self.call_reset(seed, options))
         if not isinstance(info, Mapping):
             raise malformed("the info", "a dict", info)
         self.alive[LONE] = None
@@ -87,8 +87,8 @@ class TupleAdapter(Adapter):
     def own_id(self, agent: Any) -> tuple[Any, ...]:
         return (self.ids[agent],)
 
-    def reset(self, seed: int) -> Step:
-        observations, info = self.read_reset(self.call_reset(seed))
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
+        observations, info = self.read_reset(self.call_reset(seed, options))
         self.alive = dict.fromkeys(self.ids)
         self.latest: dict[Any, Any] = {}
         return Step.first(self._split(observations, "the observation"), *self._infos(info))

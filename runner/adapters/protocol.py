@@ -60,7 +60,7 @@ class Adapter(ABC):
         """The observation space and the action space, as declared."""
 
     @abstractmethod
-    def reset(self, seed: int) -> Step: ...
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step: ...
 
     @abstractmethod
     def step(self, actions: dict[Any, Any]) -> Step: ...
@@ -119,13 +119,14 @@ class Adapter(ABC):
             self.said.add(code)
             self.report(Finding(code, message, level, **details))
 
-    def call_reset(self, seed: int) -> Any:
+    def call_reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
+        extra: Any = self.options if options is None else {"options": options}
         self.alive = {}
         if self.seeded:
-            return self.env.reset(seed=seed, **self.options)
+            return self.env.reset(seed=seed, **extra)
         if callable(getattr(self.env, "seed", None)):
             self.env.seed(seed)
-        return self.env.reset(**self.options)
+        return self.env.reset(**extra)
 
     def read_reset(self, result: Any) -> tuple[Any, Any]:
         """The observation and the info, from a reset of either age."""

@@ -26,8 +26,8 @@ class TurnAdapter(Adapter):
         # Copied, since the next call of observe may fill the same buffer.
         return copy.deepcopy(self.env.observe(agent)) if agent in self.env.agents else None
 
-    def reset(self, seed: int) -> Step:
-        self.call_reset(seed)
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
+        self.call_reset(seed, options)
         self.rewards: ByAgent = NOTHING
         self.pays = False  # whether `rewards` has held anything in this episode
         # Below a conversion from the parallel API, turns mean something else.

@@ -13,7 +13,7 @@ from torch import Tensor
 from runner.algorithms.adam import Adam
 from runner.algorithms.links import chunks, gae
 from runner.data.batch import OPEN, Rows
-from runner.data.plan import Moments
+from runner.data.moments import Moments
 from runner.data.seeds import generator
 from runner.policies.policy_set import spread
 from runner.policies.stack import PolicyStack, Tensors

@@ -24,7 +24,7 @@ from runner.jobs.compose import Composer, default_folder, stored_config
 from runner.process.console import Console
 from runner.process.watchdog import WATCHDOG
 from runner.store.folder import RunFolder, read_json, run_and_checkpoint
-from runner.store.format import read_config
+from runner.store.format import read_config, read_failed_episode
 from runner.store.provenance import reach_code
 
 PROGRAM = "marl-runner"
@@ -159,7 +159,9 @@ def replay(argv: list[str]) -> None:
     stored = read_json(file)
     try:
         replay.replay(
-            typed(read_config(reach_code(stored["config"], stored))), stored["episode"], Console()
+            typed(read_config(reach_code(stored["config"], stored))),
+            read_failed_episode(stored["episode"]),
+            Console(),
         )
     except Fault as refusal:
         if args.pdb and refusal.__cause__:

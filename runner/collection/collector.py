@@ -18,9 +18,9 @@ from runner.matchmaking.mappings import Episode, Mapper
 from runner.policies.policy_set import PolicySet
 from runner.process.generators import get_globals, set_globals
 from runner.process.watchdog import WATCHDOG
-from runner.store.format import Stream
-from runner.vector.base import Tick
-from runner.vector.create import vector_class
+from runner.store.format import Stream, read_episode_log, write_episode_log
+from runner.vector.base import Tick, VectorOptions
+from runner.vector.create import create_vector_env
 from runner.vector.factory import EnvFactory
 from runner.vector.seats import AgentSpaces
 
@@ -36,6 +36,7 @@ class Collector:
         count: int,
         max_steps: int | None = None,
         render: bool = False,
+        views: bool = True,
     ) -> None:
         self.plan, self.team, self.stream, settings = plan, team, stream, plan.settings
         self.findings: dict[Any, Finding] = {}
@@ -43,9 +44,8 @@ class Collector:
         agent_spaces = AgentSpaces.of(plan.env, settings.adapter.mask_key)
         if plan.env.api == "batched" and not factory.batched:  # its plain form, which can draw
             agent_spaces.api = "parallel"
-        self.vector = vector_class(factory)(
-            factory, agent_spaces, count, stream, self._report, max_steps
-        )
+        options = VectorOptions(count, max_steps, plan.central, views)
+        self.vector = create_vector_env(factory, agent_spaces, stream, self._report, options)
         self.mapper = Mapper(settings.mapping, list(plan.env.agents))
         self.rng = generator(*stream, Stream.ACTIONS)
         self.greedy = False
@@ -225,7 +225,10 @@ class Collector:
 
     def state(self) -> dict[str, Any]:
         return {
-            "envs": [self.vector.episode(env_copy) for env_copy in self.vector.env_copies],
+            "envs": [
+                write_episode_log(self.vector.episode(env_copy))
+                for env_copy in self.vector.env_copies
+            ],
             "ledger": self.decisions.state(),
             "tally": self.stats.state(),
             "attributes": self.vector.attributes,
@@ -242,7 +245,7 @@ class Collector:
         shown: dict[int, bytes] = {}
         earned: dict[int, float] = {}
         try:
-            for tick in self.vector.replay(state["envs"]):
+            for tick in self.vector.replay(list(map(read_episode_log, state["envs"]))):
                 for seat, reward in zip(tick.paid.tolist(), tick.rewards.tolist(), strict=True):
                     earned[seat] = earned.get(seat, 0.0) + reward
                 for seat in self.vector.seats.of(tick.finished).tolist():

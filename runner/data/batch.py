@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.findings import Finding
-
 TERMINAL, OPEN = -1, -2  # values of Rows.next
 
 
@@ -101,5 +99,5 @@ class Batch:
     steps: int
     totals: Totals
     seconds: dict[str, float]  # env and acting
-    findings: list[Finding]
+    findings: list[Any]
     state: dict[str, Any]  # the collector's, from which it can go on exactly

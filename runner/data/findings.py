@@ -5,8 +5,10 @@ from __future__ import annotations
 import difflib
 import textwrap
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+from runner.data.state import FailedEpisode
 
 Level = Literal["error", "warning", "repair", "note"]
 MOST_SHOWN = 6  # findings of one level, so that a refusal fits one screen
@@ -61,7 +63,7 @@ class Fault(Exception):  # noqa: N818  (the manual's word for it)
     def __init__(self, *findings: Finding) -> None:
         super().__init__(*findings)
         self.findings = findings
-        self.episode: dict[str, Any] | None = None  # what `replay` needs, if one was being played
+        self.episode: FailedEpisode | None = None  # for `replay`, if one was being played
 
     def __str__(self) -> str:
         return render(self.findings)
@@ -71,15 +73,29 @@ def fault(code: str, message: str, **details: Any) -> Fault:
     return Fault(Finding(code, message, **details))
 
 
-@dataclass
 class Findings:
-    """Gathers findings and merges like ones across agents."""
+    """Gathers findings, and merges those that differ only in their agents.
 
-    merged: dict[tuple[str, str, str], Finding] = field(default_factory=dict)
+    It is the one way to say a thing once: `listener` hears each finding the first time only.
+    """
+
+    def __init__(self, listener: Report | None = None) -> None:
+        self.listener = listener
+        self.merged: dict[tuple[str, str, str], Finding] = {}
+        self._codes_and_keys: set[tuple[str, str]] = set()
+
+    def seen(self, code: str, key: str = "") -> bool:
+        """Whether such a finding was added. It spares a hot path the building of another."""
+        return (code, key) in self._codes_and_keys
 
     def add(self, finding: Finding) -> None:
-        first = self.merged.setdefault(finding.identity, finding)
-        if not set(finding.agents) <= set(first.agents):
+        first = self.merged.get(finding.identity)
+        if first is None:
+            self.merged[finding.identity] = finding
+            self._codes_and_keys.add((finding.code, finding.key))
+            if self.listener:
+                self.listener(finding)
+        elif not set(finding.agents) <= set(first.agents):
             agents = tuple(dict.fromkeys(first.agents + finding.agents))
             self.merged[finding.identity] = replace(first, agents=agents)
 

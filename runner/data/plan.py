@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from runner.data.findings import Finding
+from runner.data.moments import Moments
 from runner.data.settings import ModelSettings, PolicySettings, Settings
 from runner.data.space import Space
 
@@ -28,27 +27,6 @@ class Role:
 
     observation: Space
     action: Space
-
-
-@dataclass(frozen=True)
-class Moments:
-    """Count, mean and summed squared deviation of each feature."""
-
-    count: float
-    mean: np.ndarray
-    squares: np.ndarray
-
-    @classmethod
-    def of(cls, rows: np.ndarray) -> Moments:
-        mean = rows.sum(0, dtype=np.float64) / max(len(rows), 1)
-        deviation = rows - mean
-        return cls(len(rows), mean, np.einsum("ij,ij->j", deviation, deviation))
-
-    def __add__(self, other: Moments) -> Moments:
-        count, gap = self.count + other.count, other.mean - self.mean
-        share = other.count / max(count, 1)
-        squares = self.squares + other.squares + gap**2 * self.count * share
-        return Moments(count, self.mean + gap * share, squares)
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
 from runner.data.findings import Fault, Finding
 from runner.data.settings import Settings
+from runner.data.state import FailedEpisode
 from runner.process.console import Console
 from runner.spaces.codecs import Codecs
-from runner.vector.create import vector_class
+from runner.vector.base import VectorOptions
+from runner.vector.create import create_vector_env
 from runner.vector.factory import EnvFactory
 from runner.vector.seats import AgentSpaces
 
 
-def replay(settings: Settings, episode: dict[str, Any], console: Console) -> None:
+def replay(settings: Settings, episode: FailedEpisode, console: Console) -> None:
     """Raises the fault again, if it comes again."""
 
     def report(finding: Finding) -> None:
@@ -23,15 +21,14 @@ def replay(settings: Settings, episode: dict[str, Any], console: Console) -> Non
             raise Fault(finding)
 
     factory = EnvFactory(settings)
-    agent_spaces = AgentSpaces(episode["api"], Codecs([], False, settings.adapter.mask_key))
-    count, stream = episode["count"] if factory.batched else 1, tuple(episode["stream"])
-    console.say(f"replaying {episode['steps']:,} steps from reset(seed={episode['seed']})")
-    vector = vector_class(factory)(
-        factory, agent_spaces, count, stream, report, first=episode["index"]
-    )
-    actions = np.array(episode["actions"], float, ndmin=2)
+    agent_spaces = AgentSpaces(episode.api, Codecs([], False, settings.adapter.mask_key))
+    central = any(p.critic == "central" and p.learns for p in settings.every_policy)
+    copies = episode.copies if factory.batched else 1
+    options = VectorOptions(copies, central_state=central, first_copy=episode.copy)
+    console.say(f"replaying {episode.log.steps:,} steps from reset(seed={episode.log.seed})")
+    vector = create_vector_env(factory, agent_spaces, episode.seeds, report, options)
     try:
-        for _ in vector.replay([{**episode, "actions": actions}]):
+        for _ in vector.replay([episode.log]):
             vector.check_spaces(0)
     finally:
         vector.close()

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.findings import Fault, fault
-from runner.data.plan import Moments, PolicyPlan
+from runner.data.moments import Moments
+from runner.data.plan import PolicyPlan
 from runner.data.seeds import derive, generator
 from runner.data.settings import Call
 from runner.policies.defaults import torch_defaults

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.data.plan import Moments
+from runner.data.moments import Moments
 
 CLIP = 10.0  # standard deviations
 

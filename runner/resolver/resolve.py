@@ -75,7 +75,7 @@ def _run_probe(settings: Settings) -> Any:
         probe,  # here, so that only the process that plays imports it
     )
 
-    return probe(settings)
+    return probe(settings, any(p.critic == "central" and p.learns for p in settings.every_policy))
 
 
 def _probe(settings: Settings, meanwhile: Callable[[], Any]) -> Any:

@@ -16,11 +16,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from runner.data.findings import fault
 from runner.data.plan import EnvFacts, Plan, Role
 from runner.data.schema import model_section
 from runner.data.settings import Call, Config, merged
 from runner.data.space import Space
+from runner.data.state import EpisodeLog, FailedEpisode
 from runner.usercode.frames import short
 from runner.usercode.targets import path_of
 
@@ -264,6 +267,37 @@ def read_space(stored: Json) -> Space:
         return Space(stored["kind"], parts=parts)
     low, high = (tuple(map(float, stored[bound])) for bound in ("low", "high"))
     return Space(stored["kind"], tuple(stored["shape"]), stored["dtype"], low, high)
+
+
+# An episode's log, in a checkpoint and in failed_episode.json
+
+EPISODE_LOG = {
+    "episodes": "episodes",
+    "seed": "seed",
+    "steps": "steps",
+    "actions": "actions",
+    "changes": "changes",
+    "options": "reset_options",
+}
+FAILED_EPISODE = {"index": "copy", "count": "copies", "api": "api"}
+
+
+def write_episode_log(log: EpisodeLog) -> Json:
+    return _write(log, EPISODE_LOG)
+
+
+def read_episode_log(stored: Json) -> EpisodeLog:
+    return EpisodeLog(**_read({"options": None, **stored}, EPISODE_LOG))
+
+
+def write_failed_episode(episode: FailedEpisode) -> Json:
+    as_json = {"actions": np.asarray(episode.log.actions).tolist(), "stream": list(episode.seeds)}
+    return write_episode_log(episode.log) | _write(episode, FAILED_EPISODE) | as_json
+
+
+def read_failed_episode(stored: Json) -> FailedEpisode:
+    log = read_episode_log({**stored, "actions": np.array(stored["actions"], float, ndmin=2)})
+    return FailedEpisode(log, tuple(stored["stream"]), **_read(stored, FAILED_EPISODE))
 
 
 # A checkpoint's `circumstances`: texts that must be equal for a resume to be exact.

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.algorithms.update import Updater
-from runner.data.plan import LEARNER, PAST, Moments, Plan
+from runner.data.moments import Moments
+from runner.data.plan import LEARNER, PAST, Plan
 from runner.data.progress import Progress
 from runner.data.seeds import derive
 from runner.matchmaking.mappings import past_id

@@ -25,7 +25,7 @@ from runner.resolver.display import describe
 from runner.resolver.resolve import resolve
 from runner.store import yaml_files
 from runner.store.folder import RunFolder, read_json, write_json, write_text
-from runner.store.format import storable
+from runner.store.format import storable, write_failed_episode
 from runner.store.provenance import import_folders, provenance
 from runner.training import advice
 from runner.training.resuming import Resumption
@@ -176,9 +176,9 @@ class Session:
             self.console.say(f"continue with:  {self._resume_command}")
 
     def _save_episode(self, error: Fault) -> None:
-        if not error.episode or error.episode["actions"] is None:
+        if not error.episode or error.episode.log.actions is None:
             return
-        episode = {**error.episode, "actions": error.episode["actions"].tolist()}
+        episode = write_failed_episode(error.episode)
         stored = {"episode": episode, "config": storable(self.config), **import_folders()}
         write_json(self.folder.path / FAILED_EPISODE, stored)
         command = f'python -m runner replay "{self.folder}"'

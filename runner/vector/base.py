@@ -16,6 +16,7 @@ from runner.data.batch import Inputs
 from runner.data.findings import Fault, Finding, Report, fault
 from runner.data.plan import name_of
 from runner.data.seeds import derive, episode_seed
+from runner.data.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.process.generators import seed_globals
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.declared import read_space
@@ -28,7 +29,7 @@ from runner.vector.metrics import MetricReader
 from runner.vector.seats import AgentSpaces, Seats
 
 NONE = np.empty(0, int)
-Attributes = dict[str, float]
+ResetOptions = Sequence[dict[str, Any]]  # `options` for the reset of each of some copies
 
 
 @dataclass
@@ -69,54 +70,62 @@ class EnvCopy:
     steps: int = 0
     log: list[np.ndarray] | None = None  # the actions; None once they are too many to keep
     changes: list[tuple[int, Attributes]] = field(default_factory=list)  # by schedules, with step
+    reset_options: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class VectorOptions:
+    """How many copies a vector env has, and what it does beside stepping them."""
+
+    copies: int
+    max_steps: int | None = None  # it truncates episodes here
+    central_state: bool = False  # whether each row gets a central critic's input
+    keep_views: bool = True  # whether `view` may be called, which costs a little on every step
+    first_copy: int = 0  # its number within the seeds' stream, to rebuild one copy for a replay
 
 
 class VectorEnv(ABC):
-    """`stream` names the random streams. `report` may raise on a fault, or let us go on."""
+    """Many copies of an env, stepped together, with all that they return checked and in arrays.
+
+    `report` hears each finding. It may raise on a fault, or let play go on.
+    """
 
     env_copies: Sequence[EnvCopy]
-    most_logged: int  # numbers in one instance's log
-    since = "of the episode that began with"  # what an instance's steps count from
-    viewed = True  # whether anybody may call `view`
+    most_logged: int  # numbers in one copy's log
+    since = "of the episode that began with"  # what a copy's steps count from
 
     def __init__(
         self,
         factory: EnvFactory,
         agent_spaces: AgentSpaces,
-        count: int,
-        stream: tuple[int | str, ...],
+        seeds: Seeds,
         report: Report,
-        max_steps: int | None = None,
-        first: int = 0,  # the first copy's number in the stream, to rebuild one for a replay
+        options: VectorOptions,
     ) -> None:
-        settings = factory.settings
-        self.factory, self.agent_spaces, self.count, self.stream = (
-            factory,
-            agent_spaces,
-            count,
-            stream,
-        )
-        self.report, self.codecs, self.root = report, agent_spaces.codecs, derive(*stream)
-        limits = [n for n in (max_steps, settings.adapter.max_episode_steps) if n]
+        settings, count = factory.settings, options.copies
+        self.factory, self.agent_spaces, self.codecs = factory, agent_spaces, agent_spaces.codecs
+        self.seeds, self.root = seeds, derive(*seeds)
+        self.report, self.options, self.count = report, options, count
+        limits = [n for n in (options.max_steps, settings.adapter.max_episode_steps) if n]
         self.max_steps = min(limits, default=None)
         self.seats = Seats(agent_spaces, count)
         self.metrics = MetricReader(settings.metrics, settings.adapter.mask_key)
         self.attributes: Attributes = {}
         self.current: EnvCopy | None = None  # the one to blame
         self.method = "reset"
-        self.central = any(p.critic == "central" and p.learns for p in settings.every_policy)
+        self.central = options.central_state
         self.state_codec: ObservationCodec | None = None
         self.central_state = np.zeros(
             (count, 0), np.float32
         )  # what a central critic sees of each copy
-        self._build(first)
-        seed_globals(derive(*stream, Stream.GLOBAL_GENERATORS))
+        self._build(options.first_copy)
+        seed_globals(derive(*seeds, Stream.GLOBAL_GENERATORS))
 
     @abstractmethod
     def _build(self, first: int) -> None: ...
 
     @abstractmethod
-    def reset(self, copies: np.ndarray) -> Tick:
+    def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
         """Begin new episodes in those copies."""
 
     @abstractmethod
@@ -139,7 +148,7 @@ class VectorEnv(ABC):
         """Raise if the copy's spaces are no longer those of the roster."""
 
     @abstractmethod
-    def replay(self, saved: list[dict[str, Any]]) -> Iterator[Tick]:
+    def replay(self, saved: list[EpisodeLog]) -> Iterator[Tick]:
         """Play again the open episodes that `episode` described, one for each instance."""
 
     def scale(self, seats: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -174,17 +183,18 @@ class VectorEnv(ABC):
         if self.attributes:
             self._apply(env_copy, self.attributes)
 
-    def _begin_again(self, env_copy: EnvCopy, saved: dict[str, Any]) -> None:
-        env_copy.episodes, self.attributes = saved["episodes"] - 1, {}
-        if saved["changes"]:
-            self.attributes = saved["changes"][0][1]
+    def _begin_again(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
+        env_copy.episodes, self.attributes = saved.episodes - 1, {}
+        env_copy.reset_options = saved.reset_options
+        if saved.changes:
+            self.attributes = saved.changes[0][1]
 
-    def _redo_changes(self, env_copy: EnvCopy, saved: dict[str, Any]) -> None:
-        for step, values in saved["changes"][1:]:
+    def _redo_changes(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
+        for step, values in saved.changes[1:]:
             if step == env_copy.steps:
                 self._apply(env_copy, values)
 
-    def episode(self, env_copy: EnvCopy) -> dict[str, Any]:
+    def episode(self, env_copy: EnvCopy) -> EpisodeLog:
         """The open episode as plain data."""
         if env_copy.log:
             width = env_copy.log[-1].shape[1]  # it grows while the probe meets new roles
@@ -195,17 +205,23 @@ class VectorEnv(ABC):
             log = np.concatenate(list(parts))
             env_copy.log = [log] if log.size <= self.most_logged else None
         actions = env_copy.log[0] if env_copy.log else _no_actions(self.codecs.action_width)
-        return {
-            "episodes": env_copy.episodes,
-            "seed": env_copy.seed,
-            "steps": env_copy.steps,
-            "actions": None if env_copy.log is None else actions,
-            "changes": list(env_copy.changes),
-        }
+        return EpisodeLog(
+            episodes=env_copy.episodes,
+            seed=env_copy.seed,
+            steps=env_copy.steps,
+            actions=None if env_copy.log is None else actions,
+            changes=list(env_copy.changes),
+            reset_options=env_copy.reset_options,
+        )
 
     def close(self) -> None:
         for env_copy in self.env_copies:
             env_copy.wrapped.close()
+
+    def focus(self, copy: int) -> EnvCopy:
+        """Makes that copy the one whose episode a fault names, and returns it."""
+        self.current = self.env_copy(copy)
+        return self.current
 
     @contextmanager
     def blame(self, method: str, ours: bool = False) -> Iterator[None]:
@@ -223,13 +239,8 @@ class VectorEnv(ABC):
     def explain(self, refusal: Fault) -> Fault:
         explained = Fault(*map(self._placed, refusal.findings))
         if self.current:
-            copy: dict[str, Any] = {
-                "stream": list(self.stream),
-                "index": self.current.index,
-                "count": self.count,
-            }
-            copy["api"] = self.agent_spaces.api
-            explained.episode = self.episode(self.current) | copy
+            log, api = self.episode(self.current), self.agent_spaces.api
+            explained.episode = FailedEpisode(log, self.seeds, self.current.index, self.count, api)
         return explained
 
     def _placed(self, finding: Finding) -> Finding:

@@ -14,12 +14,13 @@ from runner.adapters.layers import find
 from runner.adapters.protocol import NOTHING, malformed, mask_method, reset_returned_nothing
 from runner.data.findings import Finding, fault, nearest
 from runner.data.seeds import derive
+from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import take_mask
 from runner.spaces.values import numbers, sketch, squeezes_to
 from runner.store.format import Stream
 from runner.usercode.calls import VARIADIC, parameters
-from runner.vector.base import NONE, EnvCopy, ObsGroup, Tick, VectorEnv
+from runner.vector.base import NONE, EnvCopy, ObsGroup, ResetOptions, Tick, VectorEnv
 
 
 class BatchedVectorEnv(VectorEnv):
@@ -30,7 +31,7 @@ class BatchedVectorEnv(VectorEnv):
     resets = True  # the check turns this off, to see what finished copies do when left alone
 
     def _build(self, first: int) -> None:
-        wrapped = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first), self.count)
+        wrapped = self.factory.build(derive(*self.seeds, Stream.CONSTRUCTION, first), self.count)
         self.env_copies = [EnvCopy(0, wrapped)]
         self.env, self.every = wrapped.env, np.arange(self.count)
         self.ages = np.zeros(self.count, int)
@@ -76,7 +77,13 @@ class BatchedVectorEnv(VectorEnv):
         spaces = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
         return [self.agent_spaces.role(agent, pair, first_look) for agent, pair in spaces.items()]
 
-    def reset(self, copies: np.ndarray, seed: int | None = None) -> Tick:
+    def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
+        if options:
+            message = "a batched env's reset serves many copies, so it takes no options for one"
+            raise fault("bad-value", message, help="give the env's unbatched form, if it has one")
+        return self._reset(copies)
+
+    def _reset(self, copies: np.ndarray, seed: int | None = None) -> Tick:
         env_copy, whole = self.env_copies[0], len(copies) == self.count
         WATCHDOG.beats += 1
         with self.blame("reset"):
@@ -108,7 +115,7 @@ class BatchedVectorEnv(VectorEnv):
             return [x.inputs.flat.tobytes() + x.inputs.image.tobytes() for x in seen]
 
         after = content(self._look(others, masks=False))
-        self.reset(self.every, derive(env_copy.seed, env_copy.steps))
+        self._reset(self.every, derive(env_copy.seed, env_copy.steps))
         return content(before) != after == content(self._look(others, masks=False))
 
     def _seat(self) -> None:
@@ -268,12 +275,12 @@ class BatchedVectorEnv(VectorEnv):
         states = [codec.take_one(find(self.env, "state")(), self.say, self.count)] if codec else []
         return self._fill_states(tick, self.every, states, fresh)
 
-    def replay(self, saved: list[dict[str, Any]]) -> Iterator[Tick]:
+    def replay(self, saved: list[EpisodeLog]) -> Iterator[Tick]:
         """From the last time that all copies were reset together."""
         (env_copy,), (episode,) = self.env_copies, saved
         self._begin_again(env_copy, episode)
-        yield self.reset(self.every, episode["seed"])
-        for values in np.split(episode["actions"], episode["steps"]) if episode["steps"] else []:
+        yield self._reset(self.every, episode.seed)
+        for values in np.split(np.asarray(episode.actions), episode.steps) if episode.steps else []:
             self._redo_changes(env_copy, episode)
             yield (tick := self.step(values))
             if len(tick.finished):

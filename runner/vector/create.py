@@ -1,10 +1,22 @@
-"""Choosing between the two forms that copies come in."""
+"""Creating the vector env that suits an env: one batched object, or one object for each copy."""
 
-from runner.vector.base import VectorEnv
+from __future__ import annotations
+
+from runner.data.findings import Report
+from runner.data.state import Seeds
+from runner.vector.base import VectorEnv, VectorOptions
 from runner.vector.batched import BatchedVectorEnv
 from runner.vector.factory import EnvFactory
 from runner.vector.lockstep import LockstepVectorEnv
+from runner.vector.seats import AgentSpaces
 
 
-def vector_class(factory: EnvFactory) -> type[VectorEnv]:
-    return BatchedVectorEnv if factory.batched else LockstepVectorEnv
+def create_vector_env(
+    factory: EnvFactory,
+    agent_spaces: AgentSpaces,
+    seeds: Seeds,
+    report: Report,
+    options: VectorOptions,
+) -> VectorEnv:
+    cls = BatchedVectorEnv if factory.batched else LockstepVectorEnv
+    return cls(factory, agent_spaces, seeds, report, options)

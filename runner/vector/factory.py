@@ -12,7 +12,7 @@ from runner.adapters.layers import declaration, layers, location, suspect
 from runner.data.findings import Finding, fault
 from runner.data.seeds import derive
 from runner.data.settings import Call, Settings
-from runner.process.generators import seed_globals
+from runner.process.generators import globals_kept, seed_globals
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.values import sketch
 from runner.store.format import Stream
@@ -72,7 +72,12 @@ class EnvFactory:
 
     def __init__(self, settings: Settings, render: bool = False, plain: bool = False) -> None:
         self.settings, self.render = settings, render
-        seed_globals(derive(settings.seed, Stream.IMPORT))  # for files that draw while imported
+        with globals_kept():
+            seed_globals(derive(settings.seed, Stream.IMPORT))  # for files that draw while imported
+            self._locate(plain)
+
+    def _locate(self, plain: bool) -> None:
+        settings, render = self.settings, self.render
         target = locate(settings.env.target, "env._target_")
         self.wrappers = [
             replace(call, target=locate(call.target, f"{call.key}._target_"))

@@ -18,7 +18,7 @@ UNUSUAL = (TypeError, ValueError, RuntimeError)  # a wrong length, or an array w
 
 
 class LockstepVectorEnv(SerialVectorEnv):
-    """A game goes the short way while it has `lockstep_seats`. Its adapter is then not kept up to date."""
+    """A copy goes the short way while it has `lockstep_seats`. Its adapter then lags behind."""
 
     ids: list[Any] = []  # of all agents, in their declared order
 
@@ -50,7 +50,7 @@ class LockstepVectorEnv(SerialVectorEnv):
             WATCHDOG.beats += 1
             self._begin(env_copy)
             adapter: Any = env_copy.adapter
-            result = adapter.call_reset(env_copy.seed)
+            result = adapter.call_reset(env_copy.seed, env_copy.reset_options)
             try:
                 seen, infos = result if type(result) is tuple else ()
                 usual = type(seen) is dict and list(seen) == self.ids == list(adapter.env.agents)
@@ -105,7 +105,7 @@ class LockstepVectorEnv(SerialVectorEnv):
         """With everybody due, and no infos."""
         taken = self.only_codec and self.only_codec.take(list(seen.values()))
         env_copy.last, env_copy.due = self.waiting, env_copy.lockstep_seats
-        if self.viewed or not taken:
+        if self.options.keep_views or not taken:
             env_copy.last = Step.first(seen, NOTHING, NOTHING)
         if taken:
             buffer = builder.due[0]

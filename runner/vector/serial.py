@@ -18,12 +18,13 @@ from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step
 from runner.data.findings import Fault, Finding, fault, nearest
 from runner.data.plan import name_of
 from runner.data.seeds import derive
+from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import take_mask
 from runner.spaces.observations import Taken
 from runner.spaces.values import NUMERIC, numbers, sketch
 from runner.store.format import Stream
-from runner.vector.base import EnvCopy, ObsGroup, Tick, VectorEnv, by_value
+from runner.vector.base import EnvCopy, ObsGroup, ResetOptions, Tick, VectorEnv, by_value
 
 MOST_IDLE_STEPS = 10_000
 ONE_A_PROCESS = "resources.envs_per_worker=1"
@@ -83,7 +84,7 @@ class SerialVectorEnv(VectorEnv):
         self.env_copies, cores = [], set[int]()
         mask_key = self.codecs.mask_key
         for index in range(self.count):
-            wrapped = self.factory.build(derive(*self.stream, Stream.CONSTRUCTION, first + index))
+            wrapped = self.factory.build(derive(*self.seeds, Stream.CONSTRUCTION, first + index))
             if (core := id(layers(wrapped.env)[-1])) in cores:
                 raise same_object(wrapped.where("__init__"))
             cores.add(core)
@@ -107,7 +108,9 @@ class SerialVectorEnv(VectorEnv):
             for agent in env_copy.last.observations:
                 self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), first_look=False)
 
-    def reset(self, copies: np.ndarray) -> Tick:
+    def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
+        for copy, reset_options in zip(copies, options, strict=False):
+            self.env_copies[copy].reset_options = reset_options
         builder = TickBuilder()
         with self.blame("reset"):
             self._reset_all([self.env_copies[copy] for copy in copies.tolist()], builder)
@@ -120,7 +123,9 @@ class SerialVectorEnv(VectorEnv):
     def _reset(self, env_copy: AdaptedCopy, builder: TickBuilder, seed: int | None = None) -> None:
         WATCHDOG.beats += 1
         self._begin(env_copy, seed)
-        self._enter(env_copy, env_copy.adapter.reset(env_copy.seed), builder)
+        self._enter(
+            env_copy, env_copy.adapter.reset(env_copy.seed, env_copy.reset_options), builder
+        )
 
     def _enter(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
         env_copy.lockstep_seats = []
@@ -386,24 +391,20 @@ class SerialVectorEnv(VectorEnv):
                 pass
         return super().explain(refusal)
 
-    def replay(self, saved: list[dict[str, Any]]) -> Iterator[Tick]:
+    def replay(self, saved: list[EpisodeLog]) -> Iterator[Tick]:
         builder, pairs = TickBuilder(), list(zip(self.env_copies, saved, strict=True))
         with self.blame("reset"):
             for env_copy, episode in pairs:
                 self._begin_again(env_copy, episode)
-                self._reset(env_copy, builder, episode["seed"])
+                self._reset(env_copy, builder, episode.seed)
             tick = self._tick(builder, np.arange(self.count), fresh=True)
         yield tick
-        logs = [episode["actions"] for episode in saved]
+        logs = [np.asarray(episode.actions) for episode in saved]
         while True:
             env_copies, values = [], []
             for env_copy, episode in pairs:
                 log, count = logs[env_copy.index], len(env_copy.due)
-                if (
-                    env_copy.steps < episode["steps"]
-                    and not env_copy.last.over
-                    and len(log) >= count
-                ):
+                if env_copy.steps < episode.steps and not env_copy.last.over and len(log) >= count:
                     self._redo_changes(env_copy, episode)
                     env_copies.append(env_copy)
                     values.append(log[:count])

@@ -59,8 +59,9 @@ class Worker:
 
     def _collector(self, salt: int) -> Collector:
         self.salt, stream = salt, (self.plan.settings.seed, Stream.TRAINING, self.index, salt)
-        collector = Collector(self.plan, self.team, stream, self.plan.copies)
-        collector.vector.viewed = bool(self.team.scripts)
+        collector = Collector(
+            self.plan, self.team, stream, self.plan.copies, views=bool(self.team.scripts)
+        )
         return collector
 
     def collect(self, order: PlayRequest) -> Batch:

@@ -15,6 +15,7 @@ from support import plan
 from runner.adapters.dicts import DictAdapter
 from runner.data.findings import Fault
 from runner.spaces.codecs import Codecs
+from runner.vector.base import VectorOptions
 from runner.vector.factory import EnvFactory
 from runner.vector.lockstep import LockstepVectorEnv
 from runner.vector.seats import AgentSpaces
@@ -110,8 +111,8 @@ def record(way, episodes, critic="local", max_steps=None, probing=False):
     Straying.episodes, agent_spaces = episodes, AgentSpaces.of(chosen.env, "action_mask")
     if probing:
         agent_spaces = AgentSpaces("parallel", Codecs([], False, "action_mask"))
-    copies = way(EnvFactory(chosen.settings), agent_spaces, 2, (0,), seen.append, max_steps)
-    copies.viewed = probing
+    options = VectorOptions(2, max_steps, critic == "central", keep_views=probing)
+    copies = way(EnvFactory(chosen.settings), agent_spaces, (0,), seen.append, options)
     try:
         seen.append(copies.reset(np.arange(2)))
         for time in range(12):

@@ -28,8 +28,8 @@ from runner.usercode.calls import parameters
 from runner.usercode.frames import source_of
 from runner.usercode.imports import explain_exception
 from runner.usercode.targets import locate
-from runner.vector.base import Tick, VectorEnv
-from runner.vector.create import vector_class
+from runner.vector.base import Tick, VectorEnv, VectorOptions
+from runner.vector.create import create_vector_env
 from runner.vector.factory import EnvFactory, WrappedEnv
 from runner.vector.seats import AgentSpaces
 from runner.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
@@ -41,12 +41,12 @@ MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
 
 
-def probe(settings: Settings) -> tuple[EnvFacts | None, list[Finding], Any]:
+def probe(settings: Settings, central_state: bool) -> tuple[EnvFacts | None, list[Finding], Any]:
     """The facts, unless play could not go on; all findings; and an episode with a fault."""
     found, own, facts, episode = Findings(), None, None, None
     try:
         with WATCHDOG.watching(settings.resources.step_timeout):
-            own = Probe(settings, found)
+            own = Probe(settings, found, central_state)
             facts = own.run()
     except Fault as refusal:
         found.extend(refusal.findings)
@@ -67,8 +67,10 @@ def _note_on_batching(factory: EnvFactory) -> str:
 
 
 class Probe:
-    def __init__(self, settings: Settings, found: Findings, plain: bool = False) -> None:
-        self.settings, self.found = settings, found
+    def __init__(
+        self, settings: Settings, found: Findings, central_state: bool, plain: bool = False
+    ) -> None:
+        self.settings, self.found, self.central_state = settings, found, central_state
         self.factory = EnvFactory(settings, plain=plain)
         self.as_bytes = True
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
@@ -140,9 +142,9 @@ class Probe:
     def _open(self, stream: int, report: Any = None) -> VectorEnv:
         count = BATCHED_COPIES if self.factory.batched else 1
         seeds = (self.settings.seed, Stream.PROBE, stream)
-        vector = vector_class(self.factory)(
-            self.factory, self.agent_spaces, count, seeds, report or self._report
-        )
+        options = VectorOptions(count, central_state=self.central_state)
+        report = report or self._report
+        vector = create_vector_env(self.factory, self.agent_spaces, seeds, report, options)
         vector.set_attributes(self.settings.attributes_at(0))
         return vector
 
@@ -267,7 +269,7 @@ class Probe:
             yield from check_reset_mask(vector, self.settings.check.steps)
 
     def _compare_with_plain_form(self) -> None:
-        plain = Probe(self.settings, Findings(), plain=True)
+        plain = Probe(self.settings, Findings(), self.central_state, plain=True)
         codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
         plain.agent_spaces = AgentSpaces(plain._api(), codecs)
         with closing(plain._open(1, lambda _: None)) as vector:

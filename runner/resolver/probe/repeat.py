@@ -122,7 +122,7 @@ def _holds_in_company(build: Callable[[int], VectorEnv], solo: list[int]) -> boo
         return trace(own, between)[0] == solo
     except Fault as refusal:
         # Alone, the same play went through; but the other's seed may have found a new fault.
-        if refusal.episode and refusal.episode["stream"] == list(other.stream):
+        if refusal.episode and refusal.episode.seeds == other.seeds:
             for _ in islice(play(build(1), 1), TICKS + 3):
                 pass
         return False

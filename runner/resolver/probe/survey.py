@@ -11,7 +11,8 @@ import numpy as np
 
 from runner.adapters.layers import by_user, layers
 from runner.data.findings import Finding, nearest, some
-from runner.data.plan import Moments, name_of
+from runner.data.moments import Moments
+from runner.data.plan import name_of
 from runner.spaces.values import numbers
 from runner.vector.base import ObsGroup, Tick, VectorEnv
 
