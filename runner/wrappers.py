@@ -9,6 +9,8 @@ import gymnasium
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
+from runner.spaces.masks import MaskMethod, offered_masks
+
 __all__ = ["pad_and_mask"]
 
 MASK = "action_mask"
@@ -79,7 +81,9 @@ class _Padding:
         )
         self.action_space = spaces.Discrete(size)
 
-    def __call__(self, observation: Any, info: Any = None, allowed: Any = None) -> dict[str, Any]:
+    def __call__(
+        self, observation: Any, info: Any, method: MaskMethod | None = None
+    ) -> dict[str, Any]:
         if not isinstance(observation, Mapping) or self.key not in observation:
             raise _missing(self.key, "observation", observation)
         rows = self._rows(observation[self.key])
@@ -90,8 +94,7 @@ class _Padding:
         padded[:count] = rows
         mask = np.zeros(self.size, np.int8)
         mask[:count] = 1
-        in_info = info.get(MASK) if isinstance(info, Mapping) else None
-        for existing in (observation.get(MASK), in_info, allowed):
+        for existing in offered_masks(MASK, observation, info, method=method):
             if existing is None:
                 continue
             if np.ndim(existing) != 1 or len(existing) < count:
@@ -243,8 +246,9 @@ class PadAndMask(_Padded):
             and all(seen is None or isinstance(seen, Mapping) for seen in observations.values())
         ):
             return super()._pad(observations, infos)
-        allowed = self.env.action_masks() if hasattr(self.env, "action_masks") else None
-        return self._padding(None)(observations, infos, allowed)
+        call = getattr(self.env, "action_masks", None)
+        method = MaskMethod(call, takes_agent=False) if call else None
+        return self._padding(None)(observations, infos, method)
 
 
 class PadAndMaskGymnasium(PadAndMask, gymnasium.Wrapper):

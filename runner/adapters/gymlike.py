@@ -16,8 +16,10 @@ from runner.adapters.protocol import (
     Step,
     flag,
     malformed,
+    mask_method,
 )
 from runner.data.findings import fault
+from runner.spaces.masks import MaskMethod
 
 LONE = "agent"
 
@@ -40,8 +42,9 @@ class SingleAdapter(Adapter):
     def entry(self, values: Any, agent: Any) -> Any:
         return values
 
-    def own_id(self, agent: Any) -> tuple[Any, ...]:
-        return ()
+    def _mask_method(self) -> MaskMethod | None:
+        method = mask_method(self.env)
+        return MaskMethod(method.call, takes_agent=False) if method else None
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         observation, info = self.read_reset(self.call_reset(seed, options))
@@ -84,8 +87,11 @@ class TupleAdapter(Adapter):
     def entry(self, values: Any, agent: Any) -> Any:
         return self._split(values, "the action mask")[agent]
 
-    def own_id(self, agent: Any) -> tuple[Any, ...]:
-        return (self.ids[agent],)
+    def _mask_method(self) -> MaskMethod | None:
+        method = mask_method(self.env)
+        if method and method.takes_agent:  # the env knows its agents by position
+            return MaskMethod(lambda agent: method.call(self.ids[agent]), takes_agent=True)
+        return method
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         observations, info = self.read_reset(self.call_reset(seed, options))

@@ -11,6 +11,7 @@ from typing import Any
 from runner.adapters.layers import find, layers
 from runner.data.findings import Fault, Finding, Report, fault
 from runner.spaces.declared import kind_of
+from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask
 from runner.spaces.values import numbers, sketch
 from runner.usercode.calls import parameters
 
@@ -48,7 +49,7 @@ class Adapter(ABC):
         self.seeded = _takes_seed(self.layers)
         required = "options" in takes and takes["options"].default is takes["options"].empty
         self.options = {"options": None} if required else {}
-        self.mask_method, self.mask_by_agent = mask_method(env)
+        self.mask_method = self._mask_method()
         self.said: set[str] = set()
 
     @abstractmethod
@@ -82,11 +83,11 @@ class Adapter(ABC):
 
     def entry(self, values: Any, agent: Any) -> Any:
         """An agent's part of something that the env gave for all agents."""
-        return values.get(agent) if isinstance(values, Mapping) else values
+        return entry_by_agent(values, agent)
 
-    def own_id(self, agent: Any) -> tuple[Any, ...]:
-        """The arguments by which the env's own methods know an agent."""
-        return (agent,)
+    def _mask_method(self) -> MaskMethod | None:
+        """The env's `action_masks`, made to take the ids that this adapter gives its agents."""
+        return mask_method(self.env)
 
     def knows(self, agent: Any) -> bool:
         """Whether the env has declared or shown this id, even if it never had to act."""
@@ -104,15 +105,11 @@ class Adapter(ABC):
         return found
 
     def mask(self, agent: Any, step: Step) -> Any:
-        """The mask from wherever the env offers it, or None."""
-        for source in (step.observations[agent], step.infos.get(agent)):
-            if isinstance(source, Mapping) and source.get(self.mask_key) is not None:
-                return source[self.mask_key]
-        if self.mask_key in step.shared:
-            return self.entry(step.shared[self.mask_key], agent)
-        if self.mask_method and self.mask_by_agent:
-            return self.mask_method(*self.own_id(agent))
-        return self.entry(self.mask_method(), agent) if self.mask_method else None
+        """A due agent's action mask, from wherever the env offers it, or None."""
+        observation, info = step.observations[agent], step.infos.get(agent)
+        return find_mask(
+            self.mask_key, observation, info, step.shared, self.mask_method, agent, self.entry
+        )
 
     def once(self, code: str, message: str, level: Any = "repair", **details: Any) -> None:
         if code not in self.said:
@@ -152,14 +149,14 @@ class Adapter(ABC):
         return *result[:3], None, result[3]
 
 
-def mask_method(env: Any) -> tuple[Any, bool]:
-    """The env's `action_masks`, or None, and whether it takes an agent."""
-    if not callable(method := find(env, "action_masks")):
-        return None, False
-    return method, any(
-        p.kind < p.VAR_POSITIONAL and (p.default is p.empty or "agent" in p.name)
-        for p in parameters(method).values()
-    )
+def mask_method(env: Any) -> MaskMethod | None:
+    """The `action_masks` of the outermost layer that has one, since wrappers may hide it."""
+    method = find(env, "action_masks")
+    if not callable(method):
+        return None
+    positional = [p for p in parameters(method).values() if p.kind < p.VAR_POSITIONAL]
+    takes_agent = any(p.default is p.empty or "agent" in p.name for p in positional)
+    return MaskMethod(method, takes_agent)
 
 
 def _takes_seed(stack: list[Any]) -> bool:

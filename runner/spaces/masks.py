@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,63 @@ from runner.data.space import Space
 from runner.spaces.actions import ActionCodec, ActionLayout
 from runner.spaces.observations import RowReport
 from runner.spaces.values import numbers, sketch, squeezes_to
+
+Entry = Callable[[Any, Any], Any]  # picks an agent's part from what an env gave for all agents
+
+
+@dataclass(frozen=True)
+class MaskMethod:
+    """An env's `action_masks` method. Without an agent argument, it answers for all agents."""
+
+    call: Callable[..., Any]
+    takes_agent: bool
+
+    def for_one_step(self) -> MaskMethod:
+        """The same method, but the env is asked for all agents' masks at most once."""
+        return self if self.takes_agent else MaskMethod(cache(self.call), takes_agent=False)
+
+
+def entry_by_agent(values: Any, agent: Any) -> Any:
+    """The agent's entry in a dict by agent. Anything but a dict holds for every agent."""
+    return values.get(agent) if isinstance(values, Mapping) else values
+
+
+def offered_masks(
+    key: str,
+    observation: Any,
+    info: Any,
+    shared_info: Mapping[Any, Any] | None = None,
+    method: MaskMethod | None = None,
+    agent: Any = None,
+    entry: Entry = entry_by_agent,
+) -> Iterator[Any]:
+    """Each mask that an env offers for one agent, in order of precedence.
+
+    The order is: the observation, the agent's info, the info that all agents share, and the env's
+    method, which is called only if the caller reads that far. Where masks for all agents leave
+    this one out, its mask is None.
+    """
+    for source in (observation, info):
+        is_dict = type(source) is dict or (source is not None and isinstance(source, Mapping))
+        if is_dict and (mask := source.get(key)) is not None:
+            yield mask
+    if shared_info and (masks := shared_info.get(key)) is not None:
+        yield entry(masks, agent)
+    if method:
+        yield method.call(agent) if method.takes_agent else entry(method.call(), agent)
+
+
+def find_mask(
+    key: str,
+    observation: Any,
+    info: Any,
+    shared_info: Mapping[Any, Any] | None = None,
+    method: MaskMethod | None = None,
+    agent: Any = None,
+    entry: Entry = entry_by_agent,
+) -> Any:
+    """The first of `offered_masks`, in the form that the env gave it, or None."""
+    return next(offered_masks(key, observation, info, shared_info, method, agent, entry), None)
 
 
 def take_mask(

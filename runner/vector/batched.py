@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from runner.data.findings import Finding, fault, nearest
 from runner.data.seeds import derive
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.masks import take_mask
+from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, take_mask
 from runner.spaces.values import numbers, sketch, squeezes_to
 from runner.store.format import Stream
 from runner.usercode.calls import VARIADIC, parameters
@@ -36,7 +35,7 @@ class BatchedVectorEnv(VectorEnv):
         self.env, self.every = wrapped.env, np.arange(self.count)
         self.ages = np.zeros(self.count, int)
         self.grid = np.empty((self.count, 0), int)  # the seat of each copy and agent
-        self.mask_method, self.mask_by_agent = mask_method(self.env)
+        self.mask_method = mask_method(self.env)
         takes = parameters(self.env.reset)
         if not {"seed", "options"} <= set(takes) and all(
             p.kind not in VARIADIC for p in takes.values()
@@ -200,7 +199,8 @@ class BatchedVectorEnv(VectorEnv):
     def _look(self, copies: np.ndarray, masks: bool) -> list[ObsGroup]:
         """The observations of those copies, by codec."""
         readers = [self.codecs.reader[role] for role in self.roles] if len(copies) else []
-        found, shared = [], cache(self._shared_masks)  # all agents' masks, so ask for them once
+        found = []
+        method = self.mask_method.for_one_step() if self.mask_method else None
         for reader in dict.fromkeys(readers):
             columns = [column for column, other in enumerate(readers) if other == reader]
             takes, offered, flags = [], [NONE], []
@@ -215,11 +215,7 @@ class BatchedVectorEnv(VectorEnv):
                 )
                 takes.append([leaf[copies] for leaf in taken])
                 codec = self.codecs.action[reader]
-                if (
-                    masks
-                    and codec.layout.flags
-                    and (mask := self._mask(column, shared)) is not None
-                ):
+                if masks and codec.layout.flags and (mask := self._mask(agent, method)) is not None:
                     offered.append(np.arange(len(copies)) + place * len(copies))
                     flags.append(take_mask(codec, mask, report, (self.count,))[copies])
             seats = self.grid[copies][:, columns].T.ravel()
@@ -227,24 +223,17 @@ class BatchedVectorEnv(VectorEnv):
             found.append(self._seen(reader, seats, takes, np.concatenate(offered), every_mask))
         return found
 
-    def _shared_masks(self) -> Any:
-        masks = self.infos.get(self.codecs.mask_key)
-        if masks is None and self.mask_method and not self.mask_by_agent:
-            return self.mask_method()
-        return masks
+    def _mask(self, agent: Any, method: MaskMethod | None) -> Any:
+        observation, info = self.observations[agent], self.infos.get(agent)
+        key = self.codecs.mask_key
+        return find_mask(key, observation, info, self.infos, method, agent, self._mask_entry)
 
-    def _mask(self, column: int, shared: Callable[[], Any]) -> Any:
-        agent, key = self.agents[column], self.codecs.mask_key
-        for source in (self.observations[agent], self.infos.get(agent)):
-            if isinstance(source, Mapping) and source.get(key) is not None:
-                return source[key]
-        masks: Any = shared()
-        if masks is None and self.mask_by_agent:
-            return self.mask_method(agent)
-        if isinstance(masks, Mapping):
-            return masks.get(agent)
+    def _mask_entry(self, masks: Any, agent: Any) -> Any:
+        """One agent's masks, from a dict by agent or from an array [copies, agents, flags]."""
         shape = tuple(getattr(masks, "shape", ()))
-        return masks[:, column] if len(shape) > 2 and shape[:2] == self.grid.shape else masks
+        if len(shape) > 2 and shape[:2] == self.grid.shape:
+            return masks[:, self.agents.index(agent)]
+        return entry_by_agent(masks, agent)
 
     def _metrics(self) -> np.ndarray:
         nobody = np.full(self.count, -1)
