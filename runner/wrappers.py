@@ -2,13 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
+from runner.adapters.dicts import ALL, COMMON
+from runner.adapters.protocol import mask_method
 from runner.spaces.masks import MaskMethod, offered_masks
 
 __all__ = ["pad_and_mask"]
@@ -52,6 +54,23 @@ def _missing(key: str, where: str, found: Any) -> ValueError:
     return ValueError(f"pad_and_mask: the {where} has no entry {key!r}; {fix}")
 
 
+def _shared_info(infos: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """The part of a multi-agent env's infos that may hold the masks of all agents."""
+    for key in (COMMON, ALL):
+        if isinstance(infos.get(key), Mapping) and MASK in infos[key]:
+            return infos[key]
+    return infos
+
+
+def _has_finished(agent: Any, endings: Sequence[Any]) -> bool:
+    """`endings` are a step's terminated and truncated: each a dict by agent, or one flag."""
+    for ending in endings:
+        flags = (ending.get(agent), ending.get(ALL)) if isinstance(ending, Mapping) else (ending,)
+        if any(np.any(flag) for flag in flags if flag is not False and flag is not None):
+            return True
+    return False
+
+
 class _Padding:
     """The new spaces for one declared observation space, and the padding that fills them."""
 
@@ -81,9 +100,8 @@ class _Padding:
         )
         self.action_space = spaces.Discrete(size)
 
-    def __call__(
-        self, observation: Any, info: Any, method: MaskMethod | None = None
-    ) -> dict[str, Any]:
+    def __call__(self, observation: Any, env_masks: Iterable[Any]) -> dict[str, Any]:
+        """The padded observation. A row is legal if it exists and all of `env_masks` allow it."""
         if not isinstance(observation, Mapping) or self.key not in observation:
             raise _missing(self.key, "observation", observation)
         rows = self._rows(observation[self.key])
@@ -94,7 +112,7 @@ class _Padding:
         padded[:count] = rows
         mask = np.zeros(self.size, np.int8)
         mask[:count] = 1
-        for existing in offered_masks(MASK, observation, info, method=method):
+        for existing in env_masks:
             if existing is None:
                 continue
             if np.ndim(existing) != 1 or len(existing) < count:
@@ -131,6 +149,7 @@ class _Padded:
     def __init__(self, env: Any, key: str, size: int) -> None:
         self.env, self._key, self._size = env, key, size
         self._paddings: dict[Any, _Padding] = {}
+        self._mask_method = mask_method(env)
 
     def __getattr__(self, name: str) -> Any:
         private = name.startswith("_") and name not in ("_cumulative_rewards", "_agent_ids")
@@ -146,20 +165,33 @@ class _Padded:
             self._paddings[agent] = _Padding(self._declared(agent), self._key, self._size)
         return self._paddings[agent]
 
-    def _pad(self, observations: Any, infos: Any) -> Any:
+    def _must_act(self, agent: Any, endings: Sequence[Any]) -> bool:
+        return not _has_finished(agent, endings)
+
+    def _pad(self, observations: Any, infos: Any, endings: Sequence[Any]) -> Any:
+        """Pad a dict of observations by agent."""
         if not isinstance(observations, Mapping):
             return observations
         infos = infos if isinstance(infos, Mapping) else {}
-        return {
-            agent: seen if seen is None else self._padding(agent)(seen, infos.get(agent))
-            for agent, seen in observations.items()
-        }
+        shared = _shared_info(infos)
+        method = self._mask_method.for_one_step() if self._mask_method else None
+        padded = dict(observations)
+        for agent, observation in observations.items():
+            if observation is None:
+                continue
+            # An env need have no answer about an agent that has no move to make.
+            if (method or MASK in shared) and self._must_act(agent, endings):
+                masks = offered_masks(MASK, observation, infos.get(agent), shared, method, agent)
+            else:
+                masks = offered_masks(MASK, observation, infos.get(agent))
+            padded[agent] = self._padding(agent)(observation, masks)
+        return padded
 
     def _pad_result(self, result: Any) -> Any:
         """Pad what `reset` or `step` returned, in the new form or the old."""
         if isinstance(result, tuple | list) and result:
-            return (self._pad(result[0], result[-1]), *result[1:])
-        return self._pad(result, None)
+            return (self._pad(result[0], result[-1], endings=result[2:-1]), *result[1:])
+        return self._pad(result, None, endings=())
 
     def _reset(self, seed: int | None, options: dict | None) -> Any:
         """The inner `reset`, which in older envs takes neither argument."""
@@ -183,8 +215,14 @@ class _PaddedPettingZoo(_Padded):
 
 class PadAndMaskAEC(_PaddedPettingZoo, BaseWrapper):
     def observe(self, agent: Any) -> Any:
-        seen = self.env.observe(agent)
-        return seen if seen is None else self._padding(agent)(seen, self.env.infos.get(agent))
+        observations = {agent: self.env.observe(agent)}
+        endings = [getattr(self.env, name, None) for name in ("terminations", "truncations")]
+        return self._pad(observations, self.env.infos, endings)[agent]
+
+    def _must_act(self, agent: Any, endings: Sequence[Any]) -> bool:
+        env = self.env
+        is_to_move = agent == env.agent_selection and agent in env.agents
+        return is_to_move and not _has_finished(agent, endings)
 
 
 class PadAndMaskParallel(_PaddedPettingZoo, BaseParallelWrapper):
@@ -193,6 +231,12 @@ class PadAndMaskParallel(_PaddedPettingZoo, BaseParallelWrapper):
 
     def step(self, actions: Any) -> Any:
         return self._pad_result(self.env.step(actions))
+
+    def _must_act(self, agent: Any, endings: Sequence[Any]) -> bool:
+        # As in DictAdapter, `env.agents` says who is left unless the env uses `__all__`.
+        uses_all = any(isinstance(ending, Mapping) and ALL in ending for ending in endings[:1])
+        is_left = uses_all or agent in getattr(self.env, "agents", [agent])
+        return is_left and not _has_finished(agent, endings)
 
 
 class PadAndMask(_Padded):
@@ -240,15 +284,17 @@ class PadAndMask(_Padded):
             return self.env.get_observation_space(agent)
         return getattr(self.env, "observation_space", None)
 
-    def _pad(self, observations: Any, infos: Any) -> Any:
-        if observations is None or (
-            isinstance(observations, Mapping)
-            and all(seen is None or isinstance(seen, Mapping) for seen in observations.values())
-        ):
-            return super()._pad(observations, infos)
-        call = getattr(self.env, "action_masks", None)
-        method = MaskMethod(call, takes_agent=False) if call else None
-        return self._padding(None)(observations, infos, method)
+    def _pad(self, observations: Any, infos: Any, endings: Sequence[Any]) -> Any:
+        by_agent = isinstance(observations, Mapping) and all(
+            value is None or isinstance(value, Mapping) for value in observations.values()
+        )
+        if observations is None or by_agent:
+            return super()._pad(observations, infos, endings)
+        method = None
+        if self._mask_method and not _has_finished(None, endings):
+            method = MaskMethod(self._mask_method.call, takes_agent=False)  # a lone agent has no id
+        masks = offered_masks(MASK, observations, infos, method=method)
+        return self._padding(None)(observations, masks)
 
 
 class PadAndMaskGymnasium(PadAndMask, gymnasium.Wrapper):
