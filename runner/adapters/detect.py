@@ -9,7 +9,7 @@ from runner.adapters.dicts import DictAdapter, listed
 from runner.adapters.gymlike import SingleAdapter, TupleAdapter
 from runner.adapters.protocol import Adapter
 from runner.adapters.turns import TurnAdapter
-from runner.data.findings import Report
+from runner.data.findings import Findings
 from runner.spaces.declared import kind_of
 from runner.spaces.values import numbers
 
@@ -23,17 +23,17 @@ ADAPTERS: dict[str, type[Adapter]] = {
 BY_AGENT = ("possible_agents", "observation_spaces", "action_spaces", "_agent_ids")
 
 
-def adapt(env: Any, api: str, mask_key: str, report: Report) -> Adapter:
+def adapt(env: Any, api: str, mask_key: str, findings: Findings) -> Adapter:
     if api == "per_agent" and kind_of(getattr(env, "action_space", None)) == "Dict":
         api = "rllib"  # a dict entry for each agent differs from it only in having no `__all__`
-    return ADAPTERS[api](env, mask_key, report)
+    return ADAPTERS[api](env, mask_key, findings)
 
 
 def detect(env: Any, seed: int) -> str:
     """Resets the env, and steps it once where only the reward can tell."""
     if hasattr(env, "agent_iter"):
         return "aec"
-    reader = SingleAdapter(env, "", lambda _: None)
+    reader = SingleAdapter(env, "", Findings())
     result = reader.call_reset(seed)
     if callable(getattr(env, "action_space", None)):
         return "aec" if result is None and hasattr(env, "agent_selection") else "parallel"

@@ -14,11 +14,18 @@ from runner.adapters.protocol import (
     flag,
     malformed,
 )
-from runner.data.findings import fault, nearest
+from runner.data.findings import Finding, fault, nearest
 from runner.data.plan import name_of
 from runner.spaces.declared import kind_of
 
 ALL, COMMON = "__all__", "__common__"
+
+UNFLAGGED_END = Finding(
+    "unflagged-end",
+    "env.agents became empty with no flag set; this counts as a termination",
+    "warning",
+    help="set terminated, or truncated for a time limit, for each agent that leaves",
+)
 
 
 class DictAdapter(Adapter):
@@ -27,6 +34,7 @@ class DictAdapter(Adapter):
     known: set[Any] | None = None  # ids that were declared
     first: Sequence[Any] = ()  # the ids that the first reset showed
     fixed_agents: list[Any]  # all ids, if the env declares them and lists who is left; else none
+    spelling_checked = False  # of `__all__`
     finished: set[Any]
     shown: ByAgent  # the latest observations, those of agents that need not act too
     lingering: dict[Any, Any]  # the last actions of agents that finished but stayed in env.agents
@@ -113,6 +121,10 @@ class DictAdapter(Adapter):
                 help = "return {agent: value}; to give all the same, dict.fromkeys(agents, value)"
                 raise malformed(f"step's `{name}`", "a dict by agent", values, help)
         self.shown = observations
+        if not self.spelling_checked:  # in the first step, since the episode's end may be far off
+            self.spelling_checked = True
+            self._refuse_misspelt_all(terminated, "terminated")
+            self._refuse_misspelt_all(truncated, "truncated")
         ended, cut = self._raised(terminated, "terminated"), self._raised(truncated, "truncated")
         own, shared = self.split_infos(infos or NOTHING, observations)
         if truncated is None:
@@ -147,9 +159,8 @@ class DictAdapter(Adapter):
         agents = set(self.env.agents)
         for agent in (agent for agent in done if agent in agents and agent in actions):
             self.lingering[agent] = actions[agent]
-            message = "an agent that has finished stays in env.agents; it repeats its last action"
-            help = "take it out of self.agents on the step that ends it"
-            self.once("lingering-agent", message, agents=(name_of(agent),), help=help)
+            if not self.findings.seen("lingering-agent"):
+                self.findings.add(_lingering_agent(agent))
 
     def _end(self, ended: list[Any], cut: list[Any], over: bool, last: ByAgent) -> tuple[Any, Any]:
         alive = self.alive
@@ -157,9 +168,7 @@ class DictAdapter(Adapter):
         truncated = {a: last.get(a) for a in cut if alive.pop(a, NOTHING) is not NOTHING}
         if over and alive:  # those without a flag of their own end as the episode did
             if not ended and not cut:
-                message = "env.agents became empty with no flag set; this counts as a termination"
-                help = "set terminated, or truncated for a time limit, for each agent that leaves"
-                self.once("unflagged-end", message, "warning", help=help)
+                self.findings.add(UNFLAGGED_END)
             if ALL not in ended and (ALL in cut or (cut and not ended)):
                 truncated |= {agent: last.get(agent) for agent in alive}
             else:
@@ -170,11 +179,12 @@ class DictAdapter(Adapter):
         """The keys whose flag is set. One flag for all reads as `__all__`."""
         if type(flags) is not dict and not isinstance(flags, Mapping):
             return [ALL] if flags is not None and flag(flags, name) else []
-        if name not in self.said:  # once, in the first step: the episode's end may be far off
-            self.said.add(name)
-            near = [k for k in flags if str(k).strip("_ ").lower() == "all" and k != ALL]
-            self._require_known(set(near), NOTHING, name)
         return [k for k, v in flags.items() if v is True or (v is not False and flag(v, name))]
+
+    def _refuse_misspelt_all(self, flags: Any, name: str) -> None:
+        if isinstance(flags, Mapping):
+            alike = {key for key in flags if str(key).strip("_ ").lower() == "all"}
+            self._require_known(alike - {ALL}, NOTHING, name)
 
     def _listed(self, observations: ByAgent) -> ByAgent:
         agents = set(self.env.agents)
@@ -226,6 +236,16 @@ class DictAdapter(Adapter):
 
     def _is_agent(self, key: Any) -> bool:
         return key in (self.known or ()) or key in self.alive or key in self.finished
+
+
+def _lingering_agent(agent: Any) -> Finding:
+    return Finding(
+        "lingering-agent",
+        "an agent that has finished stays in env.agents; it repeats its last action",
+        "repair",
+        agents=(name_of(agent),),
+        help="take it out of self.agents on the step that ends it",
+    )
 
 
 def listed(stack: list[Any], name: str) -> list[Any]:

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from runner.adapters.layers import find, layers
-from runner.data.findings import Fault, Finding, Report, fault
+from runner.data.findings import Fault, Finding, Findings, fault
 from runner.spaces.declared import kind_of
 from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask
 from runner.spaces.values import numbers, sketch
@@ -20,6 +20,16 @@ NOTHING: ByAgent = MappingProxyType({})
 OLD_TIME_LIMIT = "TimeLimit.truncated"
 FIVE_VALUES = "observation, reward, terminated, truncated, info"
 FINAL_KEYS = ("final_observation", "final_obs", "terminal_observation")
+
+OLD_RESET = Finding(
+    "old-reset", "reset returns no info, as in old gym; an empty one is assumed", "repair"
+)
+OLD_STEP = Finding(
+    "old-step",
+    "step returns four values, as in old gym; `done` counts as a termination"
+    f' unless info["{OLD_TIME_LIMIT}"] is set',
+    "repair",
+)
 
 
 @dataclass(slots=True)
@@ -41,8 +51,8 @@ class Step:
 class Adapter(ABC):
     """One env copy. When an episode is over, every living agent has been ended in some way."""
 
-    def __init__(self, env: Any, mask_key: str, report: Report) -> None:
-        self.env, self.mask_key, self.report = env, mask_key, report
+    def __init__(self, env: Any, mask_key: str, findings: Findings) -> None:
+        self.env, self.mask_key, self.findings = env, mask_key, findings
         self.layers = layers(env)
         self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
         takes = parameters(env.reset)
@@ -50,7 +60,6 @@ class Adapter(ABC):
         required = "options" in takes and takes["options"].default is takes["options"].empty
         self.options = {"options": None} if required else {}
         self.mask_method = self._mask_method()
-        self.said: set[str] = set()
 
     @abstractmethod
     def declared(self) -> tuple[Sequence[Any], bool]:
@@ -100,8 +109,8 @@ class Adapter(ABC):
             info = step.infos.get(agent, NOTHING)
             for key in (key for key in FINAL_KEYS if info.get(key) is not None):
                 found[agent] = info[key]
-                message = f'the env resets itself; the final observation is read from info["{key}"]'
-                self.once("auto-reset", message, help="don't call reset inside step")
+                if not self.findings.seen("auto-reset"):
+                    self.findings.add(_auto_reset(key))
         return found
 
     def mask(self, agent: Any, step: Step) -> Any:
@@ -110,11 +119,6 @@ class Adapter(ABC):
         return find_mask(
             self.mask_key, observation, info, step.shared, self.mask_method, agent, self.entry
         )
-
-    def once(self, code: str, message: str, level: Any = "repair", **details: Any) -> None:
-        if code not in self.said:
-            self.said.add(code)
-            self.report(Finding(code, message, level, **details))
 
     def call_reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
         extra: Any = self.options if options is None else {"options": options}
@@ -131,7 +135,7 @@ class Adapter(ABC):
             raise reset_returned_nothing()
         if has_info(self.env, result):
             return result[0], result[1] or NOTHING
-        self.once("old-reset", "reset returns no info, as in old gym; an empty one is assumed")
+        self.findings.add(OLD_RESET)
         return result, NOTHING
 
     def read_step(self, result: Any) -> Sequence[Any]:
@@ -144,8 +148,8 @@ class Adapter(ABC):
         if not isinstance(result[3], Mapping | list | tuple | None):
             help = "add the info, which may be {}, after `truncated`"
             raise malformed("step", FIVE_VALUES, result, help)
-        message = "step returns four values, as in old gym; `done` counts as a termination"
-        self.once("old-step", f'{message} unless info["{OLD_TIME_LIMIT}"] is set')
+        if not self.findings.seen("old-step"):
+            self.findings.add(OLD_STEP)
         return *result[:3], None, result[3]
 
 
@@ -157,6 +161,11 @@ def mask_method(env: Any) -> MaskMethod | None:
     positional = [p for p in parameters(method).values() if p.kind < p.VAR_POSITIONAL]
     takes_agent = any(p.default is p.empty or "agent" in p.name for p in positional)
     return MaskMethod(method, takes_agent)
+
+
+def _auto_reset(key: str) -> Finding:
+    message = f'the env resets itself; the final observation is read from info["{key}"]'
+    return Finding("auto-reset", message, "repair", help="don't call reset inside step")
 
 
 def _takes_seed(stack: list[Any]) -> bool:

@@ -9,9 +9,16 @@ from typing import Any
 
 from runner.adapters.layers import by_user, location
 from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step
-from runner.data.findings import fault
+from runner.data.findings import Finding, fault
 from runner.data.plan import name_of
 from runner.spaces.values import numbers
+
+TALLY_ONLY = Finding(
+    "tally-only",
+    "rewards arrive in _cumulative_rewards only, so that tally is used",
+    "repair",
+    help="also set self.rewards on each step",
+)
 
 
 class TurnAdapter(Adapter):
@@ -46,7 +53,7 @@ class TurnAdapter(Adapter):
         self.env.step(action)
         rewards, earlier = dict(self.env.rewards), self.rewards
         self.rewards = rewards
-        if self.pays:
+        if self.pays and not self.findings.seen("stale-reward"):
             self._check_cleared(mover, earlier, before)
         stale = [
             agent for agent, old in written.items() if _untouched(self.env.infos.get(agent), *old)
@@ -56,8 +63,7 @@ class TurnAdapter(Adapter):
             after = self.env._cumulative_rewards
             rewards = {a: total - before.get(a, 0) for a, total in after.items()}
             if any(map(_counts, rewards.values())):
-                message = "rewards arrive in _cumulative_rewards only, so that tally is used"
-                self.once("tally-only", message, help="also set self.rewards on each step")
+                self.findings.add(TALLY_ONLY)
         step = self._advance(rewards)
         step.stale = stale
         return step
@@ -69,15 +75,7 @@ class TurnAdapter(Adapter):
             if agent != mover and reward is earlier.get(agent) and _counts(reward):
                 total = before.get(agent)
                 if tally.get(agent) is total and not hasattr(total, "shape"):
-                    self.once(
-                        "stale-reward",
-                        "env.rewards still holds the last step's reward, which is paid again,"
-                        " though _cumulative_rewards does not count it",
-                        "warning",
-                        agents=(name_of(agent),),
-                        help="begin step with self._clear_rewards(); if the reward is meant to"
-                        " repeat, end step with self._accumulate_rewards()",
-                    )
+                    self.findings.add(_stale_reward(agent))
 
     def _advance(self, rewards: ByAgent) -> Step:
         """Note who finished, and step past them to the next agent that has a move to make."""
@@ -133,6 +131,18 @@ class TurnAdapter(Adapter):
                 got=repr(mover),
                 help="don't assign agent_selection in the wrapper; let it read the inner env's",
             )
+
+
+def _stale_reward(agent: Any) -> Finding:
+    return Finding(
+        "stale-reward",
+        "env.rewards still holds the last step's reward, which is paid again,"
+        " though _cumulative_rewards does not count it",
+        "warning",
+        agents=(name_of(agent),),
+        help="begin step with self._clear_rewards(); if the reward is meant to"
+        " repeat, end step with self._accumulate_rewards()",
+    )
 
 
 def _untouched(info: Any, same: Any, copied: dict[Any, Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.findings import Finding, Report, some
+from runner.data.findings import Finding, Findings, Report, some
 from runner.data.space import KeyPath, Space, key_text
 from runner.spaces.values import NUMERIC, numbers, sketch, squeezes_to
 
@@ -86,7 +86,8 @@ class ObservationCodec:
             categories += choices
         reals, size = (sum(p.width for p in parts if p.form == f) for f in ("real", "byte"))
         self.layout = ObservationLayout(tuple(parts), reals, tuple(categories), size)
-        self.said: set[tuple[str, KeyPath]] = set()
+        self.keys = {path: key_text(root, path) for path, _ in self.leaves}  # as findings name them
+        self.findings = Findings()  # its warnings and repairs; errors are reported every time
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -144,10 +145,18 @@ class ObservationCodec:
             array, shape = numbers(value), batch + space.shape
             if array is None or not squeezes_to(array.shape, shape):
                 return mismatch(f"shape {shape}")
-            if array.shape != shape and self._first("reshaped", path):
+            if array.shape != shape and not self.findings.seen("reshaped", self.keys[path]):
                 message = f"axes of size 1 are added to or dropped from the {self.root}"
-                key, wanted, got = key_text(self.root, path), f"shape {shape}", sketch(value)
-                report(Finding("reshaped", message, "repair", key=key, expected=wanted, got=got))
+                finding = Finding(
+                    "reshaped",
+                    message,
+                    "repair",
+                    key=self.keys[path],
+                    expected=f"shape {shape}",
+                    got=sketch(value),
+                )
+                self.findings.add(finding)
+                report(finding)
             found[path] = array
         for key, part in space.parts:
             self._read(part, value[key], (*path, key), batch, found, report)
@@ -168,44 +177,45 @@ class ObservationCodec:
             image = _columns(arrays, self.byte, count, np.uint8)
         low, high = self.bounds
         if not ((flat >= low) & (flat <= high)).all():
-            self._explain(flat, report)
+            self._check_each_leaf(flat, report)
         if self.category:
             flat[:, self.layout.reals :] -= low[self.layout.reals :]
         for i in self.byte:
             if arrays[i].dtype != np.uint8:
                 values = arrays[i].reshape(count, -1)
-                self._complain(i, values, ~np.isin(values, np.arange(256)), "not-bytes", report)
+                self._report_rows(i, values, ~np.isin(values, np.arange(256)), "not-bytes", report)
         return flat, image
 
     def _check_whole(self, i: int, values: np.ndarray, report: RowReport) -> None:
         code = "bad-category" if i in self.category else "fractions"
-        if (code, self.leaves[i][0]) not in self.said:
-            self._complain(
+        if not self.findings.seen(code, self.keys[self.leaves[i][0]]):
+            self._report_rows(
                 i, values, np.isfinite(values) & (values != values.round()), code, report
             )
 
-    def _explain(self, flat: np.ndarray, report: RowReport) -> None:
+    def _check_each_leaf(self, flat: np.ndarray, report: RowReport) -> None:
         start, (lows, highs) = 0, self.bounds
         for i in self.real + self.category:
             columns = slice(start, start := start + self.leaves[i][1].size)
             values, low, high = flat[:, columns], lows[columns], highs[columns]
             broken = ~np.isfinite(values)
             outside = ~broken & ((values < low) | (values > high))
-            self._complain(i, values, broken, "not-finite", report)
+            self._report_rows(i, values, broken, "not-finite", report)
             if i in self.category:
-                self._complain(i, values, outside, "bad-category", report)
+                self._report_rows(i, values, outside, "bad-category", report)
                 broken |= outside
             elif outside.any():
-                self._complain(i, values, outside, "out-of-bounds", report)
-                low[:], high[:] = -LARGEST, LARGEST  # said once is enough
+                self._report_rows(i, values, outside, "out-of-bounds", report)
+                # Nothing more can be learned from these bounds, so `pack` need not stop at them.
+                low[:], high[:] = -LARGEST, LARGEST
             values[broken] = np.broadcast_to(np.clip(0, low, high), values.shape)[broken]
 
-    def _complain(
+    def _report_rows(
         self, i: int, values: np.ndarray, bad: np.ndarray, code: str, report: RowReport
     ) -> None:
         path, leaf = self.leaves[i]
         level, message, help = COMPLAINTS[code]
-        if not bad.any() or (level != "error" and not self._first(code, path)):
+        if not bad.any() or self.findings.seen(code, self.keys[path]):
             return
         for row in np.flatnonzero(bad.any(1)):
             column = int(bad[row].argmax())
@@ -214,17 +224,14 @@ class ObservationCodec:
                 code,
                 message.format(root=self.root, dtype=leaf.dtype),
                 level,
-                key=key_text(self.root, path),
+                key=self.keys[path],
                 expected=str(leaf),
                 got=f"{values[row, column]:.7g}" + (f" at index {index}" if index else ""),
                 help=help,
             )
+            if level != "error":
+                self.findings.add(finding)
             report(finding, int(row))
-
-    def _first(self, code: str, path: KeyPath) -> bool:
-        first = (code, path) not in self.said
-        self.said.add((code, path))
-        return first
 
 
 COMPLAINTS: dict[str, tuple[Any, str, str]] = {

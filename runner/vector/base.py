@@ -13,7 +13,7 @@ import numpy as np
 
 from runner.adapters.layers import assign, find
 from runner.data.batch import Inputs
-from runner.data.findings import Fault, Finding, Report, fault
+from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import name_of
 from runner.data.seeds import derive, episode_seed
 from runner.data.state import Attributes, EpisodeLog, FailedEpisode, Seeds
@@ -106,6 +106,7 @@ class VectorEnv(ABC):
         self.factory, self.agent_spaces, self.codecs = factory, agent_spaces, agent_spaces.codecs
         self.seeds, self.root = seeds, derive(*seeds)
         self.report, self.options, self.count = report, options, count
+        self.findings = Findings(self.say)  # for what would otherwise be said on every step
         limits = [n for n in (options.max_steps, settings.adapter.max_episode_steps) if n]
         self.max_steps = min(limits, default=None)
         self.seats = Seats(agent_spaces, count)
@@ -255,10 +256,15 @@ class VectorEnv(ABC):
         return f"step {env_copy.steps} {self.since} {reset}" if env_copy.steps else reset
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
+        """Report a finding, with the line to fix, the episode and the agent in that seat."""
         if seat is not None:
-            self.current = self.env_copy(self.seats.copy[seat])
-            finding = replace(finding, agents=(name_of(self.seats.ids[seat]),))
+            finding = self._about_seat(finding, seat)
         self.report(self._placed(finding))
+
+    def _about_seat(self, finding: Finding, seat: int) -> Finding:
+        """The finding with that seat's agent. Its env copy becomes the one to blame."""
+        self.focus(self.seats.copy[seat])
+        return replace(finding, agents=(name_of(self.seats.ids[seat]),))
 
     def _check_rewards(self, seats: np.ndarray, rewards: np.ndarray) -> None:
         if not np.isfinite(rewards).all():

@@ -88,7 +88,7 @@ class SerialVectorEnv(VectorEnv):
             if (core := id(layers(wrapped.env)[-1])) in cores:
                 raise same_object(wrapped.where("__init__"))
             cores.add(core)
-            adapter = adapt(wrapped.env, self.agent_spaces.api, mask_key, self.say)
+            adapter = adapt(wrapped.env, self.agent_spaces.api, mask_key, self.findings)
             self.env_copies.append(AdaptedCopy(index, wrapped, adapter=adapter))
 
     def env_copy(self, copy: int) -> AdaptedCopy:
@@ -343,11 +343,11 @@ class SerialVectorEnv(VectorEnv):
                 Finding("bad-reward", message, key="reward", got=sketch(value), help=help), seat
             )
             return 0.0
-        if array.ndim and "boxed-reward" not in (said := self.env_copies[0].adapter.said):
-            said.add("boxed-reward")
+        if array.ndim and not self.findings.seen("boxed-reward", "reward"):
             message = "a reward comes as an array of one element; the number in it is used"
             help = "return it as a float: reward.item()"
-            self.say(Finding("boxed-reward", message, "repair", key="reward", help=help), seat)
+            finding = Finding("boxed-reward", message, "repair", key="reward", help=help)
+            self.findings.add(self._about_seat(finding, seat))
         return float(array.item())
 
     def _tick(self, builder: TickBuilder, copies: np.ndarray, fresh: bool) -> Tick:

@@ -8,7 +8,7 @@ from pettingzoo.utils import BaseWrapper
 from signal_envs import LAMPS, InDicts, InTuples, Lone, Pair, Passing, Turns, lit
 
 from runner.adapters.detect import adapt, detect
-from runner.data.findings import Fault
+from runner.data.findings import Fault, Findings
 
 ALL = "__all__"
 
@@ -40,7 +40,7 @@ class Canned:
 def play(env, api, moves):
     """For each step who is due, the rewards, who ended and how, and whether it is over."""
     found = []
-    adapter = adapt(env, api, "action_mask", found.append)
+    adapter = adapt(env, api, "action_mask", Findings(found.append))
     step, steps = adapter.reset(0), []
     for move in range(moves):
         step = adapter.step(dict.fromkeys(step.observations, move))
@@ -98,7 +98,7 @@ def test_how_a_lone_agent_ends(result, ended, cut, codes):
 
 def test_an_env_that_resets_itself_gives_its_true_final_observation():
     found, env = [], Canned((0, {}), (0, 1, False, True, {"terminal_observation": 7}))
-    adapter = adapt(env, "gymnasium", "action_mask", found.append)
+    adapter = adapt(env, "gymnasium", "action_mask", Findings(found.append))
     adapter.reset(0)
     assert adapter.finals(adapter.step({"agent": 0})) == {"agent": 7}
     assert [finding.code for finding in found] == ["auto-reset"]
@@ -120,7 +120,9 @@ def test_an_old_env_is_seeded_by_its_method_even_inside_a_wrapper():
             return self.env.reset(**kwargs)
 
     found, old = [], Old(0)
-    assert adapt(Through(old), "gymnasium", "", found.append).reset(7).observations == {"agent": 0}
+    assert adapt(Through(old), "gymnasium", "", Findings(found.append)).reset(7).observations == {
+        "agent": 0
+    }
     assert (old.seeded, [finding.code for finding in found]) == (7, ["old-reset"])
 
 
@@ -147,7 +149,7 @@ def test_one_flag_for_all_may_stand_beside_flags_by_agent():
 
 def test_possible_agents_may_grow():
     env = Canned(({"a": 0}, {}), ({"b": 1}, {}, {ALL: False}, {}, {}), possible_agents=["a"])
-    adapter = adapt(env, "rllib", "", pytest.fail)
+    adapter = adapt(env, "rllib", "", Findings(pytest.fail))
     adapter.reset(0)
     env.possible_agents.append("b")
     assert adapter.step({"a": 0}).observations == {"b": 1}
@@ -193,7 +195,7 @@ def test_a_misspelt_all_is_named(key):
 
 def test_a_cut_leaves_out_who_has_only_just_appeared():
     env = Canned(({"a": 0, "b": 0}, {}), ({"a": 1, "new": 1}, {}, {ALL: False}, {}, {}))
-    adapter = adapt(env, "rllib", "", pytest.fail)
+    adapter = adapt(env, "rllib", "", Findings(pytest.fail))
     step, cut = adapter.step_and_cut(dict(adapter.reset(0).observations))
     assert (step.truncated, step.over, cut) == ({"a": 1, "b": None}, True, True)
 
@@ -218,7 +220,7 @@ class TallyOnly(Turns):
 @pytest.mark.parametrize(("kind", "codes"), [(Turns, []), (TallyOnly, ["tally-only"])])
 def test_turns_pay_the_owner_whoever_moves(kind, codes):
     found, env = [], kind()
-    adapter = adapt(env, "aec", "", found.append)
+    adapter = adapt(env, "aec", "", Findings(found.append))
     step, moves = adapter.reset(0), []
     while not step.over:
         ((mover, seen),) = step.observations.items()
@@ -267,6 +269,6 @@ class ByIndex(InTuples):
     ],
 )
 def test_where_masks_come_from(env, api, masks):
-    adapter = adapt(env, api, "action_mask", pytest.fail)
+    adapter = adapt(env, api, "action_mask", Findings(pytest.fail))
     step = adapter.reset(0)
     assert [adapter.mask(agent, step) for agent in step.observations] == masks

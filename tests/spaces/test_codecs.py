@@ -122,6 +122,22 @@ def test_what_is_said_about_an_odd_observation(space, seen, code, level, feature
     assert features is None or dense[0].tolist() == features
 
 
+@pytest.mark.parametrize(
+    ("space", "odd", "rows_reported"),
+    [
+        (Box(0, 1, (1,)), [7], [0, 1]),
+        (Box(0, 1, (1,), np.int64), [0.5], [0, 1]),
+        (Box(0, 1, (1,)), [np.nan], [0, 1, 0, 1]),
+        (Discrete(2), 0.5, [0, 1, 0, 1]),
+    ],
+)
+def test_only_errors_are_reported_again_in_a_later_batch(space, odd, rows_reported):
+    codec, rows = observation_codec(space), []
+    for _ in range(2):
+        codec.pack([codec.take([odd, odd])], 2, lambda finding, row: rows.append(row))
+    assert rows == rows_reported
+
+
 def test_a_mismatch_names_the_key():
     space = Dict(cars=Tuple([Discrete(2), Box(0, 1, (8,))]))
     (finding,) = encode(space, [{"cars": (0, np.zeros(9))}])[1]

@@ -15,7 +15,7 @@ from typing import Any
 from runner.adapters.detect import adapt
 from runner.adapters.layers import by_user, layers
 from runner.adapters.protocol import Adapter, has_info, reset_returned_nothing
-from runner.data.findings import Fault, Finding, some
+from runner.data.findings import Fault, Finding, Findings, some
 from runner.data.plan import name_of
 from runner.data.space import Space
 from runner.process.watchdog import WATCHDOG
@@ -70,7 +70,7 @@ class Spies:
                 method, result = self.latest[depth]
                 observation = result[0] if method == "step" or has_info(layer, result) else result
                 adapter: Any = adapt(
-                    layer, "parallel" if api == "aec" else api, mask_key, found.append
+                    layer, "parallel" if api == "aec" else api, mask_key, Findings()
                 )
                 adapter.first = [agent]
                 observation, space = adapter.entry(observation, agent), adapter.spaces(agent)[0]
