@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runner.adapters.dicts import DictAdapter, listed
@@ -23,10 +23,12 @@ ADAPTERS: dict[str, type[Adapter]] = {
 BY_AGENT = ("possible_agents", "observation_spaces", "action_spaces", "_agent_ids")
 
 
-def adapt(env: Any, api: str, mask_key: str, findings: Findings) -> Adapter:
+def adapt(
+    env: Any, api: str, mask_key: str, findings: Findings, first_agents: Sequence[Any] = ()
+) -> Adapter:
     if api == "per_agent" and kind_of(getattr(env, "action_space", None)) == "Dict":
         api = "rllib"  # a dict entry for each agent differs from it only in having no `__all__`
-    return ADAPTERS[api](env, mask_key, findings)
+    return ADAPTERS[api](env, mask_key, findings, first_agents)
 
 
 def detect(env: Any, seed: int) -> str:

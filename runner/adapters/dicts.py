@@ -32,7 +32,6 @@ class DictAdapter(Adapter):
     """With `__all__`, that key ends the episode. Without it, `env.agents` says who is left."""
 
     known: set[Any] | None = None  # ids that were declared
-    first: Sequence[Any] = ()  # the ids that the first reset showed
     fixed_agents: list[Any]  # all ids, if the env declares them and lists who is left; else none
     spelling_checked = False  # of `__all__`
     finished: set[Any]
@@ -55,7 +54,7 @@ class DictAdapter(Adapter):
         for spaces in (_attribute(self.layers, f"{what}_spaces"), single):
             if kind_of(spaces) == "Dict":
                 # A Dict is one agent's own space unless its keys are agents.
-                ids = listed(self.layers, "possible_agents") or self.first
+                ids = listed(self.layers, "possible_agents") or self.first_agents
                 if any(agent in spaces.spaces for agent in ids):
                     return dict(spaces.spaces)
             elif isinstance(spaces, Mapping) and spaces:
@@ -92,7 +91,7 @@ class DictAdapter(Adapter):
         if type(observations) is not dict and not isinstance(observations, Mapping):
             raise malformed("reset", "a dict of observations by agent, and the infos", observations)
         if self.known is None:
-            self.first = list(observations)
+            self.first_agents = list(observations)
             ids, self.closed = self.declared()
             self.known, self.listing = set(ids), callable(getattr(self.env, "action_space", None))
             self.listing &= _attribute(self.layers, "agents") is not None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -51,8 +51,11 @@ class Step:
 class Adapter(ABC):
     """One env copy. When an episode is over, every living agent has been ended in some way."""
 
-    def __init__(self, env: Any, mask_key: str, findings: Findings) -> None:
+    def __init__(
+        self, env: Any, mask_key: str, findings: Findings, first_agents: Sequence[Any] = ()
+    ) -> None:
         self.env, self.mask_key, self.findings = env, mask_key, findings
+        self.first_agents = first_agents  # the ids that the env's first reset showed
         self.layers = layers(env)
         self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
         takes = parameters(env.reset)
@@ -87,8 +90,8 @@ class Adapter(ABC):
             return step, False
         last, agents = step.observations, [agent for agent in self.alive if agent in living]
         finals = {a: last[a] if a in last else self.final_observation(a) for a in agents}
-        step.observations, step.truncated, step.over = NOTHING, {**step.truncated, **finals}, True
-        return step, True
+        truncated = {**step.truncated, **finals}
+        return replace(step, observations=NOTHING, truncated=truncated, over=True), True
 
     def entry(self, values: Any, agent: Any) -> Any:
         """An agent's part of something that the env gave for all agents."""

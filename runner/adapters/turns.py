@@ -39,7 +39,7 @@ class TurnAdapter(Adapter):
         self.pays = False  # whether `rewards` has held anything in this episode
         # Below a conversion from the parallel API, turns mean something else.
         self.turning = list(takewhile(lambda x: hasattr(x, "agent_selection"), self.layers))
-        return self._advance(NOTHING)
+        return self._advance(NOTHING, stale=())
 
     def step(self, actions: dict[Any, Any]) -> Step:
         ((mover, action),) = actions.items()
@@ -64,9 +64,7 @@ class TurnAdapter(Adapter):
             rewards = {a: total - before.get(a, 0) for a, total in after.items()}
             if any(map(_counts, rewards.values())):
                 self.findings.add(TALLY_ONLY)
-        step = self._advance(rewards)
-        step.stale = stale
-        return step
+        return self._advance(rewards, stale)
 
     def _check_cleared(self, mover: Any, earlier: ByAgent, before: ByAgent) -> None:
         """A reward that stays in `rewards` is an old one, unless the tally counts it anew."""
@@ -77,7 +75,7 @@ class TurnAdapter(Adapter):
                 if tally.get(agent) is total and not hasattr(total, "shape"):
                     self.findings.add(_stale_reward(agent))
 
-    def _advance(self, rewards: ByAgent) -> Step:
+    def _advance(self, rewards: ByAgent, stale: Sequence[Any]) -> Step:
         """Note who finished, and step past them to the next agent that has a move to make."""
         env, alive = self.env, self.alive
         infos = {agent: dict(info) for agent, info in env.infos.items() if info}
@@ -97,14 +95,16 @@ class TurnAdapter(Adapter):
                     truncated |= dict.fromkeys(alive)
                 else:
                     terminated += alive
-                return Step(NOTHING, infos, NOTHING, rewards, terminated, truncated, True)
+                return Step(NOTHING, infos, NOTHING, rewards, terminated, truncated, True, stale)
             if (mover := env.agent_selection) not in done:
                 self._check_turn(mover)
                 alive[mover] = None
                 observations = {mover: env.observe(mover)}
                 if info := env.infos.get(mover):  # observing, or a dead step, may have filled it
                     infos[mover] = info
-                return Step(observations, infos, NOTHING, rewards, terminated, truncated, False)
+                return Step(
+                    observations, infos, NOTHING, rewards, terminated, truncated, False, stale
+                )
             env.step(None)
         raise fault(
             "turn-order",

@@ -160,6 +160,11 @@ class VectorEnv(ABC):
             values[which, : codec.layout.width] = codec.scale(rows[which, : codec.layout.width])
         return values
 
+    def rewind(self) -> None:
+        """Make each copy's next episode its first again, with that episode's seed."""
+        for env_copy in self.env_copies:
+            env_copy.episodes = 0
+
     def set_attributes(self, values: Attributes) -> None:
         if values != self.attributes:
             self.attributes = values

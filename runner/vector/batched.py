@@ -27,7 +27,6 @@ class BatchedVectorEnv(VectorEnv):
 
     most_logged = 2_000_000
     since = "since all began with"
-    resets = True  # the check turns this off, to see what finished copies do when left alone
 
     def _build(self, first: int) -> None:
         wrapped = self.factory.build(derive(*self.seeds, Stream.CONSTRUCTION, first), self.count)
@@ -82,7 +81,11 @@ class BatchedVectorEnv(VectorEnv):
             raise fault("bad-value", message, help="give the env's unbatched form, if it has one")
         return self._reset(copies)
 
-    def _reset(self, copies: np.ndarray, seed: int | None = None) -> Tick:
+    def skip_reset(self, copies: np.ndarray) -> Tick:
+        """Like `reset`, but the env is not told. It shows what finished copies do if left alone."""
+        return self._reset(copies, tell_env=False)
+
+    def _reset(self, copies: np.ndarray, seed: int | None = None, tell_env: bool = True) -> Tick:
         env_copy, whole = self.env_copies[0], len(copies) == self.count
         WATCHDOG.beats += 1
         with self.blame("reset"):
@@ -92,7 +95,7 @@ class BatchedVectorEnv(VectorEnv):
             mask[copies], self.ages[copies] = True, 0
             own = env_copy.seed if whole else derive(env_copy.seed, env_copy.steps)
             options = None if whole else {"reset_mask": self.convert(mask)}
-            if self.resets:
+            if tell_env:
                 result = self.env.reset(seed=own, options=options)
             else:
                 result = self.observations, self.infos

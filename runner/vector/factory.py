@@ -68,68 +68,57 @@ class WrappedEnv:
 
 
 class EnvFactory:
-    """With `render` or `plain`, an env's `batched_form` never stands in for it."""
+    """With `render` or `unbatched`, an env's `batched_form` never stands in for it."""
 
-    def __init__(self, settings: Settings, render: bool = False, plain: bool = False) -> None:
+    def __init__(self, settings: Settings, render: bool = False, unbatched: bool = False) -> None:
         self.settings, self.render = settings, render
+        # Locating a target imports the user's files, which may draw random numbers as they load.
         with globals_kept():
-            seed_globals(derive(settings.seed, Stream.IMPORT))  # for files that draw while imported
-            self._locate(plain)
-
-    def _locate(self, plain: bool) -> None:
-        settings, render = self.settings, self.render
-        target = locate(settings.env.target, "env._target_")
-        self.wrappers = [
-            replace(call, target=locate(call.target, f"{call.key}._target_"))
-            for call in settings.wrappers.values()
-        ]
-        # Not inherited: a subclass's changes would be missing from its parent's batched form.
-        twin = getattr(target, "__dict__", {}).get("batched_form")
-        wanted = settings.adapter.api in ("auto", "batched")
-        plain = plain or render or bool(self.wrappers) or settings.resources.envs_per_worker == 1
-        self.replaced = ""  # the name of the env that the twin stands in for
-        if twin and wanted and not plain and not _script_with_env(settings):
-            self.replaced, target = getattr(target, "__name__", "the env"), twin
-        self.call: Call = replace(settings.env, target=target)
-        takes_count = "num_envs" in calls.parameters(target)
-        self.batched = settings.adapter.api == "batched" or (wanted and takes_count)
-        if self.batched and "num_envs" in self.call.kwargs:
-            raise fault(
-                "bad-value",
-                "env.num_envs is ours to set, since a constructor that takes it is batched",
-                help="use resources.envs_per_worker; if the env is not batched, set adapter.api",
+            seed_globals(derive(settings.seed, Stream.IMPORT))
+            target = locate(settings.env.target, "env._target_")
+            self.wrappers = [
+                replace(call, target=locate(call.target, f"{call.key}._target_"))
+                for call in settings.wrappers.values()
+            ]
+            batched_form = None if render or unbatched else _usable_batched_form(target, settings)
+            constructor = batched_form or target
+            self.call: Call = replace(settings.env, target=constructor)
+            # The name of the env that its batched form stands in for, if it does.
+            self.replaced: str = getattr(target, "__name__", "the env") if batched_form else ""
+            api, takes_count = (
+                settings.adapter.api,
+                "num_envs" in calls.parameters(constructor),
             )
-        if self.batched and (script := _script_with_env(settings)):
-            raise fault(
-                "bad-script",
-                "a script takes `env`, but a batched env is all copies at once",
-                where=source_of(script),
-                help="give the script what it needs in the observation or in the agent's info",
-            )
+            self.batched = api == "batched" or (api == "auto" and takes_count)
+            if self.batched:
+                _check_batched(settings)
 
     def build(self, seed: int, count: int = 1) -> WrappedEnv:
+        """A new env inside its wrappers. A batched env holds `count` copies.
+
+        It seeds the global generators, since constructors may draw from them.
+        """
         pinned = self.settings.adapter.construction_seed
         seed_globals(seed if pinned is None else pinned)
         extra: dict[str, Any] = {"num_envs": count} if self.batched else {}
         if self.render:
             extra |= calls.offered(locate(self.call.target, "env"), render_mode="rgb_array")
-        call = replace(self.call, kwargs={**self.call.kwargs, **extra})
-        wrapped = WrappedEnv(None, {})
-        for step in (call, *self.wrappers):
+        env_call = replace(self.call, kwargs={**self.call.kwargs, **extra})
+        env: Any = None
+        config_keys: dict[int, str] = {}
+        for call in (env_call, *self.wrappers):
             WATCHDOG.beats += 1
-            wrapped.env = calls.invoke(step) if step is call else calls.invoke(step, wrapped.env)
-            if not all(callable(getattr(wrapped.env, name, None)) for name in ("reset", "step")):
+            env = calls.invoke(call) if call is env_call else calls.invoke(call, env)
+            if not all(callable(getattr(env, name, None)) for name in ("reset", "step")):
                 raise fault(
                     "not-an-env",
-                    f"{step.key}._target_ must give an object with the methods reset and step",
-                    where=source_of(step.target),
-                    got=sketch(wrapped.env),
+                    f"{call.key}._target_ must give an object with the methods reset and step",
+                    where=source_of(call.target),
+                    got=sketch(env),
                 )
-            wrapped.keys = {
-                **{id(layer): step.key for layer in layers(wrapped.env)},
-                **wrapped.keys,
-            }
-        return wrapped
+            for layer in layers(env):
+                config_keys.setdefault(id(layer), call.key)
+        return WrappedEnv(env, config_keys)
 
     def describe(self) -> str:
         count = {"num_envs": ...} if self.batched else {}
@@ -138,6 +127,34 @@ class EnvFactory:
         for wrapper in self.wrappers:
             text = calls.describe(wrapper, text)
         return f"{text}, the batched_form of {self.replaced}" if self.replaced else text
+
+
+def _usable_batched_form(target: Any, settings: Settings) -> Any:
+    """The target's `batched_form`, if it has one and the settings need no separate env objects."""
+    # Not inherited: a subclass's changes would be missing from its parent's batched form.
+    batched_form = getattr(target, "__dict__", {}).get("batched_form")
+    if not batched_form or settings.adapter.api not in ("auto", "batched"):
+        return None
+    if settings.wrappers or settings.resources.envs_per_worker == 1 or _script_with_env(settings):
+        return None
+    return batched_form
+
+
+def _check_batched(settings: Settings) -> None:
+    """Refuse the settings that a batched env cannot serve."""
+    if "num_envs" in settings.env.kwargs:
+        raise fault(
+            "bad-value",
+            "env.num_envs is ours to set, since a constructor that takes it is batched",
+            help="use resources.envs_per_worker; if the env is not batched, set adapter.api",
+        )
+    if script := _script_with_env(settings):
+        raise fault(
+            "bad-script",
+            "a script takes `env`, but a batched env is all copies at once",
+            where=source_of(script),
+            help="give the script what it needs in the observation or in the agent's info",
+        )
 
 
 def _script_with_env(settings: Settings) -> Any:

@@ -69,10 +69,8 @@ class Spies:
             else:
                 method, result = self.latest[depth]
                 observation = result[0] if method == "step" or has_info(layer, result) else result
-                adapter: Any = adapt(
-                    layer, "parallel" if api == "aec" else api, mask_key, Findings()
-                )
-                adapter.first = [agent]
+                layer_api = "parallel" if api == "aec" else api
+                adapter = adapt(layer, layer_api, mask_key, Findings(), first_agents=[agent])
                 observation, space = adapter.entry(observation, agent), adapter.spaces(agent)[0]
             codec = ObservationCodec(read_space(space, "observation_space"), False, mask_key)
             codec.take_one(observation, found.append)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from runner.store.format import Stream
 from runner.vector.base import Tick, VectorEnv
 
 
-def play(vector: VectorEnv, seed: int) -> Iterator[Tick]:
+def play(
+    vector: VectorEnv, seed: int, restart: Callable[[np.ndarray], Tick] | None = None
+) -> Iterator[Tick]:
     """Every tick from a reset on, for as long as the caller asks for more."""
+    restart = restart or vector.reset
     rng = generator(seed, Stream.PROBE)
     chosen: dict[int, np.ndarray] = {}
     tick = vector.reset(np.arange(vector.count))
@@ -22,7 +25,7 @@ def play(vector: VectorEnv, seed: int) -> Iterator[Tick]:
             chosen.update(zip(seen.seats.tolist(), rows, strict=True))
         yield tick
         if len(tick.finished):
-            tick = vector.reset(tick.finished)
+            tick = restart(tick.finished)
             continue
         seats = vector.due()
         rows = np.zeros((len(seats), vector.codecs.action_width), np.float32)

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from runner.adapters.detect import detect
-from runner.data.findings import Fault, Finding, Findings, fault
+from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import EnvFacts, name_of
 from runner.data.seeds import derive
 from runner.data.settings import Settings
@@ -66,12 +66,49 @@ def _note_on_batching(factory: EnvFactory) -> str:
     return ""
 
 
+def _detect_api(factory: EnvFactory) -> str:
+    """The API that the env follows: as configured, or else as a throwaway copy behaves."""
+    settings = factory.settings
+    if factory.batched:
+        return "batched"
+    if settings.adapter.api != "auto":
+        return settings.adapter.api
+    seed = derive(settings.seed, Stream.DETECTION)
+    wrapped = factory.build(seed)
+    spies = Spies(wrapped)
+    try:
+        return detect(wrapped.env, seed)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, Fault):
+            finding = error.findings[0]
+        else:
+            finding = explain_exception(error, "the env")
+        placed = replace(finding, where=finding.where or wrapped.where("reset"))
+        raise Fault(spies.silent_reset() or placed) from None
+    finally:
+        wrapped.close()
+
+
+def _open_vector(
+    factory: EnvFactory, agent_spaces: AgentSpaces, stream: int, report: Report, central_state: bool
+) -> VectorEnv:
+    """A small vector env. Two that have the same `stream` have the same seeds."""
+    count = BATCHED_COPIES if factory.batched else 1
+    seeds = (factory.settings.seed, Stream.PROBE, stream)
+    options = VectorOptions(count, central_state=central_state)
+    vector = create_vector_env(factory, agent_spaces, seeds, report, options)
+    vector.set_attributes(factory.settings.attributes_at(0))
+    return vector
+
+
+def _ignore(finding: Finding) -> None:
+    """The report for play whose findings are known already, or beside the point."""
+
+
 class Probe:
-    def __init__(
-        self, settings: Settings, found: Findings, central_state: bool, plain: bool = False
-    ) -> None:
+    def __init__(self, settings: Settings, found: Findings, central_state: bool) -> None:
         self.settings, self.found, self.central_state = settings, found, central_state
-        self.factory = EnvFactory(settings, plain=plain)
+        self.factory = EnvFactory(settings)
         self.as_bytes = True
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
         self.mismatched = False
@@ -81,7 +118,7 @@ class Probe:
 
     def run(self) -> EnvFacts:
         codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
-        self.agent_spaces = AgentSpaces(self._api(), codecs)
+        self.agent_spaces = AgentSpaces(_detect_api(self.factory), codecs)
         try:
             survey, open_ended = self._survey()
         except Fault as refusal:
@@ -99,9 +136,9 @@ class Probe:
         self._compare_copies()
         if self.factory.batched and 0 < survey.episodes < survey.steps:
             steps = 2 * self.settings.check.steps
-            self.found.extend(check_restarts(self._open(0, lambda finding: None), steps))
+            self.found.extend(check_restarts(self._open(0, _ignore), steps))
         if self.factory.replaced:
-            self._compare_with_plain_form()
+            self._compare_with_unbatched_form()
         return EnvFacts(
             api=self.agent_spaces.api,
             call=self.factory.describe(),
@@ -120,33 +157,8 @@ class Probe:
             state_warm_up=survey.states,
         )
 
-    def _api(self) -> str:
-        if self.factory.batched or self.settings.adapter.api != "auto":
-            return "batched" if self.factory.batched else self.settings.adapter.api
-        seed = derive(self.settings.seed, Stream.DETECTION)
-        wrapped = self.factory.build(seed)
-        spies = Spies(wrapped)
-        try:
-            return detect(wrapped.env, seed)
-        except (Exception, SystemExit) as error:
-            finding = (
-                error.findings[0]
-                if isinstance(error, Fault)
-                else explain_exception(error, "the env")
-            )
-            placed = replace(finding, where=finding.where or wrapped.where("reset"))
-            raise Fault(spies.silent_reset() or placed) from None
-        finally:
-            wrapped.close()
-
-    def _open(self, stream: int, report: Any = None) -> VectorEnv:
-        count = BATCHED_COPIES if self.factory.batched else 1
-        seeds = (self.settings.seed, Stream.PROBE, stream)
-        options = VectorOptions(count, central_state=self.central_state)
-        report = report or self._report
-        vector = create_vector_env(self.factory, self.agent_spaces, seeds, report, options)
-        vector.set_attributes(self.settings.attributes_at(0))
-        return vector
+    def _open(self, stream: int, report: Report) -> VectorEnv:
+        return _open_vector(self.factory, self.agent_spaces, stream, report, self.central_state)
 
     def _report(self, finding: Finding) -> None:
         if self.agent_spaces.codecs.as_bytes and finding.code == "not-bytes":
@@ -159,7 +171,7 @@ class Probe:
 
     def _survey(self) -> tuple[Survey, bool]:
         """Play for the budget. Also says whether new ids were still turning up at its end."""
-        vector, budget = self._open(0), self.settings.check.steps
+        vector, budget = self._open(0, self._report), self.settings.check.steps
         self.surveyed, survey, halfway = vector, Survey(vector), 0
         reads, nameless = 0, False
         # Two halves, so that a second reset is seen even if episodes are long.
@@ -215,7 +227,10 @@ class Probe:
 
     def _with_largest(self, refusal: Fault) -> Fault:
         if (finding := refusal.findings[0]).code == "space-changed" and not self.factory.batched:
-            with suppress(Exception), closing(self._open(0)) as vector:  # it only adds to the help
+            with (
+                suppress(Exception),
+                closing(self._open(0, self._report)) as vector,
+            ):  # it only adds to the help
                 assert isinstance(vector, SerialVectorEnv)
                 refusal.findings = (explain_change(finding, vector.env_copy(0).adapter),)
         return refusal
@@ -265,16 +280,16 @@ class Probe:
 
     def _check_reset_mask(self) -> Iterator[Finding]:
         if self.apart:
-            vector = self._open(0, lambda finding: None)  # the survey has made the same moves
+            vector = self._open(0, _ignore)  # the survey has made the same moves
             yield from check_reset_mask(vector, self.settings.check.steps)
 
-    def _compare_with_plain_form(self) -> None:
-        plain = Probe(self.settings, Findings(), self.central_state, plain=True)
+    def _compare_with_unbatched_form(self) -> None:
+        factory = EnvFactory(self.settings, unbatched=True)
         codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
-        plain.agent_spaces = AgentSpaces(plain._api(), codecs)
-        with closing(plain._open(1, lambda _: None)) as vector:
+        agent_spaces = AgentSpaces(_detect_api(factory), codecs)
+        with closing(_open_vector(factory, agent_spaces, 1, _ignore, self.central_state)) as vector:
             next(play(vector, 0))
-        theirs, ours = plain.agent_spaces.roles_by_agent(), self.agent_spaces.roles_by_agent()
+        theirs, ours = agent_spaces.roles_by_agent(), self.agent_spaces.roles_by_agent()
         if names := [name for name in theirs | ours if theirs.get(name) != ours.get(name)]:
             expected, got = (
                 f"{role.observation} -> {role.action}" if role else "no such agent"

@@ -24,8 +24,7 @@ Trace = tuple[list[int], list[int]]
 
 def trace(vector: VectorEnv, between: Callable[[], None] = lambda: None) -> Trace:
     """Checksums of a fixed play, and of its metrics. Ids are left out: they may count up."""
-    for env_copy in vector.env_copies:
-        env_copy.episodes = 0
+    vector.rewind()
     seed_globals(0)
     sums, metrics = [], []
     for tick in islice(play(vector, 0), TICKS):

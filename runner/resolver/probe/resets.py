@@ -51,9 +51,8 @@ def check_restarts(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
 
 def _plays_on_unasked(vector: BatchedVectorEnv, ticks: int) -> bool:
     """Whether a copy that is never reset runs out of time twice, after as many steps."""
-    ticks_ahead, lengths = play(vector, 0), dict[int, int]()
+    ticks_ahead, lengths = play(vector, 0, restart=vector.skip_reset), dict[int, int]()
     next(ticks_ahead)
-    vector.resets = False
     for tick in islice(ticks_ahead, ticks):
         if len(tick.cut):
             break
