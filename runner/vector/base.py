@@ -5,72 +5,31 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from runner.adapters.layers import assign, find
+from runner.adapters.layers import assign
 from runner.data.batch import Inputs
-from runner.data.findings import Fault, Finding, Findings, Report, fault
+from runner.data.findings import Fault, Finding, Findings, Report
 from runner.data.plan import name_of
 from runner.data.seeds import derive, episode_seed
 from runner.data.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.process.generators import seed_globals
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.declared import read_space
 from runner.spaces.masks import check_masks
-from runner.spaces.observations import ObservationCodec, Taken
+from runner.spaces.observations import Taken
 from runner.store.format import Stream
 from runner.usercode.imports import explain_exception
-from runner.vector.factory import EnvFactory, WrappedEnv
+from runner.vector.central_state import CentralState
+from runner.vector.episode_log import EnvCopy, first_attributes, later_changes
+from runner.vector.factory import EnvFactory
 from runner.vector.metrics import MetricReader
 from runner.vector.seats import AgentSpaces, Seats
+from runner.vector.tick import NO_INDICES, ObsGroup, Tick
 
-NONE = np.empty(0, int)
 ResetOptions = Sequence[dict[str, Any]]  # `options` for the reset of each of some copies
-
-
-@dataclass
-class ObsGroup:
-    """Observations of agents of one kind."""
-
-    layout: int
-    seats: np.ndarray
-    inputs: Inputs
-    masked: np.ndarray  # the seats that were offered a mask
-
-
-@dataclass
-class Tick:
-    """What one step, or one reset, of some of the copies brought. Arrays hold seats or copies."""
-
-    due: list[ObsGroup] = field(default_factory=list)  # who must act now
-    final: list[ObsGroup] = field(default_factory=list)  # truncated, with a final observation
-    unobserved: np.ndarray = field(default_factory=lambda: NONE)  # truncated without one
-    terminated: np.ndarray = field(default_factory=lambda: NONE)
-    paid: np.ndarray = field(default_factory=lambda: NONE)
-    rewards: np.ndarray = field(default_factory=lambda: NONE)
-    stepped: np.ndarray = field(default_factory=lambda: NONE)
-    finished: np.ndarray = field(default_factory=lambda: NONE)
-    cut: np.ndarray = field(default_factory=lambda: NONE)  # finished by our own step limit
-    # Each row is a copy, a seat or -1, a column and a value.
-    metrics: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
-
-
-@dataclass
-class EnvCopy:
-    """One env object, and what it takes to play its open episode again."""
-
-    index: int
-    wrapped: WrappedEnv
-    episodes: int = 0  # begun so far
-    seed: int = 0
-    steps: int = 0
-    log: list[np.ndarray] | None = None  # the actions; None once they are too many to keep
-    changes: list[tuple[int, Attributes]] = field(default_factory=list)  # by schedules, with step
-    reset_options: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,11 +73,7 @@ class VectorEnv(ABC):
         self.attributes: Attributes = {}
         self.current: EnvCopy | None = None  # the one to blame
         self.method = "reset"
-        self.central = options.central_state
-        self.state_codec: ObservationCodec | None = None
-        self.central_state = np.zeros(
-            (count, 0), np.float32
-        )  # what a central critic sees of each copy
+        self.central_state = CentralState(options.central_state, agent_spaces, self.seats, count)
         self._build(options.first_copy)
         seed_globals(derive(*seeds, Stream.GLOBAL_GENERATORS))
 
@@ -163,7 +118,7 @@ class VectorEnv(ABC):
     def rewind(self) -> None:
         """Make each copy's next episode its first again, with that episode's seed."""
         for env_copy in self.env_copies:
-            env_copy.episodes = 0
+            env_copy.rewind(0)
 
     def set_attributes(self, values: Attributes) -> None:
         if values != self.attributes:
@@ -183,42 +138,21 @@ class VectorEnv(ABC):
         self.current = env_copy
         if seed is None:
             seed = episode_seed(self.root, env_copy.index, env_copy.episodes)
-        env_copy.seed = seed
-        env_copy.episodes += 1
-        env_copy.steps, env_copy.log, env_copy.changes = 0, [], []
+        env_copy.begin_episode(seed)
         if self.attributes:
             self._apply(env_copy, self.attributes)
 
-    def _begin_again(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
-        env_copy.episodes, self.attributes = saved.episodes - 1, {}
-        env_copy.reset_options = saved.reset_options
-        if saved.changes:
-            self.attributes = saved.changes[0][1]
+    def _prepare_replay(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
+        env_copy.prepare_replay(saved)
+        self.attributes = first_attributes(saved)
 
     def _redo_changes(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
-        for step, values in saved.changes[1:]:
-            if step == env_copy.steps:
-                self._apply(env_copy, values)
+        for values in later_changes(saved, env_copy.steps):
+            self._apply(env_copy, values)
 
     def episode(self, env_copy: EnvCopy) -> EpisodeLog:
-        """The open episode as plain data."""
-        if env_copy.log:
-            width = env_copy.log[-1].shape[1]  # it grows while the probe meets new roles
-            parts = (
-                a if a.shape[1] == width else np.pad(a, ((0, 0), (0, width - a.shape[1])))
-                for a in env_copy.log
-            )
-            log = np.concatenate(list(parts))
-            env_copy.log = [log] if log.size <= self.most_logged else None
-        actions = env_copy.log[0] if env_copy.log else _no_actions(self.codecs.action_width)
-        return EpisodeLog(
-            episodes=env_copy.episodes,
-            seed=env_copy.seed,
-            steps=env_copy.steps,
-            actions=None if env_copy.log is None else actions,
-            changes=list(env_copy.changes),
-            reset_options=env_copy.reset_options,
-        )
+        """The log of the copy's open episode, which `replay` can play again."""
+        return env_copy.episode_log(self.codecs.action_width, self.most_logged)
 
     def close(self) -> None:
         for env_copy in self.env_copies:
@@ -290,69 +224,25 @@ class VectorEnv(ABC):
             takes, len(seats), lambda finding, row: self.say(finding, seats[row])
         )
         layout = self.codecs.action[role].layout
-        mask, masked = np.ones((len(seats), layout.flags), bool), NONE
+        mask, masked = np.ones((len(seats), layout.flags), bool), NO_INDICES
         if len(offered):
             masked = seats[offered]
             mask[offered] = check_masks(layout, masks, lambda f, row: self.say(f, masked[row]))
-        inputs = Inputs(flat, image, mask, self.central_state[:0], self.seats.agent[seats])
+        inputs = Inputs(flat, image, mask, self.central_state.values[:0], self.seats.agent[seats])
         return ObsGroup(self.codecs.layout_of[role], seats, inputs, masked)
 
-    def _find_state(self, env: Any) -> None:
-        """Every PettingZoo env has a `state` method; only those with `state_space` mean it."""
-        space = find(env, "state_space") if self.central else None
-        if space is not None and not self.state_codec:
-            declared = read_space(space() if callable(space) else space, "state_space")
-            if self.agent_spaces.facts and self.agent_spaces.facts.state != declared:
-                message = "copies of the env disagree on the state_space"
-                raise fault("copies-disagree", message, key="state_space")
-            if not callable(find(env, "state")):
-                help = "add a method state() that returns it, or take state_space away"
-                raise fault("bad-result", "the env has a state_space but no state()", help=help)
-            self.state_codec = ObservationCodec(declared, False, "", "state")
-            self.central_state = np.zeros(
-                (self.count, self.state_codec.layout.features), np.float32
-            )
-
-    def _fill_states(
-        self, tick: Tick, copies: np.ndarray, states: list[Taken], fresh: bool
+    def _add_central_state(
+        self, tick: Tick, copies: np.ndarray, states: list[Taken], after_reset: bool
     ) -> Tick:
-        """Give the rows of a tick the central critic's input: state(), or else everybody's slot."""
-        central_state = self.central_state
-        if self.state_codec and states:
-
-            def report(finding: Finding, row: int) -> None:
-                self.current = self.env_copy(copies[row])
-                self.say(finding)
-
-            packed = self.state_codec.pack(states, len(copies), report)
-            central_state[copies] = self.state_codec.layout.dense(*packed)
-        elif self.central and self.seats.slots and not self.state_codec:
-            if not central_state.size:
-                width = self.seats.slots * self.codecs.slot_width
-                central_state = self.central_state = np.zeros((self.count, width), np.float32)
-            slots = central_state.reshape(self.count * self.seats.slots, -1)
-            if fresh:
-                central_state[tick.stepped] = 0
-            slots[tick.terminated[tick.terminated < len(slots)]] = 0
-            for seen in tick.final + tick.due:
-                kept = seen.seats < len(slots)
-                dense = self.codecs.layouts[seen.layout][0].dense(
-                    seen.inputs.flat, seen.inputs.image
-                )
-                slots[seen.seats[kept], : dense.shape[1]] = dense[kept]
-                slots[seen.seats[kept], -1] = 1
-        for seen in tick.final + tick.due:
-            seen.inputs.state = central_state[self.seats.copy[seen.seats]]
-        if self.central and self.seats.slots and not self.state_codec:
-            gone = np.concatenate([tick.unobserved, *(seen.seats for seen in tick.final)])
-            slots[gone[gone < len(slots)]] = 0
+        """Complete a tick. `states` is what the env's `state()` returned in those `copies`."""
+        if states:
+            self.central_state.store_states(copies, states, self._say_of_copy)
+        self.central_state.add_to(tick, after_reset)
         return tick
 
-
-@cache
-def _no_actions(width: int) -> np.ndarray:
-    """One array for all copies, so that a worker sends it once."""
-    return np.empty((0, width))
+    def _say_of_copy(self, finding: Finding, copy: int) -> None:
+        self.focus(copy)
+        self.say(finding)
 
 
 def by_value(values: np.ndarray) -> Iterator[tuple[int, Any]]:

@@ -19,7 +19,9 @@ from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, take_mask
 from runner.spaces.values import numbers, sketch, squeezes_to
 from runner.store.format import Stream
 from runner.usercode.calls import VARIADIC, parameters
-from runner.vector.base import NONE, EnvCopy, ObsGroup, ResetOptions, Tick, VectorEnv
+from runner.vector.base import ResetOptions, VectorEnv
+from runner.vector.episode_log import EnvCopy
+from runner.vector.tick import NO_INDICES, ObsGroup, Tick
 
 
 class BatchedVectorEnv(VectorEnv):
@@ -125,7 +127,7 @@ class BatchedVectorEnv(VectorEnv):
         pairs = list(zip(self.agents, self.roles, strict=True))
         rows = [[self.seats.admit(copy, *pair) for pair in pairs] for copy in range(self.count)]
         self.grid = np.array(rows)
-        self._find_state(self.env)
+        self.central_state.read_state_space(self.env)
 
     def step(self, values: np.ndarray) -> Tick:
         env_copy = self.env_copies[0]
@@ -133,8 +135,8 @@ class BatchedVectorEnv(VectorEnv):
         with self.blame("step"):
             env_copy.steps += 1
             self.ages += 1
-            if env_copy.log is not None:
-                env_copy.log.append(values)
+            if env_copy.actions is not None:
+                env_copy.actions.append(values)
             blocks = values.reshape(*self.grid.shape, -1)
             result = self.env.step(
                 {
@@ -206,7 +208,7 @@ class BatchedVectorEnv(VectorEnv):
         method = self.mask_method.for_one_step() if self.mask_method else None
         for reader in dict.fromkeys(readers):
             columns = [column for column, other in enumerate(readers) if other == reader]
-            takes, offered, flags = [], [NONE], []
+            takes, offered, flags = [], [NO_INDICES], []
             for place, column in enumerate(columns):
                 agent, seat = self.agents[column], self.grid[copies[0], column]
 
@@ -263,14 +265,14 @@ class BatchedVectorEnv(VectorEnv):
         return table.reshape(4, -1).T
 
     def _with_states(self, tick: Tick, fresh: bool) -> Tick:
-        codec = self.state_codec
+        codec = self.central_state.codec
         states = [codec.take_one(find(self.env, "state")(), self.say, self.count)] if codec else []
-        return self._fill_states(tick, self.every, states, fresh)
+        return self._add_central_state(tick, self.every, states, fresh)
 
     def replay(self, saved: list[EpisodeLog]) -> Iterator[Tick]:
         """From the last time that all copies were reset together."""
         (env_copy,), (episode,) = self.env_copies, saved
-        self._begin_again(env_copy, episode)
+        self._prepare_replay(env_copy, episode)
         yield self._reset(self.every, episode.seed)
         for values in np.split(np.asarray(episode.actions), episode.steps) if episode.steps else []:
             self._redo_changes(env_copy, episode)

@@ -11,7 +11,8 @@ from typing import Any
 from runner.adapters.dicts import DictAdapter
 from runner.adapters.protocol import NOTHING, Step
 from runner.process.watchdog import WATCHDOG
-from runner.vector.serial import AdaptedCopy, SerialVectorEnv, TickBuilder
+from runner.vector.serial import AdaptedCopy, SerialVectorEnv
+from runner.vector.tick_builder import TickBuilder
 
 OVER = Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)
 UNUSUAL = (TypeError, ValueError, RuntimeError)  # a wrong length, or an array where a flag belongs
@@ -36,7 +37,7 @@ class LockstepVectorEnv(SerialVectorEnv):
             # Arrays that are let go at once come back from NumPy's own pool, which is small.
             self.waiting = Step.first(self.nobody, NOTHING, NOTHING)
             codec = self.codecs.observation[0]
-            more = codec.space.nested or adapter.mask_method or self.state_codec
+            more = codec.space.nested or adapter.mask_method or self.central_state.codec
             self.only_codec = None if more or any(self.codecs.reader) else codec
         if list(env_copy.last.observations) == self.ids:
             env_copy.lockstep_seats = env_copy.due

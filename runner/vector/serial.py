@@ -21,10 +21,12 @@ from runner.data.seeds import derive
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import take_mask
-from runner.spaces.observations import Taken
 from runner.spaces.values import NUMERIC, numbers, sketch
 from runner.store.format import Stream
-from runner.vector.base import EnvCopy, ObsGroup, ResetOptions, Tick, VectorEnv, by_value
+from runner.vector.base import ResetOptions, VectorEnv, by_value
+from runner.vector.episode_log import EnvCopy
+from runner.vector.tick import ObsGroup, Tick
+from runner.vector.tick_builder import ObsBuffer, TickBuilder
 
 MOST_IDLE_STEPS = 10_000
 ONE_A_PROCESS = "resources.envs_per_worker=1"
@@ -47,33 +49,6 @@ class AdaptedCopy(EnvCopy):
     lockstep_seats: list[int] = field(
         default_factory=list
     )  # all its seats, while it goes in lockstep
-
-
-@dataclass
-class ObsBuffer:
-    """Observations that one codec will pack together."""
-
-    seats: list[int] = field(default_factory=list)
-    takes: list[Taken] = field(default_factory=list)
-    offered: list[int] = field(default_factory=list)  # positions that came with a mask
-    masks: list[np.ndarray] = field(default_factory=list)
-
-
-class TickBuilder:
-    """What the copies have returned during one tick."""
-
-    def __init__(self) -> None:
-        self.due: defaultdict[int, ObsBuffer] = defaultdict(ObsBuffer)
-        self.final: defaultdict[int, ObsBuffer] = defaultdict(ObsBuffer)
-        self.paid: list[int] = []
-        self.rewards: list[Any] = []
-        self.terminated: list[int] = []
-        self.unobserved: list[int] = []
-        self.finished: list[int] = []
-        self.cut: list[int] = []
-        self.metrics: list[float] = []
-        self.stated: list[int] = []
-        self.states: list[Taken] = []
 
 
 class SerialVectorEnv(VectorEnv):
@@ -133,8 +108,10 @@ class SerialVectorEnv(VectorEnv):
             for seat in self.seats.release(env_copy.index):
                 del env_copy.seats[self.seats.ids[seat]]
         if not env_copy.looked:
-            self._find_state(env_copy.wrapped.env)
-            env_copy.state = find(env_copy.wrapped.env, "state") if self.state_codec else None
+            self.central_state.read_state_space(env_copy.wrapped.env)
+            env_copy.state = (
+                find(env_copy.wrapped.env, "state") if self.central_state.codec else None
+            )
         if not env_copy.looked or not (self.agent_spaces.facts or env_copy.settled):
             ids, closed = env_copy.adapter.declared()
             for agent in ids if closed or not self.agent_spaces.facts else ():
@@ -159,8 +136,8 @@ class SerialVectorEnv(VectorEnv):
                 WATCHDOG.beats += 1
                 self.current, end = env_copy, start + len(env_copy.due)
                 env_copy.steps += 1
-                if env_copy.log is not None:
-                    env_copy.log.append(values[start:end])
+                if env_copy.actions is not None:
+                    env_copy.actions.append(values[start:end])
                 own = zip(env_copy.last.observations, islice(actions, end - start), strict=True)
                 self._play(env_copy, dict(own), builder)
                 start = end
@@ -225,11 +202,12 @@ class SerialVectorEnv(VectorEnv):
         step = env_copy.last
         if step.observations:
             self._pile(env_copy, step.observations, env_copy.due, builder.due, step)
-        if self.state_codec and env_copy.state and (step.observations or step.truncated):
+        if self.central_state.codec and env_copy.state and (step.observations or step.truncated):
             state = env_copy.state()
-            builder.stated.append(env_copy.index)
+            builder.state_copies.append(env_copy.index)
             builder.states.append(
-                self.state_codec.take([state]) or self.state_codec.take_one(state, self.say)
+                self.central_state.codec.take([state])
+                or self.central_state.codec.take_one(state, self.say)
             )
 
     def _pile(
@@ -364,7 +342,9 @@ class SerialVectorEnv(VectorEnv):
             metrics=np.array(builder.metrics, np.float64).reshape(-1, 4),
         )
         self._check_rewards(tick.paid, tick.rewards)
-        return self._fill_states(tick, np.array(builder.stated, int), builder.states, fresh)
+        return self._add_central_state(
+            tick, np.array(builder.state_copies, int), builder.states, fresh
+        )
 
     def _pack(self, buffers: dict[int, ObsBuffer]) -> list[ObsGroup]:
         return [
@@ -395,7 +375,7 @@ class SerialVectorEnv(VectorEnv):
         builder, pairs = TickBuilder(), list(zip(self.env_copies, saved, strict=True))
         with self.blame("reset"):
             for env_copy, episode in pairs:
-                self._begin_again(env_copy, episode)
+                self._prepare_replay(env_copy, episode)
                 self._reset(env_copy, builder, episode.seed)
             tick = self._tick(builder, np.arange(self.count), fresh=True)
         yield tick

@@ -8,7 +8,8 @@ import numpy as np
 
 from runner.data.seeds import generator
 from runner.store.format import Stream
-from runner.vector.base import Tick, VectorEnv
+from runner.vector.base import VectorEnv
+from runner.vector.tick import Tick
 
 
 def play(

@@ -28,11 +28,12 @@ from runner.usercode.calls import parameters
 from runner.usercode.frames import source_of
 from runner.usercode.imports import explain_exception
 from runner.usercode.targets import locate
-from runner.vector.base import Tick, VectorEnv, VectorOptions
+from runner.vector.base import VectorEnv, VectorOptions
 from runner.vector.create import create_vector_env
 from runner.vector.factory import EnvFactory, WrappedEnv
 from runner.vector.seats import AgentSpaces
 from runner.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
+from runner.vector.tick import Tick
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 FURTHER_COPIES = 4  # built only to compare their spaces
@@ -146,7 +147,7 @@ class Probe:
             agents=agents,
             open_ended=open_ended,
             masked=frozenset(survey.with_mask - survey.without_mask),
-            state=vector.state_codec.space if vector.state_codec else None,
+            state=vector.central_state.codec.space if vector.central_state.codec else None,
             as_bytes=self.as_bytes,
             source_hash=wrapped.source_hash(),
             episode_length=survey.steps / survey.episodes if survey.episodes else None,

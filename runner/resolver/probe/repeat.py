@@ -15,8 +15,9 @@ from runner.adapters.layers import by_user, layers
 from runner.data.findings import Fault, Finding, some
 from runner.process.generators import get_globals, seed_globals, set_globals
 from runner.resolver.probe.play import play
-from runner.vector.base import Tick, VectorEnv
+from runner.vector.base import VectorEnv
 from runner.vector.serial import ONE_A_PROCESS, same_object
+from runner.vector.tick import Tick
 
 TICKS = 40
 Trace = tuple[list[int], list[int]]

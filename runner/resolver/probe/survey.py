@@ -14,7 +14,8 @@ from runner.data.findings import Finding, nearest, some
 from runner.data.moments import Moments
 from runner.data.plan import name_of
 from runner.spaces.values import numbers
-from runner.vector.base import ObsGroup, Tick, VectorEnv
+from runner.vector.base import VectorEnv
+from runner.vector.tick import ObsGroup, Tick
 
 MASK_LIKE = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)
 MOVES_LIKE = re.compile(

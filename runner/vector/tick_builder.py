@@ -1,0 +1,39 @@
+"""The lists in which a serial vector env gathers its copies' results, to make a tick of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from runner.spaces.observations import Taken
+
+
+@dataclass
+class ObsBuffer:
+    """Observations and masks that one codec will check and encode together."""
+
+    seats: list[int] = field(default_factory=list)
+    takes: list[Taken] = field(default_factory=list)
+    offered: list[int] = field(default_factory=list)  # positions in `seats` that came with a mask
+    masks: list[np.ndarray] = field(default_factory=list)  # one for each of those
+
+
+class TickBuilder:
+    """The unchecked results of the env copies during one tick. Most fields mirror `Tick`'s."""
+
+    def __init__(self) -> None:
+        # By the role whose codec reads them: see `Codecs.reader`.
+        self.due: defaultdict[int, ObsBuffer] = defaultdict(ObsBuffer)
+        self.final: defaultdict[int, ObsBuffer] = defaultdict(ObsBuffer)
+        self.paid: list[int] = []
+        self.rewards: list[Any] = []
+        self.terminated: list[int] = []
+        self.unobserved: list[int] = []
+        self.finished: list[int] = []
+        self.cut: list[int] = []
+        self.metrics: list[float] = []  # the rows of `Tick.metrics`, end to end
+        self.states: list[Taken] = []  # what `state()` returned
+        self.state_copies: list[int] = []  # and in which env copies
