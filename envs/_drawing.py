@@ -1,4 +1,4 @@
-"""The look that the envs' pictures share. Import it inside `render`: Pillow is slow to load."""
+"""The canvas and colours of the envs' pictures. Import it inside `render`: Pillow loads slowly."""
 
 from collections.abc import Iterable
 from functools import cache

@@ -27,17 +27,18 @@ _REPLACED = frozenset(
 def pad_and_mask(env: Any, key: str, size: int) -> Any:
     """Pad the list `observation[key]` with zeros to `size` rows, and mask the padding.
 
-    The action becomes the index of a row, `Discrete(size)`, and reaches the env unchanged. A mask
-    that the env already has still holds. `env` may follow Gymnasium, either PettingZoo API or
-    RLlib's convention, and the result follows the same one.
+    The action becomes the index of a row, `Discrete(size)`, and reaches the env unchanged. Every
+    mask that the env already has still holds: in the observation, in the infos, or from
+    `action_masks`. `env` may follow Gymnasium, either PettingZoo API or RLlib's convention, and the
+    result follows the same one.
     """
     if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
         raise ValueError(f"pad_and_mask: size must be a whole number of at least 1, got {size!r}")
     if callable(getattr(env, "observation_space", None)):
         turn_based = hasattr(env, "observe") and hasattr(env, "last")
         return (PadAndMaskAEC if turn_based else PadAndMaskParallel)(env, key, int(size))
-    kind = PadAndMaskGymnasium if isinstance(env, gymnasium.Env) else PadAndMask
-    return kind(env, key, int(size))
+    wrapper = PadAndMaskGymnasium if isinstance(env, gymnasium.Env) else PadAndMask
+    return wrapper(env, key, int(size))
 
 
 def _entries(space: Any) -> Mapping[Any, Any]:
@@ -78,7 +79,7 @@ class _Padding:
         entries = _entries(space)
         if key not in entries:
             raise _missing(key, "observation space", entries)
-        # The other entries are kept, and a Dict takes only the spaces of its own library.
+        # The other entries are kept, and a Dict takes only the spaces of the same library.
         old = type(space).__module__.startswith("gym.")
         spaces = sys.modules["gym.spaces"] if old else gymnasium.spaces
         entry = entries[key]
@@ -124,6 +125,7 @@ class _Padding:
         return {**observation, self.key: padded, MASK: mask}
 
     def _rows(self, entry: Any) -> np.ndarray:
+        """The list as an array, if its rows have the declared shape and are not too many."""
         rows = np.asarray(entry)
         if rows.ndim and not len(rows):
             return rows.reshape(0, *self.shape[1:])
@@ -141,10 +143,10 @@ class _Padding:
 
 
 class _Padded:
-    """What the wrappers for all APIs share: a padding for each agent, and the env's attributes."""
+    """The base of the wrappers for all APIs: a padding for each agent, and the env's attributes."""
 
     env: Any
-    _reset_takes: set[str] | None = None
+    _reset_parameters: set[str] | None = None
 
     def __init__(self, env: Any, key: str, size: int) -> None:
         self.env, self._key, self._size = env, key, size
@@ -158,6 +160,7 @@ class _Padded:
         return getattr(self.env, name)
 
     def _declared(self, agent: Any) -> Any:
+        """The agent's observation space before padding."""
         return self.env.observation_space(agent)
 
     def _padding(self, agent: Any) -> _Padding:
@@ -195,17 +198,23 @@ class _Padded:
 
     def _reset(self, seed: int | None, options: dict | None) -> Any:
         """The inner `reset`, which in older envs takes neither argument."""
-        if (takes := self._reset_takes) is None:
+        if (accepted := self._reset_parameters) is None:
             parameters = inspect.signature(self.env.reset).parameters
             anything = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-            takes = self._reset_takes = {"seed", "options"} if anything else set(parameters)
-        if seed is not None and "seed" not in takes and callable(getattr(self.env, "seed", None)):
+            accepted = self._reset_parameters = {"seed", "options"} if anything else set(parameters)
+        if (
+            seed is not None
+            and "seed" not in accepted
+            and callable(getattr(self.env, "seed", None))
+        ):
             self.env.seed(seed)
         given = {"seed": seed, "options": options}
-        return self.env.reset(**{name: given[name] for name in given if name in takes})
+        return self.env.reset(**{name: given[name] for name in given if name in accepted})
 
 
 class _PaddedPettingZoo(_Padded):
+    """The base for both PettingZoo APIs, whose spaces are methods that take an agent."""
+
     def observation_space(self, agent: Any) -> Any:
         return self._padding(agent).observation_space
 
@@ -214,6 +223,8 @@ class _PaddedPettingZoo(_Padded):
 
 
 class PadAndMaskAEC(_PaddedPettingZoo, BaseWrapper):
+    """The wrapper for PettingZoo's AEC API."""
+
     def observe(self, agent: Any) -> Any:
         observations = {agent: self.env.observe(agent)}
         endings = [getattr(self.env, name, None) for name in ("terminations", "truncations")]
@@ -226,6 +237,8 @@ class PadAndMaskAEC(_PaddedPettingZoo, BaseWrapper):
 
 
 class PadAndMaskParallel(_PaddedPettingZoo, BaseParallelWrapper):
+    """The wrapper for PettingZoo's parallel API."""
+
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         return self._pad_result(self._reset(seed, options))
 
@@ -240,7 +253,7 @@ class PadAndMaskParallel(_PaddedPettingZoo, BaseParallelWrapper):
 
 
 class PadAndMask(_Padded):
-    """For envs whose spaces are attributes: a lone agent's, or those of RLlib's convention.
+    """The wrapper for envs whose spaces are attributes: a lone agent's, or RLlib's.
 
     The two can declare the very same spaces, so only an observation tells them apart.
     """
@@ -298,7 +311,7 @@ class PadAndMask(_Padded):
 
 
 class PadAndMaskGymnasium(PadAndMask, gymnasium.Wrapper):
-    """The same, as the `gymnasium.Wrapper` that Gymnasium's own wrappers insist on."""
+    """`PadAndMask` as a `gymnasium.Wrapper`, which Gymnasium's wrappers insist on."""
 
     def __init__(self, env: Any, key: str, size: int) -> None:
         gymnasium.Wrapper.__init__(self, env)

@@ -1,1 +1,1 @@
-"""Every env API behind one small protocol, and many copies stepped as one. No torch."""
+"""Adapters, which put every env API behind one small protocol. No torch."""

@@ -1,4 +1,4 @@
-"""Telling which API an env speaks from what it does, since base classes say too little."""
+"""The choice of an adapter. An env's API is told from what it does, not from its base classes."""
 
 from __future__ import annotations
 
@@ -20,54 +20,71 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "gymnasium": SingleAdapter,
     "per_agent": TupleAdapter,
 }
+# Attributes that only a multi-agent env has.
 BY_AGENT = ("possible_agents", "observation_spaces", "action_spaces", "_agent_ids")
 
 
 def adapt(
     env: Any, api: str, mask_key: str, findings: Findings, first_agents: Sequence[Any] = ()
 ) -> Adapter:
+    """The adapter for an env with that API. It adds its warnings and repairs to `findings`."""
     if api == "per_agent" and kind_of(getattr(env, "action_space", None)) == "Dict":
-        api = "rllib"  # a dict entry for each agent differs from it only in having no `__all__`
+        api = "rllib"  # with a Dict, the only difference from RLlib is the missing `__all__`
     return ADAPTERS[api](env, mask_key, findings, first_agents)
 
 
 def detect(env: Any, seed: int) -> str:
-    """Resets the env, and steps it once where only the reward can tell."""
+    """The env's API. It resets the env, and steps it once where only the reward can tell."""
     if hasattr(env, "agent_iter"):
         return "aec"
-    reader = SingleAdapter(env, "", Findings())
-    result = reader.call_reset(seed)
+    adapter = SingleAdapter(env, "", Findings())
+    result = adapter.call_reset(seed)
     if callable(getattr(env, "action_space", None)):
         return "aec" if result is None and hasattr(env, "agent_selection") else "parallel"
-    observation, _ = reader.read_reset(result)
-    sees: Any = getattr(env, "observation_space", None)
-    does: Any = getattr(env, "action_space", None)
+    observation, _ = adapter.read_reset(result)
+    observation_space = getattr(env, "observation_space", None)
+    action_space = getattr(env, "action_space", None)
     if isinstance(observation, Mapping):
-        if not observation or not kind_of(does) or any(listed([env], n) for n in BY_AGENT):
-            return "rllib"
-        own = kind_of(sees) == "Dict" and set(sees.spaces) <= set(observation)
-        keyed = kind_of(does) == "Dict" and bool(set(observation) & set(does.spaces))
-        if own and not keyed:
-            return "gymnasium"
-        reward = _trial_reward(env, does)
-        several = isinstance(reward, Mapping)
-        if reward is None:  # it failed on one agent's action, or on a masked one
-            nested = all(isinstance(value, Mapping) for value in observation.values())
-            several = keyed or nested == (kind_of(sees) == "Dict")
-        return "rllib" if several else "gymnasium"
-    if isinstance(does, list | tuple):
-        return "per_agent"
-    paired = kind_of(sees) == kind_of(does) == "Tuple" and len(sees) == len(does)
-    lone = not paired or (
-        (reward := numbers(_trial_reward(env, does))) is not None and not reward.ndim
-    )
-    return "gymnasium" if lone else "per_agent"
+        by_agent = _is_by_agent(env, observation, observation_space, action_space)
+        return "rllib" if by_agent else "gymnasium"
+    return "per_agent" if _is_by_position(env, observation_space, action_space) else "gymnasium"
 
 
-def _trial_reward(env: Any, does: Any) -> Any:
-    """What one step pays, or None if the env takes no such action."""
+def _is_by_agent(
+    env: Any, observation: Mapping[Any, Any], observation_space: Any, action_space: Any
+) -> bool:
+    """Whether a dict's keys are agents, and not the parts of one agent's observation."""
+    if not observation or not kind_of(action_space) or any(listed([env], n) for n in BY_AGENT):
+        return True
+    space_is_dict = kind_of(observation_space) == "Dict"
+    fits_space = space_is_dict and set(observation_space.spaces) <= set(observation)
+    action_keys = set(action_space.spaces) if kind_of(action_space) == "Dict" else set()
+    shares_keys = not action_keys.isdisjoint(observation)
+    if fits_space and not shares_keys:
+        return False
+    reward = _trial_reward(env, action_space)
+    if reward is not None:
+        return isinstance(reward, Mapping)
+    # The step failed, on a single agent's action or on a masked one. Only the shapes are left.
+    values_are_dicts = all(isinstance(value, Mapping) for value in observation.values())
+    return shares_keys or values_are_dicts == space_is_dict
+
+
+def _is_by_position(env: Any, observation_space: Any, action_space: Any) -> bool:
+    """Whether the env's tuples have an entry for each agent, and not the parts of one action."""
+    if isinstance(action_space, list | tuple):
+        return True
+    both_tuples = kind_of(observation_space) == kind_of(action_space) == "Tuple"
+    if not both_tuples or len(observation_space) != len(action_space):
+        return False
+    reward = numbers(_trial_reward(env, action_space))
+    return reward is None or reward.ndim > 0
+
+
+def _trial_reward(env: Any, action_space: Any) -> Any:
+    """The reward of one random step, or None if the env takes no such action."""
     try:
-        does.seed(0)
-        return env.step(does.sample())[1]
+        action_space.seed(0)
+        return env.step(action_space.sample())[1]
     except Exception:
         return None

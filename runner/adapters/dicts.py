@@ -1,4 +1,4 @@
-"""Envs that speak in dicts by agent: PettingZoo's parallel API and RLlib's convention."""
+"""The adapter for dicts by agent: PettingZoo's parallel API and RLlib's convention."""
 
 from __future__ import annotations
 
@@ -29,51 +29,52 @@ UNFLAGGED_END = Finding(
 
 
 class DictAdapter(Adapter):
-    """With `__all__`, that key ends the episode. Without it, `env.agents` says who is left."""
+    """The adapter for envs whose observations, actions and rewards are dicts by agent.
 
-    known: set[Any] | None = None  # ids that were declared
-    fixed_agents: list[Any]  # all ids, if the env declares them and lists who is left; else none
-    spelling_checked = False  # of `__all__`
+    If the flags have the key `__all__`, as in RLlib, it ends the episode. Otherwise `env.agents`
+    says who is left, as in PettingZoo.
+    """
+
+    # Set by the first reset, since many envs declare their agents only then.
+    declared_ids: set[Any] | None = None
+    closed: bool  # whether the env promises that no other ids will appear
+    lists_agents: bool  # whether it keeps `env.agents` up to date
+    fixed_agents: list[Any]  # all ids if both of those hold, or else none
+    empty_infos: dict[Any, Any]  # the infos of a step with nothing to report
+
+    # Set by every reset.
     finished: set[Any]
-    shown: ByAgent  # the latest observations, those of agents that need not act too
+    latest_observations: ByAgent  # those of agents that are not due, too
     lingering: dict[Any, Any]  # the last actions of agents that finished but stayed in env.agents
+
+    spelling_checked = False  # of `__all__`
 
     def declared(self) -> tuple[Sequence[Any], bool]:
         possible = listed(self.layers, "possible_agents")
-        if ids := possible or self._keyed("action") or self._keyed("observation"):
+        ids = possible or self._spaces_by_agent("action") or self._spaces_by_agent("observation")
+        if ids:
             return list(ids), True
-        some = listed(self.layers, "_agent_ids") or listed(self.layers, "agents")
-        return [agent for agent in some if isinstance(agent, str | int)], False
+        present = listed(self.layers, "_agent_ids") or listed(self.layers, "agents")
+        return [agent for agent in present if isinstance(agent, str | int)], False
 
     def knows(self, agent: Any) -> bool:
-        return agent in self.shown or self._is_agent(agent)
-
-    def _keyed(self, what: str) -> ByAgent:
-        """The spaces by agent, if the env declares them so."""
-        single: Any = getattr(self.env, f"{what}_space", None)
-        for spaces in (_attribute(self.layers, f"{what}_spaces"), single):
-            if kind_of(spaces) == "Dict":
-                # A Dict is one agent's own space unless its keys are agents.
-                ids = listed(self.layers, "possible_agents") or self.first_agents
-                if any(agent in spaces.spaces for agent in ids):
-                    return dict(spaces.spaces)
-            elif isinstance(spaces, Mapping) and spaces:
-                return spaces
-        return NOTHING
+        return agent in self.latest_observations or self._is_agent(agent)
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         return self._space("observation", agent), self._space("action", agent)
 
     def _space(self, what: str, agent: Any) -> Any:
-        space = getattr(self.env, f"{what}_space", None)
-        if callable(space):
-            return space(agent)
+        """The agent's "observation" or "action" space, in whichever way the env declares it."""
+        declared = getattr(self.env, f"{what}_space", None)
+        if callable(declared):
+            return declared(agent)
         if callable(getter := getattr(self.env, f"get_{what}_space", None)):
-            own = getter(agent)
-            if own is not None and own is not space:
-                return own
-        keyed = self._keyed(what)
-        if (space := keyed.get(agent) if keyed else space) is None:
+            from_getter = getter(agent)
+            if from_getter is not None and from_getter is not declared:
+                return from_getter
+        by_agent = self._spaces_by_agent(what)
+        space = by_agent.get(agent) if by_agent else declared
+        if space is None:
             raise fault(
                 "no-space",
                 f"the env declares no {what}_space for an agent",
@@ -83,116 +84,149 @@ class DictAdapter(Adapter):
             )
         return space
 
+    def _spaces_by_agent(self, what: str) -> ByAgent:
+        """The "observation" or "action" spaces, if the env declares them in a dict by agent."""
+        single: Any = getattr(self.env, f"{what}_space", None)
+        for spaces in (_attribute(self.layers, f"{what}_spaces"), single):
+            if kind_of(spaces) == "Dict":
+                # A Dict is a single agent's space unless its keys are agents.
+                ids = listed(self.layers, "possible_agents") or self.first_agents
+                if any(agent in spaces.spaces for agent in ids):
+                    return dict(spaces.spaces)
+            elif isinstance(spaces, Mapping) and spaces:
+                return spaces
+        return NOTHING
+
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         return self.after_reset(self.call_reset(seed, options))
 
     def after_reset(self, result: Any) -> Step:
+        """The `Step` for what the env's `reset` returned."""
         observations, infos = self.read_reset(result)
         if type(observations) is not dict and not isinstance(observations, Mapping):
             raise malformed("reset", "a dict of observations by agent, and the infos", observations)
-        if self.known is None:
-            self.first_agents = list(observations)
-            ids, self.closed = self.declared()
-            self.known, self.listing = set(ids), callable(getattr(self.env, "action_space", None))
-            self.listing &= _attribute(self.layers, "agents") is not None
-            self.fixed_agents = list(ids) if self.listing and self.closed else []
-            self.silence: dict[Any, Any] = {agent: {} for agent in ids}
-        self.finished, self.shown, self.lingering = set(), observations, {}
-        due = self._listed(observations) if self.listing else observations
-        self._welcome(due)
+        if self.declared_ids is None:
+            self._read_declarations(observations)
+        self.finished, self.lingering = set(), {}
+        self.latest_observations = observations
+        due = self._only_listed(observations) if self.lists_agents else observations
+        self._mark_alive(due)
         return Step.first(due, *self.split_infos(infos, observations))
 
+    def _read_declarations(self, first_observations: ByAgent) -> None:
+        self.first_agents = list(first_observations)
+        ids, self.closed = self.declared()
+        self.declared_ids = set(ids)
+        is_pettingzoo = callable(getattr(self.env, "action_space", None))
+        self.lists_agents = is_pettingzoo and _attribute(self.layers, "agents") is not None
+        self.fixed_agents = list(ids) if self.lists_agents and self.closed else []
+        self.empty_infos = {agent: {} for agent in ids}
+
     def take_over(self, due: list[Any]) -> None:
-        """Of an episode that has run without us, in which those agents are all still due."""
+        """Go on with an episode that the fast path has played so far, with those agents due."""
         self.finished, self.lingering = set(), {}
-        self.alive, self.shown = dict.fromkeys(due), NOTHING
+        self.alive, self.latest_observations = dict.fromkeys(due), NOTHING
 
     def step(self, actions: dict[Any, Any]) -> Step:
-        if self.lingering:  # PettingZoo's own loop gives an action to everybody in env.agents
+        if self.lingering:  # PettingZoo's usual loop gives an action to every agent in env.agents
             offered = {**self.lingering, **actions}
             actions = {agent: offered[agent] for agent in self.env.agents if agent in offered}
         return self.after_step(self.env.step(actions), actions)
 
     def after_step(self, result: Any, actions: ByAgent) -> Step:
-        observations, rewards, terminated, truncated, infos = self.read_step(result)
+        """The `Step` for what the env's `step` returned, given those actions."""
+        observations, rewards, terminations, truncations, all_infos = self.read_step(result)
         for name, values in (("observations", observations), ("rewards", rewards)):
             if type(values) is not dict and not isinstance(values, Mapping):
                 help = "return {agent: value}; to give all the same, dict.fromkeys(agents, value)"
                 raise malformed(f"step's `{name}`", "a dict by agent", values, help)
-        self.shown = observations
+        self.latest_observations = observations
         if not self.spelling_checked:  # in the first step, since the episode's end may be far off
             self.spelling_checked = True
-            self._refuse_misspelt_all(terminated, "terminated")
-            self._refuse_misspelt_all(truncated, "truncated")
-        ended, cut = self._raised(terminated, "terminated"), self._raised(truncated, "truncated")
-        own, shared = self.split_infos(infos or NOTHING, observations)
-        if truncated is None:
-            limited = shared.get(OLD_TIME_LIMIT)
-            cut = [a for a in ended if limited or own.get(a, NOTHING).get(OLD_TIME_LIMIT)]
-            if ALL in ended and cut and not limited:  # the clock ended it for those who wait, too
-                cut.append(ALL)
-            ended = [agent for agent in ended if agent not in cut]
-        has_all = (
-            type(terminated) is dict or isinstance(terminated, Mapping)
-        ) and ALL in terminated
-        due, over = observations, False
-        if ended or cut:
-            done = {*ended, *cut}
-            self._require_known(done - {ALL}, observations, "terminated or truncated")
-            over = ALL in done
-            due = {a: o for a, o in observations.items() if a not in done} if not over else NOTHING
-            self.finished |= done
-        if self.listing and not has_all and not over:
-            due = self._listed(due)
-            over = not due and self.finished.issuperset(self.env.agents)
-            if (ended or cut) and not over:
-                self._linger([*ended, *cut], actions)
-        elif not over and (ended or cut) and not has_all:
-            over = not due and self.finished.issuperset(self.alive)
-        self._welcome(due)
-        if not (ended or cut or over):
-            return Step(due, own, shared, rewards, (), NOTHING, False)
-        return Step(due, own, shared, rewards, *self._end(ended, cut, over, observations), over)
+            self._refuse_misspelt_all(terminations, "terminated")
+            self._refuse_misspelt_all(truncations, "truncated")
 
-    def _linger(self, done: list[Any], actions: ByAgent) -> None:
-        agents = set(self.env.agents)
-        for agent in (agent for agent in done if agent in agents and agent in actions):
-            self.lingering[agent] = actions[agent]
-            if not self.findings.seen("lingering-agent"):
-                self.findings.add(_lingering_agent(agent))
+        terminated = _flagged(terminations, "terminated")
+        truncated = _flagged(truncations, "truncated")
+        infos, shared = self.split_infos(all_infos or NOTHING, observations)
+        if truncations is None:
+            terminated, truncated = _split_old_done(terminated, infos, shared)
 
-    def _end(self, ended: list[Any], cut: list[Any], over: bool, last: ByAgent) -> tuple[Any, Any]:
+        done = terminated + truncated
+        is_dict = type(terminations) is dict or isinstance(terminations, Mapping)
+        due, over = self._who_is_due(observations, done, is_dict and ALL in terminations, actions)
+        self._mark_alive(due)
+        if not done and not over:
+            return Step(due, infos, shared, rewards, (), NOTHING, False)
+        endings = self._end_agents(terminated, truncated, over, observations)
+        return Step(due, infos, shared, rewards, *endings, over)
+
+    def _who_is_due(
+        self, observations: ByAgent, done: list[Any], uses_all: bool, actions: ByAgent
+    ) -> tuple[ByAgent, bool]:
+        """The observations of the agents that must act next, and whether the episode is over."""
+        due = observations
+        if done:
+            done_ids = set(done)
+            self._require_known(done_ids - {ALL}, observations, "terminated or truncated")
+            self.finished |= done_ids
+            if ALL in done_ids:
+                return NOTHING, True
+            due = {agent: value for agent, value in observations.items() if agent not in done_ids}
+        if uses_all:
+            return due, False
+        if not self.lists_agents:
+            return due, bool(done) and not due and self.finished.issuperset(self.alive)
+        due = self._only_listed(due)
+        over = not due and self.finished.issuperset(self.env.agents)
+        if done and not over:
+            self._note_lingering(done, actions)
+        return due, over
+
+    def _note_lingering(self, done: list[Any], actions: ByAgent) -> None:
+        """Keep the last action of each agent that has finished but is still in `env.agents`."""
+        still_listed = set(self.env.agents)
+        for agent in done:
+            if agent in still_listed and agent in actions:
+                self.lingering[agent] = actions[agent]
+                if not self.findings.seen("lingering-agent"):
+                    self.findings.add(_lingering_agent(agent))
+
+    def _end_agents(
+        self, terminated: list[Any], truncated: list[Any], over: bool, observations: ByAgent
+    ) -> tuple[list[Any], ByAgent]:
+        """A `Step`'s `terminated` and `truncated`, from the keys whose flags are set."""
         alive = self.alive
-        terminated = [a for a in ended if alive.pop(a, NOTHING) is not NOTHING]
-        truncated = {a: last.get(a) for a in cut if alive.pop(a, NOTHING) is not NOTHING}
-        if over and alive:  # those without a flag of their own end as the episode did
-            if not ended and not cut:
+        ended = [agent for agent in terminated if alive.pop(agent, NOTHING) is not NOTHING]
+        finals = {
+            agent: observations.get(agent)
+            for agent in truncated
+            if alive.pop(agent, NOTHING) is not NOTHING
+        }
+        if over and alive:  # agents that have no flag end as the episode did
+            if not terminated and not truncated:
                 self.findings.add(UNFLAGGED_END)
-            if ALL not in ended and (ALL in cut or (cut and not ended)):
-                truncated |= {agent: last.get(agent) for agent in alive}
+            if ALL not in terminated and (ALL in truncated or (truncated and not terminated)):
+                finals |= {agent: observations.get(agent) for agent in alive}
             else:
-                terminated += alive
-        return terminated, truncated
-
-    def _raised(self, flags: Any, name: str) -> list[Any]:
-        """The keys whose flag is set. One flag for all reads as `__all__`."""
-        if type(flags) is not dict and not isinstance(flags, Mapping):
-            return [ALL] if flags is not None and flag(flags, name) else []
-        return [k for k, v in flags.items() if v is True or (v is not False and flag(v, name))]
+                ended += alive
+        return ended, finals
 
     def _refuse_misspelt_all(self, flags: Any, name: str) -> None:
         if isinstance(flags, Mapping):
             alike = {key for key in flags if str(key).strip("_ ").lower() == "all"}
             self._require_known(alike - {ALL}, NOTHING, name)
 
-    def _listed(self, observations: ByAgent) -> ByAgent:
+    def _only_listed(self, observations: ByAgent) -> ByAgent:
+        """The observations of the agents in `env.agents`."""
         agents = set(self.env.agents)
         if observations.keys() <= agents:
             return observations
         self._require_known(observations.keys() - agents, NOTHING, "observations")
         return {agent: value for agent, value in observations.items() if agent in agents}
 
-    def _welcome(self, due: ByAgent) -> None:
+    def _mark_alive(self, due: ByAgent) -> None:
+        """An agent that is due is alive, even one that is new or had finished before."""
         if not due.keys() <= self.alive.keys():
             if self.closed:
                 self._require_known(set(due), NOTHING, "observations")
@@ -200,27 +234,30 @@ class DictAdapter(Adapter):
             self.finished.difference_update(due)
 
     def _require_known(self, ids: set[Any], present: ByAgent, what: str) -> None:
-        assert self.known is not None
-        for agent in ids - self.known:
+        """Refuse an id that was not declared, has not been alive, and is not in `present`."""
+        declared = self.declared_ids
+        assert declared is not None
+        for agent in ids - declared:
             if agent in present or self._is_agent(agent):
                 continue
-            self.known.update(self.declared()[0])  # some envs add to possible_agents as they go
-            if agent not in self.known:
+            declared.update(self.declared()[0])  # some envs add to possible_agents as they go
+            if agent not in declared:
                 raise fault(
                     "unknown-agent",
                     f"`{what}` has the key {agent!r}, which is no agent that was declared or seen",
-                    help=nearest(agent, [*sorted(map(name_of, {*self.known, *self.alive})), ALL]),
+                    help=nearest(agent, [*sorted(map(name_of, {*declared, *self.alive})), ALL]),
                 )
 
     def split_infos(self, infos: Any, present: ByAgent) -> tuple[ByAgent, ByAgent]:
+        """The agents' infos that hold something, and the entries about the env as a whole."""
         if type(infos) is not dict and not isinstance(infos, Mapping):
             raise malformed("the info", "a dict", infos)
         try:
-            if infos == self.silence:
+            if infos == self.empty_infos:
                 return NOTHING, NOTHING
-        except (ValueError, RuntimeError):  # an array, which has no one truth
+        except (ValueError, RuntimeError):  # comparing an array or a tensor gives no single bool
             pass
-        own: dict[Any, Any] = {}
+        by_agent: dict[Any, Any] = {}
         shared: dict[Any, Any] = {}
         for key, value in infos.items():
             if type(value) is dict and not value:
@@ -228,13 +265,33 @@ class DictAdapter(Adapter):
             if key in (COMMON, ALL) and isinstance(value, Mapping):
                 shared.update(value)
             elif isinstance(value, Mapping) and (key in present or self._is_agent(key)):
-                own[key] = value
+                by_agent[key] = value
             else:
                 shared[key] = value
-        return own, shared
+        return by_agent, shared
 
     def _is_agent(self, key: Any) -> bool:
-        return key in (self.known or ()) or key in self.alive or key in self.finished
+        return key in (self.declared_ids or ()) or key in self.alive or key in self.finished
+
+
+def _flagged(flags: Any, name: str) -> list[Any]:
+    """The keys whose flag is set. One flag for all agents reads as `__all__`."""
+    if type(flags) is not dict and not isinstance(flags, Mapping):
+        return [ALL] if flags is not None and flag(flags, name) else []
+    # Bools are told apart here, which spares a call for each agent.
+    return [k for k, v in flags.items() if v is True or (v is not False and flag(v, name))]
+
+
+def _split_old_done(
+    done: list[Any], infos: ByAgent, shared: ByAgent
+) -> tuple[list[Any], list[Any]]:
+    """The terminated and the truncated among old gym's `done`, which only the infos tell apart."""
+    if shared.get(OLD_TIME_LIMIT):
+        return [], done
+    truncated = [agent for agent in done if infos.get(agent, NOTHING).get(OLD_TIME_LIMIT)]
+    if truncated and ALL in done:  # the time limit ended it for agents that were not due, too
+        truncated.append(ALL)
+    return [agent for agent in done if agent not in truncated], truncated
 
 
 def _lingering_agent(agent: Any) -> Finding:
@@ -248,7 +305,7 @@ def _lingering_agent(agent: Any) -> Finding:
 
 
 def listed(stack: list[Any], name: str) -> list[Any]:
-    """What an attribute holds, in whichever collection, and in an order that always comes again."""
+    """The ids in the env's attribute `name`, in an order that is the same in every process."""
     ids = _attribute(stack, name)
     if isinstance(ids, Set):
         return sorted(ids, key=name_of)
@@ -256,7 +313,7 @@ def listed(stack: list[Any], name: str) -> list[Any]:
 
 
 def _attribute(stack: list[Any], name: str) -> Any:
-    """Of the outermost layer that has it. PettingZoo's wrappers raise for some before a reset."""
+    """The value in the outermost layer that has one. PettingZoo's may raise before a reset."""
     for layer in stack:
         try:
             return getattr(layer, name)

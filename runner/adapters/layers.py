@@ -1,4 +1,8 @@
-"""An env as its stack of wrappers: who owns an attribute, and who is to blame."""
+"""An env as a stack of layers: its wrappers, and the innermost env.
+
+Wrappers often hide what is inside them. These functions find the layer that has an attribute, and
+the layer and line that a finding should point at.
+"""
 
 from __future__ import annotations
 
@@ -11,18 +15,18 @@ from typing import Any
 from runner.data.findings import fault, nearest
 from runner.usercode.frames import is_users, short, source_of
 
-INNER = ("env", "aec_env", "par_env", "_env", "base_env", "inner")
+INNER = ("env", "aec_env", "par_env", "_env", "base_env", "inner")  # a wrapper's env
 ABSENT: Any = object()
 
 
 def layers(env: Any) -> list[Any]:
-    """Outermost first."""
+    """The env's wrappers, outermost first, and then the innermost env."""
     found = [env]
     while True:
-        own = getattr(found[-1], "__dict__", {})
-        inner = next((own[n] for n in INNER if _is_env(own.get(n))), None)
+        attributes = getattr(found[-1], "__dict__", {})
+        inner = next((attributes[n] for n in INNER if _is_env(attributes.get(n))), None)
         if inner is None:  # under a name of the user's choosing
-            held = {id(x): x for x in own.values() if _is_env(type(x)) and _has_spaces(x)}
+            held = {id(x): x for x in attributes.values() if _is_env(type(x)) and _has_spaces(x)}
             inner = held.popitem()[1] if len(held) == 1 else None
         if inner is None or any(inner is layer for layer in found):
             return found
@@ -44,6 +48,7 @@ def owners(env: Any, name: str) -> list[Any]:
 
 
 def find(env: Any, name: str, default: Any = None) -> Any:
+    """The attribute of the outermost layer that has it."""
     found = owners(env, name)
     return getattr(found[0] if found else env, name, default)
 
@@ -56,9 +61,9 @@ def holders(env: Any, path: str, key: str) -> tuple[list[Any], str]:
     for following in rest if found else []:
         inner = read(found[0], name)
         known = list(inner if isinstance(inner, dict) else getattr(inner, "__dict__", {}))
-        there = following in inner if isinstance(inner, dict) else hasattr(inner, following)
-        found, name = [inner] if there else [], following
-        if not there:
+        exists = following in inner if isinstance(inner, dict) else hasattr(inner, following)
+        found, name = [inner] if exists else [], following
+        if not exists:
             break
     if not found:
         message = f"{key}: the env has no attribute {path}"
@@ -67,11 +72,15 @@ def holders(env: Any, path: str, key: str) -> tuple[list[Any], str]:
 
 
 def read(holder: Any, name: str) -> Any:
+    """A dict's entry or an object's attribute."""
     return holder[name] if isinstance(holder, dict) else getattr(holder, name)
 
 
 def assign(env: Any, path: str, value: float, whole: bool) -> None:
-    """An attribute that is an int stays one, if its schedule is written in `whole` numbers."""
+    """Set the attribute at a dotted path, in every layer that has it.
+
+    One that is an int stays one, if its schedule is written in `whole` numbers.
+    """
     found, name = holders(env, path, f"schedules.{path}")
     for holder in found:
         if whole and isinstance(read(holder, name), int):
@@ -83,7 +92,7 @@ def assign(env: Any, path: str, value: float, whole: bool) -> None:
 
 
 def by_user(thing: Any) -> bool:
-    """Whether a class or function is the user's own, and not a library's."""
+    """Whether a class or function is the user's, and not a library's."""
     try:
         return is_users(inspect.getfile(inspect.unwrap(thing)))
     except (OSError, TypeError):  # compiled, or from a notebook
@@ -96,7 +105,7 @@ def suspect(env: Any, methods: tuple[str, ...]) -> tuple[Any, str]:
     for layer in stack:
         for cls in type(layer).__mro__:
             for method in methods:
-                if inspect.isfunction(own := vars(cls).get(method)) and by_user(own):
+                if inspect.isfunction(function := vars(cls).get(method)) and by_user(function):
                     return layer, method
     return stack[-1], methods[-1]
 
@@ -108,6 +117,7 @@ def declaration(env: Any, name: str, changing: bool) -> tuple[Any, str] | None:
         getters = (name, f"get_{name}")
         returned = (re.search(r"return self\.(\w+)", text) for _, m, text in lines if m in getters)
         names = "|".join([f"{name}s?", *(match[1] for match in returned if match)])
+        # An assignment to the space, to a part of it, or to the attribute that a getter returns.
         pattern = re.compile(rf"\b({names})(\.\w+|\[.*\])?(, [\w.]+)* *[-+]?=(?!=)")
         found = [(place, method) for place, method, text in lines if pattern.search(text)]
         found += [(place, "__init__") for place, method, _ in lines if method in getters]
@@ -120,9 +130,11 @@ def _source_lines(cls: type) -> Iterator[tuple[str, str, str]]:
     """Each line of the user's classes: its `file:line`, the method that it is in, and its text."""
     for base in filter(by_user, cls.__mro__):
         with suppress(OSError, TypeError):
-            (lines, start), method = inspect.getsourcelines(base), "__init__"
+            lines, start = inspect.getsourcelines(base)
+            method = "__init__"
             for number, text in enumerate(lines, start):
-                method = match[1] if (match := re.match(r"\s*def (\w+)", text)) else method
+                if definition := re.match(r"\s*def (\w+)", text):
+                    method = definition[1]
                 yield f"{short(inspect.getfile(base))}:{number}", method, text
 
 
@@ -134,4 +146,5 @@ def location(layer: Any, method: str, key: str) -> str:
         line = source_of(function)
     else:  # inherited from a library
         line, method = source_of(cls), ""
-    return f"{line}  {cls.__name__}{'.' if method else ''}{method} ({key})".strip()
+    name = f"{cls.__name__}.{method}" if method else cls.__name__
+    return f"{line}  {name} ({key})".strip()

@@ -1,4 +1,4 @@
-"""The one shape that every env API is turned into, and what the adapters have in common."""
+"""The adapter protocol: the `Step` that every env API is turned into, and the base class."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from runner.usercode.calls import parameters
 
 ByAgent = Mapping[Any, Any]
 NOTHING: ByAgent = MappingProxyType({})
-OLD_TIME_LIMIT = "TimeLimit.truncated"
+OLD_TIME_LIMIT = "TimeLimit.truncated"  # the info key with which old gym marks a truncation
 FIVE_VALUES = "observation, reward, terminated, truncated, info"
-FINAL_KEYS = ("final_observation", "final_obs", "terminal_observation")
+FINAL_KEYS = ("final_observation", "final_obs", "terminal_observation")  # in an info
 
 OLD_RESET = Finding(
     "old-reset", "reset returns no info, as in old gym; an empty one is assumed", "repair"
@@ -34,22 +34,32 @@ OLD_STEP = Finding(
 
 @dataclass(slots=True)
 class Step:
-    observations: ByAgent  # of those who must act now
+    """The result of one reset or step of one env copy, in the same form for every API.
+
+    Agents go by the env's ids. An agent is *due* if it must act on the next step.
+    """
+
+    observations: ByAgent  # of the agents that are due
     infos: ByAgent  # only those that hold something
     shared: ByAgent  # info about the env as a whole
     rewards: ByAgent
     terminated: Sequence[Any]
-    truncated: ByAgent  # the final observation, or None
-    over: bool
+    truncated: ByAgent  # each one's final observation, or None
+    over: bool  # whether the episode has ended
     stale: Container[Any] = ()  # agents whose info is only left over from an earlier step
 
     @classmethod
     def first(cls, observations: ByAgent, infos: ByAgent, shared: ByAgent) -> Step:
+        """The result of a reset, in which no agent has a reward or has finished."""
         return cls(observations, infos, shared, NOTHING, (), NOTHING, False)
 
 
 class Adapter(ABC):
-    """One env copy. When an episode is over, every living agent has been ended in some way."""
+    """A translator between one env copy's API and `Step`s, with a subclass for each API.
+
+    By the time that an episode is over, every agent that was alive in it has been reported as
+    terminated or truncated.
+    """
 
     def __init__(
         self, env: Any, mask_key: str, findings: Findings, first_agents: Sequence[Any] = ()
@@ -58,10 +68,10 @@ class Adapter(ABC):
         self.first_agents = first_agents  # the ids that the env's first reset showed
         self.layers = layers(env)
         self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
-        takes = parameters(env.reset)
-        self.seeded = _takes_seed(self.layers)
-        required = "options" in takes and takes["options"].default is takes["options"].empty
-        self.options = {"options": None} if required else {}
+        self.reset_takes_seed = _takes_seed(self.layers)
+        options = parameters(env.reset).get("options")
+        needs_options = options is not None and options.default is options.empty
+        self.default_options = {"options": None} if needs_options else {}
         self.mask_method = self._mask_method()
 
     @abstractmethod
@@ -70,27 +80,33 @@ class Adapter(ABC):
 
     @abstractmethod
     def spaces(self, agent: Any) -> tuple[Any, Any]:
-        """The observation space and the action space, as declared."""
+        """The agent's observation space and action space, as the env declares them."""
 
     @abstractmethod
-    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step: ...
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
+        """Begin an episode."""
 
     @abstractmethod
-    def step(self, actions: dict[Any, Any]) -> Step: ...
+    def step(self, actions: dict[Any, Any]) -> Step:
+        """Play one action for each agent that is due."""
 
     def final_observation(self, agent: Any) -> Any:
-        """Of an agent that waits while its episode is cut."""
+        """The last observation of an agent that is truncated while not due, if the API has one."""
         return None
 
     def step_and_cut(self, actions: dict[Any, Any]) -> tuple[Step, bool]:
         """A step that ends the episode, and whether we had to truncate it for that."""
-        living = set(self.alive)  # one who only now appears has no decision to close
+        alive_before = set(self.alive)  # an agent that only now appears has no decision to close
         step = self.step(actions)
         if step.over:
             return step, False
-        last, agents = step.observations, [agent for agent in self.alive if agent in living]
-        finals = {a: last[a] if a in last else self.final_observation(a) for a in agents}
-        truncated = {**step.truncated, **finals}
+        truncated = dict(step.truncated)
+        for agent in self.alive:
+            if agent in alive_before:
+                is_due = agent in step.observations
+                truncated[agent] = (
+                    step.observations[agent] if is_due else self.final_observation(agent)
+                )
         return replace(step, observations=NOTHING, truncated=truncated, over=True), True
 
     def entry(self, values: Any, agent: Any) -> Any:
@@ -107,7 +123,7 @@ class Adapter(ABC):
 
     def finals(self, step: Step) -> dict[Any, Any]:
         """The final observations of the truncated agents that have one."""
-        found = {agent: seen for agent, seen in step.truncated.items() if seen is not None}
+        found = {agent: final for agent, final in step.truncated.items() if final is not None}
         for agent in step.truncated if step.infos else ():
             info = step.infos.get(agent, NOTHING)
             for key in (key for key in FINAL_KEYS if info.get(key) is not None):
@@ -124,16 +140,17 @@ class Adapter(ABC):
         )
 
     def call_reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
-        extra: Any = self.options if options is None else {"options": options}
+        """Call the env's `reset` with the arguments that it accepts, and return its raw result."""
+        extra: Any = self.default_options if options is None else {"options": options}
         self.alive = {}
-        if self.seeded:
+        if self.reset_takes_seed:
             return self.env.reset(seed=seed, **extra)
         if callable(getattr(self.env, "seed", None)):
             self.env.seed(seed)
         return self.env.reset(**extra)
 
     def read_reset(self, result: Any) -> tuple[Any, Any]:
-        """The observation and the info, from a reset of either age."""
+        """The observation and the info in what `reset` returned. Old gym returns no info."""
         if result is None:
             raise reset_returned_nothing()
         if has_info(self.env, result):
@@ -142,7 +159,7 @@ class Adapter(ABC):
         return result, NOTHING
 
     def read_step(self, result: Any) -> Sequence[Any]:
-        """The five values of a step. After an old-style one, `truncated` is None."""
+        """The five values in what `step` returned. For old gym's four, `truncated` is None."""
         size = len(result) if isinstance(result, (tuple, list)) else 0
         if size == 5:
             return (*result[:3], False, result[4]) if result[3] is None else result
@@ -172,11 +189,11 @@ def _auto_reset(key: str) -> Finding:
 
 
 def _takes_seed(stack: list[Any]) -> bool:
-    """A wrapper's `reset(**kwargs)` takes whatever the env inside it does."""
+    """Whether `reset` takes a seed. A wrapper's `reset(**kwargs)` takes what its env does."""
     for layer in stack:
-        takes = parameters(layer.reset)
-        if "seed" in takes or all(p.kind is not p.VAR_KEYWORD for p in takes.values()):
-            return "seed" in takes
+        accepted = parameters(layer.reset)
+        if "seed" in accepted or all(p.kind is not p.VAR_KEYWORD for p in accepted.values()):
+            return "seed" in accepted
     return True
 
 
@@ -186,8 +203,8 @@ def has_info(env: Any, result: Any) -> bool:
         return False
     info = result[1]
     if type(info) is not dict and not isinstance(info, Mapping):
-        each = isinstance(info, list | tuple) and all(isinstance(i, Mapping) for i in info)
-        return info is None or (each and isinstance(result[0], list | tuple))
+        by_position = isinstance(info, list | tuple) and all(isinstance(i, Mapping) for i in info)
+        return info is None or (by_position and isinstance(result[0], list | tuple))
     # An old env's observation may itself be a pair that ends in a dict.
     space: Any = getattr(env, "observation_space", None) if info else None
     pair = hasattr(space, "spaces") and kind_of(space) == "Tuple" and len(space.spaces) == 2
@@ -195,23 +212,23 @@ def has_info(env: Any, result: Any) -> bool:
 
 
 def flag(value: Any, name: str) -> bool:
+    """A terminated or truncated flag as a bool. It may come as 0 or 1, or in an array of one."""
     if value is True or value is False:
         return value
     array = numbers(value)
-    if array is None or array.size != 1 or array.item() not in (0, 1):
-        several = isinstance(value, Mapping) or (array is not None and array.size > 1)
-        help = "if the env holds several agents, set adapter.api to rllib or per_agent" * several
-        raise malformed(name, "True or False", value, help)
-    return bool(array.item())
+    if array is not None and array.size == 1 and array.item() in (0, 1):
+        return bool(array.item())
+    help = ""
+    if isinstance(value, Mapping) or (array is not None and array.size > 1):
+        help = "if the env holds several agents, set adapter.api to rllib or per_agent"
+    raise malformed(name, "True or False", value, help)
 
 
 def malformed(what: str, expected: str, value: Any, help: str = "") -> Fault:
-    message = (
-        f"the result of {what} is malformed"
-        if what in ("step", "reset")
-        else f"{what} is malformed"
-    )
-    if value is None and what in ("step", "reset"):
+    """The fault for a value of the wrong form. `what` names a method, or a part of its result."""
+    is_method = what in ("step", "reset")
+    message = f"the result of {what} is malformed" if is_method else f"{what} is malformed"
+    if is_method and value is None:
         help = "end the method with a return statement"
     help = help or f"return {expected}"
     return fault("bad-result", message, expected=expected, got=sketch(value), help=help)

@@ -1,4 +1,4 @@
-"""PettingZoo's AEC API: one agent moves at a time, in whatever order the env chooses."""
+"""The adapter for PettingZoo's AEC API, in which agents move one at a time."""
 
 from __future__ import annotations
 
@@ -22,6 +22,12 @@ TALLY_ONLY = Finding(
 
 
 class TurnAdapter(Adapter):
+    """The adapter for turn-based envs. One agent is due at a time, in the env's order.
+
+    AEC wants a `step(None)` for each agent that has finished. The adapter makes those calls itself,
+    so that each of its steps is a real move.
+    """
+
     def declared(self) -> tuple[Sequence[Any], bool]:
         possible = getattr(self.env, "possible_agents", None)
         return (list(possible), True) if possible else (list(self.env.agents), False)
@@ -35,45 +41,56 @@ class TurnAdapter(Adapter):
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         self.call_reset(seed, options)
-        self.rewards: ByAgent = NOTHING
-        self.pays = False  # whether `rewards` has held anything in this episode
+        self.last_rewards: ByAgent = NOTHING
+        self.uses_rewards = False  # whether `env.rewards` has held anything in this episode
         # Below a conversion from the parallel API, turns mean something else.
-        self.turning = list(takewhile(lambda x: hasattr(x, "agent_selection"), self.layers))
+        self.aec_layers = list(takewhile(lambda x: hasattr(x, "agent_selection"), self.layers))
         return self._advance(NOTHING, stale=())
 
     def step(self, actions: dict[Any, Any]) -> Step:
         ((mover, action),) = actions.items()
-        tally = None if self.pays else getattr(self.env, "_cumulative_rewards", None)
-        if tally and mover in tally:
-            tally[mover] = 0  # as `last` promises; without it, a repeated reward is ambiguous
-        before = dict(getattr(self.env, "_cumulative_rewards", None) or NOTHING)
-        written = {
-            a: (info, dict(info)) for a, info in self.env.infos.items() if info and a != mover
+        env = self.env
+        if not self.uses_rewards and mover in (cumulative := self._cumulative_rewards()):
+            cumulative[mover] = 0  # as `last` promises; without it, a repeated reward is ambiguous
+        cumulative_before = dict(self._cumulative_rewards())
+        infos_before = {
+            a: (info, dict(info)) for a, info in env.infos.items() if info and a != mover
         }
-        self.env.step(action)
-        rewards, earlier = dict(self.env.rewards), self.rewards
-        self.rewards = rewards
-        if self.pays and not self.findings.seen("stale-reward"):
-            self._check_cleared(mover, earlier, before)
-        stale = [
-            agent for agent, old in written.items() if _untouched(self.env.infos.get(agent), *old)
-        ]
-        self.pays = self.pays or any(map(_counts, rewards.values()))
-        if not self.pays and before:
-            after = self.env._cumulative_rewards
-            rewards = {a: total - before.get(a, 0) for a, total in after.items()}
-            if any(map(_counts, rewards.values())):
-                self.findings.add(TALLY_ONLY)
+        env.step(action)
+        rewards = self._rewards(mover, cumulative_before)
+        stale = [a for a, before in infos_before.items() if _untouched(env.infos.get(a), *before)]
         return self._advance(rewards, stale)
 
-    def _check_cleared(self, mover: Any, earlier: ByAgent, before: ByAgent) -> None:
-        """A reward that stays in `rewards` is an old one, unless the tally counts it anew."""
-        tally = getattr(self.env, "_cumulative_rewards", None) or NOTHING
-        for agent, reward in self.rewards.items():
-            if agent != mover and reward is earlier.get(agent) and _counts(reward):
-                total = before.get(agent)
-                if tally.get(agent) is total and not hasattr(total, "shape"):
+    def _cumulative_rewards(self) -> dict[Any, Any]:
+        return getattr(self.env, "_cumulative_rewards", None) or {}
+
+    def _rewards(self, mover: Any, cumulative_before: ByAgent) -> ByAgent:
+        """The step's rewards: `env.rewards`, or else the change in `env._cumulative_rewards`."""
+        rewards = dict(self.env.rewards)
+        if self.uses_rewards and not self.findings.seen("stale-reward"):
+            self._check_cleared(mover, rewards, cumulative_before)
+        self.last_rewards = rewards
+        self.uses_rewards = self.uses_rewards or any(map(_is_nonzero, rewards.values()))
+        if self.uses_rewards or not cumulative_before:
+            return rewards
+        changes = {
+            agent: total - cumulative_before.get(agent, 0)
+            for agent, total in self.env._cumulative_rewards.items()
+        }
+        if any(map(_is_nonzero, changes.values())):
+            self.findings.add(TALLY_ONLY)
+        return changes
+
+    def _check_cleared(self, mover: Any, rewards: ByAgent, cumulative_before: ByAgent) -> None:
+        """Warn of a reward that stays in `env.rewards`, unless the env accumulates it again."""
+        cumulative = self._cumulative_rewards()
+        for agent, reward in rewards.items():
+            if agent != mover and reward is self.last_rewards.get(agent) and _is_nonzero(reward):
+                total = cumulative_before.get(agent)
+                # An array may have been added to in place, so its identity says nothing.
+                if cumulative.get(agent) is total and not hasattr(total, "shape"):
                     self.findings.add(_stale_reward(agent))
+                    return
 
     def _advance(self, rewards: ByAgent, stale: Sequence[Any]) -> Step:
         """Note who finished, and step past them to the next agent that has a move to make."""
@@ -82,11 +99,13 @@ class TurnAdapter(Adapter):
         terminated: list[Any] = []
         truncated: dict[Any, Any] = {}
         for _ in range(len(env.agents) + 1):
-            ends, cuts = env.terminations, env.truncations
-            done = {a for flags in (ends, cuts) for a, raised in flags.items() if raised}
+            terminations, truncations = env.terminations, env.truncations
+            done = {
+                a for flags in (terminations, truncations) for a, raised in flags.items() if raised
+            }
             for agent in [a for a in alive if a in done] if done else ():
                 del alive[agent]
-                if ends.get(agent):
+                if terminations.get(agent):
                     terminated.append(agent)
                 else:
                     truncated[agent] = self.final_observation(agent)
@@ -100,7 +119,7 @@ class TurnAdapter(Adapter):
                 self._check_turn(mover)
                 alive[mover] = None
                 observations = {mover: env.observe(mover)}
-                if info := env.infos.get(mover):  # observing, or a dead step, may have filled it
+                if info := env.infos.get(mover):  # `observe` or `step(None)` may have filled it
                     infos[mover] = info
                 return Step(
                     observations, infos, NOTHING, rewards, terminated, truncated, False, stale
@@ -115,13 +134,14 @@ class TurnAdapter(Adapter):
         )
 
     def _check_turn(self, mover: Any) -> None:
+        """Refuse a selected agent that has left, or that a user's wrapper chose against its env."""
         if mover not in self.env.agents:
             message = f"agent_selection is {mover!r}, which is not in env.agents"
             raise fault("turn-order", message, help="select a living agent at the end of step")
-        inner = self.turning[-1]
+        inner = self.aec_layers[-1]
         if mover == inner.agent_selection or mover not in inner.agents:
             return
-        outer = [x for x in self.turning if x.agent_selection == mover][-1]
+        outer = [x for x in self.aec_layers if x.agent_selection == mover][-1]
         if by_user(type(outer)):  # SuperSuit's frame_skip holds moves back, and means to
             raise fault(
                 "turn-order",
@@ -145,16 +165,17 @@ def _stale_reward(agent: Any) -> Finding:
     )
 
 
-def _untouched(info: Any, same: Any, copied: dict[Any, Any]) -> bool:
+def _untouched(info: Any, original: Any, copied: dict[Any, Any]) -> bool:
+    """Whether `info` is still the `original` dict, with the entries that it had when `copied`."""
     return (
-        info is same
+        info is original
         and len(info) == len(copied)
         and all(info.get(k) is v for k, v in copied.items())
     )
 
 
-def _counts(reward: Any) -> bool:
-    """Whether it is anything but zero. What is malformed counts, and is refused later."""
+def _is_nonzero(reward: Any) -> bool:
+    """Whether a reward is anything but zero. A malformed one counts, and is refused later."""
     if type(reward) in (int, float):
         return bool(reward)
     array = numbers(reward)

@@ -1,8 +1,9 @@
-"""Draw a study's charts: a PDF each for papers, and the same as SVG for the page."""
+"""A study's charts: a PDF of each for papers, and the same as SVG for the page."""
 
 from __future__ import annotations
 
 import io
+import math
 import re
 import textwrap
 import warnings
@@ -40,20 +41,21 @@ STYLE = {
 
 
 def write_charts(study: Study, folder: Path) -> dict[str, dict[str, bytes]]:
-    """Write the PDFs in place of an earlier report's, and return SVGs by tag and kind."""
+    """Write the PDFs in place of an earlier report's, and return SVGs by tag and chart."""
     folder.mkdir(exist_ok=True)
-    for kind in ("final", "difference", "curves"):
-        for stale in folder.glob(f"*.{kind}.pdf"):
+    for chart in ("final", "difference", "curves"):
+        for stale in folder.glob(f"*.{chart}.pdf"):
             stale.unlink()
     pictures: dict[str, dict[str, bytes]] = {tag: {} for tag in study.shown}
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         for tag, stem in zip(study.shown, file_stems(study.shown), strict=True):
-            for kind, figure in figures(study, tag):
-                figure.savefig(folder / f"{stem}.{kind}.pdf", metadata={"CreationDate": None})
+            for chart, figure in figures(study, tag):
+                figure.savefig(folder / f"{stem}.{chart}.pdf", metadata={"CreationDate": None})
                 figure.set_layout_engine("none")  # laying out is the slow part, and is done
-                figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-                pictures[tag][kind] = svg.getvalue()
+                svg = io.BytesIO()
+                figure.savefig(svg, format="svg", metadata={"Date": None})
+                pictures[tag][chart] = svg.getvalue()
     return pictures
 
 
@@ -62,14 +64,16 @@ def file_stems(tags: list[str]) -> list[str]:
     stems: list[str] = []
     for tag in tags:
         stem = base = re.sub(r"[^a-z0-9]+", "-", tag.lower())[:60].strip("-") or "metric"
-        copies = 1
+        number = 1
         while stem in stems:
-            stem = f"{base}-{(copies := copies + 1)}"
+            number += 1
+            stem = f"{base}-{number}"
         stems.append(stem)
     return stems
 
 
 def figures(study: Study, tag: str) -> Iterator[tuple[str, Figure]]:
+    """The name and figure of each chart that the study has data for on that metric."""
     results, name = study.results[tag], brief(printable(tag), 50)
     if curved := [result for result in results if result.curve and not result.flat]:
         flat = [result for result in results if result.curve and result.flat]
@@ -92,6 +96,7 @@ def figures(study: Study, tag: str) -> Iterator[tuple[str, Figure]]:
 
 
 def rows(results: list[Result], caption: str) -> tuple[Figure, Axes]:
+    """An empty chart with a labelled row for each group."""
     labels = [wrap(result.group.label, 30) for result in results]
     row_height = 0.16 + 0.15 * max(label.count("\n") + 1 for label in labels)
     figure = Figure((WIDTH, 0.85 + row_height * len(labels)), layout="constrained")
@@ -105,15 +110,17 @@ def rows(results: list[Result], caption: str) -> tuple[Figure, Axes]:
 
 
 def interval(axes: Axes, row: int, estimate: Estimate | None, colour: str) -> None:
+    """Draw a mean and its interval in that row."""
     if estimate:
         axes.plot(estimate[1:], [row, row], color=colour, marker="|", linewidth=1.6)
         axes.plot(estimate.mean, row, "o", color=colour, markersize=5)
 
 
 def curves(study: Study, results: list[Result], name: str) -> Figure:
+    """The learning curves of the groups, each a mean over seeds with its band."""
     labels = [wrap(result.group.label, 70) for result in results]
     columns = max(1, min(4, len(labels), 76 // (max(map(len, labels)) + 6)))
-    legend_lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
+    legend_lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     figure = Figure((WIDTH, 2.8 + 0.18 * legend_lines), layout="constrained")
     axes, lines = figure.subplots(), []
     for result in results:

@@ -45,6 +45,7 @@ CAPTIONS = {
 
 
 def render(study: Study, title: str, pictures: dict[str, dict[str, bytes]]) -> str:
+    """The page's HTML. `pictures` holds the SVGs by tag and chart."""
     finished = sum(len(group.finished) for group in study.groups)
     counts = f"Groups: {len(study.groups)}. Finished runs: {finished}."
     if study.left_out:
@@ -68,10 +69,11 @@ def render(study: Study, title: str, pictures: dict[str, dict[str, bytes]]) -> s
 
 
 def metric(study: Study, tag: str, pictures: dict[str, bytes]) -> list[str]:
+    """The HTML of one metric's section: its table, its charts and each seed's value."""
     images = [
-        f'<img class="{kind}" alt="{text(tag)}: {CAPTIONS[kind]}" '
+        f'<img class="{chart}" alt="{text(tag)}: {CAPTIONS[chart]}" '
         f'src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
-        for kind, svg in pictures.items()
+        for chart, svg in pictures.items()
     ]
     parts = [table(tables.metric_table(study, tag), "figures")]
     parts += ['<div class="charts">', *images, "</div>"]
@@ -86,6 +88,7 @@ def metric(study: Study, tag: str, pictures: dict[str, bytes]) -> list[str]:
 
 
 def method(study: Study) -> str:
+    """The paragraph that says how the figures were worked out."""
     return (
         f"Each seed is one sample. Tables give the final evaluation's mean and its Student-t "
         f"{study.interval}; differences have Welch's interval. A verdict needs {ENOUGH_SEEDS} "
@@ -96,14 +99,16 @@ def method(study: Study) -> str:
     )
 
 
-def table(rows: list[list[str]], kind: str = "") -> str:
+def table(rows: list[list[str]], css_class: str = "") -> str:
+    """An HTML table whose first row is its header."""
     lines = [
         "".join(f"<td>{text(cell)}</td>" if n else f"<th>{text(cell)}</th>" for cell in row)
         for n, row in enumerate(rows)
     ]
     body = "\n".join(f"<tr>{line}</tr>" for line in lines)
-    return f'<div class="table {kind}"><table>{body}</table></div>' if rows else ""
+    return f'<div class="table {css_class}"><table>{body}</table></div>' if rows else ""
 
 
 def text(value: str) -> str:
+    """Users' text, made safe for HTML."""
     return html.escape(printable(value))

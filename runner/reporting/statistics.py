@@ -14,6 +14,8 @@ MOST_POINTS = 500  # on a curve
 
 
 class Estimate(NamedTuple):
+    """A mean with the two ends of its confidence interval."""
+
     mean: float
     low: float
     high: float
@@ -21,7 +23,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Curve:
-    """Every field is [points]."""
+    """A learning curve: the mean over seeds, with its interval. Every field is [points]."""
 
     steps: np.ndarray
     seeds: np.ndarray  # how many have data there
@@ -41,6 +43,7 @@ def column_means(samples: np.ndarray, confidence: float) -> tuple[np.ndarray, ..
 
 
 def estimate(values: ArrayLike, confidence: float) -> Estimate:
+    """The mean of one value for each seed, with its Student-t interval."""
     _, *columns = column_means(np.asarray(values, float)[:, None], confidence)
     return Estimate(*(column.item() for column in columns))
 
@@ -62,10 +65,13 @@ def difference(values: ArrayLike, baseline: ArrayLike, confidence: float) -> Est
 
 
 def verdict(gap: Estimate, seeds: int) -> str:
+    """What a difference from the baseline shows, in a word or two."""
     if seeds < ENOUGH_SEEDS:
         return "too few seeds"
     rounding = 1e-12  # equal scores summed in another order are not a finding
-    return "higher" if gap.low > rounding else "lower" if gap.high < -rounding else "cannot tell"
+    if gap.low > rounding:
+        return "higher"
+    return "lower" if gap.high < -rounding else "cannot tell"
 
 
 def curve(seeds: list[list[dict[float, float]]], confidence: float) -> Curve:

@@ -1,4 +1,4 @@
-"""Work out all that a report says, before any of it is drawn or written."""
+"""A study: all that a report says, worked out before any of it is drawn or written."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
 
 @dataclass
 class Result:
-    """One group on one metric."""
+    """The figures of one group of runs on one metric."""
 
     group: Group
     values: dict[str, float]  # the final evaluation, by seed
@@ -34,6 +34,8 @@ class Result:
 
 @dataclass
 class Study:
+    """The comparison of some groups of runs: every metric's results, and the warnings."""
+
     confidence: float
     groups: list[Group]
     baseline: Group | None
@@ -50,6 +52,7 @@ class Study:
 def make_study(
     runs: list[Run], baseline_name: str | None, patterns: list[str], confidence: float
 ) -> Study:
+    """Group the runs, and compare the groups on the metrics that match `patterns`."""
     groups = group_runs(runs)
     baseline = None if baseline_name is None else find_baseline(groups, baseline_name)
     tags = matching_tags(runs, patterns) if patterns else default_tags(runs)
@@ -68,6 +71,7 @@ def make_study(
 
 
 def find_baseline(groups: list[Group], name: str) -> Group:
+    """The group that `--baseline` names, by its label or by a folder of its runs."""
     found = [group for group in groups if group.label == name]
     found = found or [group for group in groups if rank(group.label) == rank(name)]  # 1e-3
     if not found and name:
@@ -87,17 +91,18 @@ def find_baseline(groups: list[Group], name: str) -> Group:
 
 
 def default_tags(runs: list[Run]) -> list[str]:
-    """The return, then the user's own metrics, then returns by policy."""
+    """The return, then the env's metrics, then returns by policy."""
     tags = sorted({tag for run in runs for tag in run.final}, key=rank)
-    own = [tag for tag in tags if tag.startswith("env/")]
+    env_tags = [tag for tag in tags if tag.startswith("env/")]
     returns = [tag for tag in tags if tag.startswith("return/")]
     # A lone policy's return repeats the headline, and a metric by policy is detail.
     returns = returns if len(returns) > 1 else []
-    detail = [tag for tag in own if tag.rpartition("/")[0] in own]
-    return [HEADLINE, *(tag for tag in own if tag not in detail), *returns, *detail]
+    detail = [tag for tag in env_tags if tag.rpartition("/")[0] in env_tags]
+    return [HEADLINE, *(tag for tag in env_tags if tag not in detail), *returns, *detail]
 
 
 def matching_tags(runs: list[Run], patterns: list[str]) -> list[str]:
+    """The tags that match the `--metric` patterns, each of which must match one."""
     tags = {tag.removeprefix("eval/") for run in runs for tag in [*run.final, *run.history]}
     known, chosen = sorted(tags, key=rank), []
     for pattern in (pattern.removeprefix("eval/") for pattern in patterns):
@@ -112,19 +117,23 @@ def matching_tags(runs: list[Run], patterns: list[str]) -> list[str]:
 def compare(
     groups: list[Group], baseline: Group | None, tag: str, confidence: float
 ) -> list[Result]:
+    """Each group's result on one metric, with its difference from the baseline."""
     results = [summarise(group, tag, confidence) for group in groups]
-    theirs = [v for r in results if r.group is baseline for v in r.values.values()]
+    baseline_values = [v for r in results if r.group is baseline for v in r.values.values()]
     for result in results:
         if result.group is baseline:
             result.verdict = "baseline"
-        elif theirs and (ours := list(result.values.values())):
-            result.difference = statistics.difference(ours, theirs, confidence)
-            result.verdict = statistics.verdict(result.difference, min(len(ours), len(theirs)))
+        elif baseline_values and (values := list(result.values.values())):
+            result.difference = statistics.difference(values, baseline_values, confidence)
+            result.verdict = statistics.verdict(
+                result.difference, min(len(values), len(baseline_values))
+            )
     # A group may lack a metric, as when policy ids differ, but none may miss the headline.
     return [result for result in results if result.final or result.curve or tag == HEADLINE]
 
 
 def summarise(group: Group, tag: str, confidence: float) -> Result:
+    """One group's result on one metric. Runs that share a seed count as one sample."""
     scored = by_seed([run for run in group.finished if tag in run.final])
     values = {runs[0].seed: fmean(run.final[tag] for run in runs) for runs in scored}
     final = statistics.estimate(list(values.values()), confidence) if values else None
@@ -138,6 +147,7 @@ def summarise(group: Group, tag: str, confidence: float) -> Result:
 
 
 def doubts(group: Group, tags: list[str]) -> Iterator[str]:
+    """Warnings that a group's runs may not be independent samples of one experiment."""
     runs = group.finished
     if repeated := [seed for seed, n in Counter(run.seed for run in runs).items() if n > 1]:
         yield (
@@ -147,7 +157,7 @@ def doubts(group: Group, tags: list[str]) -> Iterator[str]:
     sources = split([run for run in runs if run.env_source], lambda run: run.env_source)
     if len(sources) > 1:
         versions = "; ".join(
-            " then ".join(own[:8] for own in part[0].env_source.split())
+            " then ".join(digest[:8] for digest in part[0].env_source.split())
             + f" for seed {some(run.seed for run in part)}"
             for part in sources
         )

@@ -28,6 +28,7 @@ def metric_table(study: Study, tag: str) -> list[list[str]]:
 
 
 def rounded(estimate: Estimate | None, sign: str = "") -> tuple[str, str]:
+    """The texts of a mean and of its interval."""
     if estimate is None:
         return "", ""
     mean, low, high = (number(value, estimate.high - estimate.mean, sign) for value in estimate)
@@ -48,6 +49,7 @@ def left_out_table(study: Study) -> list[list[str]]:
 
 
 def report_rows(study: Study) -> Iterator[Row]:
+    """The rows of report.csv, header first."""
     yield (
         *("group", "metric", "seeds", "runs_left_out", "confidence", "mean", "low", "high"),
         *("baseline", "difference", "difference_low", "difference_high", "verdict", "values"),
@@ -66,6 +68,7 @@ def report_rows(study: Study) -> Iterator[Row]:
 
 
 def curve_rows(study: Study) -> Iterator[Row]:
+    """The rows of curves.csv, header first."""
     yield "group", "metric", "steps", "seeds", "mean", "low", "high"
     for tag, results in study.results.items():
         for result in results:
@@ -82,6 +85,7 @@ def write_csv(path: Path, rows: Iterable[Row]) -> None:
 
 
 def cell(value: object) -> object:
+    """A value for a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe."""
     if isinstance(value, str):
         text = printable(value)
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

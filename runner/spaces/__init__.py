@@ -1,1 +1,1 @@
-"""Checking and encoding observations, decoding actions. No torch."""
+"""Codecs, which check and encode observations and masks, and decode actions. No torch."""

@@ -2,12 +2,12 @@
 
 An action travels as a row: first an index for each discrete choice, then a real number for each
 entry of a Box. In a policy's row, an entry with two bounds runs from 0 to 1. `scale` gives the
-row in the agent's own units, and `unpack` gives it the structure of the space.
+row in the units of the agent's space, and `unpack` gives it the structure of the space.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,14 +22,15 @@ NO_BOUND = 1e15  # people write the dtype's largest value where they mean no bou
 
 @dataclass(frozen=True)
 class ActionLayout:
-    """All that a network must know of a space. Agents with equal layouts can share one."""
+    """The shape of a row of actions, which is all that a network must know of the space."""
 
-    parts: tuple[tuple[KeyPath, tuple[int, ...]], ...]
-    choices: tuple[int, ...]
+    parts: tuple[tuple[KeyPath, tuple[int, ...]], ...]  # each leaf's path and shape, in row order
+    choices: tuple[int, ...]  # how many values each discrete choice has
     bounded: tuple[bool, ...]  # for each real number
 
     @cached_property
     def width(self) -> int:
+        """The length of a row."""
         return len(self.choices) + len(self.bounded)
 
     @cached_property
@@ -48,10 +49,8 @@ class ActionLayout:
         if mask.all():  # with millions of actions, a score for each would take seconds
             picks = [rng.integers(n, size=count) for n in self.choices]
         else:
-            score, spans = (
-                rng.random(mask.shape) + mask,
-                zip(self.offsets, self.choices, strict=True),
-            )
+            score = rng.random(mask.shape) + mask  # so every legal value beats every illegal one
+            spans = zip(self.offsets, self.choices, strict=True)
             picks = [score[:, start : start + n].argmax(1) for start, n in spans]
         rest = np.where(self.bounded, rng.random((count, reals)), rng.normal(size=(count, reals)))
         return np.column_stack([*picks, rest]).astype(np.float32)
@@ -79,17 +78,18 @@ def scale(rows: Any, low: Any, high: Any, span: Any, whole: Any, xp: Any = np) -
 
 
 def _bounds(leaf: Space) -> tuple[np.ndarray, np.ndarray]:
-    """Gymnasium stores an integer Box's infinite bound as the dtype's last value."""
+    """A leaf's bounds. Gymnasium stores an integer Box's infinite one as the dtype's limit."""
     low, high = leaf.bounds()
     if leaf.kind == "Box" and leaf.integer and np.dtype(leaf.dtype).itemsize >= 4:
-        ends = np.iinfo(leaf.dtype)
-        return np.where(low <= min(ends.min + 2, -1), -np.inf, low), np.where(
-            high >= ends.max - 2, np.inf, high
-        )
+        limits = np.iinfo(leaf.dtype)
+        low = np.where(low <= min(limits.min + 2, -1), -np.inf, low)
+        high = np.where(high >= limits.max - 2, np.inf, high)
     return low, high
 
 
 class ActionCodec:
+    """The converter between rows of numbers and the actions of one action space."""
+
     def __init__(self, space: Space) -> None:
         self.space = space
         leaves = list(space.leaves())
@@ -100,9 +100,11 @@ class ActionCodec:
             path: slice(end - leaf.size, end)
             for (path, leaf), end in zip(ordered, ends, strict=True)
         }
-        low, high = (np.concatenate([[], *(_bounds(x)[i] for _, x in ordered)]) for i in (0, 1))
-        whole = np.repeat([leaf.integer for _, leaf in ordered], [x.size for _, x in ordered])
-        whole = whole.astype(bool)
+        bounds = [_bounds(leaf) for _, leaf in ordered]
+        low = np.concatenate([[], *(low for low, _ in bounds)])
+        high = np.concatenate([[], *(high for _, high in bounds)])
+        sizes = [leaf.size for _, leaf in ordered]
+        whole = np.repeat([leaf.integer for _, leaf in ordered], sizes).astype(bool)
         # The largest int64 is not a float; one that is rounded up would overflow in the cast.
         low, high = (np.where(whole, b.clip(-(2.0**62), 2.0**62), b) for b in (low, high))
         choices = tuple(n for _, leaf in self.discrete for n in leaf.choices())
@@ -112,12 +114,12 @@ class ActionCodec:
         span[: len(choices)] = 1
         self.scaling = low, high, span, whole
         self.linear = bool(bounded.all())
-        self.first = np.where(np.arange(len(low)) < len(choices), low, 0)  # of each choice
+        self.first = np.where(np.arange(len(low)) < len(choices), low, 0)  # each choice's lowest
         parts = tuple((path, leaf.shape) for path, leaf in ordered)
         self.layout = ActionLayout(parts, choices, tuple(bounded[len(choices) :].tolist()))
 
     def scale(self, rows: np.ndarray) -> np.ndarray:
-        """[n, width] float64, inside the bounds."""
+        """A policy's rows in the units of the space: [n, width] float64, inside the bounds."""
         low, high, span, whole = self.scaling
         if not self.linear:
             return np.asarray(scale(rows.astype(np.float64), low, high, span, whole))
@@ -125,21 +127,20 @@ class ActionCodec:
         return np.asarray(np.floor(values, out=values, where=whole).clip(low, high))
 
     def unpack(self, values: np.ndarray) -> Iterator[Any]:
-        """An action for each row, of the types that the space's own `sample` returns."""
+        """An action for each row, of the types that the space's `sample` returns."""
         return self._unpack(self.space, (), values)
 
     def _unpack(self, space: Space, path: KeyPath, values: np.ndarray) -> Iterator[Any]:
         if not space.nested:
             block = self._block(space, path, values)
-            return (
-                map(np.asarray, block) if space.kind == "Box" and not space.shape else iter(block)
-            )
+            is_scalar_box = space.kind == "Box" and not space.shape  # `sample` gives a 0-d array
+            return map(np.asarray, block) if is_scalar_box else iter(block)
         columns = [self._unpack(part, (*path, key), values) for key, part in space.parts]
         entries = zip(*columns, strict=True) if columns else [()] * len(values)
         keys = [key for key, _ in space.parts]
         return (dict(zip(keys, e, strict=True)) if space.kind == "Dict" else e for e in entries)
 
-    def unpack_batch(self, values: np.ndarray, convert: Any) -> Any:
+    def unpack_batch(self, values: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Any:
         """One action whose leaves are arrays over all rows, each passed through `convert`."""
 
         def build(space: Space, path: KeyPath) -> Any:
@@ -151,6 +152,7 @@ class ActionCodec:
         return build(self.space, ())
 
     def _block(self, leaf: Space, path: KeyPath, values: np.ndarray) -> np.ndarray:
+        """One leaf's columns, in that leaf's dtype and shape."""
         block = values[:, self.columns[path]]
         if leaf.dtype in ("int32", "uint32"):  # `scale` saw no bound where the dtype has one
             block = block.clip(*leaf.bounds())
@@ -168,6 +170,7 @@ class ActionCodec:
         return row if inside.all() else None
 
     def _leaves_of(self, action: Any) -> Iterator[tuple[KeyPath, Space, np.ndarray | None]]:
+        """Each leaf of the space with the action's numbers for it, or None if it has none."""
         for path, leaf in self.space.leaves():
             value = action
             try:

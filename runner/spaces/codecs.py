@@ -13,16 +13,22 @@ Layout = tuple[ObservationLayout, ActionLayout]
 
 
 class Codecs:
-    """Lists by role. Roles of one *layout* have equal shapes, and may share a policy."""
+    """The observation codec and the action codec of each role, in lists by the role's index.
+
+    A *role* is a pair of observation space and action space. Roles with equal shapes share a
+    *layout*, and may then share a policy.
+    """
 
     def __init__(self, roles: Iterable[Role], as_bytes: bool, mask_key: str) -> None:
         self.as_bytes, self.mask_key = as_bytes, mask_key
         self.roles: dict[Role, int] = {}
         self.observation: list[ObservationCodec] = []
         self.action: list[ActionCodec] = []
-        self.layout_of: list[int] = []
+        self.layout_of: list[int] = []  # each role's index in `layouts`
         self.layouts: list[Layout] = []
-        self.reader: list[int] = []  # the first role of that layout with that observation space
+        # For each role, the first with the same layout and observation space. Roles that have one
+        # reader share its observation codec, so their observations are encoded together.
+        self.reader: list[int] = []
         self._readers: dict[tuple[Space, ActionLayout], int] = {}
         for role in roles:
             self.add(role)
@@ -32,6 +38,7 @@ class Codecs:
         return cls(facts.roles, facts.as_bytes, mask_key)
 
     def add(self, role: Role) -> int:
+        """The role's index. A new role gets the next one, and its codecs."""
         if role not in self.roles:
             index = self.roles[role] = len(self.roles)
             action = ActionCodec(role.action)
@@ -50,15 +57,16 @@ class Codecs:
 
     @property
     def action_width(self) -> int:
+        """The length of the longest row of actions."""
         return max((actions.width for _, actions in self.layouts), default=0)
 
     @property
     def slot_width(self) -> int:
-        """Of one agent's slot in a central critic's input: its features and a presence flag."""
+        """The width of an agent's slot in the central state: features and a presence flag."""
         return max(observations.features for observations, _ in self.layouts) + 1
 
     def state_width(self, facts: EnvFacts) -> int:
-        """Of a central critic's input."""
+        """The width of a central critic's input."""
         if facts.state:
             return ObservationCodec(facts.state, False, "", "state").layout.features
         return facts.slots * self.slot_width

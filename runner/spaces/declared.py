@@ -1,4 +1,4 @@
-"""Reading a gym or Gymnasium space, and guessing the one that some observations call for."""
+"""Conversions to `Space`: from a gym or Gymnasium space, and from samples of observations."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ WAYS_FORWARD = {
 
 
 def kind_of(space: Any) -> str | None:
-    """By class name, so that old gym's spaces and users' subclasses need no import."""
+    """Which of `KINDS` a space is. It goes by class name, so old gym needs no import."""
     return next((c.__name__ for c in type(space).__mro__ if c.__name__ in KINDS), None)
 
 
 def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
+    """A declared space as a `Space`. `root` and `path` name it, if it has to be refused."""
     kind = kind_of(space)
     if kind in ("Dict", "Tuple"):
         entries = space.spaces.items() if kind == "Dict" else enumerate(space.spaces)
@@ -59,6 +60,7 @@ def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
 
 
 def _compact(bound: Any) -> tuple[float, ...]:
+    """A bound as a flat tuple, with a single entry if all are equal."""
     values = np.asarray(bound, np.float64).ravel()
     return tuple((values[:1] if (values == values[:1]).all() else values).tolist()) or (0.0,)
 
@@ -66,15 +68,19 @@ def _compact(bound: Any) -> tuple[float, ...]:
 def infer_space(samples: Sequence[Any], declared: Space | None) -> Space | None:
     """A space that holds all samples and keeps what fits of the declared one; None if none can."""
     first = samples[0]
-    own = dict(declared.parts) if declared else {}
-    if isinstance(first, Mapping) or (isinstance(first, tuple) and (own or _ragged(first))):
+    declared_parts = dict(declared.parts) if declared else {}
+    if isinstance(first, Mapping) or (
+        isinstance(first, tuple) and (declared_parts or _ragged(first))
+    ):
         keys = _keys(first)
         if any(set(_keys(sample)) != set(keys) for sample in samples):
             return None
-        parts = [(key, infer_space([s[key] for s in samples], own.get(key))) for key in keys]
-        whole = tuple((key, part) for key, part in parts if part)
+        parts = [
+            (key, infer_space([s[key] for s in samples], declared_parts.get(key))) for key in keys
+        ]
+        inferred = tuple((key, part) for key, part in parts if part)
         kind = "Dict" if isinstance(first, Mapping) else "Tuple"
-        return Space(kind, parts=whole) if len(whole) == len(parts) else None
+        return Space(kind, parts=inferred) if len(inferred) == len(parts) else None
     if _ragged(samples):
         return None
     values = np.array(samples)
@@ -99,6 +105,7 @@ def _keys(value: Any) -> list[Any]:
 
 
 def _ragged(values: Any) -> bool:
+    """Whether the values fail to make one regular array of numbers."""
     try:
         return np.array(values).dtype.kind not in "biuf"
     except (ValueError, TypeError):

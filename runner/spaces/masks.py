@@ -1,4 +1,4 @@
-"""Action masks, in whichever form an env offers them, as rows of flags."""
+"""Action masks: where an env may offer one, and how each form becomes a checked row of flags."""
 
 from __future__ import annotations
 
@@ -98,6 +98,7 @@ def take_mask(
 
 
 def _flatten(space: Space, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:
+    """A mask in any accepted form as [*batch, flags], or None if it does not fit the space."""
     choices = [n for _, leaf in space.leaves() if leaf.kind != "Box" for n in leaf.choices()]
     shape = (*batch, sum(choices))
     if mask is None or not choices:
@@ -113,18 +114,21 @@ def _flatten(space: Space, mask: Any, batch: tuple[int, ...]) -> np.ndarray | No
         mask = dict(zip(parts, mask, strict=True))
     if space.kind == "Discrete" or not isinstance(mask, Mapping) or not set(mask) <= set(parts):
         return None
-    blocks = [_flatten(part, mask.get(key), batch) for key, part in parts.items()]
-    whole = [block for block in blocks if block is not None]
-    return np.concatenate(whole, axis=-1) if len(whole) == len(blocks) else None
+    part_masks = [_flatten(part, mask.get(key), batch) for key, part in parts.items()]
+    fitting = [block for block in part_masks if block is not None]
+    return np.concatenate(fitting, axis=-1) if len(fitting) == len(part_masks) else None
 
 
 def check_masks(layout: ActionLayout, masks: np.ndarray, report: RowReport) -> np.ndarray:
-    """[n, flags] bool. Every agent that must act needs a legal value for every choice."""
+    """The masks as [n, flags] bool. A row that is reported allows everything.
+
+    A row must hold only 0 and 1, and allow at least one value of every choice.
+    """
     legal = masks == 1
-    odd = ~(legal | (masks == 0)).all(1)
+    not_flags = ~(legal | (masks == 0)).all(1)
     empty = ~np.logical_or.reduceat(legal, layout.offsets, axis=1).all(1)
-    for row in np.flatnonzero(odd | empty):
-        if odd[row]:
+    for row in np.flatnonzero(not_flags | empty):
+        if not_flags[row]:
             message = "the action mask holds other values than 0 and 1"
             help = "give 1 for a legal action and 0 for an illegal one, not indices or logits"
             finding = Finding(

@@ -1,4 +1,9 @@
-"""The codec that checks observations against their space and turns them into rows of numbers."""
+"""The observation codec, which checks observations against their space and encodes them as rows.
+
+A *leaf* is a part of a space that is not a Dict or a Tuple. An encoded observation has two parts:
+`flat`, float32, with the real numbers and then an index for each category; and `image`, with the
+bytes of its images.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.findings import Finding, Findings, Report, some
+from runner.data.findings import Finding, Findings, Level, Report, some
 from runner.data.space import KeyPath, Space, key_text
 from runner.spaces.values import NUMERIC, numbers, sketch, squeezes_to
 
-Taken = list[np.ndarray]  # copies of n observations: an array [n, *shape] for each leaf
+LeafArrays = list[np.ndarray]  # copies of n observations: an array [n, *shape] for each leaf
 RowReport = Callable[[Finding, int], None]  # also told which of the observations it is about
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST_IMAGE = 64  # bytes
@@ -21,6 +26,8 @@ SMALLEST_IMAGE = 64  # bytes
 
 @dataclass(frozen=True)
 class Part:
+    """One leaf of an observation, as it is stored and as a network sees it."""
+
     path: KeyPath
     shape: tuple[int, ...]
     form: str  # real, category or byte
@@ -29,19 +36,21 @@ class Part:
 
 @dataclass(frozen=True)
 class ObservationLayout:
-    """All that a network must know of a space. Agents with equal layouts can share one."""
+    """The shape of an encoded observation, which is all that a network must know of its space."""
 
     parts: tuple[Part, ...]  # reals, then categories, then bytes
-    reals: int
-    categories: tuple[int, ...]
-    bytes: int
+    reals: int  # how many real numbers
+    categories: tuple[int, ...]  # how many values each category has
+    bytes: int  # how many image entries, which are stored as uint8
 
     @cached_property
     def features(self) -> int:
+        """The width of a network's input."""
         return self.reals + sum(self.categories) + self.bytes
 
     @cached_property
     def flat(self) -> int:
+        """The width of the `flat` columns."""
         return self.reals + len(self.categories)
 
     @cached_property
@@ -53,12 +62,13 @@ class ObservationLayout:
         """Rows as [n, features] float32, not normalised."""
         if self.features == self.reals:
             return flat
-        hot = np.zeros((len(flat), sum(self.categories)), np.float32)
-        np.put_along_axis(hot, flat[:, self.reals :].astype(np.int64) + self.offsets, 1, axis=1)
-        return np.concatenate([flat[:, : self.reals], hot, image], axis=1)
+        one_hot = np.zeros((len(flat), sum(self.categories)), np.float32)
+        np.put_along_axis(one_hot, flat[:, self.reals :].astype(np.int64) + self.offsets, 1, axis=1)
+        return np.concatenate([flat[:, : self.reals], one_hot, image], axis=1)
 
 
 def form_of(leaf: Space, as_bytes: bool) -> str:
+    """How a leaf is stored: real, category or byte. `as_bytes` allows the last, for images."""
     if leaf.kind in ("Discrete", "MultiDiscrete"):
         return "category"
     image = leaf.kind == "Box" and leaf.dtype == "uint8" and leaf.high == (255,)
@@ -67,7 +77,12 @@ def form_of(leaf: Space, as_bytes: bool) -> str:
 
 
 class ObservationCodec:
-    """`take` copies observations on receipt; `pack` checks and encodes many at once."""
+    """The checker and encoder for one observation space.
+
+    It works in two stages. `take` or `take_one` copies observations as soon as the env returns
+    them, since the env may reuse its buffers. `pack` then checks the values of many at once, and
+    encodes them. `root` is what findings call the value: observation or state.
+    """
 
     def __init__(self, space: Space, as_bytes: bool, mask_key: str, root: str = "observation"):
         self.space, self.mask_key, self.root = space, mask_key, root
@@ -75,38 +90,47 @@ class ObservationCodec:
         forms = [form_of(leaf, as_bytes) for _, leaf in self.leaves]
         # Sorted by key, so that the order in which a Dict was declared does not matter.
         ordered = sorted(range(len(forms)), key=lambda i: str(self.leaves[i][0]))
-        self.real, self.category, self.byte = (
-            [i for i in ordered if forms[i] == form] for form in ("real", "category", "byte")
-        )
+        # The positions in `leaves` of each form.
+        self.real = [i for i in ordered if forms[i] == "real"]
+        self.category = [i for i in ordered if forms[i] == "category"]
+        self.byte = [i for i in ordered if forms[i] == "byte"]
         parts, categories = [], list[int]()
         for i in self.real + self.category + self.byte:
             path, leaf = self.leaves[i]
             choices = leaf.choices() if forms[i] == "category" else ()
             parts.append(Part(path, leaf.shape, forms[i], sum(choices) or leaf.size))
             categories += choices
-        reals, size = (sum(p.width for p in parts if p.form == f) for f in ("real", "byte"))
-        self.layout = ObservationLayout(tuple(parts), reals, tuple(categories), size)
+        reals = sum(part.width for part in parts if part.form == "real")
+        image_size = sum(part.width for part in parts if part.form == "byte")
+        self.layout = ObservationLayout(tuple(parts), reals, tuple(categories), image_size)
         self.keys = {path: key_text(root, path) for path, _ in self.leaves}  # as findings name them
         self.findings = Findings()  # its warnings and repairs; errors are reported every time
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the flat columns. Finite, so that one comparison also finds NaN and infinity."""
+        """The flat columns' bounds. They are finite, so one comparison also finds NaN and inf."""
         pairs = [self.leaves[i][1].bounds() for i in self.real + self.category]
-        low, high = (np.concatenate([[], *(pair[side] for pair in pairs)]) for side in (0, 1))
-        low, high = (b.clip(-LARGEST, LARGEST).astype(np.float32) for b in (low, high))
-        return low, high
+        low = np.concatenate([[], *(low for low, _ in pairs)]).clip(-LARGEST, LARGEST)
+        high = np.concatenate([[], *(high for _, high in pairs)]).clip(-LARGEST, LARGEST)
+        return low.astype(np.float32), high.astype(np.float32)
 
-    def take(self, observations: list[Any]) -> Taken | None:
-        """The quick way for regular observations. None sends the caller to `take_one`."""
-        taken: Taken = []
+    def take(self, observations: list[Any]) -> LeafArrays | None:
+        """Copy observations that fit the space exactly: the fast path.
+
+        If one does not, the result is None, and the caller gives each to `take_one`.
+        """
+        arrays: LeafArrays = []
         try:
-            return taken if _gather(self.space, observations, taken) else None
+            return arrays if _gather(self.space, observations, arrays) else None
         except (LookupError, TypeError, ValueError, RuntimeError, OverflowError):
             return None
 
-    def take_one(self, observation: Any, report: Report, batch: int | None = None) -> Taken:
-        """One observation, or with `batch` a batched env's. What is unusable becomes filler."""
+    def take_one(self, observation: Any, report: Report, batch: int | None = None) -> LeafArrays:
+        """Copy one observation, and report how it misses the space: the general path.
+
+        With `batch`, it is a batched env's, with that many rows. A leaf that cannot be used is
+        replaced by values inside its space, so that the probe can play on.
+        """
         found: dict[KeyPath, np.ndarray] = {}
         self._read(self.space, observation, (), () if batch is None else (batch,), found, report)
         return [
@@ -125,6 +149,8 @@ class ObservationCodec:
         found: dict[KeyPath, np.ndarray],
         report: Report,
     ) -> None:
+        """Put each usable leaf of `value` into `found`, and report the others."""
+
         def mismatch(expected: str) -> None:
             message = f"the {self.root} does not fit {self.root}_space"
             key = key_text(self.root, path)
@@ -138,8 +164,8 @@ class ObservationCodec:
             if not isinstance(value, Mapping) or not set(keys) <= set(value) <= allowed:
                 return mismatch(f"a dict with the keys {some(map(repr, keys), 8)}")
         elif space.kind == "Tuple":
-            listed = isinstance(value, tuple | list) or np.ndim(value) > 0
-            if not listed or len(value) != len(space.parts):
+            is_sequence = isinstance(value, tuple | list) or np.ndim(value) > 0
+            if not is_sequence or len(value) != len(space.parts):
                 return mismatch(f"a tuple of {len(space.parts)}")
         else:
             array, shape = numbers(value), batch + space.shape
@@ -163,12 +189,13 @@ class ObservationCodec:
         return None
 
     def pack(
-        self, takes: list[Taken], count: int, report: RowReport
+        self, blocks: list[LeafArrays], count: int, report: RowReport
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The `flat` and `image` columns of all `count` observations."""
-        arrays = (
-            takes[0] if len(takes) == 1 else [np.concatenate(a) for a in zip(*takes, strict=True)]
-        )
+        """Check and encode the `count` observations in those blocks, as `flat` and `image`."""
+        if len(blocks) == 1:
+            arrays = blocks[0]
+        else:
+            arrays = [np.concatenate(leaf) for leaf in zip(*blocks, strict=True)]
         for i, (_, leaf) in enumerate(self.leaves):
             if arrays[i].dtype.kind == "f" and leaf.integer and i not in self.byte:
                 self._check_whole(i, arrays[i].reshape(count, -1), report)
@@ -187,16 +214,19 @@ class ObservationCodec:
         return flat, image
 
     def _check_whole(self, i: int, values: np.ndarray, report: RowReport) -> None:
+        """Report fractions in leaf `i`, which is declared to hold whole numbers."""
         code = "bad-category" if i in self.category else "fractions"
         if not self.findings.seen(code, self.keys[self.leaves[i][0]]):
-            self._report_rows(
-                i, values, np.isfinite(values) & (values != values.round()), code, report
-            )
+            fractional = np.isfinite(values) & (values != values.round())
+            self._report_rows(i, values, fractional, code, report)
 
     def _check_each_leaf(self, flat: np.ndarray, report: RowReport) -> None:
-        start, (lows, highs) = 0, self.bounds
+        """Report the values outside `bounds`, and replace those that no network can use."""
+        lows, highs = self.bounds
+        start = 0
         for i in self.real + self.category:
-            columns = slice(start, start := start + self.leaves[i][1].size)
+            columns = slice(start, start + self.leaves[i][1].size)
+            start = columns.stop
             values, low, high = flat[:, columns], lows[columns], highs[columns]
             broken = ~np.isfinite(values)
             outside = ~broken & ((values < low) | (values > high))
@@ -213,8 +243,9 @@ class ObservationCodec:
     def _report_rows(
         self, i: int, values: np.ndarray, bad: np.ndarray, code: str, report: RowReport
     ) -> None:
+        """Report each row in which leaf `i` has a `bad` value."""
         path, leaf = self.leaves[i]
-        level, message, help = COMPLAINTS[code]
+        level, message, help = VALUE_FINDINGS[code]
         if not bad.any() or self.findings.seen(code, self.keys[path]):
             return
         for row in np.flatnonzero(bad.any(1)):
@@ -234,7 +265,8 @@ class ObservationCodec:
             report(finding, int(row))
 
 
-COMPLAINTS: dict[str, tuple[Any, str, str]] = {
+# The level, message and help of each finding about the values in an observation.
+VALUE_FINDINGS: dict[str, tuple[Level, str, str]] = {
     "not-finite": (
         "error",
         "the {root} holds a NaN or an infinity",
@@ -263,18 +295,21 @@ COMPLAINTS: dict[str, tuple[Any, str, str]] = {
 }
 
 
-def _gather(space: Space, values: list[Any], taken: Taken) -> bool:
+def _gather(space: Space, values: list[Any], arrays: LeafArrays) -> bool:
+    """Append an array for each leaf of the space, and say whether all values fit its shapes."""
     if not space.nested:
-        taken.append(array := np.array(values))
+        array = np.array(values)
+        arrays.append(array)
         return array.shape[1:] == space.shape and array.dtype.kind in NUMERIC
     size = len(space.parts)
     return all(len(value) == size for value in values) and all(
-        _gather(part, [value[key] for value in values], taken) for key, part in space.parts
+        _gather(part, [value[key] for value in values], arrays) for key, part in space.parts
     )
 
 
-def _columns(arrays: Taken, which: list[int], count: int, dtype: Any) -> np.ndarray:
+def _columns(arrays: LeafArrays, which: list[int], count: int, dtype: type) -> np.ndarray:
+    """The leaves at those positions side by side, as [count, width]."""
     if not which:
         return np.empty((count, 0), dtype)
-    blocks = [arrays[i].reshape(count, -1) for i in which]
-    return np.concatenate(blocks, axis=1, dtype=dtype, casting="unsafe")
+    columns = [arrays[i].reshape(count, -1) for i in which]
+    return np.concatenate(columns, axis=1, dtype=dtype, casting="unsafe")

@@ -1,4 +1,4 @@
-"""Reading one value that an env returned, with care, and saying what it is."""
+"""Helpers for one value that an env returned: reading it as numbers, and describing it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from runner.data.findings import brief, some
 
-NUMERIC = "biuf"  # dtype kinds
+NUMERIC = "biuf"  # NumPy's codes for bool, signed, unsigned and float
 
 
 def numbers(value: Any) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""Binding a config's keys to a callable's parameters, and calling it."""
+"""Calls to users' constructors, with a config's keys bound to their parameters."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ class EnvConfig(dict[str, Any]):
 
 
 def parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
+    """A function's parameters by name. One that has no signature is taken to accept anything."""
     try:
         return dict(inspect.signature(function).parameters)
     except (TypeError, ValueError):  # compiled code may have no signature
@@ -40,26 +41,32 @@ def offered(function: Callable[..., Any], **values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in names}
 
 
-def bind(call: Call, given: int = 0, **extra: Any) -> tuple[Callable[..., Any], list[Any], Any]:
+def bind(
+    call: Call, given: int = 0, **extra: Any
+) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
     """The function, arguments and keywords. `given` arguments will be put before these."""
     function = locate(call.target, f"{call.key}._target_")
     # Copied, so that env copies never share a list or dict from the config.
-    args = [_nested(value, call.key) for value in call.args]
-    kwargs = {name: _nested(value, f"{call.key}.{name}") for name, value in call.kwargs.items()}
+    args = [_instantiate(value, call.key) for value in call.args]
+    kwargs = {
+        name: _instantiate(value, f"{call.key}.{name}") for name, value in call.kwargs.items()
+    }
     kwargs = {**extra, **kwargs}
-    every = list(parameters(function).values())
-    named = {p.name: p for p in [p for p in every if p.kind not in VARIADIC][given + len(args) :]}
-    open_ended = any(p.kind is Parameter.VAR_KEYWORD for p in every)
-    unknown = [name for name in kwargs if name not in named and not open_ended]
+    signature = list(parameters(function).values())
+    fixed = [p for p in signature if p.kind not in VARIADIC]
+    named = {p.name: p for p in fixed[given + len(args) :]}
+    takes_any_key = any(p.kind is Parameter.VAR_KEYWORD for p in signature)
+    unknown = [name for name in kwargs if name not in named and not takes_any_key]
     absent = [n for n, p in named.items() if p.default is Parameter.empty and n not in kwargs]
     if not unknown and not absent:
-        return function, args, {n: _whole(v, named.get(n)) for n, v in kwargs.items()}
+        return function, args, {n: _int_if_declared(v, named.get(n)) for n, v in kwargs.items()}
+    # The keys do not fit the parameters. They may be meant for one config dict, as in RLlib.
     first, *others = list(named) or [""]
-    lone = not others or (CONFIG_LIKE.search(first) and set(absent) <= {first})
+    only_a_config = not others or (CONFIG_LIKE.search(first) and set(absent) <= {first})
     misspelt = not CONFIG_LIKE.search(first) and difflib.get_close_matches(first, unknown, 1, 0.8)
-    if first and lone and not given and not misspelt and _takes_a_dict(named[first]):
-        own = {name: kwargs.pop(name) for name in others if name in kwargs}
-        return function, [*args, EnvConfig(kwargs)], own
+    if first and only_a_config and not given and not misspelt and _takes_a_dict(named[first]):
+        by_name = {name: kwargs.pop(name) for name in others if name in kwargs}
+        return function, [*args, EnvConfig(kwargs)], by_name
     title = getattr(function, "__name__", str(function))
     if unknown:
         raise fault(
@@ -78,7 +85,7 @@ def bind(call: Call, given: int = 0, **extra: Any) -> tuple[Callable[..., Any], 
 
 
 def _takes_a_dict(parameter: Parameter) -> bool:
-    """False for a lone `size=3` or `render_mode=None`, where an unknown key is a typo."""
+    """Whether a parameter may be a config dict. For `size=3`, an unknown key is a typo instead."""
     annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
     if annotation in ("int", "float", "str", "bool") or parameter.name == "render_mode":
         return False
@@ -86,7 +93,7 @@ def _takes_a_dict(parameter: Parameter) -> bool:
     return default is None or default is Parameter.empty or isinstance(default, dict)
 
 
-def _whole(value: Any, parameter: Parameter | None) -> Any:
+def _int_if_declared(value: Any, parameter: Parameter | None) -> Any:
     """1e6 is a float in YAML; a parameter that is declared an int gets it as one."""
     if parameter is None or not isinstance(value, float) or not value.is_integer():
         return value
@@ -94,17 +101,19 @@ def _whole(value: Any, parameter: Parameter | None) -> Any:
     return int(value) if wants_int else value
 
 
-def _nested(value: Any, key: str) -> Any:
+def _instantiate(value: Any, key: str) -> Any:
+    """A copy of a config value, in which each dict with a `_target_` is built into its object."""
     if isinstance(value, dict) and "_target_" in value:
         kwargs = {k: v for k, v in value.items() if k not in ("_target_", "_args_")}
         return invoke(Call(key, value["_target_"], tuple(value.get("_args_", ())), kwargs))
     if isinstance(value, dict):
-        entries = {k: _nested(v, f"{key}.{k}") for k, v in value.items()}
+        entries = {k: _instantiate(v, f"{key}.{k}") for k, v in value.items()}
         return EnvConfig(entries) if isinstance(value, EnvConfig) else entries
-    return [_nested(v, key) for v in value] if isinstance(value, list) else copy.copy(value)
+    return [_instantiate(v, key) for v in value] if isinstance(value, list) else copy.copy(value)
 
 
 def invoke(call: Call, *first: Any, **extra: Any) -> Any:
+    """Make the call, with `first` before its arguments. What it raises becomes a fault."""
     function, args, kwargs = bind(call, len(first), **extra)
     try:
         return function(*first, *args, **kwargs)
@@ -124,9 +133,9 @@ def invoke(call: Call, *first: Any, **extra: Any) -> Any:
 
 
 def describe(call: Call, inner: str = "") -> str:
-    """The call as Python code, for the plan."""
-    _, args, kwargs = bind(call, 1 if inner else 0)
-    shown = [brief(repr(a), 200) for a in args] + [
-        f"{k}={brief(repr(v))}" for k, v in kwargs.items()
-    ]
-    return f"{path_of(call.target)}({', '.join([inner] * bool(inner) + shown)})"
+    """The call as Python code, for the plan. `inner` is the code of the env that it wraps."""
+    shown = [inner] if inner else []
+    _, args, kwargs = bind(call, given=len(shown))
+    shown += [brief(repr(value), 200) for value in args]
+    shown += [f"{name}={brief(repr(value))}" for name, value in kwargs.items()]
+    return f"{path_of(call.target)}({', '.join(shown)})"

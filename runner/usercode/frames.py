@@ -18,11 +18,13 @@ MOST_FRAMES = 6
 
 
 def is_ours(file: str) -> bool:
+    """Whether a file is the runner's. The bundled envs count as a user's code."""
     path = Path(file).resolve()
     return path.is_relative_to(OURS) and not path.is_relative_to(OURS / "envs")
 
 
 def is_users(file: str) -> bool:
+    """Whether a file is neither the runner's, nor Python's, nor an installed library's."""
     if file.startswith("<frozen") or is_ours(file):
         return False
     return not any(Path(file).resolve().is_relative_to(library) for library in LIBRARIES)
@@ -40,7 +42,8 @@ def relevant(frames: Iterable[traceback.FrameSummary]) -> list[traceback.FrameSu
     for frame in frames:
         if is_ours(frame.filename):
             # Our wrappers stand between the user's frames, and end nothing.
-            below = below if Path(frame.filename).stem == "wrappers" else []
+            if Path(frame.filename).stem != "wrappers":
+                below = []
         elif not frame.filename.startswith("<frozen"):
             below.append(frame)
     return ([frame for frame in below if is_users(frame.filename)] or below)[-MOST_FRAMES:]

@@ -1,4 +1,4 @@
-"""Why a user's file does not import, or should not be imported as it is."""
+"""Findings about a user's file that does not import, or should not be imported as it is."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ RARELY_AT_IMPORT = re.compile(r"main|train|(algo|algorithm|trainer)\.train|.*\.p
 
 
 def explain_import(error: BaseException, name: str, key: str) -> Finding:
-    """`name` is the module that the config's `key` asked for."""
+    """The finding for an error in importing the module `name`, which the config's `key` names."""
     frames = relevant(traceback.extract_tb(error.__traceback__))
     frames = [frame for frame in frames if "importlib" not in frame.filename]
     if isinstance(error, SyntaxError):
@@ -47,7 +47,7 @@ def explain_import(error: BaseException, name: str, key: str) -> Finding:
 
 
 def explain_exception(error: BaseException, doer: str) -> Finding:
-    """Like `raised`, but knows what to do about a package that is missing or outdated."""
+    """The finding for an exception in user code, with the fix if a package is missing or old."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, ImportError):
         cause = cause.__cause__ or cause.__context__
@@ -81,6 +81,7 @@ def _parse(file: Path) -> ast.Module:
 
 
 def _legacy_edits(file: Path, package: str) -> Iterator[str]:
+    """The edits, line by line, that free a file of its imports of `gym` or `ray`."""
     tree, dropped = _parse(file), set[str]()
     for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
@@ -104,6 +105,7 @@ def _legacy_edits(file: Path, package: str) -> Iterator[str]:
 
 
 def _stand_in(name: str) -> str:
+    """A line of code that defines a name which was imported from Ray."""
     if name.endswith("Env"):  # RLlib's are Gymnasium envs, with `np_random` and a `reset` to call
         return f"from gymnasium import Env as {name}"
     return f"{name} = " + ("lambda _: lambda method: method" if name == "override" else "object")

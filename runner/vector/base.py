@@ -1,4 +1,8 @@
-"""Many copies of an env, stepped together, with all that they return checked and in arrays."""
+"""The vector env: the interface through which all other code plays envs, and its shared parts.
+
+There are two implementations. serial.py holds one env object for each copy, and batched.py one
+object that steps all copies. Both check all that the env returns, and say where a fault lies.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from runner.data.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.process.generators import seed_globals
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import check_masks
-from runner.spaces.observations import Taken
+from runner.spaces.observations import LeafArrays
 from runner.store.format import Stream
 from runner.usercode.imports import explain_exception
 from runner.vector.central_state import CentralState
@@ -40,18 +44,21 @@ class VectorOptions:
     max_steps: int | None = None  # it truncates episodes here
     central_state: bool = False  # whether each row gets a central critic's input
     keep_views: bool = True  # whether `view` may be called, which costs a little on every step
-    first_copy: int = 0  # its number within the seeds' stream, to rebuild one copy for a replay
+    first_copy: int = 0  # the number of its first copy, so that a replay can rebuild just one
 
 
 class VectorEnv(ABC):
     """Many copies of an env, stepped together, with all that they return checked and in arrays.
 
-    `report` hears each finding. It may raise on a fault, or let play go on.
+    A caller resets the copies, chooses a row of actions for each seat in `due()`, and passes the
+    rows to `step`. It resets the copies in the tick's `finished` itself.
+
+    `report` is given each finding. It may raise on an error, or let play go on.
     """
 
     env_copies: Sequence[EnvCopy]
-    most_logged: int  # numbers in one copy's log
-    since = "of the episode that began with"  # what a copy's steps count from
+    most_logged: int  # numbers that one copy's episode log may hold
+    steps_since = "of the episode that began with"  # words for a finding's `when`
 
     def __init__(
         self,
@@ -63,7 +70,7 @@ class VectorEnv(ABC):
     ) -> None:
         settings, count = factory.settings, options.copies
         self.factory, self.agent_spaces, self.codecs = factory, agent_spaces, agent_spaces.codecs
-        self.seeds, self.root = seeds, derive(*seeds)
+        self.seeds, self.root_seed = seeds, derive(*seeds)
         self.report, self.options, self.count = report, options, count
         self.findings = Findings(self.say)  # for what would otherwise be said on every step
         limits = [n for n in (options.max_steps, settings.adapter.max_episode_steps) if n]
@@ -71,14 +78,15 @@ class VectorEnv(ABC):
         self.seats = Seats(agent_spaces, count)
         self.metrics = MetricReader(settings.metrics, settings.adapter.mask_key)
         self.attributes: Attributes = {}
-        self.current: EnvCopy | None = None  # the one to blame
-        self.method = "reset"
+        self.current: EnvCopy | None = None  # the copy whose episode a fault names
+        self.method = "reset"  # the env's method that was called last
         self.central_state = CentralState(options.central_state, agent_spaces, self.seats, count)
         self._build(options.first_copy)
         seed_globals(derive(*seeds, Stream.GLOBAL_GENERATORS))
 
     @abstractmethod
-    def _build(self, first: int) -> None: ...
+    def _build(self, first_copy: int) -> None:
+        """Construct the env objects, and set `env_copies`."""
 
     @abstractmethod
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
@@ -90,22 +98,23 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def step(self, values: np.ndarray) -> Tick:
-        """`values` has a row for each due seat, in the units of its space."""
+        """Step the copies. `values` has a row for each due seat, in the units of its space."""
 
     @abstractmethod
     def view(self, seat: int) -> tuple[Any, Any, Any]:
         """A due agent's observation, info and action space, as the env gave them."""
 
     @abstractmethod
-    def env_copy(self, copy: int) -> EnvCopy: ...
+    def env_copy(self, copy: int) -> EnvCopy:
+        """The object that plays that copy. All copies of a batched env have the same one."""
 
     @abstractmethod
     def check_spaces(self, copy: int) -> None:
-        """Raise if the copy's spaces are no longer those of the roster."""
+        """Raise if the copy's spaces are no longer those in `agent_spaces`."""
 
     @abstractmethod
     def replay(self, saved: list[EpisodeLog]) -> Iterator[Tick]:
-        """Play again the open episodes that `episode` described, one for each instance."""
+        """Play again the episodes that `episode` logged, one for each of `env_copies`."""
 
     def scale(self, seats: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Policies' rows for those seats, in the units of each agent's space."""
@@ -121,26 +130,28 @@ class VectorEnv(ABC):
             env_copy.rewind(0)
 
     def set_attributes(self, values: Attributes) -> None:
+        """Give scheduled attributes of the env these values, now and at each later reset."""
         if values != self.attributes:
             self.attributes = values
             for env_copy in self.env_copies:
                 if env_copy.episodes:  # else its first reset does it
-                    self._apply(env_copy, values)
+                    self._assign_attributes(env_copy, values)
 
-    def _apply(self, env_copy: EnvCopy, values: Attributes) -> None:
+    def _assign_attributes(self, env_copy: EnvCopy, values: Attributes) -> None:
         env_copy.changes.append((env_copy.steps, values))
         schedules = self.factory.settings.schedules
         for path, value in values.items():
             whole = path in schedules and schedules[path].whole
             assign(env_copy.wrapped.env, path, value, whole)
 
-    def _begin(self, env_copy: EnvCopy, seed: int | None = None) -> None:
+    def _begin_episode(self, env_copy: EnvCopy, seed: int | None = None) -> None:
+        """Start the log of the copy's next episode. Its seed is derived, unless one is given."""
         self.current = env_copy
         if seed is None:
-            seed = episode_seed(self.root, env_copy.index, env_copy.episodes)
+            seed = episode_seed(self.root_seed, env_copy.index, env_copy.episodes)
         env_copy.begin_episode(seed)
         if self.attributes:
-            self._apply(env_copy, self.attributes)
+            self._assign_attributes(env_copy, self.attributes)
 
     def _prepare_replay(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
         env_copy.prepare_replay(saved)
@@ -148,7 +159,7 @@ class VectorEnv(ABC):
 
     def _redo_changes(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
         for values in later_changes(saved, env_copy.steps):
-            self._apply(env_copy, values)
+            self._assign_attributes(env_copy, values)
 
     def episode(self, env_copy: EnvCopy) -> EpisodeLog:
         """The log of the copy's open episode, which `replay` can play again."""
@@ -159,31 +170,37 @@ class VectorEnv(ABC):
             env_copy.wrapped.close()
 
     def focus(self, copy: int) -> EnvCopy:
-        """Makes that copy the one whose episode a fault names, and returns it."""
+        """Make that copy the one whose episode a fault names, and return it."""
         self.current = self.env_copy(copy)
         return self.current
 
     @contextmanager
     def blame(self, method: str, ours: bool = False) -> Iterator[None]:
-        """Faults inside get the episode and step. Other errors become faults, unless `ours`."""
+        """A context in which faults get the line, episode and step at which they arose.
+
+        Other exceptions are put down to the env's `method` and become faults, unless the code
+        inside is `ours`.
+        """
         self.method, WATCHDOG.explain = method, self.explain
         try:
             yield
-        except Fault as refusal:
-            raise self.explain(refusal) from refusal.__cause__
+        except Fault as failure:
+            raise self.explain(failure) from failure.__cause__
         except (Exception, SystemExit) as error:
             if ours:
                 raise
             raise self.explain(Fault(explain_exception(error, "the env"))) from error
 
-    def explain(self, refusal: Fault) -> Fault:
-        explained = Fault(*map(self._placed, refusal.findings))
+    def explain(self, failure: Fault) -> Fault:
+        """The fault with its place in the code, and with the episode that `replay` needs."""
+        explained = Fault(*map(self._locate, failure.findings))
         if self.current:
             log, api = self.episode(self.current), self.agent_spaces.api
             explained.episode = FailedEpisode(log, self.seeds, self.current.index, self.count, api)
         return explained
 
-    def _placed(self, finding: Finding) -> Finding:
+    def _locate(self, finding: Finding) -> Finding:
+        """The finding with its `where` and `when` filled in from the current env copy."""
         env_copy = self.current
         if env_copy is None or (finding.when and finding.where):
             return finding
@@ -192,13 +209,13 @@ class VectorEnv(ABC):
 
     def _when(self, env_copy: EnvCopy) -> str:
         reset = f"reset(seed={env_copy.seed})"
-        return f"step {env_copy.steps} {self.since} {reset}" if env_copy.steps else reset
+        return f"step {env_copy.steps} {self.steps_since} {reset}" if env_copy.steps else reset
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
         """Report a finding, with the line to fix, the episode and the agent in that seat."""
         if seat is not None:
             finding = self._about_seat(finding, seat)
-        self.report(self._placed(finding))
+        self.report(self._locate(finding))
 
     def _about_seat(self, finding: Finding, seat: int) -> Finding:
         """The finding with that seat's agent. Its env copy becomes the one to blame."""
@@ -206,33 +223,43 @@ class VectorEnv(ABC):
         return replace(finding, agents=(name_of(self.seats.ids[seat]),))
 
     def _check_rewards(self, seats: np.ndarray, rewards: np.ndarray) -> None:
+        """Report each reward that is not finite, and set it to zero."""
         if not np.isfinite(rewards).all():
             for i in np.flatnonzero(~np.isfinite(rewards)):
                 message = "a reward is a NaN or an infinity"
                 help = "return a finite number; look for a division by zero, or a log of zero"
-                self.say(
-                    Finding("not-finite", message, key="reward", got=str(rewards[i]), help=help),
-                    seats[i],
+                finding = Finding(
+                    "not-finite", message, key="reward", got=str(rewards[i]), help=help
                 )
+                self.say(finding, seats[i])
                 rewards[i] = 0
 
-    def _seen(
-        self, role: int, seats: np.ndarray, takes: list[Taken], offered: Any = (), masks: Any = None
+    def _obs_group(
+        self,
+        role: int,
+        seats: np.ndarray,
+        blocks: list[LeafArrays],
+        offered: Sequence[int] | np.ndarray,
+        masks: np.ndarray,
     ) -> ObsGroup:
-        """`masks` has a row for each position in `offered`."""
+        """Check and encode those seats' observations with the role's codec.
+
+        `offered` holds the positions in `seats` that came with a mask, and `masks` a row for each.
+        """
         flat, image = self.codecs.observation[role].pack(
-            takes, len(seats), lambda finding, row: self.say(finding, seats[row])
+            blocks, len(seats), lambda finding, row: self.say(finding, seats[row])
         )
         layout = self.codecs.action[role].layout
         mask, masked = np.ones((len(seats), layout.flags), bool), NO_INDICES
         if len(offered):
             masked = seats[offered]
             mask[offered] = check_masks(layout, masks, lambda f, row: self.say(f, masked[row]))
-        inputs = Inputs(flat, image, mask, self.central_state.values[:0], self.seats.agent[seats])
+        no_state = self.central_state.values[:0]  # until the whole tick is known
+        inputs = Inputs(flat, image, mask, no_state, self.seats.agent[seats])
         return ObsGroup(self.codecs.layout_of[role], seats, inputs, masked)
 
     def _add_central_state(
-        self, tick: Tick, copies: np.ndarray, states: list[Taken], after_reset: bool
+        self, tick: Tick, copies: np.ndarray, states: list[LeafArrays], after_reset: bool
     ) -> Tick:
         """Complete a tick. `states` is what the env's `state()` returned in those `copies`."""
         if states:
@@ -245,7 +272,7 @@ class VectorEnv(ABC):
         self.say(finding)
 
 
-def by_value(values: np.ndarray) -> Iterator[tuple[int, Any]]:
+def by_value(values: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:
     """Each distinct value, with an index of the positions that hold it."""
     if not len(values):
         return

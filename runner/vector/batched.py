@@ -1,10 +1,14 @@
-"""An env that steps many copies at once, as NumPy or torch arrays. docs/speed.md has its API."""
+"""The vector env for a batched env, which steps many copies at once as NumPy or torch arrays.
+
+docs/speed.md describes the API that such an env follows.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,22 +29,35 @@ from runner.vector.tick import NO_INDICES, ObsGroup, Tick
 
 
 class BatchedVectorEnv(VectorEnv):
-    """Every agent acts on every step, and all agents of a copy finish together."""
+    """A vector env around one object that holds all copies.
+
+    Every agent acts on every step, and all agents of a copy finish together. The one `EnvCopy` logs
+    all copies' actions, from the last time that they were reset together.
+    """
+
+    # Set by the first reset.
+    agents: list[Any]
+    roles: list[int]  # of each agent
+    # Set by every reset and step.
+    observations: Mapping[Any, Any]
+    infos: Mapping[Any, Any]
+    convert: Callable[[np.ndarray], Any]  # to the env's type of array
 
     most_logged = 2_000_000
-    since = "since all began with"
+    steps_since = "since all began with"
 
-    def _build(self, first: int) -> None:
-        wrapped = self.factory.build(derive(*self.seeds, Stream.CONSTRUCTION, first), self.count)
+    def _build(self, first_copy: int) -> None:
+        wrapped = self.factory.build(
+            derive(*self.seeds, Stream.CONSTRUCTION, first_copy), self.count
+        )
         self.env_copies = [EnvCopy(0, wrapped)]
-        self.env, self.every = wrapped.env, np.arange(self.count)
-        self.ages = np.zeros(self.count, int)
+        self.env, self.all_copies = wrapped.env, np.arange(self.count)
+        self.episode_steps = np.zeros(self.count, int)  # of each copy's open episode
         self.grid = np.empty((self.count, 0), int)  # the seat of each copy and agent
         self.mask_method = mask_method(self.env)
-        takes = parameters(self.env.reset)
-        if not {"seed", "options"} <= set(takes) and all(
-            p.kind not in VARIADIC for p in takes.values()
-        ):
+        accepted = parameters(self.env.reset)
+        is_variadic = any(parameter.kind in VARIADIC for parameter in accepted.values())
+        if not is_variadic and not {"seed", "options"} <= set(accepted):
             raise fault(
                 "bad-result",
                 "a batched env's reset must take `seed` and `options`",
@@ -58,24 +75,24 @@ class BatchedVectorEnv(VectorEnv):
     def view(self, seat: int) -> tuple[Any, Any, Any]:
         copy, agent = self.seats.copy[seat], self.seats.ids[seat]
         observation, info = self.observations[agent], self.infos.get(agent, NOTHING)
-        own = (_row(values, copy, self.count) for values in (observation, info))
-        return next(own), next(own), self.env.action_space(agent)
+        observation, info = _row(observation, copy, self.count), _row(info, copy, self.count)
+        return observation, info, self.env.action_space(agent)
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
         if seat is not None:
             copy = self.seats.copy[seat]
-            own = f"copy {copy}, at step {self.ages[copy]} of its episode"
-            finding = replace(finding, when=f"{own}; {self._when(self.env_copies[0])}")
+            in_copy = f"copy {copy}, at step {self.episode_steps[copy]} of its episode"
+            finding = replace(finding, when=f"{in_copy}; {self._when(self.env_copies[0])}")
         super().say(finding, seat)
 
     def check_spaces(self, copy: int) -> None:
         with self.blame(self.method):
-            self._roles(first_look=False)
+            self._read_roles(new_copy=False)
 
-    def _roles(self, first_look: bool) -> list[int]:
+    def _read_roles(self, new_copy: bool) -> list[int]:
         env = self.env
         spaces = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
-        return [self.agent_spaces.role(agent, pair, first_look) for agent, pair in spaces.items()]
+        return [self.agent_spaces.role(agent, pair, new_copy) for agent, pair in spaces.items()]
 
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
         if options:
@@ -88,17 +105,18 @@ class BatchedVectorEnv(VectorEnv):
         return self._reset(copies, tell_env=False)
 
     def _reset(self, copies: np.ndarray, seed: int | None = None, tell_env: bool = True) -> Tick:
-        env_copy, whole = self.env_copies[0], len(copies) == self.count
+        env_copy, resets_all = self.env_copies[0], len(copies) == self.count
         WATCHDOG.beats += 1
         with self.blame("reset"):
-            if whole:
-                self._begin(env_copy, seed)
+            if resets_all:
+                self._begin_episode(env_copy, seed)
             mask = np.zeros(self.count, bool)
-            mask[copies], self.ages[copies] = True, 0
-            own = env_copy.seed if whole else derive(env_copy.seed, env_copy.steps)
-            options = None if whole else {"reset_mask": self.convert(mask)}
+            mask[copies] = True
+            self.episode_steps[copies] = 0
+            reset_seed = env_copy.seed if resets_all else derive(env_copy.seed, env_copy.steps)
+            options = None if resets_all else {"reset_mask": self.convert(mask)}
             if tell_env:
-                result = self.env.reset(seed=own, options=options)
+                result = self.env.reset(seed=reset_seed, options=options)
             else:
                 result = self.observations, self.infos
             if result is None:
@@ -106,24 +124,24 @@ class BatchedVectorEnv(VectorEnv):
             if not isinstance(result, tuple) or len(result) != 2:
                 raise malformed("reset", "observations, infos", result)
             if not self.grid.size:
-                self._seat()
+                self._seat_agents()
             self._receive(*result)
-            tick = Tick(due=self._look(copies, masks=True), stepped=copies)
-            return self._with_states(tick, fresh=True)
+            tick = Tick(due=self._obs_groups(copies, masks=True), stepped=copies)
+            return self._with_central_state(tick, after_reset=True)
 
     def restarted_unasked(self, before: list[ObsGroup], asked: np.ndarray) -> bool:
         """Whether the last reset changed the other copies just as a reset of all of them does."""
-        env_copy, others = self.env_copies[0], np.setdiff1d(self.every, asked)
+        env_copy, others = self.env_copies[0], np.setdiff1d(self.all_copies, asked)
 
-        def content(seen: list[ObsGroup]) -> list[bytes]:
-            return [x.inputs.flat.tobytes() + x.inputs.image.tobytes() for x in seen]
+        def content(groups: list[ObsGroup]) -> list[bytes]:
+            return [group.inputs.flat.tobytes() + group.inputs.image.tobytes() for group in groups]
 
-        after = content(self._look(others, masks=False))
-        self._reset(self.every, derive(env_copy.seed, env_copy.steps))
-        return content(before) != after == content(self._look(others, masks=False))
+        after = content(self._obs_groups(others, masks=False))
+        self._reset(self.all_copies, derive(env_copy.seed, env_copy.steps))
+        return content(before) != after == content(self._obs_groups(others, masks=False))
 
-    def _seat(self) -> None:
-        self.agents, self.roles = list(self.env.possible_agents), self._roles(first_look=True)
+    def _seat_agents(self) -> None:
+        self.agents, self.roles = list(self.env.possible_agents), self._read_roles(new_copy=True)
         pairs = list(zip(self.agents, self.roles, strict=True))
         rows = [[self.seats.admit(copy, *pair) for pair in pairs] for copy in range(self.count)]
         self.grid = np.array(rows)
@@ -134,49 +152,52 @@ class BatchedVectorEnv(VectorEnv):
         WATCHDOG.beats += 1
         with self.blame("step"):
             env_copy.steps += 1
-            self.ages += 1
+            self.episode_steps += 1
             if env_copy.actions is not None:
                 env_copy.actions.append(values)
-            blocks = values.reshape(*self.grid.shape, -1)
-            result = self.env.step(
-                {
-                    agent: self.codecs.action[role].unpack_batch(blocks[:, column], self.convert)
-                    for column, (agent, role) in enumerate(
-                        zip(self.agents, self.roles, strict=True)
-                    )
-                }
-            )
+            result = self.env.step(self._actions(values))
             if not isinstance(result, tuple) or len(result) != 5:
-                raise malformed(
-                    "step", "observations, rewards, terminated, truncated, infos", result
-                )
-            self._receive(result[0], result[4])
-            ended = self._column(result[2], "terminated") != 0
-            truncated = (self._column(result[3], "truncated") != 0) & ~ended
-            cut = (self.ages == self.max_steps) & ~ended & ~truncated
-            over = ended | truncated | cut
+                expected = "observations, rewards, terminated, truncated, infos"
+                raise malformed("step", expected, result)
+            observations, rewards, terminations, truncations, infos = result
+            self._receive(observations, infos)
+            terminated = self._for_each_copy(terminations, "terminated") != 0
+            truncated = (self._for_each_copy(truncations, "truncated") != 0) & ~terminated
+            cut = (self.episode_steps == self.max_steps) & ~terminated & ~truncated
+            over = terminated | truncated | cut
             tick = Tick(
-                due=self._look(self.every[~over], masks=True),
-                final=self._look(self.every[truncated | cut], masks=False),
-                terminated=self.grid[ended].ravel(),
+                due=self._obs_groups(self.all_copies[~over], masks=True),
+                final=self._obs_groups(self.all_copies[truncated | cut], masks=False),
+                terminated=self.grid[terminated].ravel(),
                 paid=self.grid.ravel(),
-                rewards=self._rewards(result[1]),
-                stepped=self.every,
-                finished=self.every[over],
-                cut=self.every[cut],
+                rewards=self._rewards(rewards),
+                stepped=self.all_copies,
+                finished=self.all_copies[over],
+                cut=self.all_copies[cut],
                 metrics=self._metrics(),
             )
             self._check_rewards(tick.paid, tick.rewards)
-            return self._with_states(tick, fresh=False)
+            return self._with_central_state(tick, after_reset=False)
+
+    def _actions(self, values: np.ndarray) -> dict[Any, Any]:
+        """The rows of all seats as the env takes them: for each agent, arrays over the copies."""
+        rows = values.reshape(*self.grid.shape, -1)
+        return {
+            agent: self.codecs.action[self.roles[column]].unpack_batch(
+                rows[:, column], self.convert
+            )
+            for column, agent in enumerate(self.agents)
+        }
 
     def _receive(self, observations: Any, infos: Any) -> None:
+        """Keep the env's latest results, and note whether it works in NumPy or in torch."""
         self._require_agents(observations, "observations")
         self.observations, self.infos = observations, infos or NOTHING
         first = observations[self.agents[0]]
         while isinstance(first, Mapping | tuple):
             first = next(iter(first.values() if isinstance(first, Mapping) else first))
         torch = sys.modules.get("torch")
-        self.convert: Any = np.asarray
+        self.convert = np.asarray
         if torch and isinstance(first, torch.Tensor):
             self.convert = lambda array: torch.as_tensor(array, device=first.device)
 
@@ -187,7 +208,8 @@ class BatchedVectorEnv(VectorEnv):
             message = f"`{name}` has the key {agent!r}, which is not in possible_agents"
             raise fault("unknown-agent", message, help=nearest(agent, self.agents))
 
-    def _column(self, values: Any, name: str) -> np.ndarray:
+    def _for_each_copy(self, values: Any, name: str) -> np.ndarray:
+        """The values as an array with one number for each copy."""
         array = numbers(values)
         if array is None or not squeezes_to(array.shape, (self.count,)):
             message = f"{name} is not one number for each copy"
@@ -198,35 +220,36 @@ class BatchedVectorEnv(VectorEnv):
 
     def _rewards(self, rewards: Any) -> np.ndarray:
         self._require_agents(rewards, "rewards")
-        columns = [self._column(rewards[agent], "a reward") for agent in self.agents]
+        columns = [self._for_each_copy(rewards[agent], "a reward") for agent in self.agents]
         return np.stack(columns, axis=1, dtype=np.float64).ravel()
 
-    def _look(self, copies: np.ndarray, masks: bool) -> list[ObsGroup]:
-        """The observations of those copies, by codec."""
-        readers = [self.codecs.reader[role] for role in self.roles] if len(copies) else []
-        found = []
+    def _obs_groups(self, copies: np.ndarray, masks: bool) -> list[ObsGroup]:
+        """The latest observations in those copies, and with `masks` their masks, by codec."""
+        if not len(copies):
+            return []
+        readers = [self.codecs.reader[role] for role in self.roles]
         method = self.mask_method.for_one_step() if self.mask_method else None
+        groups = []
         for reader in dict.fromkeys(readers):
+            codec, action_codec = self.codecs.observation[reader], self.codecs.action[reader]
+            needs_masks = masks and action_codec.layout.flags
             columns = [column for column, other in enumerate(readers) if other == reader]
-            takes, offered, flags = [], [NO_INDICES], []
-            for place, column in enumerate(columns):
-                agent, seat = self.agents[column], self.grid[copies[0], column]
-
-                def report(finding: Finding, seat: int = seat) -> None:
-                    VectorEnv.say(self, finding, seat)  # of the whole array, so it names no copy
-
-                taken = self.codecs.observation[reader].take_one(
-                    self.observations[agent], report, self.count
-                )
-                takes.append([leaf[copies] for leaf in taken])
-                codec = self.codecs.action[reader]
-                if masks and codec.layout.flags and (mask := self._mask(agent, method)) is not None:
-                    offered.append(np.arange(len(copies)) + place * len(copies))
-                    flags.append(take_mask(codec, mask, report, (self.count,))[copies])
+            blocks, offered, flags = [], [NO_INDICES], []
+            for position, column in enumerate(columns):
+                agent = self.agents[column]
+                # Such a finding is about the agent's whole array, so it names no copy.
+                report = partial(VectorEnv.say, self, seat=self.grid[copies[0], column])
+                leaves = codec.take_one(self.observations[agent], report, self.count)
+                blocks.append([leaf[copies] for leaf in leaves])
+                if needs_masks and (mask := self._mask(agent, method)) is not None:
+                    offered.append(np.arange(len(copies)) + position * len(copies))
+                    flags.append(take_mask(action_codec, mask, report, (self.count,))[copies])
             seats = self.grid[copies][:, columns].T.ravel()
-            every_mask = np.concatenate(flags) if flags else None
-            found.append(self._seen(reader, seats, takes, np.concatenate(offered), every_mask))
-        return found
+            all_flags = np.concatenate(flags) if flags else NO_INDICES
+            groups.append(
+                self._obs_group(reader, seats, blocks, np.concatenate(offered), all_flags)
+            )
+        return groups
 
     def _mask(self, agent: Any, method: MaskMethod | None) -> Any:
         observation, info = self.observations[agent], self.infos.get(agent)
@@ -241,13 +264,14 @@ class BatchedVectorEnv(VectorEnv):
         return entry_by_agent(masks, agent)
 
     def _metrics(self) -> np.ndarray:
-        nobody = np.full(self.count, -1)
+        """The rows of `Tick.metrics`, from the latest infos and the attributes that are logged."""
+        no_seat = np.full(self.count, -1)
         shared = {key: value for key, value in self.infos.items() if key not in self.agents}
-        sources: list[tuple[np.ndarray, Any]] = [(nobody, shared)]
+        sources: list[tuple[np.ndarray, Any]] = [(no_seat, shared)]
         sources += [
             (self.grid[:, i], self.infos.get(a) or NOTHING) for i, a in enumerate(self.agents)
         ]
-        found = [(nobody, c, v) for c, v in self.metrics.read_attributes(self.env, self.count)]
+        found = [(no_seat, c, v) for c, v in self.metrics.read_attributes(self.env, self.count)]
         for seats, info in sources:
             for key, value in self.metrics.flatten(info):
                 array = numbers(value)
@@ -259,34 +283,37 @@ class BatchedVectorEnv(VectorEnv):
                         (seats, column, array.reshape(-1)) for column in self.metrics.columns(key)
                     ]
         table = np.empty((4, len(found), self.count))
-        table[0] = self.every
+        table[0] = self.all_copies
         for i, entry in enumerate(found):
             table[1, i], table[2, i], table[3, i] = entry
         return table.reshape(4, -1).T
 
-    def _with_states(self, tick: Tick, fresh: bool) -> Tick:
+    def _with_central_state(self, tick: Tick, after_reset: bool) -> Tick:
         codec = self.central_state.codec
         states = [codec.take_one(find(self.env, "state")(), self.say, self.count)] if codec else []
-        return self._add_central_state(tick, self.every, states, fresh)
+        return self._add_central_state(tick, self.all_copies, states, after_reset)
 
     def replay(self, saved: list[EpisodeLog]) -> Iterator[Tick]:
-        """From the last time that all copies were reset together."""
-        (env_copy,), (episode,) = self.env_copies, saved
+        """Play again from the last time that all copies were reset together."""
+        (episode,) = saved
+        env_copy = self.env_copies[0]
         self._prepare_replay(env_copy, episode)
-        yield self._reset(self.every, episode.seed)
-        for values in np.split(np.asarray(episode.actions), episode.steps) if episode.steps else []:
+        yield self._reset(self.all_copies, episode.seed)
+        steps = np.split(np.asarray(episode.actions), episode.steps) if episode.steps else []
+        for values in steps:
             self._redo_changes(env_copy, episode)
-            yield (tick := self.step(values))
+            tick = self.step(values)
+            yield tick
             if len(tick.finished):
                 yield self.reset(tick.finished)
         self._redo_changes(env_copy, episode)
 
 
 def _row(value: Any, copy: int, count: int) -> Any:
-    """What has no axis over the copies stays whole."""
+    """One copy's part of a batched value. What has no axis over the copies stays whole."""
     if isinstance(value, Mapping):
         return {key: _row(part, copy, count) for key, part in value.items()}
     if isinstance(value, tuple):
         return tuple(_row(part, copy, count) for part in value)
-    listed = isinstance(value, list) or np.ndim(value) > 0
-    return numbers(value[copy]) if listed and len(value) == count else value
+    is_sequence = isinstance(value, list) or np.ndim(value) > 0
+    return numbers(value[copy]) if is_sequence and len(value) == count else value

@@ -10,7 +10,7 @@ import numpy as np
 from runner.adapters.layers import find
 from runner.data.findings import Finding, fault
 from runner.spaces.declared import read_space
-from runner.spaces.observations import ObservationCodec, Taken
+from runner.spaces.observations import LeafArrays, ObservationCodec
 from runner.vector.seats import AgentSpaces, Seats
 from runner.vector.tick import Tick
 
@@ -45,7 +45,7 @@ class CentralState:
         self.values = np.zeros((len(self.values), self.codec.layout.features), np.float32)
 
     def store_states(
-        self, copies: np.ndarray, states: list[Taken], report: Callable[[Finding, int], None]
+        self, copies: np.ndarray, states: list[LeafArrays], report: Callable[[Finding, int], None]
     ) -> None:
         """Check and keep what `state()` returned in those copies. `report` is told the copy."""
         assert self.codec

@@ -1,4 +1,4 @@
-"""Creating the vector env that suits an env: one batched object, or one object for each copy."""
+"""The choice of vector env for an env: one batched object, or one object for each copy."""
 
 from __future__ import annotations
 
@@ -18,5 +18,6 @@ def create_vector_env(
     report: Report,
     options: VectorOptions,
 ) -> VectorEnv:
+    """A vector env of the factory's env. Each finding about it goes to `report`."""
     cls = BatchedVectorEnv if factory.batched else LockstepVectorEnv
     return cls(factory, agent_spaces, seeds, report, options)

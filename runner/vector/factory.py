@@ -1,4 +1,4 @@
-"""Building the composed env: the user's target inside its wrappers."""
+"""The env factory, which builds the user's env inside its wrappers as the config describes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ from runner.usercode import calls
 from runner.usercode.frames import is_users, source_of
 from runner.usercode.targets import locate
 
+# The codes of findings that point at the line which declares a space.
 ABOUT_SPACES = ("unsupported-space", "too-large", "copies-disagree", "space-changed", "no-space")
+# The methods in which an env or a wrapper may produce each part of a result.
 HOOKS = {
     "observation": ("observation", "observe"),
     "reward": ("reward",),
@@ -31,11 +33,14 @@ HOOKS = {
 
 @dataclass
 class WrappedEnv:
+    """An env inside its wrappers, which can say what line of which layer a finding is about."""
+
     env: Any
     keys: dict[int, str]  # each layer's place in the config, by the layer's id
-    places: dict[Any, str] = field(default_factory=dict)
+    places: dict[Any, str] = field(default_factory=dict)  # the answers of `place` so far
 
     def where(self, method: str, layer: Any = None) -> str:
+        """A finding's `where` for a method of that layer, or else of the likeliest one."""
         layer = suspect(self.env, (method,))[0] if layer is None else layer
         return location(layer, method, self.keys.get(id(layer), "env"))
 
@@ -58,7 +63,7 @@ class WrappedEnv:
             self.env.close()
 
     def source_hash(self) -> str:
-        """Of the files that define the layers and their base classes; of libraries, the env's."""
+        """A hash of the innermost env's file, and of the user's files that define any layer."""
         digest, stack = hashlib.sha256(), layers(self.env)
         for cls in (base for layer in stack for base in type(layer).__mro__):
             with suppress(OSError, TypeError):
@@ -68,7 +73,11 @@ class WrappedEnv:
 
 
 class EnvFactory:
-    """With `render` or `unbatched`, an env's `batched_form` never stands in for it."""
+    """A builder of env copies, which has located the config's targets once.
+
+    An env may name a `batched_form`, which then stands in for it where the settings allow. With
+    `render` or `unbatched` it never does.
+    """
 
     def __init__(self, settings: Settings, render: bool = False, unbatched: bool = False) -> None:
         self.settings, self.render = settings, render
@@ -121,6 +130,7 @@ class EnvFactory:
         return WrappedEnv(env, config_keys)
 
     def describe(self) -> str:
+        """The env and its wrappers as Python code, for the plan."""
         count = {"num_envs": ...} if self.batched else {}
         text = calls.describe(replace(self.call, kwargs={**count, **self.call.kwargs}))
         text = text.replace("num_envs=Ellipsis", "num_envs=...")
@@ -158,6 +168,7 @@ def _check_batched(settings: Settings) -> None:
 
 
 def _script_with_env(settings: Settings) -> Any:
+    """The first scripted policy that takes the argument `env`, or None."""
     targets = (policy.script for policy in settings.every_policy)
     scripts = (locate(target, "script") for target in targets if target not in (None, "random"))
     return next((s for s in scripts if "env" in list(calls.parameters(s))[1:]), None)

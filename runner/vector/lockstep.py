@@ -1,122 +1,171 @@
-"""A short way for PettingZoo's parallel envs, while every agent acts on every step.
+"""The fast path for PettingZoo's parallel envs, while every agent acts on every step.
 
-It tells such a step by comparing whole dicts, and hands any other result to the long way, which
-costs several times as much as a cheap env does. Both ways give the same ticks.
+It recognises such a step by comparing whole dicts, and hands any other result to the general path
+of serial.py, which costs several times as much as a cheap env does. Both give the same ticks.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from runner.adapters.dicts import DictAdapter
 from runner.adapters.protocol import NOTHING, Step
 from runner.process.watchdog import WATCHDOG
-from runner.vector.serial import AdaptedCopy, SerialVectorEnv
+from runner.spaces.observations import ObservationCodec
+from runner.vector.serial import OVER, AdaptedCopy, SerialVectorEnv
 from runner.vector.tick_builder import TickBuilder
 
-OVER = Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)
 UNUSUAL = (TypeError, ValueError, RuntimeError)  # a wrong length, or an array where a flag belongs
 
 
+@dataclass(frozen=True, slots=True)
+class UsualResult:
+    """The parts of a result in which all agents are in lockstep, to compare real results with."""
+
+    ids: list[Any]  # of all agents, in their declared order
+    empty_infos: dict[Any, Any]
+    all_false: dict[Any, bool]
+    all_true: dict[Any, bool]
+    # A step that names the due agents but holds no observations. Arrays that are let go at once
+    # come back from NumPy's small pool, which is faster than allocating new ones.
+    all_due: Step
+    codec: ObservationCodec | None  # if one reads every agent, and there are no masks or states
+
+
 class LockstepVectorEnv(SerialVectorEnv):
-    """A copy goes the short way while it has `lockstep_seats`. Its adapter then lags behind."""
+    """A serial vector env with a fast path for the steps on which every agent acts.
 
-    ids: list[Any] = []  # of all agents, in their declared order
+    A copy is on the fast path while it has `lockstep_seats`. Its adapter is then bypassed, and is
+    brought up to date when the copy leaves the path.
+    """
 
-    def _enlist(self, env_copy: AdaptedCopy) -> None:
-        """After a reset by the long way."""
-        adapter, seated = (
-            env_copy.adapter,
-            env_copy.settled or not self.seats.dynamic_seats[env_copy.index],
-        )
-        if not (isinstance(adapter, DictAdapter) and adapter.fixed_agents and seated):
+    usual: UsualResult | None = None  # one for all copies, so that it stays in the CPU's cache
+
+    def _try_fast_path(self, env_copy: AdaptedCopy) -> None:
+        """After a reset on the general path, move the copy to the fast one if it qualifies."""
+        adapter = env_copy.adapter
+        seats_last = env_copy.keeps_seats or not self.seats.dynamic_seats[env_copy.index]
+        if not (isinstance(adapter, DictAdapter) and adapter.fixed_agents and seats_last):
             return
-        if not self.ids:  # one set for all copies, so that it stays in the cache
-            self.ids, self.silence = adapter.fixed_agents, adapter.silence
-            self.nobody, self.everybody = (dict.fromkeys(self.ids, up) for up in (False, True))
-            # Arrays that are let go at once come back from NumPy's own pool, which is small.
-            self.waiting = Step.first(self.nobody, NOTHING, NOTHING)
-            codec = self.codecs.observation[0]
-            more = codec.space.nested or adapter.mask_method or self.central_state.codec
-            self.only_codec = None if more or any(self.codecs.reader) else codec
-        if list(env_copy.last.observations) == self.ids:
+        if self.usual is None:
+            self.usual = self._usual_result(adapter)
+        if list(env_copy.last.observations) == self.usual.ids:
             env_copy.lockstep_seats = env_copy.due
+
+    def _leave_fast_path(self, env_copy: AdaptedCopy) -> None:
+        """Hand the rest of the copy's episode to the general path."""
+        assert self.usual and isinstance(env_copy.adapter, DictAdapter)
+        env_copy.lockstep_seats = []
+        env_copy.adapter.take_over(self.usual.ids)
+
+    def _usual_result(self, adapter: DictAdapter) -> UsualResult:
+        ids, codec = adapter.fixed_agents, self.codecs.observation[0]
+        may_have_masks = codec.space.nested or adapter.mask_method
+        needs_more = may_have_masks or self.central_state.codec or any(self.codecs.reader)
+        return UsualResult(
+            ids=ids,
+            empty_infos=adapter.empty_infos,
+            all_false=dict.fromkeys(ids, False),
+            all_true=dict.fromkeys(ids, True),
+            all_due=Step.first(dict.fromkeys(ids), NOTHING, NOTHING),
+            codec=None if needs_more else codec,
+        )
 
     def _reset_all(self, env_copies: list[AdaptedCopy], builder: TickBuilder) -> None:
         for env_copy in env_copies:
-            if not env_copy.lockstep_seats:
+            usual = self.usual
+            if usual is None or not env_copy.lockstep_seats:
                 self._reset(env_copy, builder)
-                self._enlist(env_copy)
+                self._try_fast_path(env_copy)
                 continue
             WATCHDOG.beats += 1
-            self._begin(env_copy)
-            adapter: Any = env_copy.adapter
+            self._begin_episode(env_copy)
+            adapter: Any = env_copy.adapter  # a DictAdapter; checking that would take time
             result = adapter.call_reset(env_copy.seed, env_copy.reset_options)
             try:
-                seen, infos = result if type(result) is tuple else ()
-                usual = type(seen) is dict and list(seen) == self.ids == list(adapter.env.agents)
-                usual = usual and infos == self.silence
+                observations, infos = result if type(result) is tuple else ()
+                is_usual = (
+                    type(observations) is dict
+                    and list(observations) == usual.ids == list(adapter.env.agents)
+                    and infos == usual.empty_infos
+                )
             except UNUSUAL:
-                usual = False
-            if usual:
-                self._go_on(env_copy, seen, builder)
+                is_usual = False
+            if is_usual:
+                self._buffer_all_due(env_copy, observations, usual, builder)
             else:
-                self._enter(env_copy, adapter.after_reset(result), builder)
-                self._enlist(env_copy)
+                self._after_reset(env_copy, adapter.after_reset(result), builder)
+                self._try_fast_path(env_copy)
 
-    def _play(self, env_copy: AdaptedCopy, actions: dict[Any, Any], builder: TickBuilder) -> None:
+    def _step_copy(
+        self, env_copy: AdaptedCopy, actions: dict[Any, Any], builder: TickBuilder
+    ) -> None:
         if env_copy.lockstep_seats and env_copy.steps == self.max_steps:
-            self._part(env_copy)
-        if not env_copy.lockstep_seats:
-            return super()._play(env_copy, actions, builder)
+            self._leave_fast_path(env_copy)
+        usual = self.usual
+        if usual is None or not env_copy.lockstep_seats:
+            return super()._step_copy(env_copy, actions, builder)
+
         adapter: Any = env_copy.adapter
         result = adapter.env.step(actions)
         try:
-            seen, rewards, ends, cuts, infos = result if type(result) is tuple else ()
-            usual = type(seen) is type(ends) is type(cuts) is dict and isinstance(rewards, dict)
-            usual = usual and cuts == self.nobody and list(rewards) == self.ids
-            if left := list(adapter.env.agents):
-                usual = usual and ends == self.nobody and list(seen) == self.ids == left
+            observations, rewards, terminated, truncated, infos = (
+                result if type(result) is tuple else ()
+            )
+            is_usual = (
+                type(observations) is type(terminated) is type(truncated) is dict
+                and isinstance(rewards, dict)
+                and truncated == usual.all_false
+                and list(rewards) == usual.ids
+            )
+            # Either all agents go on, or all terminate.
+            if remaining := list(adapter.env.agents):
+                is_usual = (
+                    is_usual
+                    and terminated == usual.all_false
+                    and list(observations) == usual.ids == remaining
+                )
             else:
-                usual = usual and ends == self.everybody
-            silent = infos == self.silence
+                is_usual = is_usual and terminated == usual.all_true
+            no_infos = infos == usual.empty_infos
         except UNUSUAL:
-            usual = False
-        if not usual:
-            self._part(env_copy)
-            return self._receive(env_copy, adapter.after_step(result, actions), builder)
+            is_usual = False
+        if not is_usual:
+            self._leave_fast_path(env_copy)
+            return self._after_step(env_copy, adapter.after_step(result, actions), builder)
+
         builder.paid += env_copy.lockstep_seats
         builder.rewards += rewards.values()
-        if not left:
+        if not remaining:
             env_copy.last, env_copy.due = OVER, []
             builder.terminated += env_copy.lockstep_seats
             builder.finished.append(env_copy.index)
-        elif silent:
-            self._go_on(env_copy, seen, builder)
-        if not silent:
-            own, shared = adapter.split_infos(infos or NOTHING, seen)
-            env_copy.last = Step(
-                seen if left else NOTHING, own, shared, rewards, (), NOTHING, not left
-            )
-            self._show(env_copy, builder)
-        if not silent or self.metrics.attributes:
-            self._measure(env_copy, builder)
+        elif no_infos:
+            self._buffer_all_due(env_copy, observations, usual, builder)
+        if not no_infos:
+            by_agent, shared = adapter.split_infos(infos or NOTHING, observations)
+            due = observations if remaining else NOTHING
+            env_copy.last = Step(due, by_agent, shared, rewards, (), NOTHING, not remaining)
+            self._buffer_due(env_copy, builder)
+        if not no_infos or self.metrics.attributes:
+            self._buffer_metrics(env_copy, builder)
 
-    def _go_on(self, env_copy: AdaptedCopy, seen: dict[Any, Any], builder: TickBuilder) -> None:
-        """With everybody due, and no infos."""
-        taken = self.only_codec and self.only_codec.take(list(seen.values()))
-        env_copy.last, env_copy.due = self.waiting, env_copy.lockstep_seats
-        if self.options.keep_views or not taken:
-            env_copy.last = Step.first(seen, NOTHING, NOTHING)
-        if taken:
+    def _buffer_all_due(
+        self,
+        env_copy: AdaptedCopy,
+        observations: dict[Any, Any],
+        usual: UsualResult,
+        builder: TickBuilder,
+    ) -> None:
+        """Buffer a result in which every agent is due, and none has an info."""
+        block = usual.codec and usual.codec.take(list(observations.values()))
+        env_copy.last, env_copy.due = usual.all_due, env_copy.lockstep_seats
+        if self.options.keep_views or not block:
+            env_copy.last = Step.first(observations, NOTHING, NOTHING)
+        if block:
             buffer = builder.due[0]
-            buffer.takes.append(taken)
+            buffer.blocks.append(block)
             buffer.seats += env_copy.lockstep_seats
         else:
-            self._show(env_copy, builder)
-
-    def _part(self, env_copy: AdaptedCopy) -> None:
-        """The rest of the episode goes the long way."""
-        assert isinstance(env_copy.adapter, DictAdapter)
-        env_copy.lockstep_seats = []
-        env_copy.adapter.take_over(self.ids)
+            self._buffer_due(env_copy, builder)

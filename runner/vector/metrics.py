@@ -1,4 +1,4 @@
-"""Picking the numbers out of an env's infos and attributes."""
+"""Env metrics: the numbers in an env's infos and attributes, which are logged as `env/NAME`."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from runner.data.settings import MetricRule
 from runner.spaces.values import numbers, sketch
 
 MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
-DEEPEST = 8
+DEEPEST = 8  # levels of nested dicts in an info
 
 
 class MetricReader:
-    """Gives each metric a column, the rules' first."""
+    """A reader of env metrics, which gives each a column. Those with a config rule come first."""
 
     def __init__(self, rules: dict[str, MetricRule], mask_key: str) -> None:
         self.rules = rules
         self.names = list(rules)
         self.summed = {i for i, rule in enumerate(rules.values()) if rule.reduce == "sum"}
         self.unlogged = {mask_key, OLD_TIME_LIMIT, *FINAL_KEYS}
-        self.skipped: dict[str, None] = {}
-        self.seen: dict[str, tuple[int, ...]] = {}  # the columns that an info key feeds
+        self.skipped: dict[str, None] = {}  # keys that are not logged; an ordered set
+        self.columns_by_key: dict[str, tuple[int, ...]] = {}  # the columns that each info key feeds
         self.owners: dict[tuple[int, str], Any] = {}  # by an env's id and a path's first name
         self.attributes = [
             (column, name, rule.attribute)
@@ -36,29 +36,34 @@ class MetricReader:
         ]
 
     def column(self, name: str) -> int:
+        """The metric's column. A new name gets the next one."""
         if name not in self.names:
             self.names.append(name)
         return self.names.index(name)
 
     def columns(self, key: str) -> tuple[int, ...]:
-        if key not in self.seen:
-            ruled = [
-                self.column(name)
-                for name, rule in self.rules.items()
-                if not rule.attribute
-                and key in (source := rule.info or name, source.replace(".", "/"))
-            ]
-            if not ruled and len(self.seen) >= MOST_METRICS:
+        """The columns that an info key feeds: those of the rules that read it, and its name's."""
+        if key not in self.columns_by_key:
+            columns = []
+            for name, rule in self.rules.items():
+                source = rule.info or name
+                if not rule.attribute and key in (source, source.replace(".", "/")):
+                    columns.append(self.column(name))
+            if not columns and len(self.columns_by_key) >= MOST_METRICS:
                 self.skip(f"(further keys, past the limit of {MOST_METRICS})")
                 return ()
-            self.seen[key] = (*ruled, *([] if key in self.rules else [self.column(key)]))
-        return self.seen[key]
+            if key not in self.rules:
+                columns.append(self.column(key))
+            self.columns_by_key[key] = tuple(columns)
+        return self.columns_by_key[key]
 
     def skip(self, key: str) -> None:
+        """Note a key that is not logged, for the probe to mention."""
         if len(self.skipped) < MOST_METRICS or key.startswith("("):
             self.skipped[key] = None
 
     def flatten(self, info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """Each value in a nested info, with its keys joined by slashes."""
         for key, value in info.items():
             if key in self.unlogged:
                 continue
@@ -74,10 +79,11 @@ class MetricReader:
             if type(value) is not float and (value := one_number(value)) is None:
                 self.skip(key)
                 continue
-            for column in self.seen.get(key) or self.columns(key):
+            for column in self.columns_by_key.get(key) or self.columns(key):
                 yield column, value
 
     def read_attributes(self, env: Any, copies: int = 1) -> Iterator[tuple[int, Any]]:
+        """Column and values of each metric that is an attribute, or a method, of the env."""
         for column, name, path in self.attributes:
             try:
                 first = path.partition(".")[0]
@@ -96,6 +102,7 @@ class MetricReader:
 
 
 def one_number(value: Any) -> float | None:
+    """The value as a float, or None if it is not a single number."""
     if isinstance(value, int | np.floating | np.integer | np.bool_):
         return float(value)
     if isinstance(value, np.ndarray) and value.size != 1:

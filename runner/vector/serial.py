@@ -1,4 +1,4 @@
-"""Copies of an ordinary env: one object each, stepped in turn."""
+"""The serial vector env: one object for each copy of an ordinary env, stepped in turn."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from runner.data.plan import name_of
 from runner.data.seeds import derive
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
+from runner.spaces.actions import ActionCodec
 from runner.spaces.masks import take_mask
 from runner.spaces.values import NUMERIC, numbers, sketch
 from runner.store.format import Stream
@@ -30,40 +31,49 @@ from runner.vector.tick_builder import ObsBuffer, TickBuilder
 
 MOST_IDLE_STEPS = 10_000
 ONE_A_PROCESS = "resources.envs_per_worker=1"
+OVER = Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)  # a copy between episodes
+NO_AGENT = object()  # stands for the owner of the shared info, since any value may be an id
 
 
 @dataclass(kw_only=True)
 class AdaptedCopy(EnvCopy):
+    """An env copy with its adapter, its agents' seats and its latest step."""
+
     adapter: Adapter
-    seats: dict[Any, int] = field(default_factory=dict)  # by the env's own ids
-    last: Step = field(
-        default_factory=lambda: Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)
-    )
-    due: list[int] = field(default_factory=list)
-    idle: int = 0
+    seats: dict[Any, int] = field(default_factory=dict)  # by the env's ids
+    last: Step = field(default_factory=lambda: OVER)
+    due: list[int] = field(default_factory=list)  # the seats of `last.observations`
+    idle_steps: int = 0  # in a row, on which no agent was due
     spaces: tuple[Any, Any] = (NOTHING, NOTHING)  # of the agent that was seated last
     role: int = 0  # of that agent
-    state: Callable[[], Any] | None = None
-    settled: bool = False  # whether its agents keep their seats, though no plan gave them any
-    looked: bool = False  # whether its spaces have been compared with the roster before
-    lockstep_seats: list[int] = field(
-        default_factory=list
-    )  # all its seats, while it goes in lockstep
+    state: Callable[[], Any] | None = None  # the env's method, if a central critic reads it
+    keeps_seats: bool = False  # whether its dynamic seats last from one episode to the next
+    is_new: bool = True  # until its first reset has been read
+    lockstep_seats: list[int] = field(default_factory=list)  # all its seats, on the fast path
 
 
 class SerialVectorEnv(VectorEnv):
+    """A vector env that steps its copies one after another, each through its adapter.
+
+    Each copy's `Step` is copied into a `TickBuilder` as it arrives. All values are then checked and
+    encoded at once, which costs far less than doing so for each copy. This is the general path,
+    which serves every API; lockstep.py adds a fast path.
+    """
+
     env_copies: list[AdaptedCopy]
     most_logged = 50_000
 
-    def _build(self, first: int) -> None:
-        self.env_copies, cores = [], set[int]()
-        mask_key = self.codecs.mask_key
+    def _build(self, first_copy: int) -> None:
+        self.env_copies = []
+        innermost_ids = set[int]()
         for index in range(self.count):
-            wrapped = self.factory.build(derive(*self.seeds, Stream.CONSTRUCTION, first + index))
-            if (core := id(layers(wrapped.env)[-1])) in cores:
+            seed = derive(*self.seeds, Stream.CONSTRUCTION, first_copy + index)
+            wrapped = self.factory.build(seed)
+            innermost = layers(wrapped.env)[-1]
+            if id(innermost) in innermost_ids:
                 raise same_object(wrapped.where("__init__"))
-            cores.add(core)
-            adapter = adapt(wrapped.env, self.agent_spaces.api, mask_key, self.findings)
+            innermost_ids.add(id(innermost))
+            adapter = adapt(wrapped.env, self.agent_spaces.api, self.codecs.mask_key, self.findings)
             self.env_copies.append(AdaptedCopy(index, wrapped, adapter=adapter))
 
     def env_copy(self, copy: int) -> AdaptedCopy:
@@ -81,7 +91,7 @@ class SerialVectorEnv(VectorEnv):
         env_copy = self.current = self.env_copies[copy]
         with self.blame(self.method):
             for agent in env_copy.last.observations:
-                self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), first_look=False)
+                self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), new_copy=False)
 
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
         for copy, reset_options in zip(copies, options, strict=False):
@@ -89,7 +99,7 @@ class SerialVectorEnv(VectorEnv):
         builder = TickBuilder()
         with self.blame("reset"):
             self._reset_all([self.env_copies[copy] for copy in copies.tolist()], builder)
-            return self._tick(builder, copies, fresh=True)
+            return self._finish_tick(builder, copies, after_reset=True)
 
     def _reset_all(self, env_copies: list[AdaptedCopy], builder: TickBuilder) -> None:
         for env_copy in env_copies:
@@ -97,69 +107,74 @@ class SerialVectorEnv(VectorEnv):
 
     def _reset(self, env_copy: AdaptedCopy, builder: TickBuilder, seed: int | None = None) -> None:
         WATCHDOG.beats += 1
-        self._begin(env_copy, seed)
-        self._enter(
-            env_copy, env_copy.adapter.reset(env_copy.seed, env_copy.reset_options), builder
-        )
+        self._begin_episode(env_copy, seed)
+        step = env_copy.adapter.reset(env_copy.seed, env_copy.reset_options)
+        self._after_reset(env_copy, step, builder)
 
-    def _enter(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+    def _after_reset(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        """Seat the agents of a new episode, and buffer their first observations."""
         env_copy.lockstep_seats = []
-        if self.seats.dynamic_seats[env_copy.index] and not env_copy.settled:
+        if self.seats.dynamic_seats[env_copy.index] and not env_copy.keeps_seats:
             for seat in self.seats.release(env_copy.index):
                 del env_copy.seats[self.seats.ids[seat]]
-        if not env_copy.looked:
+        if env_copy.is_new:
             self.central_state.read_state_space(env_copy.wrapped.env)
-            env_copy.state = (
-                find(env_copy.wrapped.env, "state") if self.central_state.codec else None
-            )
-        if not env_copy.looked or not (self.agent_spaces.facts or env_copy.settled):
+            if self.central_state.codec:
+                env_copy.state = find(env_copy.wrapped.env, "state")
+        probing = not self.agent_spaces.facts
+        if env_copy.is_new or (probing and not env_copy.keeps_seats):
             ids, closed = env_copy.adapter.declared()
-            for agent in ids if closed or not self.agent_spaces.facts else ():
-                self._admit(env_copy, agent)
+            if closed or probing:
+                for agent in ids:
+                    self._seat(env_copy, agent)
             # Seating them anew would read every space again, in each episode of the probe.
-            env_copy.settled = closed and not self.agent_spaces.facts
-        self._observe(env_copy, step, builder)
-        env_copy.looked = True
+            env_copy.keeps_seats = closed and probing
+        self._set_due(env_copy, step, builder)
+        env_copy.is_new = False
 
     def step(self, values: np.ndarray) -> Tick:
-        return self._step(
-            [env_copy for env_copy in self.env_copies if not env_copy.last.over], values
-        )
+        playing = [env_copy for env_copy in self.env_copies if not env_copy.last.over]
+        return self._step_copies(playing, values)
 
-    def _step(self, env_copies: list[AdaptedCopy], values: np.ndarray) -> Tick:
+    def _step_copies(self, env_copies: list[AdaptedCopy], values: np.ndarray) -> Tick:
         builder, start = TickBuilder(), 0
-        actions = iter(
-            self._unpack([seat for env_copy in env_copies for seat in env_copy.due], values)
-        )
+        seats = [seat for env_copy in env_copies for seat in env_copy.due]
+        actions = iter(self._unpack_actions(seats, values))
         with self.blame("step"):
             for env_copy in env_copies:
                 WATCHDOG.beats += 1
-                self.current, end = env_copy, start + len(env_copy.due)
+                self.current = env_copy
+                end = start + len(env_copy.due)
                 env_copy.steps += 1
                 if env_copy.actions is not None:
                     env_copy.actions.append(values[start:end])
-                own = zip(env_copy.last.observations, islice(actions, end - start), strict=True)
-                self._play(env_copy, dict(own), builder)
+                by_agent = zip(
+                    env_copy.last.observations, islice(actions, end - start), strict=True
+                )
+                self._step_copy(env_copy, dict(by_agent), builder)
                 start = end
-            return self._tick(
-                builder, np.array([env_copy.index for env_copy in env_copies], int), fresh=False
-            )
+            stepped = np.array([env_copy.index for env_copy in env_copies], int)
+            return self._finish_tick(builder, stepped, after_reset=False)
 
-    def _play(self, env_copy: AdaptedCopy, actions: dict[Any, Any], builder: TickBuilder) -> None:
+    def _step_copy(
+        self, env_copy: AdaptedCopy, actions: dict[Any, Any], builder: TickBuilder
+    ) -> None:
         if env_copy.steps != self.max_steps:
             step = env_copy.adapter.step(actions)
         else:
-            step, cut = env_copy.adapter.step_and_cut(actions)
-            builder.cut += [env_copy.index] * cut
-        self._receive(env_copy, step, builder)
+            step, was_cut = env_copy.adapter.step_and_cut(actions)
+            if was_cut:
+                builder.cut.append(env_copy.index)
+        self._after_step(env_copy, step, builder)
 
-    def _receive(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
-        self._observe(env_copy, step, builder)
-        self._outcome(env_copy, step, builder)
+    def _after_step(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        self._set_due(env_copy, step, builder)
+        self._buffer_outcome(env_copy, step, builder)
         if step.infos or step.shared or self.metrics.attributes:
-            self._measure(env_copy, builder)
+            self._buffer_metrics(env_copy, builder)
 
-    def _unpack(self, seats: list[int], values: np.ndarray) -> Iterable[Any]:
+    def _unpack_actions(self, seats: list[int], values: np.ndarray) -> Iterable[Any]:
+        """The action for each seat, in the form that the env takes."""
         actions: list[Any] = [None] * len(seats)
         for role, which in by_value(self.seats.role[seats]):
             unpacked = self.codecs.action[role].unpack(values[which])
@@ -169,90 +184,101 @@ class SerialVectorEnv(VectorEnv):
                 actions[position] = action
         return actions
 
-    def _admit(self, env_copy: AdaptedCopy, agent: Any) -> int:
+    def _seat(self, env_copy: AdaptedCopy, agent: Any) -> int:
+        """The agent's seat. One that has none is given one, once its spaces have been checked."""
         if agent not in env_copy.seats:
             spaces = env_copy.adapter.spaces(agent)
             # Where new agents keep coming, they mostly bring the very objects that the last did.
-            if not (
-                self.agent_spaces.open_ended and all(map(operator.is_, spaces, env_copy.spaces))
-            ):
-                env_copy.role = self.agent_spaces.role(
-                    agent, spaces, first_look=not env_copy.looked
-                )
+            same_objects = all(map(operator.is_, spaces, env_copy.spaces))
+            if not (self.agent_spaces.open_ended and same_objects):
+                env_copy.role = self.agent_spaces.role(agent, spaces, new_copy=env_copy.is_new)
                 env_copy.spaces = spaces
             env_copy.seats[agent] = self.seats.admit(env_copy.index, agent, env_copy.role)
         return env_copy.seats[agent]
 
-    def _observe(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+    def _set_due(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        """Make `step` the copy's latest, seat any new agents, and buffer those that are due."""
         env_copy.last, observations = step, step.observations
         try:
             env_copy.due = list(map(env_copy.seats.__getitem__, observations))
         except KeyError:
-            env_copy.due = [self._admit(env_copy, agent) for agent in observations]
-        env_copy.idle = 0 if observations or step.over else env_copy.idle + 1
-        if env_copy.idle > MOST_IDLE_STEPS:
+            env_copy.due = [self._seat(env_copy, agent) for agent in observations]
+        env_copy.idle_steps = 0 if observations or step.over else env_copy.idle_steps + 1
+        if env_copy.idle_steps > MOST_IDLE_STEPS:
             raise fault(
                 "stalled",
                 f"the episode goes on, though nobody has been due for {MOST_IDLE_STEPS:,} steps",
                 help='end it with terminated["__all__"] = True, or skip ahead to the next decision',
             )
-        self._show(env_copy, builder)
+        self._buffer_due(env_copy, builder)
 
-    def _show(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
-        step = env_copy.last
+    def _buffer_due(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
+        """Buffer the observations and masks of the due agents, and the env's `state()`."""
+        step, codec = env_copy.last, self.central_state.codec
         if step.observations:
-            self._pile(env_copy, step.observations, env_copy.due, builder.due, step)
-        if self.central_state.codec and env_copy.state and (step.observations or step.truncated):
+            self._buffer_observations(env_copy, step.observations, env_copy.due, builder.due, step)
+        if codec and env_copy.state and (step.observations or step.truncated):
             state = env_copy.state()
             builder.state_copies.append(env_copy.index)
-            builder.states.append(
-                self.central_state.codec.take([state])
-                or self.central_state.codec.take_one(state, self.say)
-            )
+            builder.states.append(codec.take([state]) or codec.take_one(state, self.say))
 
-    def _pile(
+    def _buffer_observations(
         self,
         env_copy: AdaptedCopy,
-        seen: ByAgent,
+        observations: ByAgent,
         seats: list[int],
         buffers: dict[int, ObsBuffer],
         step: Step | None,
     ) -> None:
-        """Copy the observations now, before the env or another copy reuses their buffers."""
-        reader, role = self.codecs.reader, self.seats.role
-        if reader[-1] == 0 and not any(reader):
-            groups: Any = {0: (seen, list(seen.values()), seats)}
+        """Copy observations now, before the env or another copy overwrites their arrays.
+
+        Masks are looked for in `step`. Final observations need none, and come without it.
+        """
+        readers, roles = self.codecs.reader, self.seats.role
+        groups: dict[int, tuple[Any, list[Any], list[int]]]  # agents, observations and seats
+        if readers[-1] == 0 and not any(readers):  # one codec reads them all
+            groups = {0: (observations, list(observations.values()), seats)}
         else:
             groups = defaultdict(lambda: ([], [], []))
-            for entry in zip(seen, seen.values(), seats, strict=True):
-                for column, value in zip(groups[reader[role[entry[2]]]], entry, strict=True):
-                    column.append(value)
-        for index, (agents, values, own) in groups.items():
-            codec, buffer = self.codecs.observation[index], buffers[index]
-            if taken := codec.take(values):
-                buffer.takes.append(taken)
+            for (agent, observation), seat in zip(observations.items(), seats, strict=True):
+                agents, values, group_seats = groups[readers[roles[seat]]]
+                agents.append(agent)
+                values.append(observation)
+                group_seats.append(seat)
+        for reader, (agents, values, group_seats) in groups.items():
+            codec, buffer = self.codecs.observation[reader], buffers[reader]
+            if block := codec.take(values):
+                buffer.blocks.append(block)
             else:
-                buffer.takes += [
+                buffer.blocks += [
                     codec.take_one(value, partial(self.say, seat=seat))
-                    for value, seat in zip(values, own, strict=True)
+                    for value, seat in zip(values, group_seats, strict=True)
                 ]
             if step and (
                 codec.space.nested or step.infos or step.shared or env_copy.adapter.mask_method
             ):
-                self._masks(env_copy, step, agents, self.codecs.action[index], buffer)
-            buffer.seats += own
+                self._buffer_masks(env_copy, step, agents, self.codecs.action[reader], buffer)
+            buffer.seats += group_seats
 
-    def _masks(
-        self, env_copy: AdaptedCopy, step: Step, agents: list[Any], codec: Any, buffer: ObsBuffer
+    def _buffer_masks(
+        self,
+        env_copy: AdaptedCopy,
+        step: Step,
+        agents: Iterable[Any],
+        codec: ActionCodec,
+        buffer: ObsBuffer,
     ) -> None:
-        for position, agent in enumerate(agents if codec.layout.flags else (), len(buffer.seats)):
+        """Buffer the masks of the agents whose seats are about to be added to `buffer`."""
+        if not codec.layout.flags:
+            return
+        for position, agent in enumerate(agents, len(buffer.seats)):
             if (mask := env_copy.adapter.mask(agent, step)) is not None:
+                report = partial(self.say, seat=env_copy.seats[agent])
                 buffer.offered.append(position)
-                buffer.masks.append(
-                    take_mask(codec, mask, partial(self.say, seat=env_copy.seats[agent]))
-                )
+                buffer.masks.append(take_mask(codec, mask, report))
 
-    def _outcome(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+    def _buffer_outcome(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
+        """Buffer the step's rewards, and which agents finished and how."""
         seats, rewards = env_copy.seats, step.rewards
         if not rewards.keys() <= seats.keys():
             rewards = {a: r for a, r in rewards.items() if self._may_be_paid(env_copy, a, r)}
@@ -263,63 +289,65 @@ class SerialVectorEnv(VectorEnv):
         if step.truncated:
             finals = env_copy.adapter.finals(step)
             builder.unobserved += [
-                self._admit(env_copy, a) for a in step.truncated if a not in finals
+                self._seat(env_copy, a) for a in step.truncated if a not in finals
             ]
             if finals:
-                self._pile(
-                    env_copy, finals, [seats[agent] for agent in finals], builder.final, None
-                )
+                final_seats = [seats[agent] for agent in finals]
+                self._buffer_observations(env_copy, finals, final_seats, builder.final, None)
         if step.over:
             builder.finished.append(env_copy.index)
 
-    def _measure(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
+    def _buffer_metrics(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
+        """Buffer the numbers in the latest step's infos, and in the attributes that are logged."""
         step = env_copy.last
-        for agent, info in [(self, step.shared), *step.infos.items()]:  # we are no agent
-            # What is left over still shows a level, but must not be added up again.
-            seat, done = (
-                env_copy.seats.get(agent, -1),
-                self.metrics.summed if agent in step.stale else (),
-            )
-            for column, value in self.metrics.read(info) if isinstance(info, Mapping) else ():
-                if column not in done:
+        for agent, info in [(NO_AGENT, step.shared), *step.infos.items()]:
+            if not isinstance(info, Mapping):
+                continue
+            seat = env_copy.seats.get(agent, -1)
+            # An info that is left over still shows a level, but must not be added up again.
+            counted = self.metrics.summed if agent in step.stale else ()
+            for column, value in self.metrics.read(info):
+                if column not in counted:
                     builder.metrics += env_copy.index, seat, column, value
         for column, array in self.metrics.read_attributes(env_copy.wrapped.env):
             builder.metrics += env_copy.index, -1, column, array.item()
 
     def _may_be_paid(self, env_copy: AdaptedCopy, agent: Any, reward: Any) -> bool:
+        """Whether a reward has an agent to go to. One that the env knows gets a seat for it."""
         if agent in env_copy.seats:
             return True
         if name_of(agent) in self.seats.columns:
-            return self._admit(env_copy, agent) >= 0
+            self._seat(env_copy, agent)
+            return True
         array = numbers(reward)
         if array is not None and not array.any():
-            return False  # a zero for somebody who has yet to appear loses nothing
+            return False  # a zero for an agent that has yet to appear loses nothing
         if env_copy.adapter.knows(agent):
-            return self._admit(env_copy, agent) >= 0
+            self._seat(env_copy, agent)
+            return True
         message = f"a reward goes to {agent!r}, which is no agent that was declared or seen"
         help = f"{nearest(agent, map(name_of, env_copy.seats))}; possible_agents declares ids"
         self.say(Finding("unknown-agent", message, key="reward", help=help))
         return False
 
     def _rewards(self, builder: TickBuilder) -> np.ndarray:
+        """The buffered rewards as floats: all at once, or else one by one, to name the odd one."""
         try:
             rewards = np.array(builder.rewards)
             if rewards.ndim == 1 and rewards.dtype.kind in NUMERIC:
                 return rewards.astype(np.float64)
         except (TypeError, ValueError, RuntimeError):
             pass
-        return np.array(
-            [self._reward(*pair) for pair in zip(builder.rewards, builder.paid, strict=True)]
-        )
+        pairs = zip(builder.rewards, builder.paid, strict=True)
+        return np.array([self._reward(value, seat) for value, seat in pairs])
 
     def _reward(self, value: Any, seat: int) -> float:
         array = numbers(value)
         if array is None or array.size != 1:
             help = "return one number; to combine several aims, weigh them and log each in info"
             message = "a reward is not one number"
-            self.say(
-                Finding("bad-reward", message, key="reward", got=sketch(value), help=help), seat
-            )
+            finding = Finding("bad-reward", message, key="reward", got=sketch(value), help=help)
+            self.say(finding, seat)
             return 0.0
         if array.ndim and not self.findings.seen("boxed-reward", "reward"):
             message = "a reward comes as an array of one element; the number in it is used"
@@ -328,7 +356,8 @@ class SerialVectorEnv(VectorEnv):
             self.findings.add(self._about_seat(finding, seat))
         return float(array.item())
 
-    def _tick(self, builder: TickBuilder, copies: np.ndarray, fresh: bool) -> Tick:
+    def _finish_tick(self, builder: TickBuilder, copies: np.ndarray, after_reset: bool) -> Tick:
+        """Check and encode all that those copies have buffered."""
         tick = Tick(
             due=self._pack(builder.due),
             final=self._pack(builder.final),
@@ -343,33 +372,32 @@ class SerialVectorEnv(VectorEnv):
         )
         self._check_rewards(tick.paid, tick.rewards)
         return self._add_central_state(
-            tick, np.array(builder.state_copies, int), builder.states, fresh
+            tick, np.array(builder.state_copies, int), builder.states, after_reset
         )
 
     def _pack(self, buffers: dict[int, ObsBuffer]) -> list[ObsGroup]:
-        return [
-            self._seen(role, np.array(p.seats), p.takes, p.offered, np.array(p.masks))
-            for role, p in buffers.items()
-        ]
+        groups = []
+        for role, buffer in buffers.items():
+            seats, masks = np.array(buffer.seats), np.array(buffer.masks)
+            groups.append(self._obs_group(role, seats, buffer.blocks, buffer.offered, masks))
+        return groups
 
-    def explain(self, refusal: Fault) -> Fault:
-        """An exception is often the symptom of an absent agent, or of a space that has changed."""
-        finding = refusal.findings[0]
+    def explain(self, failure: Fault) -> Fault:
+        """Also look for the cause behind an exception: an absent agent, or a changed space."""
+        finding = failure.findings[0]
         if isinstance(env_copy := self.current, AdaptedCopy) and finding.code == "exception":
-            absent = (
-                env_copy.seats.keys() - env_copy.last.observations.keys() if env_copy.steps else ()
-            )
-            if any(finding.message.endswith(f"KeyError: {agent!r}") for agent in absent):
+            absent = env_copy.seats.keys() - env_copy.last.observations.keys()
+            if env_copy.steps and any(finding.message.endswith(f"KeyError: {a!r}") for a in absent):
                 note = "only agents that got an observation, and have not finished, get an action"
-                refusal = Fault(replace(finding, note=note, help="loop over actions.items()"))
+                failure = Fault(replace(finding, note=note, help="loop over actions.items()"))
             try:
                 for agent in env_copy.last.observations:
-                    self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), first_look=False)
+                    self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), new_copy=False)
             except Fault as cause:
-                refusal = cause
-            except Exception:  # the env is past answering; the first exception says why
+                failure = cause
+            except Exception:  # the env can no longer answer; the first exception says why
                 pass
-        return super().explain(refusal)
+        return super().explain(failure)
 
     def replay(self, saved: list[EpisodeLog]) -> Iterator[Tick]:
         builder, pairs = TickBuilder(), list(zip(self.env_copies, saved, strict=True))
@@ -377,26 +405,27 @@ class SerialVectorEnv(VectorEnv):
             for env_copy, episode in pairs:
                 self._prepare_replay(env_copy, episode)
                 self._reset(env_copy, builder, episode.seed)
-            tick = self._tick(builder, np.arange(self.count), fresh=True)
+            tick = self._finish_tick(builder, np.arange(self.count), after_reset=True)
         yield tick
-        logs = [np.asarray(episode.actions) for episode in saved]
+        remaining = [np.asarray(episode.actions) for episode in saved]
         while True:
             env_copies, values = [], []
             for env_copy, episode in pairs:
-                log, count = logs[env_copy.index], len(env_copy.due)
-                if env_copy.steps < episode.steps and not env_copy.last.over and len(log) >= count:
+                rows, count = remaining[env_copy.index], len(env_copy.due)
+                if env_copy.steps < episode.steps and not env_copy.last.over and len(rows) >= count:
                     self._redo_changes(env_copy, episode)
                     env_copies.append(env_copy)
-                    values.append(log[:count])
-                    logs[env_copy.index] = log[count:]
+                    values.append(rows[:count])
+                    remaining[env_copy.index] = rows[count:]
             if not env_copies:
                 break
-            yield self._step(env_copies, np.concatenate(values))
+            yield self._step_copies(env_copies, np.concatenate(values))
         for env_copy, episode in pairs:
             self._redo_changes(env_copy, episode)
 
 
 def same_object(where: str) -> Fault:
+    """The fault for a target that does not build a new env on each call."""
     return fault(
         "same-object",
         "env._target_ gives the same object every time, so all copies would be one env",

@@ -38,7 +38,7 @@ class Tick:
     # Arrays of env copies.
     stepped: np.ndarray = field(default_factory=lambda: NO_INDICES)  # or reset
     finished: np.ndarray = field(default_factory=lambda: NO_INDICES)  # their episode is over
-    cut: np.ndarray = field(default_factory=lambda: NO_INDICES)  # finished by our own step limit
+    cut: np.ndarray = field(default_factory=lambda: NO_INDICES)  # finished by our step limit
 
     # Each row is an env copy, a seat (-1 for the env as a whole), a metric's column and a value.
     metrics: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))

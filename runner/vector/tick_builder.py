@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.spaces.observations import Taken
+from runner.spaces.observations import LeafArrays
 
 
 @dataclass
@@ -16,7 +16,7 @@ class ObsBuffer:
     """Observations and masks that one codec will check and encode together."""
 
     seats: list[int] = field(default_factory=list)
-    takes: list[Taken] = field(default_factory=list)
+    blocks: list[LeafArrays] = field(default_factory=list)  # their observations, in that order
     offered: list[int] = field(default_factory=list)  # positions in `seats` that came with a mask
     masks: list[np.ndarray] = field(default_factory=list)  # one for each of those
 
@@ -35,5 +35,5 @@ class TickBuilder:
         self.finished: list[int] = []
         self.cut: list[int] = []
         self.metrics: list[float] = []  # the rows of `Tick.metrics`, end to end
-        self.states: list[Taken] = []  # what `state()` returned
+        self.states: list[LeafArrays] = []  # what `state()` returned
         self.state_copies: list[int] = []  # and in which env copies

@@ -217,9 +217,9 @@ class TallyOnly(Turns):
         self._clear_rewards()
 
 
-@pytest.mark.parametrize(("kind", "codes"), [(Turns, []), (TallyOnly, ["tally-only"])])
-def test_turns_pay_the_owner_whoever_moves(kind, codes):
-    found, env = [], kind()
+@pytest.mark.parametrize(("env_class", "codes"), [(Turns, []), (TallyOnly, ["tally-only"])])
+def test_turns_pay_the_owner_whoever_moves(env_class, codes):
+    found, env = [], env_class()
     adapter = adapt(env, "aec", "", Findings(found.append))
     step, moves = adapter.reset(0), []
     while not step.over:

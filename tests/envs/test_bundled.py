@@ -89,9 +89,9 @@ def test_the_seed_alone_decides_an_episode(name):
 def test_the_config_repeats_the_constructors_defaults(name):
     env = build(name)
     env = getattr(env, "env", env)
-    plain = type(env)()
+    default = type(env)()
     for option in configured(name).keys() - {"_target_"}:
-        assert getattr(env, option) == getattr(plain, option)
+        assert getattr(env, option) == getattr(default, option)
 
 
 @pytest.mark.parametrize(("name", "margin"), [("plant", 10), ("dispatch", 1.5), ("job_queue", 70)])

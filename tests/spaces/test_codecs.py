@@ -25,9 +25,9 @@ def action_codec(space):
 def encode(space, observations):
     """What a network would see, and the findings."""
     codec, found = observation_codec(space), []
-    quick = codec.take(observations)
-    takes = [quick] if quick else [codec.take_one(o, found.append) for o in observations]
-    rows = codec.pack(takes, len(observations), lambda finding, row: found.append(finding))
+    fast = codec.take(observations)
+    blocks = [fast] if fast else [codec.take_one(o, found.append) for o in observations]
+    rows = codec.pack(blocks, len(observations), lambda finding, row: found.append(finding))
     return codec.layout.dense(*rows), found
 
 
@@ -52,7 +52,7 @@ def test_features_are_gymnasiums_flattening_in_some_fixed_order(space):
 
 
 @given(nested_spaces)
-def test_key_order_and_plain_lists_change_nothing(space):
+def test_key_order_and_python_lists_change_nothing(space):
     observations = samples(space)
     other = [mapped(o, lambda x: np.asarray(x).tolist(), order=-1) for o in observations]
     assert np.array_equal(encode(space, other)[0], encode(space, observations)[0])
@@ -65,13 +65,13 @@ def test_the_order_in_which_a_dict_is_declared_changes_nothing():
 
 
 @given(nested_spaces)
-def test_both_ways_of_taking_copy_on_receipt(space):
+def test_both_paths_copy_on_receipt(space):
     codec, seen = observation_codec(space), mapped(samples(space)[0], np.array)
     expected = encode(space, [seen])[0]
-    takes = [codec.take([seen]), codec.take_one(seen, pytest.fail)]
+    blocks = [codec.take([seen]), codec.take_one(seen, pytest.fail)]
     mapped(seen, lambda array: array.fill(77))
-    for taken in takes:
-        assert np.array_equal(codec.layout.dense(*codec.pack([taken], 1, pytest.fail)), expected)
+    for block in blocks:
+        assert np.array_equal(codec.layout.dense(*codec.pack([block], 1, pytest.fail)), expected)
 
 
 @given(nested_spaces, st.sampled_from([None, 0.0, 1.0, -1e4, 1e4]))

@@ -1,4 +1,4 @@
-"""The short way for parallel envs against the long way, on envs that stray at random."""
+"""The fast path for parallel envs against the general path, on envs that stray at random."""
 
 from collections import defaultdict
 from dataclasses import asdict
@@ -39,7 +39,7 @@ QUIRKS = {
     "seen backwards": lambda env, r: r.__setitem__(0, dict(reversed(r[0].items()))),
     "paid backwards": lambda env, r: r.__setitem__(1, dict(reversed(r[1].items()))),
     "defaultdict": lambda env, r: r.__setitem__(1, defaultdict(float, r[1])),
-    "own info": lambda env, r: r[4].update(b={"stock": env.time}),
+    "agent info": lambda env, r: r[4].update(b={"stock": env.time}),
     "shared info": lambda env, r: r[4].update(price=env.time),
     "info at the end": lambda env, r: (r[4].update(price=2), env.end(r[2], env.agents)),
     "array info": lambda env, r: r[4].update(a=np.arange(2)),
@@ -105,22 +105,22 @@ def planned(critic):
     return plan(Straying, f"policy.critic={critic}")
 
 
-def record(way, episodes, critic="local", max_steps=None, probing=False):
+def record(vector_class, episodes, critic="local", max_steps=None, probing=False):
     """Every tick and finding of a few steps, up to the first fault."""
-    chosen, seen = planned(critic), []
+    chosen, results = planned(critic), []
     Straying.episodes, agent_spaces = episodes, AgentSpaces.of(chosen.env, "action_mask")
     if probing:
         agent_spaces = AgentSpaces("parallel", Codecs([], False, "action_mask"))
     options = VectorOptions(2, max_steps, critic == "central", keep_views=probing)
-    copies = way(EnvFactory(chosen.settings), agent_spaces, (0,), seen.append, options)
+    vector = vector_class(EnvFactory(chosen.settings), agent_spaces, (0,), results.append, options)
     try:
-        seen.append(copies.reset(np.arange(2)))
+        results.append(vector.reset(np.arange(2)))
         for time in range(12):
-            seen.append(tick := copies.step(((copies.due() + time) % 3.0)[:, None]))
-            seen.append(copies.reset(tick.finished))
+            results.append(tick := vector.step(((vector.due() + time) % 3.0)[:, None]))
+            results.append(vector.reset(tick.finished))
     except Fault as refusal:
-        seen += refusal.findings
-    return [asdict(each) for each in seen]
+        results += refusal.findings
+    return [asdict(each) for each in results]
 
 
 def mostly_usual(table):
@@ -138,24 +138,24 @@ def mostly_usual(table):
     st.booleans(),
 )
 @settings(max_examples=200)
-def test_both_ways_give_the_same_ticks_and_findings(episodes, critic, max_steps, probing):
-    short, long = (
-        record(way, episodes, critic, max_steps, probing)
-        for way in (LockstepVectorEnv, SerialVectorEnv)
+def test_both_paths_give_the_same_ticks_and_findings(episodes, critic, max_steps, probing):
+    fast, general = (
+        record(vector_class, episodes, critic, max_steps, probing)
+        for vector_class in (LockstepVectorEnv, SerialVectorEnv)
     )
-    np.testing.assert_equal(short, long)
+    np.testing.assert_equal(fast, general)
 
 
 @pytest.mark.parametrize("quirk", QUIRKS)
 def test_each_quirk_after_a_usual_step(quirk):
-    for opening, before in product(OPENINGS, ["usual", "own info"]):
+    for opening, before in product(OPENINGS, ["usual", "agent info"]):
         episodes = [("usual", ["usual"]), (opening, [before, quirk, "usual"])]
         np.testing.assert_equal(
             record(LockstepVectorEnv, episodes), record(SerialVectorEnv, episodes)
         )
 
 
-def test_usual_steps_do_go_the_short_way(monkeypatch):
+def test_usual_steps_do_take_the_fast_path(monkeypatch):
     planned("local")
     monkeypatch.delattr(DictAdapter, "after_step")
-    assert len(record(LockstepVectorEnv, [("usual", ["usual", "defaultdict", "own info"])])) == 25
+    assert len(record(LockstepVectorEnv, [("usual", ["usual", "defaultdict", "agent info"])])) == 25

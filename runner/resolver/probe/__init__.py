@@ -1,1 +1,1 @@
-"""Plays the composed env at random and reports what it finds. No torch."""
+"""The probe, which plays the env at random before training and reports what it finds. No torch."""

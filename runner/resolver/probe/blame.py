@@ -1,4 +1,7 @@
-"""Which layer is at fault? Play again with a spy on each, and see where the trouble starts."""
+"""Blame: which layer of a wrapped env causes a finding, and what to write there instead.
+
+The probe plays again with a spy on each layer, and sees in which one the trouble starts.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import copy
 import functools
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -23,23 +26,23 @@ from runner.spaces.declared import KINDS, infer_space, read_space
 from runner.spaces.observations import ObservationCodec
 from runner.vector.factory import WrappedEnv
 
-RESETS = 50
+RESETS = 50  # to find the largest action space
 
 
 class Spies:
-    """Keep the latest result of each layer's reset, step or observe."""
+    """Recorders on every layer of an env, which keep its latest reset, step or observe result."""
 
     def __init__(self, wrapped: WrappedEnv) -> None:
         self.wrapped, self.layers = wrapped, layers(wrapped.env)
-        self.latest: dict[int, tuple[str, Any]] = {}
-        self.observed: dict[tuple[int, Any], Any] = {}
+        self.latest: dict[int, tuple[str, Any]] = {}  # method and result, by the layer's depth
+        self.observed: dict[tuple[int, Any], Any] = {}  # for AEC, by depth and agent
         for depth, layer in enumerate(self.layers):
             turns = hasattr(layer, "agent_iter")
             for method in ("observe",) if turns else ("reset", "step"):
-                with suppress(AttributeError):  # a class with __slots__ keeps its secrets
+                with suppress(AttributeError):  # a class with __slots__ cannot be spied on
                     setattr(layer, method, self._spy(depth, method, getattr(layer, method)))
 
-    def _spy(self, depth: int, method: str, original: Any) -> Any:
+    def _spy(self, depth: int, method: str, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)  # the adapters read its signature
         def spy(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
@@ -52,7 +55,7 @@ class Spies:
 
         return spy
 
-    def silent_reset(self) -> Finding | None:
+    def reset_without_result(self) -> Finding | None:
         """The innermost reset that returned None, however a wrapper then stumbled over it."""
         for depth in sorted(self.latest, reverse=True):
             if self.latest[depth][1] is None and self.latest[depth][0] == "reset":
@@ -61,7 +64,7 @@ class Spies:
         return None
 
     def mismatches(self, depth: int, agent: Any, api: str, mask_key: str) -> list[Finding] | None:
-        """How that layer's latest observation misses its own space. None if we cannot tell."""
+        """How a layer's latest observation misses that layer's space. None if we cannot tell."""
         layer, found = self.layers[depth], list[Finding]()
         try:
             if hasattr(layer, "agent_iter"):
@@ -98,11 +101,12 @@ def explain_mismatch(
     declared: Space,
     fitting: list[str],  # the agents whose observations do fit that space
 ) -> Finding:
-    name, wrapper = type(layer).__name__, layer is not layers(wrapped.env)[-1]
+    """A space-mismatch, pointed at `layer`, with code for a space that fits the `samples`."""
+    name, is_wrapper = type(layer).__name__, layer is not layers(wrapped.env)[-1]
     called = "reset" if finding.when.startswith("reset") else "step"
     method = next((m for m in ("observation", "observe") if hasattr(type(layer), m)), called)
     finding = replace(finding, where=wrapped.where(method, layer), note=note)
-    if wrapper:
+    if is_wrapper:
         message = (
             f"the wrapper {name} returns observations that its observation_space does not describe"
         )
@@ -131,12 +135,12 @@ def explain_mismatch(
 
 def _declaration(layer: Any, space: Space, declared: Space) -> tuple[str, list[str]]:
     """Where to declare the space, and the lines of code that do it."""
-    cls, own = type(layer), getattr(layer, "observation_space", None)
+    cls, current = type(layer), getattr(layer, "observation_space", None)
     name = cls.__name__
-    if callable(own):
+    if callable(current):
         return f"to {name}", ["def observation_space(self, agent):", f"    return {space}"]
     try:
-        shared = read_space(own, "observation_space") == declared
+        shared = read_space(current, "observation_space") == declared
     except Fault:
         shared = False
     if not shared:
@@ -150,8 +154,10 @@ def _declaration(layer: Any, space: Space, declared: Space) -> tuple[str, list[s
 
 def explain_change(finding: Finding, adapter: Adapter) -> Finding:
     """The finding, with the space to declare, if it is a Discrete that reset sizes anew."""
+    if finding.key != "action_space":
+        return finding
     sizes = set[int]()
-    for seed in range(RESETS if finding.key == "action_space" else 0):
+    for seed in range(RESETS):
         WATCHDOG.beats += 1
         for agent in adapter.reset(seed).observations:
             space = read_space(adapter.spaces(agent)[1], "action_space")
@@ -173,6 +179,7 @@ def explain_change(finding: Finding, adapter: Adapter) -> Finding:
 
 
 def _varying(samples: list[Any]) -> Iterator[Any]:
+    """The keys of dict observations whose lists vary in length."""
     if samples and all(isinstance(sample, Mapping) for sample in samples):
         for key in samples[0]:
             values = [sample.get(key) for sample in samples]

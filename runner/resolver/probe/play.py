@@ -15,15 +15,19 @@ from runner.vector.tick import Tick
 def play(
     vector: VectorEnv, seed: int, restart: Callable[[np.ndarray], Tick] | None = None
 ) -> Iterator[Tick]:
-    """Every tick from a reset on, for as long as the caller asks for more."""
+    """Every tick from a reset on, for as long as the caller asks for more.
+
+    Copies that finish are passed to `restart`, which by default resets them.
+    """
     restart = restart or vector.reset
     rng = generator(seed, Stream.PROBE)
-    chosen: dict[int, np.ndarray] = {}
+    chosen: dict[int, np.ndarray] = {}  # each seat's next row
     tick = vector.reset(np.arange(vector.count))
     while True:
-        for seen in tick.due:
-            rows = vector.codecs.layouts[seen.layout][1].random(seen.inputs.mask, rng)
-            chosen.update(zip(seen.seats.tolist(), rows, strict=True))
+        for group in tick.due:
+            _, action_layout = vector.codecs.layouts[group.layout]
+            rows = action_layout.random(group.inputs.mask, rng)
+            chosen.update(zip(group.seats.tolist(), rows, strict=True))
         yield tick
         if len(tick.finished):
             tick = restart(tick.finished)

@@ -1,11 +1,11 @@
-"""The probe from start to end. It runs in a process of its own, since envs hang and crash."""
+"""The probe from start to end. It runs in a separate process, since envs hang and crash."""
 
 from __future__ import annotations
 
 import copy
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +16,7 @@ from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import EnvFacts, name_of
 from runner.data.seeds import derive
 from runner.data.settings import Settings
+from runner.data.state import FailedEpisode
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
 from runner.resolver.probe.play import play
@@ -42,23 +43,29 @@ MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
 
 
-def probe(settings: Settings, central_state: bool) -> tuple[EnvFacts | None, list[Finding], Any]:
-    """The facts, unless play could not go on; all findings; and an episode with a fault."""
-    found, own, facts, episode = Findings(), None, None, None
+def probe(
+    settings: Settings, central_state: bool
+) -> tuple[EnvFacts | None, list[Finding], FailedEpisode | None]:
+    """The env's facts, unless play could not go on; all findings; and an episode with a fault."""
+    found = Findings()
+    prober, facts, episode = None, None, None
     try:
         with WATCHDOG.watching(settings.resources.step_timeout):
-            own = Probe(settings, found, central_state)
-            facts = own.run()
-    except Fault as refusal:
-        found.extend(refusal.findings)
-        episode = refusal.episode
+            prober = Probe(settings, found, central_state)
+            facts = prober.run()
+    except Fault as failure:
+        found.extend(failure.findings)
+        episode = failure.episode
     findings = found.all()
-    if own and (note := _note_on_batching(own.factory)):
+    if prober is None:
+        return facts, findings, episode
+    if note := _note_on_batching(prober.factory):
         findings = [replace(f, note=f.note or note) if f.level == "error" else f for f in findings]
-    return facts, findings, episode or (own and own.episode)
+    return facts, findings, episode or prober.episode
 
 
 def _note_on_batching(factory: EnvFactory) -> str:
+    """A note for errors that may come from the env being batched, or not taken to be."""
     if name := factory.replaced:
         return f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
     counts = list(filter(COUNT_LIKE.fullmatch, parameters(locate(factory.call.target, "env"))))
@@ -85,7 +92,7 @@ def _detect_api(factory: EnvFactory) -> str:
         else:
             finding = explain_exception(error, "the env")
         placed = replace(finding, where=finding.where or wrapped.where("reset"))
-        raise Fault(spies.silent_reset() or placed) from None
+        raise Fault(spies.reset_without_result() or placed) from None
     finally:
         wrapped.close()
 
@@ -107,29 +114,40 @@ def _ignore(finding: Finding) -> None:
 
 
 class Probe:
+    """One examination of an env, by random play through the code that training uses.
+
+    It surveys the env's agents, spaces and metrics, then checks that copies of it agree, repeat
+    from a seed and share no state. After an error it plays on where it can, so that one report
+    names every cause.
+    """
+
+    agent_spaces: AgentSpaces  # filled as `run` meets agents
+    surveyed: VectorEnv  # the one that `_survey` plays
+
     def __init__(self, settings: Settings, found: Findings, central_state: bool) -> None:
         self.settings, self.found, self.central_state = settings, found, central_state
         self.factory = EnvFactory(settings)
-        self.as_bytes = True
+        self.as_bytes = True  # whether images can be stored as uint8
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
-        self.mismatched = False
+        self.mismatched = False  # whether a space-mismatch still needs explaining
         self.fitting: dict[str, None] = {}  # agents that were seen to fit while others did not
-        self.apart = False  # whether some copies of a batched env finished before others
-        self.episode: Any = None
+        self.finished_apart = False  # whether some copies of a batched env finished before others
+        self.episode: FailedEpisode | None = None  # the first in which an error was found
 
     def run(self) -> EnvFacts:
+        """The env's facts. Findings go to `found`; one that stops play is raised as a fault."""
         codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
         self.agent_spaces = AgentSpaces(_detect_api(self.factory), codecs)
         try:
             survey, open_ended = self._survey()
-        except Fault as refusal:
+        except Fault as failure:
             if not self.as_bytes and codecs.as_bytes:
                 return self.run()  # an image held fractions: again, keeping the real values
             with suppress(Fault):  # an ignored mask shows only later, as some other fault
                 self.found.extend(replace(f, level="error") for f in self._check_reset_mask())
-            raise self._with_largest(self._with_silent_reset(refusal)) from None
+            raise self._suggest_largest_space(self._blame_reset(failure)) from None
         finally:
-            self._name_culprits()
+            self._explain_mismatches()
         self.found.extend(survey.findings())
         vector = survey.vector
         wrapped, agents = vector.env_copy(0).wrapped, dict(self.agent_spaces.agents)
@@ -162,6 +180,7 @@ class Probe:
         return _open_vector(self.factory, self.agent_spaces, stream, report, self.central_state)
 
     def _report(self, finding: Finding) -> None:
+        """Take a finding from the survey's play."""
         if self.agent_spaces.codecs.as_bytes and finding.code == "not-bytes":
             self.as_bytes = False
             raise Fault(finding)
@@ -171,44 +190,52 @@ class Probe:
             self.episode = self.surveyed.explain(Fault(finding)).episode
 
     def _survey(self) -> tuple[Survey, bool]:
-        """Play for the budget. Also says whether new ids were still turning up at its end."""
+        """Play for `check.steps`. Also say whether new ids were still turning up at the end."""
         vector, budget = self._open(0, self._report), self.settings.check.steps
-        self.surveyed, survey, halfway = vector, Survey(vector), 0
-        reads, nameless = 0, False
+        self.surveyed = vector
+        survey = Survey(vector)
+        agents_at_halfway = reads = 0
+        ids_collide = False
         # Two halves, so that a second reset is seen even if episodes are long.
         for half in range(2):
-            halfway, moves = len(self.agent_spaces.agents), 0
+            agents_at_halfway, moves = len(self.agent_spaces.agents), 0
             for count, tick in enumerate(play(vector, half)):
-                fresh = vector.method == "reset"
-                survey.watch(tick, fresh)
-                self._sample(vector, tick)
-                self.apart |= 0 < len(tick.finished) < vector.count
-                if count < 4 or (fresh and reads < MOST_READS) or count % 50 == 0:
+                after_reset = vector.method == "reset"
+                survey.watch(tick, after_reset)
+                self._sample_mismatches(vector, tick)
+                self.finished_apart |= 0 < len(tick.finished) < vector.count
+                if count < 4 or (after_reset and reads < MOST_READS) or count % 50 == 0:
                     vector.check_spaces(0)
                     reads += len(vector.due())
+                    # Different ids get one name if they are objects without a repr.
                     ids = getattr(vector.env_copy(0), "seats", ())
-                    nameless |= len(set(map(name_of, ids))) < len(ids)  # objects without a repr
-                moves += not fresh and bool(tick.due or len(tick.finished))
+                    ids_collide |= len(set(map(name_of, ids))) < len(ids)
+                if not after_reset and (tick.due or len(tick.finished)):
+                    moves += 1
                 if moves >= budget // 2 or count > budget + MOST_IDLE_STEPS:
                     break
         adapter = getattr(vector.env_copy(0), "adapter", None)
-        grown = set(self.agent_spaces.agents) != survey.founders
+        grown = set(self.agent_spaces.agents) != survey.initial_agents
         closed = adapter is None or (adapter.declared()[1] and not grown)
-        growing = len(self.agent_spaces.agents) > halfway or (grown and not survey.episodes)
-        return survey, nameless or (growing and not closed)
+        grew_late = len(self.agent_spaces.agents) > agents_at_halfway
+        growing = grew_late or (grown and not survey.episodes)
+        return survey, ids_collide or (growing and not closed)
 
-    def _sample(self, vector: VectorEnv, tick: Tick) -> None:
+    def _sample_mismatches(self, vector: VectorEnv, tick: Tick) -> None:
+        """Keep observations that miss their space, to infer the space that they call for."""
         blamed = {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
-        for seen in tick.due if blamed else ():
-            for seat in seen.seats.tolist():
+        if not blamed:
+            return
+        for group in tick.due:
+            for seat in group.seats.tolist():
                 samples = self.samples[vector.seats.role[seat]]
                 if (name := name_of(vector.seats.ids[seat])) not in blamed:
                     self.fitting[name] = None
                 elif len(samples) < MOST_SAMPLES:
                     samples.append(copy.deepcopy(vector.view(seat)[0]))
 
-    def _spied(self, on_finding: Any) -> Spies:
-        """Play the survey's first half again, with spies, until something stops it."""
+    def _play_with_spies(self, on_finding: Callable[[Finding, VectorEnv, Spies], None]) -> Spies:
+        """Play the survey's first moves again, with a spy on each layer, until a fault."""
         vector: VectorEnv
         spies: Spies
         vector = self._open(0, lambda finding: on_finding(finding, vector, spies))
@@ -219,29 +246,32 @@ class Probe:
         vector.close()
         return spies
 
-    def _with_silent_reset(self, refusal: Fault) -> Fault:
-        if refusal.findings[0].code in ("exception", "reset-returns-nothing"):
+    def _blame_reset(self, failure: Fault) -> Fault:
+        """The fault of a layer whose `reset` returns nothing, if that is behind this one."""
+        if failure.findings[0].code in ("exception", "reset-returns-nothing"):
             with suppress(Fault):
-                if finding := self._spied(lambda *_: None).silent_reset():
+                if finding := self._play_with_spies(lambda *_: None).reset_without_result():
                     return Fault(finding)
-        return refusal
+        return failure
 
-    def _with_largest(self, refusal: Fault) -> Fault:
-        if (finding := refusal.findings[0]).code == "space-changed" and not self.factory.batched:
+    def _suggest_largest_space(self, failure: Fault) -> Fault:
+        """For an action space that changes, add the largest one to the help."""
+        if (finding := failure.findings[0]).code == "space-changed" and not self.factory.batched:
             with (
                 suppress(Exception),
                 closing(self._open(0, self._report)) as vector,
             ):  # it only adds to the help
                 assert isinstance(vector, SerialVectorEnv)
-                refusal.findings = (explain_change(finding, vector.env_copy(0).adapter),)
-        return refusal
+                failure.findings = (explain_change(finding, vector.env_copy(0).adapter),)
+        return failure
 
-    def _name_culprits(self) -> None:
+    def _explain_mismatches(self) -> None:
+        """Give each space-mismatch the layer that causes it, and the space that would fit."""
         if not self.mismatched:
             return
         culprits: dict[Any, tuple[WrappedEnv, Any, str]] = {}
 
-        def look(finding: Finding, vector: VectorEnv, spies: Spies) -> None:
+        def find_culprit(finding: Finding, vector: VectorEnv, spies: Spies) -> None:
             if finding.code == "space-mismatch" and finding.identity not in culprits:
                 agent = next(a for a in vector.seats.ids if name_of(a) == finding.agents[0])
                 blamed = spies.culprit(
@@ -249,7 +279,7 @@ class Probe:
                 )
                 culprits[finding.identity] = spies.wrapped, *blamed
 
-        wrapped = self._spied(look).wrapped
+        wrapped = self._play_with_spies(find_culprit).wrapped
         roles = list(self.agent_spaces.codecs.roles)
         for identity, finding in self.found.merged.items():
             if finding.code == "space-mismatch" and self.factory.batched:
@@ -267,34 +297,40 @@ class Probe:
         self.mismatched = False
 
     def _compare_copies(self) -> None:
-        def quietly(finding: Finding) -> None:
-            if finding.code != "space-mismatch" or not self.found.faults():  # else said already
+        """Check that further copies have the same spaces, repeat from a seed and share nothing."""
+
+        def report_new(finding: Finding) -> None:
+            if finding.code != "space-mismatch" or not self.found.faults():  # or it is a repeat
                 self.found.add(finding)
 
         alone = self.settings.resources.envs_per_worker == 1 or self.factory.batched
-        for stream in range(1, 1 + (1 if self.factory.batched else FURTHER_COPIES)):
-            vector = self._open(stream, quietly)
+        further_copies = 1 if self.factory.batched else FURTHER_COPIES
+        for stream in range(1, 1 + further_copies):
+            vector = self._open(stream, report_new)
             next(play(vector, 0))
             vector.close()
-        self.found.extend(check_repeats(lambda stream: self._open(stream, quietly), alone))
+        self.found.extend(check_repeats(lambda stream: self._open(stream, report_new), alone))
         self.found.extend(self._check_reset_mask())
 
     def _check_reset_mask(self) -> Iterator[Finding]:
-        if self.apart:
+        if self.finished_apart:
             vector = self._open(0, _ignore)  # the survey has made the same moves
             yield from check_reset_mask(vector, self.settings.check.steps)
 
     def _compare_with_unbatched_form(self) -> None:
+        """Refuse a batched form whose agents or spaces differ from the env that it replaces."""
         factory = EnvFactory(self.settings, unbatched=True)
         codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
         agent_spaces = AgentSpaces(_detect_api(factory), codecs)
         with closing(_open_vector(factory, agent_spaces, 1, _ignore, self.central_state)) as vector:
             next(play(vector, 0))
-        theirs, ours = agent_spaces.roles_by_agent(), self.agent_spaces.roles_by_agent()
-        if names := [name for name in theirs | ours if theirs.get(name) != ours.get(name)]:
+        unbatched, batched = agent_spaces.roles_by_agent(), self.agent_spaces.roles_by_agent()
+        if names := [
+            name for name in unbatched | batched if unbatched.get(name) != batched.get(name)
+        ]:
             expected, got = (
                 f"{role.observation} -> {role.action}" if role else "no such agent"
-                for role in (theirs.get(names[0]), ours.get(names[0]))
+                for role in (unbatched.get(names[0]), batched.get(names[0]))
             )
             raise fault(
                 "copies-disagree",

@@ -1,4 +1,4 @@
-"""Whether a batched env restarts the copies that it is told to, and no others."""
+"""Checks that a batched env restarts the copies that it is told to, and no others."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from runner.vector.batched import BatchedVectorEnv
 
 
 def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
-    """An env whose copies always finish together never gets a mask, and may ignore it."""
+    """Warn if the first reset of only some copies restarts the others too.
+
+    An env whose copies always finish together never gets a `reset_mask`, and may ignore it.
+    """
     assert isinstance(vector, BatchedVectorEnv)
     before = None
     with closing(vector):
@@ -32,7 +35,7 @@ def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
 
 
 def check_restarts(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
-    """Most vectorised simulators restart a finished copy inside `step`."""
+    """Warn if `step` restarts a finished copy, as most vectorised simulators do."""
     assert isinstance(vector, BatchedVectorEnv)
     found = False
     with closing(vector), suppress(Fault):  # an env is free to refuse a step past the end
@@ -56,9 +59,12 @@ def _plays_on_unasked(vector: BatchedVectorEnv, ticks: int) -> bool:
     for tick in islice(ticks_ahead, ticks):
         if len(tick.cut):
             break
-        timed = {copy for seen in tick.final for copy in vector.seats.copy[seen.seats].tolist()}
-        for copy in range(vector.count) if len(tick.finished) == vector.count else timed:
-            if (length := int(vector.ages[copy])) == 1:  # it stays over
+        truncated = {
+            copy for group in tick.final for copy in vector.seats.copy[group.seats].tolist()
+        }
+        all_finished = len(tick.finished) == vector.count
+        for copy in range(vector.count) if all_finished else truncated:
+            if (length := int(vector.episode_steps[copy])) == 1:  # it stays over
                 return False
             if lengths.get(copy) == length:
                 return True

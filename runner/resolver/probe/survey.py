@@ -1,4 +1,4 @@
-"""What the probe learns from watching random play: who there is, and what looks unintended."""
+"""The survey: what the probe learns from watching random play, and what looks unintended in it."""
 
 from __future__ import annotations
 
@@ -25,52 +25,59 @@ MOST_KEPT = 2**22  # numbers of raw observations, before they are folded into mo
 
 
 class Survey:
+    """A record of random play: counts, the observations' statistics, masks and metrics."""
+
     def __init__(self, vector: VectorEnv) -> None:
         self.vector = vector
         self.steps = self.decisions = self.episodes = 0
-        self.rows: defaultdict[str, list[np.ndarray]] = defaultdict(list)
-        self.kept = 0
+        self.rows: defaultdict[str, list[np.ndarray]] = defaultdict(list)  # by agent
+        self.unfolded = 0  # how many numbers `rows` holds
         self.moments: dict[str, Moments] = {}
         self.states: Moments | None = None
         self.with_mask, self.without_mask = set[str](), set[str]()
         self.candidates: dict[str, set[str]] = {}  # keys that may be masks, and in which forms
-        self.founders = set[str]()  # the ids that were known after the first reset
-        self.latest: dict[tuple[int, int, int], float] = {}
-        self.rose, self.fell = set[int](), set[int]()
+        self.initial_agents = set[str]()  # the ids that were known after the first reset
+        self.latest: dict[tuple[int, int, int], float] = {}  # by copy, seat and metric column
+        self.rose, self.fell = set[int](), set[int]()  # metric columns, within an episode
 
-    def watch(self, tick: Tick, fresh: bool) -> None:
-        self.steps += 0 if fresh else len(tick.stepped)
+    def watch(self, tick: Tick, after_reset: bool) -> None:
+        """Record one tick."""
         self.episodes += len(tick.finished)
-        if fresh:
+        if after_reset:
             self.latest.clear()
+        else:
+            self.steps += len(tick.stepped)
         if not self.steps:
-            self.founders = set(self.vector.agent_spaces.agents)
-        for seen in tick.due:
-            self._note(seen)
+            self.initial_agents = set(self.vector.agent_spaces.agents)
+        for group in tick.due:
+            self._watch_group(group)
         for copy, seat, column, value in tick.metrics[:1000].tolist():
-            before = self.latest.get(key := (int(copy), int(seat), int(column)), value)
+            key = int(copy), int(seat), int(column)
+            before = self.latest.get(key, value)
             self.latest[key] = value
             if value != before:
                 (self.rose if value > before else self.fell).add(int(column))
 
-    def _note(self, seen: ObsGroup) -> None:
-        layout, actions = self.vector.codecs.layouts[seen.layout]
-        self.decisions += len(seen.seats)
-        masked = set(seen.masked.tolist())
-        for seat, row in zip(seen.seats.tolist(), seen.inputs.flat, strict=True):
+    def _watch_group(self, group: ObsGroup) -> None:
+        layout, actions = self.vector.codecs.layouts[group.layout]
+        self.decisions += len(group.seats)
+        masked = set(group.masked.tolist())
+        for seat, row in zip(group.seats.tolist(), group.inputs.flat, strict=True):
             name = name_of(self.vector.seats.ids[seat])
             self.rows[name].append(row[: layout.reals])
             (self.with_mask if seat in masked else self.without_mask).add(name)
-        if (kept := self.kept + seen.inputs.flat.size) > MOST_KEPT:
+        self.unfolded += group.inputs.flat.size
+        if self.unfolded > MOST_KEPT:
             self.warm_up()
-        self.kept = kept if kept <= MOST_KEPT else 0
-        if seen.inputs.state.size:
-            moments = Moments.of(seen.inputs.state[:1])
+            self.unfolded = 0
+        if group.inputs.state.size:
+            moments = Moments.of(group.inputs.state[:1])
             self.states = self.states + moments if self.states else moments
         if actions.flags and not masked:
-            self._look_for_masks(int(seen.seats[0]), actions.flags)
+            self._find_mask_candidates(int(group.seats[0]), actions.flags)
 
-    def _look_for_masks(self, seat: int, flags: int) -> None:
+    def _find_mask_candidates(self, seat: int, flags: int) -> None:
+        """Note the keys of an unmasked agent's observation and info that look like masks."""
         for source in self.vector.view(seat)[:2]:
             for key, value in source.items() if isinstance(source, Mapping) else ():
                 if MASK_LIKE.search(name := str(key)):
@@ -82,6 +89,7 @@ class Survey:
                     self.candidates[name] = self.candidates.get(name, forms) & forms
 
     def warm_up(self) -> dict[str, Moments]:
+        """The moments of each agent's observations so far, from which its normaliser starts."""
         for name, rows in self.rows.items():
             moments = Moments.of(np.array(rows))
             self.moments[name] = self.moments[name] + moments if name in self.moments else moments
@@ -89,9 +97,10 @@ class Survey:
         return self.moments
 
     def findings(self) -> Iterator[Finding]:
-        yield from self._masks()
-        yield from self._metrics()
-        yield from self._padding()
+        """Warnings and notes about what the whole play showed."""
+        yield from self._mask_findings()
+        yield from self._metric_findings()
+        yield from self._padding_findings()
 
     def _unused_masks(self) -> Iterator[tuple[str, str, str]]:
         """What looks like a mask, where it is, and how to connect it."""
@@ -113,12 +122,13 @@ class Survey:
                 name = f"{key}, which {type(outer).__name__} takes out of the observation,"
                 yield name, wrapped.where("observation", outer), f"drop that wrapper, or {flags}"
 
-    def _masks(self) -> Iterator[Finding]:
+    def _mask_findings(self) -> Iterator[Finding]:
         wrapped = self.vector.env_copy(0).wrapped
         choosing = any(actions.flags for _, actions in self.vector.codecs.layouts)
-        for name, where, help in self._unused_masks() if choosing and not self.with_mask else ():
-            message = f"{name} looks like an action mask, but is not used as one"
-            yield Finding("unused-mask", message, "warning", where, help=f"if it is one, {help}")
+        if choosing and not self.with_mask:
+            for name, where, fix in self._unused_masks():
+                message = f"{name} looks like an action mask, but is not used as one"
+                yield Finding("unused-mask", message, "warning", where, help=f"if it is one, {fix}")
         if sometimes := self.with_mask & self.without_mask:
             yield Finding(
                 "missing-mask",
@@ -129,9 +139,9 @@ class Survey:
                 help="give the mask on every move, the first one after reset included",
             )
 
-    def _metrics(self) -> Iterator[Finding]:
+    def _metric_findings(self) -> Iterator[Finding]:
         metrics = self.vector.metrics
-        fed = {column for columns in metrics.seen.values() for column in columns}
+        fed = {column for columns in metrics.columns_by_key.values() for column in columns}
         for column, (name, rule) in enumerate(metrics.rules.items()):
             if not rule.attribute and column not in fed:
                 message = f"metrics.{name}: info had no number {rule.info or name} in random play"
@@ -139,7 +149,8 @@ class Survey:
                     "unseen-metric",
                     message,
                     "warning",
-                    help=nearest(rule.info or name, metrics.seen) or "put it in step's info",
+                    help=nearest(rule.info or name, metrics.columns_by_key)
+                    or "put it in step's info",
                 )
         ruled = {rule.info or name for name, rule in metrics.rules.items()}
         rising = [
@@ -161,8 +172,8 @@ class Survey:
                 "info-keys", "keys of info that are " + "; ".join(parts), "note", help=help
             )
 
-    def _padding(self) -> Iterator[Finding]:
-        """Wrappers that pad unlike agents to one size leave the agents' own spaces inside."""
+    def _padding_findings(self) -> Iterator[Finding]:
+        """Warn if a wrapper pads unlike action spaces to one size for a shared policy."""
         wrapped, agent_spaces = self.vector.env_copy(0).wrapped, self.vector.agent_spaces
         settings = self.vector.factory.settings
         shares = settings.mapping.kind != "independent" and not settings.model.agent_id

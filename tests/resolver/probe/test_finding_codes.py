@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from runner.spaces.observations import COMPLAINTS
+from runner.spaces.observations import VALUE_FINDINGS
 
 ROOT = Path(__file__).resolve().parents[3]
 MAKERS = {"Finding", "fault", "once", "_warn"}  # each takes the code first
@@ -25,4 +25,4 @@ def test_the_page_lists_every_code_once_and_no_other():
     page = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)
     raised = {code for file in (ROOT / "runner").rglob("*.py") for code in codes_in(file)}
-    assert sorted(listed) == sorted(raised | set(COMPLAINTS))
+    assert sorted(listed) == sorted(raised | set(VALUE_FINDINGS))
