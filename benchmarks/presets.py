@@ -3,7 +3,7 @@
     python benchmarks/presets.py [NAME...] [--seeds 0 1 2] [--defaults] [OVERRIDE...]
 
 Runs go to outputs/presets/. Finished ones are reused and unfinished ones resumed, so the work can
-be spread over several sittings; delete the folder to start afresh.
+be spread over several starts; delete the folder to start afresh.
 """
 
 import argparse
@@ -33,7 +33,7 @@ ENVS = ("plant", "dispatch", "job_queue")
 
 
 def trained(label, overrides):
-    """The run's folder, its final metrics, and the CPU and wall seconds of its last sitting."""
+    """The run's folder, its final metrics, and the CPU and wall seconds of its last start or resume."""
     folder = ROOT / "outputs" / "presets" / label
     record = folder / "measured.json"
     if not record.exists():

@@ -23,8 +23,9 @@ from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES
 
 import runner
 from runner.process.launcher import answer, request
+from runner.process.remote import Link
 from runner.workers.cluster import ray_links
-from runner.workers.pool import Link, Pool, local_links
+from runner.workers.pool import Pool, local_links
 
 JOBS = {"auction": "independent", "spread": "shared"}  # workloads, with their mappings
 GIGABIT = 125e6  # bytes a second
@@ -56,15 +57,16 @@ def seconds(call: Callable[[], Any], repeats: int = 9) -> float:
 
 
 def costs(job: str, batch: int, iterations: int) -> dict[str, float]:
-    """From a real run with no workers, and the last order and batch that passed through it."""
-    last, collect = {}, Pool.collect
+    """From a real run with no workers, and the last request and batch that passed through it."""
+    last, play = {}, Pool.play
 
-    def recording(pool: Pool, order: Any) -> Any:
-        batches = collect(pool, order)
-        last.update(weights=order, batch=batches[0])
-        return batches
+    def recording(pool: Pool, play_request: Any) -> Any:
+        results = play(pool, play_request)
+        if results[0].rows:  # an evaluation has none
+            last.update(weights=play_request, batch=results[0])
+        return results
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Pool, "collect", recording):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Pool, "play", recording):
         length = [f"hydra.run.dir={folder}", f"train.stop.iterations={WARM_UP + iterations}"]
         history = runner.train(overrides=overrides(job, batch, 0) + length).history[WARM_UP:]
     found = {

@@ -19,9 +19,7 @@ from typing import Any
 
 import numpy as np
 import psutil
-
-from runner.store import checkpoints
-from runner.store.folder import RunFolder
+import torch
 
 BATCH, ITERATIONS = 128, 200
 SMALL = [f"train.batch_size={BATCH}", "policy.epochs=2", "policy.minibatches=2", "eval.episodes=8"]
@@ -68,7 +66,8 @@ def bits(value: Any) -> Any:
 
 def weights(folder: Path) -> Any:
     """With the optimisers and statistics."""
-    return bits(checkpoints.load(RunFolder(folder).checkpoints()[-1])["policies"])
+    latest = max(folder.glob("checkpoints/step_*.pt"))
+    return bits(torch.load(latest, weights_only=True)["policies"])
 
 
 def killed(name: str, scratch: Path, kills: int, rng: random.Random) -> bool:
@@ -79,7 +78,7 @@ def killed(name: str, scratch: Path, kills: int, rng: random.Random) -> bool:
     iteration = float(np.median([BATCH / row["time/steps_per_second"] for row in history(whole)]))
     process, landed, outlived = start(*own, f"hydra.run.dir={broken}"), 0, 0
     for moment in sorted(rng.sample(range(1, ITERATIONS - 2 * kills), kills)):
-        moment = max(moment, logged(broken) + 1)  # a new line shows that this sitting trains
+        moment = max(moment, logged(broken) + 1)  # a new line shows that this process trains
         while logged(broken) < moment and process.poll() is None:
             time.sleep(0.01)
         time.sleep(rng.uniform(0, 2 * iteration))

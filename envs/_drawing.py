@@ -1,4 +1,4 @@
-"""The canvas and colours of the envs' pictures. Import it inside `render`: Pillow loads slowly."""
+"""The look that the envs' pictures share. Import it inside `render`: Pillow is slow to load."""
 
 from collections.abc import Iterable
 from functools import cache

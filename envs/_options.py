@@ -6,7 +6,6 @@ from typing import Any
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
-    """A whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
     return int(value)
@@ -18,14 +17,13 @@ def number(name: str, value: Any, *, positive: bool = False, most: float = math.
         found = float(value)
         if math.isfinite(found) and 0 <= found <= most and (found > 0 or not positive):
             return found
-    limits = "above 0" if positive else "of at least 0"
-    if math.isfinite(most):
-        limits += f" and at most {most:g}"
+    limits = ("above 0" if positive else "of at least 0") + (
+        f" and at most {most:g}" if math.isfinite(most) else ""
+    )
     raise ValueError(f"{name} must be a number {limits}, got {value!r}")
 
 
 def choice(name: str, value: Any, *allowed: Any) -> Any:
-    """One of the `allowed` values."""
     if value not in allowed:
         raise ValueError(f"{name} must be {' or '.join(map(repr, allowed))}, got {value!r}")
     return value

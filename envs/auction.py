@@ -11,7 +11,7 @@ from ._options import choice, number, whole
 
 
 class _Market:
-    """The options, spaces and picture that the unbatched and the batched auction share."""
+    """The options, spaces and picture that the plain and the batched auction share."""
 
     metadata: dict[str, Any] = {"name": "auction", "render_modes": ["rgb_array"], "render_fps": 2}
 
@@ -170,7 +170,6 @@ class BatchedAuction(_Market):
         return self._draw(self._played[0], values, bids, won, self._clearing[0])
 
     def _winners(self, bids: np.ndarray) -> np.ndarray:
-        """Which bids win a unit. Lots decide a tie for the last one."""
         valid = bids >= self.reserve
         if self.units >= self.bidders:
             return valid
@@ -184,19 +183,18 @@ class BatchedAuction(_Market):
         return won & valid
 
     def _observe(self) -> dict[str, np.ndarray]:
-        observations = np.empty((*self._values.shape, 2 if self.private_values else 1), np.float32)
-        observations[..., -1] = self._clearing
+        seen = np.empty((*self._values.shape, 2 if self.private_values else 1), np.float32)
+        seen[..., -1] = self._clearing
         if self.private_values:
-            observations[..., 0] = self._values
-        return dict(zip(self.possible_agents, observations, strict=True))
+            seen[..., 0] = self._values
+        return dict(zip(self.possible_agents, seen, strict=True))
 
 
 class Auction(_Market, ParallelEnv):
-    """An auction in which the highest bids win a unit each.
+    """The highest bids win a unit each, and a winner earns its value less what it pays.
 
-    A winner earns its value less what it pays. A bidder sees `[last clearing price]`, or `[its
-    value, last clearing price]` when values are private. The rules are written on lists, which for
-    a handful of bidders beat arrays.
+    A bidder sees `[last clearing price]`, or `[own value, last clearing price]` when values are
+    private. The rules are written on lists, which for a handful of bidders beat arrays.
     """
 
     batched_form = BatchedAuction
@@ -259,7 +257,7 @@ class Auction(_Market, ParallelEnv):
 
     def _observe(self) -> dict[str, np.ndarray]:
         if self.private_values:
-            observations = np.array([(value, self._clearing) for value in self._values], np.float32)
+            seen = np.array([(value, self._clearing) for value in self._values], np.float32)
         else:
-            observations = np.full((self.bidders, 1), self._clearing, np.float32)
-        return dict(zip(self.possible_agents, observations, strict=True))
+            seen = np.full((self.bidders, 1), self._clearing, np.float32)
+        return dict(zip(self.possible_agents, seen, strict=True))

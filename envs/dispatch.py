@@ -15,7 +15,7 @@ SINGLE = range(3, 7)  # the blocks that both directions share
 SIGNAL = SINGLE.start - 1
 ARRIVAL_REWARD = 1.0
 
-# An observation is [plane, direction, block]. Direction 0 is the observer's, and the blocks
+# An observation is [plane, direction, block]. Direction 0 is the observer's own, and the blocks
 # are counted its way, so that trains from both ends can share a policy.
 SELF = 0  # 2 at the end of its block, 1 while still crossing it
 TRAINS = 1  # 2 passenger, 1 freight
@@ -25,8 +25,6 @@ TRACK = 3  # 2 single, 1 double
 
 @dataclass(slots=True)
 class Train:
-    """One train, which is one agent, and where it is on the line."""
-
     name: str
     freight: bool
     direction: int  # 0 eastbound, 1 westbound
@@ -38,7 +36,7 @@ class Train:
 
 
 class Dispatch:
-    """A railway line on which, at each step, every train holds or goes.
+    """Each step, every train on the line holds or goes.
 
     Trains that meet on the single track are deadlocked, and all that are on it are towed away.
     Options come as keyword arguments or, as RLlib passes them, in one dict.
@@ -59,10 +57,10 @@ class Dispatch:
         if not self.possible_agents:
             raise ValueError("passenger_trains and freight_trains must not both be 0")
         self.agents: list[str] = []
-        space = Box(0, 2, (4, 2, BLOCKS), np.int64)
-        self.observation_spaces = dict.fromkeys(self.possible_agents, space)
+        seen = Box(0, 2, (4, 2, BLOCKS), np.int64)
+        self.observation_spaces = dict.fromkeys(self.possible_agents, seen)
         self.action_spaces = {agent: Discrete(2) for agent in self.possible_agents}
-        self._empty_line = np.zeros(space.shape, np.int64)
+        self._empty_line = np.zeros(seen.shape, np.int64)
         self._empty_line[TRACK] = [1 + (block in SINGLE) for block in range(BLOCKS)]
         self.np_random = np.random.default_rng()
 
@@ -145,16 +143,14 @@ class Dispatch:
     def _move(self, actions: Mapping[str, Any]) -> dict[str, float]:
         """Advance the trains that go and can. Returns what each loses by standing still."""
         rewards = dict.fromkeys(self.agents, 0.0)
-        occupied: set[tuple[int, int]] = set()
+        taken: set[tuple[int, int]] = set()
         entered = False
         # Front first, so that a train can follow another closely.
         for train in sorted(self.trains, key=lambda train: (-train.block, train.ticket)):
             go = actions[train.name] == GO
             at_signal = train.block == SIGNAL
             # Only one signal clears in a step: that of the train that came first.
-            free = (train.direction, train.block + 1) not in occupied and not (
-                at_signal and entered
-            )
+            free = (train.direction, train.block + 1) not in taken and not (at_signal and entered)
             if go and train.crossing:
                 train.crossing = False
             elif go and free:
@@ -168,17 +164,16 @@ class Dispatch:
             if train.block == SIGNAL and not train.crossing and not train.ticket:
                 self._tickets += 1
                 train.ticket = self._tickets
-            occupied.add((train.direction, train.block))
+            taken.add((train.direction, train.block))
         return rewards
 
     def _admit(self) -> None:
-        """Let the trains that are due onto the line, where the first block is free."""
-        if not self.trains:  # skip the steps on which no train would act
+        if not self.trains:  # skip the steps on which nobody would act
             self._clock = max(self._clock, self.timetable[0].due)
-        occupied = {train.direction for train in self.trains if train.block == 0}
+        taken = {train.direction for train in self.trains if train.block == 0}
         for train in [train for train in self.timetable if train.due <= self._clock]:
-            if train.direction not in occupied:
-                occupied.add(train.direction)
+            if train.direction not in taken:
+                taken.add(train.direction)
                 train.crossing = train.freight
                 self.timetable.remove(train)
                 self.trains.append(train)
@@ -191,12 +186,12 @@ class Dispatch:
             line[TRAINS, train.direction, block] = 1 if train.freight else 2
             if train.block == SIGNAL and train.ticket:
                 line[QUEUE, train.direction, block] = 2 if train.ticket == first else 1
-        views, observations = (line, line[:, ::-1, ::-1]), {}
+        views, seen = (line, line[:, ::-1, ::-1]), {}
         for train in observers:
-            view = observations[train.name] = views[train.direction].copy()
+            view = seen[train.name] = views[train.direction].copy()
             if train.block < BLOCKS:
                 view[SELF, 0, train.block] = 1 if train.crossing else 2
-        return observations
+        return seen
 
     def render(self) -> np.ndarray:
         from ._drawing import AMBER, BLUE, GREY, PAPER, RED, Canvas

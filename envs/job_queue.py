@@ -14,19 +14,16 @@ LENGTHS = (1.0, 9.0)  # the range of the time that a job takes
 
 
 class Job(NamedTuple):
-    """A job in the queue: how long it takes, and when it arrived."""
-
     length: float
     arrival: float
 
 
 class JobQueue(gymnasium.Env):
-    """A queue of jobs, in which the one agent chooses the job to run next.
+    """A step runs one job to its end, and costs the time until the next can start.
 
-    A step runs one job to its end, and costs the time until the next can start. Jobs arrive faster
-    than they can be served, and leave when their patience runs out, so the choice decides the
-    throughput. `jobs` has a row `[length, patience left]` for each waiting job, oldest first, and
-    the action is a row's index. Train it through `pad_and_mask`.
+    Jobs arrive faster than they can be served, and leave when their patience runs out, so the
+    choice decides the throughput. `jobs` has a row `[length, patience left]` for each waiting job,
+    oldest first, and the action is a row's index. Train it through `pad_and_mask`.
     """
 
     metadata = {"name": "job_queue", "render_modes": ["rgb_array"], "render_fps": 4}

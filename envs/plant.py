@@ -18,8 +18,6 @@ PRICES = (0.5, 1.5)  # the range of the margin on one unit
 
 
 class Demand(NamedTuple):
-    """A customer's request, which a plant accepts or rejects on the day that it comes."""
-
     size: int
     due: int  # the longest lead time that the customer takes
     price: float
@@ -31,20 +29,17 @@ NO_DEMAND = Demand(0, 0, 0.0)
 
 @dataclass(slots=True)
 class Order:
-    """A demand that a plant has accepted, and how many of its units are made."""
-
     size: int
     promised: int  # the day on which the customer comes for it
     made: int = 0
 
 
 class Plant(ParallelEnv):
-    """A ring of make-to-order plants, each of which is an agent.
+    """A step is a day: answer today's demand, if there is one, then produce and ship.
 
-    A step is a day: answer today's demand, if there is one, then produce and ship. Orders are made
-    in the order taken, and wait in the yard until the day quoted. So a short quote risks being
-    late, and a long one fills the yard, which stops production. A rejected customer tries the next
-    plant on the next day.
+    Orders are made in the order taken, and wait in the yard until the day quoted. So a short quote
+    risks being late, and a long one fills the yard, which stops production. A rejected customer
+    tries the next plant on the next day.
     """
 
     metadata = {"name": "plant", "render_modes": ["rgb_array"], "render_fps": 4}
@@ -146,7 +141,7 @@ class Plant(ParallelEnv):
         return stored, sum(order.promised <= day for order in orders)
 
     def _new_demands(self, referrals: list[Demand]) -> list[Demand]:
-        """A plant hears one customer a day, and a new one comes before one referred to it."""
+        """A plant hears one customer a day, and its own come before those referred to it."""
         demands = list(referrals)
         draws = self.np_random.random((self.plants, 4)).tolist()
         for i, (chance, size, due, price) in enumerate(draws):
@@ -159,7 +154,7 @@ class Plant(ParallelEnv):
         return demands
 
     def _observe(self) -> dict[str, dict[str, np.ndarray]]:
-        observations = {}
+        seen = {}
         for agent, demand, orders in zip(
             self.possible_agents, self.demands, self.orders, strict=True
         ):
@@ -167,13 +162,13 @@ class Plant(ParallelEnv):
             backlog = (sum(order.size for order in orders) - stored) / self.capacity
             work, fill = demand.size / self.capacity, stored / self.yard_size
             row = np.array([work, demand.due, demand.price, backlog, fill], np.float32)
-            observations[agent] = {
+            seen[agent] = {
                 "demand": row[:3],
                 "backlog": row[3:4],
                 "yard": row[4:],
                 "action_mask": self._masks[demand.due].copy(),
             }
-        return observations
+        return seen
 
     def render(self) -> np.ndarray:
         from ._drawing import AMBER, BLUE, GREEN, GREY, PALE, RED, Canvas

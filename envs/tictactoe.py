@@ -14,18 +14,19 @@ Cells = frozenset[int]
 def perfect(observation: dict[str, Any], rng: np.random.Generator) -> int:
     """One of the best moves, drawn evenly, so that it tries every sound line of play."""
     planes = observation["observation"].reshape(9, 2).T
-    mover, opponent = (frozenset(np.flatnonzero(plane).tolist()) for plane in planes)
-    values = _move_values(mover, opponent)
-    best = max(values.values())
-    return int(rng.choice([cell for cell, value in values.items() if value == best]))
+    own, other = (frozenset(np.flatnonzero(plane).tolist()) for plane in planes)
+    values = _move_values(own, other)
+    return int(
+        rng.choice([cell for cell, value in values.items() if value == max(values.values())])
+    )
 
 
 @cache
-def _move_values(mover: Cells, opponent: Cells) -> dict[int, int]:
+def _move_values(own: Cells, other: Cells) -> dict[int, int]:
     """For each free cell, the result for the mover under best play: 1, 0 or -1."""
     values = {}
-    for cell in sorted(set(range(9)) - mover - opponent):
-        after = mover | {cell}
+    for cell in sorted(set(range(9)) - own - other):
+        after = own | {cell}
         won = any(after.issuperset(line) for line in LINES)
-        values[cell] = 1 if won else -max(_move_values(opponent, after).values(), default=0)
+        values[cell] = 1 if won else -max(_move_values(other, after).values(), default=0)
     return values

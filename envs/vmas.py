@@ -34,7 +34,7 @@ class Vmas:
         self.render_mode = choice("render_mode", render_mode, None, "rgb_array")
         self._title = scenario if isinstance(scenario, str) else type(scenario).__name__
         self._generators = list(Environment.vmas_random_state)
-        with self._separate_generators():
+        with self._own_generators():
             self.simulator = vmas.make_env(
                 _known(scenario),
                 num_envs=self.num_envs,
@@ -62,7 +62,7 @@ class Vmas:
     ) -> tuple[dict, dict]:
         mask = (options or {}).get("reset_mask")
         marked = None if mask is None else torch.as_tensor(mask).nonzero().flatten().tolist()
-        with self._separate_generators():
+        with self._own_generators():
             if seed is not None:
                 self.simulator.seed(int(seed) % 2**32)  # all that NumPy's global generator takes
             if marked is None or len(marked) == self.num_envs:
@@ -82,7 +82,7 @@ class Vmas:
             torch.as_tensor(actions[agent], device=device).reshape(self.num_envs, -1)
             for agent in self.possible_agents
         ]
-        with self._separate_generators():
+        with self._own_generators():
             observations, rewards, terminated, truncated, infos = self.simulator.step(rows)
         rewards = {agent: reward.reshape(self.num_envs) for agent, reward in rewards.items()}
         infos = {agent: self._numbers(info) for agent, info in infos.items()}
@@ -92,7 +92,7 @@ class Vmas:
         """Nothing is held open."""
 
     def render(self) -> np.ndarray:
-        """Copy 0 from above. VMAS's viewer needs OpenGL and a display, which servers lack."""
+        """Copy 0 from above. VMAS's own viewer needs OpenGL and a display, which servers lack."""
         from ._drawing import Canvas
 
         world = self.simulator.world
@@ -120,8 +120,8 @@ class Vmas:
         return canvas.pixels()
 
     @contextmanager
-    def _separate_generators(self) -> Iterator[None]:
-        """Swap in this env's random state, since VMAS keeps a single one for all its envs."""
+    def _own_generators(self) -> Iterator[None]:
+        """VMAS keeps one random state for all its envs, so that one env's draws shift another's."""
         Environment.vmas_random_state[:] = self._generators
         yield
         self._generators = list(Environment.vmas_random_state)

@@ -3,10 +3,22 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runner.api import Run, check, evaluate, load, resume, train
+    from runner.api import Run, check, evaluate, export, load, replay, report, resume, sweep, train
     from runner.data.findings import Fault
 
-__all__ = ["Fault", "Run", "check", "evaluate", "load", "resume", "train"]
+__all__ = [
+    "Fault",
+    "Run",
+    "check",
+    "evaluate",
+    "export",
+    "load",
+    "replay",
+    "report",
+    "resume",
+    "sweep",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -15,6 +27,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
     import importlib
 
-    return getattr(
-        importlib.import_module("runner.data.findings" if name == "Fault" else "runner.api"), name
-    )
+    module = "runner.data.findings" if name == "Fault" else "runner.api"
+    return getattr(importlib.import_module(module), name)

@@ -1,3 +1,5 @@
+"""`python -m runner`."""
+
 from runner.cli.main import main
 
 if __name__ == "__main__":

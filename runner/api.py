@@ -1,42 +1,62 @@
-"""The Python API. It does what the commands do, and raises Fault where they exit with 2."""
+"""The public functions. Each command parses its arguments and calls one of them.
+
+They raise Fault where a command exits with 2. What imports torch or matplotlib is imported only
+when it is needed, since that takes seconds.
+"""
 
 from __future__ import annotations
 
 import json
 import os
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from runner.data.findings import fault
+from runner.data.findings import Fault, Finding, fault
 from runner.data.plan import Plan
-from runner.data.schema import typed
-from runner.data.settings import Config, Target, key_of
-from runner.jobs.compose import Composer, default_folder, stored_config
+from runner.data.settings import Target, key_of
+from runner.jobs.combinations import Combinations
+from runner.jobs.compose import SWEEP, Composer
+from runner.jobs.manifest import MANIFEST
+from runner.jobs.objects import Objects, Wrappers
+from runner.jobs.overrides import as_list
+from runner.jobs.stored_config import reopen
+from runner.jobs.sweeps import finish_sweep, run_sweep
 from runner.process.console import Console
 from runner.resolver.display import describe
-from runner.resolver.resolve import resolve
+from runner.resolver.resolve import read_settings, resolve
+from runner.resolver.sources import Origin
+from runner.resolver.stored_plan import stored_plan
 from runner.store.folder import RunFolder, run_and_checkpoint
-from runner.store.format import read_config
-from runner.store.provenance import make_importable
-from runner.training.resuming import Resumption
-from runner.training.session import Session
+from runner.training.session import RunSpec, Session
 
 if TYPE_CHECKING:
-    from runner.evaluation.loaded import LoadedPolicies
+    from runner.evaluation.loaded import GivenMapping, LoadedPolicies
     from runner.evaluation.stored_run import Evaluation
 
 Place = str | os.PathLike[str]
-Wrappers = Sequence[Callable[..., Any]]
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run that has finished."""
+
     dir: Path
     metrics: dict[str, float] = field(repr=False)  # each tag's last value
     history: list[dict[str, float]] = field(repr=False)  # the tags of each iteration, with `steps`
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep whose jobs have all finished."""
+
+    dir: Path
+    runs: list[Path]  # each job's folder
+
+
+class IsASweep(Fault):
+    """The refusal of `train` to make one run of a config that asks for several."""
 
 
 def train(
@@ -45,15 +65,39 @@ def train(
     *,
     mapping: Target | None = None,
     wrappers: Wrappers = (),
+    config_dir: Place | None = None,
+    config_name: str | None = None,
 ) -> Run:
     """Resolve, train and evaluate. `env` is a class, a function, an import path or an option."""
-    config, composed = _compose(env, overrides, mapping, wrappers)
-    typed(config)  # before a folder is made
-    folder = RunFolder(
-        Path(composed.hydra.run.dir or default_folder(config, composed)).expanduser().absolute()
-    )
-    Session(config, folder, list(overrides)).run()
-    return _run(folder)
+    objects, console = Objects(env, mapping, wrappers), Console()
+    command = Composer.here(config_dir, config_name).command(overrides, objects)
+    if command.is_sweep:
+        message = "the config is a sweep (hydra.mode is MULTIRUN), and train makes one run"
+        help = 'call runner.sweep with the same arguments, or add "hydra.mode=RUN"'
+        raise IsASweep(Finding("bad-value", message, help=help))
+    config = command.config()
+    read_settings(config)  # before a folder is made
+    console.report_all(command.notes())
+    folder = RunFolder(command.folder(config))
+    Session(RunSpec(folder, config, command.given, command.project()), console).run()
+    return _finished(folder)
+
+
+def sweep(
+    env: Target | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+    config_dir: Place | None = None,
+    config_name: str | None = None,
+) -> Sweep:
+    """Train every combination of the values that the overrides list, as in "seed=0,1,2"."""
+    objects, console = Objects(env, mapping, wrappers), Console()
+    command = Composer.here(config_dir, config_name).command([*as_list(overrides), SWEEP], objects)
+    console.report_all(command.notes())
+    folder, names = run_sweep(command, console)
+    return Sweep(folder, [folder / name for name in names])
 
 
 def check(
@@ -62,11 +106,26 @@ def check(
     *,
     mapping: Target | None = None,
     wrappers: Wrappers = (),
+    config_dir: Place | None = None,
+    config_name: str | None = None,
 ) -> Plan:
-    """Print and return the plan, or raise a Fault that holds every cause."""
-    console = Console()
-    plan = resolve(typed(_compose(env, overrides, mapping, wrappers)[0]), console.report)
-    console.checked(plan.findings, describe(plan))
+    """Print and return the plan, or raise a Fault that holds every cause.
+
+    Of a sweep, every combination is resolved, and the first one's plan is returned.
+    """
+    objects, console = Objects(env, mapping, wrappers), Console()
+    command = Composer.here(config_dir, config_name).command(overrides, objects)
+    console.report_all(command.notes())
+    if command.is_sweep:
+        combinations = Combinations.of(command)
+        first, *_ = combinations.resolve(console)
+        console.say(f"all {len(combinations.jobs)} combinations resolve")
+        return first
+    with command.project().active(command.config()) as config, console.checking():
+        plan = resolve(read_settings(config), console.report)
+    # The note on info's keys is about logging, so it waits for a run.
+    console.report_all(finding for finding in plan.findings if finding.code != "info-keys")
+    console.say(describe(plan))
     return plan
 
 
@@ -77,12 +136,20 @@ def resume(
     env: Target | None = None,
     mapping: Target | None = None,
     wrappers: Wrappers = (),
-) -> Run:
-    """Continue in the same folder. Pass again only the callables that have no import path."""
+) -> Run | Sweep:
+    """Continue a run, or finish a sweep. Pass again only the callables with no import path."""
+    objects, path = Objects(env, mapping, wrappers), Path(run).expanduser().absolute()
+    if (path / MANIFEST).is_file():
+        if overrides or objects.options():
+            help = "to change a job, resume that job's folder"
+            raise fault("bad-override", "a sweep is resumed as it is", help=help)
+        _, names = finish_sweep(path, objects, Console())
+        return Sweep(path, [path / name for name in names])
     folder = RunFolder.existing(Path(run), planned=False)
-    stored, config = _reopen(folder, overrides, env, mapping, wrappers)
-    Session(config, folder, list(overrides), Resumption(folder, stored)).run()
-    return _run(folder)
+    opened = reopen(folder, overrides, objects)
+    spec = RunSpec(folder, opened.config, opened.given, opened.project, opened.stored)
+    Session(spec, Console()).run()
+    return _finished(folder)
 
 
 def evaluate(
@@ -95,90 +162,76 @@ def evaluate(
     wrappers: Wrappers = (),
 ) -> Evaluation:
     """Play a checkpoint's policies again, and write the results below the run's folder."""
-    from runner.evaluation.stored_run import evaluate_run
-
+    checkpoint, overrides = _split_checkpoint(overrides, checkpoint)
     console = Console()
     folder, file = run_and_checkpoint(Path(run), checkpoint, console.report)
-    stored, config = _reopen(folder, overrides, env, mapping, wrappers)
-    return evaluate_run(folder, file, stored, config, list(overrides), console)
+    opened = reopen(folder, overrides, Objects(env, mapping, wrappers))
+    from runner.evaluation.stored_run import evaluate_run
+
+    with opened.project.active({"stored": opened.stored, "now": opened.config}) as configs:
+        origin = Origin(folder, file, read_settings(configs["stored"]))
+        return evaluate_run(origin, read_settings(configs["now"]), opened.given, console)
 
 
 def load(
     run: Place,
     *,
     checkpoint: str | int = "latest",
-    mapping: Callable[..., Any] | Mapping[Any, str] | str | None = None,
+    mapping: GivenMapping = None,
     seed: int | None = None,
 ) -> LoadedPolicies:
     """The run's policies, on the CPU and with no env. `seed` fixes sampled actions."""
-    from runner.evaluation.loaded import LoadedPolicies, stored_plan
+    from runner.evaluation.loaded import LoadedPolicies
 
-    folder, file = run_and_checkpoint(Path(run), checkpoint, Console().report)
-    settings = typed(read_config(folder.config()))
-    return LoadedPolicies(stored_plan(folder, file, settings, _from_main), mapping, seed)
-
-
-def _compose(
-    env: Any, overrides: Sequence[str], mapping: Any, wrappers: Wrappers
-) -> tuple[Config, Any]:
-    make_importable(os.getcwd())
-    composer = Composer()
-    named, env, mapping = _options(env, mapping)
-    own = named + composer.tidy(overrides)
-    custom = [
-        f"{group}=custom"
-        for group, given in (("env", env), ("mapping", mapping))
-        if given is not None and group not in map(key_of, own)
-    ]
-    composed = composer.compose(custom + own)
-    return _with_objects(composer.resolved(composed), env, mapping, wrappers), composed
+    with stored_plan(*run_and_checkpoint(Path(run), checkpoint, Console().report)) as plan:
+        return LoadedPolicies(plan, mapping, seed)
 
 
-def _reopen(
-    folder: RunFolder, overrides: Sequence[str], env: Any, mapping: Any, wrappers: Wrappers
-) -> tuple[Config, Config]:
-    """The run's config with its objects in place, before and after the overrides."""
-    composer = Composer()
-    named, env, mapping = _options(env, mapping)
-    stored = _with_objects(stored_config(folder), env, mapping, wrappers)
-    return stored, _from_main(composer.overridden(composer.overridden(stored, named), overrides))
+def export(
+    run: Place, overrides: Sequence[str] = (), *, checkpoint: str | int = "latest"
+) -> dict[str, Path]:
+    """Write each policy as a program that runs without us. Returns their folders, by policy id."""
+    checkpoint, others = _split_checkpoint(overrides, checkpoint)
+    if others:
+        help = "it takes only checkpoint=..."
+        raise fault("bad-override", f"export takes no {others[0]}", help=help)
+    console = Console()
+    folder, file = run_and_checkpoint(Path(run), checkpoint, console.report)
+    from runner.exporting.command import export_run
+
+    with stored_plan(folder, file) as plan:
+        return export_run(folder, plan, console.say)
 
 
-def _options(env: Any, mapping: Any) -> tuple[list[str], Any, Any]:
-    """A bare word names an option of its group. Returns those as overrides, and what is left."""
-    given = {"env": env, "mapping": mapping}
-    words = {k: v for k, v in given.items() if isinstance(v, str) and v.isidentifier()}
-    left = given | dict.fromkeys(words)
-    return [f"{group}={word}" for group, word in words.items()], left["env"], left["mapping"]
+def report(
+    *folders: Place,
+    baseline: str | None = None,
+    metrics: Sequence[str] = (),
+    confidence: float = 0.95,
+) -> Path:
+    """Compare the runs below some folders across seeds. Returns the page, in the first folder."""
+    from runner.reporting.command import report_runs
+
+    tags = [metrics] if isinstance(metrics, str) else list(metrics)
+    return report_runs([Path(folder) for folder in folders], baseline, tags, confidence)
 
 
-def _with_objects(config: Config, env: Any, mapping: Any, wrappers: Wrappers) -> Config:
-    if env is not None:
-        if not callable(env) and not isinstance(env, str):
-            help = f"pass {type(env).__name__} itself, or lambda: {type(env).__name__}(...)"
-            raise fault(
-                "bad-target", "`env` must build an env, since each copy needs its own", help=help
-            )
-        config["env"]["_target_"] = env
-    if mapping is not None:
-        config["mapping"] |= {"kind": "custom", "function": mapping, "rules": {}, "pool": []}
-    for number, wrapper in enumerate(wrappers):
-        config["wrappers"].setdefault(f"python_{number}", {})["_target_"] = wrapper
-    return dict(_from_main(config))
+def replay(run: Place) -> None:
+    """Play the episode that ended a run again, in this process. Raises its fault if that recurs."""
+    from runner.evaluation.replay import replay_episode
+
+    episode, config, project = RunFolder(Path(run).expanduser().absolute()).failed_episode()
+    with project.active(config) as located:
+        replay_episode(read_settings(located), episode, Console())
 
 
-def _from_main(value: Any) -> Any:
-    """`__main__.Name` as the object, if the script or notebook has it. Workers get it pickled."""
-    if isinstance(value, dict):
-        return {key: _from_main(item) for key, item in value.items()}
-    if isinstance(value, str) and value.startswith("__main__."):
-        found: Any = sys.modules["__main__"]
-        for name in value.split(".")[1:]:
-            found = getattr(found, name, None)
-        return found if callable(found) else value
-    return value
+def _split_checkpoint(overrides: Sequence[str], default: str | int) -> tuple[str | int, list[str]]:
+    """What `checkpoint=...` chooses, and the other overrides."""
+    named = [o.partition("=")[2] for o in as_list(overrides) if key_of(o) == "checkpoint"]
+    others = [override for override in overrides if key_of(override) != "checkpoint"]
+    return named[-1] if named else default, others
 
 
-def _run(folder: RunFolder) -> Run:
+def _finished(folder: RunFolder) -> Run:
     lines = (folder.path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
     return Run(folder.path, folder.summary()["metrics"], [json.loads(line) for line in lines])

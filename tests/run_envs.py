@@ -82,6 +82,18 @@ class Homely(Cue):
         return observations, {"left": {"process": os.getpid(), "open": Homely.open}}
 
 
+class Paid(Cue):
+    """Pays for each step the sum of `values`, and the environment variable WAGE."""
+
+    def __init__(self, values=(0,), length=5, label=""):
+        super().__init__(length=length)
+        self.wage = sum(values) + float(os.environ.get("WAGE", 0))
+
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        return observations, dict.fromkeys(actions, self.wage), *rest
+
+
 class Uneven(Cue):
     """Half of the episodes last 1 step, and half 41."""
 
@@ -179,10 +191,15 @@ def summary(folder):
     return json.loads((Path(folder) / "summary.json").read_text(encoding="utf-8"))
 
 
-def latest(folder):
-    from runner.store import checkpoints
+def checkpoint(file):
+    """As it is stored, under the keys that are released."""
+    import torch
 
-    return checkpoints.load(max((Path(folder) / "checkpoints").glob("step_*.pt")))
+    return torch.load(file, weights_only=True)
+
+
+def latest(folder):
+    return checkpoint(max((Path(folder) / "checkpoints").glob("step_*.pt")))
 
 
 def weights(folder):

@@ -1,15 +1,18 @@
-"""Short ways to compose, resolve and train in tests."""
+"""Short ways to compose, resolve, play and train in tests."""
 
 import functools
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import runner
-from runner.api import _compose
-from runner.data.schema import typed
-from runner.resolver.resolve import resolve
+from runner.collection.request import PlayRequest, Steps
+from runner.jobs.compose import Composer
+from runner.jobs.objects import Objects
+from runner.resolver.resolve import read_settings, resolve
+from runner.training.trainer import Trainer
 
 TESTS = Path(__file__).resolve().parent
 # One process, the probe included, and two tiny batches.
@@ -27,17 +30,41 @@ QUICK = [
 
 @functools.cache
 def _config(overrides, custom):
-    return _compose(object if custom else None, list(overrides), None, ())[0]
+    return Composer().command(overrides, Objects(object if custom else None)).config()
 
 
 def settings(env=None, *overrides):
     """Typed settings for an env class or function (None for what the overrides choose)."""
     config = _config((*QUICK, *overrides), env is not None)
-    return typed(config if env is None else {**config, "env": {**config["env"], "_target_": env}})
+    return read_settings(Objects(env).put_into(config))
+
+
+def ignore(finding):
+    pass
 
 
 def plan(env=None, *overrides):
-    return resolve(settings(env, *overrides), report=lambda finding: None)
+    return resolve(settings(env, *overrides), ignore)
+
+
+def trainer(env=None, *overrides, **seams):
+    return Trainer.from_settings(settings(env, *overrides), ignore, **seams)
+
+
+def trainer_with_copies(resolved, copies):
+    """For a plan that was checked with another number of env copies."""
+    resources = replace(resolved.settings.resources, envs_per_worker=copies)
+    changed = replace(resolved.settings, resources=resources)
+    return Trainer(replace(resolved, settings=changed), ignore)
+
+
+def play(trainer, until, **request):
+    """What the trainer's pool makes of a request for its policies. A number counts steps."""
+    until = Steps(until) if isinstance(until, int) else until
+    request = {"actors": trainer.state().actors, **request}
+    assigner = trainer.matchmaker.assigner()
+    (result,) = trainer.pool.play(PlayRequest(assigner=assigner, until=until, **request))
+    return result
 
 
 def train(folder, env=None, *overrides, **callables):

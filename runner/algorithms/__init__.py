@@ -1,1 +1,1 @@
-"""GAE and PPO: arrays in, better weights out."""
+"""The algorithms that learn: rows in, better weights out."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from runner.data.batch import OPEN
+from runner.data.rows import OPEN
 
 
 def successors(following: np.ndarray) -> np.ndarray:

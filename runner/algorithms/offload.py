@@ -1,4 +1,4 @@
-"""Fitting one stack's actor or critic, in this process or in an idle worker.
+"""Fitting a stack's actor and critic side by side, on threads or in idle workers.
 
 Threads queue for Python's lock between their many short operations, and processes do not. Both
 give the same weights.
@@ -7,67 +7,117 @@ give the same weights.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from runner.algorithms.ppo import PPO, Stats, TrainBatch
+from runner.algorithms.adam import Adam
+from runner.algorithms.base import Stats
+from runner.algorithms.lanes import Helper, Lanes
+from runner.algorithms.manual_backend import ManualBackend
+from runner.algorithms.train_batch import TrainBatch
 from runner.policies.stack import PolicyStack
+from runner.policies.torch_state import torch_threads
 
 MOST_SENT = 2**24  # bytes; a job with more has long operations, which suit threads well enough
-Helper = Callable[..., Any]  # calls a function in another process; gives None if that has died
 
 
-@dataclass(frozen=True)
-class Task:
-    part: str  # actor or critic
-    targets: np.ndarray  # for each row, its advantage or its value target
-    rates: tuple[float, ...]  # the learning rate, and for an actor the entropy's weight
+class SideBySideBackend(ManualBackend):
+    """The manual backend, with its actor and its critic each fitted in a lane."""
 
-    def run(self, learner: PPO, batch: TrainBatch) -> Stats:
-        fit: Any = learner.fit_actor if self.part == "actor" else learner.fit_critic
-        with learner.stack.blame():
-            return fit(batch, batch.tensor(self.targets), *self.rates)
+    def __init__(self, stack: PolicyStack, lanes: Lanes) -> None:
+        super().__init__(stack)
+        self.lanes = lanes
+        members = dict(enumerate(stack.members))
+        self.recipe = pickle.dumps((members, stack.sizes, stack.seed))  # builds it in a worker
 
-    def run_in(self, helper: Helper | None, learner: PPO, batch: TrainBatch) -> Stats:
-        stack, adam = learner.stack, learner.adam[self.part]
-        size = sum(column.nbytes for column in vars(batch.rows).values()) + 4 * adam.mean.nbytes
-        if helper is None or size > MOST_SENT:
-            return self.run(learner, batch)
-        recipe = pickle.dumps((stack.members, stack.sizes, stack.seed))
-        state = adam.weights.snapshot(), adam.snapshot()
-        scales = stack.observations.moments, stack.states.moments
-        recipe_of_batch = batch.rows, batch.member, batch.iteration
-        result = helper(
-            _help, self, recipe, state, scales, recipe_of_batch, torch.get_num_threads()
+    def fit(
+        self,
+        batch: TrainBatch,
+        advantages: np.ndarray,
+        targets: np.ndarray,
+        lr: float,
+        entropy_weight: float,
+    ) -> Stats:
+        epochs = batch.minibatches()
+        actor, critic = self.lanes.run_jobs(
+            [
+                partial(self._job, "actor", batch, epochs, (advantages, lr, entropy_weight)),
+                partial(self._job, "critic", batch, epochs, (targets, lr)),
+            ]
         )
-        if result is None:
-            return self.run(learner, batch)
-        stats, weights, moments = result
-        adam.weights.restore(weights)
-        adam.restore(moments)
-        return dict(stats)
+        return actor | critic
+
+    def _job(
+        self,
+        network: str,
+        batch: TrainBatch,
+        epochs: np.ndarray,
+        arguments: tuple[Any, ...],
+        helper: Helper | None,
+    ) -> Stats:
+        adam = _adam(self, network)
+        size = sum(column.nbytes for column in vars(batch.rows).values()) + 4 * adam.mean.nbytes
+        if helper and size <= MOST_SENT:
+            scales = self.stack.observations.moments, self.critic.states.moments
+            job = network, batch, arguments, torch.get_num_threads()
+            if result := helper(_help, self.recipe, _arrays(adam), scales, *job):
+                stats, arrays = result
+                _load_arrays(adam, arrays)
+                return dict(stats)
+        return _fit(self, network, batch, epochs, arguments)
 
 
-def _help(task: Task, recipe: bytes, state: Any, scales: Any, batch: Any, threads: int) -> Any:
-    settings = torch.get_default_dtype(), torch.get_default_device().type
-    if (*settings, torch.get_float32_matmul_precision()) != (torch.float32, "cpu", "highest"):
+def _fit(
+    backend: ManualBackend,
+    network: str,
+    batch: TrainBatch,
+    epochs: np.ndarray,
+    arguments: tuple[Any, ...],
+) -> Stats:
+    fit = backend.fit_actor if network == "actor" else backend.fit_critic
+    with torch.inference_mode():  # quicker than no_grad
+        return fit(batch, epochs, *arguments)
+
+
+def _adam(backend: ManualBackend, network: str) -> Adam:
+    return backend.actor_adam if network == "actor" else backend.critic_adam
+
+
+def _arrays(adam: Adam) -> list[np.ndarray]:
+    """Views of all that a fit changes."""
+    return [adam.weights.flat.numpy(), adam.mean.numpy(), adam.square.numpy(), adam.steps]
+
+
+def _load_arrays(adam: Adam, arrays: list[np.ndarray]) -> None:
+    for view, array in zip(_arrays(adam), arrays, strict=True):
+        view[...] = array
+
+
+def _help(
+    recipe: bytes,
+    arrays: list[np.ndarray],
+    scales: Any,
+    network: str,
+    batch: TrainBatch,
+    arguments: tuple[Any, ...],
+    threads: int,
+) -> tuple[Stats, list[np.ndarray]] | None:
+    """The worker's side of a job."""
+    defaults = torch.get_default_dtype(), torch.get_default_device().type
+    if (*defaults, torch.get_float32_matmul_precision()) != (torch.float32, "cpu", "highest"):
         return None  # the worker's env has changed them, and they must not reach the update
-    torch.set_num_threads(threads)
-    learner = _learner(recipe)
-    adam = learner.adam[task.part]
-    adam.weights.restore(state[0])
-    adam.restore(state[1])
-    learner.stack.observations.set(scales[0])
-    learner.stack.states.set(scales[1])
-    stats = task.run(learner, TrainBatch(learner.stack, *batch))
-    return stats, adam.weights.snapshot(), adam.snapshot()
+    backend = _backend(recipe)
+    adam = _adam(backend, network)
+    _load_arrays(adam, arrays)
+    backend.stack.observations.replace(dict(enumerate(scales[0])))
+    backend.critic.states.replace(dict(enumerate(scales[1])))
+    with torch_threads(threads):
+        return _fit(backend, network, batch, batch.minibatches(), arguments), _arrays(adam)
 
 
 @cache
-def _learner(recipe: bytes) -> PPO:
-    return PPO(PolicyStack(*pickle.loads(recipe)))
+def _backend(recipe: bytes) -> ManualBackend:
+    return ManualBackend(PolicyStack(*pickle.loads(recipe)))

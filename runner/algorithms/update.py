@@ -1,113 +1,88 @@
-"""One update of all policies that learn, spread over threads and idle workers."""
+"""One update of all the policies that learn."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
-from runner.algorithms.offload import Helper, Task
-from runner.algorithms.ppo import PPO, Stats, TrainBatch
-from runner.data.batch import OPEN, Rows
-from runner.data.findings import fault
+from runner.algorithms.base import Algorithm
+from runner.algorithms.lanes import Helper, Lanes
+from runner.data.plan import Plan
+from runner.data.progress import Progress
+from runner.data.rows import OPEN, Rows
+from runner.data.state import AlgorithmState, CriticState
 from runner.policies.policy_set import PolicySet
+from runner.policies.torch_state import torch_threads
 
-MOST_LANES = 4  # jobs side by side; on threads, more would only queue for Python's lock
-Job = Callable[[Helper | None], Any]
+MOST_LANES = 4  # on threads, more would only queue for Python's lock
 
 
 class Updater:
-    def __init__(self, team: PolicySet, threads: int, helpers: Sequence[Helper] = ()) -> None:
-        self.team = team
-        self.learners = [PPO(stack) for stack in team.stacks if stack.settings.learns]
+    """An algorithm for each stack that learns, and the threads that they share."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        policy_set: PolicySet,
+        algorithm: type[Algorithm],
+        helpers: Sequence[Helper] = (),
+    ) -> None:
+        stacks, threads = policy_set.learning_stacks, plan.settings.resources.threads or 1
         # Actors and critics are independent jobs, and small products gain more from running
         # side by side than from being split. A user's module may not be safe on threads.
-        side_by_side = team.device == "cpu" and all(
-            x.stack.model.built_in_mlp for x in self.learners
-        )
-        count = max(1, min(threads, 2 * len(self.learners), MOST_LANES)) if side_by_side else 1
-        self.lanes = [None, *helpers, *[None] * count][:count]  # each has a thread here
-        self.threads, self.pool, self.closed = threads // count, None, False
-        if count > 1:
-            self.pool = ThreadPoolExecutor(
-                count, initializer=torch.set_num_threads, initargs=(self.threads,)
-            )
+        side_by_side = policy_set.device == "cpu" and all(s.model.built_in_mlp for s in stacks)
+        lanes = max(1, min(threads, 2 * len(stacks), MOST_LANES)) if side_by_side else 1
+        self.threads = threads // lanes
+        self.lanes = Lanes(lanes, helpers, partial(torch.set_num_threads, self.threads))
+        self.algorithms = [algorithm(stack, plan, self.lanes) for stack in stacks]
+        self.batch_size = plan.settings.train.batch_size
 
-    def update(
-        self, batch: list[Rows], iteration: int, steps: int, progress: float
-    ) -> dict[str, float]:
-        """`batch` has the rows of each learner; `progress` runs from 0 to 1. Returns the tags."""
-        torch.set_num_threads(self.threads)
-        work = [
-            (x, rows)
-            for x, rows in zip(self.learners, batch, strict=True)
+    def next_batch_size(self, progress: Progress) -> int:
+        """The smallest that any algorithm asks for."""
+        sizes = [algorithm.next_batch_size(progress) for algorithm in self.algorithms]
+        return min(sizes, default=progress.steps_to_multiple(self.batch_size))
+
+    def update(self, batch: Sequence[Rows], progress: Progress) -> dict[str, float]:
+        """`batch` has the rows of each stack that learns. Returns the tags to log."""
+        tasks = [
+            partial(_update, algorithm, rows, progress)
+            for algorithm, rows in zip(self.algorithms, batch, strict=True)
             if (rows.next != OPEN).any()
         ]
-        tags: dict[str, float] = {}
-        few = 2 * len(self.lanes)  # at a time, to bound the memory
-        for group in (work[start : start + few] for start in range(0, len(work), few)):
-            prepared = self._all(
-                [partial(self._prepare, *pair, iteration, steps, progress) for pair in group]
-            )
-            fitted = self._all([jobs[i] for i in (0, 1) for _, _, jobs in prepared])
-            for i, ((learner, _), (batch, stats, _)) in enumerate(
-                zip(group, prepared, strict=True)
-            ):
-                learner.observe(batch)
-                tags |= _tags(learner, batch, stats | fitted[i] | fitted[len(group) + i])
-        return tags
+        with torch_threads(self.threads):
+            results = self.lanes.run_tasks(tasks)
+        return {tag: value for tags in results for tag, value in tags.items()}
 
-    def _all(self, jobs: list[Job]) -> list[Any]:
-        """Dealt out to the lanes in turn."""
-        if not self.pool or len(jobs) == 1:
-            return [job(None) for job in jobs]
-        count = len(self.lanes)
+    def state(self) -> dict[str, AlgorithmState]:
+        return {name: state for each in self.algorithms for name, state in each.state().items()}
 
-        def run(lane: int) -> list[Any]:
-            return [job(self.lanes[lane]) for job in jobs[lane::count] if not self.closed]
+    def critics_with_memory(self) -> dict[str, CriticState]:
+        """Those that have to run beside their actors, so that the rows can hold their memory."""
+        return {
+            policy_id: state.critic
+            for algorithm in self.algorithms
+            if algorithm.stack.network.memory_size
+            for policy_id, state in algorithm.state().items()
+            if state.critic
+        }
 
-        results = list(self.pool.map(run, range(count)))
-        return [results[i % count][i // count] for i in range(len(jobs))]
-
-    def _prepare(
-        self, learner: PPO, rows: Rows, iteration: int, steps: int, progress: float, _: Any
-    ) -> Any:
-        stack, settings = learner.stack, learner.settings
-        lr = settings.lr * (1 - progress if settings.anneal else 1)
-        batch = TrainBatch(stack, rows, self.team.member_of[rows.policy], iteration)
-        advantage, target, stats = stack.blame()(learner.assess)(batch)
-        stats |= {"lr": np.full(len(stack.members), lr), "samples": batch.counts}
-        tasks = (
-            Task("actor", advantage, (lr, settings.entropy.at(steps))),
-            Task("critic", target, (lr * settings.critic_lr_factor,)),
-        )
-        return batch, stats, [partial(t.run_in, learner=learner, batch=batch) for t in tasks]
+    def load_state(self, states: Mapping[str, AlgorithmState]) -> None:
+        for algorithm in self.algorithms:
+            algorithm.load_state(states)
 
     def close(self) -> None:
-        self.closed = True
-        if self.pool:
-            self.pool.shutdown(wait=False, cancel_futures=True)
+        self.lanes.close()
 
 
-def _tags(learner: PPO, batch: TrainBatch, stats: Stats) -> dict[str, float]:
-    sound = np.isfinite(stats["policy_loss"] + stats["value_loss"]) | (batch.counts == 0)
-    for adam in learner.adam.values():
-        sound &= adam.weights.flat.sum(1).isfinite().cpu().numpy()
-    members = learner.stack.members
-    if not sound.all():
-        raise fault(
-            "diverged",
-            f"the loss of policy {members[sound.argmin()].id} is no longer finite",
-            note="the last good weights are in the latest checkpoint",
-            help="lower policy.lr; if the network is your own, look for a log or a division in it",
-        )
+def _update(algorithm: Algorithm, rows: Rows, progress: Progress) -> dict[str, float]:
+    with algorithm.stack.blame():
+        stats = algorithm.update(rows, progress)
     return {
         f"{name}/{policy.id}": float(value)
-        for name, values in stats.items()
-        for policy, value, count in zip(members, values, batch.counts, strict=True)
-        if count and np.isfinite(value)
+        for name in algorithm.tags
+        for policy, value in zip(algorithm.stack.members, stats[name], strict=True)
+        if np.isfinite(value)
     }

@@ -1,1 +1,1 @@
-"""Hydra in, a plain config out. The only part that knows Hydra."""
+"""The command line. It parses, and calls the public functions."""

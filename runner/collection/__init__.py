@@ -1,1 +1,1 @@
-"""Stepping envs, acting, and filling the decision table: here, in workers, or on Ray."""
+"""Playing a request: stepping envs, acting, and filling the decision table."""

@@ -1,108 +1,131 @@
-"""Books each tick into the decision tables: whose row a reward joins, and how rows end."""
+"""The decision table: a row for each decision, the rewards that join it, and how it ends."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from runner.collection.row_buffer import RowBuffer
-from runner.data.batch import TERMINAL, Rows
-from runner.data.findings import Finding
-from runner.vector.base import ObsGroup, Tick, VectorEnv, by_value
+from runner.data.findings import Finding, Findings
+from runner.data.plan import Plan
+from runner.data.rows import TERMINAL, Inputs, Rows
+from runner.data.state import DecisionTableState
+from runner.vector.base import VectorEnv, by_value
+from runner.vector.tick import ObsGroup, Tick
+
+if TYPE_CHECKING:
+    from runner.policies.stack import PolicyStack
 
 NO_ROW = NO_POLICY = -1
-MOST_CANCELLED = 100
-PER_SEAT = {"policy": NO_POLICY, "row": NO_ROW, "memory": 0, "earned": 0, "present": False}
+MOST_CANCELLED = 100  # rewards that add up to zero, before we take the game for zero-sum
+Assign = Callable[[np.ndarray], list[int]]  # a policy for each seat that has none yet
 
 
 class DecisionTable:
-    """`assign` gives the policy of each seat whose agent appears for the first time."""
+    """Turns a vector env's ticks into linked rows, in a buffer for each layout.
 
-    def __init__(
-        self,
-        vector: VectorEnv,
-        assign: Callable[[np.ndarray], Any],
-        state_width: int,
-        memory_size: int,
-        team_reward: np.ndarray,  # for each policy
-    ) -> None:
-        self.vector, self.assign, self.team_reward = vector, assign, team_reward
-        self.tables = [RowBuffer(kind, state_width, memory_size) for kind in vector.codecs.layouts]
-        self.kind_of_role = np.array(vector.codecs.layout_of)
+    A seat has at most one open row: its latest decision, to which its rewards are added.
+    """
+
+    def __init__(self, plan: Plan, vector: VectorEnv, memory_size: int) -> None:
+        self.vector, codecs = vector, vector.codecs
+        state_width = codecs.state_width(plan.env) if vector.options.central_state else 0
+        self.buffers = [RowBuffer(layout, state_width, memory_size) for layout in codecs.layouts]
+        self.layout_of_role = np.array(codecs.layout_of)
+        self.team_reward = np.array(
+            [policy.settings.team_reward and policy.settings.learns for policy in plan.policies]
+        )
+        self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
+        self.warnings = Findings()
+        # By seat:
         self.policy = np.empty(0, np.int32)
-        self.row = np.empty(0, np.int64)  # the seat's open row, in the table of its kind
+        self.row = np.empty(0, np.int64)  # the open one, in the buffer of its layout
         self.memory = np.empty((0, memory_size), np.float32)
         self.earned = np.empty(0)  # in this episode
         self.present = np.empty(0, bool)  # whether it has taken part in this episode
-        self.said: set[str] = set()
-        self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
 
-    def make_room(self) -> None:
-        if more := len(self.vector.seats) - len(self.row):
-            for name, blank in PER_SEAT.items():
-                old = getattr(self, name)
-                setattr(
-                    self,
-                    name,
-                    np.concatenate([old, np.full((more, *old.shape[1:]), blank, old.dtype)]),
-                )
-
-    def by_kind(self, seats: np.ndarray) -> Any:
-        if len(self.tables) == 1:
+    def by_layout(self, seats: np.ndarray) -> Iterable[tuple[int, Any]]:
+        """Each layout among the seats, with an index of its positions."""
+        if len(self.buffers) == 1:
             return [(0, slice(None))] if len(seats) else []
-        return by_value(self.kind_of_role[self.vector.seats.role[seats]])
+        return by_value(self.layout_of_role[self.vector.seats.role[seats]])
 
-    def book(self, tick: Tick) -> None:
-        self.make_room()
+    def open_rows(self, layout: int, seats: np.ndarray) -> tuple[np.ndarray, Inputs, np.ndarray]:
+        """The policy of each seat, what it is shown, and a copy of its memory."""
+        return self.policy[seats], self.buffers[layout].inputs(self.row[seats]), self.memory[seats]
+
+    def decide(
+        self,
+        layout: int,
+        seats: np.ndarray,
+        action: np.ndarray,
+        log_prob: np.ndarray,
+        memory: np.ndarray,
+    ) -> None:
+        rows, open_rows = self.buffers[layout].rows, self.row[seats]
+        rows.action[open_rows], rows.log_prob[open_rows] = action, log_prob
+        self.memory[seats] = memory
+
+    def book(self, tick: Tick, assign: Assign) -> None:
+        self._make_room()
         if len(tick.paid):
-            self._pay(tick.paid, tick.rewards)
+            self._pay(tick.paid, tick.rewards, assign)
         if len(tick.terminated):
-            self._close(tick.terminated, lambda rows: TERMINAL)
+            self._close(tick.terminated, following=lambda rows: TERMINAL)
         if len(tick.unobserved):
-            self._unobserved(tick)
-        for seen in tick.final:
-            self._follow(seen)
-            self._forget(seen.seats)
-        for seen in tick.due:
-            self._seat(seen.seats)
-            self._follow(seen)
+            self._close_without_observation(tick)
+        for group in tick.final:  # a row that is never acted on, for its value
+            self._open_rows(group)
+            self._end_lives(group.seats)
+        for group in tick.due:
+            self._seat(group.seats, assign)
+            self._open_rows(group)
 
-    def _seat(self, seats: np.ndarray) -> None:
+    def _make_room(self) -> None:
+        if more := len(self.vector.seats) - len(self.row):
+            self.policy = np.pad(self.policy, (0, more), constant_values=NO_POLICY)
+            self.row = np.pad(self.row, (0, more), constant_values=NO_ROW)
+            self.memory = np.pad(self.memory, ((0, more), (0, 0)))
+            self.earned = np.pad(self.earned, (0, more))
+            self.present = np.pad(self.present, (0, more))
+
+    def _seat(self, seats: np.ndarray, assign: Assign) -> None:
         if len(new := seats[self.policy[seats] == NO_POLICY]):
-            self.policy[new] = self.assign(new)
+            self.policy[new] = assign(new)
         self.present[seats] = True
 
-    def _pay(self, seats: np.ndarray, rewards: np.ndarray) -> None:
+    def _open_rows(self, group: ObsGroup) -> None:
+        buffer, before = self.buffers[group.layout], self.row[group.seats]
+        rows = buffer.add(group.inputs, self.policy[group.seats], self.memory[group.seats])
+        buffer.rows.next[before[before != NO_ROW]] = rows[before != NO_ROW]
+        self.row[group.seats] = rows
+
+    def _pay(self, seats: np.ndarray, rewards: np.ndarray, assign: Assign) -> None:
         self.earned[seats] += rewards
-        if (lost := (self.row[seats] == NO_ROW) & (rewards != 0)).any():
-            self._seat(seats[lost])  # such as the winner of a hand in which the other folds at once
+        if (rowless := (self.row[seats] == NO_ROW) & (rewards != 0)).any():
+            self._seat(seats[rowless], assign)  # such as the winner when the other folds at once
             self._warn(
                 "reward-without-decision",
                 "an agent is paid before its first move or after its end; the reward counts in"
                 " the logged return, but nothing learns from it",
                 "pay it at the latest on the step that ends the agent, or end the agent later",
-                seats[lost][0],
+                seats[rowless][0],
             )
         if self.team_reward.any():
-            copy = self.vector.seats.copy
-            sharing = (self.row != NO_ROW) & self.team_reward[self.policy]
-            total, alone = np.bincount(copy[seats], rewards, self.vector.count), ~sharing[seats]
-            team = np.flatnonzero(sharing)
-            self._watch_for_zero_sum(seats, rewards, total)
-            seats, rewards = (
-                np.append(seats[alone], team),
-                np.append(rewards[alone], total[copy[team]]),
-            )
-        for kind, which in self.by_kind(seats):
+            seats, rewards = self._with_team_rewards(seats, rewards)
+        for layout, which in self.by_layout(seats):
             rows = self.row[seats[which]]
-            self.tables[kind].rows.reward[rows[rows != NO_ROW]] += rewards[which][rows != NO_ROW]
+            self.buffers[layout].rows.reward[rows[rows != NO_ROW]] += rewards[which][rows != NO_ROW]
 
-    def _watch_for_zero_sum(
-        self, seats: np.ndarray, rewards: np.ndarray, total: np.ndarray
-    ) -> None:
-        if abs(total).max() > 1e-6 * abs(rewards).max():
+    def _with_team_rewards(
+        self, seats: np.ndarray, rewards: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A seat whose policy has `team_reward` gets the sum over its env copy instead."""
+        copy = self.vector.seats.copy
+        totals = np.bincount(copy[seats], rewards, self.vector.count)
+        if abs(totals).max() > 1e-6 * abs(rewards).max():
             self.cancelled = None
         elif self.cancelled is not None:
             self.cancelled += int(np.count_nonzero(rewards))
@@ -113,75 +136,89 @@ class DecisionTable:
                     "it sums over all agents, opponents too: use policy.team_reward=false",
                     seats[0],
                 )
+        sharing = (self.row != NO_ROW) & self.team_reward[self.policy]
+        alone, team = ~sharing[seats], np.flatnonzero(sharing)
+        return np.append(seats[alone], team), np.append(rewards[alone], totals[copy[team]])
 
-    def _unobserved(self, tick: Tick) -> None:
-        if len(own := tick.unobserved[~np.isin(self.vector.seats.copy[tick.unobserved], tick.cut)]):
+    def _close_without_observation(self, tick: Tick) -> None:
+        cut_by_us = np.isin(self.vector.seats.copy[tick.unobserved], tick.cut)
+        if not cut_by_us.all():
             self._warn(
                 "no-final-observation",
                 "an agent is truncated without a final observation, so its last state's own value"
                 " stands in for what would have followed",
                 "return an observation for every agent on the step that truncates it",
-                own[0],
+                tick.unobserved[~cut_by_us][0],
             )
-        self._close(tick.unobserved, lambda rows: rows)
+        self._close(tick.unobserved, following=lambda rows: rows)
 
     def _close(self, seats: np.ndarray, following: Callable[[np.ndarray], Any]) -> None:
-        for kind, which in self.by_kind(seats):
+        for layout, which in self.by_layout(seats):
             rows = self.row[seats[which]]
             rows = rows[rows != NO_ROW]
-            self.tables[kind].rows.next[rows] = following(rows)
-        self._forget(seats)
+            self.buffers[layout].rows.next[rows] = following(rows)
+        self._end_lives(seats)
 
-    def _forget(self, seats: np.ndarray) -> None:
+    def _end_lives(self, seats: np.ndarray) -> None:
         self.row[seats], self.memory[seats] = NO_ROW, 0
 
-    def _follow(self, seen: ObsGroup) -> None:
-        table, before = self.tables[seen.layout], self.row[seen.seats]
-        rows = table.add(seen.inputs, self.policy[seen.seats], self.memory[seen.seats])
-        table.rows.next[before[before != NO_ROW]] = rows[before != NO_ROW]
-        self.row[seen.seats] = rows
-
     def _warn(self, code: str, message: str, help: str, seat: int) -> None:
-        if code not in self.said:
-            self.said.add(code)
-            self.vector.say(Finding(code, message, "warning", help=help), seat)
+        if not self.warnings.seen(code):
+            self.warnings.add(finding := Finding(code, message, "warning", help=help))
+            self.vector.say(finding, seat)
 
-    def end_episodes(self, seats: np.ndarray, keep_policies: bool) -> None:
+    def end_episodes(self, copies: np.ndarray, keep_policies: bool) -> None:
+        seats = self.vector.seats.of(copies)
         self.earned[seats], self.present[seats] = 0, False
-        self.policy[seats if not keep_policies else seats[self.vector.seats.agent[seats] < 0]] = (
-            NO_POLICY
-        )
+        if keep_policies:  # but a dynamic seat may go to another agent
+            seats = seats[self.vector.seats.agent[seats] < 0]
+        self.policy[seats] = NO_POLICY
 
-    def take(self, wanted: list[tuple[int, np.ndarray]]) -> list[Rows]:
-        """For each kind and flags by policy, those policies' rows. Open rows also stay here."""
+    def take(self, stacks: Sequence[PolicyStack]) -> list[Rows]:
+        """The rows of each stack's members. Open rows also stay here, for the next batch."""
         taken = []
-        for kind, policies in wanted:
-            table = self.tables[kind]
-            taken.append(
-                table.rows.select(np.flatnonzero(policies[table.rows.policy[: table.size]]))
-            )
-        seats = np.flatnonzero(self.row != NO_ROW)
-        kinds = self.kind_of_role[self.vector.seats.role[seats]]
-        for kind, table in enumerate(self.tables):
-            own = seats[kinds == kind]
-            own = own[np.argsort(self.row[own])]  # seat numbers may differ after a resume
-            table.restart(table.rows.select(self.row[own]))
-            self.row[own] = np.arange(len(own))
+        for stack in stacks:
+            buffer = self.buffers[self.layout_of_role[stack.members[0].role]]
+            is_member = np.isin(np.arange(len(self.team_reward)), stack.positions)
+            policies = buffer.rows.policy[: buffer.size]
+            taken.append(buffer.rows.select(np.flatnonzero(is_member[policies])))
+        self._keep_only_open_rows()
         return taken
 
-    def state(self) -> dict[str, Any]:
-        seats = self.vector.seats.of(np.arange(self.vector.count))
-        tables = [vars(table.rows.select(np.arange(table.size))) for table in self.tables]
-        return {"tables": tables, **{name: getattr(self, name)[seats] for name in PER_SEAT}}
+    def drop_closed_rows(self) -> None:
+        """Now and then, where nothing learns from them."""
+        if any(buffer.size > 8 * len(self.vector.seats) for buffer in self.buffers):
+            self._keep_only_open_rows()
 
-    def restore(self, state: dict[str, Any]) -> bool:
-        """After a replay. False if it did not seat as many agents as there were."""
-        self.make_room()
+    def _keep_only_open_rows(self) -> None:
+        waiting = np.flatnonzero(self.row != NO_ROW)
+        layouts = self.layout_of_role[self.vector.seats.role[waiting]]
+        for layout, buffer in enumerate(self.buffers):
+            seats = waiting[layouts == layout]
+            seats = seats[np.argsort(self.row[seats])]  # seat numbers may differ after a resume
+            buffer.restart(buffer.rows.select(self.row[seats]))
+            self.row[seats] = np.arange(len(seats))
+
+    def state(self) -> DecisionTableState:
         seats = self.vector.seats.of(np.arange(self.vector.count))
-        if len(seats) != len(state["row"]):
+        return DecisionTableState(
+            open_rows=[buffer.rows.select(np.arange(buffer.size)) for buffer in self.buffers],
+            policy=self.policy[seats],
+            row=self.row[seats],
+            memory=self.memory[seats],
+            earned=self.earned[seats],
+            present=self.present[seats],
+        )
+
+    def load_state(self, state: DecisionTableState) -> bool:
+        """After a replay. False if that did not seat as many agents as there were."""
+        self._make_room()
+        seats = self.vector.seats.of(np.arange(self.vector.count))
+        if len(seats) != len(state.row):
             return False
-        for name in PER_SEAT:
-            getattr(self, name)[seats] = state[name]
-        for table, rows in zip(self.tables, state["tables"], strict=True):
-            table.restart(Rows(**rows))
+        self.policy[seats], self.row[seats] = state.policy, state.row
+        self.memory[seats] = state.memory
+        self.earned[seats], self.present[seats] = state.earned, state.present
+        for buffer, rows in zip(self.buffers, state.open_rows, strict=True):
+            buffer.restart(rows)
         return True

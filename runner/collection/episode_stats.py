@@ -1,182 +1,171 @@
-"""Episodes' returns, lengths and env metrics, as the tags that are logged."""
+"""Episodes' returns, lengths and env metrics, as the tags that are logged. No torch."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from runner.collection.decisions import DecisionTable
-from runner.data.batch import Totals
-from runner.data.plan import LEARNER, PolicyPlan, name_of
-from runner.vector.base import Tick, VectorEnv
+from runner.data.plan import Plan, name_of
+from runner.data.state import EpisodeStatsState
+from runner.data.totals import AgentResult, EpisodeRecord, EpisodeReturns, Totals
+from runner.matchmaking.base import Assigner
+from runner.vector.base import VectorEnv
+from runner.vector.tick import Tick
 
+RETURN, LENGTH = "episode/return", "episode/length"
+# The other rules add up their values: `sum`, and `mean`, which divides when the episode ends.
 REDUCERS: dict[str, Any] = {"last": lambda old, new: new, "min": np.minimum, "max": np.maximum}
 
 
-class EpisodeStats:
-    """Metrics are held as [copies, metrics, labels + 1]; the last place is for all agents."""
+def episode_tags(plan: Plan) -> Iterator[str]:
+    """What EpisodeStats logs, as far as the probe has seen the env's metrics."""
+    yield from (RETURN, LENGTH, *map(_return_tag, plan.labels))
+    for name in plan.env.metrics:
+        yield _metric_tag(name)
+        yield from (_metric_tag(name, label) for label in plan.labels)
 
-    def __init__(
-        self,
-        vector: VectorEnv,
-        decisions: DecisionTable,
-        policies: Sequence[PolicyPlan],
-        versus: bool,
-    ):
-        self.vector, self.decisions, self.versus = vector, decisions, versus
-        self.labels = list(dict.fromkeys(policy.label for policy in policies))
+
+def _return_tag(label: str) -> str:
+    return f"return/{label}"
+
+
+def _metric_tag(*name_and_label: str) -> str:
+    return "/".join(["env", *name_and_label])
+
+
+class EpisodeStats:
+    """Follows each copy's open episode, and adds the finished ones to totals.
+
+    Metrics are held as [copies, metrics, labels + 1]; the last place is for all agents together.
+    """
+
+    def __init__(self, plan: Plan, vector: VectorEnv, decisions: DecisionTable) -> None:
+        self.vector, self.decisions = vector, decisions
+        self.policies, self.labels = plan.policies, plan.labels
         # The extra entry serves index -1: an agent with no policy yet.
-        self.label_of = np.array(
-            [*(self.labels.index(p.label) for p in policies), len(self.labels)]
-        )
-        self.reduce = [rule.reduce for rule in vector.metrics.rules.values()]
+        positions = [self.labels.index(policy.label) for policy in plan.policies]
+        self.label_of = np.array([*positions, len(self.labels)])
+        self.reductions = [rule.reduce for rule in vector.metrics.rules.values()]
         self.steps = np.zeros(vector.count, int)
-        self.value = np.zeros((vector.count, 0, len(self.labels) + 1))
-        self.reports = np.zeros_like(self.value)
+        self.values = np.zeros((vector.count, 0, len(self.labels) + 1))
+        self.reports = np.zeros_like(self.values)  # how many steps have given a value
         self.totals = Totals()
-        self.records: list[dict[str, Any]] | None = None  # set to a list to keep each episode
+        self.records: list[EpisodeRecord] = []
 
     def count(self, tick: Tick) -> None:
         self.steps[tick.stepped] += 1
         if not len(tick.metrics):
             return
         self._make_room()
-        table = (
-            tick.metrics
-            if np.isfinite(tick.metrics[:, 3]).all()
-            else tick.metrics[np.isfinite(tick.metrics[:, 3])]
-        )
-        copy, seat, column = table[:, :3].T.astype(int)
+        finite = np.isfinite(tick.metrics[:, 3])
+        table = tick.metrics if finite.all() else tick.metrics[finite]
+        copy, seat, metric = table[:, :3].T.astype(int)
         label = self.label_of[np.where(seat >= 0, self.decisions.policy[seat], -1)]
-        index = np.ravel_multi_index((copy, column, label), self.value.shape)
-        sums, counts = (
-            np.bincount(index, w, self.value.size).reshape(self.value.shape)
-            for w in (table[:, 3], None)
-        )
+        index = np.ravel_multi_index((copy, metric, label), self.values.shape)
+        sums, counts = _sums_and_counts(index, table[:, 3], self.values.shape)
         sums[..., -1], counts[..., -1] = sums.sum(-1), counts.sum(-1)
         mean, reported = sums / np.maximum(counts, 1), counts > 0
-        for i, name in enumerate(self.reduce):
-            if name in REDUCERS:
-                old = self.value[:, i]
-                new = np.where(self.reports[:, i] > 0, REDUCERS[name](old, mean[:, i]), mean[:, i])
-                self.value[:, i], mean[:, i] = np.where(reported[:, i], new, old), 0
-        self.value += mean
+        for i, reduction in enumerate(self.reductions):
+            if reduction in REDUCERS:
+                old, new = self.values[:, i], mean[:, i]
+                reduced = np.where(self.reports[:, i] > 0, REDUCERS[reduction](old, new), new)
+                self.values[:, i], mean[:, i] = np.where(reported[:, i], reduced, old), 0
+        self.values += mean
         self.reports += reported
 
     def _make_room(self) -> None:
-        if more := len(self.vector.metrics.names) - self.value.shape[1]:
-            self.value, self.reports = (
-                np.pad(a, ((0, 0), (0, more), (0, 0))) for a in (self.value, self.reports)
-            )
+        if more := len(self.vector.metrics.names) - self.values.shape[1]:
+            padding = (0, 0), (0, more), (0, 0)
+            self.values, self.reports = np.pad(self.values, padding), np.pad(self.reports, padding)
 
-    def finish(self, copies: np.ndarray, cut: np.ndarray) -> None:
-        """Add those copies' episodes to the totals. `clear` must follow."""
+    def finish(
+        self, copies: np.ndarray, cut: np.ndarray, assigner: Assigner, keep_records: bool
+    ) -> None:
+        """Adds those copies' episodes to the totals. `cut` are the copies that our limit ended."""
         if not len(copies):
             return
-        totals, columns = self.totals, self._returns(copies) | self._metrics(copies)
-        columns["episode/length"] = self.steps[copies].astype(float)
-        table = np.array(list(columns.values()))
+        returns, totals = self._returns(copies), self.totals
+        by_tag = {_return_tag(label): values for label, values in returns.by_label().items()}
+        by_tag |= {RETURN: returns.of_all(), **assigner.scores(returns), **self._metrics(copies)}
+        by_tag[LENGTH] = self.steps[copies].astype(float)
+        table = np.array(list(by_tag.values()))  # [tags, episodes]; NaN where there is no value
         known = ~np.isnan(table)
-        for tag, total, count in zip(
-            columns, np.where(known, table, 0).sum(1).tolist(), known.sum(1).tolist(), strict=True
-        ):
+        sums, counts = np.where(known, table, 0).sum(1).tolist(), known.sum(1).tolist()
+        for tag, total, count in zip(by_tag, sums, counts, strict=True):
             if count:
                 totals.add(tag, total, count)
         totals.episodes += len(copies)
         totals.cut += int(np.isin(cut, copies).sum()) if len(cut) else 0
         totals.longest = max(totals.longest, int(self.steps[copies].max()))
-        if self.records is not None:
+        if keep_records:
             for copy, values in zip(copies, table.T.tolist(), strict=True):
-                metrics = {tag: v for tag, v in zip(columns, values, strict=True) if v == v}
-                self.records.append(self._record(copy, metrics, bool(copy in cut)))
+                metrics = {t: x for t, x in zip(by_tag, values, strict=True) if not math.isnan(x)}
+                self.records.append(self._record(copy, bool(copy in cut), metrics))
 
     def clear(self, copies: np.ndarray) -> None:
-        self.steps[copies] = self.value[copies] = self.reports[copies] = 0
+        self.steps[copies] = self.values[copies] = self.reports[copies] = 0
 
-    def _returns(self, copies: np.ndarray) -> dict[str, np.ndarray]:
+    def _returns(self, copies: np.ndarray) -> EpisodeReturns:
         decisions, seats = self.decisions, self.vector.seats.of(copies)
         seats, shape = seats[decisions.present[seats]], (len(copies), len(self.labels) + 1)
-        place = np.searchsorted(copies, self.vector.seats.copy[seats])
-        index = place * shape[1] + self.label_of[decisions.policy[seats]]
-        sums, counts = (
-            np.bincount(index, w, shape[0] * shape[1]).reshape(shape)
-            for w in (decisions.earned[seats], None)
-        )
-        with np.errstate(invalid="ignore", divide="ignore"):  # NaN stands for nobody
-            columns = dict(
-                zip((f"return/{label}" for label in self.labels), (sums / counts).T, strict=False)
-            )
-            columns["episode/return"] = sums.sum(1) / counts.sum(1)
-            if self.versus:
-                own = self.labels.index(LEARNER)
-                others = (sums.sum(1) - sums[:, own]) / (counts.sum(1) - counts[:, own])
-                lead = np.sign(columns[f"return/{LEARNER}"] - others)
-                columns |= {
-                    "self_play/score": (lead + 1) / 2,
-                    "self_play/wins": lead.clip(0, 1),
-                    "self_play/losses": (-lead).clip(0, 1),
-                }
-        return columns
+        episode = np.searchsorted(copies, self.vector.seats.copy[seats])
+        index = episode * shape[1] + self.label_of[decisions.policy[seats]]
+        return EpisodeReturns(self.labels, *_sums_and_counts(index, decisions.earned[seats], shape))
 
     def _metrics(self, copies: np.ndarray) -> dict[str, np.ndarray]:
-        names = self.vector.metrics.names[: self.value.shape[1]]
+        names = self.vector.metrics.names[: self.values.shape[1]]
         if not names:
             return {}
         reports = self.reports[copies]
-        averaged = np.array(
-            [i >= len(self.reduce) or self.reduce[i] == "mean" for i in range(len(names))]
-        )
-        values = np.where(reports > 0, self.value[copies], np.nan) / np.where(
-            averaged[:, None], np.maximum(reports, 1), 1
-        )
-        gaps = abs(values[..., :-1] - values[..., -1:]) > 1e-9 * abs(values[..., -1:])
-        columns, several = {}, len(self.labels) > 1
-        for i, (name, differs, seen) in enumerate(
-            zip(names, np.asarray(gaps.any((0, 2))), reports.any(0), strict=True)
-        ):
-            columns[tag := f"env/{name}"] = values[:, i, -1]
-            if differs:
+        reductions = self.reductions + ["mean"] * (len(names) - len(self.reductions))
+        averaged = np.array(reductions)[:, None] == "mean"
+        values = np.where(reports > 0, self.values[copies], np.nan)
+        values /= np.where(averaged, np.maximum(reports, 1), 1)
+        by_label, overall = values[..., :-1], values[..., -1:]
+        differs = np.asarray((abs(by_label - overall) > 1e-9 * abs(overall)).any((0, 2)))
+        by_tag, reported = {}, reports.any(0)
+        for i, name in enumerate(names):
+            by_tag[tag := _metric_tag(name)] = values[:, i, -1]
+            if differs[i]:
                 self.totals.differing.add(tag)
-            for place in np.flatnonzero(seen[:-1]) if several else ():
-                columns[detail := f"{tag}/{self.labels[place]}"] = values[:, i, place]
+            for label in np.flatnonzero(reported[i, :-1]) if len(self.labels) > 1 else ():
+                by_tag[detail := _metric_tag(name, self.labels[label])] = values[:, i, label]
                 self.totals.detail[detail] = tag
-        return columns
+        return by_tag
 
-    def _record(self, copy: int, metrics: dict[str, float], cut: bool) -> dict[str, Any]:
-        decisions, seats = self.decisions, self.vector.seats.of(np.array([copy]))
-        labels = [*self.labels, None]
-        agents = {
-            name_of(self.vector.seats.ids[seat]): {
-                "policy": labels[self.label_of[decisions.policy[seat]]],
-                "return": float(decisions.earned[seat]),
-            }
-            for seat in seats[decisions.present[seats]]
-        }
-        return {
-            "seed": self.vector.env_copy(copy).seed,
-            "cut": cut,
-            "agents": agents,
-            "metrics": metrics,
-        }
+    def _record(self, copy: int, cut: bool, metrics: dict[str, float]) -> EpisodeRecord:
+        decisions, seats, agents = self.decisions, self.vector.seats.of(np.array([copy])), {}
+        for seat in seats[decisions.present[seats]]:
+            policy = self.policies[decisions.policy[seat]]
+            result = AgentResult(policy.id, policy.label, float(decisions.earned[seat]))
+            agents[name_of(self.vector.seats.ids[seat])] = result
+        return EpisodeRecord(self.vector.env_copy(copy).seed, cut, agents, metrics)
 
-    def take(self) -> Totals:
-        totals, self.totals = self.totals, Totals()
+    def take(self) -> tuple[Totals, list[EpisodeRecord]]:
+        """Of the episodes that have finished since the last call."""
+        totals, records, self.totals, self.records = self.totals, self.records, Totals(), []
         totals.oldest = int(self.steps.max())
-        return totals
+        return totals, records
 
-    def state(self) -> dict[str, Any]:
-        names = self.vector.metrics.names[: self.value.shape[1]]
-        return {
-            "names": names,
-            "steps": self.steps.copy(),
-            "value": self.value.copy(),
-            "reports": self.reports.copy(),
-        }
+    def state(self) -> EpisodeStatsState:
+        names = self.vector.metrics.names[: self.values.shape[1]]
+        return EpisodeStatsState(names, self.steps.copy(), self.values.copy(), self.reports.copy())
 
-    def restore(self, state: dict[str, Any]) -> None:
-        columns = [self.vector.metrics.column(name) for name in state["names"]]
+    def load_state(self, state: EpisodeStatsState) -> None:
+        columns = [self.vector.metrics.column(name) for name in state.metrics]
         self._make_room()
-        self.steps[:] = state["steps"]
-        self.value[:, columns], self.reports[:, columns] = state["value"], state["reports"]
+        self.steps[:] = state.steps
+        self.values[:, columns], self.reports[:, columns] = state.values, state.reports
+
+
+def _sums_and_counts(
+    index: np.ndarray, values: np.ndarray, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the values that fall on each place of an array, given by its flat index."""
+    size = math.prod(shape)
+    sums, counts = np.bincount(index, values, size), np.bincount(index, None, size)
+    return sums.reshape(shape), counts.reshape(shape)

@@ -1,105 +1,134 @@
-"""Single episodes in full: as a film, or step by step."""
+"""Recorders, which keep single episodes in full: step by step, or as a GIF."""
 
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from runner.adapters.layers import find
-from runner.collection.collector import Collector
-from runner.data.findings import Fault, Finding, Report
-from runner.data.plan import Plan, name_of
-from runner.data.progress import Progress
-from runner.evaluation.result import arena
-from runner.policies.policy_set import PolicySet
+from runner.collection.request import Keep, PlayResult
+from runner.data.findings import Fault, Finding
+from runner.data.plan import name_of
 from runner.spaces.values import numbers
-from runner.vector.base import Tick
+from runner.vector.base import VectorEnv
+from runner.vector.tick import Tick
 
 MOST_FRAMES, LONGEST_SIDE = 300, 640
-ONE = np.arange(1)
+MOST_NUMBERS = 10_000  # of one array in a trace
 
 
-def film(plan: Plan, team: PolicySet, progress: Progress, report: Report) -> bytes | None:
-    """A GIF of one episode, or None if the env does not draw."""
-    from PIL import Image
+class Recorder(Protocol):
+    """Sees every tick of a request's play."""
 
-    frames: list[Image.Image] = []
+    full: bool  # whether it wants no more, which ends the play
 
-    def shoot(collector: Collector) -> bool:
-        env = collector.vector.env_copy(0).wrapped.env
-        with collector.vector.blame("render"):
-            picture = numbers(env.render()) if callable(getattr(env, "render", None)) else None
-        if picture is not None and picture.shape[2:] == (1,):
-            picture = picture[..., 0]
-        if picture is None or picture.ndim < 2 or picture.shape[2:] not in ((), (3,), (4,)):
-            return False
-        unit = picture.dtype.kind == "f" and picture.max() <= 1
-        frames.append(
-            Image.fromarray((picture * (255 if unit else 1)).astype(np.uint8)).convert("RGB")
-        )
-        frames[-1].thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        return True
+    def observe(self, tick: Tick, actions: np.ndarray | None) -> None:
+        """`actions` led to the tick; there are none before a reset."""
 
-    why = "render() gives no image array"
-    try:
-        with arena(plan, team, progress, 1, render=True) as collector:
-            rate = (find(collector.vector.env_copy(0).wrapped.env, "metadata") or {}).get(
-                "render_fps"
-            ) or 5
-            collector.begin(ONE)
-            over = False
-            while shoot(collector) and not over and len(frames) < MOST_FRAMES:
-                over = bool(len(collector.advance()))
-    except Fault as refusal:  # a picture is not worth a run
-        why = refusal.findings[0].message
-    if not frames:
-        help = 'take `render_mode`, and for "rgb_array" return [height, width, 3] bytes'
-        report(Finding("no-film", f"there is no GIF: {why}", "note", help=help))
-        return None
-    gif = io.BytesIO()
-    frames[0].save(
-        gif, "GIF", save_all=True, append_images=frames[1:], duration=max(20, 1000 // rate), loop=0
-    )
-    return gif.getvalue()
+    def add_to(self, result: PlayResult) -> None: ...
 
 
-def trace(plan: Plan, team: PolicySet, progress: Progress, episodes: int) -> list[dict[str, Any]]:
-    """For each step: what those who acted saw and did, and what anybody was paid."""
-    steps: list[dict[str, Any]] = []
-    with arena(plan, team, progress, 1) as collector:
-        vector, seats = collector.vector, collector.vector.seats
-        shown: dict[int, Any] = {}
-
-        def watch(tick: Tick, actions: np.ndarray | None) -> None:
-            if actions is not None:
-                rows = zip(shown, actions[:, None], strict=True)
-                done = {s: next(vector.codecs.action[seats.role[s]].unpack(r)) for s, r in rows}
-                paid = dict(zip(tick.paid.tolist(), tick.rewards, strict=True))
-                parts = {"observations": shown, "actions": done, "rewards": paid}
-                named = {
-                    k: {name_of(seats.ids[s]): _plain(v) for s, v in part.items()}
-                    for k, part in parts.items()
-                }
-                steps.append(
-                    {"episode": collector.begun - 1, "step": vector.env_copy(0).steps, **named}
-                )
-            shown.clear()
-            if not len(tick.finished):
-                shown.update({seat: _plain(vector.view(seat)[0]) for seat in vector.due().tolist()})
-
-        collector.watch = watch
-        for _ in range(episodes):
-            collector.begin(ONE)
-            while not len(collector.advance()):
-                pass
-    return steps
+def recorders_for(keep: Keep, vector: VectorEnv) -> list[Recorder]:
+    recorders: list[Recorder] = []
+    if Keep.TRACE in keep:
+        recorders.append(TraceRecorder(vector))
+    if Keep.GIF in keep:
+        recorders.append(GifRecorder(vector))
+    return recorders
 
 
-def _plain(value: Any) -> Any:
+class TraceRecorder:
+    """Notes for each step what those who acted saw and did, and what anybody was paid."""
+
+    full = False
+
+    def __init__(self, vector: VectorEnv) -> None:
+        self.vector, self.episode = vector, -1
+        self.shown: dict[int, Any] = {}  # by seat, for those who are due
+        self.steps: list[dict[str, Any]] = []
+
+    def observe(self, tick: Tick, actions: np.ndarray | None) -> None:
+        vector = self.vector
+        if actions is None:
+            self.episode += 1
+        else:
+            taken = {
+                seat: next(vector.codecs.action[vector.seats.role[seat]].unpack(row[None]))
+                for seat, row in zip(self.shown, actions, strict=True)
+            }
+            step = {
+                "episode": self.episode,
+                "step": vector.env_copy(0).steps,
+                "observations": self._by_agent(self.shown),
+                "actions": self._by_agent(taken),
+                "rewards": self._by_agent(dict(zip(tick.paid.tolist(), tick.rewards, strict=True))),
+            }
+            self.steps.append(step)
+        due = [] if len(tick.finished) else vector.due().tolist()
+        self.shown = {seat: _as_json(vector.view(seat)[0]) for seat in due}
+
+    def _by_agent(self, by_seat: dict[int, Any]) -> dict[str, Any]:
+        return {name_of(self.vector.seats.ids[seat]): _as_json(x) for seat, x in by_seat.items()}
+
+    def add_to(self, result: PlayResult) -> None:
+        result.trace = self.steps
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, tuple) or (array := numbers(value)) is None:
-        return [_plain(item) for item in value]
-    return array.tolist() if array.size <= 10_000 else f"an array of shape {array.shape}"
+        return [_as_json(item) for item in value]
+    return array.tolist() if array.size <= MOST_NUMBERS else f"an array of shape {array.shape}"
+
+
+def no_gif(why: str) -> Finding:
+    help = 'take `render_mode`, and for "rgb_array" return [height, width, 3] bytes'
+    return Finding("no-film", f"there is no GIF: {why}", "note", help=help)
+
+
+class GifRecorder:
+    """Renders the first copy after every tick, for as long as that gives an image."""
+
+    def __init__(self, vector: VectorEnv) -> None:
+        self.vector, self.env = vector, vector.env_copy(0).wrapped.env
+        self.frames: list[Any] = []
+        self.full, self.why = False, "render() gives no image array"
+
+    def observe(self, tick: Tick, actions: np.ndarray | None) -> None:
+        from PIL import Image
+
+        pixels = self._render()
+        if pixels is not None:
+            self.frames.append(Image.fromarray(pixels).convert("RGB"))
+            self.frames[-1].thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        self.full = pixels is None or len(self.frames) >= MOST_FRAMES
+
+    def _render(self) -> np.ndarray | None:
+        render = getattr(self.env, "render", None)
+        try:
+            with self.vector.blame("render"):
+                image = numbers(render()) if callable(render) else None
+        except Fault as refusal:  # a picture is not worth a run
+            self.why = refusal.findings[0].message
+            return None
+        if image is not None and image.shape[2:] == (1,):
+            image = image[..., 0]
+        if image is None or image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)):
+            return None
+        from_0_to_1 = image.dtype.kind == "f" and image.max() <= 1
+        return (image * 255 if from_0_to_1 else image).astype(np.uint8)
+
+    def add_to(self, result: PlayResult) -> None:
+        if not self.frames:
+            result.findings.append(no_gif(self.why))
+            return
+        rate = (find(self.env, "metadata") or {}).get("render_fps") or 5
+        first, *others = self.frames
+        options = {"append_images": others, "duration": max(20, 1000 // rate), "loop": 0}
+        first.save(gif := io.BytesIO(), "GIF", save_all=True, **options)
+        result.gif = gif.getvalue()

@@ -1,15 +1,15 @@
-"""The decision table of one kind of agent, while it is being filled."""
+"""A buffer that grows as the decision table's rows of one layout are added."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from runner.data.batch import OPEN, Inputs, Rows
+from runner.data.rows import OPEN, Inputs, Rows
 from runner.spaces.codecs import Layout
 
 
 class RowBuffer:
-    """A row is added when its agent is shown an observation; its action follows a moment later."""
+    """Rows with room for more. One is added with its observation; its action follows later."""
 
     def __init__(self, layout: Layout, state: int, memory: int) -> None:
         observations, actions = layout
@@ -32,8 +32,8 @@ class RowBuffer:
         new = self._extend(len(policy))
         rows = self.rows
         for name, column in vars(inputs).items():
-            if (own := getattr(rows, name)).size:
-                own[new] = column
+            if (stored := getattr(rows, name)).size:
+                stored[new] = column
         rows.policy[new], rows.memory[new], rows.next[new] = policy, memory, OPEN
         rows.action[new] = rows.log_prob[new] = rows.reward[new] = 0
         return np.arange(new.start, new.stop)

@@ -1,1 +1,1 @@
-"""Plain data: settings, findings, the plan and batches. Imports nothing else of ours."""
+"""Data that the other parts exchange: settings, findings, the plan, rows and states."""

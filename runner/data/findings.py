@@ -1,4 +1,4 @@
-"""What we tell users about their config, code and files, and how it is printed."""
+"""Findings: what we tell users about their config, code and files, and how that is printed."""
 
 from __future__ import annotations
 
@@ -68,6 +68,10 @@ class Fault(Exception):  # noqa: N818  (the manual's word for it)
     def __str__(self) -> str:
         return render(self.findings)
 
+    def amend(self, first: Finding) -> None:
+        """Puts a fuller account in the place of its first finding."""
+        self.findings = (first, *self.findings[1:])
+
 
 def fault(code: str, message: str, **details: Any) -> Fault:
     return Fault(Finding(code, message, **details))
@@ -98,6 +102,10 @@ class Findings:
         elif not set(finding.agents) <= set(first.agents):
             agents = tuple(dict.fromkeys(first.agents + finding.agents))
             self.merged[finding.identity] = replace(first, agents=agents)
+
+    def amend(self, finding: Finding, better: Finding) -> None:
+        """Puts a fuller account in the place of a finding that was added."""
+        self.merged[finding.identity] = better
 
     def extend(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

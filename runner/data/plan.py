@@ -1,9 +1,9 @@
-"""What the resolver found out about the env, and what it decided."""
+"""The Plan: what the resolver found out about the env, and what it decided."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,7 @@ from runner.data.moments import Moments
 from runner.data.settings import ModelSettings, PolicySettings, Settings
 from runner.data.space import Space
 
-LEARNER, PAST = "learner", "past"  # the policies of self-play
-THREADED_WORK = 20e6  # rows times parameters
+THREADED_WORK = 20e6  # rows times parameters, from which acting gains from several threads
 
 
 def name_of(agent: object) -> str:
@@ -23,7 +22,7 @@ def name_of(agent: object) -> str:
 
 @dataclass(frozen=True)
 class Role:
-    """The spaces that some of the agents have."""
+    """A pair of spaces that some of the agents have."""
 
     observation: Space
     action: Space
@@ -31,6 +30,8 @@ class Role:
 
 @dataclass(frozen=True)
 class EnvFacts:
+    """What the probe learned about the env by playing it at random."""
+
     api: str
     call: str  # how the env is built, as the plan shows it
     roles: tuple[Role, ...]
@@ -44,7 +45,7 @@ class EnvFacts:
     episode_length: float | None = None  # under random play; None if no episode ended
     rows_per_step: float = 1.0
     metrics: tuple[str, ...] = ()
-    ids: tuple[Any, ...] = ()  # the agents' own ids, if a user's mapping function needs them
+    ids: tuple[Any, ...] = ()  # the env's ids for the agents, if a mapping function needs them
     warm_up: dict[str, Moments] = field(default_factory=dict)  # of each agent's observations
     state_warm_up: Moments | None = None
 
@@ -53,10 +54,22 @@ class EnvFacts:
         """How many agents a network can tell apart."""
         return 0 if self.open_ended else len(self.agents)
 
+    def unbatched(self) -> EnvFacts:
+        """Of the form that has an object for each copy. A batched env's is a parallel one."""
+        return replace(self, api="parallel") if self.api == "batched" else self
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The optional columns that an algorithm needs in its rows."""
+
+    state: bool = False  # the central state: the env's, or all agents' latest observations
+    critic: bool = False  # it keeps a critic, whose memory the rows hold if it has one
+
 
 @dataclass(frozen=True)
 class Source:
-    """Where a policy's first weights come from."""
+    """Where a policy's first weights are stored."""
 
     checkpoint: Path
     policy: str
@@ -64,14 +77,18 @@ class Source:
 
 @dataclass(frozen=True)
 class PolicyPlan:
+    """One policy: whom it may play, and how it is built."""
+
     id: str
-    label: str  # in tags; all past versions of self-play have the same one
+    label: str  # in tags; policies with one label are logged together
     role: int  # of one of its agents; the others have the same shapes
-    agents: tuple[str, ...]  # those that it may play
+    agents: tuple[str, ...]
     settings: PolicySettings
     model: ModelSettings
     source: Source | None = None
     parameters: int = 0
+    columns: Columns = Columns()
+    copy_of: str | None = None  # the policy of which the matchmaker keeps it as a frozen copy
 
 
 @dataclass(frozen=True)
@@ -82,6 +99,7 @@ class Plan:
     env: EnvFacts
     policies: tuple[PolicyPlan, ...]
     findings: tuple[Finding, ...] = ()  # repairs, warnings and notes
+    opponents: str = ""  # the matchmaker's words for them, if the table of policies is not enough
 
     @property
     def workers(self) -> int:
@@ -89,7 +107,7 @@ class Plan:
 
     @property
     def copies(self) -> int:
-        """Env copies in each collector."""
+        """Env copies in each worker."""
         return self.settings.resources.envs_per_worker or 1
 
     @property
@@ -100,7 +118,12 @@ class Plan:
 
     @property
     def central(self) -> bool:
-        return any(p.settings.critic == "central" and p.settings.learns for p in self.policies)
+        """Whether rows hold the central state."""
+        return any(policy.columns.state for policy in self.policies)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(policy.label for policy in self.policies))
 
     def __repr__(self) -> str:
         return f"Plan({self.env.call}, policies={[policy.id for policy in self.policies]})"

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.data.settings import TrainSettings
 
 
 @dataclass
 class Progress:
-    """Plain data, stored in each checkpoint."""
+    """A run's counters and latest metrics. Each checkpoint stores them."""
 
     iteration: int = 0
     steps: int = 0
     episodes: int = 0
     seconds: float = 0.0
-    longest: int = 0  # episode
-    versions: int = 1  # of the learner that self-play has made so far
+    longest: int = 0  # steps of the longest episode
     evaluated: bool = False  # after this very iteration
     best: dict[str, float] = field(default_factory=dict)  # checkpoint.best, with its record
     differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy
     metrics: dict[str, float] = field(default_factory=dict)  # each tag's last value
+
+    def snapshot(self) -> Progress:
+        """A copy that stays as it is when the run goes on."""
+        return replace(
+            self, best=dict(self.best), differing=list(self.differing), metrics=dict(self.metrics)
+        )
 
     def beats_best(self, rule: str | None, tags: dict[str, float]) -> bool:
         """Notes a new record. Of equal ones the later wins, as it has trained for longer."""
@@ -30,6 +35,10 @@ class Progress:
         if beaten := score >= self.best.get(rule, score):
             self.best = {rule: score}
         return beaten
+
+    def steps_to_multiple(self, batch_size: int) -> int:
+        """A batch that ends there does not add up the rounding to whole steps of all copies."""
+        return batch_size - self.steps % batch_size
 
     def share(self, train: TrainSettings) -> float | None:
         """Of the run, from 0 to 1. The clock counts only if nothing else does."""
@@ -43,6 +52,7 @@ class Progress:
         return min(max(shares), 1.0) if shares else None
 
     def limit_reached(self, train: TrainSettings) -> str | None:
+        """The key of the limit that ends the run, if one does."""
         stop = train.stop
         if train.horizon is not None and self.steps >= train.horizon:
             by_iterations = train.horizon == (stop.iterations or -1) * train.batch_size
@@ -59,4 +69,5 @@ class Progress:
 
 
 def crossed(every: int | None, before: int, after: int) -> bool:
+    """Whether the steps have passed a multiple of `every`."""
     return every is not None and after // every > before // every

@@ -1,4 +1,4 @@
-"""Turns a composed config into typed Settings, or reports everything that is wrong with it."""
+"""The schema: from a composed config to typed Settings, or to everything that is wrong with it."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from runner.data.findings import Fault, Finding, brief, nearest
 from runner.data.settings import Call, Config, ModelSettings, Range, Schedule, Settings
 
 MISSING = "???"
-CHOSEN = ("workers", "envs_per_worker", "threads")  # resources for which `auto` means null
+CHOSEN_RESOURCES = ("workers", "envs_per_worker", "threads")  # for these, `auto` means null
 WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 def typed(config: Config) -> Settings:
     reader = _Reader()
     if isinstance(asked := config.get("resources"), dict):
-        chosen = (key for key in CHOSEN if asked.get(key) == "auto")
+        chosen = (key for key in CHOSEN_RESOURCES if asked.get(key) == "auto")
         config = {**config, "resources": asked | dict.fromkeys(chosen)}
     settings: Settings = reader.read(Settings, {**config, "policies": {}}, "")
     if not reader.found:  # the policies inherit, and would repeat what is wrong above them
-        own = reader.section(config.get("policies") or {}, "policies")
-        policies = {str(k): _policy(reader, config, v, f"policies.{k}") for k, v in own.items()}
+        entries = reader.section(config.get("policies") or {}, "policies")
+        policies = {str(k): _policy(reader, config, v, f"policies.{k}") for k, v in entries.items()}
         settings = dataclasses.replace(settings, policies=policies)
     if found := reader.found or list(_contradictions(settings)):
         raise Fault(*found)
@@ -44,24 +44,25 @@ def typed_model(section: Config) -> ModelSettings:
 def model_section(model: ModelSettings) -> Config:
     """The inverse of `typed_model`."""
 
-    def plain(value: Any) -> Any:
+    def as_config(value: Any) -> Any:
         if isinstance(value, Call):
             return {"_target_": value.target, "_args_": list(value.args), **value.kwargs}
         return list(value) if isinstance(value, tuple) else value
 
-    section = {name: plain(value) for name, value in vars(model).items()}
+    section = {name: as_config(value) for name, value in vars(model).items()}
     return {**(section.pop("network") or {}), **section}
 
 
-def _policy(reader: _Reader, config: Config, own: Any, key: str) -> tuple[Any, Any]:
-    own = dict(reader.section(own or {}, key))
-    model = own.pop("model", {})
+def _policy(reader: _Reader, config: Config, entry: Any, key: str) -> tuple[Any, Any]:
+    """One entry of `policies`, laid over the common `policy` and `model`."""
+    changes = dict(reader.section(entry or {}, key))
+    model = changes.pop("model", {})
     model = {"kind": model} if isinstance(model, str) else reader.section(model, f"{key}.model")
     inherited = config["model"]
     if "kind" in model or "_target_" in model:  # another network must not get these arguments
         inherited = {k: v for k, v in inherited.items() if k in _hints(ModelSettings)}
     return (
-        reader.read(_hints(Settings)["policy"], {**config["policy"], **own}, key),
+        reader.read(_hints(Settings)["policy"], {**config["policy"], **changes}, key),
         reader.read(ModelSettings, {**inherited, **model}, f"{key}.model"),
     )
 
@@ -70,26 +71,11 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
     def clash(message: str, help: str) -> Finding:
         return Finding("bad-value", message, help=help)
 
-    stop, mapping = settings.train.stop, settings.mapping
+    stop = settings.train.stop
     if (stop.metric is None) != (stop.at_least is None and stop.at_most is None):
         yield clash(
             "train.stop.metric goes together with train.stop.at_least or at_most",
             "for example train.stop.metric=episode/return train.stop.at_least=100",
-        )
-    for kind, name, example in (
-        ("rules", "rules", '"+mapping.rules.POLICY=GLOB"'),
-        ("random", "pool", '"mapping.pool=[red,blue]"'),
-        ("custom", "function", "mapping.function=my_module.my_function"),
-    ):
-        if mapping.kind == kind and not getattr(mapping, name):
-            yield clash(f"mapping={kind} needs mapping.{name}", f"add {example}")
-        if mapping.kind != kind and getattr(mapping, name):
-            message = f"mapping.{name} has no effect under mapping={mapping.kind}"
-            yield clash(message, f"add mapping={kind}")
-    if mapping.kind != "self_play" and (mapping.seat or settings.eval.opponent != "past"):
-        yield clash(
-            "mapping.seat and eval.opponent need mapping=self_play",
-            "to replace one policy, use +policies.ID.script=random or +policies.ID.load=RUN",
         )
     if settings.resources.address and not settings.resources.ray:
         yield clash("resources.address has no effect without Ray", "add resources=ray")
@@ -104,6 +90,8 @@ def _hints(cls: type) -> dict[str, Any]:
 
 
 class _Reader:
+    """Reads values by their type hints, and gathers a finding for each that does not fit."""
+
     def __init__(self) -> None:
         self.found: list[Finding] = []
 

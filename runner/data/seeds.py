@@ -4,14 +4,17 @@ import hashlib
 
 import numpy as np
 
+SEED_LIMIT = 2**31  # every simulator accepts the seeds below it
+
 
 def derive(*path: int | str) -> int:
-    """A seed for whatever `path` names. It has 31 bits, which every simulator accepts."""
+    """A seed for whatever `path` names. It lies below SEED_LIMIT."""
     digest = hashlib.blake2b(repr(path).encode(), digest_size=4).digest()
     return int.from_bytes(digest, "little") >> 1
 
 
 def generator(*path: int | str) -> np.random.Generator:
+    """A generator for whatever `path` names."""
     digest = hashlib.blake2b(repr(path).encode(), digest_size=16).digest()
     return np.random.default_rng(int.from_bytes(digest, "little"))
 

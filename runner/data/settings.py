@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
 Target = str | Callable[..., Any]  # an import path, or from the Python API the object itself
 Config = dict[str, Any]  # the composed config, before it is typed
+RANDOM = "random"  # the `script` that plays legal actions evenly
 DEFAULT_TOTAL_STEPS = 300_000
+ORDERED_SECTIONS = ("wrappers", "mapping.rules")  # the order of their keys changes a run
 
 
 def key_of(override: str) -> str:
+    """The key of an override such as `+env.size=3`."""
     return override.partition("=")[0].lstrip("+~")
 
 
@@ -25,8 +28,19 @@ def merged(base: Any, over: Any) -> Any:
     return {**base, **{key: merged(base.get(key), value) for key, value in over.items()}}
 
 
+def comparable(value: Any, key: str = "") -> Any:
+    """A config in a form that equals another's only if they describe the same run."""
+    if not isinstance(value, dict):
+        return value
+    prefix = f"{key}." if key else ""
+    section = {name: comparable(item, f"{prefix}{name}") for name, item in value.items()}
+    return list(section.items()) if key in ORDERED_SECTIONS else section
+
+
 @dataclass(frozen=True)
 class Range:
+    """The values that a number may take."""
+
     least: float
     most: float = math.inf
     exclusive: bool = False  # of `least`
@@ -65,6 +79,7 @@ class Schedule:
 
     @property
     def whole(self) -> bool:
+        """Whether all its values were written as whole numbers."""
         return all(isinstance(value, int) for value in self.values)
 
     def at(self, step: int) -> float:
@@ -73,6 +88,8 @@ class Schedule:
 
 @dataclass(frozen=True)
 class PolicySettings:
+    """The `policy` section, or one policy's version of it."""
+
     lr: Positive
     critic_lr_factor: Positive
     anneal: bool
@@ -98,6 +115,8 @@ class PolicySettings:
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """The `model` section, or one policy's version of it."""
+
     kind: Literal["mlp", "gru", "lstm", "cnn"]
     network: Call | None  # from `_target_` and the keys that are not ours
     hidden: tuple[Count, ...]
@@ -111,12 +130,19 @@ class ModelSettings:
     @property
     def built_in_mlp(self) -> bool:
         """Whether it is the built-in MLP, which stacks and can be sized without torch."""
-        return self.kind == "mlp" and not self.network and isinstance(self.distribution, str)
+        return self.kind == "mlp" and not self.users_code
+
+    @property
+    def users_code(self) -> bool:
+        """Whether the network or the distribution is the user's."""
+        return self.network is not None or isinstance(self.distribution, Call)
 
 
 @dataclass(frozen=True)
 class MappingSettings:
-    kind: Literal["independent", "shared", "by_prefix", "rules", "random", "self_play", "custom"]
+    """The `mapping` section. Each matchmaker reads its part."""
+
+    kind: str  # a key of matchmaking.registry.MATCHMAKERS
     rules: dict[str, tuple[str, ...]]
     pool: tuple[str, ...]
     function: Target | None
@@ -125,13 +151,11 @@ class MappingSettings:
     against_self: Share
     seat: str | None
 
-    @property
-    def varies(self) -> bool:
-        return self.kind in ("random", "self_play", "custom")
-
 
 @dataclass(frozen=True)
 class ResourceSettings:
+    """The `resources` section. None asks the resolver to choose."""
+
     workers: Whole | None
     envs_per_worker: Count | None
     threads: Count | None
@@ -144,6 +168,8 @@ class ResourceSettings:
 
 @dataclass(frozen=True)
 class StopSettings:
+    """The `train.stop` section."""
+
     episodes: Count | None
     iterations: Count | None
     seconds: Positive | None
@@ -154,6 +180,8 @@ class StopSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
+    """The `train` section."""
+
     total_steps: Whole | None
     batch_size: Count
     stop: StopSettings
@@ -171,6 +199,8 @@ class TrainSettings:
 
 @dataclass(frozen=True)
 class EvalSettings:
+    """The `eval` section."""
+
     episodes: Count
     greedy: bool
     every: Count | None
@@ -182,6 +212,8 @@ class EvalSettings:
 
 @dataclass(frozen=True)
 class CheckpointSettings:
+    """The `checkpoint` section."""
+
     every: Count | None
     keep: Count
     best: str | None
@@ -189,12 +221,16 @@ class CheckpointSettings:
 
 @dataclass(frozen=True)
 class CheckSettings:
+    """The `check` section."""
+
     strict: bool
     steps: Annotated[int, Range(4)]
 
 
 @dataclass(frozen=True)
 class AdapterSettings:
+    """The `adapter` section."""
+
     api: Literal["auto", "parallel", "aec", "rllib", "gymnasium", "per_agent", "batched"]
     construction_seed: Annotated[int, Range(0, 2**32 - 1)] | None
     max_episode_steps: Count | None
@@ -203,6 +239,8 @@ class AdapterSettings:
 
 @dataclass(frozen=True)
 class MetricRule:
+    """One entry of `metrics`: where a number comes from, and how an episode's are reduced."""
+
     info: str | None = None
     attribute: str | None = None
     reduce: Literal["last", "sum", "mean", "min", "max"] = "mean"
@@ -210,6 +248,8 @@ class MetricRule:
 
 @dataclass(frozen=True)
 class Settings:
+    """A whole config, typed and checked."""
+
     name: str | None
     seed: Whole
     objective: str
@@ -233,9 +273,20 @@ class Settings:
 
     @property
     def every_policy(self) -> list[PolicySettings]:
-        """The common settings, then those of each policy that has its own."""
+        """The common settings, then those of each policy that has settings of its own."""
         return [self.policy, *(policy for policy, _ in self.policies.values())]
 
     def attributes_at(self, step: int) -> dict[str, float]:
         """What the schedules set the env's attributes to."""
         return {path: schedule.at(step) for path, schedule in self.schedules.items()}
+
+    def schedule_tags(self, step: int) -> dict[str, float]:
+        return {f"schedule/{path}": value for path, value in self.attributes_at(step).items()}
+
+    def with_policies(self, change: Callable[[str, PolicySettings], PolicySettings]) -> Settings:
+        """`change` gets each policy section's key in the config, and its settings."""
+        policies = {
+            policy_id: (change(f"policies.{policy_id}", policy), model)
+            for policy_id, (policy, model) in self.policies.items()
+        }
+        return replace(self, policy=change("policy", self.policy), policies=policies)

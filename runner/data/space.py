@@ -1,4 +1,4 @@
-"""A declared space as plain data: comparable, storable, and the same for gym and Gymnasium."""
+"""A declared space as data: comparable, storable, and the same for gym and Gymnasium."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ KeyPath = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Space:
+    """A leaf such as a Box, or a Dict or Tuple of further spaces."""
+
     kind: str  # Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple
     shape: tuple[int, ...] = ()
     dtype: str = ""

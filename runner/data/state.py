@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.batch import Rows
 from runner.data.moments import Moments
 from runner.data.progress import Progress
+from runner.data.rows import Rows
 
 Attributes = dict[str, float]  # values for an env's attributes, by dotted path
 NamedArrays = dict[str, np.ndarray]  # an array for each parameter of a network

@@ -1,74 +1,69 @@
-"""Evaluations during training, here or in another process."""
+"""The evaluator: the play requests that measure and record given policies."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from runner.collection.recording import film
-from runner.data.findings import fault
+from runner.collection.recording import no_gif
+from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
+from runner.data.findings import Fault, Finding
 from runner.data.plan import Plan
 from runner.data.progress import Progress
-from runner.evaluation.result import EvalResult, evaluate
-from runner.policies.policy_set import PolicySet
-from runner.process.launcher import Child, Lost, answer, request
-from runner.workers.pool import Link, Pool
-from runner.workers.worker import policy_set_for
+from runner.data.state import ActorState
+from runner.data.totals import Totals
+from runner.evaluation.result import EvalResult
+from runner.matchmaking.base import Assigner
+from runner.store.format import Stream
+from runner.workers.pool import Pool
+
+LEAST_MAX_STEPS = 1000
 
 
 class Evaluator:
-    def __init__(self, plan: Plan, team: PolicySet) -> None:
-        self.plan, self.team = plan, team
-        self.child: Link | None = None
+    """Plays some weights as they stood at `progress`. Its seeds never vary, so figures compare."""
 
-    def borrow(self, pool: Pool) -> None:
-        """For the final evaluation: a worker has imported the env, which may take seconds.
+    def __init__(
+        self,
+        plan: Plan,
+        pool: Pool,
+        actors: Mapping[str, ActorState],
+        assigner: Assigner,
+        progress: Progress,
+    ) -> None:
+        self.settings, self.copies, self.pool = plan.settings, plan.copies, pool
+        self.actors, self.assigner, self.progress = actors, assigner, progress
+        max_steps = self.settings.eval.max_steps or max(LEAST_MAX_STEPS, 2 * progress.longest)
+        self.max_steps = min(max_steps, self.settings.adapter.max_episode_steps or max_steps)
 
-        Only where the check has compared copies side by side. Other envs may keep state in their
-        class or module, and what training left there must not reach the figures.
-        """
-        plan = self.plan
-        compared = plan.copies > 1 and plan.env.api != "batched"
-        if compared and self.team.device == "cpu":
-            self.child = pool.release()
+    def evaluate(self, gif: bool = False) -> EvalResult:
+        episodes = self.settings.eval.episodes
+        played = self._play(episodes, min(episodes, self.copies), Keep.EPISODES)
+        totals = Totals(differing=set(self.progress.differing))  # by policy even if they tie here
+        totals.absorb(played.totals)
+        image, notes = self.gif() if gif else (None, [])
+        return EvalResult(totals, played.episodes, self.max_steps, played.findings + notes, image)
 
-    def examine(self, progress: Progress, apart: bool) -> EvalResult:
-        """`apart` if this process has no room for an env. A `child` is used in any case."""
-        if not (apart or self.child):
-            return _examine(self.plan, self.team, progress)
-        message = request(_examine_weights, self.plan, self.team.acting_weights(), progress)
-        with suppress(Lost):
-            return self._ask(message)
-        self.close()
+    def trace(self, episodes: int) -> list[dict[str, Any]]:
+        return self._play(episodes, 1, Keep.TRACE).trace
+
+    def gif(self) -> tuple[bytes | None, list[Finding]]:
+        """Of one episode; or a note on why there is none."""
         try:
-            return self._ask(message)
-        except Lost as lost:
-            problem = f"the process that evaluates died twice ({lost.how})"
-            raise fault("crash", problem, **lost.place) from None
+            played = self._play(1, 1, Keep.GIF)
+        except Fault as refusal:  # a picture is not worth a run
+            return None, [no_gif(refusal.findings[0].message)]
+        return played.gif, [finding for finding in played.findings if finding.level == "note"]
 
-    def _ask(self, message: bytes) -> EvalResult:
-        self.child = self.child or Child(self.plan.settings.resources.step_timeout)
-        self.child.send(message)
-        outcome: EvalResult = answer(self.child.receive())
-        return outcome
-
-    def close(self) -> None:
-        if self.child:
-            self.child.join()
-        self.child = None
-
-
-def _examine(plan: Plan, team: PolicySet, progress: Progress) -> EvalResult:
-    torch.set_num_threads(plan.acting_threads)  # sums depend on their number
-    outcome = evaluate(plan, team, progress)
-    if plan.settings.eval.gif:
-        outcome.gif = film(plan, team, progress, outcome.findings.append)
-    return outcome
-
-
-def _examine_weights(plan: Plan, weights: list[dict[str, Any]], progress: Progress) -> EvalResult:
-    team = policy_set_for(plan)
-    team.restore(weights)
-    return _examine(plan, team, progress)
+    def _play(self, episodes: int, copies: int, keep: Keep) -> PlayResult:
+        settings = self.settings
+        request = PlayRequest(
+            self.actors,
+            self.assigner,
+            Episodes(episodes, (settings.seed, Stream.EVALUATION), copies, self.max_steps),
+            attributes=settings.attributes_at(self.progress.steps),
+            greedy=settings.eval.greedy,
+            keep=keep,
+        )
+        (result,) = self.pool.play(request)
+        return result

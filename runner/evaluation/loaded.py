@@ -4,101 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from runner.data.batch import Inputs
-from runner.data.findings import Fault, Finding, fault, nearest
-from runner.data.plan import Plan, PolicyPlan, Source, name_of
-from runner.data.schema import typed_model
+from runner.data.findings import Fault, Finding, Report, fault, nearest
+from runner.data.plan import Plan, name_of
+from runner.data.rows import Inputs
 from runner.data.seeds import derive
-from runner.data.settings import Settings
-from runner.matchmaking.mappings import Episode, Mapper
-from runner.spaces.masks import check_masks, take_mask
-from runner.store.folder import RunFolder, read_json
-from runner.store.provenance import reach_code
-from runner.training.checkpointer import first_weights
-from runner.workers.worker import policy_set_for
+from runner.matchmaking.base import Assigner, Episode
+from runner.matchmaking.mappings import FunctionAssigner
+from runner.matchmaking.registry import chosen_matchmaker
+from runner.policies.starting import start_policies
+from runner.spaces.actions import ActionCodec
+from runner.spaces.masks import check_masks, find_mask, take_mask
 
-
-def stored_plan(
-    folder: RunFolder,
-    checkpoint: Path,
-    settings: Settings,
-    find: Callable[[Any], Any] = lambda entry: entry,
-) -> Plan:
-    """The run's plan with every policy frozen at the checkpoint, from its files alone.
-
-    `find` may put objects in the place of targets that have no import path.
-    """
-    stored, made = folder.plan(), read_json(folder.path / "provenance.json")
-    policies = []
-    for name, entry in stored.policies.items():
-        entry = replace(
-            entry, **find(reach_code({"model": entry.model, "script": entry.script}, made))
-        )
-        own = replace(settings.of(name)[0], train=False, script=entry.script)
-        source = None if entry.script else Source(checkpoint, name)
-        model = typed_model(entry.model)
-        policies.append(
-            PolicyPlan(name, entry.label, entry.role, tuple(entry.agents), own, model, source)
-        )
-    if stored.env.open_ended and settings.mapping.function:  # no table of agents can replace it
-        function = find(reach_code({"function": settings.mapping.function}, made))
-        settings = replace(settings, mapping=replace(settings.mapping, **function))
-    return Plan(settings, stored.env, tuple(policies))
+GivenMapping = Callable[..., Any] | Mapping[Any, str] | str | None
 
 
 class LoadedPolicies:
-    """What `runner.load` returns."""
+    """What `runner.load` returns: policies that act for one env copy, and remember its episode."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        mapping: Callable[..., Any] | Mapping[Any, str] | str | None,
-        seed: int | None,
-    ):
-        self._facts, self._settings = plan.env, plan.settings
-        self._team = policy_set_for(plan)
-        first_weights(plan, self._team)
+    def __init__(self, plan: Plan, mapping: GivenMapping, seed: int | None) -> None:
+        self._facts, self._mask_key = plan.env, plan.settings.adapter.mask_key
+        self._policy_set, _ = start_policies(plan)
+        self._assigner = _assigner(plan, mapping)
         self._rng, self._seed = np.random.default_rng(seed), seed or 0
-        self._mapper = self._choose_mapper(plan, mapping)
-        self._columns = {name: column for column, name in enumerate(plan.env.agents)}
-        self._episode = -1
-        self.reset()
+        self._positions = {name: position for position, name in enumerate(plan.env.agents)}
+        self._episode = 0
+        self._assigned: dict[Any, int] = {}
+        self._memory: dict[Any, np.ndarray] = {}
 
     @property
     def policies(self) -> list[str]:
-        return list(self._team.index)
-
-    def _choose_mapper(self, plan: Plan, mapping: Any) -> Mapper:
-        own, agents = plan.settings.mapping, list(plan.env.agents)
-        if mapping is None and own.varies:
-            played = {a: [p.id for p in plan.policies if a in p.agents] for a in agents}
-            if any(len(ids) != 1 for ids in played.values()):
-                help = f"pass mapping= an id, a dict by agent or a function; ids: {self.policies}"
-                raise fault(
-                    "unmapped-agent", "this run's mapping varied between episodes", help=help
-                )
-            if not plan.env.open_ended:
-                mapping = {agent: ids[0] for agent, ids in played.items()}
-        if mapping is None:
-            return Mapper(own, agents)
-        if isinstance(mapping, Mapping):
-            table = {name_of(agent): policy for agent, policy in mapping.items()}
-            function: Any = lambda agent: table.get(name_of(agent))  # noqa: E731
-        else:
-            function = mapping if callable(mapping) else lambda agent: mapping
-        return Mapper(replace(own, kind="custom", function=function), agents)
+        return list(self._policy_set.index)
 
     def reset(self, agent: Any = None) -> None:
         """Begin a new episode; or, given an agent, forget just that one's memory."""
         if agent is None:
             self._episode += 1
-            self._assigned: dict[Any, int] = {}
-            self._memory: dict[Any, np.ndarray] = {}
+            self._assigned, self._memory = {}, {}
         self._memory.pop(agent, None)
 
     def act(
@@ -109,82 +54,86 @@ class LoadedPolicies:
     ) -> dict[Any, Any]:
         """An action for each agent in `observations`, in the same order."""
         if not isinstance(observations, Mapping):
-            raise fault(
-                "bad-value",
-                "act takes a dict by agent",
-                help='a lone agent is {"agent": observation}',
-            )
+            help = 'a lone agent is {"agent": observation}'
+            raise fault("bad-value", "act takes a dict by agent", help=help)
         return {
-            agent: self._act(agent, seen, (infos or {}).get(agent) or {}, greedy)
-            for agent, seen in observations.items()
+            agent: self._act(agent, observation, (infos or {}).get(agent) or {}, greedy)
+            for agent, observation in observations.items()
         }
 
     def _act(self, agent: Any, observation: Any, info: Mapping[Any, Any], greedy: bool) -> Any:
-        name, team, facts = name_of(agent), self._team, self._facts
-        policy = self._policy(agent)
-        role = facts.agents.get(name, team.policies[policy].role)
-        codec, reader = team.codecs.action[role], team.codecs.observation[role]
+        name, policy_set, codecs = name_of(agent), self._policy_set, self._policy_set.codecs
+        if agent not in self._assigned:
+            self._assigned[agent] = self._assign(agent)
+        policy = self._assigned[agent]
+        role = self._facts.agents.get(name, policy_set.policies[policy].role)
+        writer, reader = codecs.action[role], codecs.observation[role]
 
         def report(finding: Finding, row: int = 0) -> None:
             if finding.level == "error":
                 raise Fault(replace(finding, agents=(name,)))
 
         flat, image = reader.pack([reader.take_one(observation, report)], 1, report)
-        key, mask = self._settings.adapter.mask_key, np.ones((1, codec.layout.flags), bool)
-        offered = [
-            s[key] for s in (observation, info) if isinstance(s, Mapping) and s.get(key) is not None
-        ]
-        if offered and codec.layout.flags:
-            mask = check_masks(codec.layout, take_mask(codec, offered[0], report)[None], report)
-        elif name in facts.masked or (name not in facts.agents and facts.masked):
-            help = f'pass it as infos={{agent: {{"{key}": mask}}}}'
+        mask = self._mask(name, writer, find_mask(self._mask_key, observation, info), report)
+        if script := policy_set.scripts.get(policy):
+            context = {"agent": agent, "info": info, "mask": mask[0], "rng": self._rng}
+            chosen = script.act(writer, observation, **context, action_space=None, env=None)
+            return next(writer.unpack(chosen[None]))
+        no_state, position = flat[:, :0], np.array([self._positions.get(name, -1)])
+        inputs = Inputs(flat, image, mask, no_state, position)
+        memory = self._memory.setdefault(agent, np.zeros((1, policy_set.memory_size), np.float32))
+        layout = codecs.layout_of[role]
+        row, _ = policy_set.act(layout, np.array([policy]), inputs, memory, self._rng, greedy)
+        return next(writer.unpack(writer.scale(row)))
+
+    def _mask(self, name: str, codec: ActionCodec, offered: Any, report: Report) -> np.ndarray:
+        facts = self._facts
+        if offered is not None and codec.layout.flags:
+            mask = take_mask(codec, offered, report)[None]
+            return check_masks(codec.layout, mask, lambda finding, row: report(finding))
+        if name in facts.masked or (name not in facts.agents and facts.masked):
             raise fault(
                 "missing-mask",
                 "training had an action mask, and act got none",
                 agents=(name,),
-                help=help,
+                help=f'pass it as infos={{agent: {{"{self._mask_key}": mask}}}}',
             )
-        if script := team.scripts.get(policy):
-            context = {"agent": agent, "info": info, "mask": mask[0], "rng": self._rng}
-            chosen = script.act(codec, observation, **context, action_space=None, env=None)
-            return next(codec.unpack(chosen[None]))
-        inputs = Inputs(flat, image, mask, flat[:, :0], np.array([self._columns.get(name, -1)]))
-        memory = self._memory.setdefault(agent, np.zeros((1, team.memory_size), np.float32))
-        row, _ = team.act(
-            team.codecs.layout_of[role], np.array([policy]), inputs, memory, self._rng, greedy
-        )
-        return next(codec.unpack(codec.scale(row)))
+        return np.ones((1, codec.layout.flags), bool)
 
-    def _policy(self, agent: Any) -> int:
-        if agent not in self._assigned:
-            name, team, facts = name_of(agent), self._team, self._facts
-            policy_id = self._mapper.policy_id(
-                agent, Episode(self._episode, derive(self._seed, self._episode))
-            )
-            if name not in facts.agents and not facts.open_ended:
-                told = (
-                    policy_id in team.index and team.policies[team.index[policy_id]].model.agent_id
-                )
-                if told or policy_id not in team.index:
-                    raise fault(
-                        "unknown-agent",
-                        f"the run had no agent {name}",
-                        help=nearest(name, facts.agents),
-                    )
-            if policy_id not in team.index:
-                raise fault(
-                    "unknown-policy",
-                    f"the run has no policy {policy_id}",
-                    help=nearest(policy_id, team.index),
-                )
-            if (
-                name in facts.agents
-                and team.codecs.layout_of[facts.agents[name]] != team.kind[team.index[policy_id]]
-            ):
-                raise fault(
-                    "agents-do-not-fit",
-                    f"policy {policy_id} was trained on other spaces",
-                    agents=(name,),
-                )
-            self._assigned[agent] = team.index[policy_id]
-        return self._assigned[agent]
+    def _assign(self, agent: Any) -> int:
+        name, policy_set, facts = name_of(agent), self._policy_set, self._facts
+        episode = Episode(self._episode, derive(self._seed, self._episode))
+        policy_id = self._assigner.policy_id(agent, episode)
+        policy = policy_set.index.get(policy_id)
+        stranger = name not in facts.agents and not facts.open_ended
+        if stranger and (policy is None or policy_set.policies[policy].model.agent_id):
+            help = nearest(name, facts.agents)
+            raise fault("unknown-agent", f"the run had no agent {name}", help=help)
+        if policy is None:
+            help = nearest(policy_id, policy_set.index)
+            raise fault("unknown-policy", f"the run has no policy {policy_id}", help=help)
+        role = facts.agents.get(name)
+        if role is not None and policy_set.codecs.layout_of[role] != policy_set.layout_of[policy]:
+            message = f"policy {policy_id} was trained on other spaces"
+            raise fault("agents-do-not-fit", message, agents=(name,))
+        return policy
+
+
+def _assigner(plan: Plan, mapping: GivenMapping) -> Assigner:
+    """For the mapping that the caller gave, or else the run's, if that never varied."""
+    if isinstance(mapping, Mapping):
+        table = {name_of(agent): policy_id for agent, policy_id in mapping.items()}
+        return FunctionAssigner(lambda agent: table.get(name_of(agent)))
+    if mapping is not None:
+        return FunctionAssigner(mapping if callable(mapping) else lambda agent: mapping)
+    assigner = chosen_matchmaker(plan.settings)(plan.settings, plan.env).assigner()
+    if not assigner.varies:
+        return assigner
+    played = {a: [p.id for p in plan.policies if a in p.agents] for a in plan.env.agents}
+    if any(len(policy_ids) != 1 for policy_ids in played.values()):
+        policy_ids = [policy.id for policy in plan.policies]
+        help = f"pass mapping= an id, a dict by agent or a function; ids: {policy_ids}"
+        raise fault("unmapped-agent", "this run's mapping varied between episodes", help=help)
+    if plan.env.open_ended:
+        return assigner
+    return _assigner(plan, {agent: policy_id for agent, (policy_id,) in played.items()})

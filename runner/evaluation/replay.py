@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import closing
+
+from runner.algorithms.ppo import PPO
 from runner.data.findings import Fault, Finding
 from runner.data.settings import Settings
 from runner.data.state import FailedEpisode
 from runner.process.console import Console
+from runner.process.generators import globals_kept
+from runner.resolver.resolve import needs_central_state
 from runner.spaces.codecs import Codecs
 from runner.vector.base import VectorOptions
 from runner.vector.create import create_vector_env
@@ -13,7 +18,7 @@ from runner.vector.factory import EnvFactory
 from runner.vector.seats import AgentSpaces
 
 
-def replay(settings: Settings, episode: FailedEpisode, console: Console) -> None:
+def replay_episode(settings: Settings, episode: FailedEpisode, console: Console) -> None:
     """Raises the fault again, if it comes again."""
 
     def report(finding: Finding) -> None:
@@ -22,16 +27,18 @@ def replay(settings: Settings, episode: FailedEpisode, console: Console) -> None
 
     factory = EnvFactory(settings)
     agent_spaces = AgentSpaces(episode.api, Codecs([], False, settings.adapter.mask_key))
-    central = any(p.critic == "central" and p.learns for p in settings.every_policy)
-    copies = episode.copies if factory.batched else 1
-    options = VectorOptions(copies, central_state=central, first_copy=episode.copy)
+    options = VectorOptions(
+        copies=episode.copies if factory.batched else 1,
+        central_state=needs_central_state(settings, PPO),
+        first_copy=episode.copy,
+    )
     console.say(f"replaying {episode.log.steps:,} steps from reset(seed={episode.log.seed})")
-    vector = create_vector_env(factory, agent_spaces, episode.seeds, report, options)
-    try:
+    with (
+        globals_kept(),
+        closing(create_vector_env(factory, agent_spaces, episode.seeds, report, options)) as vector,
+    ):
         for _ in vector.replay([episode.log]):
             vector.check_spaces(0)
-    finally:
-        vector.close()
     console.say(
         "no fault this time: either it is fixed, or it depends on more than this episode's seed and"
         " actions,\nsuch as earlier episodes or a global random generator. To meet it again in one"

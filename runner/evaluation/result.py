@@ -1,92 +1,73 @@
-"""Playing a fixed number of episodes without learning, apart from training's envs and streams."""
+"""The result of an evaluation: means over its episodes, their intervals, and a table of both."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from runner.collection.collector import Collector
-from runner.data.batch import Totals
 from runner.data.findings import Finding
 from runner.data.plan import Plan
-from runner.data.progress import Progress
-from runner.policies.policy_set import PolicySet
-from runner.process.generators import globals_kept
-from runner.process.watchdog import WATCHDOG
-from runner.store.format import Stream
+from runner.data.totals import EVALUATION_PREFIX, EpisodeRecord, Totals
+from runner.resolver.display import table
 
-LEAST_MAX_STEPS = 1000
+MOST_ROWS = 24  # of the table
 
 
-@dataclass
+@dataclass(frozen=True)
 class EvalResult:
+    """A fixed number of episodes, played without learning."""
+
     totals: Totals
-    episodes: list[dict[str, Any]]
-    max_steps: int
+    episodes: list[EpisodeRecord]
+    max_steps: int  # at which episodes were cut
     findings: list[Finding]
     gif: bytes | None = None
 
     def tags(self) -> dict[str, float]:
-        return {f"eval/{tag}": value for tag, value in self.totals.means().items()}
+        return {EVALUATION_PREFIX + tag: mean for tag, mean in self.totals.means().items()}
 
     def half_width(self, tag: str) -> float | None:
-        """Of the 95% Student-t interval of an `eval/` tag's mean over episodes."""
-        name = tag.removeprefix("eval/")
-        values = [
-            episode["metrics"][name] for episode in self.episodes if name in episode["metrics"]
-        ]
+        """Of the 95% Student-t interval of a tag's mean over episodes."""
+        name = tag.removeprefix(EVALUATION_PREFIX)
+        values = [episode.metrics[name] for episode in self.episodes if name in episode.metrics]
         if len(values) < 2:
             return None
         from scipy.special import stdtrit
 
         return float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5)
 
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """For the tags that two episodes or more have."""
+        return {
+            tag: (mean - half, mean + half)
+            for tag, mean in self.tags().items()
+            if (half := self.half_width(tag)) is not None
+        }
 
-@contextmanager
-def arena(
-    plan: Plan, team: PolicySet, progress: Progress, count: int, render: bool = False
-) -> Iterator[Collector]:
-    """A collector for evaluation. Its seeds are the same each time, so that figures compare."""
-    settings = plan.settings
-    max_steps = settings.eval.max_steps or max(LEAST_MAX_STEPS, 2 * progress.longest)
-    with globals_kept(), WATCHDOG.watching(settings.resources.step_timeout):
-        collector = Collector(
-            plan, team, (settings.seed, Stream.EVALUATION), count, max_steps, render
-        )
-        try:
-            collector.greedy = settings.eval.greedy
-            collector.mapper.opponent = settings.eval.opponent
-            collector.mapper.versions = min(progress.versions, settings.mapping.versions)
-            collector.vector.set_attributes(settings.attributes_at(progress.steps))
-            yield collector
-        finally:
-            collector.vector.close()
+    def describe(self, plan: Plan) -> str:
+        totals, means, rows = self.totals, self.totals.means(), []
+        for tag in self._most_telling(list(means)):
+            half = self.half_width(tag)
+            interval = "" if half is None else f"+/- {half:.2g}"
+            rows.append([EVALUATION_PREFIX + tag, f"{means[tag]:.5g}", interval])
+        how = "greedy" if plan.settings.eval.greedy else "sampled"
+        lines = [f"evaluation over {totals.episodes:,} episodes, with {how} actions"]
+        lines.append(table(["tag", "mean", "95% interval"], rows))
+        if len(means) > len(rows):
+            lines.append(f"... and {len(means) - len(rows)} more in summary.json")
+        if totals.cut:
+            by_adapter = self.max_steps == plan.settings.adapter.max_episode_steps
+            key = "adapter.max_episode_steps" if by_adapter else "eval.max_steps"
+            lines.append(
+                f"{totals.cut:,} of the episodes were cut at {self.max_steps:,} steps ({key})"
+            )
+        return "\n".join(lines)
 
-
-def evaluate(plan: Plan, team: PolicySet, progress: Progress) -> EvalResult:
-    """Counts the first episodes to begin, not to end: that would favour the short ones."""
-    wanted = plan.settings.eval.episodes
-    with arena(plan, team, progress, min(wanted, plan.copies)) as collector:
-        tally, vector = collector.stats, collector.vector
-        tally.records = []
-        tally.totals.differing.update(progress.differing)  # by policy even if they tie here
-        collector.begin(np.arange(vector.count))
-        while tally.totals.episodes < wanted:
-            finished = collector.advance(lambda ended: ended[collector.numbers[ended] < wanted])
-            if not vector.factory.batched:  # a batched env cannot leave a copy idle
-                finished = finished[: max(0, wanted - collector.begun)]
-            if len(finished) and tally.totals.episodes < wanted:
-                collector.begin(finished)
-            _drop_rows(collector)
-        return EvalResult(
-            tally.totals, tally.records, vector.max_steps or 0, list(collector.findings.values())
-        )
-
-
-def _drop_rows(collector: Collector) -> None:
-    if any(table.size > 8 * len(collector.vector.seats) for table in collector.decisions.tables):
-        collector.decisions.take([])
+    def _most_telling(self, tags: list[str]) -> list[str]:
+        """The episode's, the matchmaker's, some policies' returns, the env's, then its details."""
+        places = {"episode": 0, "return": 2, "env": 3}
+        returns = [tag for tag in tags if tag.startswith("return/")]
+        shown = [tag for tag in tags if tag not in returns[MOST_ROWS // 2 :]]
+        shown.sort(key=lambda tag: (tag in self.totals.detail, places.get(tag.split("/")[0], 1)))
+        return shown[:MOST_ROWS]

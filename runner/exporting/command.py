@@ -16,42 +16,40 @@ from typing import Any
 import torch
 
 from runner.data.findings import Fault, Finding, brief, fault, printable
-from runner.data.plan import PAST, Plan, PolicyPlan
-from runner.data.settings import Call, Settings
-from runner.evaluation.loaded import stored_plan
+from runner.data.plan import Plan, PolicyPlan
 from runner.exporting.program import Port, Program, distinct
-from runner.policies.defaults import torch_defaults
-from runner.store.folder import (
-    RunFolder,
+from runner.policies.starting import start_policies
+from runner.policies.torch_state import torch_defaults
+from runner.store.files import (
     file_name,
     write_atomically,
+    write_bytes,
     write_json,
     write_text,
     writing,
 )
+from runner.store.folder import RunFolder
 from runner.store.format import storable, write_space
-from runner.training.checkpointer import first_weights
 from runner.usercode.frames import raised, short
-from runner.workers.worker import policy_set_for
 
 FILES = ("policy.pt2", "policy.onnx", "policy.json", "example.py")
 
 
-def export_run(
-    folder: RunFolder, checkpoint: Path, settings: Settings, say: Callable[[str], None]
-) -> None:
-    plan = stored_plan(folder, checkpoint, settings)
-    policies = [p for p in plan.policies if p.settings.script is None and p.label != PAST]
+def export_run(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> dict[str, Path]:
+    """`plan` is the run's, frozen at a checkpoint. Returns each exported policy's folder."""
+    policies = [p for p in plan.policies if p.settings.script is None and not p.copy_of]
     for policy in (p for p in plan.policies if p.settings.script is not None):
         say(printable(f"skipped {policy.id}: it is a script, with no network"))
-    if any(policy.label == PAST for policy in plan.policies):
-        say("skipped the past versions of self-play; export an earlier checkpoint for one")
+    for original in dict.fromkeys(p.copy_of for p in plan.policies if p.copy_of):
+        skipped = f"skipped the past versions of {original}"
+        say(printable(f"{skipped}; export an earlier checkpoint for one"))
     if not policies:
         raise fault("cannot-export", f"{folder} has no policy with a network")
     onnx = all(importlib.util.find_spec(package) for package in ("onnx", "onnxscript"))
     failures: list[Finding] = []
+    places = {}
     for policy, name in zip(policies, distinct(file_name(p.id) for p in policies), strict=True):
-        place = folder.path / "export" / name
+        place = places[policy.id] = folder.path / "export" / name
         try:
             _export_policy(plan, policy, place, onnx)
             say(printable(f"exported {policy.id} to {short(str(place))}"))
@@ -62,27 +60,26 @@ def export_run(
     if not onnx:
         say("for ONNX files too, export again after:  pip install onnx onnxscript")
     say(f'try one with:  python "{short(str(place / "example.py"))}"')
+    return places
 
 
 def _export_policy(plan: Plan, policy: PolicyPlan, place: Path, onnx: bool) -> None:
-    alone = replace(plan, policies=(policy,))
-    team = policy_set_for(alone)
-    first_weights(alone, team)
+    policy_set, _ = start_policies(replace(plan, policies=(policy,)))
     with torch_defaults():
-        program = Program(team.stacks[0], policy, plan.env, team.codecs)
+        program = Program(policy_set.stacks[0], policy, plan.env, policy_set.codecs)
     with writing(place):
         for name in FILES:  # none may be left over from another checkpoint
             (place / name).unlink(missing_ok=True)
-    with _tracing(policy, "torch.export"):
-        traced = program.trace()
-        write_atomically(place / "policy.pt2", lambda stream: torch.export.save(traced, stream))
+    with _exporting(policy, "torch.export"):
+        exported = program.export()
+        write_atomically(place / "policy.pt2", lambda stream: torch.export.save(exported, stream))
     write_json(place / "policy.json", _description(plan, policy, program))
     usage = resources.files(__package__) / "example.py"
     write_text(place / "example.py", usage.read_text(encoding="utf-8"))
     if onnx:
-        with _tracing(policy, "ONNX"):
+        with _exporting(policy, "ONNX"):
             converted: Any = torch.onnx.export(
-                traced,
+                exported,
                 (),
                 input_names=[port.name for port in program.inputs],
                 output_names=[port.name for port in program.outputs],
@@ -90,12 +87,11 @@ def _export_policy(plan: Plan, policy: PolicyPlan, place: Path, onnx: bool) -> N
                 dynamo=True,
                 verbose=False,
             )
-        data = converted.model_proto.SerializeToString()
-        write_atomically(place / "policy.onnx", lambda stream: stream.write(data))
+        write_bytes(place / "policy.onnx", converted.model_proto.SerializeToString())
 
 
 @contextmanager
-def _tracing(policy: PolicyPlan, form: str) -> Iterator[None]:
+def _exporting(policy: PolicyPlan, form: str) -> Iterator[None]:
     """Keeps the exporters' chatter off the screen, and blames a user's model where there is one."""
     distribution = torch.distributions.Distribution
     validating, disabled = distribution._validate_args, logging.root.manager.disable
@@ -109,8 +105,7 @@ def _tracing(policy: PolicyPlan, form: str) -> Iterator[None]:
         ):
             yield
     except Exception as error:
-        users = policy.model.network or isinstance(policy.model.distribution, Call)
-        if isinstance(error, Fault) or not users:
+        if isinstance(error, Fault) or not policy.model.users_code:
             raise
         raise fault(
             "cannot-export",

@@ -32,13 +32,16 @@ class Port:
 
 
 class Program(nn.Module):
-    """`stack` holds this one policy. `forward` takes `inputs` and gives `outputs`, in order."""
+    """The module that is exported. Its stack holds one policy.
+
+    `forward` takes `inputs` and gives `outputs`, in order.
+    """
 
     def __init__(
         self, stack: PolicyStack, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs
     ) -> None:
         super().__init__()
-        self.stack, self.actor, self.head = stack, stack.actor, stack.head
+        self.stack, self.actor, self.head = stack, stack.network, stack.head
         self.requires_grad_(False)
         roles = [facts.agents[agent] for agent in policy.agents] or [policy.role]
         readers = [codecs.observation[role] for role in roles]
@@ -61,7 +64,7 @@ class Program(nn.Module):
             used = not facts.masked.isdisjoint(policy.agents)
             details = {"blocks": blocks, "used_in_training": used}
             self.inputs.append(Port("mask", "mask", "bool", (flags,), details))
-        if size := stack.memory_sizes[0]:
+        if size := stack.network.memory_size:
             self.inputs.append(Port("memory", "memory", "float32", (size,)))
             self.outputs.append(Port("next_memory", "memory", "float32", (size,)))
         if by_agent:
@@ -86,7 +89,7 @@ class Program(nn.Module):
             agent=None if agent is None else self.positions[agent][None],
         )
         before = given["memory"] if "memory" in given else torch.zeros(count, 0)
-        distribution, memory = self.stack.policy(x, before[None])
+        distribution, memory = self.stack.distribution(x, before[None])
         values = scale(distribution.mode()[0].double(), low, high, span, whole, xp=torch)
         return tuple(
             memory[0]
@@ -102,21 +105,25 @@ class Program(nn.Module):
         batch = torch.export.Dim("batch")
         return (tuple({0: batch} for _ in self.inputs),)
 
-    def trace(self) -> torch.export.ExportedProgram:
+    def export(self) -> torch.export.ExportedProgram:
         example = tuple(
             torch.full(
                 (EXAMPLE_BATCH, *port.shape), port.kind == "mask", dtype=getattr(torch, port.dtype)
             )
             for port in self.inputs
         )
-        traced = torch.export.export(
+        exported = torch.export.export(
             self, example, dynamic_shapes=self.dynamic_shapes, strict=False
         )
         # torch.export.save fails on views of one matrix, and on NumPy's empty arrays.
-        for tensor in (*self.parameters(), *traced.state_dict.values(), *traced.constants.values()):
+        for tensor in (
+            *self.parameters(),
+            *exported.state_dict.values(),
+            *exported.constants.values(),
+        ):
             if isinstance(tensor, Tensor):
                 tensor.data = tensor.detach().clone(memory_format=torch.contiguous_format)
-        return traced
+        return exported
 
 
 def _leaves(kind: str, spaces: list[Space]) -> list[Port]:

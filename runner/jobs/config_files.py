@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -98,18 +99,14 @@ def _top_level(data: dict[Any, Any], file: Path) -> dict[Any, Any]:
     return {key: value for key, value in data.items() if value is not None or key == "name"}
 
 
-def make_loader(config_dir: str | None = None) -> ConfigLoaderImpl:
-    """--config-dir wins a clash of names, then ./conf, then ours."""
+def make_loader(config_dirs: Sequence[str]) -> ConfigLoaderImpl:
+    """Of the folders that exist, an earlier one wins a clash of names, and all win over ours."""
     version.setbase("1.3")
     setup_globals()
     JobRuntime().set("name", "runner")
     Plugins.instance().register(YamlSource)
-    if config_dir and not os.path.isdir(config_dir):
-        raise fault("bad-value", f"--config-dir: there is no folder {config_dir}")
     path = create_config_search_path(f"yaml://{BUILT_IN}")
-    for provider, folder in (("command-line", config_dir), ("user", "conf")):
-        if folder and os.path.isdir(folder) and Path(folder).resolve() != BUILT_IN:
-            path.prepend(
-                provider, f"yaml://{os.path.abspath(folder)}", SearchPathQuery(provider="main")
-            )
+    for folder in dict.fromkeys(map(os.path.abspath, config_dirs)):
+        if os.path.isdir(folder) and Path(folder).resolve() != BUILT_IN:
+            path.prepend("user", f"yaml://{folder}", SearchPathQuery(provider="main"))
     return ConfigLoaderImpl(path)

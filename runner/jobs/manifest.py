@@ -3,66 +3,76 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.data.findings import fault
-from runner.data.settings import Config, key_of
-from runner.store import yaml_files
-from runner.store.folder import RunFolder, file_name, read_json, write_json
-from runner.store.provenance import import_folders
+from runner.data.settings import Config, comparable, key_of
+from runner.store import format, yaml_files
+from runner.store.files import file_name, read_json, write_json
+from runner.store.folder import RunFolder
 from runner.usercode.frames import short
+from runner.usercode.project import Project
 
 MANIFEST = "sweep.json"
 
 
-@dataclass
-class Manifest:
-    varying: list[str] = field(default_factory=list)  # the keys that name the jobs
-    jobs: dict[str, list[str]] = field(default_factory=dict)  # overrides, by folder name
-    configs: dict[str, str] = field(default_factory=dict)  # YAML, since JSON's keys are all text
-    cores: int | None = None  # each job's share of the machine
-    folders: dict[str, str] = field(default_factory=import_folders)
+@dataclass(frozen=True)
+class PlannedJob:
+    """One combination of a sweep."""
 
-    @classmethod
-    def of(cls, folder: Path) -> Manifest:
-        """An empty one if the sweep is new."""
+    overrides: list[str]
+    config: Config
+    name: str = ""  # of its folder, if the user chose one
+
+
+class Manifest:
+    """The sweep.json of a folder. For a new sweep it is empty, and belongs to `project`."""
+
+    def __init__(self, folder: Path, project: Project) -> None:
         if RunFolder(folder).holds_run:
             message = f"{short(str(folder))} holds a run, not a sweep"
             raise fault("folder-in-use", message, help="choose another hydra.sweep.dir")
-        return cls(**read_json(folder / MANIFEST)) if (folder / MANIFEST).exists() else cls()
+        self.file = folder / MANIFEST
+        exists = self.file.exists()
+        self.sweep = (
+            format.read_sweep(read_json(self.file)) if exists else format.StoredSweep(project)
+        )
 
-    def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, asdict(self))
+    def write(self, cores: int | None) -> None:
+        write_json(self.file, format.write_sweep(replace(self.sweep, cores=cores)))
 
     def config(self, name: str) -> Config:
-        return yaml_files.parse(self.configs[name], Path(MANIFEST))
+        stored = yaml_files.parse(self.sweep.configs[name], self.file)
+        return format.read_config(stored, self.sweep.project)
 
-    def add(self, swept: list[str], planned: list[tuple[list[str], Config, str]]) -> list[str]:
-        """Each job has overrides, a config and perhaps a name. Returns the names that they get.
-
-        One that is listed already keeps its name.
-        """
-        every = [_values(job) for job in (*self.jobs.values(), *(job for job, *_ in planned))]
-        keys = dict.fromkeys(key for job in every for key in job)
-        differing = [key for key in keys if len({job.get(key) for job in every}) > 1]
-        varying = dict.fromkeys([*self.varying, *swept, *differing])
-        self.varying = [*(key for key in varying if key != "seed"), "seed"]
-        known, names = {name: self.config(name) for name in self.configs}, list[str]()
-        for overrides, config, chosen in planned:
-            name = next((name for name, other in known.items() if other == config), None)
+    def add(self, swept: Sequence[str], jobs: Sequence[PlannedJob]) -> list[str]:
+        """Returns the jobs' names. One that is listed already keeps its name."""
+        sweep = self.sweep
+        every = [*map(_values, sweep.overrides.values()), *(_values(job.overrides) for job in jobs)]
+        keys = dict.fromkeys(key for values in every for key in values)
+        differing = [key for key in keys if len({values.get(key) for values in every}) > 1]
+        varying = dict.fromkeys([*sweep.varying, *swept, *differing])
+        sweep.varying = [*(key for key in varying if key != "seed"), "seed"]
+        known, names = {name: comparable(self.config(name)) for name in sweep.configs}, list[str]()
+        for job in jobs:
+            config = format.read_config(format.storable(job.config), sweep.project)
+            name = next(
+                (name for name, other in known.items() if other == comparable(config)), None
+            )
             if name in names:
                 message = f"two combinations are the same run, {name}"
-                raise fault("bad-override", message, got=" ".join(overrides), help="drop one")
+                raise fault("bad-override", message, got=" ".join(job.overrides), help="drop one")
             if name is None:
-                name = self._free(chosen or job_name(overrides, self.varying))
-                self.jobs[name], self.configs[name] = overrides, yaml_files.dump(config)
-                known[name] = config
+                name = self._free(job.name or job_name(job.overrides, sweep.varying))
+                sweep.overrides[name], sweep.configs[name] = job.overrides, yaml_files.dump(config)
+                known[name] = comparable(config)
             names.append(name)
         return names
 
     def _free(self, name: str) -> str:
-        if name in self.jobs:
+        if name in self.sweep.overrides:
             raise fault(
                 "folder-in-use",
                 f"the sweep's job {name} was made with another config",
@@ -70,7 +80,8 @@ class Manifest:
                 help="choose another hydra.sweep.dir",
             )
         # Windows and macOS take names that differ only in case for one.
-        return _hashed(name, name) if name.casefold() in map(str.casefold, self.jobs) else name
+        taken = name.casefold() in map(str.casefold, self.sweep.overrides)
+        return _hashed(name, name) if taken else name
 
 
 def job_name(overrides: list[str], varying: list[str]) -> str:

@@ -14,34 +14,31 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.settings import ModelSettings
-from runner.policies.gradients import Backward, by_autograd, trained
 from runner.policies.mlp import HIDDEN_GAIN
-from runner.policies.sizes import Layout, convolutions, grids
+from runner.policies.sizes import Entries, convolutions, grids
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
 
 class Unstacked(nn.Module):
-    """Any other network, as a stack of one. The n rows are runs of equal length, one a memory."""
+    """Any network but the built-in MLP, as a stack of one.
 
-    def __init__(self, net: nn.Module) -> None:
+    With a memory, the n rows are chunks of equal length, and `memory` has a row for each chunk.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.net = net
-        self.memory_size = int(getattr(net, "memory_size", 0))
+        self.module = module
+        self.memory_size = int(getattr(module, "memory_size", 0))
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         if not self.memory_size:
-            return self.net(x[0])[None], memory
-        y, after = self.net(x.reshape(memory.shape[1], -1, x.shape[-1]), memory[0])
+            return self.module(x[0])[None], memory
+        y, after = self.module(x.reshape(memory.shape[1], -1, x.shape[-1]), memory[0])
         return y.flatten(0, 1)[None], after[None]
 
-    @torch.enable_grad()
-    def trace(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Backward]:
-        y, _ = self.forward(x, memory)
-        return y.detach(), lambda grad: by_autograd([(y, grad)], trained(self))
 
-
-def _started(layer: Any, gain: float) -> Any:
+def _initialised(layer: Any, gain: float) -> Any:
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
     return layer
@@ -51,11 +48,13 @@ def _dense(inputs: int, model: ModelSettings) -> nn.Sequential:
     pairs = pairwise([inputs, *model.hidden])
     activation = ACTIVATIONS[model.activation]
     return nn.Sequential(
-        *(m for a, b in pairs for m in (_started(nn.Linear(a, b), HIDDEN_GAIN), activation()))
+        *(m for a, b in pairs for m in (_initialised(nn.Linear(a, b), HIDDEN_GAIN), activation()))
     )
 
 
 class Recurrent(nn.Module):
+    """Fully connected layers, then a GRU or an LSTM."""
+
     def __init__(self, inputs: int, outputs: int, model: ModelSettings, last_gain: float) -> None:
         super().__init__()
         self.lstm, width = model.kind == "lstm", [inputs, *model.hidden][-1]
@@ -64,8 +63,8 @@ class Recurrent(nn.Module):
         self.cell = (nn.LSTMCell if self.lstm else nn.GRUCell)(width, model.memory)
         for name, parameter in self.cell.named_parameters():
             (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
-        # The head also sees the present, so that a memory is no burden where none is needed.
-        self.head = _started(nn.Linear(width + model.memory, outputs), last_gain)
+        # The output layer also sees the present, so a memory is no burden where none is needed.
+        self.output = _initialised(nn.Linear(width + model.memory, outputs), last_gain)
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         present, remembered = self.encoder(x), []
@@ -73,7 +72,7 @@ class Recurrent(nn.Module):
         for features in present.unbind(1):
             state = self.cell(features, state)
             remembered.append(state[0] if self.lstm else state)
-        y = self.head(torch.cat([present, torch.stack(remembered, 1)], -1))
+        y = self.output(torch.cat([present, torch.stack(remembered, 1)], -1))
         return y, torch.cat(state, -1) if self.lstm else state
 
 
@@ -81,23 +80,25 @@ class Convolutional(nn.Module):
     """A tower for each image or grid in the input; the other features join after them."""
 
     def __init__(
-        self, inputs: int, outputs: int, model: ModelSettings, last_gain: float, layout: Layout
+        self, inputs: int, outputs: int, model: ModelSettings, last_gain: float, entries: Entries
     ):
         super().__init__()
-        self.grids, self.towers = grids(layout), nn.ModuleList()
+        self.grids, self.towers = grids(entries), nn.ModuleList()
         rest, width = np.ones(inputs, bool), 0
         for grid in self.grids:
             tower, (channels, height, across) = nn.Sequential(), grid.shape
             for out, kernel, stride, height, across in convolutions(grid, model.channels):  # noqa: B007
                 convolution = nn.Conv2d(channels, out, kernel, stride, padding=kernel // 2)
-                tower.extend([_started(convolution, HIDDEN_GAIN), ACTIVATIONS[model.activation]()])
+                tower.extend(
+                    [_initialised(convolution, HIDDEN_GAIN), ACTIVATIONS[model.activation]()]
+                )
                 channels = out
             self.towers.append(tower)
             rest[grid.columns], width = False, width + channels * height * across
         self.rest: Tensor
         self.register_buffer("rest", torch.from_numpy(np.flatnonzero(rest)), persistent=False)
         self.dense = _dense(width := width + len(self.rest), model)
-        self.head = _started(nn.Linear([width, *model.hidden][-1], outputs), last_gain)
+        self.output = _initialised(nn.Linear([width, *model.hidden][-1], outputs), last_gain)
 
     def forward(self, x: Tensor) -> Tensor:
         features = [x.index_select(1, self.rest)]
@@ -108,4 +109,4 @@ class Convolutional(nn.Module):
                     0, 1, 4, 2, 3
                 )
             features.append(tower(image.reshape(-1, *grid.shape)).flatten(1))
-        return self.head(self.dense(torch.cat(features, 1)))
+        return self.output(self.dense(torch.cat(features, 1)))

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from runner.data.batch import Inputs
 from runner.data.findings import fault
-from runner.data.plan import EnvFacts, PolicyPlan
-from runner.policies.scripts import RANDOM, Script
+from runner.data.plan import Plan, PolicyPlan
+from runner.data.rows import Inputs, rows_by_member
+from runner.data.settings import RANDOM
+from runner.data.state import ActorState, CriticState
+from runner.policies.critic import Critic
+from runner.policies.scripts import Script
 from runner.policies.sizes import Sizes
 from runner.policies.stack import PolicyStack, Tensors
 from runner.spaces.codecs import Codecs
 
 MOST_STACKED = 8  # more would not be faster: their activations outgrow the cache
+NO_STACK = -1
 
 
 @dataclass
@@ -31,69 +35,82 @@ class Route:
 
 
 class PolicySet:
-    def __init__(
-        self,
-        policies: Sequence[PolicyPlan],
-        facts: EnvFacts,
-        codecs: Codecs,
-        seed: int,
-        device: str = "cpu",
-    ) -> None:
-        self.policies, self.codecs, self.device = list(policies), codecs, device
-        self.index = {policy.id: i for i, policy in enumerate(policies)}
-        self.kind = np.array([codecs.layout_of[policy.role] for policy in policies])
-        self.random = np.array([policy.settings.script == RANDOM for policy in policies])
+    """A plan's policies: networks in stacks, and scripts. Arrays here go by position in the plan.
+
+    With `for_training`, a recurrent critic runs beside its actor, so that rows hold its memory.
+    """
+
+    def __init__(self, plan: Plan, device: str = "cpu", for_training: bool = False) -> None:
+        self.policies, self.device = plan.policies, device
+        self.codecs = Codecs.of(plan.env, plan.settings.adapter.mask_key)
+        self.index = {policy.id: i for i, policy in enumerate(plan.policies)}
+        self.layout_of = np.array([self.codecs.layout_of[policy.role] for policy in plan.policies])
+        self.plays_at_random = np.array([p.settings.script == RANDOM for p in plan.policies])
         self.scripts = {
             i: Script(policy.settings.script, policy.id)
-            for i, policy in enumerate(policies)
+            for i, policy in enumerate(plan.policies)
             if policy.settings.script not in (None, RANDOM)
         }
-        groups: list[tuple[Any, list[PolicyPlan]]] = []
-        for policy in (p for p in policies if p.settings.script is None):
-            settings = replace(policy.settings, load=None, load_policy=None)
-            key = Sizes.of(policy, facts, codecs), settings, policy.model
-            open_groups = (g for k, g in reversed(groups) if k == key and len(g) < MOST_STACKED)
-            if policy.model.built_in_mlp and (group := next(open_groups, None)):
-                group.append(policy)
-            else:
-                groups.append((key, [policy]))
-        self.stacks = [PolicyStack(members, key[0], seed, device) for key, members in groups]
-        self.stack_of, self.member_of = np.full(len(policies), -1), np.zeros(len(policies), int)
+        self.stacks = [
+            PolicyStack(members, sizes, plan.settings.seed, device)
+            for sizes, members in _stackable(plan, self.codecs)
+        ]
+        self.stack_of = np.full(len(plan.policies), NO_STACK)
         for number, stack in enumerate(self.stacks):
-            own = [self.index[member.id] for member in stack.members]
-            self.stack_of[own], self.member_of[own] = number, range(len(own))
-        self.memory_size = max((sum(stack.memory_sizes) for stack in self.stacks), default=0)
+            self.stack_of[stack.positions] = number
+        self.critics = {
+            stack: Critic(stack)
+            for stack in self.stacks
+            if for_training and stack.members[0].columns.critic and stack.network.memory_size
+        }
+        self.memory_size = max(map(self._memory_size, self.stacks), default=0)
         self._routes: dict[int, tuple[bytes, list[Route]]] = {}
 
-    def place(self, policy_id: str) -> tuple[PolicyStack, int]:
-        index = self.index[policy_id]
-        return self.stacks[self.stack_of[index]], int(self.member_of[index])
+    def _memory_size(self, stack: PolicyStack) -> int:
+        critic = self.critics.get(stack)
+        return stack.network.memory_size + (critic.network.memory_size if critic else 0)
 
-    def acting_weights(self) -> list[dict[str, Any]]:
-        # A critic with a memory has to run along, so that rows can hold that memory.
-        return [stack.snapshot(critic=stack.memory_sizes[1] > 0) for stack in self.stacks]
+    @property
+    def learning_stacks(self) -> list[PolicyStack]:
+        return [stack for stack in self.stacks if stack.settings.learns]
 
-    def restore(self, states: list[dict[str, Any]]) -> None:
-        for stack, state in zip(self.stacks, states, strict=True):
-            stack.restore(state)
+    def state(self) -> dict[str, ActorState]:
+        return {name: state for stack in self.stacks for name, state in stack.state().items()}
+
+    def load_state(
+        self, actors: Mapping[str, ActorState], critics: Mapping[str, CriticState] | None = None
+    ) -> None:
+        """By policy id. A policy that is not named stays as it is."""
+        for stack in self.stacks:
+            stack.load_state(actors)
+        for critic in self.critics.values():
+            critic.load_state(critics or {})
+
+    def copy_weights(self, originals: Mapping[str, str]) -> None:
+        """Gives each policy in `originals` the weights of the one named there, if that has any."""
+        if originals:
+            actors = self.state()
+            self.load_state(
+                {copy: actors[name] for copy, name in originals.items() if name in actors}
+            )
 
     def act(
         self,
-        kind: int,
+        layout: int,
         policy: np.ndarray,
         inputs: Inputs,
         memory: np.ndarray,
         rng: np.random.Generator,
         greedy: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Actions and their log-probabilities; `memory` moves on in place.
+        """Actions and their log-probabilities, for rows of one layout. `memory` moves on in place.
 
         `policy` gives each row's policy. Rows of users' scripts are left for the caller to fill.
         """
-        layout = self.codecs.layouts[kind][1]
-        action = np.zeros((len(policy), layout.width), np.float32)
+        _, actions = self.codecs.layouts[layout]
+        action = np.zeros((len(policy), actions.width), np.float32)
         log_prob = np.zeros(len(policy), np.float32)
-        for route in self._route(kind, policy):
+        for route in self._routes_for(layout, policy):
             with torch.inference_mode(), route.stack.blame():
                 results = self._run(route, inputs, memory, rng, greedy)
             chosen, log_p, after = (r.flatten(0, 1).cpu().numpy()[route.real] for r in results)
@@ -102,8 +119,8 @@ class PolicySet:
                 raise fault("diverged", message, help="lower policy.lr, or check your network")
             action[route.rows], log_prob[route.rows] = chosen, log_p
             memory[route.rows, : after.shape[1]] = after
-        if (random := self.random[policy]).any():
-            action[random] = layout.random(inputs.mask[random], rng)
+        if (random := self.plays_at_random[policy]).any():
+            action[random] = actions.random(inputs.mask[random], rng)
         return action, log_prob
 
     def _run(
@@ -113,43 +130,44 @@ class PolicySet:
         memory: np.ndarray,
         rng: np.random.Generator,
         greedy: bool,
-    ) -> tuple[torch.Tensor, ...]:
-        stack = route.stack
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        def laid_out(column: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(column.take(route.grid, 0)).to(self.device)
 
-        def laid_out(column: np.ndarray | None) -> Any:
-            return (
-                None
-                if column is None
-                else torch.from_numpy(column.take(route.grid, 0)).to(self.device)
-            )
-
-        x, (actors, critics) = Tensors(*map(laid_out, stack.columns(inputs))), stack.memory_sizes
-        distribution, after = stack.policy(x, laid_out(memory[:, :actors]))
-        if critics:
-            after = torch.cat(
-                [after, stack.value(x, laid_out(memory[:, actors : actors + critics]))[1]], -1
-            )
+        stack, actor_end = route.stack, route.stack.network.memory_size
+        x = Tensors(*(None if c is None else laid_out(c) for c in stack.columns(inputs)))
+        distribution, after = stack.distribution(x, laid_out(memory[:, :actor_end]))
+        if critic := self.critics.get(stack):
+            before = laid_out(memory[:, actor_end : self._memory_size(stack)])
+            after = torch.cat([after, critic.value(x, before)[1]], -1)
         action = distribution.mode() if greedy else distribution.sample(rng)
-        return action, distribution.score(action).log_prob, after
+        return action, distribution.log_prob(action), after
 
-    def _route(self, kind: int, policy: np.ndarray) -> list[Route]:
+    def _routes_for(self, layout: int, policy: np.ndarray) -> list[Route]:
+        """The latest are kept, since most envs ask for the same policies on every step."""
         key = policy.tobytes()
-        if self._routes.get(kind, (None,))[0] != key:
+        if layout not in self._routes or self._routes[layout][0] != key:
             routes, stack_of = [], self.stack_of[policy]
-            for number in np.unique(stack_of[stack_of >= 0]):
+            for number in np.unique(stack_of[stack_of != NO_STACK]):
                 stack, rows = self.stacks[number], np.flatnonzero(stack_of == number)
-                grid = spread(self.member_of[policy[rows]], len(stack.members))
+                grid = rows_by_member(stack.member_of(policy[rows]), len(stack.members))
                 real = np.flatnonzero(grid >= 0) if grid.size > len(rows) else slice(None)
                 routes.append(Route(stack, rows[grid], real, rows[grid].ravel()[real]))
-            self._routes[kind] = key, routes
-        return self._routes[kind][1]
+            self._routes[layout] = key, routes
+        return self._routes[layout][1]
 
 
-def spread(member: np.ndarray, members: int) -> np.ndarray:
-    """[members, most]: the positions that belong to each member, in order, padded with -1."""
-    if members == 1:
-        return np.arange(len(member))[None]
-    counts = np.bincount(member, minlength=members)
-    grid = np.full((members, counts.max()), -1)
-    grid[np.arange(grid.shape[1]) < counts[:, None]] = np.argsort(member, kind="stable")
-    return grid
+def _stackable(plan: Plan, codecs: Codecs) -> list[tuple[Sizes, dict[int, PolicyPlan]]]:
+    """The members of each stack: built-in MLPs with equal shapes and settings, or one network."""
+    stacks: list[tuple[Any, dict[int, PolicyPlan]]] = []
+    for position, policy in enumerate(plan.policies):
+        if policy.settings.script is not None:
+            continue
+        settings = replace(policy.settings, load=None, load_policy=None)
+        key = Sizes.of(policy, plan.env, codecs), settings, policy.model
+        with_room = (m for other, m in reversed(stacks) if other == key and len(m) < MOST_STACKED)
+        if policy.model.built_in_mlp and (members := next(with_room, None)):
+            members[position] = policy
+        else:
+            stacks.append((key, {position: policy}))
+    return [(key[0], members) for key, members in stacks]

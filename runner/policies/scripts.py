@@ -13,11 +13,12 @@ from runner.usercode.calls import parameters
 from runner.usercode.frames import raised, source_of
 from runner.usercode.targets import locate
 
-RANDOM = "random"
 OFFERED = ("agent", "info", "mask", "action_space", "rng", "env")
 
 
 class Script:
+    """A user's function from an observation to an action. Its arguments and results are checked."""
+
     def __init__(self, target: Target, policy_id: str) -> None:
         self.id, self.function = policy_id, locate(target, "script")
         takes = list(parameters(self.function).values())

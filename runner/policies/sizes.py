@@ -14,7 +14,7 @@ from runner.spaces.actions import ActionLayout
 from runner.spaces.codecs import Codecs
 from runner.spaces.observations import ObservationLayout
 
-Layout = dict[str, tuple[slice, tuple[int, ...]]]  # where each entry lies in a network's input
+Entries = dict[str, tuple[slice, tuple[int, ...]]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Sizes:
 
     @classmethod
     def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
-        central = policy.settings.critic == "central" and policy.settings.learns
+        central = policy.columns.state
         return cls(
             *codecs.layouts[codecs.layout_of[policy.role]],
             agent_ids=facts.slots if policy.model.agent_id else 0,
@@ -45,7 +45,8 @@ class Sizes:
     def critic_inputs(self) -> int:
         return self.actor_inputs + self.state + self.critic_ids
 
-    def layout(self) -> Layout:
+    def entries(self) -> Entries:
+        """Where each entry of the observation lies among the features, and its shape."""
         found, start = {}, 0
         for part in self.observations.parts:
             shape = (part.width,) if part.form == "category" else part.shape
@@ -70,7 +71,7 @@ def parameter_count(sizes: Sizes, model: ModelSettings, critic: bool) -> int:
 
     def count(inputs: int, outputs: int) -> int:
         total = 0
-        for grid in grids(sizes.layout()) if model.kind == "cnn" else []:
+        for grid in grids(sizes.entries()) if model.kind == "cnn" else []:
             channels, height, across = grid.shape
             for out, kernel, _, height, across in convolutions(grid, model.channels):  # noqa: B007
                 total, channels = total + (channels * kernel**2 + 1) * out, out
@@ -81,21 +82,23 @@ def parameter_count(sizes: Sizes, model: ModelSettings, critic: bool) -> int:
         total += gates * model.memory * (widths[-1] + model.memory + 2)
         return total + (widths[-1] + model.memory * bool(gates) + 1) * outputs
 
-    deviations = beta_columns(sizes.actions, model).count(False)
-    actor = count(sizes.actor_inputs, actor_outputs(sizes.actions, model)) + deviations
+    log_stds = beta_columns(sizes.actions, model).count(False)
+    actor = count(sizes.actor_inputs, actor_outputs(sizes.actions, model)) + log_stds
     return actor + (count(sizes.critic_inputs, 1) if critic else 0)
 
 
 @dataclass(frozen=True)
 class Grid:
+    """An entry of the observation that convolutions can run over."""
+
     columns: slice
     shape: tuple[int, int, int]  # channels, height, width; leading axes count as channels
     trailing: int  # how many channels are stored last; 0 if they come first
 
 
-def grids(layout: Layout) -> list[Grid]:
+def grids(entries: Entries) -> list[Grid]:
     found = []
-    for columns, shape in layout.values():
+    for columns, shape in entries.values():
         if len(shape) >= 2:
             a, b, c = (1, *shape)[-3:]
             # Two equal axes are a square's sides; otherwise the channels are the shorter end.

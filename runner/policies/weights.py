@@ -1,96 +1,76 @@
-"""A stack's parameters as one matrix, and the running statistics that travel with them."""
+"""A stacked network's parameters as one matrix, with a row for each member."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.data.moments import Moments
-
-CLIP = 10.0  # standard deviations
+from runner.data.state import NamedArrays
 
 
 class Weights:
-    """Makes the module's parameters views of `flat`, which has a row for each member.
+    """Makes a module's trained parameters views of `flat`, which is [members, parameters].
 
-    An optimiser step, a snapshot or a message to a worker is then one operation on one tensor.
+    An optimiser's step is then one operation on one tensor. `stored_name` turns torch's name for a
+    parameter into the one that checkpoints use.
     """
 
-    def __init__(self, module: nn.Module, members: int, device: str) -> None:
-        self.module = module.to(device).eval()  # dropout would make PPO's ratios noise
+    def __init__(
+        self, module: nn.Module, members: int, device: str, stored_name: Callable[[str], str]
+    ) -> None:
+        module.to(device).eval()  # dropout would make PPO's ratios noise
         for layer in module.modules():
             if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for them in eval mode
                 layer.train().dropout = 0.0
-        named = {n: p for n, p in module.named_parameters() if p.requires_grad}
-        self.names, self.parameters = list(named), list(named.values())
+        trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.parameters = list(trained.values())
         self.flat = torch.cat([p.detach().reshape(members, -1) for p in self.parameters], 1)
-        self.widths = [p.numel() // members for p in self.parameters]
-        for parameter, block in zip(self.parameters, self.flat.split(self.widths, 1), strict=True):
-            parameter.data = block.view(parameter.shape)
-        self.fixed = {n: t for n, t in module.state_dict().items() if n not in named}
-        # A user's frozen parameters, buffers and aliases are stored too, though never trained.
-        trained = self.flat.untyped_storage().data_ptr()
+        edges = accumulate((p.numel() // members for p in self.parameters), initial=0)
+        self.columns = {
+            stored_name(name): slice(*span)
+            for name, span in zip(trained, pairwise(edges), strict=True)
+        }
+        for parameter, columns in zip(self.parameters, self.columns.values(), strict=True):
+            parameter.data = self.flat[:, columns].view(parameter.shape)
+        # A user's frozen parameters and buffers are stored too. An alias of a trained one is not.
+        storage = self.flat.untyped_storage().data_ptr()
         self.fixed = {
-            n: t for n, t in self.fixed.items() if t.untyped_storage().data_ptr() != trained
+            stored_name(name): tensor
+            for name, tensor in module.state_dict().items()
+            if name not in trained and tensor.untyped_storage().data_ptr() != storage
         }
 
-    def snapshot(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def split(self, matrix: Tensor) -> list[NamedArrays]:
+        """A copy of anything that is shaped like `flat`, by member and parameter."""
+        rows = matrix.cpu().numpy().copy()
+        return [{name: row[columns] for name, columns in self.columns.items()} for row in rows]
+
+    def join(self, named: NamedArrays) -> Tensor:
+        """The inverse of `split`, for one member."""
+        return torch.from_numpy(np.concatenate([named[name] for name in self.columns]))
+
+    def state(self) -> list[NamedArrays]:
         fixed = {name: tensor.cpu().numpy().copy() for name, tensor in self.fixed.items()}
-        return self.flat.cpu().numpy().copy(), fixed
+        return [trained | fixed for trained in self.split(self.flat)]
 
-    def restore(self, snapshot: tuple[np.ndarray, Mapping[str, np.ndarray]]) -> None:
-        self.flat.copy_(torch.from_numpy(snapshot[0]))
-        self._set_fixed(snapshot[1])
-
-    def named(self, snapshot: Any, member: int) -> dict[str, np.ndarray]:
-        """One member's part of a snapshot, with a flat array for each trained parameter."""
-        blocks = np.split(snapshot[0][member], np.cumsum(self.widths)[:-1])
-        return {**dict(zip(self.names, blocks, strict=True)), **snapshot[1]}
-
-    def fits(self, named: Mapping[str, np.ndarray]) -> bool:
-        sizes = {
-            **dict(zip(self.names, self.widths, strict=True)),
-            **{n: t.numel() for n, t in self.fixed.items()},
-        }
+    def fits(self, named: NamedArrays) -> bool:
+        sizes = {name: columns.stop - columns.start for name, columns in self.columns.items()}
+        sizes |= {name: tensor.numel() for name, tensor in self.fixed.items()}
         return sizes == {name: array.size for name, array in named.items()}
 
-    def load(self, member: int, named: Mapping[str, np.ndarray]) -> None:
-        self.flat[member] = torch.from_numpy(np.concatenate([named[name] for name in self.names]))
-        self._set_fixed(named)
-
-    def _set_fixed(self, named: Mapping[str, np.ndarray]) -> None:
+    def load_state(self, member: int, named: NamedArrays) -> None:
+        self.flat[member] = self.join(named)
         for name, tensor in self.fixed.items():
             tensor.copy_(torch.from_numpy(np.array(named[name])))
 
+    def gradient(self, parts: Sequence[Tensor]) -> Tensor:
+        """A gradient for each of `parameters`, shaped like `flat`."""
+        return torch.cat([part.reshape(len(self.flat), -1) for part in parts], 1)
 
-class Normaliser:
-    """Each member's running mean and deviation of some features."""
-
-    def __init__(self, members: int, width: int, device: str) -> None:
-        self.device, self.width = device, width
-        self.set([Moments(0, np.zeros(width), np.zeros(width))] * members)
-
-    def set(self, moments: list[Moments]) -> None:
-        self.moments = moments
-        mean = np.array([m.mean for m in moments])
-        deviation = np.sqrt([m.squares / max(m.count, 1) for m in moments])
-        # A feature that has not varied, but for rounding, keeps its own scale.
-        varies = deviation > np.maximum(1e-7 * abs(mean), 1e-30)
-        scale = 1 / np.where(varies, deviation, 1)
-        self.mean, self.scale = (
-            torch.from_numpy(x.astype(np.float32))[:, None].to(self.device) for x in (mean, scale)
-        )
-
-    def replace(self, member: int, moments: Moments) -> None:
-        self.set([moments if i == member else own for i, own in enumerate(self.moments)])
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * self.scale).clamp(-CLIP, CLIP)
-
-
-def stored(moments: Moments) -> dict[str, Any]:
-    return {"count": float(moments.count), "mean": moments.mean, "squares": moments.squares}
+    def finite(self) -> np.ndarray:
+        """For each member, whether all its weights are."""
+        return self.flat.sum(1).isfinite().cpu().numpy()

@@ -6,12 +6,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from runner.data.findings import Finding, printable
+from runner.data.findings import Finding, Findings, printable
 from runner.data.progress import Progress
 
 QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
@@ -19,11 +19,21 @@ MOST_RETURNS = 6  # policies whose own returns fit beside the mean
 
 
 class Console:
+    """Where a command's words go: to the terminal or pipe, and while a run trains, to its log."""
+
     def __init__(self) -> None:
         self.log: Path | None = None
-        self.said: set[Any] = set()
+        self.findings = Findings(lambda finding: self.say(f"{finding}\n"))
         self.bar: Any = None
         self.spoke = time.monotonic()
+
+    @contextmanager
+    def logging_to(self, file: Path) -> Iterator[None]:
+        self.log = file
+        try:
+            yield
+        finally:
+            self.log = None
 
     def say(self, text: str = "") -> None:
         self.spoke = time.monotonic()
@@ -36,6 +46,7 @@ class Console:
         self.record(text)
 
     def record(self, text: str) -> None:
+        """In the log alone."""
         if self.log:
             with (
                 suppress(OSError),
@@ -45,15 +56,13 @@ class Console:
 
     def report(self, finding: Finding) -> None:
         """Each finding is said once, however many copies and workers make it."""
-        if finding.identity not in self.said:
-            self.said.add(finding.identity)
-            self.say(f"{finding}\n")
+        self.findings.add(finding)
 
-    def checked(self, findings: Iterable[Finding], plan: str) -> None:
-        for finding in findings:
-            if finding.code != "info-keys":  # it is about logging, so it waits for a run
-                self.report(finding)
-        self.say(plan)
+    def report_all(self, findings: Iterable[Finding]) -> None:
+        self.findings.extend(findings)
+
+    def checking(self) -> AbstractContextManager[None]:
+        return self.patience("checking the env; a smaller check.steps shortens this")
 
     @contextmanager
     def patience(self, doing: str) -> Iterator[None]:
@@ -62,9 +71,8 @@ class Console:
 
         def remind() -> None:
             while not done.wait(15):
-                if not self.bar and time.monotonic() - self.spoke >= (
-                    QUIET_SECONDS if self.log else 14
-                ):
+                longest_silence = QUIET_SECONDS if self.log else 14
+                if not self.bar and time.monotonic() - self.spoke >= longest_silence:
                     self.say(f"still {doing}")
 
         threading.Thread(target=remind, daemon=True).start()
@@ -75,6 +83,7 @@ class Console:
 
     @contextmanager
     def following(self, start: Progress) -> Iterator[None]:
+        """Inside, `advance` shows how far the run has come."""
         self.first, self.tenth, self.began = start.steps, 0, time.monotonic()
         if sys.stdout.isatty():
             from rich.progress import BarColumn, TextColumn, TimeElapsedColumn

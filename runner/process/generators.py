@@ -40,9 +40,27 @@ def set_globals(state: dict[str, Any]) -> None:
         _torch().set_state(sys.modules["torch"].from_numpy(state["torch"].copy()))
 
 
+class PrivateGenerators:
+    """A private state of the global generators, which is theirs only inside `in_use`."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.state: dict[str, Any] | None = None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with globals_kept():
+            if self.state is None:
+                seed_globals(self.seed)
+            else:
+                set_globals(self.state)
+            yield
+            self.state = get_globals()
+
+
 @contextmanager
 def globals_kept() -> Iterator[None]:
-    """What is drawn or seeded inside leaves no trace outside."""
+    """What is drawn or seeded inside changes nothing outside."""
     state = get_globals()
     try:
         yield

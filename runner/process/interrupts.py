@@ -14,6 +14,8 @@ ECHO = 1.0  # seconds. One key press may reach us twice: from the terminal, and 
 
 
 class Interrupts:
+    """A context in which Ctrl-C, SIGTERM and a closed terminal all raise KeyboardInterrupt."""
+
     def __enter__(self) -> Interrupts:
         self.deaf, self.latest = False, -math.inf
         numbers = [signal.SIGINT, signal.SIGTERM]

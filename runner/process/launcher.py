@@ -16,7 +16,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -24,31 +24,38 @@ from typing import Any
 import cloudpickle
 
 from runner.data.findings import brief, fault
-from runner.process.serve import FAREWELL, GREETING, read_message, write_message
+from runner.process.serve import CLOSING_SECONDS, GREETING, read_message, write_message
 from runner.process.watchdog import end_descendants, hang
 from runner.usercode.frames import place, relevant
 
 THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMEXPR")
-IMPORTER = "importing torch"  # the name of the thread that does it
 BOOT = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
-    "from runner.process.serve import main; main(sys.argv.pop(), sys.argv.pop().split())"
+    "import json, sys; _, path, entry, *arguments = sys.argv; sys.path[:] = json.loads(path); "
+    "del sys.argv[1:]; from runner.process import serve; getattr(serve, entry)(*arguments)"
 )
 
 
 class Lost(Exception):  # noqa: N818
-    """The process, or the machine that it ran on, is gone."""
+    """The process, or the machine that it ran on, is gone.
 
-    counts = True  # against resources.restarts; not if it went down with one that has counted
+    It `counts` as a loss unless it went down with another process that has counted.
+    """
 
-    def __init__(self, how: str, place: dict[str, Any] | None = None) -> None:
-        super().__init__(how, place)
-        self.how, self.place = how, place or {}
+    def __init__(
+        self,
+        how: str,
+        place: dict[str, Any] | None = None,
+        counts: bool = True,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(how, place, counts, status)
+        self.how, self.place, self.counts, self.status = how, place or {}, counts, status
 
 
 class _Pickler(cloudpickle.Pickler):
+    """cloudpickle, but it keeps the file name of a script's code, which findings need."""
+
     def reducer_override(self, obj: Any) -> Any:
-        # cloudpickle drops the file name of a script's code, which findings need.
         if type(obj) is CodeType:
             return marshal.loads, (marshal.dumps(obj),)
         return super().reducer_override(obj)
@@ -69,6 +76,7 @@ def request(function: Any, *args: Any) -> bytes:
 
 
 def answer(reply: bytes) -> Any:
+    """The result of a request; what it raised is raised here."""
     outcome, value = pickle.loads(reply)
     if outcome == "bug":
         raise RuntimeError(f"in a subprocess:\n{value}")
@@ -78,7 +86,9 @@ def answer(reply: bytes) -> Any:
 
 
 class Child:
-    """A process that answers requests in order."""
+    """A process that answers requests in order, on one thread."""
+
+    entry = "answer_requests"  # its function in serve.py
 
     def __init__(self, step_timeout: float | None = None, preload: Sequence[str] = ()) -> None:
         """It imports the modules in `preload` while it waits for its first request."""
@@ -92,21 +102,23 @@ class Child:
         apart: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
             apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-        self.path = list(sys.path)
-        path = json.dumps([os.path.abspath(entry) for entry in self.path])
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", BOOT, " ".join(preload), self.dump, path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=variables,
-            **apart,
-        )
+        self._start([self.dump, *preload], stdout=subprocess.PIPE, env=variables, **apart)
+        self.inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _start(self, arguments: list[str], **options: Any) -> None:
+        path = json.dumps([os.path.abspath(entry) for entry in sys.path])
+        command = [sys.executable, "-P", "-c", BOOT, path, self.entry, *arguments]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, **options)
         self.pending = 0
         self.outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self.inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Threads, because a pipe holds little and Windows cannot wait on one with a deadline.
-        for pump in (self._write, self._read):
-            threading.Thread(target=pump, daemon=True).start()
+        threading.Thread(target=self._write, daemon=True).start()
+
+    def with_step_timeout(self, step_timeout: float | None) -> Child:
+        """For one that was started before the settings were known."""
+        self.step_timeout = step_timeout
+        return self
 
     def send(self, message: bytes) -> None:
         self.pending += 1
@@ -132,7 +144,7 @@ class Child:
     def join(self) -> None:
         self.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(0 if self.pending else FAREWELL + 1)
+            self.process.wait(0 if self.pending else CLOSING_SECONDS + 1)
         if self.process.poll() is None:
             end_descendants(self.process.pid)
             self.process.kill()
@@ -175,22 +187,26 @@ class Child:
         return Lost(how, place(relevant(frames)))
 
 
-SPARES: list[Child] = []
+class JobChild(Child):
+    """A child that does one job as a command of its own would, with all threads and our terminal.
 
+    Its exit status is its answer. It gets time to save when we close it.
+    """
 
-@contextlib.contextmanager
-def started_early(count: int, *preload: str) -> Iterator[None]:
-    """Children that get their slow imports done beside ours. `child` hands them out."""
-    try:
-        SPARES.extend(Child(preload=preload) for _ in range(count))
-        yield
-    finally:
-        while SPARES:
-            SPARES[-1].process.kill()  # it has run nothing of the user's
-            SPARES.pop().join()
+    entry = "run_job"
 
+    def __init__(self, quiet: bool) -> None:
+        self._start([], stdout=subprocess.DEVNULL if quiet else None)
 
-def child(step_timeout: float | None) -> Child:
-    started = SPARES.pop() if SPARES and SPARES[-1].path == sys.path else Child()
-    started.step_timeout = step_timeout
-    return started
+    def receive(self) -> bytes:
+        if status := self.process.wait():
+            raise Lost(f"it ended with status {status}", status=status)
+        return pickle.dumps(("done", None))
+
+    def join(self) -> None:
+        self.close()
+        self.process.wait()
+
+    @classmethod
+    def runs_in(cls, command_line: Sequence[str]) -> bool:
+        return BOOT in command_line and cls.entry in command_line

@@ -29,8 +29,8 @@ def usable_memory() -> int:
 
 def _limits(name: str) -> Iterator[list[int]]:
     """The numbers in that file of our control group and those above it, where it sets a limit."""
-    own = Path(_text(Path("/proc/self/cgroup")).rpartition("0::/")[2].strip())
-    for folder in (own, *own.parents):
+    group = Path(_text(Path("/proc/self/cgroup")).rpartition("0::/")[2].strip())
+    for folder in (group, *group.parents):
         words = _text(CGROUP / folder / name).split()
         if words and all(word.isdigit() for word in words):
             yield [int(word) for word in words]

@@ -8,6 +8,7 @@ import importlib
 import os
 import pickle
 import queue
+import signal
 import struct
 import sys
 import threading
@@ -18,25 +19,27 @@ from typing import IO, Any, NoReturn
 import cloudpickle
 
 from runner.data.findings import Fault, brief, fault
-from runner.process.watchdog import WATCHDOG, end_descendants
+from runner.process.watchdog import WATCHDOG, end_descendants, interrupt_main
 
 if sys.platform == "linux":
     import fcntl
 
+DONE, OUR_BUG, USERS_FAULT, INTERRUPTED = 0, 1, 2, 130  # exit statuses
 GREETING = b"marl-runner child\n"
 HEADER = struct.Struct("<Q")
-FAREWELL = 2.0  # seconds for an idle child to close its envs
+CLOSING_SECONDS = 2.0  # seconds for an idle child to close its envs
 
 
 def collect_garbage_rarely() -> None:
-    """For processes of our own. At Python's default, the collector takes a tenth of the time of
-    stepping a cheap env."""
+    """For processes of our own, where garbage collection took a tenth of a cheap env's time."""
     gc.set_threshold(20_000, 20, 20)
 
 
 def import_for_good(module: str) -> None:
-    """For processes of our own. The collector never looks at what the import makes, which spares
-    a tenth of the time of importing torch."""
+    """Imports into a process of our own, and hides the result from garbage collection.
+
+    That spares a tenth of the time of importing torch.
+    """
     gc.disable()
     try:
         importlib.import_module(module)
@@ -59,7 +62,26 @@ def read_message(pipe: IO[bytes]) -> bytes | None:
     return message if len(message) == size else None
 
 
-def main(dump_file: str, preload: list[str]) -> NoReturn:
+def run_job() -> None:
+    """A JobChild's side. It saves and stops when the process above it ends or closes the pipe."""
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with open(lifeline, "rb", closefd=False) as pipe:
+        function, args = pickle.loads(read_message(pipe) or sys.exit(INTERRUPTED))
+
+    def stop_with_parent() -> None:
+        os.read(lifeline, 1)
+        interrupt_main()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if sys.platform != "win32":  # Slurm's notice of a time limit is meant for submitit, above us
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    function(*args)
+
+
+def answer_requests(dump_file: str, *preload: str) -> NoReturn:
+    """A Child's side."""
     # The user's prints and input() must not touch the pipes, so those move to other descriptors.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -89,16 +111,16 @@ def main(dump_file: str, preload: list[str]) -> NoReturn:
         while (message := read_message(requests)) is not None:
             inbox.put(message)
         inbox.put(None)
-        threading.Event().wait(FAREWELL)
+        threading.Event().wait(CLOSING_SECONDS)
         leave()
 
     def give_up(stuck: Fault) -> None:
         reply("fault", stuck)
         leave()
 
-    WATCHDOG.interrupts, WATCHDOG.give_up = False, give_up
-    WATCHDOG.dump = open(dump_file, "w", encoding="utf-8")  # noqa: SIM115  (open until we exit)
-    faulthandler.enable(WATCHDOG.dump, all_threads=False)
+    dump = open(dump_file, "w", encoding="utf-8")  # noqa: SIM115  (open until we exit)
+    WATCHDOG.serve_parent(give_up, dump)
+    faulthandler.enable(dump, all_threads=False)
     threading.Thread(target=listen, daemon=True).start()
     collect_garbage_rarely()
     for module in preload:

@@ -1,4 +1,4 @@
-"""Notices a call into the user's code that does not return, and says where it is stuck."""
+"""The watchdog: it notices a call into users' code that does not return, and says where."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def hang(frames: list[traceback.FrameSummary], seconds: float | None) -> Fault:
 
 
 class Watchdog:
-    """One a process. Watched code adds to `beats` before each call that might hang."""
+    """A thread that watches this process's calls into users' code.
+
+    Watched code adds to `beats` before each call that might hang.
+    """
 
     def __init__(self) -> None:
         self.beats = 0
@@ -43,6 +46,12 @@ class Watchdog:
         self.interrupts = True  # whether to try raising the fault in the stuck thread first
         self.give_up: Callable[[Fault], None] | None = None  # ends the process; must not return
         self.dump: IO[str] | None = None  # for the stack of a call that never lets Python run
+        self.last_words: Callable[[Fault], None] | None = None
+
+    @property
+    def owns_process(self) -> bool:
+        """Whether the process is ours, and not that of a user's script or notebook."""
+        return self.give_up is not None
 
     @contextmanager
     def watching(self, seconds: float | None) -> Iterator[None]:
@@ -67,12 +76,30 @@ class Watchdog:
         if stuck:
             raise stuck[0]
 
+    def explain_by(self, explain: Callable[[Fault], Fault]) -> None:
+        """Until this watch ends, `explain` adds the env's episode to the fault of a stuck call."""
+        self.explain = explain
+
+    def serve_parent(self, give_up: Callable[[Fault], None], dump: IO[str]) -> None:
+        """For a child process, which tells its parent of a stuck call and ends."""
+        self.interrupts, self.give_up, self.dump = False, give_up, dump
+
     @contextmanager
-    def may_exit(self, last_words: Callable[[Fault], None] = lambda stuck: None) -> Iterator[None]:
+    def before_exit(self, last_words: Callable[[Fault], None]) -> Iterator[None]:
+        """Inside, `last_words` is called if a stuck call is about to end our process."""
+        self.last_words = last_words
+        try:
+            yield
+        finally:
+            self.last_words = None
+
+    @contextmanager
+    def owning_process(self) -> Iterator[None]:
         """For a main process that is ours: a call that heeds no interrupt ends it."""
 
         def give_up(stuck: Fault) -> None:
-            last_words(stuck)
+            if self.last_words:
+                self.last_words(stuck)
             print(stuck, file=sys.stderr, flush=True)
             end_descendants()
             os._exit(2)

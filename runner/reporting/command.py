@@ -1,8 +1,7 @@
-"""The `report` command: its options, the files it writes and what it prints."""
+"""The `report` command: the files that it writes, and what it prints."""
 
 from __future__ import annotations
 
-import argparse
 from pathlib import Path
 
 from rich import box
@@ -18,39 +17,19 @@ from runner.reporting.study import Study, make_study
 CHARTS = "report-charts"
 
 
-def main(argv: list[str]) -> None:
-    options = parser().parse_intermixed_args(argv)
-    if not 0 < options.confidence < 1:
-        message = f"--confidence must lie between 0 and 1, not {options.confidence:g}"
+def report_runs(
+    folders: list[Path], baseline: str | None, metrics: list[str], confidence: float
+) -> Path:
+    """Writes the report into the first folder, prints its tables, and returns its page."""
+    if not 0 < confidence < 1:
+        message = f"--confidence must lie between 0 and 1, not {confidence:g}"
         raise fault("report-input", message, help="for a 95% interval, pass --confidence 0.95")
-    runs = find_runs(options.folders)
-    study = make_study(runs, options.baseline, options.metric, options.confidence)
-    write(study, options.folders[0])
-    show(study, options.folders[0])
-
-
-def parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="marl-runner report",
-        description="Compare runs across seeds. The report is written into the first DIR.",
-    )
-    parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="a run's folder, or any above it"
-    )
-    parser.add_argument(
-        "--baseline", metavar="GROUP", help="compare with this group: its label or its folder"
-    )
-    parser.add_argument(
-        "--metric",
-        action="append",
-        default=[],
-        metavar="TAG",
-        help='a tag or a pattern such as "env/*"; may be repeated (default: returns and env/*)',
-    )
-    parser.add_argument(
-        "--confidence", type=float, default=0.95, help="of the intervals (default: %(default)s)"
-    )
-    return parser
+    if not folders:
+        raise fault("report-input", "a report needs at least one folder")
+    study = make_study(find_runs(folders), baseline, metrics, confidence)
+    write(study, folders[0])
+    show(study, folders[0])
+    return folders[0] / "report.html"
 
 
 def write(study: Study, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Group runs that differ only in their seed, and label each group by what sets it apart."""
+"""Groups of runs that differ only in their seed, each labelled by what sets it apart."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from runner.data.findings import brief, printable
+from runner.data.settings import ORDERED_SECTIONS
 from runner.reporting.runs import Run
 
 T = TypeVar("T")
 IGNORED = {"seed", "resources", "checkpoint", "check", "objective"}
 IGNORED |= {"eval.every", "eval.gif", "eval.trace"}
-ORDERED = {"wrappers", "mapping.rules"}  # dicts whose order changes the run
 MOST_KEYS = 3  # shown in full; past that, a label holds only enough to tell groups apart
 
 
 @dataclass(eq=False)
 class Group:
+    """The runs of one setting: the samples of one row in a table."""
+
     settings: dict[str, str]  # by dotted key
     runs: list[Run]
     label: str = ""
@@ -33,8 +35,12 @@ class Group:
 
 
 def group_runs(runs: list[Run]) -> list[Group]:
-    alike = split([run for run in runs if run.config], lambda run: frozenset(settings(run).items()))
-    groups = [Group(settings(part[0]), sorted(part, key=lambda r: rank(r.seed))) for part in alike]
+    alike = split(
+        [run for run in runs if run.config], lambda run: frozenset(flatten(run.config).items())
+    )
+    groups = [
+        Group(flatten(part[0].config), sorted(part, key=lambda r: rank(r.seed))) for part in alike
+    ]
     for group in groups:
         name = group.runs[0].config.get("name")
         group.label = "" if name is None else str(name)
@@ -46,13 +52,6 @@ def group_runs(runs: list[Run]) -> list[Group]:
         taken[label] += 1  # shortened values can coincide
         group.label = label if taken[label] == 1 else f"{label} ({taken[label]})"
     return sorted(groups, key=lambda group: rank(group.label))
-
-
-def settings(run: Run) -> dict[str, str]:
-    # A run that was resumed from elsewhere stores the whole path of a file that it named in short.
-    home = re.compile(re.escape(run.home) + r"[/\\](?=.*\.py:)")
-    flat = flatten(run.config)
-    return {key: home.sub("", x) if run.home else x for key, x in flat.items()}
 
 
 def tell_apart(groups: list[Group]) -> None:
@@ -92,7 +91,7 @@ def flatten(section: dict[str, Any], prefix: str = "") -> dict[str, str]:
         if key in IGNORED:
             continue
         if isinstance(value, dict):
-            if key in ORDERED:
+            if key in ORDERED_SECTIONS:
                 flat[key] = as_text(list(value))
             flat |= flatten(value, f"{key}.")
         else:

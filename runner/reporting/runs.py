@@ -1,4 +1,4 @@
-"""Find run folders and read them, whatever state a crash left them in."""
+"""Finding run folders and reading them, whatever state a crash left them in."""
 
 from __future__ import annotations
 
@@ -6,25 +6,24 @@ import json
 import math
 import os
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runner.data.findings import Fault, brief, fault, some
 from runner.store import yaml_files
-from runner.store.folder import RunFolder
-from runner.store.format import read_config
+from runner.store.format import read_config, read_project
 
 RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
 
 
 @dataclass
 class Run:
+    """What a report needs of one run."""
+
     folder: Path
     problem: str = ""  # why it stays out of the statistics
     config: dict[str, Any] = field(default_factory=dict)
-    home: str = ""  # the working directory in which it began
     env_source: str = ""  # a hash, or several if the env was edited before a resume
     final: dict[str, float] = field(default_factory=dict)  # the last evaluation, without `eval/`
     history: dict[str, dict[float, float]] = field(default_factory=dict)  # by tag, then steps
@@ -54,10 +53,8 @@ def find_runs(roots: list[Path]) -> list[Run]:
             sweep = parse_json(read(folder / "sweep.json"))
             for job in table(sweep.get("jobs")):
                 text = str(table(sweep.get("configs")).get(job, ""))
-                unstarted = Run(folder / job, "unfinished: never started")
-                with suppress(Fault):  # then it is listed without a group
-                    stored = yaml_files.parse(text, folder / "sweep.json")
-                    unstarted.config = stored and read_config(stored)
+                config = parse_config(text, table(sweep.get("folders")))
+                unstarted = Run(folder / job, "unfinished: never started", config)
                 runs.setdefault(unstarted.folder.resolve(), unstarted)
     if not runs:
         raise fault(
@@ -69,32 +66,30 @@ def find_runs(roots: list[Path]) -> list[Run]:
 
 
 def read_run(folder: Path) -> Run:
+    made = parse_json(read(folder / "provenance.json"))
     try:
-        config = RunFolder(folder).config()
-    except (Fault, OSError):
+        config = parse_config(yaml_files.read_text(folder / "config.yaml"), made)
+    except Fault:
         config = {}
     if not config:
         return Run(folder, "unreadable: config.yaml is missing or damaged")
 
-    config = read_config(config)
     summary = parse_json(read(folder / "summary.json"))
     status, reason = summary.get("status"), summary.get("reason")
-    made = parse_json(read(folder / "provenance.json"))
-    home = str(made.get("import_folder", ""))
     if status is None:
-        return Run(folder, "unfinished: summary.json is missing or damaged", config, home)
+        return Run(folder, "unfinished: summary.json is missing or damaged", config)
     if status == "running":
-        return Run(folder, "unfinished: still running, or killed", config, home)
+        return Run(folder, "unfinished: still running, or killed", config)
     if status != "finished":
         problem = f"{status}: {reason}" if reason and reason != status else status
-        return Run(folder, brief(problem, 200), config, home)
+        return Run(folder, brief(problem, 200), config)
     final = {
         tag.removeprefix("eval/"): value
         for tag, value in numbers(table(summary.get("metrics"))).items()
         if tag.startswith("eval/")
     }
     if not final:
-        return Run(folder, "finished, but summary.json holds no evaluation", config, home)
+        return Run(folder, "finished, but summary.json holds no evaluation", config)
 
     history: dict[str, dict[float, float]] = defaultdict(dict)
     for line in read(folder / "metrics.jsonl").split("\n"):
@@ -102,9 +97,16 @@ def read_run(folder: Path) -> Run:
         if (steps := row.pop("steps", None)) is not None:
             for tag, value in row.items():
                 history[tag][steps] = value
-    return Run(
-        folder, "", config, home, str(made.get("env_source_hash") or ""), final, dict(history)
-    )
+    return Run(folder, "", config, str(made.get("env_source_hash") or ""), final, dict(history))
+
+
+def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:
+    """Empty if it is damaged. Such a run is listed without a group."""
+    try:
+        stored = yaml_files.parse(text, Path("config.yaml"))
+    except Fault:
+        return {}
+    return stored and read_config(stored, read_project(project))
 
 
 def read(path: Path) -> str:

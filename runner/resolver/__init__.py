@@ -1,1 +1,1 @@
-"""From the probe's facts to the frozen Plan. With the probe, this is the resolver."""
+"""The resolver: it probes the env, and turns settings into a frozen Plan or into faults."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.data.findings import brief, printable, some
-from runner.data.plan import PAST, Plan, PolicyPlan
+from runner.data.plan import Plan, PolicyPlan
 from runner.data.settings import TrainSettings
 from runner.usercode.targets import path_of
 
@@ -21,7 +21,7 @@ API_NAMES = {
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Plain ASCII, so that it reads the same in any terminal, in a file and in TensorBoard."""
+    """In ASCII, so that it reads the same in any terminal, in a file and in TensorBoard."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
@@ -30,7 +30,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
     rows, resources = [], plan.settings.resources
-    for policy in (p for p in plan.policies if p.label != PAST):
+    for policy in (p for p in plan.policies if not p.copy_of):
         by_role: dict[int, list[str]] = {} if policy.agents else {policy.role: ["(none yet)"]}
         for name in policy.agents:
             by_role.setdefault(plan.env.agents[name], []).append(name)
@@ -57,8 +57,8 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
     if plan.central:
         sees = "state()" if plan.env.state else "the latest observations of all agents"
         lines.append(f"critic     sees {sees}")
-    if plan.settings.mapping.kind == "self_play":
-        lines.append(f"opponents  itself, and up to {plan.settings.mapping.versions} past versions")
+    if plan.opponents:
+        lines.append(f"opponents  {plan.opponents}")
     header = ["agent", "policy", "observation", "action", "parameters"]
     return "\n".join([*lines, "", table(header, rows[:most_rows]) + more])
 
@@ -66,12 +66,11 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
 def _network(policy: PolicyPlan) -> str:
     if policy.settings.script is not None:
         return f"script {path_of(policy.settings.script)}"
-    kind = path_of(policy.model.network.target) if policy.model.network else policy.model.kind
-    words = [
-        kind,
-        *["loaded"] * bool(policy.settings.load),
-        *["frozen"] * (not policy.settings.train),
-    ]
+    words = [path_of(policy.model.network.target) if policy.model.network else policy.model.kind]
+    if policy.settings.load:
+        words.append("loaded")
+    if not policy.settings.train:
+        words.append("frozen")
     return f"{policy.parameters:,} ({', '.join(words)})"
 
 

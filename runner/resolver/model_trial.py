@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
-from runner.data.batch import Inputs
 from runner.data.findings import Fault, fault
 from runner.data.plan import PolicyPlan
+from runner.data.rows import Inputs
 from runner.data.settings import Call
-from runner.policies.defaults import torch_defaults
-from runner.policies.gradients import trained
+from runner.policies.critic import Critic
 from runner.policies.networks import Unstacked
 from runner.policies.sizes import Sizes
 from runner.policies.stack import PolicyStack, Tensors
+from runner.policies.torch_state import torch_defaults
 from runner.process.generators import globals_kept, seed_globals
 from runner.spaces.values import sketch
 from runner.usercode.frames import source_of
@@ -25,16 +26,16 @@ RUNS, LENGTH = 5, 3
 
 def try_model(policy: PolicyPlan, sizes: Sizes) -> int:
     """Returns its number of parameters."""
-    with globals_kept():
+    with globals_kept(), torch.enable_grad():
         seed_globals(0)  # so that one model always gets one verdict
-        stack = PolicyStack([policy], sizes, seed=0)
-        stack.initialise()
+        stack = PolicyStack({0: policy}, sizes, seed=0)
+        critic = Critic(stack) if policy.columns.critic else None
         with stack.blame():
-            _try_network(stack.actor, sizes.actor_inputs, stack.head.inputs)
-            if stack.critic:
-                _try_network(stack.critic, sizes.critic_inputs, 1)
+            _try_network(stack.network, sizes.actor_inputs, stack.head.inputs)
+            if critic:
+                _try_network(critic.network, sizes.critic_inputs, 1)
             _try_distribution(stack)
-    return sum(w.flat.numel() for w in (stack.actor_weights, stack.critic_weights) if w)
+    return stack.weights.flat.numel() + (critic.weights.flat.numel() if critic else 0)
 
 
 def _bad(module: Any, problem: str, **details: Any) -> Fault:
@@ -45,7 +46,7 @@ def _bad(module: Any, problem: str, **details: Any) -> Fault:
 def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
     if not isinstance(wrapped, Unstacked):
         return
-    net, size = wrapped.net, wrapped.memory_size
+    net, size = wrapped.module, wrapped.memory_size
     with torch_defaults():
         x = torch.randn((RUNS, LENGTH, inputs) if size else (RUNS, inputs))
         args = [x, torch.zeros(RUNS, size)] if size else [x]
@@ -71,7 +72,7 @@ def _try_network(wrapped: Any, inputs: int, outputs: int) -> None:
             "returns outputs that no gradient flows through",
             help="don't detach, or go through NumPy",
         )
-    gradients = torch.autograd.grad(y.sum(), trained(net), materialize_grads=True)
+    gradients = _gradients(y.sum(), net.parameters())
     if not all(tensor.isfinite().all() for tensor in (y, *gradients)):
         raise _bad(net, "gives a NaN or an infinity, forward or backward, on normalised inputs")
     with torch.no_grad():
@@ -101,8 +102,8 @@ def _try_distribution(stack: PolicyStack) -> None:
     )
     x = Tensors(*(None if c is None else torch.from_numpy(c)[None] for c in stack.columns(inputs)))
     with torch_defaults():
-        memory, ones = torch.zeros(1, count, stack.memory_sizes[0]), torch.ones(1, count)
-    distribution, _ = stack.policy(x, memory)
+        memory = torch.zeros(1, count, stack.network.memory_size)
+    distribution, _ = stack.distribution(x, memory)
     module = stack.head.module
     for action in (distribution.mode(), sample := distribution.sample(rng)):
         if action.shape[-1] != sizes.actions.width:
@@ -115,8 +116,14 @@ def _try_distribution(stack: PolicyStack) -> None:
             raise _bad(
                 module, "gives an action that is masked, out of range or not finite", help=help
             )
-    with torch.no_grad():
-        score = stack.score(x, memory, sample.detach())
-        results = [score.log_prob, score.entropy(), *(gradients := score.backward(ones, ones))]
-    if not any(g.any() for g in gradients) or not all(r.isfinite().all() for r in results):
+    log_prob, entropy = distribution.log_prob(sample.detach()), distribution.entropy()
+    total = (log_prob + entropy).sum()
+    gradients = _gradients(total, stack.weights.parameters) if total.requires_grad else []
+    finite = all(tensor.isfinite().all() for tensor in (log_prob, entropy, *gradients))
+    if not finite or not any(gradient.any() for gradient in gradients):
         raise _bad(module, "has a log_prob or an entropy without a finite gradient")
+
+
+def _gradients(total: torch.Tensor, parameters: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    return list(torch.autograd.grad(total, trained, materialize_grads=True))

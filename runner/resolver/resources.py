@@ -52,8 +52,11 @@ def choose(
 
 
 def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
-    """Many copies spread the cost of acting. Few give each a long run between two updates, so
-    that long episodes still end, and pay their last rewards, every few batches."""
+    """How many copies a worker gets for its share of a batch.
+
+    Many spread the cost of acting. Few give each a long run between two updates, so that long
+    episodes still end, and pay their last rewards, every few batches.
+    """
     length = facts.episode_length or LONG_EPISODE
     ticks = max(32, int(length) // 4)
     if facts.api == "batched":

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.data.findings import Finding, Report, fault, nearest, some
-from runner.data.plan import PAST, EnvFacts, PolicyPlan, Source
+from runner.data.plan import EnvFacts, PolicyPlan, Source
 from runner.data.schema import model_section, typed_model
-from runner.data.settings import Settings
+from runner.data.settings import ModelSettings, Settings
 from runner.spaces.codecs import Codecs
-from runner.store.folder import RunFolder, read_json, run_and_checkpoint
-from runner.store.format import storable
-from runner.store.provenance import reach_code
+from runner.store.folder import RunFolder, run_and_checkpoint
+from runner.store.format import StoredPlan, storable
 
 
 @dataclass(frozen=True)
@@ -24,36 +23,27 @@ class Origin:
     settings: Settings
 
 
+def changed_models(before: Settings, after: Settings) -> list[str]:
+    """The keys of the model settings that differ, and that stored weights depend on."""
+    changed = []
+    for policy_id in dict.fromkeys(["", *before.policies, *after.policies]):
+        old, new = (storable(model_section(each.of(policy_id)[1])) for each in (before, after))
+        section = f"policies.{policy_id}.model" if policy_id else "model"
+        names = [name for name in old | new if old.get(name) != new.get(name) and name != "chunk"]
+        changed += [f"{section}.{name}" for name in names]
+    return changed
+
+
 def with_source(
     policy: PolicyPlan, facts: EnvFacts, codecs: Codecs, origin: Origin | None, report: Report
 ) -> PolicyPlan:
-    own = policy.settings
-    if own.script is not None:
+    """If the policy starts from stored weights: with those, and the model that they belong to."""
+    if policy.settings.script is not None or not (place := _where(policy, origin, report)):
         return policy
-    before = origin.settings.of(policy.id)[0] if origin else None
-    if origin and (policy.label == PAST or not own.load or (before and before.load == own.load)):
-        folder, checkpoint = origin.folder, origin.checkpoint
-        wanted = own.load_policy if before and own.load_policy != before.load_policy else None
-    elif own.load:
-        (folder, checkpoint), wanted = (
-            run_and_checkpoint(own.load, "latest", report),
-            own.load_policy,
-        )
-    elif own.load_policy:
-        message = f"load_policy of policy {policy.id} has no effect without load"
-        raise fault("bad-load", message, help=f"add +policies.{policy.id}.load=RUN")
-    else:
-        return policy
+    folder, checkpoint, wanted = place
     stored = folder.plan()
-    networks = {name: entry for name, entry in stored.policies.items() if not entry.script}
-    learners = [name for name, entry in networks.items() if entry.label != PAST]
-    name = wanted or (
-        learners[0] if policy.id not in networks and len(learners) == 1 else policy.id
-    )
-    if name not in networks:
-        help = f"{nearest(name, networks)}; choose one with +policies.{policy.id}.load_policy=ID"
-        raise fault("bad-load", f"{folder} holds no weights of a policy {name}", help=help)
-    entry = networks[name]
+    name = _stored_id(policy, wanted, stored, folder)
+    entry, title = stored.policies[name], f"policy {name} of {folder}"
     theirs = Codecs.of(stored.env, codecs.mask_key)
     if (
         theirs.layouts[theirs.layout_of[entry.role]]
@@ -62,38 +52,63 @@ def with_source(
         old, new = stored.env.roles[entry.role], facts.roles[policy.role]
         raise fault(
             "bad-load",
-            f"policy {name} of {folder} was trained on spaces of other shapes",
+            f"{title} was trained on spaces of other shapes",
             agents=policy.agents,
             expected=f"{old.observation} -> {old.action}",
             got=f"{new.observation} -> {new.action}",
             help="use the env settings and wrappers of that run",
         )
     model = policy.model
-    if {"_target_": None} | storable(model_section(model)) != entry.model:
-        made = read_json(folder.path / "provenance.json")
-        model = typed_model(reach_code(entry.model, made))
+    if _described(model, folder) != _described(typed_model(entry.model), folder):
+        model = typed_model(folder.project().reach(entry.model))
         if not origin:
-            message = (
-                "a loaded policy keeps the network that it was trained with, whatever `model` says"
-            )
-            report(Finding("loaded-model", message, "note"))
+            message = "a loaded policy keeps the network that it was trained with, whatever"
+            report(Finding("loaded-model", f"{message} `model` says", "note"))
     if model.agent_id and list(stored.env.agents) != list(facts.agents):
-        message = f"policy {name} of {folder} is told which agent it is, and the agents differ"
+        message = f"{title} is told which agent it is, and the agents differ"
         raise fault("bad-load", message, expected=some(stored.env.agents), got=some(facts.agents))
-    strangers = [agent for agent in policy.agents if agent not in entry.agents]
-    if (
-        strangers
-        and (origin or not own.train)
-        and not stored.env.open_ended
-        and policy.label != PAST
-    ):
-        report(
-            Finding(
-                "unfamiliar-seat",
-                f"the frozen policy {name} plays a seat that it never trained in",
-                "warning",
-                agents=tuple(strangers),
-                note=f"it trained as {some(entry.agents)}; it may be a weak opponent elsewhere",
-            )
-        )
+    strangers = tuple(agent for agent in policy.agents if agent not in entry.agents)
+    stays_as_it_is = origin or not policy.settings.train
+    if strangers and stays_as_it_is and not stored.env.open_ended and not policy.copy_of:
+        message = f"the frozen policy {name} plays a seat that it never trained in"
+        note = f"it trained as {some(entry.agents)}; it may be a weak opponent elsewhere"
+        report(Finding("unfamiliar-seat", message, "warning", agents=strangers, note=note))
     return replace(policy, model=model, source=Source(checkpoint, name))
+
+
+def _where(
+    policy: PolicyPlan, origin: Origin | None, report: Report
+) -> tuple[RunFolder, Path, str | None] | None:
+    """The run and checkpoint that hold its weights, and the id there if the user has named one."""
+    settings = policy.settings
+    if origin:
+        before = origin.settings.of(policy.id)[0]
+        if settings.load in (None, before.load):  # what it once loaded has since been trained on
+            renamed = settings.load_policy != before.load_policy
+            return origin.folder, origin.checkpoint, settings.load_policy if renamed else None
+    if settings.load:
+        return *run_and_checkpoint(settings.load, "latest", report), settings.load_policy
+    if settings.load_policy:
+        message = f"load_policy of policy {policy.id} has no effect without load"
+        raise fault("bad-load", message, help=f"add +policies.{policy.id}.load=RUN")
+    return None
+
+
+def _stored_id(
+    policy: PolicyPlan, wanted: str | None, stored: StoredPlan, folder: RunFolder
+) -> str:
+    """The one that was asked for, the policy's own, or else the run's only one."""
+    networks = {name: entry for name, entry in stored.policies.items() if not entry.script}
+    originals = [name for name, entry in networks.items() if not entry.copy_of]
+    only_one = policy.id not in networks and len(originals) == 1
+    name = wanted or (originals[0] if only_one else policy.id)
+    if name not in networks:
+        help = f"{nearest(name, networks)}; choose one with +policies.{policy.id}.load_policy=ID"
+        raise fault("bad-load", f"{folder} holds no weights of a policy {name}", help=help)
+    return name
+
+
+def _described(model: ModelSettings, folder: RunFolder) -> object:
+    """As that run would store it."""
+    section = storable(model_section(model))
+    return folder.project().portable(section) if model.users_code else section

@@ -10,20 +10,22 @@ import numpy as np
 import torch
 
 from runner.data.findings import brief, fault
-from runner.store.folder import write_atomically
-from runner.store.format import FORMAT, require_format
+from runner.data.state import Checkpoint
+from runner.store.files import write_bytes
+from runner.store.format import FORMAT, read_checkpoint, require_format, write_checkpoint
 from runner.usercode.frames import short
 
 
-def save(file: Path, state: dict[str, Any]) -> None:
+def save(file: Path, checkpoint: Checkpoint) -> None:
     # Through memory, because torch reports a full disk as an unreadable RuntimeError.
     buffer = io.BytesIO()
-    torch.save({"format": FORMAT, **_converted(state, True)}, buffer)
-    write_atomically(file, lambda stream: stream.write(buffer.getbuffer()))
+    torch.save(
+        {"format": FORMAT, **_converted(write_checkpoint(checkpoint), to_torch=True)}, buffer
+    )
+    write_bytes(file, buffer.getbuffer())
 
 
-def load(file: Path) -> dict[str, Any]:
-    """With NumPy arrays in the place of tensors."""
+def load(file: Path) -> Checkpoint:
     try:
         state = torch.load(file, map_location="cpu", weights_only=True)
         version = state["format"]
@@ -31,10 +33,11 @@ def load(file: Path) -> dict[str, Any]:
         message = f"{short(str(file))} is not a checkpoint of ours: {brief(error, 120)}"
         raise fault("damaged-checkpoint", message) from error
     require_format(version, file)
-    return dict(_converted(state, False))
+    return read_checkpoint(_converted(state, to_torch=False))
 
 
 def _converted(value: Any, to_torch: bool) -> Any:
+    """With tensors in the place of NumPy's arrays, or the other way round."""
     if isinstance(value, dict):
         return {key: _converted(item, to_torch) for key, item in value.items()}
     if isinstance(value, list | tuple):

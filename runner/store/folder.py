@@ -1,89 +1,33 @@
-"""A run's folder: its files, and writing them so that a crash leaves the old ones whole."""
+"""A run's folder: which files it holds, and finding its checkpoints."""
 
 from __future__ import annotations
 
-import itertools
-import json
-import os
-import re
-import time
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from runner.data.findings import Finding, Report, fault, nearest
 from runner.data.plan import Plan
+from runner.data.progress import Progress
 from runner.data.settings import Config
-from runner.store import yaml_files
-from runner.store.format import (
-    FORMAT,
-    StoredPlan,
-    read_plan,
-    require_format,
-    write_plan,
-)
+from runner.data.state import FailedEpisode
+from runner.store import format, yaml_files
+from runner.store.files import read_json, write_json, write_text, writing
+from runner.store.format import StoredPlan, storable
+from runner.store.provenance import provenance
 from runner.usercode.frames import short
+from runner.usercode.project import Project
 
-
-@contextmanager
-def writing(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise fault(
-            "cannot-write",
-            f"{short(str(file))} cannot be written: {error.strerror or error}",
-            note="the files that were written before it are whole",
-            help="free some disk space or fix the permissions; `resume` then continues a run",
-        ) from error
-
-
-def write_atomically(file: Path, write: Callable[[IO[bytes]], Any]) -> None:
-    temporary = file.with_name(f"{file.name}.partial")
-    try:
-        with writing(file):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("wb") as stream:
-                write(stream)
-                stream.flush()
-                os.fsync(stream.fileno())
-            _replace(temporary, file)
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
-
-
-def _replace(new: Path, old: Path) -> None:
-    for _ in range(20):  # Windows refuses while a reader, such as a virus scanner, has it open
-        with suppress(PermissionError):
-            return os.replace(new, old)
-        time.sleep(0.1)
-    return os.replace(new, old)
-
-
-def write_text(file: Path, text: str) -> None:
-    write_atomically(file, lambda stream: stream.write(text.encode("utf-8", "backslashreplace")))
-
-
-def write_json(file: Path, data: dict[str, Any]) -> None:
-    write_text(file, json.dumps({"format": FORMAT, **data}, indent=1) + "\n")
-
-
-def read_json(file: Path) -> dict[str, Any]:
-    try:
-        data = json.loads(file.read_text(encoding="utf-8-sig"))
-        version = data.pop("format")
-    except (OSError, ValueError, KeyError, AttributeError, TypeError) as error:
-        raise fault("bad-run", f"{short(str(file))} is missing or damaged: {error}") from error
-    require_format(version, file)
-    return dict(data)
+FAILED_EPISODE = "failed_episode.json"
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run. docs/run-folder.md lists its files."""
+
     path: Path
 
     @classmethod
@@ -108,6 +52,10 @@ class RunFolder:
         return short(str(self.path))
 
     @property
+    def resume_command(self) -> str:
+        return f'python -m runner resume "{self}"'
+
+    @property
     def holds_run(self) -> bool:
         return (self.path / "plan.json").is_file()
 
@@ -129,19 +77,85 @@ class RunFolder:
         finally:
             lock.release()
 
+    def claim(self, config: Config, overrides: Sequence[str], project: Project) -> None:
+        """For a new run. Writes enough for `resume`, in case we are killed before it has a plan."""
+        path, other = self.path, "choose another hydra.run.dir"
+        if self.holds_run:
+            help = f"continue it with:  {self.resume_command}\n      or {other}"
+            raise fault("folder-in-use", f"{self} already holds a run", help=help)
+        users = [name for name in ("config.yaml", "metrics.jsonl") if (path / name).exists()]
+        if users and not (path / "provenance.json").exists():
+            message = f"{self} holds a {users[0]} that a run would write over"
+            raise fault("folder-in-use", message, help=other)
+        write_json(path / "provenance.json", provenance() | format.write_project(project))
+        write_text(path / "overrides.yaml", yaml_files.dump(list(overrides)))
+        write_text(path / "config.yaml", yaml_files.dump(project.portable(storable(config))))
+
+    def begin(
+        self,
+        plan: Plan,
+        config: Config,
+        project: Project,
+        progress: Progress,
+        plan_text: str,
+        resumed_with: Sequence[str],
+    ) -> None:
+        """Writes what a session has resolved, before it trains."""
+        path = self.path
+        write_text(path / "config.yaml", yaml_files.dump(project.portable(config)))
+        write_text(path / "plan.txt", plan_text + "\n")
+        if not progress.iteration or not progress.limit_reached(plan.settings.train):
+            made = read_json(path / "provenance.json") | format.write_project(project)
+            earlier = made.get("env_source_hash", "").split() if progress.iteration else []
+            hashes = " ".join(dict.fromkeys([*earlier, plan.env.source_hash]))
+            write_json(path / "provenance.json", made | {"env_source_hash": hashes})
+        if resumed_with:
+            file = path / "overrides.yaml"
+            before = yaml_files.read_text(file).removeprefix("[]\n") if file.exists() else ""
+            later = yaml_files.dump(list(resumed_with))
+            write_text(file, f"{before}# resumed at step {progress.steps}\n{later}")
+        # Last: from here on, the folder holds a run.
+        write_json(path / "plan.json", format.write_plan(plan, project))
+        (path / FAILED_EPISODE).unlink(missing_ok=True)
+        self.write_summary("running", "", progress.steps, progress.metrics)
+
+    def project(self) -> Project:
+        """Without provenance.json, the run's code is looked for in the working directory alone."""
+        file = self.path / "provenance.json"
+        return format.read_project(read_json(file) if file.exists() else {})
+
     def config(self) -> Config:
         file = self.path / "config.yaml"
-        return yaml_files.parse(yaml_files.read_text(file), file)
+        stored = yaml_files.parse(yaml_files.read_text(file), file)
+        return format.read_config(stored, self.project())
 
-    def write_plan(self, plan: Plan) -> None:
-        write_json(self.path / "plan.json", write_plan(plan))
+    def overrides(self) -> list[str]:
+        """What was typed to start the run and to resume it, oldest first."""
+        file = self.path / "overrides.yaml"
+        typed = yaml_files.parse_value(yaml_files.read_text(file), file) if file.exists() else []
+        return [str(override) for override in typed or []]
 
     def plan(self) -> StoredPlan:
-        data = read_json(self.path / "plan.json")
+        stored = read_json(self.path / "plan.json")
         try:
-            return read_plan(data)
+            return format.read_plan(stored, self.project())
         except (KeyError, TypeError, ValueError) as error:
             raise fault("bad-run", f"plan.json of {self} is damaged: {error!r}") from error
+
+    def write_failed_episode(
+        self, episode: FailedEpisode, config: Config, project: Project
+    ) -> None:
+        stored = {"episode": format.write_failed_episode(episode), "config": storable(config)}
+        write_json(self.path / FAILED_EPISODE, stored | format.write_project(project))
+
+    def failed_episode(self) -> tuple[FailedEpisode, Config, Project]:
+        if not (self.path / FAILED_EPISODE).is_file():
+            note = "one is saved when an env's fault ends a run, unless it was too long to log"
+            raise fault("bad-run", f"{self} holds no failed episode", note=note)
+        stored = read_json(self.path / FAILED_EPISODE)
+        project = format.read_project(stored)
+        config = format.read_config(stored["config"], project)
+        return format.read_failed_episode(stored["episode"]), config, project
 
     def write_summary(
         self, status: str, reason: str, steps: int, metrics: dict[str, float]
@@ -191,20 +205,16 @@ class RunFolder:
         if name == "latest":
             if file := self.latest_checkpoint(report):
                 return file
-            raise fault(
-                "bad-run",
-                f"{self} has no whole checkpoint",
-                help=f'python -m runner resume "{self}"',
-            )
-        own = self.path / "checkpoints"
+            raise fault("bad-run", f"{self} has no whole checkpoint", help=self.resume_command)
+        directory = self.path / "checkpoints"
         places = (
             [self.checkpoint_at(int(name))]
             if name.isdigit()
-            else [own / name, own / f"{name}.pt", self.path / name, Path(name)]
+            else [directory / name, directory / f"{name}.pt", self.path / name, Path(name)]
         )
         file = next((place for place in places if place.is_file()), None)
         if file is None:
-            known = ["latest", *sorted(other.stem for other in own.glob("*.pt"))]
+            known = ["latest", *sorted(other.stem for other in directory.glob("*.pt"))]
             raise fault("bad-run", f"{self} has no checkpoint {name}", help=nearest(name, known))
         if not is_whole(file):
             raise fault(
@@ -231,21 +241,3 @@ def is_whole(file: Path) -> bool:
             return archive.testzip() is None and bool(archive.namelist())
     except Exception:  # a damaged archive can fail in zipfile, zlib, struct or the codecs
         return False
-
-
-def new_folder(wanted: Path) -> Path:
-    """Creates it, with a number after its name if another process was first."""
-    with writing(wanted):
-        wanted.parent.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            path = wanted if number == 1 else wanted.with_name(f"{wanted.name}_{number}")
-            with suppress(FileExistsError):
-                path.mkdir()
-                break
-    return path
-
-
-def file_name(text: str) -> str:
-    """Users' text as one safe part of a path, on any system and in any shell."""
-    name = re.sub(r"[^\w.+-]+", "_", text).strip("._-")[:80] or "_"
-    return f"_{name}" if re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name) else name

@@ -11,20 +11,39 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from runner.data.findings import fault
+from runner.data.moments import Moments
 from runner.data.plan import EnvFacts, Plan, Role
+from runner.data.progress import Progress
+from runner.data.rows import Rows
 from runner.data.schema import model_section
-from runner.data.settings import Call, Config, merged
+from runner.data.settings import Call, Config, ModelSettings, merged
 from runner.data.space import Space
-from runner.data.state import EpisodeLog, FailedEpisode
+from runner.data.state import (
+    ActorState,
+    AdamState,
+    AlgorithmState,
+    Checkpoint,
+    CollectorState,
+    CriticState,
+    DecisionTableState,
+    EpisodeLog,
+    EpisodeStatsState,
+    FailedEpisode,
+    NamedArrays,
+    TrainerState,
+)
+from runner.data.totals import EpisodeRecord
 from runner.usercode.frames import short
+from runner.usercode.project import Project
 from runner.usercode.targets import path_of
 
 FORMAT = 1
@@ -39,11 +58,11 @@ def require_format(version: Any, file: Path) -> None:
 
 
 def _write(value: Any, keys: Keys) -> Json:
-    return {key: getattr(value, field) for key, field in keys.items()}
+    return {key: getattr(value, name) for key, name in keys.items()}
 
 
 def _read(stored: Json, keys: Keys) -> dict[str, Any]:
-    return {field: stored[key] for key, field in keys.items()}
+    return {name: stored[key] for key, name in keys.items()}
 
 
 # Random streams. A run's seeds are derived from these names, so its open episodes replay, and its
@@ -66,6 +85,9 @@ class Stream:
     MINIBATCHES = "shuffle"
     MAPPING = "mapping"
     MAPPING_TRIAL = "trial"
+    AGAINST_SELF = "self"
+    OPPONENT = "version"
+    POOL = "pool"
 
 
 # config.yaml
@@ -170,9 +192,53 @@ def storable(value: Any) -> Any:
     return path_of(value) if callable(value) else value
 
 
-def read_config(stored: Config) -> Config:
-    """A stored config with the settings that its release did not have yet."""
-    return dict(merged(storable(SETTINGS_WHEN_ABSENT), stored))
+def read_config(stored: Config, project: Project) -> Config:
+    """A stored config with the settings that its release did not have yet.
+
+    The first release stored whole paths to the project's files after a resume from elsewhere.
+    """
+    return dict(project.portable(merged(storable(SETTINGS_WHEN_ABSENT), stored)))
+
+
+# provenance.json, whose keys for the project are also in failed_episode.json and sweep.json
+
+PROJECT = {
+    "import_folder": "working_folder",
+    "script_folder": "script_folder",
+    "env_set": "variables",
+}
+
+
+def write_project(project: Project) -> Json:
+    return _write(project, PROJECT)
+
+
+def read_project(stored: Json) -> Project:
+    return Project(**_read(write_project(Project()) | stored, PROJECT))
+
+
+# sweep.json
+
+SWEEP = {"varying": "varying", "jobs": "overrides", "configs": "configs", "cores": "cores"}
+
+
+@dataclass
+class StoredSweep:
+    """What sweep.json holds: each job by its folder's name, and all that starting it takes."""
+
+    project: Project
+    varying: list[str] = field(default_factory=list)  # the keys that name the jobs
+    overrides: dict[str, list[str]] = field(default_factory=dict)
+    configs: dict[str, str] = field(default_factory=dict)  # YAML, since JSON's keys are all text
+    cores: int | None = None  # each job's share of the machine
+
+
+def write_sweep(sweep: StoredSweep) -> Json:
+    return _write(sweep, SWEEP) | {"folders": write_project(sweep.project)}
+
+
+def read_sweep(stored: Json) -> StoredSweep:
+    return StoredSweep(read_project(stored["folders"]), **_read(stored, SWEEP))
 
 
 # plan.json
@@ -185,7 +251,7 @@ ENV_FACTS = {
     "as_bytes": "as_bytes",
     "source_hash": "source_hash",
 }
-POLICY = {"label": "label", "role": "role", "agents": "agents"}
+POLICY = {"label": "label", "role": "role", "agents": "agents", "copy_of": "copy_of"}
 
 
 @dataclass(frozen=True)
@@ -195,6 +261,7 @@ class StoredPolicy:
     label: str
     role: int
     agents: list[str]
+    copy_of: str | None
     model: Config
     script: Any
 
@@ -207,7 +274,7 @@ class StoredPlan:
     policies: dict[str, StoredPolicy]
 
 
-def write_plan(plan: Plan) -> Json:
+def write_plan(plan: Plan, project: Project) -> Json:
     facts = plan.env
     env = _write(facts, ENV_FACTS) | {
         "roles": _write_roles(facts),
@@ -219,10 +286,10 @@ def write_plan(plan: Plan) -> Json:
         | {"model": model_section(policy.model), "script": policy.settings.script}
         for policy in plan.policies
     }
-    return {"env": env, "policies": storable(policies)}
+    return {"env": env, "policies": project.portable(storable(policies))}
 
 
-def read_plan(stored: Json) -> StoredPlan:
+def read_plan(stored: Json, project: Project) -> StoredPlan:
     env = stored["env"]
     facts = EnvFacts(
         **_read(env, ENV_FACTS),
@@ -232,13 +299,18 @@ def read_plan(stored: Json) -> StoredPlan:
     )
     policies = {
         policy_id: StoredPolicy(
-            **_read(policy, POLICY),
-            model=read_config({"model": policy["model"]})["model"],
-            script=policy["script"],
+            **_read({"copy_of": _copy_of(policy_id, policy), **policy}, POLICY),
+            model=read_config({"model": policy["model"]}, project)["model"],
+            script=project.portable(policy["script"]),
         )
         for policy_id, policy in stored["policies"].items()
     }
     return StoredPlan(facts, policies)
+
+
+def _copy_of(policy_id: str, policy: Json) -> str | None:
+    """Before this was stored, the only copies were the learner's, under a label of their own."""
+    return None if policy["label"] == policy_id else "learner"
 
 
 def _write_roles(facts: EnvFacts) -> list[list[Json]]:
@@ -300,6 +372,198 @@ def read_failed_episode(stored: Json) -> FailedEpisode:
     return FailedEpisode(log, tuple(stored["stream"]), **_read(stored, FAILED_EPISODE))
 
 
+def write_episode_record(record: EpisodeRecord) -> Json:
+    """A line of an evaluation's episodes.jsonl."""
+    agents = {
+        name: {"policy": agent.label, "return": agent.episode_return}
+        for name, agent in record.agents.items()
+    }
+    return {"seed": record.seed, "cut": record.cut, "agents": agents, "metrics": record.metrics}
+
+
+# The names of weights in a checkpoint
+
+# How a name begins there -> how it begins in torch. The rest is a layer's number, torch's own name
+# for a layer's parameter, or what a user's module calls it.
+ACTOR_WEIGHTS = {
+    "net.weight.": "network.weight.",
+    "net.bias.": "network.bias.",
+    "net.net.": "network.module.",
+    "head.log_std": "head.log_std",
+    "head.module.": "head.module.",
+}
+CRITIC_WEIGHTS = {"weight.": "network.weight.", "bias.": "network.bias.", "net.": "network.module."}
+BUILT_IN_LAYERS = {  # after "network.module."
+    "encoder.": "encoder.",
+    "cell.": "cell.",
+    "towers.": "towers.",
+    "dense.": "dense.",
+    "head.": "output.",
+}
+
+
+def weight_name(prefixes: Keys, model: ModelSettings, torch_name: str) -> str:
+    """What a checkpoint calls a parameter or buffer of an actor or a critic."""
+
+    def split(name: str, prefixes: Keys) -> tuple[str, str]:
+        (found,) = (stored for stored, prefix in prefixes.items() if name.startswith(prefix))
+        return found, name.removeprefix(prefixes[found])
+
+    start, rest = split(torch_name, prefixes)
+    if prefixes[start] == "network.module." and not model.network:
+        rest = "".join(split(rest, BUILT_IN_LAYERS))
+    return start + rest
+
+
+# A checkpoint
+
+PROGRESS = {
+    "iteration": "iteration",
+    "steps": "steps",
+    "episodes": "episodes",
+    "seconds": "seconds",
+    "longest": "longest",
+    "evaluated": "evaluated",
+    "best": "best",
+    "differing": "differing",
+    "metrics": "metrics",
+}
+MOMENTS = {"count": "count", "mean": "mean", "squares": "squares"}
+ROWS = {
+    "flat": "flat",
+    "image": "image",
+    "mask": "mask",
+    "state": "state",
+    "agent": "agent",
+    "policy": "policy",
+    "memory": "memory",
+    "action": "action",
+    "log_prob": "log_prob",
+    "reward": "reward",
+    "next": "next",
+}
+DECISION_TABLE = {
+    "policy": "policy",
+    "row": "row",
+    "memory": "memory",
+    "earned": "earned",
+    "present": "present",
+}
+EPISODE_STATS = {"names": "metrics", "steps": "steps", "value": "values", "reports": "reports"}
+COLLECTOR = {
+    "salt": "salt",
+    "attributes": "attributes",
+    "begun": "episodes_begun",
+    "numbers": "episode_numbers",
+    "rng": "action_generator",
+    "globals": "global_generators",
+}
+
+
+def write_checkpoint(checkpoint: Checkpoint) -> Json:
+    state = checkpoint.trainer
+    policies = {
+        policy_id: _write_policy(actor, state.algorithms.get(policy_id, AlgorithmState()))
+        for policy_id, actor in state.actors.items()
+    }
+    versions = state.matchmaker.get("versions", 1)  # where the first release looks for it
+    return {
+        "progress": _write(state.progress, PROGRESS) | {"versions": versions},
+        "policies": policies,
+        "matchmaker": state.matchmaker,
+        "collectors": [each and _write_collector(each) for each in state.collectors],
+        "logs": checkpoint.log_sizes,
+        "circumstances": checkpoint.circumstances,
+    }
+
+
+def read_checkpoint(stored: Json) -> Checkpoint:
+    policies = stored["policies"].items()
+    state = TrainerState(
+        progress=Progress(**_read(stored["progress"], PROGRESS)),
+        actors={
+            policy_id: ActorState(policy["actor"], _read_moments(policy["observations"]))
+            for policy_id, policy in policies
+        },
+        algorithms={policy_id: _read_algorithm(policy) for policy_id, policy in policies},
+        matchmaker=stored.get("matchmaker", {"versions": stored["progress"]["versions"]}),
+        collectors=[each and _read_collector(each) for each in stored["collectors"]],
+    )
+    return Checkpoint(state, stored["logs"], stored["circumstances"])
+
+
+def _write_moments(moments: Moments) -> Json:
+    return _write(moments, MOMENTS) | {"count": float(moments.count)}
+
+
+def _read_moments(stored: Json) -> Moments:
+    return Moments(**_read(stored, MOMENTS))
+
+
+def _write_policy(actor: ActorState, algorithm: AlgorithmState) -> Json:
+    stored = {"actor": actor.weights, "observations": _write_moments(actor.observations)}
+    if critic := algorithm.critic:
+        stored["critic"] = critic.weights
+        stored["states"] = _write_moments(critic.states)
+        stored["returns"] = _write_moments(critic.returns)
+    for network, adam in (("actor", algorithm.actor_adam), ("critic", algorithm.critic_adam)):
+        if adam:
+            stored.setdefault("adam", {})[network] = _write_adam(adam, stored[network])
+    return stored | ({"algorithm": algorithm.other} if algorithm.other else {})
+
+
+def _read_algorithm(stored: Json) -> AlgorithmState:
+    critic = None
+    if "critic" in stored:
+        states, returns = _read_moments(stored["states"]), _read_moments(stored["returns"])
+        critic = CriticState(stored["critic"], states, returns)
+    adam = {name: _read_adam(each, stored[name]) for name, each in stored.get("adam", {}).items()}
+    return AlgorithmState(
+        critic, adam.get("actor"), adam.get("critic"), stored.get("algorithm", {})
+    )
+
+
+def _write_adam(adam: AdamState, weights: NamedArrays) -> Json:
+    """Its two vectors follow the order of the stored weights, of which the trained come first."""
+    names = [name for name in weights if name in adam.mean]
+    return {
+        "mean": np.concatenate([adam.mean[name] for name in names]),
+        "square": np.concatenate([adam.square[name] for name in names]),
+        "steps": adam.steps,
+    }
+
+
+def _read_adam(stored: Json, weights: NamedArrays) -> AdamState:
+    def by_name(vector: np.ndarray) -> NamedArrays:
+        spans = pairwise(accumulate((array.size for array in weights.values()), initial=0))
+        return {
+            name: vector[start:end]
+            for name, (start, end) in zip(weights, spans, strict=True)
+            if end <= len(vector)
+        }
+
+    return AdamState(by_name(stored["mean"]), by_name(stored["square"]), stored["steps"])
+
+
+def _write_collector(state: CollectorState) -> Json:
+    tables = [_write(rows, ROWS) for rows in state.decisions.open_rows]
+    return _write(state, COLLECTOR) | {
+        "envs": [write_episode_log(log) for log in state.episodes],
+        "ledger": {"tables": tables, **_write(state.decisions, DECISION_TABLE)},
+        "tally": _write(state.stats, EPISODE_STATS),
+    }
+
+
+def _read_collector(stored: Json) -> CollectorState:
+    open_rows = [Rows(**_read(table, ROWS)) for table in stored["ledger"]["tables"]]
+    return CollectorState(
+        **_read(stored, COLLECTOR),
+        episodes=[read_episode_log(log) for log in stored["envs"]],
+        decisions=DecisionTableState(open_rows, **_read(stored["ledger"], DECISION_TABLE)),
+        stats=EpisodeStatsState(**_read(stored["tally"], EPISODE_STATS)),
+    )
+
+
 # A checkpoint's `circumstances`: texts that must be equal for a resume to be exact.
 
 ADAPTER = {
@@ -309,6 +573,13 @@ ADAPTER = {
     "mask_key": "mask_key",
 }
 METRIC_RULE = {"info": "info", "attribute": "attribute", "reduce": "reduce"}
+# A change of these ends exactness, but the open episodes can still be tried.
+MILD_CIRCUMSTANCES = (
+    "resources.threads",
+    "resources.device",
+    "the env's source",
+    "torch's version",
+)
 
 
 def circumstances(plan: Plan) -> dict[str, str]:

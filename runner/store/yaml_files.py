@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import codecs
 import locale
+import math
 import re
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from runner.data.findings import Fault, fault
 from runner.usercode.frames import short
 
 MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1_000_000, 32, 20_000
+ENCODINGS = ["utf_8", "utf_16", "utf_32", locale.getencoding(), "cp1252", "utf_16_le", "utf_16_be"]
 BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # YAML 1.1 wants a dot and a signed exponent, and would read 1e-3 and 1.0e6 as text.
 SCIENTIFIC = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 
 class Loader(BaseLoader):
+    """The safe loader, for which dates and a lone `=` are text."""
+
     yaml_implicit_resolvers = {
         first: [(tag, rule) for tag, rule in rules if not tag.endswith((":timestamp", ":value"))]
         for first, rules in BaseLoader.yaml_implicit_resolvers.items()
@@ -27,6 +31,8 @@ class Loader(BaseLoader):
 
 
 class Dumper(yaml.SafeDumper):
+    """The safe dumper, which spells out a value each time instead of using an alias."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -47,28 +53,32 @@ def read_text(file: Path) -> str:
         raise bad(file, None, f"it cannot be read: {error.strerror}") from error
     if len(raw) > MOST_BYTES:
         raise bad(file, None, f"it is larger than the limit of {MOST_BYTES:,} bytes")
-    for encoding in _encodings(raw):
-        try:
-            return re.sub(r"\r\n?", "\n", raw.decode(encoding).lstrip("\ufeff"))
-        except (UnicodeDecodeError, LookupError):
-            continue
-    raise bad(file, None, "its encoding is unknown", "save it as UTF-8")
+    readings = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=math.inf)
+    # Not `best()`, which goes by language and takes some valid UTF-8 for a code page.
+    match = min(readings, key=_unlikeliness, default=None)
+    if match is None:
+        raise bad(file, None, "its encoding is unknown", "save it as UTF-8")
+    return re.sub(r"\r\n?", "\n", str(match).lstrip("\ufeff"))
 
 
-def _encodings(raw: bytes) -> list[str]:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return ["utf-32"]
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    if b"\0" in raw[:2]:
-        return ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    return ["utf-8", locale.getencoding(), "cp1252"]
+def _unlikeliness(reading: charset_normalizer.CharsetMatch) -> tuple[bool, ...]:
+    """YAML holds no NUL; valid UTF-8 is no accident; and UTF-16 seldom lacks its mark."""
+    encoding = reading.encoding
+    return "\0" in str(reading), encoding != "utf_8", encoding in ("utf_16_le", "utf_16_be")
 
 
 def parse(text: str, file: Path) -> dict[Any, Any]:
+    """A file of `key: value` lines."""
+    data = parse_value(text, file)
+    if not isinstance(data, dict | None):
+        raise bad(file, 0, "it must hold `key: value` lines", "put a space after each colon")
+    return data or {}
+
+
+def parse_value(text: str, file: Path) -> Any:
     try:
         _check_structure(text, file)
-        data = yaml.load(text, Loader)
+        return yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
         lines = text.split("\n")
@@ -89,9 +99,6 @@ def parse(text: str, file: Path) -> dict[Any, Any]:
         ) from error
     except (yaml.YAMLError, ValueError) as error:
         raise bad(file, None, str(error).partition("\n")[0]) from error
-    if not isinstance(data, dict | None):
-        raise bad(file, 0, "it must hold `key: value` lines", "put a space after each colon")
-    return data or {}
 
 
 def _check_structure(text: str, file: Path) -> None:

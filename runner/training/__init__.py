@@ -1,1 +1,1 @@
-"""The training loop, and what surrounds it: evaluation, checkpoints and logs."""
+"""The trainer, and what makes a run of it: the loop, logs, checkpoints and resuming."""

@@ -17,14 +17,17 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from runner.data.settings import Config
-from runner.store.folder import writing
+from runner.store.files import writing
 
 LINES = "metrics.jsonl"
 EVENTS = "events.out.tfevents.*.run"  # the ending tells ours from other programs'
 
 
 class Logs:
-    """`sizes` are the files' lengths at a checkpoint. What was written after it is cut off."""
+    """The two logs of a run, open for appending.
+
+    `sizes` are the files' lengths at a checkpoint. What was written after it is cut off.
+    """
 
     def __init__(self, folder: Path, sizes: dict[str, int], steps: int) -> None:
         self.folder, self.kept = folder, dict(sizes)
@@ -38,8 +41,8 @@ class Logs:
                     file.unlink(missing_ok=True)
                 elif file.exists() and file.stat().st_size > sizes[file.name]:
                     os.truncate(file, sizes[file.name])
-            self.files = [(folder / own).open("ab", buffering=0) for own in (LINES, name)]
-        self.events = RecordWriter(_Whole(self.files[1]))
+            self.files = [(folder / log).open("ab", buffering=0) for log in (LINES, name)]
+        self.events = RecordWriter(_WholeWrites(self.files[1]))
         self._event(0, file_version="brain.Event:2")
         # Makes an open TensorBoard forget the points that are about to be made again.
         self._event(steps + 1 if sizes else 0, session_log=SessionLog(status=SessionLog.START))
@@ -51,6 +54,7 @@ class Logs:
             )
 
     def describe(self, config: Config, texts: dict[str, str], steps: int) -> None:
+        """Puts the hyperparameters, and texts by their tags, into TensorBoard."""
         if not self.kept:
             self._event(
                 0,
@@ -66,11 +70,11 @@ class Logs:
 
     def scalars(self, steps: int, tags: dict[str, float]) -> None:
         with writing(self.folder / LINES):
-            _Whole(self.files[0]).write(json.dumps({"steps": steps, **tags}).encode() + b"\n")
+            _WholeWrites(self.files[0]).write(json.dumps({"steps": steps, **tags}).encode() + b"\n")
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in tags.items()]
         self._event(steps, summary=Summary(value=values))
 
-    def film(self, steps: int, gif: bytes) -> None:
+    def gif(self, steps: int, gif: bytes) -> None:
         width, height = (int.from_bytes(gif[i : i + 2], "little") for i in (6, 8))
         image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
         self._event(steps, summary=Summary(value=[Summary.Value(tag="eval/film", image=image)]))
@@ -90,8 +94,8 @@ class Logs:
             file.close()
 
 
-class _Whole:
-    """An unbuffered write may stop short when the disk fills; the next one then says why."""
+class _WholeWrites:
+    """A file that repeats a write which stops short, as on a full disk, so that the error shows."""
 
     def __init__(self, file: Any) -> None:
         self.file = file

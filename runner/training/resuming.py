@@ -4,105 +4,90 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from runner.data.findings import Finding, Report, fault, some
 from runner.data.plan import Plan
 from runner.data.progress import Progress
-from runner.data.schema import model_section, typed
-from runner.data.settings import Config, Settings
+from runner.data.settings import Settings
+from runner.data.state import Checkpoint
 from runner.process.console import Console
-from runner.resolver.sources import Origin
+from runner.resolver.sources import Origin, changed_models
 from runner.store.folder import RunFolder
-from runner.store.format import circumstances, storable
+from runner.store.format import MILD_CIRCUMSTANCES, circumstances, storable
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
-# A change of these ends exactness, but the open episodes can still be tried.
-MILD = ("resources.threads", "resources.device", "the env's source", "torch's version")
 
 
-class Resumption:
-    """`config` is the run's own, before any overrides."""
+def resume_from(
+    folder: RunFolder, before: Settings, after: Settings, report: Report
+) -> Origin | None:
+    """Where the run goes on, or None if it starts from step 0.
 
-    def __init__(self, folder: RunFolder, config: Config) -> None:
-        self.folder, self.config = folder, config
-        self.checkpoint: Path | None = None
-        self.progress = Progress()
-
-    def origin(self, config: Config, report: Report) -> Origin | None:
-        self.checkpoint = self.folder.latest_checkpoint(report)
-        if self.checkpoint is None:
-            if self.folder.checkpoints() or self.folder.summary().get("steps"):
-                raise fault(
-                    "damaged-checkpoint",
-                    f"every checkpoint of {self.folder} is damaged or missing",
-                    help="to start again from step 0 and lose its logs, delete the run's"
-                    " checkpoints folder and summary.json",
-                )
-            return None
-        before, after = typed(self.config), typed(config)
-        if changed := [*changed_models(before, after), *_changed_structure(before, after)]:
-            message = f"the stored weights cannot follow a change of {some(changed)}"
-            raise fault("cannot-resume", message, help=NEW_RUN)
-        return Origin(self.folder, self.checkpoint, before)
-
-    def saved(self, plan: Plan, console: Console) -> dict[str, Any]:
-        """The checkpoint's contents, without what does not fit this plan."""
-        from runner.store import checkpoints
-
-        if self.checkpoint is None:
-            console.say("there is no checkpoint yet, so the run starts from step 0")
-            return {}
-        agents, saved = list(self.folder.plan().env.agents), checkpoints.load(self.checkpoint)
-        networks = [policy.id for policy in plan.policies if policy.settings.script is None]
-        same_agents = plan.env.open_ended or agents == list(plan.env.agents)
-        if not same_agents or set(networks) != set(saved["policies"]):
+    `before` and `after` are its settings without and with the overrides.
+    """
+    checkpoint = folder.latest_checkpoint(report)
+    if checkpoint is None:
+        if folder.checkpoints() or folder.summary().get("steps"):
             raise fault(
-                "cannot-resume",
-                "the stored weights cannot follow a change of the agents or policies",
-                expected=f"{some(agents)} with {some(saved['policies'])}",
-                got=f"{some(plan.env.agents)} with {some(networks)}",
-                help=NEW_RUN,
+                "damaged-checkpoint",
+                f"every checkpoint of {folder} is damaged or missing",
+                help="to start again from step 0 and lose its logs, delete the run's"
+                " checkpoints folder and summary.json",
             )
-        self.progress = Progress(**saved["progress"])
-        self._require_effect(plan.settings)
-        console.say(f"resuming {self.folder} at step {self.progress.steps:,}")
-        then = saved["circumstances"]
-        if moved := [key for key, now in circumstances(plan).items() if then.get(key) != now]:
-            message = f"{some(moved)} changed, so this is no longer an exact continuation"
-            console.report(Finding("inexact-resume", message, "note"))
-        if set(moved) - set(MILD):
-            saved["collectors"] = None
-        return saved
-
-    def _require_effect(self, settings: Settings) -> None:
-        """Else the config would credit the run's results to settings that never ran."""
-        limit = self.progress.evaluated and self.progress.limit_reached(settings.train)
-        if limit and replace(typed(self.config), resources=settings.resources) != settings:
-            raise fault(
-                "cannot-resume",
-                f"the run has reached {limit}, so nothing would be trained with these overrides",
-                help=f"raise {limit} too; or play with other settings: python -m runner evaluate",
-            )
+        return None
+    if changed := [*changed_models(before, after), *_changed_structure(before, after)]:
+        message = f"the stored weights cannot follow a change of {some(changed)}"
+        raise fault("cannot-resume", message, help=NEW_RUN)
+    return Origin(folder, checkpoint, before)
 
 
-def changed_models(before: Settings, after: Settings) -> Iterator[str]:
-    for policy in dict.fromkeys(["", *before.policies, *after.policies]):
-        old, new = (storable(model_section(settings.of(policy)[1])) for settings in (before, after))
-        for key in {**old, **new}:
-            if old.get(key) != new.get(key) and key != "chunk":
-                yield f"policies.{policy}.model.{key}" if policy else f"model.{key}"
+def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
+    """The origin's checkpoint, without the open episodes if they cannot go on under this plan."""
+    from runner.store import checkpoints  # imports torch
+
+    checkpoint = checkpoints.load(origin.checkpoint)
+    state, agents = checkpoint.trainer, list(origin.folder.plan().env.agents)
+    networks = [policy.id for policy in plan.policies if policy.settings.script is None]
+    same_agents = plan.env.open_ended or agents == list(plan.env.agents)
+    if not same_agents or set(networks) != set(state.actors):
+        raise fault(
+            "cannot-resume",
+            "the stored weights cannot follow a change of the agents or policies",
+            expected=f"{some(agents)} with {some(state.actors)}",
+            got=f"{some(plan.env.agents)} with {some(networks)}",
+            help=NEW_RUN,
+        )
+    _require_effect(state.progress, origin.settings, plan.settings)
+    console.say(f"resuming {origin.folder} at step {state.progress.steps:,}")
+    then = checkpoint.circumstances
+    if changed := [key for key, now in circumstances(plan).items() if then.get(key) != now]:
+        message = f"{some(changed)} changed, so this is no longer an exact continuation"
+        console.report(Finding("inexact-resume", message, "note"))
+    if set(changed) - set(MILD_CIRCUMSTANCES):
+        return replace(checkpoint, trainer=replace(state, collectors=[]))
+    return checkpoint
+
+
+def _require_effect(progress: Progress, before: Settings, after: Settings) -> None:
+    """Else the config would credit the run's results to settings that never ran."""
+    limit = progress.evaluated and progress.limit_reached(after.train)
+    same_order = list(before.wrappers) == list(after.wrappers)
+    if limit and not (same_order and replace(before, resources=after.resources) == after):
+        raise fault(
+            "cannot-resume",
+            f"the run has reached {limit}, so nothing would be trained with these overrides",
+            help=f"raise {limit} too; or play with other settings: python -m runner evaluate",
+        )
 
 
 def _changed_structure(before: Settings, after: Settings) -> Iterator[str]:
     if before.seed != after.seed:
         yield "seed"
-    for key in ("kind", "rules", "pool", "versions"):
-        if getattr(before.mapping, key) != getattr(after.mapping, key):
-            yield f"mapping.{key}"
-    for policy in dict.fromkeys(["", *before.policies, *after.policies]):
-        old, new = before.of(policy)[0], after.of(policy)[0]
-        for key in ("critic", "train", "load", "load_policy", "script"):
-            if storable(getattr(old, key)) != storable(getattr(new, key)):
-                yield f"policies.{policy}.{key}" if policy else f"policy.{key}"
+    for name in ("kind", "rules", "pool", "versions"):
+        if getattr(before.mapping, name) != getattr(after.mapping, name):
+            yield f"mapping.{name}"
+    for policy_id in dict.fromkeys(["", *before.policies, *after.policies]):
+        old, new = before.of(policy_id)[0], after.of(policy_id)[0]
+        for name in ("critic", "train", "load", "load_policy", "script"):
+            if storable(getattr(old, name)) != storable(getattr(new, name)):
+                yield f"policies.{policy_id}.{name}" if policy_id else f"policy.{name}"

@@ -1,200 +1,177 @@
-"""One sitting of a run: its folder, the resolver, the loop, and however that ends."""
+"""A session: one process's work on a run, from its folder and its plan to however it ends."""
 
 from __future__ import annotations
 
-import importlib
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
-from runner.data.findings import Fault, fault
+from runner.data.findings import Fault
 from runner.data.plan import Plan
 from runner.data.progress import Progress
-from runner.data.schema import typed
-from runner.data.settings import Config
+from runner.data.settings import Config, Settings
 from runner.process.console import Console
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
-from runner.process.launcher import IMPORTER, started_early
-from runner.process.serve import import_for_good
+from runner.process.remote import Link
+from runner.process.startup import import_torch_in_background, started_early
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.display import describe
-from runner.resolver.resolve import resolve
+from runner.resolver.resolve import read_settings, resolve
+from runner.resolver.sources import Origin
 from runner.store import yaml_files
-from runner.store.folder import RunFolder, read_json, write_json, write_text
-from runner.store.format import storable, write_failed_episode
-from runner.store.provenance import import_folders, provenance
-from runner.training import advice
-from runner.training.resuming import Resumption
+from runner.store.folder import RunFolder
+from runner.store.format import storable
+from runner.training.resuming import checkpoint_for, resume_from
+from runner.training.time_advice import time_spent
+from runner.usercode.project import Project
 
 if TYPE_CHECKING:
-    from runner.training.trainer import Trainer
-
-FAILED_EPISODE = "failed_episode.json"
+    from runner.training.loop import Loop
 
 
-@dataclass
-class Session:
-    config: Config
+@dataclass(frozen=True)
+class RunSpec:
+    """What a session is to train, and where."""
+
     folder: RunFolder
-    overrides: list[str]
-    resumption: Resumption | None = None
+    config: Config
+    overrides: Sequence[str]  # as the user gave them, for the record
+    project: Project
+    stored: Config | None = None  # to resume a run: its config before the overrides
     cores: int | None = None  # of a sweep's job that shares the machine
-    may_exit: bool = False  # whether the process is ours to end, if a call stays stuck
-    console: Console = field(default_factory=Console)
-    training: Trainer | None = None
+
+
+class Session:
+    """Locks the folder, resolves the config, runs the loop, and saves what it can if that fails."""
+
+    def __init__(self, spec: RunSpec, console: Console) -> None:
+        self.spec, self.folder, self.console = spec, spec.folder, console
+        self.loop: Loop | None = None
 
     def run(self) -> None:
-        settings, console, origin = typed(self.config), self.console, None
-        with self.folder.locked(), Interrupts() as interrupts, ExitStack() as cleanup:
-            if self.resumption:
-                origin = self.resumption.origin(self.config, console.report)
-            else:
-                self._claim_folder()
-            if self.may_exit:
-                cleanup.enter_context(WATCHDOG.may_exit(self._fail))
-            cleanup.enter_context(globals_kept())  # a caller's own draws are not ours to seed
-            try:
-                with console.patience("checking the env; a smaller check.steps shortens this"):
-                    plan = resolve(settings, console.report, origin, self.cores, self._import_torch)
-                reason = self._train(plan, cleanup)
-            except BaseException as error:
-                with interrupts.ignored():  # they would cut the last checkpoint short
-                    self._fail(error)
-                raise
-            self._finish(plan, reason)
+        spec, console = self.spec, self.console
+        configs = {"now": spec.config, "stored": spec.stored}
+        with spec.project.active(configs) as configs, globals_kept():
+            settings, origin = read_settings(configs["now"]), None
+            with self.folder.locked(), Interrupts() as interrupts, ExitStack() as cleanup:
+                if spec.stored:
+                    before = read_settings(configs["stored"])
+                    origin = resume_from(self.folder, before, settings, console.report)
+                else:
+                    self.folder.claim(spec.config, spec.overrides, spec.project)
+                cleanup.enter_context(WATCHDOG.before_exit(self._fail))
+                try:
+                    self._train(settings, origin, cleanup)
+                except BaseException as error:
+                    with interrupts.ignored():  # they would cut the last checkpoint short
+                        self._fail(error)
+                    raise
 
-    @property
-    def _resume_command(self) -> str:
-        return f'python -m runner resume "{self.folder}"'
-
-    def _import_torch(self) -> None:
-        """On a thread, so that neither a fault nor the workers' start waits for it."""
-        first = self.may_exit and "torch" not in sys.modules
-        load = import_for_good if first else importlib.import_module
-        threading.Thread(target=load, args=("torch",), name=IMPORTER).start()
-
-    def _claim_folder(self) -> None:
-        """Write enough for `resume`, in case we are killed before the plan is made."""
-        folder, path, other = self.folder, self.folder.path, "choose another hydra.run.dir"
-        if folder.holds_run:
-            help = f"continue it with:  {self._resume_command}\n      or {other}"
-            raise fault("folder-in-use", f"{folder} already holds a run", help=help)
-        theirs = [name for name in ("config.yaml", "metrics.jsonl") if (path / name).exists()]
-        if theirs and not (path / "provenance.json").exists():
-            message = f"{folder} holds a {theirs[0]} that a run would write over"
-            raise fault("folder-in-use", message, help=other)
-        write_json(path / "provenance.json", provenance())
-        write_text(path / "overrides.yaml", yaml_files.dump(self.overrides))
-        write_text(path / "config.yaml", yaml_files.dump(storable(self.config)))
-
-    def _train(self, plan: Plan, cleanup: ExitStack) -> str:
-        local = (
-            0 if plan.settings.resources.ray or plan.settings.train.horizon == 0 else plan.workers
-        )
-        cleanup.enter_context(started_early(local, "runner.workers.worker"))
+    def _train(self, settings: Settings, origin: Origin | None, cleanup: ExitStack) -> None:
+        console = self.console
+        with console.checking():
+            plan = resolve(
+                settings,
+                console.report,
+                origin=origin,
+                cores=self.spec.cores,
+                meanwhile=import_torch_in_background,
+            )
+        connect = cleanup.enter_context(_worker_links(plan))
+        # Only now, so that the workers' processes import torch while we wait for it.
+        from runner.training.logs import Logs
+        from runner.training.loop import Loop
         from runner.training.trainer import Trainer
 
-        self.console.log = self.folder.path / "run.log"
-        saved = self.resumption.saved(plan, self.console) if self.resumption else {}
-        for finding in plan.findings:
-            self.console.report(finding)
-        self.console.say(describe(plan) + "\n")
-        connect = cleanup.enter_context(_links(plan))
-        self.training = training = Trainer(plan, self.folder, saved, connect, self.console)
-        del saved  # a second copy of all weights
-        cleanup.callback(training.close)
-        self._write_files(plan, training)
-        with self.console.following(training.progress):
-            return training.run()
+        cleanup.enter_context(console.logging_to(self.folder.path / "run.log"))
+        checkpoint = origin and checkpoint_for(plan, origin, console)
+        if self.spec.stored and not checkpoint:
+            console.say("there is no checkpoint yet, so the run starts from step 0")
+        console.report_all(plan.findings)
+        console.say(describe(plan) + "\n")
+        state, log_sizes = (checkpoint.trainer, checkpoint.log_sizes) if checkpoint else (None, {})
+        trainer = Trainer(plan, console.report, state, connect=connect)
+        cleanup.callback(trainer.close)
+        del checkpoint, state  # a second copy of all weights
+        progress = trainer.progress
+        logs = cleanup.enter_context(closing(Logs(self.folder.path, log_sizes, progress.steps)))
 
-    def _write_files(self, plan: Plan, training: Trainer) -> None:
-        path, progress = self.folder.path, training.progress
-        config = storable({**self.config, "resources": asdict(plan.settings.resources)})
+        config = storable({**self.spec.config, "resources": asdict(plan.settings.resources)})
+        resumed_with = self.spec.overrides if self.spec.stored else ()
         texts = {"config": yaml_files.dump(config), "plan": describe(plan, None)}
-        write_text(path / "config.yaml", texts["config"])
-        write_text(path / "plan.txt", texts["plan"] + "\n")
-        if not progress.iteration or not progress.limit_reached(plan.settings.train):
-            made = read_json(path / "provenance.json")
-            earlier = made.get("env_source_hash", "").split() if progress.iteration else []
-            hashes = " ".join(dict.fromkeys([*earlier, plan.env.source_hash]))
-            write_json(path / "provenance.json", made | {"env_source_hash": hashes})
-        if self.resumption and self.overrides:
-            file = path / "overrides.yaml"
-            before = yaml_files.read_text(file).removeprefix("[]\n") if file.exists() else ""
-            later = yaml_files.dump(self.overrides)
-            write_text(file, f"{before}# resumed at step {progress.steps}\n{later}")
-        self.folder.write_plan(plan)  # last: from here on, the folder holds a run
-        (path / FAILED_EPISODE).unlink(missing_ok=True)
-        self.folder.write_summary("running", "", progress.steps, progress.metrics)
-        training.logs.describe(config, texts, progress.steps)
+        self.folder.begin(plan, config, self.spec.project, progress, texts["plan"], resumed_with)
+        logs.describe(config, texts, progress.steps)
+        self.loop = Loop(trainer, self.folder, logs, console)
+        with console.following(progress):
+            limit = self.loop.run()
+        trainer.close()
+        self._finish(self.loop, limit)
 
-    def _finish(self, plan: Plan, reason: str) -> None:
-        assert self.training
-        training, say = self.training, self.console.say
-        progress = training.progress
-        self.folder.write_summary("finished", reason, progress.steps, progress.metrics)
+    def _finish(self, loop: Loop, limit: str) -> None:
+        from runner.evaluation.advice import on_evaluation
+
+        trainer, say = loop.trainer, self.console.say
+        progress = trainer.progress
+        self.folder.write_summary("finished", limit, progress.steps, progress.metrics)
         say()
-        if training.outcome:
-            advice.on_evaluation(plan, training.outcome, progress, self.console.report)
-            say(advice.evaluation_table(plan, training.outcome) + "\n")
+        if loop.evaluation:
+            self.console.report_all(on_evaluation(loop.evaluation, progress, trainer.matchmaker))
+            say(loop.evaluation.describe(trainer.plan) + "\n")
         else:
-            say(f"the run had already reached {reason}; raise that to train on")
-        if sum(training.spent.values()):
-            say(advice.time_spent(plan, training.spent))
+            say(f"the run had already reached {limit}; raise that to train on")
+        if sum(loop.seconds.values()):
+            say(time_spent(trainer.plan, loop.seconds))
         say(f"run:  {self.folder}")
         say(f'view: tensorboard --logdir "{self.folder}"')
 
     def _fail(self, error: BaseException) -> None:
-        """Save what can be saved. Nothing here may hide the error itself."""
-        self.console.end_bar()
+        """Saves what can be saved. Nothing here may hide the error itself."""
+        console = self.console
+        console.end_bar()
         status, reason = "failed", f"{type(error).__name__}: {error}"
         if isinstance(error, KeyboardInterrupt):
             status = reason = "interrupted"
         elif isinstance(error, Fault):
             reason = str(error.findings[0]).partition("\n")[0]
-        self.console.record(str(error) if isinstance(error, Fault) else reason)
-        if not self.training and self.folder.holds_run:
+        console.record(str(error) if isinstance(error, Fault) else reason)
+        if not self.loop and self.folder.holds_run:
             return  # a resume that was refused leaves the run as it was
-        last = self.resumption.progress if self.resumption else Progress()
-        if self.training:
-            last = latest.progress if (latest := self.training.checkpointer.latest) else last
+        last = Progress()
+        if self.loop:
+            last = self.loop.checkpointer.latest.trainer.progress
             try:
-                self.training.checkpointer.save()
+                self.loop.checkpointer.save()
             except Fault as refusal:
                 if refusal.findings != getattr(error, "findings", None):
-                    self.console.report(refusal.findings[0])
+                    console.report(refusal.findings[0])
         with suppress(Fault):
             self.folder.write_summary(status, reason, last.steps, last.metrics)
             if isinstance(error, Fault):
                 self._save_episode(error)
         if status == "interrupted":
-            self.console.say(f"\ninterrupted at step {last.steps:,}")
-            self.console.say(f"continue with:  {self._resume_command}")
+            console.say(f"\ninterrupted at step {last.steps:,}")
+            console.say(f"continue with:  {self.folder.resume_command}")
 
     def _save_episode(self, error: Fault) -> None:
-        if not error.episode or error.episode.log.actions is None:
-            return
-        episode = write_failed_episode(error.episode)
-        stored = {"episode": episode, "config": storable(self.config), **import_folders()}
-        write_json(self.folder.path / FAILED_EPISODE, stored)
-        command = f'python -m runner replay "{self.folder}"'
-        first, *others = error.findings
-        note = f"{first.note}\n      to play the episode again in one process:  {command}"
-        error.findings = (replace(first, note=note.strip()), *others)
+        if error.episode and error.episode.log.actions is not None:
+            self.folder.write_failed_episode(error.episode, self.spec.config, self.spec.project)
+            command = f'python -m runner replay "{self.folder}"'
+            first = error.findings[0]
+            note = f"{first.note}\n      to play the episode again in one process:  {command}"
+            error.amend(replace(first, note=note.strip()))
 
 
 @contextmanager
-def _links(plan: Plan) -> Iterator[Callable[[], Any]]:
+def _worker_links(plan: Plan) -> Iterator[Callable[[], Link] | None]:
+    """What starts a worker's process on Ray; or None, with local ones already starting."""
     if plan.settings.resources.ray:
         from runner.workers.cluster import ray_links
 
         with ray_links(plan) as connect:
             yield connect
     else:
-        from runner.workers.pool import local_links
-
-        yield local_links(plan)
+        workers = 0 if plan.settings.train.horizon == 0 else plan.workers
+        with started_early(workers, "runner.workers.worker"):
+            yield None

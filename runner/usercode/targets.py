@@ -44,10 +44,24 @@ def locate(target: Target, key: str) -> Callable[..., Any]:
     return found
 
 
+def file_of(target: str) -> Path | None:
+    """The file in a target of the form `path/file.py:Name`."""
+    file, colon, _ = target.rpartition(":")
+    return Path(file) if colon and file.endswith(".py") else None
+
+
+def import_folders(file: Path) -> list[Path]:
+    """What a file needs on the import path: the folder above its package, and its own."""
+    root = folder = file.resolve().parent
+    while (root / "__init__.py").exists():
+        root = root.parent
+    return list(dict.fromkeys([root, folder]))
+
+
 def _module(target: str, key: str) -> tuple[Any, list[str]]:
-    file, colon, rest = target.rpartition(":")
-    if colon and file.endswith(".py"):
-        return _load_file(Path(file), key), rest.split(".")
+    """The module that a target begins with, and the names that follow it."""
+    if file := file_of(target):
+        return _load_file(file, key), target.rpartition(":")[2].split(".")
     names = target.replace(":", ".").split(".")
     if target.endswith(".py") or not all(name.isidentifier() for name in names):
         help = "write module.Name, or path/file.py:Name"
@@ -78,10 +92,10 @@ def _load_file(file: Path, key: str) -> ModuleType:
         help = nearest(file.name, (other.name for other in file.parent.glob("*.py")))
         raise fault("bad-target", f"{key}: there is no file {file}", help=help)
     file = file.resolve()
-    folder, name = file.parent, file.stem
-    while (folder / "__init__.py").exists():  # within its package, so that relative imports work
-        folder, name = folder.parent, f"{folder.name}.{name}"
-    sys.path += [str(path) for path in (folder, file.parent) if str(path) not in sys.path]
+    folders = import_folders(file)
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    # Within its package, so that relative imports work.
+    name = ".".join(file.with_suffix("").relative_to(folders[0]).parts)
     if source_file(f"{name}.x") == file:
         return import_module(name, key)
     name = f"_{file.stem}_file"  # its own name is taken, or is not one that Python can import
@@ -99,9 +113,8 @@ def _load_file(file: Path, key: str) -> ModuleType:
 
 def source_file(target: str) -> Path | None:
     """The file that importing `target` would run, found without running anything."""
-    file, colon, _ = target.rpartition(":")
-    if colon and file.endswith(".py"):
-        return Path(file).resolve() if Path(file).is_file() else None
+    if file := file_of(target):
+        return file.resolve() if file.is_file() else None
     origin, folders = None, None
     for name in target.replace(":", ".").split(".")[:-1]:
         if folders is None and name in sys.modules:

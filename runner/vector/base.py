@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from runner.adapters.layers import assign
-from runner.data.batch import Inputs
 from runner.data.findings import Fault, Finding, Findings, Report
 from runner.data.plan import name_of
+from runner.data.rows import Inputs
 from runner.data.seeds import derive, episode_seed
 from runner.data.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.process.generators import seed_globals
@@ -137,6 +137,10 @@ class VectorEnv(ABC):
                 if env_copy.episodes:  # else its first reset does it
                     self._assign_attributes(env_copy, values)
 
+    def restore_attributes(self, values: Attributes) -> None:
+        """After a replay, which has given each copy its values, note them for later resets."""
+        self.attributes = values
+
     def _assign_attributes(self, env_copy: EnvCopy, values: Attributes) -> None:
         env_copy.changes.append((env_copy.steps, values))
         schedules = self.factory.settings.schedules
@@ -181,7 +185,8 @@ class VectorEnv(ABC):
         Other exceptions are put down to the env's `method` and become faults, unless the code
         inside is `ours`.
         """
-        self.method, WATCHDOG.explain = method, self.explain
+        self.method = method
+        WATCHDOG.explain_by(self.explain)
         try:
             yield
         except Fault as failure:

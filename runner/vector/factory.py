@@ -94,10 +94,7 @@ class EnvFactory:
             self.call: Call = replace(settings.env, target=constructor)
             # The name of the env that its batched form stands in for, if it does.
             self.replaced: str = getattr(target, "__name__", "the env") if batched_form else ""
-            api, takes_count = (
-                settings.adapter.api,
-                "num_envs" in calls.parameters(constructor),
-            )
+            api, takes_count = settings.adapter.api, "num_envs" in calls.parameters(constructor)
             self.batched = api == "batched" or (api == "auto" and takes_count)
             if self.batched:
                 _check_batched(settings)

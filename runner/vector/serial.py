@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,7 @@ class SerialVectorEnv(VectorEnv):
                 self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), new_copy=False)
 
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
-        for copy, reset_options in zip(copies, options, strict=False):
+        for copy, reset_options in zip_longest(copies.tolist(), options):
             self.env_copies[copy].reset_options = reset_options
         builder = TickBuilder()
         with self.blame("reset"):

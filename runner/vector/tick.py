@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from runner.data.batch import Inputs
+from runner.data.rows import Inputs
 
 NO_INDICES = np.empty(0, int)
 

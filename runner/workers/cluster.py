@@ -25,11 +25,11 @@ from runner.process.launcher import Child, Lost
 from runner.workers.shipping import CodeArchive
 
 LEAST_PATIENCE = 30.0  # seconds for the cluster to place a worker; a longer step_timeout raises it
-FAREWELL = 10.0  # seconds for an actor to end its child and remove its files
+STOPPING_SECONDS = 10.0  # seconds for an actor to end its child and remove its files
 
 
 class Relay:
-    """The actor. `code` is a shipment, or on a local instance the driver's own folder and path."""
+    """The actor. `code` is an archive, or on a local instance the driver's folder and path."""
 
     def __init__(
         self, code: CodeArchive | tuple[str, list[str]], step_timeout: float | None
@@ -87,6 +87,8 @@ class Cluster:
 
 
 class RayLink:
+    """A link to a worker's process, through an actor on its node."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.ray = cluster, cluster.ray
         self.node = ""
@@ -153,9 +155,8 @@ class RayLink:
         self._place()
 
     def _loss(self, error: Exception) -> Lost:
-        lost = Lost(f"Ray lost its actor or node: {_last_line(error)}")
         # A node takes all its workers with it, and that must use up one restart, not all.
-        lost.counts = not self.foreseen
+        lost = Lost(f"Ray lost its actor or node: {_last_line(error)}", counts=not self.foreseen)
         for link in self.cluster.links:
             link.foreseen |= bool(self.node) and link.node == self.node
         return lost
@@ -169,7 +170,7 @@ class RayLink:
             self.cluster.links.remove(self)
             self.close()
             if self.node or self._ready(self.placed):
-                self.ray.wait([self.stopped], timeout=FAREWELL)
+                self.ray.wait([self.stopped], timeout=STOPPING_SECONDS)
             self.ray.kill(self.actor)
 
 
@@ -203,13 +204,13 @@ def ray_links(plan: Plan) -> Iterator[Callable[[], RayLink]]:
 
 def _start(ray: Any, address: str, workers: int) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    own = {"num_cpus": workers, "include_dashboard": False} if address == "local" else {}
+    local_options = {"num_cpus": workers, "include_dashboard": False} if address == "local" else {}
     host, _, port = address.rpartition("//")[2].rpartition(":")
     handler = signal.getsignal(signal.SIGTERM)
     try:
         if port.isdigit():  # Ray itself would keep trying for many minutes
             socket.create_connection((host.strip("[]"), int(port)), LEAST_PATIENCE).close()
-        ray.init(address, logging_level=logging.WARNING, **own)
+        ray.init(address, logging_level=logging.WARNING, **local_options)
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise fault(
             "no-cluster",

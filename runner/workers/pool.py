@@ -1,145 +1,142 @@
-"""A run's workers, wherever they are: orders out, batches in, and the dead replaced."""
+"""The pool: it serves play requests, in this process or by workers anywhere."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
-from runner.data.batch import Batch
+from runner.collection.request import Episodes, PlayRequest, PlayResult
 from runner.data.findings import Fault, Finding, Report, fault
 from runner.data.plan import Plan
 from runner.data.seeds import derive
-from runner.process.launcher import Lost, answer, child, request
-from runner.process.serve import FAREWELL
-from runner.workers.worker import PlayRequest, Worker
+from runner.data.state import CollectorState
+from runner.process.launcher import Lost, request
+from runner.process.remote import Link, Remote
+from runner.process.serve import CLOSING_SECONDS
+from runner.process.startup import start_child
+from runner.workers.worker import Worker
 
 
-class Link(Protocol):
-    """A process that answers requests in order. `receive` raises Lost if it is gone."""
-
-    def send(self, message: bytes) -> None: ...
-    def receive(self) -> bytes: ...
-    def close(self) -> None: ...
-    def join(self) -> None: ...
+def local_links(plan: Plan) -> Callable[[], Link]:
+    return partial(start_child, plan.settings.resources.step_timeout)
 
 
 class Pool:
-    """`states` are the collectors' after the last iteration; without them episodes are fresh."""
+    """A run's workers. Each starts with its first request, and is replaced if it dies.
+
+    They go on from `states`, or else begin fresh episodes whose seeds depend on `iteration`.
+    `connect` starts a worker's process; by default, on this machine.
+    """
 
     def __init__(
         self,
         plan: Plan,
-        states: list[Any] | None,
-        iteration: int,
-        connect: Callable[[], Link],
         report: Report,
+        states: Sequence[CollectorState | None] = (),
+        iteration: int = 0,
+        connect: Callable[[], Link] | None = None,
     ) -> None:
-        self.plan, self.connect, self.report, self.iteration = plan, connect, report, iteration
-        self.states: list[Any] = states or [None] * max(plan.workers, 1)
-        self.restarts, self.closed = 0, False
-        self.local: Worker | None = None
-        self.links: list[Link] = []
-        self.starting: set[int] = set()  # workers whose reply to being built is still to come
+        self.plan, self.report, self.iteration = plan, report, iteration
+        self.states = list(states) or [None] * max(plan.workers, 1)  # after the latest batch
+        self.restarts = 0
+        self.local = Worker(plan, 0, self.states[0], iteration, plan.settings.resources.device)
+        connect = connect or local_links(plan)
+        self.remotes = [Remote(connect, partial(self._setup, i)) for i in range(plan.workers)]
+        # For fresh episodes, where this process has no room for them or another is readier.
+        self.spare = Remote(local_links(plan), lambda _: request("serve", Worker, plan))
 
-    def start(self) -> None:
-        if not self.plan.workers:
-            self.local = Worker(self.plan, 0, self.states[0], self.iteration)
-        for index in range(self.plan.workers):
-            self.links.append(self._launch(index, self.states[index], self.iteration))
+    def _setup(self, index: int, losses: int) -> bytes:
+        """A replacement first goes on exactly. If it dies too, the episode may be the cause."""
+        if losses > 1:
+            return request("serve", Worker, self.plan, index, None, derive(self.iteration, losses))
+        return request("serve", Worker, self.plan, index, self.states[index], self.iteration)
 
-    def _launch(self, index: int, state: Any, salt: int) -> Link:
-        message = request("serve", Worker, self.plan, index, state, salt)
-        link = self.connect()
-        link.send(message)
-        self.starting.add(index)
-        return link
-
-    def collect(self, order: PlayRequest) -> list[Batch]:
-        if self.local:
-            batches = [self.local.collect(order)]
+    def play(self, play_request: PlayRequest) -> list[PlayResult]:
+        """Steps are played by every worker, and episodes by one."""
+        if isinstance(play_request.until, Episodes):
+            return [self._play_episodes(play_request)]
+        if self.plan.workers:
+            message = request("play", play_request)
+            for remote in self.remotes:
+                remote.send(message)
+            results = [self._receive(index) for index in range(self.plan.workers)]
         else:
-            message = request("collect", order)
-            for link in self.links:
-                link.send(message)
-            batches = [self._receive(index, message) for index in range(len(self.links))]
-        self.states = [batch.state for batch in batches]
+            results = [self.local.play(play_request)]
+        self.states = [result.state for result in results]
         self.iteration += 1
-        return batches
+        return results
 
-    def _receive(self, index: int, message: bytes) -> Batch:
-        deaths = 0
-        while True:
-            try:
-                if index in self.starting:
-                    answer(self.links[index].receive())
-                    self.starting.remove(index)
-                batch: Batch = answer(self.links[index].receive())
-                return batch
-            except Lost as lost:
-                self._count(index, lost)
-            deaths += 1
-            self.links[index].join()
-            # First go on exactly. If that dies too, the episode itself may be the cause.
-            if deaths == 1:
-                self.links[index] = self._launch(index, self.states[index], self.iteration)
-            else:
-                self.links[index] = self._launch(index, None, derive(self.iteration, deaths))
-            self.links[index].send(message)
-
-    def helpers(self) -> list[Callable[..., Any]]:
-        """Each calls a function in a worker on this machine, between two collections."""
-        local = 0 if self.plan.settings.resources.ray else self.plan.workers
-        return [partial(self._call, index) for index in range(local)]
-
-    def _call(self, index: int, function: Callable[..., Any], *args: Any) -> Any:
-        link = self.links[index]
-        link.send(request(function, *args))
-        try:
-            return answer(link.receive())
-        except Lost:
-            if self.closed:  # by Ctrl-C, so nobody should do its work instead
-                raise
-            return None  # the next collection replaces it
-
-    def _count(self, index: int, lost: Lost) -> None:
-        self.restarts += lost.counts
+    def _receive(self, index: int) -> PlayResult:
         most = self.plan.settings.resources.restarts
-        if self.restarts > most:
+
+        def on_retry(lost: Lost) -> None:
+            self.restarts += lost.counts
+            message = f"worker {index} died ({lost.how}); restart {self.restarts} of {most}"
+            self.report(Finding("worker-restarted", message, "note", **lost.place))
+
+        try:
+            result: PlayResult = self.remotes[index].receive(most - self.restarts, on_retry)
+        except Lost as lost:
             raise fault(
                 "crash",
                 f"worker {index} died ({lost.how}), and resources.restarts={most} is used up",
                 **lost.place,
                 help="if it was killed, memory may have run out: lower resources.envs_per_worker;"
                 " to debug a crash, use resources=debug; `resume` goes on from the last batch",
-            )
-        message = f"worker {index} died ({lost.how}); restart {self.restarts} of {most}"
-        self.report(Finding("worker-restarted", message, "note", **lost.place))
+            ) from None
+        return result
 
-    def release(self) -> Link | None:
-        """A local worker's process, without its envs, for the caller to use and to end."""
-        if not self.links or self.plan.settings.resources.ray:
-            return None
-        self.links[0].send(request("close", FAREWELL))
+    def _play_episodes(self, play_request: PlayRequest) -> PlayResult:
+        holds_its_one_copy = self.local.collector is not None and self.plan.copies == 1
+        if not (holds_its_one_copy or self.spare.link):
+            return self.local.play(play_request)
         try:
-            answer(self.links[0].receive())
-        except (Lost, Fault):  # dead, or stuck in an env's close; its work is done anyway
-            return None
-        return self.links.pop(0)
+            result: PlayResult = self.spare.call(request("play", play_request), retries=1)
+        except Lost as lost:
+            message = f"the process that evaluates died twice ({lost.how})"
+            raise fault("crash", message, **lost.place) from None
+        return result
+
+    def helpers(self) -> list[Callable[..., Any]]:
+        """Each calls a function in a worker on this machine, between two batches."""
+        local_remotes = [] if self.plan.settings.resources.ray else self.remotes
+        return [partial(self._call, remote) for remote in local_remotes]
+
+    def _call(self, remote: Remote, function: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return remote.call(request(function, *args)) if remote.link else None
+        except Lost:
+            if remote.link is None:  # closed, by Ctrl-C, so nobody should do its work instead
+                raise
+            return None  # the next batch replaces it
+
+    def close_training_envs(self) -> None:
+        """Some envs allow only one copy in a process, or hold a licence.
+
+        One worker may stay for evaluation, since it has imported the env, which can take seconds.
+        That is only where the probe has compared copies side by side. Other envs may keep state
+        in their class or module, and what training left there must not reach the figures.
+        """
+        plan, resources = self.plan, self.plan.settings.resources
+        compared = plan.copies > 1 and plan.env.api != "batched"
+        here = not resources.ray and resources.device == "cpu"
+        if compared and here and self.remotes and self.remotes[0].link:
+            with suppress(Lost, Fault):  # dead, or stuck in an env's close; its work is done
+                self.remotes[0].call(request("close", CLOSING_SECONDS))
+                self.spare = self.remotes.pop(0)
+        self._close(self.remotes)
 
     def close(self) -> None:
-        self.closed = True
-        local, self.local = self.local, None  # once, even if it hangs
-        if local:
-            local.close()
-        for link in self.links:
-            link.close()
-        for link in self.links:
-            with suppress(Lost):
-                link.join()
-        self.links = []
+        self._close([*self.remotes, self.spare])
 
-
-def local_links(plan: Plan) -> Callable[[], Link]:
-    return lambda: child(plan.settings.resources.step_timeout)
+    def _close(self, remotes: list[Remote]) -> None:
+        try:
+            self.local.close()
+        finally:
+            for remote in remotes:
+                remote.close()
+            for remote in remotes:
+                with suppress(Lost):
+                    remote.join()

@@ -24,6 +24,8 @@ MARKERS = ("pyvenv.cfg", "conda-meta", "metrics.jsonl", "sweep.json")
 
 @dataclass(frozen=True)
 class CodeArchive:
+    """The folders that hold a run's code, zipped."""
+
     archive: bytes  # a numbered folder for each one that was packed; 0 is the working directory
     path: tuple[str, ...]  # what to put on sys.path, within the archive
 
@@ -64,7 +66,9 @@ def _roots(plan: Plan) -> list[Path]:
     targets = [settings.env, *settings.wrappers.values(), settings.mapping.function]
     for policy in plan.policies:
         targets += [policy.settings.script, policy.model.network]
-        targets += [own] if isinstance(own := policy.model.distribution, Call) else []
+        targets += (
+            [policy.model.distribution] if isinstance(policy.model.distribution, Call) else []
+        )
     entries = [Path(entry).resolve() for entry in sys.path]
     for target in (t.target if isinstance(t, Call) else t for t in targets if t):
         name = target if isinstance(target, str) else f"{getattr(target, '__module__', '')}.x"
@@ -84,8 +88,8 @@ def _files(root: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(here.resolve())
-        folders[:] = [own for own in folders if own[0] != "." and own not in LEFT_OUT]
-        found = (here / own for own in files if own[0] != ".")
+        folders[:] = [below for below in folders if below[0] != "." and below not in LEFT_OUT]
+        found = (here / file for file in files if file[0] != ".")
         yield from (file for file in found if file.is_file() and os.access(file, os.R_OK))
 
 

@@ -1,83 +1,100 @@
-"""A collector with its own copy of the policies: weights in, batch out."""
+"""A worker: the part of one process that serves play requests."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
-import torch
+from contextlib import closing
+from dataclasses import replace
 
 from runner.collection.collector import Collector
-from runner.data.batch import Batch
+from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
 from runner.data.findings import Finding
 from runner.data.plan import Plan
+from runner.data.state import CollectorState
+from runner.matchmaking.base import Assigner
 from runner.policies.policy_set import PolicySet
+from runner.policies.torch_state import torch_threads
+from runner.process.generators import PrivateGenerators, globals_kept
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.codecs import Codecs
 from runner.store.format import Stream
+from runner.vector.base import VectorOptions
 
-
-@dataclass(frozen=True)
-class PlayRequest:
-    """What to play in one iteration."""
-
-    weights: list[dict[str, Any]]
-    ticks: int
-    steps: int  # that the run has taken so far, for the schedules
-    versions: int  # in the self-play pool
-
-
-def policy_set_for(plan: Plan, device: str = "cpu") -> PolicySet:
-    codecs = Codecs.of(plan.env, plan.settings.adapter.mask_key)
-    return PolicySet(plan.policies, plan.env, codecs, plan.settings.seed, device)
+FRESH_EPISODES = Finding(
+    "inexact-resume",
+    "the open episodes did not replay as they were, so fresh ones begin",
+    "note",
+    note="exact replay needs an env that draws only from its reset seed, and episodes that are"
+    " short enough to log",
+)
 
 
 class Worker:
-    """It goes on from `state` if it can. Else its episodes are fresh, with seeds from `salt`."""
+    """Plays requests with its own copy of the policies, and keeps training's envs between them.
 
-    def __init__(self, plan: Plan, index: int, state: dict[str, Any] | None, salt: int) -> None:
-        self.plan, self.index, self.salt = plan, index, salt
-        resources = plan.settings.resources
-        on_device = plan.env.api == "batched" and not plan.workers
-        self.threads = 1 if plan.workers else plan.acting_threads
-        self.notes: list[Finding] = []
-        with WATCHDOG.watching(resources.step_timeout):
-            self.team = policy_set_for(plan, resources.device if on_device else "cpu")
-            self.collector = self._collector(state["salt"] if state else salt)
-            if state and not self.collector.restore(state):
-                self.collector.vector.close()
-                self.collector = self._collector(salt)
-                self.notes.append(
-                    Finding(
-                        "inexact-resume",
-                        "the open episodes did not replay as they were, so fresh ones begin",
-                        "note",
-                        note="exact replay needs an env that draws only from its reset seed, and"
-                        " episodes that are short enough to log",
-                    )
-                )
+    Those go on from `state` if they can. Otherwise their episodes are fresh, with seeds made from
+    `index` and `salt`. It leaves the process's threads and random generators as it found them.
+    """
 
-    def _collector(self, salt: int) -> Collector:
-        self.salt, stream = salt, (self.plan.settings.seed, Stream.TRAINING, self.index, salt)
-        collector = Collector(
-            self.plan, self.team, stream, self.plan.copies, views=bool(self.team.scripts)
-        )
-        return collector
+    def __init__(
+        self,
+        plan: Plan,
+        index: int = 0,
+        state: CollectorState | None = None,
+        salt: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.plan, self.index, self.state, self.salt, self.device = plan, index, state, salt, device
+        self.collector: Collector | None = None  # training's, built by its first request
+        self.assigner: Assigner | None = None
+        self.global_generators = PrivateGenerators(seed=0)  # the vector env seeds them itself
 
-    def collect(self, order: PlayRequest) -> Batch:
-        torch.set_num_threads(self.threads)
-        self.team.restore(order.weights)
-        collector = self.collector
-        collector.mapper.versions = order.versions
+    def play(self, request: PlayRequest) -> PlayResult:
         with WATCHDOG.watching(self.plan.settings.resources.step_timeout):
-            with collector.vector.blame("step"):
-                collector.vector.set_attributes(self.plan.settings.attributes_at(order.steps))
-            batch = collector.collect(order.ticks)
-        batch.state["salt"] = self.salt
-        batch.findings, self.notes = self.notes + batch.findings, []
-        return batch
+            if isinstance(request.until, Episodes):
+                with globals_kept(), torch_threads(self.plan.acting_threads):
+                    return self._play_fresh(request, request.until)
+            threads = 1 if self.plan.workers else self.plan.acting_threads
+            with self.global_generators.in_use(), torch_threads(threads):
+                return self._play_on(request)
+
+    def _play_fresh(self, request: PlayRequest, until: Episodes) -> PlayResult:
+        policy_set, render = PolicySet(self.plan, self.device), Keep.GIF in request.keep
+        options = VectorOptions(until.copies, until.max_steps)
+        with closing(Collector(self.plan, policy_set, until.seeds, options, render)) as collector:
+            return collector.play(request)
+
+    def _play_on(self, request: PlayRequest) -> PlayResult:
+        exact = self.collector is not None or self._start()
+        assert self.collector
+        if self.assigner is None or request.assigner != self.assigner:
+            self.assigner = request.assigner
+        result = self.collector.play(replace(request, assigner=self.assigner))
+        findings = result.findings if exact else [FRESH_EPISODES, *result.findings]
+        return replace(result, state=self.collector.state(self.salt), findings=findings)
+
+    def _start(self) -> bool:
+        """Builds training's collector. False if it was to go on from a state, and cannot."""
+        # An env with an object for each copy gives too few rows at a time for a GPU.
+        device = self.device if self.plan.env.api == "batched" else "cpu"
+        policy_set = PolicySet(self.plan, device, for_training=True)
+        if self.state:
+            self.collector = self._collector(policy_set, self.state.salt)
+            if self.collector.load_state(self.state):
+                self.salt = self.state.salt
+                return True
+            self.collector.close()
+        self.collector = self._collector(policy_set, self.salt)
+        return self.state is None
+
+    def _collector(self, policy_set: PolicySet, salt: int) -> Collector:
+        plan = self.plan
+        seeds = plan.settings.seed, Stream.TRAINING, self.index, salt
+        scripted = bool(policy_set.scripts)
+        options = VectorOptions(plan.copies, central_state=plan.central, keep_views=scripted)
+        return Collector(plan, policy_set, seeds, options)
 
     def close(self, seconds: float | None = None) -> None:
-        with WATCHDOG.watching(seconds or self.plan.settings.resources.step_timeout):
-            self.collector.vector.close()
-            self.collector.vector.env_copies = []  # the process may live on, and be told again
+        """Closes training's envs, once. The worker can still play fresh episodes."""
+        collector, self.collector = self.collector, None
+        if collector:
+            with WATCHDOG.watching(seconds or self.plan.settings.resources.step_timeout):
+                collector.close()

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from runner.algorithms.links import chunks, gae
-from runner.data.batch import OPEN, TERMINAL
+from runner.data.rows import OPEN, TERMINAL
 
 
 def test_gae_follows_two_interleaved_lives_and_tells_their_endings_apart():

@@ -4,11 +4,12 @@ import pytest
 from run_envs import summary
 from support import QUICK, TESTS, cli
 
-from runner.cli.main import guarded
+from runner.cli.main import run
 
 
-def test_our_own_bug_has_its_own_status(capsys):
-    assert guarded(lambda: 1 / 0) == 1
+def test_our_own_bug_has_its_own_status(capsys, monkeypatch):
+    monkeypatch.setattr("runner.api.export", lambda *arguments: 1 / 0)
+    assert run(["export", "RUN"]) == 1
     assert "bug in marl-runner" in capsys.readouterr().err
 
 

@@ -1,7 +1,5 @@
 """What the real collector writes into the decision table, against the envs' own books."""
 
-from dataclasses import replace
-
 import gymnasium
 import numpy as np
 import pytest
@@ -11,27 +9,21 @@ from hypothesis import strategies as st
 from pettingzoo import AECEnv
 from signal_envs import Lone, Pair, Passing, Turns
 from space_strategies import nested_spaces
-from support import plan
+from support import plan, play, trainer_with_copies
 
 from runner.algorithms.links import gae
-from runner.collection.collector import Collector
-from runner.data.batch import OPEN, TERMINAL
-from runner.workers.worker import PlayRequest, Worker, policy_set_for
+from runner.data.rows import OPEN, TERMINAL
 
 GAMMA, LAM = 0.9, 0.8
 AGENTS = range(3)
 
 
-def collector(env, *overrides, copies=1):
-    resolved = plan(env, *overrides)
-    team = policy_set_for(resolved)
-    for stack in team.stacks:
-        stack.initialise()
-    return Collector(resolved, team, (0, "test"), copies)
+def trainer(env, *overrides, copies=1):
+    return trainer_with_copies(plan(env, *overrides), copies)
 
 
-def rows_of(env, ticks, *overrides):
-    (rows,) = collector(env, "mapping=shared", *overrides).collect(ticks).rows
+def rows_of(env, steps, *overrides):
+    (rows,) = play(trainer(env, "mapping=shared", *overrides), steps).rows
     return rows
 
 
@@ -210,7 +202,7 @@ def test_every_reward_is_booked_once_with_the_advantages_of_a_plain_loop(world, 
 
 def compare_books(world, mapping, episodes, sees, does, batches):
     books = {}
-    playing = collector(
+    playing = trainer(
         lambda: world(episodes, sees, does, books),
         f"mapping={mapping}",
         "resources.envs_per_worker=1",  # which spares the probe's test for shared state
@@ -219,7 +211,7 @@ def compare_books(world, mapping, episodes, sees, does, batches):
     for ticks in batches:
         books.clear()
         booked = []
-        for rows in playing.collect(ticks).rows:
+        for rows in play(playing, ticks).rows:
             tags = [tuple(tag) for tag in rows.flat[:, :4].astype(int).tolist()]
             values = np.array([value_of(tag) for tag in tags])
             advantages = gae(rows.reward, values, rows.next, GAMMA, LAM)
@@ -252,7 +244,7 @@ class Salaried(Pair):
 
 
 def test_team_reward_changes_the_table_and_not_the_logs():
-    batch = collector(Salaried, "+policies.north.team_reward=true").collect(4)
+    batch = play(trainer(Salaried, "+policies.north.team_reward=true"), 4)
     paid = {
         (int(policy), reward)
         for rows in batch.rows
@@ -297,14 +289,11 @@ def test_a_central_critic_prefers_the_state():
     assert rows_of(Stated, 2, "policy=mappo").state.ravel().tolist() == [0, 0, 1, 1, 2, 2]
 
 
-def test_the_batched_form_fills_the_table_as_the_plain_one_does():
+def test_the_batched_form_fills_the_table_as_the_parallel_one_does():
     common = ["env=auction", "env.rounds=3", "mapping=shared", "policy=mappo"]
-    batched, plain = (
-        collector(None, *common, f"adapter.api={api}", copies=3) for api in ("auto", "parallel")
-    )
-    assert (batched.plan.env.api, plain.plan.env.api) == ("batched", "parallel")
-    plain.team.restore(batched.team.acting_weights())
-    batched, plain = batched.collect(7), plain.collect(7)
+    forms = [trainer(None, *common, f"adapter.api={api}", copies=3) for api in ("auto", "parallel")]
+    assert [form.plan.env.api for form in forms] == ["batched", "parallel"]
+    batched, parallel = (play(form, 7, actors=forms[0].state().actors) for form in forms)
 
     def table(batch):
         (rows,) = batch.rows
@@ -314,8 +303,8 @@ def test_the_batched_form_fills_the_table_as_the_plain_one_does():
         )
         return columns[np.lexsort(columns.round(4).T)]
 
-    assert table(batched) == pytest.approx(table(plain), abs=1e-5)
-    assert batched.totals.means() == pytest.approx(plain.totals.means(), abs=1e-5)
+    assert table(batched) == pytest.approx(table(parallel), abs=1e-5)
+    assert batched.totals.means() == pytest.approx(parallel.totals.means(), abs=1e-5)
 
 
 def test_a_schedule_reaches_the_layer_that_owns_the_attribute():
@@ -327,17 +316,15 @@ def test_a_schedule_reaches_the_layer_that_owns_the_attribute():
         def pay(self, action):
             return self.price + self.market["fee"]
 
-    resolved = plan(
+    playing = trainer(
         lambda: gymnasium.wrappers.TimeLimit(Priced(), 99),
         "+schedules.price=[[0,0.0],[100,1.0]]",
         "+schedules.market.fee=[[0,0],[100,30]]",
     )
-    worker = Worker(resolved, 0, None, 0)
-    for stack in worker.team.stacks:
-        stack.initialise()
-    order = PlayRequest(worker.team.acting_weights(), ticks=4, steps=0, versions=1)
     returns = [
-        worker.collect(replace(order, steps=steps)).totals.means()["episode/return"]
+        play(playing, 4, attributes=playing.settings.attributes_at(steps)).totals.means()[
+            "episode/return"
+        ]
         for steps in (0, 51, 200)
     ]
     assert returns == pytest.approx([0, 4 * 15.51, 4 * 31])

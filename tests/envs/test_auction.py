@@ -90,46 +90,44 @@ def coarse_bids(env, rng, copies):
     }
 
 
-def assert_same_step(unbatched, batched, copy):
+def assert_same_step(plain, batched, copy):
     seen, rewards, terminated, truncated, infos = batched
     market = {key: values[copy] for key, values in infos.items() if key not in seen}
     for agent in seen:
-        np.testing.assert_array_equal(seen[agent][copy], unbatched[0][agent], strict=True)
-        assert rewards[agent][copy] == pytest.approx(unbatched[1][agent])
-        assert (terminated[copy], truncated[copy]) == (unbatched[2][agent], unbatched[3][agent])
-        of_agent = {key: values[copy] for key, values in infos[agent].items()}
-        assert market | of_agent == pytest.approx(unbatched[4][agent])
+        np.testing.assert_array_equal(seen[agent][copy], plain[0][agent], strict=True)
+        assert rewards[agent][copy] == pytest.approx(plain[1][agent])
+        assert (terminated[copy], truncated[copy]) == (plain[2][agent], plain[3][agent])
+        own = {key: values[copy] for key, values in infos[agent].items()}
+        assert market | own == pytest.approx(plain[4][agent])
 
 
 @pytest.mark.parametrize("options", SETTINGS)
-def test_a_batch_of_one_equals_the_unbatched_auction_down_to_its_draws(options):
-    unbatched, batched = Auction(**options), Auction.batched_form(num_envs=1, **options)
+def test_a_batch_of_one_equals_the_plain_auction_down_to_its_draws(options):
+    plain, batched = Auction(**options), Auction.batched_form(num_envs=1, **options)
     rng = np.random.default_rng(0)
     for seed in range(40):
-        first, batch = unbatched.reset(seed=seed)[0], batched.reset(seed=seed)[0]
+        first, batch = plain.reset(seed=seed)[0], batched.reset(seed=seed)[0]
         np.testing.assert_array_equal(batch["bidder_0"][0], first["bidder_0"])
         if seed == 20:
-            unbatched.reserve = batched.reserve = 0.75
-        while unbatched.agents:
-            bids = coarse_bids(unbatched, rng, 1)
-            result = unbatched.step({agent: rows[0] for agent, rows in bids.items()})
+            plain.reserve = batched.reserve = 0.75
+        while plain.agents:
+            bids = coarse_bids(plain, rng, 1)
+            result = plain.step({agent: rows[0] for agent, rows in bids.items()})
             assert_same_step(result, batched.step(bids), 0)
 
 
 @pytest.mark.parametrize("pricing", ["pay_as_bid", "uniform"])
-def test_every_copy_of_a_batch_equals_the_unbatched_auction(pricing):
-    unbatched = Auction(pricing=pricing, reserve=3)
+def test_every_copy_of_a_batch_equals_the_plain_auction(pricing):
+    plain = Auction(pricing=pricing, reserve=3)
     batched = BatchedAuction(50, pricing=pricing, reserve=3)
     rng = np.random.default_rng(0)
-    bids = {
-        a: rng.random((50, 1)) * unbatched.action_space(a).high for a in unbatched.possible_agents
-    }
+    bids = {a: rng.random((50, 1)) * plain.action_space(a).high for a in plain.possible_agents}
     batched.reset(seed=0)
     result = batched.step(bids)
     batched.reset(seed=1)  # must leave what `step` returned alone
     for copy in range(50):
-        unbatched.reset()
-        assert_same_step(unbatched.step({a: rows[copy] for a, rows in bids.items()}), result, copy)
+        plain.reset()
+        assert_same_step(plain.step({a: rows[copy] for a, rows in bids.items()}), result, copy)
 
 
 def test_each_copy_breaks_its_own_tie():

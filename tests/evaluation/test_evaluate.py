@@ -8,7 +8,7 @@ from support import train
 
 import runner
 from runner.cli.main import run as command
-from runner.data.batch import Totals
+from runner.data.totals import EpisodeRecord, Totals
 from runner.evaluation.result import EvalResult
 from runner.workers.pool import Pool
 
@@ -16,7 +16,7 @@ from runner.workers.pool import Pool
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     best = ["+schedules.level=[[0,9],[64,0]]", "checkpoint.best=env/level"]
-    return train(tmp_path_factory.mktemp("judged"), Drawn, *best)
+    return train(tmp_path_factory.mktemp("evaluated"), Drawn, *best)
 
 
 def lines(file):
@@ -24,7 +24,7 @@ def lines(file):
 
 
 def test_the_interval_is_students():
-    episodes = [{"metrics": {"episode/return": value}} for value in (1, 2, 3, 4, 5)]
+    episodes = [EpisodeRecord(0, False, {}, {"episode/return": value}) for value in (1, 2, 3, 4, 5)]
     # t(0.975, 4) = 2.7764, and the standard error is sqrt(2.5 / 5).
     half = EvalResult(Totals(), episodes, 0, []).half_width("eval/episode/return")
     assert half == pytest.approx(1.9632, abs=1e-4)
@@ -152,16 +152,15 @@ def test_it_shuns_a_worker_that_may_hold_state_or_is_stuck(tmp_path, case):
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_it_survives_the_death_of_that_worker(tmp_path, monkeypatch, moment):
-    release = Pool.release
+    close = Pool.close_training_envs
 
     def deadly(pool):
-        process = pool.links[0].process
+        process = pool.remotes[0].link.process
         if moment == "before":
             process.kill()
-        link = release(pool)
+        close(pool)
         process.kill()
-        return link
 
-    monkeypatch.setattr(Pool, "release", deadly)
+    monkeypatch.setattr(Pool, "close_training_envs", deadly)
     metrics = homely(tmp_path, 2)
     assert metrics["eval/env/process"] != metrics["env/process"]

@@ -24,18 +24,18 @@ def recurrent(tmp_path_factory):
 
 
 def test_a_mask_is_obeyed_and_required(masked):
-    team = runner.load(masked)
+    policies = runner.load(masked)
     for legal in range(3):
         infos = {"left": {"action_mask": np.eye(3, dtype=np.int8)[legal]}}
-        assert team.act({"left": ONE}, infos, greedy=False) == {"left": legal}
+        assert policies.act({"left": ONE}, infos, greedy=False) == {"left": legal}
     with pytest.raises(runner.Fault, match="missing-mask"):
-        team.act({"left": ONE})
+        policies.act({"left": ONE})
 
 
 def test_a_seed_fixes_sampled_actions(masked):
     def actions(seed):
-        team, infos = runner.load(masked, seed=seed), {"left": {"action_mask": [1, 1, 1]}}
-        return [team.act({"left": ONE}, infos, greedy=False)["left"] for _ in range(30)]
+        policies, infos = runner.load(masked, seed=seed), {"left": {"action_mask": [1, 1, 1]}}
+        return [policies.act({"left": ONE}, infos, greedy=False)["left"] for _ in range(30)]
 
     assert actions(1) == actions(1) != actions(2)
 
@@ -53,20 +53,20 @@ def test_it_acts_as_evaluation_does_through_an_episode_with_memory(recurrent):
     trace = runner.evaluate(recurrent, ["eval.greedy=true", "eval.trace=2"]).dir / "steps.jsonl"
     steps = [json.loads(line) for line in trace.read_text(encoding="utf-8").splitlines()]
     assert len(steps) == 12
-    team = runner.load(recurrent)
+    policies = runner.load(recurrent)
     for step in steps:
         if step["step"] == 1:
-            team.reset()
-        actions = team.act({a: np.float32(seen) for a, seen in step["observations"].items()})
+            policies.reset()
+        actions = policies.act({a: np.float32(seen) for a, seen in step["observations"].items()})
         assert list(actions) == list(step["actions"])
         np.testing.assert_allclose(list(actions.values()), list(step["actions"].values()), 1e-5)
 
 
 def test_one_agents_memory_can_be_reset(recurrent):
-    team, seen = runner.load(recurrent), {"bidder_0": 9 * ONE, "bidder_1": 9 * ONE}
-    first = team.act(seen)
-    team.reset("bidder_0")
-    second = team.act(seen)
+    policies, seen = runner.load(recurrent), {"bidder_0": 9 * ONE, "bidder_1": 9 * ONE}
+    first = policies.act(seen)
+    policies.reset("bidder_0")
+    second = policies.act(seen)
     assert second["bidder_0"] == first["bidder_0"]
     assert second["bidder_1"] != first["bidder_1"]
 
@@ -77,8 +77,8 @@ def test_a_mapping_that_varied_must_be_given(tmp_path):
     with pytest.raises(runner.Fault, match="mapping="):
         runner.load(tmp_path)
     for mapping in ("expert", {"left": "expert", "right": "expert"}, lambda agent: "expert"):
-        team = runner.load(tmp_path, mapping=mapping)
-        assert team.act({"left": ZERO, "right": ONE}) == {"left": 0, "right": 1}
+        policies = runner.load(tmp_path, mapping=mapping)
+        assert policies.act({"left": ZERO, "right": ONE}) == {"left": 0, "right": 1}
     with pytest.raises(runner.Fault, match="did you mean expert"):
         runner.load(tmp_path, mapping="export").act({"left": ZERO})
 

@@ -14,7 +14,7 @@ from support import train
 
 import runner
 from runner.cli.main import run as command
-from runner.data.batch import Inputs
+from runner.data.rows import Inputs
 from runner.policies.policy_set import PolicySet
 
 SHARED = ["mapping=shared", "policy.lr=0.02", "model.hidden=[16]", "model.memory=8"]
@@ -48,12 +48,12 @@ def without_onnx(monkeypatch):
 def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
     onnxruntime = pytest.importorskip("onnxruntime")
     name, overrides = CASES[case]
-    teams, build = [], PolicySet.__init__
+    built, build = [], PolicySet.__init__
     monkeypatch.setattr(
-        PolicySet, "__init__", lambda t, *a, **k: (build(t, *a, **k), teams.append(t))[0]
+        PolicySet, "__init__", lambda t, *a, **k: (build(t, *a, **k), built.append(t))[0]
     )
     folder = trained(tmp_path, name, *SHARED, *overrides)
-    team = teams[0]  # the learner's own, which no checkpoint has passed through
+    policy_set = built[0]  # the learner's own, which no checkpoint has passed through
     assert command(["export", str(folder)]) == 0
     place = folder / "export" / "shared"
     about = json.loads((place / "policy.json").read_text(encoding="utf-8"))
@@ -83,7 +83,7 @@ def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
                 np.testing.assert_allclose(got, leaves, rtol=0, atol=tolerance)
 
     memories = dict.fromkeys(programs, 0)
-    own_memory = np.zeros((2, 25, team.memory_size), np.float32)
+    own_memory = np.zeros((2, 25, policy_set.memory_size), np.float32)
     for time in range(20):
         seen = [episode[time][0][agent] for agent in agents for episode in draws]
         infos = [episode[time][1][agent] for agent in agents for episode in draws]
@@ -91,12 +91,14 @@ def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
         mask = np.array([info.get("action_mask", []) for info in infos], bool)
         index, played = np.repeat([0, 1], 25), []
         for i in range(2):
-            role, rows = i % len(team.codecs.action), index == i
-            reader, writer = team.codecs.observation[role], team.codecs.action[role]
+            role, rows = i % len(policy_set.codecs.action), index == i
+            reader, writer = policy_set.codecs.observation[role], policy_set.codecs.action[role]
             flat, image = reader.pack([reader.take(seen[25 * i : 25 * i + 25])], 25, pytest.fail)
-            state = np.zeros((25, team.stacks[0].sizes.state), np.float32)
+            state = np.zeros((25, policy_set.stacks[0].sizes.state), np.float32)
             inputs = Inputs(flat, image, mask[rows], state, index[rows])
-            action, _ = team.act(0, np.zeros(25, int), inputs, own_memory[i], None, greedy=True)
+            action, _ = policy_set.act(
+                0, np.zeros(25, int), inputs, own_memory[i], None, greedy=True
+            )
             played += writer.unpack(writer.scale(action))
         paths = [port["path"] for port in about["outputs"] if port["kind"] == "action"]
         compare([np.array([at(action, path) for action in played]) for path in paths], wanted)

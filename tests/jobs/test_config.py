@@ -8,6 +8,7 @@ import yaml
 
 from runner.cli.main import run
 from runner.jobs.compose import Composer
+from runner.jobs.objects import Objects
 
 PRESET = """# @package _global_
 # @author A. N. Other
@@ -39,8 +40,7 @@ def save(file, content):
 
 
 def composed(*overrides, config_dir=None):
-    composer = Composer(config_dir)
-    return composer.resolved(composer.compose(composer.tidy(overrides)))
+    return Composer.here(config_dir, None).command(overrides, Objects()).config()
 
 
 @pytest.mark.parametrize(
@@ -144,8 +144,26 @@ def test_completion_is_installed_for_the_console_script(capsys):
 
 
 def test_only_our_own_paths_and_names_are_kept_as_text():
-    composer = Composer()
-    given = ["+env.load=0.8", "+env.dir=-1", "name=1.10", "policy.script=007"]
-    config = composer.resolved(composer.compose(composer.tidy(given)))
+    config = composed("+env.load=0.8", "+env.dir=-1", "name=1.10", "policy.script=007")
     assert (config["env"]["load"], config["env"]["dir"]) == (0.8, -1)
     assert (config["name"], config["policy"]["script"]) == ("1.10", "007")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (r"\\nas\maps\a.csv", r"\\nas\maps\a.csv"),
+        (r"\\nas\my maps\é.csv", r"\\nas\my maps\é.csv"),
+        (r"'\\nas\maps\a.csv'", r"\\nas\maps\a.csv"),
+        (r"C:\maps\new", r"C:\maps\new"),
+        ("C:\\maps\\", "C:\\maps\\"),
+        (r"C:\maps\(old)\a.csv", r"C:\maps\(old)\a.csv"),
+        (r"[\\nas\a.csv,\\nas\b.csv]", [r"\\nas\a.csv", r"\\nas\b.csv"]),
+        (r"{map:\\nas\a.csv}", {"map": r"\\nas\a.csv"}),
+        # Hydra's escapes, in a value that has no other backslash.
+        (r"C:\\maps\\new", r"C:\maps\new"),
+        (r"a\,b", "a,b"),
+    ],
+)
+def test_a_windows_path_keeps_its_backslashes(typed, meant):
+    assert composed(f"+env.map={typed}")["env"]["map"] == meant

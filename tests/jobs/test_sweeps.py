@@ -5,17 +5,18 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 from omegaconf import OmegaConf
+from run_envs import Cue
 from support import QUICK, TESTS, cli
 
 import runner
 from runner.cli.main import run as command
-from runner.data.findings import Fault
 from runner.jobs import sweeps
-from runner.jobs.manifest import Manifest, job_name
+from runner.jobs.manifest import job_name
 from runner.store.folder import RunFolder
 
 LEVERS = [*QUICK, "env=custom", "env._target_=sweep_envs.Levers", "train.total_steps=512"]
@@ -38,13 +39,18 @@ def launched(monkeypatch):
     """The jobs that a sweep starts. Each finishes at once, with its seed as its return."""
     jobs = []
 
-    def finish(job):
+    def finish(job, quiet):
         jobs.append(job)
         job.folder.write_summary("finished", "", 0, {"eval/episode/return": job.config["seed"]})
         return 0
 
-    monkeypatch.setattr("runner.jobs.job._run_apart", finish)
+    monkeypatch.setattr("runner.jobs.job.run_apart", finish)
     return jobs
+
+
+def save(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text, encoding="utf-8")
 
 
 def history(run):
@@ -70,16 +76,43 @@ def test_names_hold_what_varies_and_nothing_that_a_shell_or_path_minds():
     assert len(set(odd)) == 3 and not set("".join(odd)) & set('[]=,/ "')
 
 
-def test_names_differ_in_more_than_case():
-    found = Manifest().add(["name"], [([f"name={n}"], {"name": n}, "") for n in "aA"])
-    assert found[0] == "name-a" and found[1].casefold() != "name-a"
+def test_names_differ_in_more_than_case(launched):
+    assert command([*SWEEP, "name=a,A"]) == 0
+    first, second = names(launched)
+    assert first == "name-a" != second.casefold()
 
 
-def test_a_changed_config_does_not_pass_for_a_finished_job():
-    manifest = Manifest()
-    manifest.add(["seed"], [(["seed=0"], {"size": 1}, "")])
-    with pytest.raises(Fault, match="another config"):
-        manifest.add(["seed"], [(["seed=0"], {"size": 2}, "")])
+def test_a_changed_config_does_not_pass_for_a_finished_job(launched, capsys):
+    save("conf/policy/mine.yaml", "epochs: 2\nclip: 0.1")
+    assert command([*SWEEP, "policy=mine", "seed=0,1"]) == 0
+    save("conf/policy/mine.yaml", "epochs: 2\nclip: 0.3")
+    assert command([*SWEEP, "policy=mine", "seed=0,1"]) == 2
+    assert "another config" in capsys.readouterr().err
+
+
+def test_wrappers_in_another_order_are_another_job(launched):
+    for name, steps in (("a", 3), ("b", 4)):
+        text = f"{name}: {{_target_: gymnasium.wrappers.TimeLimit, max_episode_steps: {steps}}}"
+        save(f"conf/wrappers/{name}.yaml", text)
+    assert command([*SWEEP, "wrappers=[a,b],[b,a]"]) == 0
+    assert [list(job.config["wrappers"]) for job in launched] == [["a", "b"], ["b", "a"]]
+
+
+def test_each_job_gets_its_path_with_every_backslash(launched):
+    assert command([*SWEEP, r"+env.mood=\\nas\maps\a.csv,\\nas\maps\b.csv"]) == 0
+    moods = [job.config["env"]["mood"] for job in launched]
+    assert moods == [r"\\nas\maps\a.csv", r"\\nas\maps\b.csv"]
+
+
+def test_an_experiment_that_is_a_sweep_is_never_taken_for_one_run(launched, folder):
+    save("conf/experiment/seeds.yaml", "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '3,4'}}}")
+    overrides = ["experiment=seeds", *SWEEP[1:]]
+    with pytest.raises(runner.Fault, match=r"runner\.sweep"):
+        runner.train(overrides=overrides)
+    assert not Path("outputs").exists()
+    assert command(overrides) == 0
+    assert runner.sweep(overrides=overrides).runs == [folder / "seed-3", folder / "seed-4"]
+    assert [job.config["seed"] for job in launched] == [3, 4]
 
 
 def test_seeds_and_settings_can_be_added_later(launched):
@@ -110,7 +143,7 @@ def test_jobs_may_be_named_and_seeded_by_their_number(launched, folder, capsys):
     assert command([*SWEEP, *own]) == 0
     assert names(launched) == ["0", "1"] and [job.config["seed"] for job in launched] == [0, 1]
     assert "2 of 2 jobs finished" in capsys.readouterr().out
-    assert list(Manifest.of(folder).jobs) == ["n/0", "n/1"]  # so that `resume` knows them all
+    assert runner.resume(folder).runs == [folder / "n/0", folder / "n/1"]
 
 
 @pytest.mark.parametrize(
@@ -124,24 +157,22 @@ def test_jobs_may_be_named_and_seeded_by_their_number(launched, folder, capsys):
     ],
 )
 def test_each_sweepers_direction_is_read(sweeper, maximises):
-    assert sweeps._maximises(OmegaConf.create(sweeper)) == maximises
+    assert sweeps.maximises(OmegaConf.create(sweeper)) == maximises
 
 
 def test_a_job_returns_its_objective_or_the_worst(launched, monkeypatch):
     returned, call = [], sweeps.Task.__call__
     monkeypatch.setattr(sweeps.Task, "__call__", lambda *a: returned.append(call(*a)))
     assert command([*SWEEP, "seed=4,7"]) == 0
-    monkeypatch.setattr("runner.jobs.job._run_apart", lambda job: -9)
+    monkeypatch.setattr("runner.jobs.job.run_apart", lambda job, quiet: -9)
     assert command([*SWEEP, "seed=4,8"]) == 2
     assert returned == [4, 7, 4, math.inf]
 
 
-def test_resume_starts_a_job_with_the_config_that_it_was_given(launched, monkeypatch, tmp_path):
-    (tmp_path / "conf" / "env").mkdir(parents=True)
-    text = "_target_: sweep_envs.Levers\nprizes: {0: 2.0, 1: 3.0}\n"
-    (tmp_path / "conf" / "env" / "levers.yaml").write_text(text, encoding="utf-8")
+def test_resume_starts_a_job_with_the_config_that_it_was_given(launched, monkeypatch):
+    save("conf/env/levers.yaml", "_target_: sweep_envs.Levers\nprizes: {0: 2.0, 1: 3.0}\n")
     with monkeypatch.context() as patch:
-        patch.setattr("runner.jobs.job._run_apart", lambda job: 130)
+        patch.setattr("runner.jobs.job.run_apart", lambda job, quiet: 130)
         assert command([*SWEEP, "env=levers", "seed=0,1"]) == 130
     assert command(["resume", "my sweep"]) == 0
     assert [job.config["env"]["prizes"] for job in launched] == [{0: 2.0, 1: 3.0}] * 2
@@ -151,7 +182,7 @@ def test_resume_starts_a_job_with_the_config_that_it_was_given(launched, monkeyp
 def test_joblib_shares_the_cores(monkeypatch, jobs, at_once, share):
     monkeypatch.setattr(sweeps, "usable_cores", lambda: 8)
     launcher = {"_target_": "plugin.JoblibLauncher", "n_jobs": at_once}
-    assert sweeps._machine(sweeps.OmegaConf.create({"launcher": launcher}), jobs).cores == share
+    assert sweeps._machine(OmegaConf.create({"launcher": launcher}), jobs).cores == share
 
 
 @pytest.mark.slow
@@ -216,3 +247,21 @@ def test_jobs_under_joblib_save_and_end_with_their_sweep(folder, how):
     assert not left
     for run in (RunFolder(log.parent) for log in logs):
         assert run.summary()["status"] == "interrupted" and run.checkpoints()
+
+
+@pytest.mark.slow
+def test_a_sweep_over_a_file_ignores_chdir_and_sets_each_jobs_variables(folder, capsys):
+    save("my_env.py", "from run_envs import Paid\nclass MyEnv(Paid): pass")
+    hydra = ["hydra.job.chdir=true", "+hydra.job.env_set.WAGE=${seed}", f"hydra.sweep.dir={folder}"]
+    sweep = runner.sweep("my_env.py:MyEnv", [*QUICK, *hydra, "seed=1,2"])
+    assert [history(run)[-1]["eval/episode/return"] for run in sweep.runs] == [5, 10]
+    assert "no-chdir" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_sweep_from_python_takes_objects_and_ends_in_a_report(folder):
+    overrides = [*QUICK, "seed=0,1", f"hydra.sweep.dir={folder}"]
+    sweep = runner.sweep(lambda: Cue(length=3), overrides, mapping=lambda agent: "both")
+    assert [history(run)[-1]["episode/length"] for run in sweep.runs] == [3, 3]
+    page = runner.report(sweep.dir, metrics=["return/both"])
+    assert page == folder / "report.html" and "return/both" in page.read_text(encoding="utf-8")

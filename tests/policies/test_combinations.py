@@ -8,7 +8,9 @@ import support
 import team_envs
 import torch
 
+from runner.algorithms.microbatches import Microbatcher
 from runner.algorithms.ppo import PPO
+from runner.algorithms.train_batch import TrainBatch
 
 APIS = ["MixedParallel", "MixedDicts", "MixedTurns", "MixedTuple", "MixedBatched", "MixedSingle"]
 MODELS = [
@@ -45,32 +47,17 @@ def pairwise_cover():
 def test_the_update_sees_the_log_probabilities_that_acting_recorded(
     tmp_path, monkeypatch, api, model, critic, mapping
 ):
-    gaps, stale, assess = [], set(), PPO.assess
+    gaps, stale, update = [], set(), PPO.update
 
-    def spy(learner, batch):
-        rows = batch.rows
+    def spy(ppo, rows, progress):
         # A row that was open at the last batch's end may have been drawn with older weights.
         names = [row.tobytes() for row in rows.image]
-        fresh = torch.tensor([name not in stale for name in names])
-        for index in batch.epochs[0]:
-            for microbatch in batch.microbatches(index, critic=False):
-                with torch.no_grad():
-                    distribution, _ = learner.stack.policy(microbatch.x, microbatch.memory)
-                    again = distribution.score(
-                        microbatch.take(torch.from_numpy(rows.action))
-                    ).log_prob
-                gap = (again - microbatch.take(torch.from_numpy(rows.log_prob))).abs()
-                gaps.extend(
-                    gap[(microbatch.weight > 0) & whole(microbatch.take(fresh), index)].tolist()
-                )
+        fresh = np.array([name not in stale for name in names])
+        gaps.extend(log_prob_gaps(ppo.stack, rows, fresh))
         stale.update(names)
-        return assess(learner, batch)
+        return update(ppo, rows, progress)
 
-    def whole(fresh, index):
-        """A memory carried through a stale row is not the recorded one either."""
-        return fresh.reshape(len(index), -1, index.shape[2]).cummin(2).values.flatten(1)
-
-    monkeypatch.setattr(PPO, "assess", spy)
+    monkeypatch.setattr(PPO, "update", spy)
     small = ["model.hidden=[8]", "model.memory=4", "model.channels=[2]", "model.chunk=3"]
     run = support.train(
         tmp_path, getattr(team_envs, api), model, critic, *mapping.split(), *small, "policy.lr=0.01"
@@ -78,3 +65,20 @@ def test_the_update_sees_the_log_probabilities_that_acting_recorded(
     assert len(run.history) == 2
     assert len(gaps) > 40
     assert np.max(gaps) < 1e-5
+
+
+@torch.no_grad()
+def log_prob_gaps(stack, rows, fresh):
+    """Between the recorded log-probabilities and those of the update's minibatches."""
+    memory_size, member = stack.network.memory_size, stack.member_of(rows.policy)
+    batch = TrainBatch(rows, member, stack.members, stack.model.chunk if memory_size else 1, 0, 0)
+    columns = [rows.action, rows.log_prob, fresh]
+    view = Microbatcher(stack.columns(rows), rows.memory[:, :memory_size], columns, 1, "cpu")
+    for minibatch in batch.minibatches()[0]:
+        for microbatch in view.split(minibatch):
+            action, log_prob, is_fresh = microbatch.columns
+            distribution, _ = stack.distribution(microbatch.x, microbatch.memory)
+            # A memory carried through a stale row is not the recorded one either.
+            by_chunk = is_fresh.reshape(len(minibatch), -1, minibatch.shape[2])
+            counted = (microbatch.weight > 0) & by_chunk.cummin(2).values.flatten(1)
+            yield from (distribution.log_prob(action) - log_prob).abs()[counted].tolist()

@@ -30,19 +30,19 @@ def reference(head, layout, outputs, mask, bounded_beta):
     """torch's own distribution for each column of the action, in float64."""
     logits, rest = outputs.double().tensor_split([layout.flags], -1)
     parts = [
-        Categorical(logits=own)
-        for own in logits.masked_fill(~mask, -1e9).split(layout.choices or [0], -1)
-        if own.numel()
+        Categorical(logits=part)
+        for part in logits.masked_fill(~mask, -1e9).split(layout.choices or [0], -1)
+        if part.numel()
     ]
     betas = sum(layout.bounded) * bounded_beta
     alphas, others, means = (list(x.unbind(-1)) for x in rest.tensor_split([betas, 2 * betas], -1))
-    deviations = list(head.log_std.exp().unbind(-1)) if means else []
+    stds = list(head.log_std.exp().unbind(-1)) if means else []
     for bounded in layout.bounded:
         if bounded and bounded_beta:
             parts.append(Beta(shape(alphas.pop(0)), shape(others.pop(0))))
         else:
             mean = means.pop(0)
-            parts.append(Normal(0.5 + mean / 2 if bounded else mean, deviations.pop(0)))
+            parts.append(Normal(0.5 + mean / 2 if bounded else mean, stds.pop(0)))
     return parts
 
 
@@ -54,7 +54,9 @@ def reference(head, layout, outputs, mask, bounded_beta):
     with_entropy=st.booleans(),
 )
 @settings(max_examples=150)
-def test_scores_and_slopes_agree_with_torchs(choices, bounded, name, sharpness, with_entropy):
+def test_log_probabilities_entropies_and_gradients_agree_with_torchs(
+    choices, bounded, name, sharpness, with_entropy
+):
     assume(choices or bounded)
     layout, rng = ActionLayout((), tuple(choices), tuple(bounded)), np.random.default_rng(0)
     head = Head(2, layout, support.settings(None, f"model.distribution={name}").model)
@@ -66,16 +68,19 @@ def test_scores_and_slopes_agree_with_torchs(choices, bounded, name, sharpness, 
     mask[..., layout.offsets] = True
     with torch.no_grad():
         action, mode = head(outputs, mask).sample(rng), head(outputs, mask).mode()
-        score = head.score(outputs, mask, action)
-        grads = score.backward(gains, bonus if with_entropy else None)
-        ours = [mode, score.log_prob, score.entropy(), *grads]
+
+    def with_gradients(log_prob, entropy):
+        loss = (log_prob * gains + entropy * bonus * with_entropy).sum()
+        return [log_prob, entropy, *torch.autograd.grad(loss, [outputs, *head.parameters()])]
+
+    distribution = head(outputs, mask)
+    ours = [mode, *with_gradients(distribution.log_prob(action), distribution.entropy())]
 
     parts = reference(head, layout, outputs, mask, name == "beta")
     log_prob = sum(part.log_prob(action[..., i].double()) for i, part in enumerate(parts))
     entropy = sum(part.entropy() for part in parts)
-    loss = (log_prob * gains + entropy * bonus * with_entropy).sum()
-    wanted = [torch.stack([part.mode.double() for part in parts], -1), log_prob, entropy]
-    wanted += torch.autograd.grad(loss, [outputs, *head.parameters()])
+    modes = torch.stack([part.mode.double() for part in parts], -1)
+    wanted = [modes, *with_gradients(log_prob, entropy)]
     assert_close(ours, wanted, atol=2e-4, rtol=1e-4, check_dtype=False)
 
 
@@ -91,7 +96,7 @@ def test_a_very_sharp_beta_keeps_its_density():
     head = Head(1, ActionLayout((), (), (True,)), support.settings().model)
     action = head(outputs, None).sample(np.random.default_rng(0))
     wanted = Beta(*shape(outputs.double()).unbind(-1)).log_prob(action[..., 0].double())
-    assert_close(head.score(outputs, None, action).log_prob, wanted.float(), atol=1e-3, rtol=0)
+    assert_close(head(outputs, None).log_prob(action), wanted.float(), atol=1e-3, rtol=0)
 
 
 @torch.no_grad()
@@ -113,5 +118,5 @@ def test_one_legal_action_among_thousands_is_certain():
         torch.linspace(-80, 80, 5000)[None, None], (torch.arange(5000) == 3)[None, None]
     )
     action = distribution.sample(np.random.default_rng(0))
-    score = distribution.score(action)
-    assert [x.item() for x in (action, score.log_prob, score.entropy())] == [3, 0, 0]
+    results = action, distribution.log_prob(action), distribution.entropy()
+    assert [x.item() for x in results] == [3, 0, 0]

@@ -5,31 +5,27 @@ import team_envs
 import torch
 from torch.testing import assert_close
 
+from runner.data.rows import OPEN
 from runner.policies.mlp import StackedMLP
 from runner.policies.networks import Convolutional
-from runner.workers.worker import policy_set_for
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
-def test_the_hand_written_backward_pass_equals_autograd(activation):
-    net, rng = StackedMLP(2, [3, 8, 5, 2], activation), np.random.default_rng(0)
-    for member in range(2):
-        net.initialise(member, 1.0, rng)
+@pytest.mark.parametrize("recorded", [False, True])
+def test_the_mlp_equals_a_plain_one(activation, recorded):
+    rng = np.random.default_rng(0)
+    net = StackedMLP([3, 8, 5, 2], activation, 1.0, [rng, rng])
     x = y = torch.from_numpy(rng.normal(size=(2, 7, 3))).float()
     for depth, (weight, bias) in enumerate(zip(net.weight, net.bias, strict=True)):
         bias.data += 0.1
         y = y @ weight + bias
         y = getattr(torch.nn.functional, activation)(y) if depth < 2 else y
-    with torch.no_grad():
-        ours, backward = net.trace(x, torch.empty(0))
-        gradients = [g.flatten(1) for g in backward(ours.cos())]
-    assert_close(ours, y)
-    assert_close(gradients, [g.flatten(1) for g in torch.autograd.grad(y.sin().sum(), net.tensors)])
+    with torch.set_grad_enabled(recorded):
+        assert_close(net(x, torch.empty(0))[0], y)
 
 
 def test_layers_start_orthogonal_and_the_last_one_small():
-    net = StackedMLP(1, [4, 8, 2], "tanh")
-    net.initialise(0, 0.01, np.random.default_rng(0))
+    net = StackedMLP([4, 8, 2], "tanh", 0.01, [np.random.default_rng(0)])
     first, last = (weight[0].detach() for weight in net.weight)
     assert_close(first @ first.T, 2 * torch.eye(4))
     assert_close(last.T @ last, 1e-4 * torch.eye(2))
@@ -47,15 +43,21 @@ def test_an_image_gives_the_same_in_either_channel_order():
 
 @pytest.mark.parametrize("model", ["mlp", "gru", "lstm", "cnn"])
 def test_the_plan_counts_the_parameters_that_are_built(model):
-    plan = support.plan(team_envs.MixedParallel, f"model={model}", "policy=mappo", "mapping=shared")
-    (stack,) = policy_set_for(plan).stacks
-    built = stack.actor_weights.flat.numel() + stack.critic_weights.flat.numel()
-    assert plan.policies[0].parameters == built
+    trainer = support.trainer(
+        team_envs.MixedParallel, f"model={model}", "policy=mappo", "mapping=shared"
+    )
+    state = trainer.state()
+    networks = state.actors["shared"], state.algorithms["shared"].critic
+    built = sum(array.size for network in networks for array in network.weights.values())
+    assert trainer.plan.policies[0].parameters == built
 
 
 def test_a_networks_untrained_tensors_reach_the_workers():
-    plan = support.plan(team_envs.Echo, "model._target_=team_envs.Projecting")
-    main, worker = policy_set_for(plan), policy_set_for(plan)
-    main.stacks[0].actor.net.shift.fill_(7)  # as loading another run's weights would
-    worker.restore(main.acting_weights())
-    assert worker.stacks[0].actor.net.shift.tolist() == [7, 7, 7]
+    trainer = support.trainer(team_envs.Echo, "model._target_=team_envs.Projecting")
+    actors = trainer.state().actors
+    for actor in actors.values():
+        actor.weights["net.net.shift"][:] = [0, 0, 99]  # as loading another run's weights would
+    actions = [
+        rows.action[rows.next != OPEN] for rows in support.play(trainer, 8, actors=actors).rows
+    ]
+    assert set(np.concatenate(actions).ravel()) == {2}

@@ -4,7 +4,7 @@ import json
 import pytest
 import yaml
 
-from runner.reporting.command import main
+from runner.cli.commands import report as command
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def report(tmp_path, capsys):
     """Run the command on the test's folder, and return what it printed."""
 
     def run(*options):
-        main([str(tmp_path), *map(str, options)])
+        command([str(tmp_path), *map(str, options)])
         return capsys.readouterr().out
 
     return run

@@ -163,10 +163,10 @@ def test_a_file_that_cannot_be_written_is_a_fault(make_run, report, tmp_path):
         report()
 
 
-def test_a_report_needs_no_torch_hydra_or_pyplot(make_run):
+def test_a_report_needs_no_torch_or_pyplot(make_run):
     script = (
-        "import sys; from runner.reporting.command import main; main(sys.argv[1:]);"
-        "sys.exit(str({'torch', 'hydra', 'matplotlib.pyplot'} & set(sys.modules) or '') or 0)"
+        "import sys; import runner; runner.report(sys.argv[1]);"
+        "sys.exit(str({'torch', 'matplotlib.pyplot'} & set(sys.modules) or '') or 0)"
     )
     done = subprocess.run([sys.executable, "-c", script, make_run("a")], capture_output=True)
     assert done.returncode == 0, done.stderr

@@ -58,9 +58,5 @@ def test_labels_stay_distinct_when_shortening_makes_them_equal():
     assert found == ["env=Game", "env=Game (2)"]
 
 
-def test_how_often_a_run_evaluated_and_where_it_was_resumed_do_not_split_a_group():
-    runs = [
-        Run(Path(), "", {"env": {"_target_": target}, "eval": {"every": every}}, "/my/study")
-        for target, every in (("q.py:Q", None), ("/my/study/q.py:Q", 100))
-    ]
-    assert len(group_runs(runs)) == 1
+def test_how_often_a_run_evaluated_does_not_split_a_group():
+    assert labels({"eval": {"every": None}}, {"eval": {"every": 100}}) == ["all runs"]

@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 import support
 import team_envs
-from numpy.testing import assert_equal
+import torch
+from run_envs import latest
 
 import runner
 from runner.data.findings import Fault
-from runner.matchmaking.mappings import Episode, Mapper
-from runner.store import checkpoints
 
 
 def stored(run):
-    return checkpoints.load(max((run.dir / "checkpoints").glob("step_*.pt")))["policies"]
+    return latest(run.dir)["policies"]
 
 
 @pytest.fixture(scope="module")
@@ -24,35 +23,6 @@ def skilled(tmp_path_factory):
     )
     assert run.metrics["eval/episode/return"] == 4
     return run
-
-
-@pytest.mark.parametrize(
-    ("overrides", "agent", "policy"),
-    [
-        ("mapping=independent", 7, "7"),
-        ("mapping=shared", "a", "shared"),
-        ("mapping=by_prefix", "fast_train-12", "fast_train"),
-        ("mapping=by_prefix", "p2p3", "p2p"),
-        ("mapping=by_prefix", 12, "shared"),
-        ("mapping=rules +mapping.rules.x=red_[01] +mapping.rules.y=*", "red_1", "x"),
-        ("mapping=rules +mapping.rules.x=red_[01] +mapping.rules.y=*", "red_2", "y"),
-    ],
-)
-def test_policy_ids(overrides, agent, policy):
-    mapper = Mapper(support.settings(None, *overrides.split()).mapping, [])
-    assert mapper.policy_id(agent, Episode(0, 0)) == policy
-
-
-def test_self_play_takes_the_seats_in_turn_against_itself_and_the_filled_slots():
-    mapper = Mapper(
-        support.settings(None, "mapping=self_play", "mapping.against_self=0.25").mapping, ["x", "o"]
-    )
-    mapper.versions = 2
-    games = [[mapper.policy_id(seat, Episode(n, n)) for seat in "xo"] for n in range(2000)]
-    assert {game[n % 2] for n, game in enumerate(games)} == {"learner"}
-    others = [game[1 - n % 2] for n, game in enumerate(games)]
-    assert set(others) == {"learner", "past_0", "past_1"}
-    assert others.count("learner") / 2000 == pytest.approx(0.25, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +55,7 @@ def test_self_play_takes_the_seats_in_turn_against_itself_and_the_filled_slots()
         ("Echo", "model.distribution._target_=team_envs.IgnoresTheMask", "bad-model", "masked"),
         ("Echo", "model.hidden=[1000000,1000000]", "too-large", "limit"),
         ("Echo", "resources.device=cuda:99", "no-device", "resources.device=cpu"),
-        ("Echo", "objective=eval/episode/retrun", "unknown-tag", "eval/episode/return"),
+        ("Echo", "mapping=self_play +policies.past.script=random", "unknown-policy", "another id"),
     ],
 )
 def test_the_resolver_refuses(env, overrides, code, words):
@@ -134,7 +104,8 @@ def test_frozen_weights_and_statistics_stay_bit_for_bit_the_same(tmp_path):
         "+policies.red_0.train=false",
     )
     before, after = stored(first), stored(second)
-    assert_equal(after["red_0"], {key: before["red_0"][key] for key in ("actor", "observations")})
+    kept = {key: before["red_0"][key] for key in ("actor", "observations")}
+    torch.testing.assert_close(after["red_0"], kept, rtol=0, atol=0)
     assert not np.array_equal(
         *(own["red_1"]["actor"]["net.net.head.bias"] for own in (before, after))
     )
@@ -161,7 +132,7 @@ def test_self_play_scores_against_a_bounded_pool_and_other_opponents(tmp_path):
     run = support.train(tmp_path, team_envs.Echo, *own, "eval.episodes=60", "eval.greedy=true")
     policies = stored(run)
     assert sorted(policies) == ["learner", "past_0", "past_1", "past_2"]
-    assert len({own["actor"]["net.bias.2"].tobytes() for own in policies.values()}) == 4
+    assert len({own["actor"]["net.bias.2"].numpy().tobytes() for own in policies.values()}) == 4
     assert "self_play/score" in run.metrics
     score = {
         opponent: runner.evaluate(run.dir, [f"eval.opponent={opponent}"]).metrics[

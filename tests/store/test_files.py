@@ -1,13 +1,15 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from runner import Fault
 from runner.store import checkpoints, yaml_files
-from runner.store.folder import RunFolder, file_name, new_folder, read_json, write_atomically
+from runner.store.files import file_name, new_folder, read_json, write_atomically
+from runner.store.folder import RunFolder
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
 
@@ -56,10 +58,23 @@ def test_a_write_that_is_cut_short_leaves_the_old_file(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-def test_a_checkpoint_loads_with_weights_only(tmp_path):
-    checkpoints.save(tmp_path / "a.pt", {"rows": [np.arange(3)], "count": np.int64(2)})
-    state = torch.load(tmp_path / "a.pt", weights_only=True)
-    assert (state["format"], state["rows"][0].tolist(), state["count"]) == (1, [0, 1, 2], 2)
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("name", ["a", "café", "Größe der Fabrik, 5 €", "é"])
+def test_text_is_read_in_the_encodings_that_editors_save(tmp_path, encoding, name):
+    (tmp_path / "a.yaml").write_bytes(f"name: {name}\r\nseed: 1\r\n".encode(encoding))
+    assert read(tmp_path / "a.yaml") == {"name": name, "seed": 1}
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))
+@example("0ªAđ")
+@example("?")
+@settings(max_examples=300)
+def test_what_we_store_is_read_back_as_it_was(tmp_path, text):
+    """However odd the text, it must not be taken for another encoding."""
+    (tmp_path / "a.yaml").write_text(yaml_files.dump({"name": text}), encoding="utf-8")
+    assert read(tmp_path / "a.yaml") == {"name": text}
 
 
 def test_a_checkpoint_with_other_objects_is_refused(tmp_path):

@@ -3,7 +3,7 @@ import io
 import pytest
 import yaml
 from PIL import Image
-from run_envs import Cue, Drawn, events, summary
+from run_envs import Cue, Drawn, checkpoint, events, summary
 from support import train
 from tensorboard.plugins.hparams import metadata
 
@@ -40,10 +40,10 @@ def test_tensorboard_holds_the_hyperparameters_in_the_runs_own_file(run):
     assert not list(run.dir.glob("*/events*"))
 
 
-def test_tensorboard_holds_a_film_of_the_evaluation(run):
-    (film,) = events(run.dir).Images("eval/film")
-    gif = Image.open(io.BytesIO(film.encoded_image_string))
-    assert (film.step, film.width, film.height, gif.n_frames) == (128, 12, 8, 6)
+def test_tensorboard_holds_a_gif_of_the_evaluation(run):
+    (image,) = events(run.dir).Images("eval/film")
+    gif = Image.open(io.BytesIO(image.encoded_image_string))
+    assert (image.step, image.width, image.height, gif.n_frames) == (128, 12, 8, 6)
 
 
 def test_another_programs_event_file_is_left_alone(run):
@@ -76,13 +76,11 @@ def test_the_first_limit_reached_ends_the_run(tmp_path, limit, reason, steps):
 
 
 def test_the_last_few_checkpoints_and_the_best_are_kept(tmp_path):
-    from runner.store import checkpoints
-
     dip = "+schedules.level=[[0,9],[64,0],[128,0],[256,9]]"  # the batch up to step 128 is all 0
     options = ("checkpoint.every=64", "checkpoint.keep=2", "checkpoint.best=-env/level")
     run = train(tmp_path, Cue, "train.total_steps=320", dip, *options)
     names = sorted(file.stem for file in (tmp_path / "checkpoints").iterdir())
     assert names == ["best", "step_0000000256", "step_0000000320"]
     lowest = min(run.history, key=lambda row: row["env/level"])
-    best = checkpoints.load(tmp_path / "checkpoints" / "best.pt")
+    best = checkpoint(tmp_path / "checkpoints" / "best.pt")
     assert (best["progress"]["steps"], lowest["steps"]) == (128, 192)  # who played that batch

@@ -7,7 +7,8 @@ from run_envs import Cue, Unseeded, events, latest, summary, untimed, weights
 from support import train
 
 import runner
-from runner.store.folder import RunFolder, read_json
+from runner.store.files import read_json
+from runner.store.folder import RunFolder
 from runner.training import session
 
 LONGER = ["train.total_steps=384", "checkpoint.every=128", "model.hidden=[8]"]
@@ -96,7 +97,7 @@ def test_a_run_with_no_checkpoint_starts_from_step_0(whole, tmp_path, stopped_at
 
 
 def test_a_run_that_was_stopped_before_its_plan_resumes(whole, tmp_path, monkeypatch):
-    def interrupted(*args):
+    def interrupted(*args, **kwargs):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -112,8 +113,8 @@ def test_evaluations_and_checkpoints_leave_training_alone(tmp_path, copies):
     busy = train(tmp_path / "busy", *own, "checkpoint.every=64", "eval.every=64").dir
     assert weights(busy) == weights(quiet)
     assert all("eval/episode/return" in row for row in untimed(busy))
-    for row, plain in zip(untimed(busy), untimed(quiet), strict=True):
-        assert {tag: row[tag] for tag in plain} == plain
+    for row, undisturbed in zip(untimed(busy), untimed(quiet), strict=True):
+        assert {tag: row[tag] for tag in undisturbed} == undisturbed
 
 
 def test_resuming_a_finished_run_changes_nothing(finished, whole, capsys):

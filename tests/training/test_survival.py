@@ -86,7 +86,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_weights(tmp_path, monkey
         train(tmp_path, Cue)
     saved = latest(tmp_path)
     assert saved["progress"]["steps"] == summary(tmp_path)["steps"] == good_steps
-    assert all(np.isfinite(array).all() for array in saved["policies"]["left"]["actor"].values())
+    assert all(array.isfinite().all() for array in saved["policies"]["left"]["actor"].values())
 
 
 @pytest.mark.slow
@@ -131,10 +131,10 @@ def test_workers_give_the_same_weights_twice_even_if_one_dies(tmp_path):
 def test_a_worker_that_cannot_help_with_the_update_changes_nothing(tmp_path, monkeypatch):
     own, call, results = ["resources.workers=1", "resources.threads=2"], Pool._call, []
 
-    def watched(pool, index, *args):
+    def watched(pool, remote, *args):
         if len(results) == 4:
-            pool.links[index].process.kill()
-        results.append(call(pool, index, *args))
+            remote.link.process.kill()
+        results.append(call(pool, remote, *args))
         return results[-1]
 
     monkeypatch.setattr(Pool, "_call", watched)

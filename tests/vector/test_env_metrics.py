@@ -5,17 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from signal_envs import Lone, Pair
-from support import plan
+from support import plan, play, trainer_with_copies
 
-from runner.collection.collector import Collector
 from runner.vector.metrics import MOST_METRICS
-from runner.workers.worker import policy_set_for
 
 
 def tags(env, *overrides):
     """The `env/` tags after two episodes in each of two copies, and the plan's findings."""
     resolved = plan(env, "policy.script=random", *overrides)
-    means = Collector(resolved, policy_set_for(resolved), (0,), 2).collect(8).totals.means()
+    means = play(trainer_with_copies(resolved, 2), 8).totals.means()
     return {tag[4:]: value for tag, value in means.items() if tag[:4] == "env/"}, resolved.findings
 
 

@@ -13,13 +13,12 @@ from io import BytesIO
 import numpy as np
 import psutil
 import pytest
+from run_envs import latest
 from support import plan, train
 
 from runner.data.findings import Fault
 from runner.data.progress import Progress
 from runner.process.launcher import Lost, answer, request
-from runner.store import checkpoints
-from runner.store.folder import RunFolder
 from runner.workers import cluster, shipping
 
 ENV = """
@@ -80,17 +79,17 @@ def packed(env):
     )
 
 
-def test_a_shipment_leaves_out_runs_and_environments(env):
+def test_the_archive_leaves_out_runs_and_environments(env):
     assert packed(env) == ["0/bonus.txt", "0/local_env.py", "0/local_rules.py"]
 
 
-def test_a_shipment_holds_code_from_outside_the_working_directory(env, tmp_path, monkeypatch):
+def test_the_archive_holds_code_from_outside_the_working_directory(env, tmp_path, monkeypatch):
     (tmp_path / "bonus.txt").write_text("1", encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     assert packed(env) == ["0/bonus.txt", "1/bonus.txt", "1/local_env.py", "1/local_rules.py"]
 
 
-def test_a_shipment_past_the_limit_names_its_largest_file(env, monkeypatch):
+def test_the_archive_past_the_limit_names_its_largest_file(env, monkeypatch):
     monkeypatch.setattr(shipping, "MOST_BYTES", 100)
     with pytest.raises(Fault, match=r"largest being local_env\.py"):
         packed(env)
@@ -126,7 +125,7 @@ def nodes(ray):
 
 
 def weights(run):
-    saved = checkpoints.load(RunFolder(run.dir).checkpoints()[-1])["policies"]["agent"]
+    saved = latest(run.dir)["policies"]["agent"]
     return np.concatenate(
         [np.ravel(x) for part in ("actor", "critic") for x in saved[part].values()]
     )

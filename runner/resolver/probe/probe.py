@@ -257,12 +257,10 @@ class Probe:
     def _suggest_largest_space(self, failure: Fault) -> Fault:
         """For an action space that changes, add the largest one to the help."""
         if (finding := failure.findings[0]).code == "space-changed" and not self.factory.batched:
-            with (
-                suppress(Exception),
-                closing(self._open(0, self._report)) as vector,
-            ):  # it only adds to the help
+            # A failure here only costs the help a line.
+            with suppress(Exception), closing(self._open(0, self._report)) as vector:
                 assert isinstance(vector, SerialVectorEnv)
-                failure.findings = (explain_change(finding, vector.env_copy(0).adapter),)
+                failure.amend(explain_change(finding, vector.env_copy(0).adapter))
         return failure
 
     def _explain_mismatches(self) -> None:
@@ -281,19 +279,20 @@ class Probe:
 
         wrapped = self._play_with_spies(find_culprit).wrapped
         roles = list(self.agent_spaces.codecs.roles)
-        for identity, finding in self.found.merged.items():
+        for finding in self.found.all():
             if finding.code == "space-mismatch" and self.factory.batched:
                 help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
                 help += " first axis, also when reset restarts only some; the space is one copy's"
-                self.found.merged[identity] = replace(finding, help=help)
+                self.found.amend(finding, replace(finding, help=help))
             elif finding.code == "space-mismatch" and finding.agents:
                 role = self.agent_spaces.agents[finding.agents[0]]
-                blamed = culprits.get(identity, (wrapped, wrapped.env, ""))
+                blamed = culprits.get(finding.identity, (wrapped, wrapped.env, ""))
                 others = (agent for agent in self.fitting if agent not in finding.agents)
                 fitting = [agent for agent in others if self.agent_spaces.agents[agent] == role]
-                self.found.merged[identity] = explain_mismatch(
+                explained = explain_mismatch(
                     finding, *blamed, self.samples[role], roles[role].observation, fitting
                 )
+                self.found.amend(finding, explained)
         self.mismatched = False
 
     def _compare_copies(self) -> None:

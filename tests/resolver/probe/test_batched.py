@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from run_envs import Cue
 
 from runner import Fault
-from runner.training.advice import time_spent
+from runner.training.time_advice import time_spent
 
 
 class Countdown:

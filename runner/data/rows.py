@@ -1,9 +1,8 @@
-"""What a collector hands to the learner: rows of the decision table, and episode totals."""
+"""Rows of the decision table: what a collector hands to an algorithm."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -59,45 +58,11 @@ class Rows(Inputs):
         return rows
 
 
-@dataclass
-class Totals:
-    """Sums over finished episodes, by tag."""
-
-    episodes: int = 0
-    cut: int = 0  # episodes that our own step limit ended
-    longest: int = 0  # of the finished episodes
-    oldest: int = 0  # steps of the longest open episode
-    sums: dict[str, tuple[float, int]] = field(default_factory=dict)
-    detail: dict[str, str] = field(default_factory=dict)  # env/<key>/<policy> -> env/<key>
-    differing: set[str] = field(default_factory=set)  # env/<key> on which policies disagreed
-
-    def add(self, tag: str, total: float, count: int) -> None:
-        before, seen = self.sums.get(tag, (0.0, 0))
-        self.sums[tag] = before + total, seen + count
-
-    def absorb(self, other: Totals) -> None:
-        self.episodes += other.episodes
-        self.cut += other.cut
-        self.longest = max(self.longest, other.longest)
-        self.oldest = max(self.oldest, other.oldest)
-        self.detail |= other.detail
-        self.differing |= other.differing
-        for tag, (total, count) in other.sums.items():
-            self.add(tag, total, count)
-
-    def means(self) -> dict[str, float]:
-        return {
-            tag: total / count
-            for tag, (total, count) in sorted(self.sums.items())
-            if tag not in self.detail or self.detail[tag] in self.differing
-        }
-
-
-@dataclass
-class Batch:
-    rows: list[Rows]  # for each stack of policies that learns
-    steps: int
-    totals: Totals
-    seconds: dict[str, float]  # env and acting
-    findings: list[Any]
-    state: dict[str, Any]  # the collector's, from which it can go on exactly
+def rows_by_member(member: np.ndarray, members: int) -> np.ndarray:
+    """[members, most]: the positions of each member's rows, in order, padded with -1."""
+    if members == 1:
+        return np.arange(len(member))[None]
+    counts = np.bincount(member, minlength=members)
+    grid = np.full((members, counts.max()), -1)
+    grid[np.arange(grid.shape[1]) < counts[:, None]] = np.argsort(member, kind="stable")
+    return grid

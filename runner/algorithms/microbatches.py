@@ -1,0 +1,71 @@
+"""A batch as tensors, handed out in parts that are small enough for the cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runner.algorithms.train_batch import PADDING
+from runner.policies.stack import Tensors
+
+MOST_ACTIVATIONS = 2**19  # in one layer at a time
+
+
+@dataclass
+class Microbatch:
+    """Some rows of a minibatch, as [members, n]. The gradients of its parts are added up."""
+
+    x: Tensors
+    memory: Tensor  # at each chunk's first row
+    weight: Tensor  # 1 / the member's rows in the whole minibatch; 0 for padding
+    columns: list[Tensor]  # the further columns that were asked for
+
+
+class Microbatcher:
+    """One network's view of a batch: its inputs, its memory, and the columns that its loss reads.
+
+    `width` is that of the widest layer.
+    """
+
+    def __init__(
+        self,
+        inputs: list[np.ndarray | None],
+        memory: np.ndarray,
+        columns: list[np.ndarray],
+        width: int,
+        device: str,
+    ) -> None:
+        self.width, self.device = width, device
+        self.inputs = [None if column is None else self._tensor(column) for column in inputs]
+        self.memory = self._tensor(memory)
+        self.columns = [self._tensor(column) for column in columns]
+
+    def split(self, minibatch: np.ndarray) -> Iterator[Microbatch]:
+        """`minibatch` is [members, chunks, chunk's length], of row indices or PADDING."""
+        members, chunks, length = minibatch.shape
+        rows_of_member = np.maximum((minibatch != PADDING).sum((1, 2)), 1)
+        weight = (1 / rows_of_member).astype(np.float32)[:, None]
+        most_chunks = max(1, MOST_ACTIVATIONS // (members * length * self.width))
+        size = math.ceil(chunks / math.ceil(chunks / most_chunks))
+        for start in range(0, chunks, size):
+            part = minibatch[:, start : start + size].reshape(members, -1)
+            rows = np.maximum(part, 0)
+            x = Tensors(*(None if c is None else self._take(c, rows) for c in self.inputs))
+            memory = (
+                self._take(self.memory, rows[:, ::length]) if self.memory.shape[1] else self.memory
+            )
+            columns = [self._take(column, rows) for column in self.columns]
+            yield Microbatch(x, memory, self._tensor((part != PADDING) * weight), columns)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def _take(self, column: Tensor, rows: np.ndarray) -> Tensor:
+        if column.is_cpu:  # for narrow columns, NumPy takes a fifth of torch's time
+            return torch.from_numpy(column.numpy().take(rows, 0))
+        return column[self._tensor(rows)]

@@ -1,0 +1,87 @@
+"""An action for each seat that is due: from a network, a script or a forced move."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from runner.collection.decisions import DecisionTable
+from runner.collection.request import ForcedMove, PlayRequest
+from runner.data.findings import brief, fault
+from runner.data.plan import name_of
+from runner.policies.policy_set import PolicySet
+from runner.process.watchdog import WATCHDOG
+from runner.vector.base import VectorEnv
+
+
+class Actors:
+    """Lets the policies decide the open rows of a decision table."""
+
+    def __init__(
+        self,
+        policy_set: PolicySet,
+        vector: VectorEnv,
+        decisions: DecisionTable,
+        rng: np.random.Generator,
+    ) -> None:
+        self.policy_set, self.vector, self.decisions, self.rng = policy_set, vector, decisions, rng
+
+    def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
+        WATCHDOG.beats += 1
+        decisions, scripts = self.decisions, self.policy_set.scripts
+        chosen = np.zeros((len(seats), self.vector.codecs.action_width), np.float32)
+        scripted: list[tuple[int, np.ndarray]] = []  # a position among the seats, and its mask
+        for layout, which in decisions.by_layout(seats):
+            policy, inputs, memory = decisions.open_rows(layout, seats[which])
+            action, log_prob = self.policy_set.act(
+                layout, policy, inputs, memory, self.rng, request.greedy
+            )
+            decisions.decide(layout, seats[which], action, log_prob, memory)
+            chosen[which, : action.shape[1]] = action
+            if scripts:
+                by_script = np.isin(policy, list(scripts))
+                positions = np.arange(len(seats))[which][by_script]
+                scripted += zip(positions, inputs.mask[by_script], strict=True)
+        actions = self.vector.scale(seats, chosen)
+        for position, mask in scripted:
+            row = self._ask_script(seats[position], mask)
+            actions[position, : len(row)] = row
+        if request.forced:
+            self._force(request.forced, seats, steps, actions)
+        return actions
+
+    def _ask_script(self, seat: int, mask: np.ndarray) -> np.ndarray:
+        WATCHDOG.beats += 1
+        vector, seats = self.vector, self.vector.seats
+        env_copy = vector.focus(seats.copy[seat])
+        with vector.blame("step"):
+            observation, info, action_space = vector.view(seat)
+            return self.policy_set.scripts[int(self.decisions.policy[seat])].act(
+                vector.codecs.action[seats.role[seat]],
+                observation,
+                agent=seats.ids[seat],
+                info=info,
+                mask=mask,
+                action_space=action_space,
+                rng=self.rng,
+                env=env_copy.wrapped.env,
+            )
+
+    def _force(
+        self, move: ForcedMove, due: np.ndarray, steps: np.ndarray, actions: np.ndarray
+    ) -> None:
+        """The policy has drawn its action all the same, so later draws are those of free play."""
+        seats = self.vector.seats
+        for position, seat in enumerate(due.tolist()):
+            at_step = steps[seats.copy[seat]] == move.step
+            if at_step and name_of(seats.ids[seat]) == move.agent:
+                codec = self.vector.codecs.action[seats.role[seat]]
+                if (row := codec.pack(move.action)) is None:
+                    raise fault(
+                        "bad-value",
+                        "the forced action is outside the agent's space",
+                        agents=(move.agent,),
+                        expected=str(codec.space),
+                        got=brief(repr(move.action)),
+                    )
+                actions[position, : len(row)] = row

@@ -1,0 +1,80 @@
+"""The PlayRequest seam: the one way to ask for play, in training, evaluation and recordings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Any
+
+from runner.data.findings import Finding
+from runner.data.rows import Rows
+from runner.data.state import ActorState, Attributes, CollectorState, CriticState, Seeds
+from runner.data.totals import EpisodeRecord, Totals
+from runner.matchmaking.base import Assigner
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Go on in training's env copies, from their open episodes, and give the rows to learn from."""
+
+    count: int  # steps of each copy
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Play whole episodes in fresh env copies, which leaves training as it was."""
+
+    count: int
+    seeds: Seeds  # equal seeds give equal episodes
+    copies: int
+    max_steps: int  # episodes are cut here
+
+
+class Keep(Flag):
+    """What to keep of the play, beside its totals."""
+
+    NOTHING = 0
+    EPISODES = auto()  # a record of each finished episode
+    TRACE = auto()  # each step's observations, actions and rewards, of a single copy
+    GIF = auto()  # what the first copy renders
+
+
+@dataclass(frozen=True)
+class ForcedMove:
+    """An action that replaces an agent's choice in every episode, once `step` steps have passed."""
+
+    agent: str
+    step: int
+    action: Any
+
+
+@dataclass(frozen=True)
+class PlayRequest:
+    """Who plays, in which env and for how long, and what is kept."""
+
+    actors: Mapping[str, ActorState]  # by policy id
+    assigner: Assigner
+    until: Steps | Episodes
+    critics: Mapping[str, CriticState] = field(default_factory=dict)  # those with a memory
+    attributes: Attributes = field(default_factory=dict)  # to set on the env
+    reset_options: tuple[dict[str, Any], ...] = ()  # the episodes take them in turn
+    greedy: bool = False
+    forced: ForcedMove | None = None
+    keep: Keep = Keep.NOTHING
+
+
+@dataclass
+class PlayResult:
+    """What one collector made of a request."""
+
+    steps: int
+    totals: Totals
+    findings: list[Finding]
+    env_seconds: float
+    acting_seconds: float
+    rows: list[Rows] = field(default_factory=list)  # after Steps: for each stack that learns
+    state: CollectorState | None = None  # after Steps: from which the collector can go on
+    episodes: list[EpisodeRecord] = field(default_factory=list)
+    trace: list[dict[str, Any]] = field(default_factory=list)
+    gif: bytes | None = None

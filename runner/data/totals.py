@@ -1,0 +1,88 @@
+"""What finished episodes add up to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+EVALUATION_PREFIX = "eval/"  # of the tags of episodes that were played in an evaluation
+
+
+@dataclass
+class Totals:
+    """Sums over finished episodes, by tag."""
+
+    episodes: int = 0
+    cut: int = 0  # episodes that our step limit ended
+    longest: int = 0  # steps of the longest finished episode
+    oldest: int = 0  # steps of the longest open episode
+    sums: dict[str, tuple[float, int]] = field(default_factory=dict)  # with how many were added
+    detail: dict[str, str] = field(default_factory=dict)  # env/<key>/<policy> -> env/<key>
+    differing: set[str] = field(default_factory=set)  # env/<key> on which policies disagreed
+
+    def add(self, tag: str, total: float, count: int) -> None:
+        earlier_total, earlier_count = self.sums.get(tag, (0.0, 0))
+        self.sums[tag] = earlier_total + total, earlier_count + count
+
+    def absorb(self, other: Totals) -> None:
+        self.episodes += other.episodes
+        self.cut += other.cut
+        self.longest = max(self.longest, other.longest)
+        self.oldest = max(self.oldest, other.oldest)
+        self.detail |= other.detail
+        self.differing |= other.differing
+        for tag, (total, count) in other.sums.items():
+            self.add(tag, total, count)
+
+    def means(self) -> dict[str, float]:
+        """An env metric is given by policy only where the policies have disagreed on it."""
+        return {
+            tag: total / count
+            for tag, (total, count) in sorted(self.sums.items())
+            if tag not in self.detail or self.detail[tag] in self.differing
+        }
+
+
+@dataclass(frozen=True)
+class EpisodeReturns:
+    """Mean returns of some finished episodes, each as [episodes]. NaN stands for nobody."""
+
+    labels: list[str]
+    sums: np.ndarray  # [episodes, labels + 1]; the last column is for agents with no policy
+    agents: np.ndarray  # how many agents each of those sums is over
+
+    def of_all(self) -> np.ndarray:
+        return _mean(self.sums.sum(1), self.agents.sum(1))
+
+    def by_label(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.labels, _mean(self.sums, self.agents).T, strict=False))
+
+    def of_others(self, label: str) -> np.ndarray:
+        column = self.labels.index(label)
+        sums = self.sums.sum(1) - self.sums[:, column]
+        return _mean(sums, self.agents.sum(1) - self.agents[:, column])
+
+
+def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(sums / counts)
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    """One agent's part in one episode."""
+
+    policy: str  # its id
+    label: str
+    episode_return: float
+
+
+@dataclass(frozen=True)
+class EpisodeRecord:
+    """One finished episode."""
+
+    seed: int
+    cut: bool
+    agents: dict[str, AgentResult]
+    metrics: dict[str, float]  # by tag

@@ -1,0 +1,43 @@
+"""The warnings that a run's episodes give cause for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from runner.collection.episode_stats import RETURN
+from runner.data.findings import Finding
+from runner.data.progress import Progress
+from runner.data.totals import Totals
+from runner.evaluation.result import EvalResult
+from runner.matchmaking.base import Matchmaker
+
+LONG_EPISODE = 5_000  # steps
+ENDLESS = Finding(
+    "endless-episodes",
+    "no episode has ended in training, so there are no returns to plot",
+    "warning",
+    help="if they never end, truncate them: add adapter.max_episode_steps=1000",
+)
+
+
+def on_batch(totals: Totals, progress: Progress) -> Iterator[Finding]:
+    if not progress.episodes and totals.oldest >= LONG_EPISODE:
+        yield ENDLESS
+
+
+def on_evaluation(
+    result: EvalResult, progress: Progress, matchmaker: Matchmaker
+) -> Iterator[Finding]:
+    totals = result.totals
+    if progress.steps and not progress.episodes and totals.cut == totals.episodes:
+        yield ENDLESS
+    trained, evaluated = progress.metrics.get(RETURN), totals.means().get(RETURN)
+    same_opponents = matchmaker.assigner(evaluating=True) == matchmaker.assigner()
+    greedy = matchmaker.settings.eval.greedy
+    if not (greedy and same_opponents) or totals.cut or trained is None or evaluated is None:
+        return
+    margin = 0.25 * abs(trained) + 2 * (result.half_width(RETURN) or 0)
+    if evaluated < trained - margin:
+        message = f"greedy play returns {evaluated:.4g}, far below the {trained:.4g} of training"
+        help = "the policy may need its randomness: evaluate with eval.greedy=false"
+        yield Finding("greedy-gap", message, "warning", help=help)

@@ -1,0 +1,83 @@
+"""The combinations of a sweep, and resolving all of them before the first one trains."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
+
+from runner.data.findings import Fault, Findings
+from runner.data.plan import Plan
+from runner.data.settings import comparable, key_of
+from runner.jobs.compose import Composition
+from runner.jobs.manifest import PlannedJob
+from runner.process.console import Console
+from runner.resolver.resolve import read_settings, resolve
+
+
+@dataclass(frozen=True)
+class Combinations:
+    """The jobs that are known before a sweep begins.
+
+    Hydra's basic sweeper lists them all. Another draws values as it goes, and then there is one
+    here, without the swept keys.
+    """
+
+    swept: list[str]  # keys
+    jobs: list[Composition]
+    complete: bool
+
+    @classmethod
+    def of(cls, sweep: Composition) -> Combinations:
+        composer, sweeper = sweep.composer, sweep.composed.hydra.sweeper
+        complete = sweeper._target_.endswith(".BasicSweeper")
+        with composer.explaining(sweep.tidied):
+            parameters = OmegaConf.to_container(OmegaConf.create(sweeper.get("params") or {}))
+            assert isinstance(parameters, dict)
+            lines = [f"{key!s}={value}" for key, value in parameters.items()] + sweep.tidied
+            lines = without_hydras(lines)
+            parsed = OverridesParser.create(composer.loader).parse_overrides(lines)
+            swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
+            fixed = [line for line in lines if key_of(line) not in swept]
+            each = BasicSweeper.split_arguments(parsed, None)[0] if complete else [fixed]
+            jobs = []
+            for number, overrides in enumerate(map(list, each)):
+                composed = composer.loader.load_sweep_config(sweep.composed, list(overrides))
+                composed.hydra.job.num = composed.hydra.job.id = number  # for ${hydra:job.num}
+                jobs.append(replace(sweep, composed=composed, given=overrides, tidied=overrides))
+        return cls(swept, jobs, complete)
+
+    def planned(self) -> list[PlannedJob]:
+        if not self.complete:
+            return []
+        return [PlannedJob(job.given, job.config(), job.subdir()) for job in self.jobs]
+
+    def resolve(self, console: Console) -> list[Plan]:
+        """Raises the faults of all together. Seeds of one setting are resolved once."""
+        found, seen, plans = Findings(), list[object](), []
+        for job in self.jobs:
+            config = job.config()
+            try:
+                with job.project().active(config) as located:
+                    settings = read_settings(located)
+                    if (unseeded := comparable({**config, "seed": 0})) not in seen:
+                        seen.append(unseeded)
+                        plans.append(resolve(settings, console.report))
+                        console.report_all(plans[-1].findings)
+            except Fault as refusal:
+                where = self._describe(job)
+                for finding in refusal.findings:
+                    found.add(replace(finding, note="; ".join(filter(None, [where, finding.note]))))
+        found.raise_faults()
+        return plans
+
+    def _describe(self, job: Composition) -> str:
+        varying = [o for o in job.given if any(o not in other.given for other in self.jobs)]
+        words = " ".join(override.lstrip("+") for override in varying)
+        return words and f"in the combination {words}"
+
+
+def without_hydras(overrides: list[str]) -> list[str]:
+    return [override for override in overrides if not key_of(override).startswith("hydra")]

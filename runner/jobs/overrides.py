@@ -1,0 +1,97 @@
+"""Overrides as people type them, turned into ones that Hydra reads the way they were meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from runner.data.findings import fault, nearest
+from runner.data.settings import key_of
+from runner.jobs.config_files import GROUPS
+
+COMMANDS = ("train", "check", "replay", "resume", "evaluate", "export", "report")
+# Our own keys that hold text, whatever it looks like. An env's `load` or `dir` may be a number.
+TEXT_KEYS = re.compile(
+    r"name|hydra\..*\.dir|(policy|policies\..*)\.(load|script)|mapping\.function|.*\._target_"
+)
+# What Hydra reads as an escape outside quotes, and a quoted text, in which it keeps backslashes.
+ESCAPE = r"\\[\\()\[\]{}:=, \t]"
+QUOTED = r"""(?:^|(?<=[\[{,:\s]))(?:'[^']*'|"[^"]*")"""
+PARSER = OverridesParser.create()
+
+
+def as_list(overrides: Sequence[str]) -> list[str]:
+    if isinstance(overrides, str | dict) or not all(isinstance(o, str) for o in overrides):
+        help = 'for example overrides=["seed=1", "policy.lr=0.001"]'
+        raise fault("bad-override", "overrides must be a list of texts", help=help)
+    return list(overrides)
+
+
+def with_env_option(overrides: list[str]) -> list[str]:
+    """A bare `env._target_` must not inherit the arguments of the default env."""
+    keys = set(map(key_of, overrides))
+    bare = "env._target_" in keys and not keys & {"env", "experiment"}
+    return ["env=custom", *overrides] if bare else overrides
+
+
+def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
+    """Adds the plus signs and quotes that Hydra insists on. Only a `sweep` may list values."""
+    key, equals, value = override.partition("=")
+    bare = key.lstrip("+")
+    if key.startswith("~"):
+        return override
+    if not equals:
+        help = nearest(override, COMMANDS) if "." not in key else f"write {key}=VALUE"
+        raise fault("bad-override", f"{override} is neither a command nor KEY=VALUE", help=help)
+    if bare in GROUPS:
+        key = bare
+    elif not is_group(bare.partition("@")[0]):
+        # Our schema refuses unknown keys with a better message. An env's keys have no schema,
+        # so there a missing + stays an error.
+        key = key if key == bare and bare.startswith(("env.", "hydra")) else f"++{bare}"
+    tidied = f"{key}={_tidy_value(key, value, sweep)}"
+    parsed = parse(tidied)
+    if parsed is None:
+        help = "write KEY=VALUE, KEY=[a,b] or KEY={a:1}; keys with accents go in a YAML file"
+        raise fault("bad-override", f"{override} cannot be read", help=help)
+    if parsed.is_sweep_override() and not sweep:
+        help = f'to sweep, add -m; for a list, write "{bare}=[{value}]"'
+        raise fault("bad-override", f"{override} holds several values", help=help)
+    return tidied
+
+
+def _tidy_value(key: str, value: str, sweep: bool) -> str:
+    bare = key.lstrip("+")
+    already_marked = value[:1] in "'\"" or value == "null" or "${" in value
+    if TEXT_KEYS.fullmatch(bare) and not already_marked:
+        return _as_text(value, several=sweep and not bare.startswith("hydra"))
+    escaped = _with_backslashes_kept(value)
+    parsed = parse(f"{key}={escaped}")
+    is_prose = parsed is None or (parsed.is_sweep_override() and not sweep and " " in value)
+    return _as_text(value, several=sweep) if is_prose and value[:1] not in "[{" else escaped
+
+
+def _as_text(value: str, several: bool) -> str:
+    return ",".join(map(quoted, value.split(",") if several else [value]))
+
+
+def _with_backslashes_kept(value: str) -> str:
+    r"""Hydra reads \\ as \. In a value that also has a lone one, as \\nas\maps, both are meant."""
+    if "\\" not in re.sub(f"{QUOTED}|{ESCAPE}", "", value):
+        return value
+    return re.sub(rf"({QUOTED})|\\\\", lambda match: match[1] or 2 * match[0], value)
+
+
+def parse(override: str) -> Override | None:
+    try:
+        return PARSER.parse_override(override)
+    except HydraException:
+        return None
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.double).with_quotes()

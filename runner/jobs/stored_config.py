@@ -1,0 +1,131 @@
+"""Overrides on a stored run's config. Hydra applies them, so they mean what they do in training."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from omegaconf import OmegaConf
+
+from runner.data.findings import Fault, fault
+from runner.data.schema import CHOSEN_RESOURCES, MISSING
+from runner.data.settings import Config, comparable, key_of
+from runner.jobs.compose import Composer, as_config, explaining, variables
+from runner.jobs.config_files import GROUPS
+from runner.jobs.objects import Objects
+from runner.jobs.overrides import PARSER, as_list
+from runner.store.folder import RunFolder
+from runner.usercode.project import Project
+
+# Another option of these groups brings other keys, so it replaces its section. For each: the keys
+# that say what the section builds.
+WHOLE_SECTIONS = {"env": ("_target_", "id"), "wrappers": (), "mapping": ("kind",)}
+
+
+@dataclass(frozen=True)
+class Reopened:
+    """A stored run's config before and after a command's overrides."""
+
+    stored: Config
+    config: Config
+    given: list[str]  # the overrides, with those that the API's arguments stand for
+    project: Project
+
+
+def reopen(folder: RunFolder, overrides: Sequence[str], objects: Objects) -> Reopened:
+    stored, project = folder.config(), folder.project()
+    config, given = stored, [*objects.options(), *as_list(overrides)]
+    if given:
+        composer = Composer(["conf", os.path.join(project.working_folder, "conf")])
+        tidied = composer.tidy(given)
+        for_hydra = [override for override in tidied if key_of(override).startswith("hydra")]
+        if refused := [o for o in for_hydra if not key_of(o).startswith("hydra.job.env_set")]:
+            raise fault("bad-override", f"{key_of(refused[0])} has no effect on a stored run")
+        config = _with_options(composer, stored, folder.overrides(), tidied)
+        values = [o for o in tidied if key_of(o) not in GROUPS and o not in for_hydra]
+        with composer.resolving(composed := composer.compose(for_hydra)):
+            config = _with_values(composer, config, values)
+            project = replace(project, variables={**project.variables, **variables(composed.hydra)})
+    return Reopened(objects.put_into(stored), objects.put_into(config), given, project)
+
+
+def _with_values(composer: Composer, config: Config, overrides: list[str]) -> Config:
+    node = OmegaConf.create(_escaped(config))
+    OmegaConf.set_struct(node, True)
+    with explaining(composer.loader, lambda: config["env"]):
+        ConfigLoaderImpl._apply_overrides_to_config(PARSER.parse_overrides(overrides), node)
+        return as_config(node)
+
+
+def _escaped(value: Any) -> Any:
+    """A stored text has been resolved, so what looks like an interpolation in it is none."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _with_options(
+    composer: Composer, stored: Config, history: list[str], overrides: list[str]
+) -> Config:
+    """An option changes what it would have changed in the run's own command, and nothing else.
+
+    So naming the option that the run has already keeps its settings. `history` is what was typed.
+    """
+    groups = [key_of(override) for override in overrides if key_of(override) in GROUPS]
+    if not groups:
+        return stored
+    if "experiment" in groups:
+        raise fault("bad-override", "an experiment cannot be laid over a stored run")
+    latest = {key_of(override): override for override in history if key_of(override) in GROUPS}
+    earlier = [
+        option for option in composer.tidy(list(latest.values())) if _exists(composer, option)
+    ]
+    options = [override for override in overrides if key_of(override) in GROUPS]
+    before = composer.resolved(composer.compose(earlier))
+    after = composer.resolved(composer.compose([*earlier, *options]))
+    config = dict(stored)
+    for group in groups:
+        old, new = before[group], after[group]
+        if group not in WHOLE_SECTIONS:
+            kept = {
+                key: value for key, value in stored[group].items() if key in new or key not in old
+            }
+            config[group] = kept | {
+                key: value for key, value in new.items() if old.get(key) != value
+            }
+        elif comparable(old, group) != comparable(new, group) or not _builds_the_same(
+            group, new, stored[group], overrides
+        ):
+            config[group] = new
+    if "resources" in groups:  # what the resolver chose for the run is chosen again
+        typed = set(map(key_of, history))
+        open_again = [name for name in CHOSEN_RESOURCES if f"resources.{name}" not in typed]
+        config["resources"] |= {name: after["resources"][name] for name in open_again}
+    return config
+
+
+def _exists(composer: Composer, option: str) -> bool:
+    """It may have come from a folder of config files that is not here."""
+    try:
+        composer.compose([option])
+    except Fault:
+        return False
+    return True
+
+
+def _builds_the_same(group: str, option: Config, stored: Config, overrides: list[str]) -> bool:
+    """Whether the run's own option still stands for what the run built.
+
+    It does not if the overrides name another target, or if the run got an object from Python.
+    """
+    if group == "wrappers":
+        return list(option) == list(stored)
+    given = {parsed.key_or_group: parsed.value() for parsed in PARSER.parse_overrides(overrides)}
+    wanted = {key: given.get(f"{group}.{key}", option.get(key)) for key in WHOLE_SECTIONS[group]}
+    return all(value in (None, MISSING, stored.get(key)) for key, value in wanted.items())

@@ -1,0 +1,56 @@
+"""The value network of a stack. An algorithm owns and trains it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from torch import Tensor, nn
+
+from runner.data.moments import Moments
+from runner.data.state import CriticState
+from runner.policies.normaliser import Normaliser
+from runner.policies.stack import PolicyStack, Tensors, joined, one_hot
+from runner.policies.weights import Weights
+from runner.store.format import CRITIC_WEIGHTS, weight_name
+
+
+class Critic:
+    """A network of the actor's kind with one output. It shares no weights with the actor.
+
+    Its input continues the actor's. Its output is normalised by each member's `returns`.
+    """
+
+    def __init__(self, stack: PolicyStack) -> None:
+        self.stack, members = stack, len(stack.members)
+        self.network = stack.builder.network(stack.sizes.critic_inputs, 1, last_gain=1.0)
+        stored_name = partial(weight_name, CRITIC_WEIGHTS, stack.model)
+        module = nn.ModuleDict({"network": self.network})
+        self.weights = Weights(module, members, stack.device, stored_name)
+        self.states = Normaliser(members, stack.sizes.state, stack.device)
+        self.returns = [Moments.empty(1)] * members
+
+    def features(self, x: Tensors) -> Tensor:
+        blocks = [self.stack.features(x)]
+        if x.state is not None:
+            blocks.append(self.states(x.state))
+        if x.agent is not None and self.stack.sizes.critic_ids:
+            blocks.append(one_hot(x.agent[..., None], self.stack.sizes.critic_ids))
+        return joined(blocks)
+
+    def value(self, x: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """[members, n], and the memory afterwards."""
+        values, memory = self.network.forward(self.features(x), memory)
+        return values.squeeze(-1), memory
+
+    def state(self) -> dict[str, CriticState]:
+        states = map(CriticState, self.weights.state(), self.states.moments, self.returns)
+        return {policy.id: state for policy, state in zip(self.stack.members, states, strict=True)}
+
+    def load_state(self, states: Mapping[str, CriticState]) -> None:
+        """A member stays as it is if `states` lacks it, or holds a critic with another input."""
+        for member, policy in enumerate(self.stack.members):
+            if (state := states.get(policy.id)) and self.weights.fits(state.weights):
+                self.weights.load_state(member, state.weights)
+                self.states.replace({member: state.states})
+                self.returns[member] = state.returns

@@ -1,0 +1,46 @@
+"""Normalising features by their running mean and standard deviation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runner.data.moments import Moments
+
+CLIP = 10.0  # standard deviations
+
+
+class Normaliser:
+    """The statistics of some features, for each member of a stack."""
+
+    def __init__(self, members: int, width: int, device: str) -> None:
+        self.device, self.width = device, width
+        self.moments = [Moments.empty(width)] * members
+        self.replace({})
+
+    def replace(self, by_member: Mapping[int, Moments]) -> None:
+        self.moments = [by_member.get(member, old) for member, old in enumerate(self.moments)]
+        mean = np.array([m.mean for m in self.moments])
+        std = np.sqrt([m.squares / max(m.count, 1) for m in self.moments])
+        # A feature that has not varied, but for rounding, keeps the scale that it came in.
+        varies = std > np.maximum(1e-7 * abs(mean), 1e-30)
+        self.mean, self.scale = self._tensor(mean), self._tensor(1 / np.where(varies, std, 1))
+
+    def _tensor(self, by_member: np.ndarray) -> Tensor:
+        return torch.from_numpy(by_member.astype(np.float32))[:, None].to(self.device)
+
+    def observe(self, column: np.ndarray, rows_by_member: list[np.ndarray]) -> None:
+        """Adds each member's rows of a column, whose first features are the ones normalised."""
+        if self.width:
+            self.replace(
+                {
+                    member: self.moments[member] + Moments.of(column[rows, : self.width])
+                    for member, rows in enumerate(rows_by_member)
+                }
+            )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) * self.scale).clamp(-CLIP, CLIP)

@@ -1,0 +1,41 @@
+"""Where policies start from: the probe's statistics, stored weights, or another policy."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from runner.data.moments import Moments
+from runner.data.plan import EnvFacts, Plan, PolicyPlan
+from runner.data.state import CriticState
+from runner.policies.policy_set import PolicySet
+from runner.spaces.codecs import Codecs
+from runner.store import checkpoints
+
+
+def start_policies(plan: Plan, device: str = "cpu") -> tuple[PolicySet, dict[str, CriticState]]:
+    """The policies with their first weights, and the critics that were stored with loaded ones."""
+    policy_set = PolicySet(plan, device)
+    for stack in policy_set.stacks:
+        seen = (_warm_up(policy, plan.env, policy_set.codecs) for policy in stack.members)
+        stack.observations.replace({member: m for member, m in enumerate(seen) if m})
+    actors, critics, load = {}, {}, cache(checkpoints.load)
+    for policy in plan.policies:
+        if source := policy.source:
+            stored = load(source.checkpoint).trainer
+            actors[policy.id] = stored.actors[source.policy]
+            if (learned := stored.algorithms.get(source.policy)) and learned.critic:
+                critics[policy.id] = learned.critic
+    policy_set.load_state(actors)
+    policy_set.copy_weights({p.id: p.copy_of for p in plan.policies if p.copy_of and not p.source})
+    return policy_set, critics
+
+
+def _warm_up(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Moments | None:
+    """What its agents observed in the probe. If they never showed, what their like did."""
+    seen = [facts.warm_up[name] for name in policy.agents if name in facts.warm_up]
+    seen = seen or [
+        moments
+        for name, moments in facts.warm_up.items()
+        if codecs.layout_of[facts.agents[name]] == codecs.layout_of[policy.role]
+    ]
+    return sum(seen[1:], seen[0]) if seen else None

@@ -1,0 +1,56 @@
+"""The tricks that shorten the start of a run. None of them changes a result."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runner.process.launcher import Child
+from runner.process.serve import import_for_good
+from runner.process.watchdog import WATCHDOG
+
+IMPORTER = "importing torch"  # the name of the thread that does it
+_SPARES: list[tuple[Child, object]] = []  # each with the surroundings that it was started in
+
+
+def import_torch_in_background() -> None:
+    """On a thread, so that neither a fault nor the workers' start waits for it."""
+    first_in_our_process = WATCHDOG.owns_process and "torch" not in sys.modules
+    load = import_for_good if first_in_our_process else importlib.import_module
+    threading.Thread(target=load, args=("torch",), name=IMPORTER).start()
+
+
+def exit_quickly(status: int) -> None:
+    """Ends a failed process at once if it is still importing torch, and shortens any other exit."""
+    if status and any(thread.name == IMPORTER for thread in threading.enumerate()):
+        os._exit(status)  # nothing has run here, and Python would wait seconds for that thread
+    gc.freeze()  # spares the exit a last pass over all of torch's objects
+
+
+@contextmanager
+def started_early(count: int, *preload: str) -> Iterator[None]:
+    """Children that get their slow imports done beside ours. `start_child` hands them out."""
+    try:
+        _SPARES.extend((Child(preload=preload), _surroundings()) for _ in range(count))
+        yield
+    finally:
+        while _SPARES:
+            spare, _ = _SPARES.pop()
+            spare.process.kill()  # it has run nothing of the user's
+            spare.join()
+
+
+def start_child(step_timeout: float | None) -> Child:
+    """One that was started early, if it would be no different from a new one."""
+    if _SPARES and _SPARES[-1][1] == _surroundings():
+        return _SPARES.pop()[0].with_step_timeout(step_timeout)
+    return Child(step_timeout)
+
+
+def _surroundings() -> object:
+    return list(sys.path), os.getcwd(), dict(os.environ)

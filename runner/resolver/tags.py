@@ -1,0 +1,53 @@
+"""Checking the settings that name a tag against the tags that the run will log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from runner.collection.episode_stats import episode_tags
+from runner.data.findings import Finding, Level, nearest
+from runner.data.plan import Plan
+from runner.data.settings import Settings
+from runner.data.totals import EVALUATION_PREFIX
+from runner.workers.tags import RESTARTS, TIME_TAGS
+
+
+def logged_tags(plan: Plan, algorithm_tags: Sequence[str], scores: Sequence[str]) -> list[str]:
+    """As each producer declares them."""
+    played = [*episode_tags(plan), *scores]
+    learners = [policy.id for policy in plan.policies if policy.settings.learns]
+    return [
+        *played,
+        *(EVALUATION_PREFIX + tag for tag in played),
+        *(f"{name}/{policy_id}" for name in algorithm_tags for policy_id in learners),
+        *plan.settings.schedule_tags(0),
+        *TIME_TAGS,
+        *([RESTARTS] if plan.workers else []),
+    ]
+
+
+def unknown_tags(
+    plan: Plan, algorithm_tags: Sequence[str], scores: Sequence[str], stored: Settings | None
+) -> Iterator[Finding]:
+    """What a `stored` run has named already is let through, so that the run still opens."""
+    settings, tags = plan.settings, logged_tags(plan, algorithm_tags, scores)
+    accepted = _named_tags(stored) if stored else {}
+    for key, tag in _named_tags(settings).items():
+        if tag and tag not in tags and tag != accepted.get(key):
+            # The env may report a key only once the agents play well.
+            from_env = tag.removeprefix(EVALUATION_PREFIX).startswith("env/")
+            level: Level = "warning" if from_env else "error"
+            message = f"{key}: nothing seems to log {tag}"
+            yield Finding("unknown-tag", message, level, help=nearest(tag, tags))
+    if (settings.train.stop.metric or "").startswith(EVALUATION_PREFIX) and not settings.eval.every:
+        message = "train.stop.metric names a tag of evaluation, which runs only at the end"
+        yield Finding("unknown-tag", message, help="add eval.every=50000")
+
+
+def _named_tags(settings: Settings) -> dict[str, str | None]:
+    best = settings.checkpoint.best
+    return {
+        "objective": settings.objective,
+        "train.stop.metric": settings.train.stop.metric,
+        "checkpoint.best": best and best.removeprefix("-"),
+    }

@@ -1,0 +1,35 @@
+"""Where a run's time went, and what would shorten it most."""
+
+from __future__ import annotations
+
+from runner.data.plan import Plan
+from runner.data.settings import RANDOM
+from runner.process.machine import usable_cores
+
+
+def time_spent(plan: Plan, seconds: dict[str, float]) -> str:
+    """`seconds` are those of each phase."""
+    total, longest = sum(seconds.values()), max(seconds, key=lambda phase: seconds[phase])
+    shares = ", ".join(f"{phase} {spent / total:.0%}" for phase, spent in seconds.items())
+    cure = {
+        "env": _for_the_env(plan),
+        "acting": _for_acting(plan),
+        "waiting": "a larger train.batch_size, or a run long enough to repay starting workers",
+        "update": "fewer policy.epochs or policy.minibatches, or a smaller model.hidden",
+    }[longest]
+    return f"time: {total:,.1f} s ({shares})\n      what would help most is {cure}"
+
+
+def _for_the_env(plan: Plan) -> str:
+    if max(plan.workers, 1) >= usable_cores():
+        return "a faster env, or more cores for resources.workers"
+    workers = f"resources.workers={usable_cores()}"
+    return f"a faster env; {workers} may help too" if plan.env.api == "batched" else workers
+
+
+def _for_acting(plan: Plan) -> str:
+    if any(policy.settings.script not in (None, RANDOM) for policy in plan.policies):
+        return "a faster script: it is called for each decision, and counts as acting"
+    if 2 * plan.copies * max(plan.workers, 1) > plan.settings.train.batch_size:
+        return "a smaller model.hidden"
+    return "a larger resources.envs_per_worker"

@@ -1,0 +1,116 @@
+"""The user's project: the folders that a run's code comes from, and its environment variables."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from runner.data.settings import RANDOM
+from runner.usercode.frames import is_users
+from runner.usercode.modules import modules_from
+from runner.usercode.targets import file_of, import_folders
+
+CODE_KEYS = ("_target_", "script", "function")
+
+
+@dataclass(frozen=True)
+class Project:
+    """Where a run was started. Its config names files and modules as seen from there."""
+
+    working_folder: str = ""
+    script_folder: str = ""
+    variables: Mapping[str, str] = field(default_factory=dict)  # from hydra.job.env_set
+
+    @classmethod
+    def here(cls, variables: Mapping[str, str] | None = None) -> Project:
+        return cls(os.getcwd(), os.path.abspath(sys.path[0]), variables or {})
+
+    @property
+    def folders(self) -> list[str]:
+        """Those that still exist, in the order in which Python searched them."""
+        both = dict.fromkeys([self.script_folder, self.working_folder])
+        return [folder for folder in both if os.path.isdir(folder) and is_users(folder)]
+
+    @contextmanager
+    def active(self, config: Any) -> Iterator[Any]:
+        """Inside, imports find this project's modules, then those of the working directory.
+
+        Yields the config in a form that names the same code from where we are now.
+        """
+        config = _map_texts(config, self._locate)
+        files = [file for text in _texts(config) if (file := file_of(text)) and file.is_file()]
+        beside_files = [str(folder) for file in files for folder in import_folders(file)]
+        with _variables(self.variables), modules_from([*self.folders, os.getcwd()], beside_files):
+            yield _map_texts(config, _from_main)
+
+    def reach(self, config: Any) -> Any:
+        """Like `active`, for good, and behind all that can be imported already.
+
+        That is for code which must outlast a call, or be used beside another project's.
+        """
+        if names_code(config):  # else somebody's run could decide what our later imports find
+            sys.path += [folder for folder in self.folders if folder not in sys.path]
+        return _map_texts(config, self._locate)
+
+    def portable(self, config: Any) -> Any:
+        """The config with the project's files named from its folder, which may then be moved."""
+
+        def relative(text: str) -> str:
+            inside = file_of(text) and text.startswith(self.working_folder)
+            rest = text.removeprefix(self.working_folder)
+            return rest[1:] if self.working_folder and inside and rest[0] in "/\\" else text
+
+        return _map_texts(config, relative)
+
+    def _locate(self, text: str) -> str:
+        if file := file_of(text):
+            there = self.working_folder / file
+            if there.is_file() and there.resolve() != file.resolve():
+                return os.path.join(self.working_folder, text)
+        return text
+
+
+def names_code(config: Any) -> bool:
+    """Whether using this part of a config imports anything."""
+    return isinstance(config, dict) and any(
+        item not in (None, RANDOM) if key in CODE_KEYS else names_code(item)
+        for key, item in config.items()
+    )
+
+
+def _from_main(text: str) -> Any:
+    """`__main__.Name` as the object, if the script or notebook has it. Workers get it pickled."""
+    if not text.startswith("__main__."):
+        return text
+    found: Any = sys.modules["__main__"]
+    for name in text.split(".")[1:]:
+        found = getattr(found, name, None)
+    return found if callable(found) else text
+
+
+def _map_texts(config: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(config, dict):
+        return {key: _map_texts(item, change) for key, item in config.items()}
+    return change(config) if isinstance(config, str) else config
+
+
+def _texts(config: Any) -> list[str]:
+    found: list[str] = []
+    _map_texts(config, found.append)
+    return found
+
+
+@contextmanager
+def _variables(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
