@@ -87,7 +87,7 @@ eval:
   every: null # steps between evaluations during training; a final one always runs
   max_steps: null # cut episodes here; null is the larger of 1,000 and twice training's longest
   opponent: past # self_play: past, learner, random, or an id under `policies`
-  gif: false # put a film of one episode in TensorBoard with each evaluation
+  gif: false # put a GIF of one episode in TensorBoard with each evaluation
   trace: 1 # episodes that the `evaluate` command also writes step by step
 
 checkpoint:
