@@ -33,7 +33,7 @@ ENVS = ("plant", "dispatch", "job_queue")
 
 
 def trained(label, overrides):
-    """The run's folder, its final metrics, and the CPU and wall seconds of its last start or resume."""
+    """The run's folder, its final metrics, and the CPU and wall seconds since its last start."""
     folder = ROOT / "outputs" / "presets" / label
     record = folder / "measured.json"
     if not record.exists():

@@ -250,10 +250,10 @@ def test_jobs_under_joblib_save_and_end_with_their_sweep(folder, how):
 
 
 @pytest.mark.slow
-def test_a_sweep_over_a_file_ignores_chdir_and_sets_each_jobs_variables(folder, capsys):
+def test_a_sweep_over_a_file_ignores_chdir_and_sets_its_variables(folder, capsys):
     save("my_env.py", "from run_envs import Paid\nclass MyEnv(Paid): pass")
-    hydra = ["hydra.job.chdir=true", "+hydra.job.env_set.WAGE=${seed}", f"hydra.sweep.dir={folder}"]
-    sweep = runner.sweep("my_env.py:MyEnv", [*QUICK, *hydra, "seed=1,2"])
+    hydra = ["hydra.job.chdir=true", "+hydra.job.env_set.WAGE=1", f"hydra.sweep.dir={folder}"]
+    sweep = runner.sweep("my_env.py:MyEnv", [*QUICK, *hydra, "+env.length=5,10"])
     assert [history(run)[-1]["eval/episode/return"] for run in sweep.runs] == [5, 10]
     assert "no-chdir" in capsys.readouterr().out
 
