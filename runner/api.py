@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.data.findings import Fault, Finding, fault
+from runner.data.findings import fault
 from runner.data.plan import Plan
 from runner.data.settings import Target, key_of
 from runner.jobs.combinations import Combinations
-from runner.jobs.compose import SWEEP, Composer
+from runner.jobs.compose import SWEEP, Composer, Composition
 from runner.jobs.manifest import MANIFEST
 from runner.jobs.objects import Objects, Wrappers
 from runner.jobs.overrides import as_list
@@ -40,23 +40,25 @@ Place = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Run:
-    """A run that has finished."""
+    """A run that has finished. It can stand for its folder."""
 
     dir: Path
     metrics: dict[str, float] = field(repr=False)  # each tag's last value
     history: list[dict[str, float]] = field(repr=False)  # the tags of each iteration, with `steps`
 
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
 
 @dataclass(frozen=True)
 class Sweep:
-    """A sweep whose jobs have all finished."""
+    """A sweep whose jobs have all finished. It can stand for its folder."""
 
     dir: Path
     runs: list[Path]  # each job's folder
 
-
-class IsASweep(Fault):
-    """The refusal of `train` to make one run of a config that asks for several."""
+    def __fspath__(self) -> str:
+        return str(self.dir)
 
 
 def train(
@@ -69,18 +71,13 @@ def train(
     config_name: str | None = None,
 ) -> Run:
     """Resolve, train and evaluate. `env` is a class, a function, an import path or an option."""
-    objects, console = Objects(env, mapping, wrappers), Console()
+    objects = Objects(env, mapping, wrappers)
     command = Composer.here(config_dir, config_name).command(overrides, objects)
     if command.is_sweep:
         message = "the config is a sweep (hydra.mode is MULTIRUN), and train makes one run"
         help = 'call runner.sweep with the same arguments, or add "hydra.mode=RUN"'
-        raise IsASweep(Finding("bad-value", message, help=help))
-    config = command.config()
-    read_settings(config)  # before a folder is made
-    console.report_all(command.notes())
-    folder = RunFolder(command.folder(config))
-    Session(RunSpec(folder, config, command.given, command.project()), console).run()
-    return _finished(folder)
+        raise fault("bad-value", message, help=help)
+    return _train(command)
 
 
 def sweep(
@@ -93,8 +90,29 @@ def sweep(
     config_name: str | None = None,
 ) -> Sweep:
     """Train every combination of the values that the overrides list, as in "seed=0,1,2"."""
-    objects, console = Objects(env, mapping, wrappers), Console()
-    command = Composer.here(config_dir, config_name).command([*as_list(overrides), SWEEP], objects)
+    objects, composer = Objects(env, mapping, wrappers), Composer.here(config_dir, config_name)
+    return _sweep(composer.command([*as_list(overrides), SWEEP], objects))
+
+
+def train_or_sweep(
+    overrides: Sequence[str], config_dir: Place | None, config_name: str | None
+) -> Run | Sweep:
+    """For the command line, where -m or an experiment decides which of the two it is."""
+    command = Composer.here(config_dir, config_name).command(overrides, Objects())
+    return _sweep(command) if command.is_sweep else _train(command)
+
+
+def _train(command: Composition) -> Run:
+    config, console = command.config(), Console()
+    read_settings(config)  # before a folder is made
+    console.report_all(command.notes())
+    folder = RunFolder(command.folder(config))
+    Session(RunSpec(folder, config, command.given, command.project()), console).run()
+    return _finished(folder)
+
+
+def _sweep(command: Composition) -> Sweep:
+    console = Console()
     console.report_all(command.notes())
     folder, names = run_sweep(command, console)
     return Sweep(folder, [folder / name for name in names])

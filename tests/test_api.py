@@ -70,6 +70,7 @@ def test_check_returns_the_plan_and_a_word_names_an_option():
     ("env", "overrides", "words"),
     [
         (Cue(), [], "pass Cue itself"),
+        (["seed=1"], [], "overrides="),
         (Cue, "seed=1", "a list"),
         (Cue, {"seed": 1}, "a list"),
         (Cue, ["seed=-1", "policy.lrr=1"], r"(?s)seed must be.*policy\.lrr"),

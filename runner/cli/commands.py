@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from contextlib import suppress
 
 from runner import api
 from runner.cli.hydra_flags import PROGRAM, parse_hydra_command
@@ -13,10 +12,7 @@ from runner.data.findings import Fault
 
 def train(argv: list[str]) -> None:
     if arguments := parse_hydra_command(argv):
-        with suppress(api.IsASweep):  # by -m, or by an experiment
-            api.train(**arguments)
-            return
-        api.sweep(**arguments)
+        api.train_or_sweep(**arguments)
 
 
 def check(argv: list[str]) -> None:

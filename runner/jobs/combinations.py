@@ -52,7 +52,10 @@ class Combinations:
     def planned(self) -> list[PlannedJob]:
         if not self.complete:
             return []
-        return [PlannedJob(job.given, job.config(), job.subdir()) for job in self.jobs]
+        return [
+            PlannedJob(job.given, job.config(), job.subdir(), job.project().variables)
+            for job in self.jobs
+        ]
 
     def resolve(self, console: Console) -> list[Plan]:
         """Raises the faults of all together. Seeds of one setting are resolved once."""

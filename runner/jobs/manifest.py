@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,7 +24,8 @@ class PlannedJob:
 
     overrides: list[str]
     config: Config
-    name: str = ""  # of its folder, if the user chose one
+    name: str  # of its folder, if the user chose one
+    variables: Mapping[str, str]
 
 
 class Manifest:
@@ -67,6 +68,7 @@ class Manifest:
             if name is None:
                 name = self._free(job.name or job_name(job.overrides, sweep.varying))
                 sweep.overrides[name], sweep.configs[name] = job.overrides, yaml_files.dump(config)
+                sweep.variables[name] = job.variables
                 known[name] = comparable(config)
             names.append(name)
         return names

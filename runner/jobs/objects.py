@@ -21,6 +21,12 @@ class Objects:
     wrappers: Wrappers = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.env, list | tuple):
+            help = "give overrides by name: overrides=[...]"
+            raise fault("bad-target", "the first argument is `env`, and not a list", help=help)
+        if isinstance(self.wrappers, str):
+            help = f'choose an option with the override "wrappers={self.wrappers}"'
+            raise fault("bad-target", "`wrappers` must be a list of callables", help=help)
         if not (self.env is None or callable(self.env) or isinstance(self.env, str)):
             name = type(self.env).__name__
             message = "`env` must build an env, since each copy needs its own"

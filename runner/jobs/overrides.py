@@ -52,14 +52,17 @@ def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
     elif not is_group(bare.partition("@")[0]):
         # Our schema refuses unknown keys with a better message. An env's keys have no schema,
         # so there a missing + stays an error.
-        key = key if key == bare and bare.startswith(("env.", "hydra")) else f"++{bare}"
+        must_exist = bare.startswith(("env.", "hydra")) and not bare.startswith(
+            "hydra.job.env_set."
+        )
+        key = key if key == bare and must_exist else f"++{bare}"
     tidied = f"{key}={_tidy_value(key, value, sweep)}"
     parsed = parse(tidied)
     if parsed is None:
         help = "write KEY=VALUE, KEY=[a,b] or KEY={a:1}; keys with accents go in a YAML file"
         raise fault("bad-override", f"{override} cannot be read", help=help)
     if parsed.is_sweep_override() and not sweep:
-        help = f'to sweep, add -m; for a list, write "{bare}=[{value}]"'
+        help = f'to sweep, add -m, or call runner.sweep; for a list, write "{bare}=[{value}]"'
         raise fault("bad-override", f"{override} holds several values", help=help)
     return tidied
 

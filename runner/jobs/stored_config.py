@@ -17,9 +17,9 @@ from runner.data.settings import Config, comparable, key_of
 from runner.jobs.compose import Composer, as_config, explaining, variables
 from runner.jobs.config_files import GROUPS
 from runner.jobs.objects import Objects
-from runner.jobs.overrides import PARSER, as_list
+from runner.jobs.overrides import PARSER, as_list, parse, quoted
 from runner.store.folder import RunFolder
-from runner.usercode.project import Project
+from runner.usercode.project import Project, anchored
 
 # Another option of these groups brings other keys, so it replaces its section. For each: the keys
 # that say what the section builds.
@@ -46,11 +46,22 @@ def reopen(folder: RunFolder, overrides: Sequence[str], objects: Objects) -> Reo
         if refused := [o for o in for_hydra if not key_of(o).startswith("hydra.job.env_set")]:
             raise fault("bad-override", f"{key_of(refused[0])} has no effect on a stored run")
         config = _with_options(composer, stored, folder.overrides(), tidied)
-        values = [o for o in tidied if key_of(o) not in GROUPS and o not in for_hydra]
+        values = [_anchored(o) for o in tidied if key_of(o) not in GROUPS and o not in for_hydra]
         with composer.resolving(composed := composer.compose(for_hydra)):
             config = _with_values(composer, config, values)
             project = replace(project, variables={**project.variables, **variables(composed.hydra)})
-    return Reopened(objects.put_into(stored), objects.put_into(config), given, project)
+    objects = replace(objects, env=anchored(objects.env), mapping=anchored(objects.mapping))
+    before, after = (project.portable(objects.put_into(each)) for each in (stored, config))
+    return Reopened(before, after, given, project)
+
+
+def _anchored(override: str) -> str:
+    """A file that is named now is looked for here first, and a stored one in the run's project."""
+    parsed = parse(override)
+    value = parsed.value() if parsed else None
+    if isinstance(value, str) and anchored(value) != value:
+        return f"{override.partition('=')[0]}={quoted(anchored(value))}"
+    return override
 
 
 def _with_values(composer: Composer, config: Config, overrides: list[str]) -> Config:
@@ -87,8 +98,8 @@ def _with_options(
         option for option in composer.tidy(list(latest.values())) if _exists(composer, option)
     ]
     options = [override for override in overrides if key_of(override) in GROUPS]
-    before = composer.resolved(composer.compose(earlier))
-    after = composer.resolved(composer.compose([*earlier, *options]))
+    before = _sections(composer, earlier, groups)
+    after = _sections(composer, [*earlier, *options], groups)
     config = dict(stored)
     for group in groups:
         old, new = before[group], after[group]
@@ -97,17 +108,23 @@ def _with_options(
                 key: value for key, value in stored[group].items() if key in new or key not in old
             }
             config[group] = kept | {
-                key: value for key, value in new.items() if old.get(key) != value
+                key: anchored(value) for key, value in new.items() if old.get(key) != value
             }
         elif comparable(old, group) != comparable(new, group) or not _builds_the_same(
             group, new, stored[group], overrides
         ):
-            config[group] = new
+            config[group] = anchored(new)
     if "resources" in groups:  # what the resolver chose for the run is chosen again
         typed = set(map(key_of, history))
         open_again = [name for name in CHOSEN_RESOURCES if f"resources.{name}" not in typed]
         config["resources"] |= {name: after["resources"][name] for name in open_again}
     return config
+
+
+def _sections(composer: Composer, options: list[str], groups: list[str]) -> Config:
+    """Only those groups', since another may refer to what is not here, such as a variable."""
+    with composer.resolving(composed := composer.compose(options)):
+        return {group: OmegaConf.to_container(composed[group], resolve=True) for group in groups}
 
 
 def _exists(composer: Composer, option: str) -> bool:

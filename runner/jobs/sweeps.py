@@ -115,7 +115,8 @@ def finish_sweep(folder: Path, objects: Objects, console: Console) -> tuple[Path
             if name in sweep.overrides or run.holds_run:
                 config = objects.put_into(manifest.config(name)) if name not in drawn else {}
                 overrides = sweep.overrides.get(name, [])
-                spec = RunSpec(run, config, overrides, sweep.project, cores=machine.cores)
+                project = replace(sweep.project, variables=sweep.variables.get(name, {}))
+                spec = RunSpec(run, config, overrides, project, cores=machine.cores)
                 attempt(_going_on(spec, objects), machine)
     return _conclude(folder, [*sweep.overrides, *drawn], console)
 

@@ -38,7 +38,9 @@ def unknown_tags(
             from_env = tag.removeprefix(EVALUATION_PREFIX).startswith("env/")
             level: Level = "warning" if from_env else "error"
             message = f"{key}: nothing seems to log {tag}"
-            yield Finding("unknown-tag", message, level, help=nearest(tag, tags))
+            endless = key == "train.stop.metric" and settings.train.horizon is None
+            note = "with no limit on steps, the run may never end" if endless and from_env else ""
+            yield Finding("unknown-tag", message, level, note=note, help=nearest(tag, tags))
     if (settings.train.stop.metric or "").startswith(EVALUATION_PREFIX) and not settings.eval.every:
         message = "train.stop.metric names a tag of evaluation, which runs only at the end"
         yield Finding("unknown-tag", message, help="add eval.every=50000")

@@ -219,7 +219,13 @@ def read_project(stored: Json) -> Project:
 
 # sweep.json
 
-SWEEP = {"varying": "varying", "jobs": "overrides", "configs": "configs", "cores": "cores"}
+SWEEP = {
+    "varying": "varying",
+    "jobs": "overrides",
+    "configs": "configs",
+    "cores": "cores",
+    "env_set": "variables",
+}
 
 
 @dataclass
@@ -231,6 +237,7 @@ class StoredSweep:
     overrides: dict[str, list[str]] = field(default_factory=dict)
     configs: dict[str, str] = field(default_factory=dict)  # YAML, since JSON's keys are all text
     cores: int | None = None  # each job's share of the machine
+    variables: dict[str, Mapping[str, str]] = field(default_factory=dict)  # from hydra.job.env_set
 
 
 def write_sweep(sweep: StoredSweep) -> Json:
@@ -238,7 +245,7 @@ def write_sweep(sweep: StoredSweep) -> Json:
 
 
 def read_sweep(stored: Json) -> StoredSweep:
-    return StoredSweep(read_project(stored["folders"]), **_read(stored, SWEEP))
+    return StoredSweep(read_project(stored["folders"]), **_read({"env_set": {}, **stored}, SWEEP))
 
 
 # plan.json

@@ -53,7 +53,9 @@ def read_text(file: Path) -> str:
         raise bad(file, None, f"it cannot be read: {error.strerror}") from error
     if len(raw) > MOST_BYTES:
         raise bad(file, None, f"it is larger than the limit of {MOST_BYTES:,} bytes")
-    readings = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=math.inf)
+    readings = charset_normalizer.from_bytes(
+        raw, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
     # Not `best()`, which goes by language and takes some valid UTF-8 for a code page.
     match = min(readings, key=_unlikeliness, default=None)
     if match is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -59,13 +60,22 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
         )
     _require_effect(state.progress, origin.settings, plan.settings)
     console.say(f"resuming {origin.folder} at step {state.progress.steps:,}")
-    then = checkpoint.circumstances
-    if changed := [key for key, now in circumstances(plan).items() if then.get(key) != now]:
+    if changed := _changed_circumstances(checkpoint, plan, origin):
         message = f"{some(changed)} changed, so this is no longer an exact continuation"
         console.report(Finding("inexact-resume", message, "note"))
     if set(changed) - set(MILD_CIRCUMSTANCES):
         return replace(checkpoint, trainer=replace(state, collectors=[]))
     return checkpoint
+
+
+def _changed_circumstances(checkpoint: Checkpoint, plan: Plan, origin: Origin) -> list[str]:
+    """A file of the project is the same one by its whole path and by its relative one."""
+    folder = repr(os.path.join(origin.folder.project().working_folder, ""))[1:-1]
+    then, now = (
+        {key: text.replace(folder, "") for key, text in each.items()}
+        for each in (checkpoint.circumstances, circumstances(plan))
+    )
+    return [key for key in now if then.get(key) != now[key]]
 
 
 def _require_effect(progress: Progress, before: Settings, after: Settings) -> None:

@@ -63,13 +63,17 @@ class Session:
                     self.folder.claim(spec.config, spec.overrides, spec.project)
                 cleanup.enter_context(WATCHDOG.before_exit(self._fail))
                 try:
-                    self._train(settings, origin, cleanup)
+                    loop, limit = self._train(settings, origin, cleanup)
                 except BaseException as error:
                     with interrupts.ignored():  # they would cut the last checkpoint short
                         self._fail(error)
                     raise
+                self._finish(loop, limit)
 
-    def _train(self, settings: Settings, origin: Origin | None, cleanup: ExitStack) -> None:
+    def _train(
+        self, settings: Settings, origin: Origin | None, cleanup: ExitStack
+    ) -> tuple[Loop, str]:
+        """Resolves, starts the workers, and runs the loop. Also returns the limit reached."""
         console = self.console
         with console.checking():
             plan = resolve(
@@ -107,14 +111,14 @@ class Session:
         with console.following(progress):
             limit = self.loop.run()
         trainer.close()
-        self._finish(self.loop, limit)
+        self.folder.write_summary("finished", limit, progress.steps, progress.metrics)
+        return self.loop, limit
 
     def _finish(self, loop: Loop, limit: str) -> None:
         from runner.evaluation.advice import on_evaluation
 
         trainer, say = loop.trainer, self.console.say
         progress = trainer.progress
-        self.folder.write_summary("finished", limit, progress.steps, progress.metrics)
         say()
         if loop.evaluation:
             self.console.report_all(on_evaluation(loop.evaluation, progress, trainer.matchmaker))

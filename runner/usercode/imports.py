@@ -23,7 +23,9 @@ PIP_NAMES = {
     **{name: name for name in ("lbforaging", "mpe2", "pymunk", "rlcard", "supersuit", "vmas")},
 }
 MAIN_GUARD = 'put it under a main guard: indent it below the line  if __name__ == "__main__":'
-NEVER_AT_IMPORT = re.compile(r"ray\.init|tune\.run|runner\.train|input|.*\.learn|.*Tuner")
+NEVER_AT_IMPORT = re.compile(
+    r"ray\.init|tune\.run|runner\.train|runner\.sweep|input|.*\.learn|.*Tuner"
+)
 RARELY_AT_IMPORT = re.compile(r"main|train|(algo|algorithm|trainer)\.train|.*\.parse_args")
 
 

@@ -11,6 +11,10 @@ from types import ModuleType
 
 from runner.usercode.frames import is_users
 
+# Packages that were imported inside `modules_from` and forgotten after it, by their place. They are
+# put back the next time, since a module may not bear being run twice.
+_FORGOTTEN: dict[Path, dict[str, ModuleType]] = {}
+
 
 @contextmanager
 def modules_from(first: Sequence[str], last: Sequence[str]) -> Iterator[None]:
@@ -29,6 +33,9 @@ def modules_from(first: Sequence[str], last: Sequence[str]) -> Iterator[None]:
 
     callers = _loaded(folders)
     set_aside = _unload(folders, shadowed)
+    for place, modules in _FORGOTTEN.items():
+        if place.name not in sys.modules and place == _place(folders, place.name):
+            sys.modules.update(modules)
     sys.path[:] = [*in_front, *sys.path, *behind]
     try:
         yield
@@ -36,15 +43,26 @@ def modules_from(first: Sequence[str], last: Sequence[str]) -> Iterator[None]:
         for folder in (*in_front, *behind):
             with suppress(ValueError):  # the user's code may have changed the path too
                 sys.path.remove(folder)
-        dropped = set_aside | _unload(
+        inside = _loaded(folders)
+        forgotten = _unload(
             folders,
             lambda name, file: _package(name) in set_aside or _file_in(foreign, name) == file,
         )
+        for package in forgotten:
+            if found := _place(folders, package):
+                _FORGOTTEN[found] = {n: m for n, m in inside.items() if _package(n) == package}
+        dropped = set_aside | forgotten
         sys.modules.update({name: m for name, m in callers.items() if _package(name) in dropped})
 
 
 def _package(name: str) -> str:
     return name.partition(".")[0]
+
+
+def _place(folders: Sequence[str], package: str) -> Path | None:
+    """Where those folders hold a top-level package or module, without `.py`."""
+    places = (Path(folder, package) for folder in folders)
+    return next((p for p in places if p.is_dir() or p.with_suffix(".py").is_file()), None)
 
 
 def _loaded(folders: Sequence[str]) -> dict[str, ModuleType]:

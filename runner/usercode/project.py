@@ -74,6 +74,16 @@ class Project:
         return text
 
 
+def anchored(config: Any) -> Any:
+    """The config with whole paths to the files that it names in the working directory."""
+
+    def whole(text: str) -> str:
+        is_here = (file := file_of(text)) and file.is_file()
+        return os.path.join(os.getcwd(), text) if is_here else text
+
+    return _map_texts(config, whole)
+
+
 def names_code(config: Any) -> bool:
     """Whether using this part of a config imports anything."""
     return isinstance(config, dict) and any(

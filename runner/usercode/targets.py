@@ -90,7 +90,10 @@ def import_module(name: str, key: str) -> ModuleType:
 def _load_file(file: Path, key: str) -> ModuleType:
     if not file.is_file():
         help = nearest(file.name, (other.name for other in file.parent.glob("*.py")))
-        raise fault("bad-target", f"{key}: there is no file {file}", help=help)
+        note = (
+            f"the working directory is {Path.cwd()}; use a project that has moved from its folder"
+        )
+        raise fault("bad-target", f"{key}: there is no file {file}", note=note, help=help)
     file = file.resolve()
     folders = import_folders(file)
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]

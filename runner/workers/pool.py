@@ -44,7 +44,8 @@ class Pool:
         self.local = Worker(plan, 0, self.states[0], iteration, plan.settings.resources.device)
         connect = connect or local_links(plan)
         self.remotes = [Remote(connect, partial(self._setup, i)) for i in range(plan.workers)]
-        # For fresh episodes, where this process has no room for them or another is readier.
+        # Evaluation's process, if it needs one: where an env allows one copy in a process and
+        # training holds ours, or where a worker is left over from training.
         self.spare = Remote(local_links(plan), lambda _: request("serve", Worker, plan))
 
     def _setup(self, index: int, losses: int) -> bytes:

@@ -41,7 +41,7 @@ def eval_return(result):
         ("env.values.1=${env.values.0}", 5 * 2),
         ("env.values.0=${oc.decode:${oc.env:NO_SUCH_VARIABLE,'8'}}", 5 * 10),
         ("~env.values", 0),
-        ("+hydra.job.env_set.WAGE=10", 5 * 13),
+        ("hydra.job.env_set.WAGE=10", 5 * 13),
     ],
 )
 def test_train_evaluate_and_resume_read_it_alike(run, tmp_path, override, expected):
@@ -98,3 +98,14 @@ def test_a_variable_that_a_run_sets_reaches_its_later_uses_only(tmp_path):
 def test_it_reaches_the_workers_too(tmp_path):
     run = train(tmp_path, Paid, "+hydra.job.env_set.WAGE=2", "resources.workers=1")
     assert run.metrics["episode/return"] == 10
+
+
+def test_an_option_needs_nothing_of_the_other_groups_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "conf" / "env").mkdir(parents=True)
+    text = "_target_: run_envs.Paid\nlabel: ${oc.env:LABEL}"
+    (tmp_path / "conf" / "env" / "paid.yaml").write_text(text, encoding="utf-8")
+    monkeypatch.setenv("LABEL", "a")
+    run = train(tmp_path / "run", "paid")
+    monkeypatch.delenv("LABEL")
+    assert runner.resume(run, ["resources=debug", LONGER]).history[-1]["steps"] == 192

@@ -2,6 +2,7 @@ import csv
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -104,9 +105,19 @@ def test_each_job_gets_its_path_with_every_backslash(launched):
     assert moods == [r"\\nas\maps\a.csv", r"\\nas\maps\b.csv"]
 
 
+def test_a_file_that_starts_a_sweep_when_it_is_imported_is_refused(launched):
+    save("loose.py", "import runner\nfrom run_envs import Cue\nrunner.sweep('loose.Cue')")
+    with pytest.raises(runner.Fault, match="work-at-import"):
+        runner.sweep("loose.Cue", QUICK)
+
+
 def test_an_experiment_that_is_a_sweep_is_never_taken_for_one_run(launched, folder):
     save("conf/experiment/seeds.yaml", "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '3,4'}}}")
     overrides = ["experiment=seeds", *SWEEP[1:]]
+    assert command([*overrides, "name=hello, world", "+env.mood=calm, mostly"]) == 0
+    assert [job.config["env"]["mood"] for job in launched] == ["calm, mostly"] * 2
+    launched.clear()
+    shutil.rmtree(folder)
     with pytest.raises(runner.Fault, match=r"runner\.sweep"):
         runner.train(overrides=overrides)
     assert not Path("outputs").exists()
@@ -173,9 +184,11 @@ def test_resume_starts_a_job_with_the_config_that_it_was_given(launched, monkeyp
     save("conf/env/levers.yaml", "_target_: sweep_envs.Levers\nprizes: {0: 2.0, 1: 3.0}\n")
     with monkeypatch.context() as patch:
         patch.setattr("runner.jobs.job.run_apart", lambda job, quiet: 130)
-        assert command([*SWEEP, "env=levers", "seed=0,1"]) == 130
+        variable = "hydra.job.env_set.JOB=${hydra:job.num}"
+        assert command([*SWEEP, "env=levers", "seed=0,1", variable]) == 130
     assert command(["resume", "my sweep"]) == 0
     assert [job.config["env"]["prizes"] for job in launched] == [{0: 2.0, 1: 3.0}] * 2
+    assert [job.project.variables for job in launched] == [{"JOB": "0"}, {"JOB": "1"}]
 
 
 @pytest.mark.parametrize(("jobs", "at_once", "share"), [(6, -1, 1), (2, -1, 4), (6, 3, 2)])

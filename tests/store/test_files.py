@@ -70,6 +70,7 @@ def test_text_is_read_in_the_encodings_that_editors_save(tmp_path, encoding, nam
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))
 @example("0ªAđ")
 @example("?")
+@example("encoding=cp1252 Zürich")
 @settings(max_examples=300)
 def test_what_we_store_is_read_back_as_it_was(tmp_path, text):
     """However odd the text, it must not be taken for another encoding."""

@@ -239,3 +239,13 @@ def test_an_env_that_was_edited_before_a_resume_is_on_record(finished, monkeypat
     assert hashes() == [first]
     runner.resume(finished, ["train.total_steps=448"])
     assert hashes() == [first, "edited"]
+
+
+def test_an_interrupt_during_the_closing_words_leaves_the_run_finished(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(session, "time_spent", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, Cue)
+    assert summary(tmp_path)["status"] == "finished"

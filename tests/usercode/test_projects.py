@@ -97,3 +97,29 @@ def test_the_whole_path_that_the_first_release_stored_is_read_as_relative(
 def seeds_by_group(page):
     with page.with_suffix(".csv").open(encoding="utf-8-sig") as file:
         return {row["group"]: row["seeds"] for row in csv.DictReader(file)}
+
+
+def test_a_file_that_is_named_now_is_the_one_in_the_working_directory(project):
+    run = train(project("a", 1) / "run", "mine.py:Env")
+    (project("b", 2) / "mine.py").write_text(MINE.replace("[WAGE]", "[7]"), encoding="utf-8")
+    assert eval_return(run, "env._target_=mine.py:Env") == 35
+    assert runner.evaluate(run, env="mine.py:Env").metrics["eval/episode/return"] == 35
+    assert eval_return(run) == 5
+
+
+def test_a_projects_module_runs_once_however_often_it_is_used(project, capsys):
+    (project("a", 1) / "wages.py").write_text("WAGE = 1; print('imported')", encoding="utf-8")
+    run = train("run", "mine.Env")
+    project("b", 2)
+    assert eval_return(run) == eval_return(run) == 5
+    assert capsys.readouterr().out.count("imported") == 1
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_an_argument_that_names_a_file_of_the_project_resumes_exactly(project, capsys, whole):
+    home = project("a", 1)
+    run = train("run", "run_envs.Paid", f"+env.label='{home if whole else '.'}/mine.py:Env'")
+    runner.resume(run, ["train.total_steps=192"])
+    project("b", 2)
+    runner.resume(run, ["train.total_steps=256"])
+    assert "inexact" not in capsys.readouterr().out
