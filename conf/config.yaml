@@ -63,8 +63,9 @@ mapping:
 resources:
   workers: null # processes that play the env; 0 plays in the main one; null chooses
   envs_per_worker: null # env copies in each; null chooses
-  threads: null # for the update; null takes the usable cores
+  threads: null # for the update; null takes the usable cores, or OMP_NUM_THREADS
   device: auto # auto, cpu, cuda or mps; auto leaves small networks on the CPU
+  backend: auto # of the update: compiled, torch, or auto for compiled wherever it can be used
   step_timeout: 60 # seconds that one call of the env may take; null waits for ever
   restarts: 3 # how often a run replaces a worker that died
   ray: false # run the workers on Ray

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Vmas:
         self.render_mode = choice("render_mode", render_mode, None, "rgb_array")
         self._title = scenario if isinstance(scenario, str) else type(scenario).__name__
         self._generators = list(Environment.vmas_random_state)
+        self._device, self._gpu_generator = torch.device(device), None
         with self._own_generators():
             self.simulator = vmas.make_env(
                 _known(scenario),
@@ -123,8 +124,20 @@ class Vmas:
     def _own_generators(self) -> Iterator[None]:
         """VMAS keeps one random state for all its envs, so that one env's draws shift another's."""
         Environment.vmas_random_state[:] = self._generators
-        yield
+        with nullcontext() if self._device.type == "cpu" else self._own_gpu_generator():
+            yield
         self._generators = list(Environment.vmas_random_state)
+
+    @contextmanager
+    def _own_gpu_generator(self) -> Iterator[None]:
+        """That state leaves out a GPU's generator, which VMAS seeds and draws from all the same."""
+        gpu = torch.get_device_module(self._device)
+        outside = gpu.get_rng_state(self._device)
+        if self._gpu_generator is not None:
+            gpu.set_rng_state(self._gpu_generator, self._device)
+        yield
+        self._gpu_generator = gpu.get_rng_state(self._device)
+        gpu.set_rng_state(outside, self._device)
 
     def _numbers(self, info: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """The entries that hold one finite number for each copy."""

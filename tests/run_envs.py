@@ -47,15 +47,6 @@ class Cue:
         return observations, rewards, ends, dict.fromkeys(actions, False), infos
 
 
-class Doubling(Cue):
-    def __init__(self):
-        import torch
-
-        super().__init__()
-        if os.environ.get("MARL_RUNNER_CHILD"):  # the tests' own process must stay as it is
-            torch.set_default_dtype(torch.float64)
-
-
 class Homely(Cue):
     """Tells in which process it plays, and how many copies are open there.
 
@@ -105,6 +96,20 @@ class Uneven(Cue):
 class Unseeded(Cue):
     def reset(self, seed=None, options=None):
         return super().reset(np.random.randint(2**31))
+
+
+class SeesTorch(Cue):
+    def show(self):
+        observations, infos = super().show()
+        return observations, {agent: {"torch": "torch" in sys.modules} for agent in infos}
+
+
+class ImportsTorchLate(Cue):
+    def step(self, actions):
+        import torch
+
+        observations, rewards, *rest = super().step(actions)
+        return observations, {agent: torch.rand(()).item() for agent in rewards}, *rest
 
 
 class Drawn(Cue):

@@ -286,6 +286,16 @@ class Remembering(nn.Module):
         return self.head(y), last[0]
 
 
+class Flattening(Remembering):
+    def forward(self, x, memory):
+        if not hasattr(self, "flattened"):
+            self.flattened = True
+            with torch.inference_mode(False):
+                for parameter in self.gru.parameters():  # as cuDNN's flatten_parameters() does
+                    parameter.data = parameter.data.clone()
+        return super().forward(x, memory)
+
+
 class FixedWidth(Small):
     def __init__(self, inputs, outputs):
         super().__init__(inputs, 3)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from runner.data.state import AdamState
+from runner.policies.devices import fault_if_out_of_memory
 from runner.policies.weights import Weights
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5
@@ -18,10 +19,11 @@ class Adam:
     That of torch.optim cannot hold one member still, and takes over a second to import.
     """
 
+    @fault_if_out_of_memory()
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.mean, self.square = torch.zeros_like(weights.flat), torch.zeros_like(weights.flat)
-        self.steps = np.zeros(len(weights.flat), int)
+        self.steps = np.zeros(len(weights.flat), np.int64)
 
     def step(self, gradient: Tensor, lr: float, max_norm: float, active: np.ndarray) -> None:
         """`gradient` is shaped like `flat`. Members that are not `active` stay as they are."""
@@ -41,6 +43,7 @@ class Adam:
         self.mean.lerp_(gradient, mix_mean)
         self.square.lerp_(gradient.square_(), mix_square)
         self.weights.flat.addcdiv_(self.mean * rate, self.square.sqrt().add_(epsilon), value=-1)
+        self.weights.update_moved_parameters()
 
     def state(self) -> list[AdamState]:
         means, squares = self.weights.split(self.mean), self.weights.split(self.square)

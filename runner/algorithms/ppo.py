@@ -20,6 +20,7 @@ from runner.data.settings import PolicySettings
 from runner.data.state import AlgorithmState
 
 if TYPE_CHECKING:
+    from runner.algorithms.backend import Backend
     from runner.policies.stack import PolicyStack
 
 RETURNS_KEPT = 0.8  # of the weight of earlier batches in the critic's scale, at each update
@@ -35,11 +36,9 @@ class PPO(Algorithm):
     )
 
     def __init__(self, stack: PolicyStack, plan: Plan, lanes: Lanes) -> None:
-        from runner.algorithms.backends import backend_for  # imports torch
-
         super().__init__(stack, plan, lanes)
         self.settings = stack.settings
-        self.backend = backend_for(stack, lanes)
+        self.backend = _backend(stack, plan)(stack, lanes)
         self.critic = self.backend.critic
         warm_up = plan.env.state_warm_up
         if warm_up and len(warm_up.mean) == stack.sizes.state:
@@ -129,6 +128,17 @@ class PPO(Algorithm):
 
     def load_state(self, states: Mapping[str, AlgorithmState]) -> None:
         self.backend.load_state(states)
+
+
+def _backend(stack: PolicyStack, plan: Plan) -> type[Backend]:
+    """Imported only now, since the resolver reads PPO's declarations without torch or Numba."""
+    if plan.is_compiled(stack.members[0]):
+        from runner.algorithms.compiled.backend import CompiledBackend
+
+        return CompiledBackend
+    from runner.algorithms.torch_backend import TorchBackend
+
+    return TorchBackend
 
 
 def _scale(returns: Moments) -> tuple[float, float]:

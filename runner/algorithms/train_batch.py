@@ -55,4 +55,4 @@ class TrainBatch:
         # Dealt out like cards, so that a member with few rows still fills each minibatch evenly.
         dealt = order.reshape(settings.epochs, members, size, -1).transpose(0, 3, 1, 2)
         empty_chunk = np.full((1, table.shape[1]), PADDING)  # last, where an index of -1 finds it
-        return np.append(table, empty_chunk, axis=0)[dealt]
+        return np.append(table, empty_chunk, axis=0).take(dealt, 0)

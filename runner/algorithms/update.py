@@ -9,36 +9,29 @@ import numpy as np
 import torch
 
 from runner.algorithms.base import Algorithm
-from runner.algorithms.lanes import Helper, Lanes
+from runner.algorithms.lanes import Lanes
 from runner.data.plan import Plan
 from runner.data.progress import Progress
 from runner.data.rows import OPEN, Rows
 from runner.data.state import AlgorithmState, CriticState
-from runner.policies.policy_set import PolicySet
-from runner.policies.torch_state import torch_threads
+from runner.policies.stack import PolicyStack
+from runner.policies.starting import TorchPolicies
+from runner.process.threads import Threads
 
-MOST_LANES = 4  # on threads, more would only queue for Python's lock
+MOST_TORCH_LANES = 4  # more would only queue for Python's lock
 
 
 class Updater:
     """An algorithm for each stack that learns, and the threads that they share."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        policy_set: PolicySet,
-        algorithm: type[Algorithm],
-        helpers: Sequence[Helper] = (),
-    ) -> None:
+    def __init__(self, plan: Plan, policy_set: TorchPolicies, algorithm: type[Algorithm]) -> None:
         stacks, threads = policy_set.learning_stacks, plan.settings.resources.threads or 1
-        # Actors and critics are independent jobs, and small products gain more from running
-        # side by side than from being split. A user's module may not be safe on threads.
-        side_by_side = policy_set.device == "cpu" and all(s.model.built_in_mlp for s in stacks)
-        lanes = max(1, min(threads, 2 * len(stacks), MOST_LANES)) if side_by_side else 1
+        lanes = _lanes(plan, stacks, threads)
         self.threads = threads // lanes
-        self.lanes = Lanes(lanes, helpers, partial(torch.set_num_threads, self.threads))
+        self.lanes = Lanes(lanes, partial(torch.set_num_threads, self.threads))
         self.algorithms = [algorithm(stack, plan, self.lanes) for stack in stacks]
         self.batch_size = plan.settings.train.batch_size
+        self.libraries = Threads()  # only now has the compiled backend loaded its BLAS
 
     def next_batch_size(self, progress: Progress) -> int:
         """The smallest that any algorithm asks for."""
@@ -52,7 +45,7 @@ class Updater:
             for algorithm, rows in zip(self.algorithms, batch, strict=True)
             if (rows.next != OPEN).any()
         ]
-        with torch_threads(self.threads):
+        with self.libraries.limited_to(self.threads):
             results = self.lanes.run_tasks(tasks)
         return {tag: value for tags in results for tag, value in tags.items()}
 
@@ -75,6 +68,15 @@ class Updater:
 
     def close(self) -> None:
         self.lanes.close()
+
+
+def _lanes(plan: Plan, stacks: Sequence[PolicyStack], threads: int) -> int:
+    """Actors and critics are independent, and gain more from running side by side than split up."""
+    if plan.settings.resources.device != "cpu" or any(stack.model.users_code for stack in stacks):
+        return 1  # a user's module may not be safe on threads
+    if all(plan.is_compiled(stack.members[0]) for stack in stacks):
+        return threads
+    return min(threads, 2 * len(stacks), MOST_TORCH_LANES)
 
 
 def _update(algorithm: Algorithm, rows: Rows, progress: Progress) -> dict[str, float]:

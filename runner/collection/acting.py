@@ -8,6 +8,7 @@ from runner.collection.decisions import DecisionTable
 from runner.collection.request import ForcedMove, PlayRequest
 from runner.data.findings import brief, fault
 from runner.data.plan import name_of
+from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet
 from runner.process.watchdog import WATCHDOG
 from runner.vector.base import VectorEnv
@@ -18,7 +19,7 @@ class Actors:
 
     def __init__(
         self,
-        policy_set: PolicySet,
+        policy_set: PolicySet[Stack],
         vector: VectorEnv,
         decisions: DecisionTable,
         rng: np.random.Generator,

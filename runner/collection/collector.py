@@ -18,6 +18,7 @@ from runner.data.findings import Fault, Finding, Findings, as_fault
 from runner.data.plan import Plan
 from runner.data.seeds import generator
 from runner.data.state import CollectorState, Seeds
+from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet
 from runner.process.generators import get_globals, set_globals
 from runner.store.format import Stream
@@ -37,7 +38,7 @@ class Collector:
     def __init__(
         self,
         plan: Plan,
-        policy_set: PolicySet,
+        policy_set: PolicySet[Stack],
         seeds: Seeds,
         options: VectorOptions,
         render: bool = False,

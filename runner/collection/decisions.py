@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from runner.data.findings import Finding, Findings
 from runner.data.plan import Plan
 from runner.data.rows import TERMINAL, Inputs, Rows
 from runner.data.state import DecisionTableState
+from runner.policies.base import Stack
 from runner.vector.base import VectorEnv, by_value
 from runner.vector.tick import ObsGroup, Tick
-
-if TYPE_CHECKING:
-    from runner.policies.stack import PolicyStack
 
 NO_ROW = NO_POLICY = -1
 MOST_CANCELLED = 100  # rewards that add up to zero, before we take the game for zero-sum
@@ -174,7 +172,7 @@ class DecisionTable:
             seats = seats[self.vector.seats.agent[seats] < 0]
         self.policy[seats] = NO_POLICY
 
-    def take(self, stacks: Sequence[PolicyStack]) -> list[Rows]:
+    def take(self, stacks: Sequence[Stack]) -> list[Rows]:
         """The rows of each stack's members. Open rows also stay here, for the next batch."""
         taken = []
         for stack in stacks:

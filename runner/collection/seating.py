@@ -9,6 +9,7 @@ from runner.data.plan import Plan, name_of
 from runner.data.seeds import derive
 from runner.data.state import Seeds
 from runner.matchmaking.base import Assigner, Episode
+from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet
 from runner.store.format import Stream
 from runner.vector.base import VectorEnv
@@ -17,7 +18,9 @@ from runner.vector.base import VectorEnv
 class Seating:
     """Asks an assigner for the seats of a vector env, and checks that its answers fit."""
 
-    def __init__(self, plan: Plan, policy_set: PolicySet, vector: VectorEnv, seeds: Seeds) -> None:
+    def __init__(
+        self, plan: Plan, policy_set: PolicySet[Stack], vector: VectorEnv, seeds: Seeds
+    ) -> None:
         self.plan, self.policy_set, self.vector, self.seeds = plan, policy_set, vector, seeds
         self.episodes_begun = 0
         self.episode_numbers = np.zeros(vector.count, int)  # of each copy's open episode

@@ -25,6 +25,11 @@ class Moments:
         difference = rows - mean
         return cls(len(rows), mean, np.einsum("ij,ij->j", difference, difference))
 
+    def scale(self) -> np.ndarray:
+        """1 / the standard deviation. A feature that has not varied, but for rounding, gets 1."""
+        std = np.sqrt(self.squares / max(self.count, 1))
+        return 1 / np.where(std > np.maximum(1e-7 * abs(self.mean), 1e-30), std, 1)
+
     def __add__(self, other: Moments) -> Moments:
         count, gap = self.count + other.count, other.mean - self.mean
         share = other.count / max(count, 1)

@@ -48,6 +48,7 @@ class EnvFacts:
     ids: tuple[Any, ...] = ()  # the env's ids for the agents, if a mapping function needs them
     warm_up: dict[str, Moments] = field(default_factory=dict)  # of each agent's observations
     state_warm_up: Moments | None = None
+    imports_torch: bool = True  # whether torch was loaded by the end of the probe
 
     @property
     def slots(self) -> int:
@@ -100,6 +101,7 @@ class Plan:
     policies: tuple[PolicyPlan, ...]
     findings: tuple[Finding, ...] = ()  # repairs, warnings and notes
     opponents: str = ""  # the matchmaker's words for them, if the table of policies is not enough
+    why_torch: str = ""  # if `resources.backend=auto` could not take the compiled one
 
     @property
     def workers(self) -> int:
@@ -120,6 +122,11 @@ class Plan:
     def central(self) -> bool:
         """Whether rows hold the central state."""
         return any(policy.columns.state for policy in self.policies)
+
+    def is_compiled(self, policy: PolicyPlan) -> bool:
+        """Whether the compiled backend trains it."""
+        chosen = self.settings.resources.backend == "compiled"
+        return chosen and policy.settings.learns and policy.model.built_in_mlp
 
     @property
     def labels(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Independent random streams, all derived from the run's one seed."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,11 @@ def generator(*path: int | str) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(digest, "little"))
 
 
-def episode_seed(root: int, copy: int, episode: int) -> int:
-    """Like `derive`, by SplitMix64, which takes far less time than an episode of one step."""
+def episode_seed(root: int, copy: Any, episode: Any) -> Any:
+    """Like `derive`, by SplitMix64, which takes far less time than an episode of one step.
+
+    `copy` and `episode` are ints, or arrays of uint64.
+    """
     z = (root + (copy << 40 | episode) * 0x9E3779B97F4A7C15) & 2**64 - 1
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & 2**64 - 1
     return ((z ^ z >> 27) * 0x94D049BB133111EB & 2**64 - 1) >> 33

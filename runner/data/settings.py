@@ -160,6 +160,7 @@ class ResourceSettings:
     envs_per_worker: Count | None
     threads: Count | None
     device: str
+    backend: Literal["auto", "compiled", "torch"]
     step_timeout: Positive | None
     restarts: Whole
     ray: bool

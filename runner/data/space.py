@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class Space:
     high: tuple[float, ...] = ()
     parts: tuple[tuple[Any, Space], ...] = ()  # a Dict's keys, or a Tuple's positions
 
-    @property
+    @cached_property
     def nested(self) -> bool:
         return self.kind in ("Dict", "Tuple")
 

@@ -15,6 +15,7 @@ from runner.data.seeds import derive
 from runner.matchmaking.base import Assigner, Episode
 from runner.matchmaking.mappings import FunctionAssigner
 from runner.matchmaking.registry import chosen_matchmaker
+from runner.policies.policy_set import acting_policies
 from runner.policies.starting import start_policies
 from runner.spaces.actions import ActionCodec
 from runner.spaces.masks import check_masks, find_mask, take_mask
@@ -27,7 +28,8 @@ class LoadedPolicies:
 
     def __init__(self, plan: Plan, mapping: GivenMapping, seed: int | None) -> None:
         self._facts, self._mask_key = plan.env, plan.settings.adapter.mask_key
-        self._policy_set, _ = start_policies(plan)
+        self._policy_set = acting_policies(plan)
+        self._policy_set.load_state(start_policies(plan)[0].state())
         self._assigner = _assigner(plan, mapping)
         self._rng, self._seed = np.random.default_rng(seed), seed or 0
         self._positions = {name: position for position, name in enumerate(plan.env.agents)}

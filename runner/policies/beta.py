@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -11,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-EDGE = 1e-6  # a sample stays this far inside (0, 1), where its log-density is finite
-POWERS = 6  # of the polynomials in `remainders`, which are then right to 1e-5
+from runner.policies.numerics import DIGAMMA, EDGE, LOG_GAMMA
 
 
 class ShapeTerms(NamedTuple):
@@ -20,7 +18,6 @@ class ShapeTerms(NamedTuple):
 
     shapes: Tensor  # alpha and beta
     inverse: Tensor  # 1 / alpha, 1 / beta and 1 / their sum
-    trigamma: Tensor  # of those three
     mean_logs: Tensor  # the mean of `Beta.logs` over actions
     log_norm: Tensor
 
@@ -38,8 +35,7 @@ class Beta:
         # Above 1, so that there is one mode. This curve starts at 2, grows as a square and fades
         # as an inverse square. The usual softplus sharpens slowly, and its tail is so flat that a
         # mode which once reaches a bound stays there.
-        self.root = (raw * raw + 4).sqrt()
-        self.above = (raw + self.root).square() / 2  # alpha - 1 and beta - 1
+        self.above = (raw + (raw * raw + 4).sqrt()).square() / 2  # alpha - 1 and beta - 1
         self._terms: ShapeTerms | None = None
 
     def sample(self, rng: np.random.Generator) -> Tensor:
@@ -74,31 +70,18 @@ class Beta:
             shapes = self.above + 1
             a, b = shapes.unbind()
             inverse = torch.stack([a, b, a + b]).reciprocal()
-            rest, digamma, trigamma = remainders(inverse).unbind()
+            rest, digamma = remainders(inverse).unbind()
             share = inverse[2]
             variance = (a * share) * (b * share) * share  # nearly
             log_norm = (math.tau * variance).log() / 2 + rest[0] + rest[1] - rest[2]
-            self._terms = ShapeTerms(shapes, inverse, trigamma, digamma[:2] - digamma[2], log_norm)
+            self._terms = ShapeTerms(shapes, inverse, digamma[:2] - digamma[2], log_norm)
         return self._terms
 
 
 def remainders(inverse: Tensor) -> Tensor:
-    """Of x >= 1, given 1 / x: log-gamma less Stirling's formula, digamma less log x, and trigamma.
+    """Of x >= 1, given 1 / x: log-gamma less Stirling's formula, and digamma less log x.
 
-    All three are nearly polynomials in 1 / x, so one product gives them in a fraction of the time
-    of torch's functions, which are not vectorised.
+    One product gives both in a fraction of the time of torch's functions, which are not vectorised.
     """
-    powers = torch.stack(list(accumulate([inverse.flatten()] * POWERS, torch.mul)))
-    return (_coefficients(inverse.device) @ powers).view(3, *inverse.shape)
-
-
-@cache
-@torch.inference_mode(False)  # acting may come first, and autograd must be able to use it later
-def _coefficients(device: torch.device) -> Tensor:
-    """Fitted to torch's values at Chebyshev's points."""
-    inverse = (np.polynomial.chebyshev.chebpts1(POWERS) + 1) / 2
-    x = torch.from_numpy(1 / inverse)
-    stirling = (x - 0.5) * x.log() - x + math.log(math.tau) / 2
-    exact = torch.stack([x.lgamma() - stirling, x.digamma() - x.log(), x.polygamma(1)], 1)
-    fitted = np.linalg.solve(inverse[:, None] ** np.arange(1, POWERS + 1), exact.numpy())
-    return torch.from_numpy(fitted.T.astype(np.float32)).to(device)
+    powers = torch.stack(list(accumulate([inverse.flatten()] * len(LOG_GAMMA), torch.mul)))
+    return (inverse.new_tensor([LOG_GAMMA, DIGAMMA]) @ powers).view(2, *inverse.shape)

@@ -13,16 +13,18 @@ from runner.data.seeds import derive, generator
 from runner.data.settings import Call
 from runner.policies.distributions import Head, UsersHead
 from runner.policies.mlp import StackedMLP
-from runner.policies.networks import Convolutional, Recurrent, Unstacked
+from runner.policies.networks import Convolutional, Unstacked
+from runner.policies.recurrent import StackedRecurrent
 from runner.policies.sizes import Sizes
-from runner.policies.torch_state import torch_defaults, torch_threads
+from runner.policies.torch_state import torch_defaults
 from runner.process.generators import PrivateGenerators
+from runner.process.threads import repeatable_torch
 from runner.store.format import Stream
 from runner.usercode import calls
 from runner.usercode.frames import source_of
 from runner.usercode.targets import locate
 
-Network = StackedMLP | Unstacked
+Network = StackedMLP | StackedRecurrent | Unstacked
 
 
 class NetworkBuilder:
@@ -51,13 +53,13 @@ class NetworkBuilder:
 
     def network(self, inputs: int, outputs: int, last_gain: float) -> Network:
         model, entries = self.model, self.sizes.entries()
-        with self.global_generators.in_use(), torch_defaults(), torch_threads(1):
+        with self.global_generators.in_use(), torch_defaults(), repeatable_torch(1):
             if model.network:
                 return Unstacked(_users_module(model.network, inputs, outputs, layout=entries))
             if model.kind == "cnn":
                 return Unstacked(Convolutional(inputs, outputs, model, last_gain, entries))
             if model.kind != "mlp":
-                return Unstacked(Recurrent(inputs, outputs, model, last_gain))
+                return StackedRecurrent(inputs, outputs, model, last_gain, self.generators)
             widths = [inputs, *model.hidden, outputs]
             return StackedMLP(widths, model.activation, last_gain, self.generators)
 

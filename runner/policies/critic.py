@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from runner.data.moments import Moments
+from runner.data.plan import PolicyPlan
 from runner.data.state import CriticState
+from runner.policies.distributions import Distribution
 from runner.policies.normaliser import Normaliser
+from runner.policies.sizes import Sizes
 from runner.policies.stack import PolicyStack, Tensors, joined, one_hot
 from runner.policies.weights import Weights
 from runner.store.format import CRITIC_WEIGHTS, weight_name
@@ -54,3 +58,26 @@ class Critic:
                 self.weights.load_state(member, state.weights)
                 self.states.replace({member: state.states})
                 self.returns[member] = state.returns
+
+
+class StackWithCritic(PolicyStack):
+    """A stack for collecting. A recurrent critic runs beside it, so that rows hold its memory."""
+
+    def __init__(
+        self, members: Mapping[int, PolicyPlan], sizes: Sizes, seed: int, device: str
+    ) -> None:
+        super().__init__(members, sizes, seed, device)
+        self.critic = Critic(self) if self.memory_size and self.members[0].columns.critic else None
+        self.memory_size += self.critic.network.memory_size if self.critic else 0
+
+    def distribution(self, x: Tensors, memory: Tensor) -> tuple[Distribution, Tensor]:
+        actor_end = self.network.memory_size
+        distribution, after = super().distribution(x, memory[..., :actor_end].contiguous())
+        if self.critic:
+            of_critic = self.critic.value(x, memory[..., actor_end:].contiguous())[1]
+            after = torch.cat([after, of_critic], -1)
+        return distribution, after
+
+    def load_critics(self, states: Mapping[str, CriticState]) -> None:
+        if self.critic:
+            self.critic.load_state(states)

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from runner.data.settings import ModelSettings
 from runner.policies.beta import Beta
-from runner.policies.sizes import actor_outputs, beta_columns
+from runner.policies.head_tables import HeadTables
+from runner.policies.numerics import ILLEGAL
+from runner.policies.sizes import actor_outputs
 from runner.spaces.actions import ActionLayout
-
-ILLEGAL = -1e30  # not -inf: a masked action would add 0 * -inf = NaN to the entropy
 
 
 class Distribution(Protocol):
@@ -36,7 +36,6 @@ class Categorical:
     """
 
     def __init__(self, logits: Tensor, choices: int, padded: Tensor | None) -> None:
-        self.width, self.padded = logits.shape[2], padded
         if padded is not None:
             logits = nn.functional.pad(logits, (0, 1), value=ILLEGAL).index_select(-1, padded)
         # [members, choices, options, n]: softmax is many times faster with a long last axis.
@@ -62,7 +61,7 @@ class Gaussian:
     """Independent normal distributions, whose standard deviations do not depend on the row."""
 
     def __init__(self, outputs: Tensor, centre: Tensor, reach: Tensor, log_std: Tensor) -> None:
-        self.mean, self.reach, self.log_std = centre + reach * outputs, reach, log_std
+        self.mean, self.log_std = centre + reach * outputs, log_std
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         noise = torch.from_numpy(rng.standard_normal(self.mean.shape, np.float32))
@@ -111,28 +110,12 @@ class Head(nn.Module):
     def __init__(self, members: int, actions: ActionLayout, model: ModelSettings) -> None:
         super().__init__()
         self.inputs, self.choices = actor_outputs(actions, model), actions.choices
-        is_beta, first_real = np.array(beta_columns(actions, model), bool), len(actions.choices)
-        columns = {
-            "categorical": np.arange(first_real),
-            "beta": first_real + np.flatnonzero(is_beta),
-            "gaussian": first_real + np.flatnonzero(~is_beta),
-        }
-        self.widths = [actions.flags, 2 * len(columns["beta"]), len(columns["gaussian"])]
-        bounded = np.array(actions.bounded, np.float32)[~is_beta]
-        options = np.arange(max(self.choices, default=0))
-        exists = options < np.array(self.choices)[:, None]
-        padded = np.where(exists, actions.offsets[:, None] + options, actions.flags)
-        tables = {
-            "padded": padded.astype(np.int64).ravel(),
-            "order": np.argsort(np.concatenate(list(columns.values()))),
-            "centre": 0.5 * bounded,  # a bounded Gaussian starts in the middle of (0, 1)
-            "reach": 1 - 0.5 * bounded,
-            **columns,
-        }
-        for name, table in tables.items():
+        tables = HeadTables.of(actions, model)
+        self.widths = [actions.flags, 2 * len(tables.beta), len(tables.gaussian)]
+        for name, table in tables._asdict().items():
             self.register_buffer(name, torch.from_numpy(table), persistent=False)
-        if len(bounded):
-            start = torch.from_numpy(np.log(1 - 0.7 * bounded))
+        if len(tables.gaussian):
+            start = torch.from_numpy(np.log(1 - 0.7 * (tables.centre > 0).astype(np.float32)))
             self.log_std = nn.Parameter(start.repeat(members, 1, 1))
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Distribution:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 HIDDEN_GAIN = math.sqrt(2)
-MINUS_ONE = torch.tensor(-1.0, dtype=torch.float32, device="cpu")
 IN_PLACE_ACTIVATIONS = {"tanh": torch.tanh_, "relu": torch.relu_, "elu": nn.functional.elu_}
 
 
@@ -49,23 +48,8 @@ class StackedMLP(nn.Module):
         self.layers = list(zip(self.weight, self.bias, strict=True))  # a ParameterList is slow
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.activations(x)[-1].mT, memory
-
-    def activations(self, x: Tensor) -> list[Tensor]:
-        """The input, then what each layer gives, as [members, width, n].
-
-        With the rows along the last axis, a CPU is far quicker at the thin first and last layers.
-        """
-        recorded = torch.is_grad_enabled() or torch.compiler.is_compiling()
-        # On a CPU, torch's tanh costs twice a layer's product, and its sigmoid a third of that.
-        by_sigmoid = self.activation == "tanh" and x.is_cpu and not recorded
-        outputs = [x.mT]
+        y = x.mT  # with the rows along the last axis, the thin first and last layers are quicker
         for weight, bias in self.layers[:-1]:
-            if by_sigmoid:  # tanh(z) = 2 sigmoid(2 z) - 1
-                y = torch.baddbmm(bias.mT, weight.mT, outputs[-1], beta=2, alpha=2).sigmoid_()
-                outputs.append(torch.add(MINUS_ONE, y, alpha=2, out=y))
-            else:
-                z = torch.baddbmm(bias.mT, weight.mT, outputs[-1])
-                outputs.append(IN_PLACE_ACTIVATIONS[self.activation](z))
+            y = IN_PLACE_ACTIVATIONS[self.activation](torch.baddbmm(bias.mT, weight.mT, y))
         weight, bias = self.layers[-1]
-        return [*outputs, torch.baddbmm(bias.mT, weight.mT, outputs[-1])]
+        return torch.baddbmm(bias.mT, weight.mT, y).mT, memory

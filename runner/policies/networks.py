@@ -1,4 +1,4 @@
-"""The built-in networks that don't stack. They follow the interface for users' networks.
+"""The networks that don't stack: users', and the built-in CNN, which follows their interface.
 
 That is `Net(inputs, outputs)` and `forward(x [rows, inputs]) -> [rows, outputs]`. With an attribute
 `memory_size` it is `forward(x [rows, time, inputs], memory [rows, memory_size]) -> (y, memory)`.
@@ -21,7 +21,7 @@ ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 
 
 class Unstacked(nn.Module):
-    """Any network but the built-in MLP, as a stack of one.
+    """A network with the users' interface, as a stack of one.
 
     With a memory, the n rows are chunks of equal length, and `memory` has a row for each chunk.
     """
@@ -50,30 +50,6 @@ def _dense(inputs: int, model: ModelSettings) -> nn.Sequential:
     return nn.Sequential(
         *(m for a, b in pairs for m in (_initialised(nn.Linear(a, b), HIDDEN_GAIN), activation()))
     )
-
-
-class Recurrent(nn.Module):
-    """Fully connected layers, then a GRU or an LSTM."""
-
-    def __init__(self, inputs: int, outputs: int, model: ModelSettings, last_gain: float) -> None:
-        super().__init__()
-        self.lstm, width = model.kind == "lstm", [inputs, *model.hidden][-1]
-        self.memory_size = model.memory * (2 if self.lstm else 1)
-        self.encoder = _dense(inputs, model)
-        self.cell = (nn.LSTMCell if self.lstm else nn.GRUCell)(width, model.memory)
-        for name, parameter in self.cell.named_parameters():
-            (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
-        # The output layer also sees the present, so a memory is no burden where none is needed.
-        self.output = _initialised(nn.Linear(width + model.memory, outputs), last_gain)
-
-    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        present, remembered = self.encoder(x), []
-        state: Any = memory.chunk(2, dim=-1) if self.lstm else memory
-        for features in present.unbind(1):
-            state = self.cell(features, state)
-            remembered.append(state[0] if self.lstm else state)
-        y = self.output(torch.cat([present, torch.stack(remembered, 1)], -1))
-        return y, torch.cat(state, -1) if self.lstm else state
 
 
 class Convolutional(nn.Module):

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from runner.data.moments import Moments
-
-CLIP = 10.0  # standard deviations
+from runner.policies.numerics import MOST_DEVIATIONS
 
 
 class Normaliser:
@@ -23,14 +22,11 @@ class Normaliser:
 
     def replace(self, by_member: Mapping[int, Moments]) -> None:
         self.moments = [by_member.get(member, old) for member, old in enumerate(self.moments)]
-        mean = np.array([m.mean for m in self.moments])
-        std = np.sqrt([m.squares / max(m.count, 1) for m in self.moments])
-        # A feature that has not varied, but for rounding, keeps the scale that it came in.
-        varies = std > np.maximum(1e-7 * abs(mean), 1e-30)
-        self.mean, self.scale = self._tensor(mean), self._tensor(1 / np.where(varies, std, 1))
+        self.mean = self._tensor([moments.mean for moments in self.moments])
+        self.scale = self._tensor([moments.scale() for moments in self.moments])
 
-    def _tensor(self, by_member: np.ndarray) -> Tensor:
-        return torch.from_numpy(by_member.astype(np.float32))[:, None].to(self.device)
+    def _tensor(self, by_member: list[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.array(by_member, np.float32))[:, None].to(self.device)
 
     def observe(self, column: np.ndarray, rows_by_member: list[np.ndarray]) -> None:
         """Adds each member's rows of a column, whose first features are the ones normalised."""
@@ -43,4 +39,4 @@ class Normaliser:
             )
 
     def __call__(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * self.scale).clamp(-CLIP, CLIP)
+        return ((x - self.mean) * self.scale).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)

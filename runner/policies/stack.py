@@ -1,4 +1,4 @@
-"""A stack of policies: from observations to a distribution over actions."""
+"""A stack of policies in torch: from observations to a distribution over actions."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from runner.data.findings import Fault, fault
 from runner.data.plan import PolicyPlan
-from runner.data.rows import Inputs
 from runner.data.state import ActorState
+from runner.policies.base import Decisions, InputColumns, Stack
 from runner.policies.builder import NetworkBuilder
+from runner.policies.devices import fault_if_out_of_memory
 from runner.policies.distributions import Distribution
 from runner.policies.normaliser import Normaliser
 from runner.policies.sizes import Sizes
@@ -36,18 +37,14 @@ class Tensors(NamedTuple):
     agent: Tensor | None
 
 
-class PolicyStack:
-    """One or more policies of equal shape, its members, run as one batched network.
-
-    They stay mathematically independent. `members` are given by their positions in the plan.
-    """
+class PolicyStack(Stack):
+    """A stack in torch. It holds the weights that are trained, and runs any model."""
 
     def __init__(
         self, members: Mapping[int, PolicyPlan], sizes: Sizes, seed: int, device: str = "cpu"
     ) -> None:
-        self.members, self.positions = list(members.values()), np.array(list(members))
-        self.sizes, self.seed, self.device = sizes, seed, device
-        self.settings, self.model = self.members[0].settings, self.members[0].model
+        super().__init__(members, sizes)
+        self.seed, self.device = seed, device
         self.builder = NetworkBuilder(self.members, sizes, seed)
         self.head = self.builder.head()
         self.network = self.builder.network(sizes.actor_inputs, self.head.inputs, ACTOR_GAIN)
@@ -56,21 +53,19 @@ class PolicyStack:
         self.weights = Weights(actor, len(members), device, stored_name)
         self.observations = Normaliser(len(members), sizes.observations.reals, device)
         self.category_offsets = torch.from_numpy(sizes.observations.offsets).to(device)
+        self.memory_size = self.network.memory_size
 
-    def member_of(self, policy: np.ndarray) -> np.ndarray:
-        """For positions in the plan, as in `Rows.policy`, those in this stack."""
-        return np.searchsorted(self.positions, policy)
-
-    def columns(self, inputs: Inputs) -> list[np.ndarray | None]:
-        """The arrays that this stack's networks read, in the order of `Tensors`."""
-        sizes = self.sizes
-        return [
-            inputs.flat if sizes.observations.flat else None,
-            inputs.image if sizes.observations.bytes else None,
-            None if inputs.mask.all() else inputs.mask,
-            inputs.state if sizes.state else None,
-            inputs.agent if sizes.agent_ids or sizes.critic_ids else None,
-        ]
+    def act(
+        self, columns: InputColumns, memory: np.ndarray, rng: np.random.Generator, greedy: bool
+    ) -> Decisions:
+        with torch.inference_mode(), self.blame():
+            x = Tensors(
+                *(None if c is None else torch.from_numpy(c).to(self.device) for c in columns)
+            )
+            distribution, after = self.distribution(x, torch.from_numpy(memory).to(self.device))
+            action = distribution.mode() if greedy else distribution.sample(rng)
+            log_prob = distribution.log_prob(action)
+            return action.cpu().numpy(), log_prob.cpu().numpy(), after.cpu().numpy()
 
     def features(self, x: Tensors) -> Tensor:
         """The actor's input: normalised reals, one-hot categories, pixels, and the agent's id."""
@@ -96,7 +91,8 @@ class PolicyStack:
     def blame(self) -> Iterator[None]:
         """An exception in a user's network or distribution is their fault, not our bug."""
         try:
-            yield
+            with fault_if_out_of_memory():
+                yield
         except Exception as error:
             if isinstance(error, Fault) or not self.model.users_code:
                 raise
@@ -107,7 +103,6 @@ class PolicyStack:
         return {policy.id: state for policy, state in zip(self.members, states, strict=True)}
 
     def load_state(self, states: Mapping[str, ActorState]) -> None:
-        """A member that `states` lacks stays as it is."""
         given = {
             m: states[policy.id] for m, policy in enumerate(self.members) if policy.id in states
         }

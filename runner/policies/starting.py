@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, partial
 
 from runner.data.moments import Moments
 from runner.data.plan import EnvFacts, Plan, PolicyPlan
-from runner.data.state import CriticState
+from runner.data.state import ActorState, CriticState
 from runner.policies.policy_set import PolicySet
+from runner.policies.stack import PolicyStack
 from runner.spaces.codecs import Codecs
 from runner.store import checkpoints
 
 
-def start_policies(plan: Plan, device: str = "cpu") -> tuple[PolicySet, dict[str, CriticState]]:
+class TorchPolicies(PolicySet[PolicyStack]):
+    """A set whose stacks are all in torch, and hold the weights that are trained and stored."""
+
+    def __init__(self, plan: Plan, device: str) -> None:
+        super().__init__(plan, partial(PolicyStack, seed=plan.settings.seed, device=device))
+
+    def state(self) -> dict[str, ActorState]:
+        return {name: state for stack in self.stacks for name, state in stack.state().items()}
+
+    def copy_weights(self, originals: Mapping[str, str]) -> None:
+        """Gives each policy in `originals` the weights of the one named there, if that has any."""
+        if originals:
+            actors = self.state()
+            self.load_state(
+                {copy: actors[name] for copy, name in originals.items() if name in actors}
+            )
+
+
+def start_policies(plan: Plan, device: str = "cpu") -> tuple[TorchPolicies, dict[str, CriticState]]:
     """The policies with their first weights, and the critics that were stored with loaded ones."""
-    policy_set = PolicySet(plan, device)
+    policy_set = TorchPolicies(plan, device)
     for stack in policy_set.stacks:
         seen = (_warm_up(policy, plan.env, policy_set.codecs) for policy in stack.members)
         stack.observations.replace({member: m for member, m in enumerate(seen) if m})

@@ -18,14 +18,3 @@ def torch_defaults() -> Iterator[None]:
             yield
     finally:
         torch.set_default_dtype(users_dtype)
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Sums depend on the number of threads, so the plan sets it, and not OMP_NUM_THREADS."""
-    users_count = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(users_count)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.state import NamedArrays
+from runner.policies.devices import fault_if_out_of_memory
 
 
 class Weights:
@@ -19,13 +20,14 @@ class Weights:
     parameter into the one that checkpoints use.
     """
 
+    @fault_if_out_of_memory()
     def __init__(
         self, module: nn.Module, members: int, device: str, stored_name: Callable[[str], str]
     ) -> None:
         module.to(device).eval()  # dropout would make PPO's ratios noise
-        for layer in module.modules():
-            if isinstance(layer, nn.RNNBase):  # cuDNN has no backward pass for them in eval mode
-                layer.train().dropout = 0.0
+        recurrent = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
+        for layer in recurrent:  # cuDNN has no backward pass for them in eval mode
+            layer.train().dropout = 0.0
         trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.parameters = list(trained.values())
         self.flat = torch.cat([p.detach().reshape(members, -1) for p in self.parameters], 1)
@@ -34,8 +36,10 @@ class Weights:
             stored_name(name): slice(*span)
             for name, span in zip(trained, pairwise(edges), strict=True)
         }
+        self.views: list[Tensor] = []
         for parameter, columns in zip(self.parameters, self.columns.values(), strict=True):
             parameter.data = self.flat[:, columns].view(parameter.shape)
+            self.views.append(parameter.data)
         # A user's frozen parameters and buffers are stored too. An alias of a trained one is not.
         storage = self.flat.untyped_storage().data_ptr()
         self.fixed = {
@@ -43,6 +47,14 @@ class Weights:
             for name, tensor in module.state_dict().items()
             if name not in trained and tensor.untyped_storage().data_ptr() != storage
         }
+        for layer in recurrent:  # or cuDNN would warn, and copy their weights on every call
+            layer.flatten_parameters()
+
+    def update_moved_parameters(self) -> None:
+        """To be called when `flat` has changed. cuDNN moves an RNN's parameters out of it."""
+        for parameter, view in zip(self.parameters, self.views, strict=True):
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.data.copy_(view)
 
     def split(self, matrix: Tensor) -> list[NamedArrays]:
         """A copy of anything that is shaped like `flat`, by member and parameter."""
@@ -64,6 +76,7 @@ class Weights:
 
     def load_state(self, member: int, named: NamedArrays) -> None:
         self.flat[member] = self.join(named)
+        self.update_moved_parameters()
         for name, tensor in self.fixed.items():
             tensor.copy_(torch.from_numpy(np.array(named[name])))
 

@@ -12,32 +12,41 @@ from typing import Any
 import numpy as np
 
 
-def _torch() -> Any:
-    """Torch's generator, if somebody has imported torch. The probe never does so itself."""
+def imported_torch() -> Any:
+    """Torch, if somebody has imported it. The probe never does so itself."""
     # Through the import system, which waits if another thread is half way through importing it.
-    return importlib.import_module("torch").default_generator if "torch" in sys.modules else None
+    return importlib.import_module("torch") if "torch" in sys.modules else None
 
 
 def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
-    if _torch():
-        _torch().manual_seed(seed)
+    if torch := imported_torch():
+        torch.manual_seed(seed)  # on every device, even one that is first used later
 
 
 def get_globals() -> dict[str, Any]:
-    return {
-        "python": random.getstate(),
-        "numpy": np.random.get_state(legacy=False),
-        "torch": _torch().get_state().numpy() if _torch() else None,
-    }
+    state: dict[str, Any] = {"python": random.getstate(), "torch": None}
+    state["numpy"] = np.random.get_state(legacy=False)
+    if torch := imported_torch():
+        state["torch"] = torch.get_rng_state().numpy()
+        if torch.cuda.is_initialized():  # or asking would start CUDA
+            state["cuda"] = [each.numpy() for each in torch.cuda.get_rng_state_all()]
+        if torch.backends.mps.is_available():
+            state["mps"] = torch.mps.get_rng_state().numpy()
+    return state
 
 
 def set_globals(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
-    if state["torch"] is not None and _torch():
-        _torch().set_state(sys.modules["torch"].from_numpy(state["torch"].copy()))
+    if state["torch"] is not None and (torch := imported_torch()):
+        torch.set_rng_state(torch.from_numpy(state["torch"].copy()))
+        if "cuda" in state:  # a checkpoint may come from a machine with more cards
+            stored = state["cuda"][: torch.cuda.device_count()]
+            torch.cuda.set_rng_state_all([torch.from_numpy(each.copy()) for each in stored])
+        if "mps" in state and torch.backends.mps.is_available():
+            torch.mps.set_rng_state(torch.from_numpy(state["mps"].copy()))
 
 
 class PrivateGenerators:

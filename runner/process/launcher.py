@@ -28,7 +28,10 @@ from runner.process.serve import CLOSING_SECONDS, GREETING, read_message, write_
 from runner.process.watchdog import end_descendants, hang
 from runner.usercode.frames import place, relevant
 
-THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMEXPR")
+THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS"),
+)
 BOOT = (
     "import json, sys; _, path, entry, *arguments = sys.argv; sys.path[:] = json.loads(path); "
     "del sys.argv[1:]; from runner.process import serve; getattr(serve, entry)(*arguments)"
@@ -97,7 +100,7 @@ class Child:
         os.close(handle)
         # With a fixed hash seed, an env that walks a set of ids plays alike in every run.
         variables = {"PYTHONHASHSEED": "0", **os.environ, "MARL_RUNNER_CHILD": str(os.getpid())}
-        variables |= {f"{library}_NUM_THREADS": "1" for library in THREAD_VARIABLES}
+        variables |= dict.fromkeys(THREAD_VARIABLES, "1")
         # In a group of its own, so that Ctrl-C reaches only us, and we end it in order.
         apart: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":

@@ -22,6 +22,12 @@ def usable_cores() -> int:
     return max(1, min([cores, *(math.floor(quota / period) for quota, period in quotas)]))
 
 
+def threads_allowed() -> int | None:
+    """By OMP_NUM_THREADS, whose first number is for the outermost level."""
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(first) if first.isdecimal() else None
+
+
 def usable_memory() -> int:
     limits = [*_limits("memory.max"), *_limits("memory/memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit[0] for limit in limits)])

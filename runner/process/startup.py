@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from runner.process.launcher import Child
@@ -18,17 +18,24 @@ IMPORTER = "importing torch"  # the name of the thread that does it
 _SPARES: list[tuple[Child, object]] = []  # each with the surroundings that it was started in
 
 
-def import_torch_in_background() -> None:
-    """On a thread, so that neither a fault nor the workers' start waits for it."""
-    first_in_our_process = WATCHDOG.owns_process and "torch" not in sys.modules
-    load = import_for_good if first_in_our_process else importlib.import_module
-    threading.Thread(target=load, args=("torch",), name=IMPORTER).start()
+def import_torch_in_background(then: Callable[[], None]) -> None:
+    """On a thread, so that neither a fault nor the workers' start waits for it, or for `then`."""
+    is_first = "torch" not in sys.modules
+    if is_first:  # or its idle threads spin, and a busy neighbour slows them several times over
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    load = import_for_good if is_first and WATCHDOG.owns_process else importlib.import_module
+
+    def work() -> None:
+        load("torch")
+        then()
+
+    threading.Thread(target=work, name=IMPORTER).start()
 
 
 def exit_quickly(status: int) -> None:
-    """Ends a failed process at once if it is still importing torch, and shortens any other exit."""
+    """Ends a failed process at once if that thread is at work, and shortens any other exit."""
     if status and any(thread.name == IMPORTER for thread in threading.enumerate()):
-        os._exit(status)  # nothing has run here, and Python would wait seconds for that thread
+        os._exit(status)  # Python would wait seconds for it
     gc.freeze()  # spares the exit a last pass over all of torch's objects
 
 

@@ -52,6 +52,7 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         f"env        {printable(plan.env.call)}",
         f"api        {API_NAMES[plan.env.api]}",
         f"resources  {where} {copies}; update on {resources.device}, threads: {resources.threads}",
+        f"backend    {_backend(plan)}",
         f"training   {limits(plan.settings.train, any(p.settings.anneal for p in plan.policies))}",
     ]
     if plan.central:
@@ -61,6 +62,14 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         lines.append(f"opponents  {plan.opponents}")
     header = ["agent", "policy", "observation", "action", "parameters"]
     return "\n".join([*lines, "", table(header, rows[:most_rows]) + more])
+
+
+def _backend(plan: Plan) -> str:
+    backend = plan.settings.resources.backend
+    others = [p.id for p in plan.policies if p.settings.learns and not plan.is_compiled(p)]
+    if backend == "compiled" and others:
+        return printable(f"compiled; torch for {some(others)}")
+    return printable(f"{backend}, since {plan.why_torch}") if plan.why_torch else backend
 
 
 def _network(policy: PolicyPlan) -> str:

@@ -22,6 +22,7 @@ from runner.process.machine import usable_cores
 from runner.process.remote import Remote
 from runner.process.startup import start_child
 from runner.resolver import resources
+from runner.resolver.backend import choose_backend, compiler_problem, may_compile
 from runner.resolver.policies import plan_policies, with_tried_model
 from runner.resolver.sources import Origin
 from runner.resolver.tags import unknown_tags
@@ -97,12 +98,16 @@ def _probe(settings: Settings, central_state: bool, meanwhile: Callable[[], None
     step_timeout = settings.resources.step_timeout
     if settings.resources.workers == 0 and step_timeout is None:  # so that breakpoints work
         with globals_kept():
-            return _run_probe(settings, central_state)
+            result = _run_probe(settings, central_state)
+        meanwhile()  # not before: a thread would get in the way of a debugger
+        return result
     prober = Remote(partial(start_child, step_timeout))
     try:
         prober.send(request(_run_probe, settings, central_state))
+        if may_compile(settings):
+            compiler_problem()  # imports Numba, while we would only be waiting
         meanwhile()
-        result: ProbeResult = prober.receive(retries=0)
+        result = prober.receive(retries=0)
     except Lost as lost:
         message = f"the env ended its process ({lost.how})"
         help = "to debug it in one process, use resources=debug"
@@ -131,8 +136,13 @@ def _plan(
         help = "return observations from reset"
         raise fault("stalled", "no agent was ever due to act", help=help)
     policies = plan_policies(matchmaker, algorithm, codecs, origin, found)
-    chosen = replace(settings, resources=resources.choose(settings, facts, codecs, policies, cores))
-    plan = Plan(chosen, facts, tuple(policies), opponents=matchmaker.describe())
+    chosen = resources.choose(settings, facts, codecs, policies, cores, found)
+    asked = settings.resources.backend
+    if origin and asked == origin.settings.resources.backend == "compiled":
+        asked = "auto"  # a stored run goes on where its backend is not to be had
+    backend, why_torch = choose_backend(asked, chosen.device, policies)
+    settings = replace(settings, resources=replace(chosen, backend=backend))
+    plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch)
     resources.require_memory(plan, codecs)  # before a user's model is built
     stored = origin.settings if origin else None
     found.extend(unknown_tags(plan, algorithm.tags, matchmaker.tags, stored))

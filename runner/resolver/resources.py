@@ -6,18 +6,17 @@ gives one result on one machine.
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
-from runner.data.findings import brief, fault
+from runner.data.findings import Findings, brief, fault
 from runner.data.plan import EnvFacts, Plan, PolicyPlan
 from runner.data.settings import ResourceSettings, Settings
 from runner.policies.sizes import Sizes
-from runner.process.machine import usable_memory
+from runner.process.machine import threads_allowed, usable_memory
+from runner.resolver.device import choose_device
 from runner.spaces.codecs import Codecs
 
 MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batches gain little
-LARGE_NETWORK = 1_000_000  # parameters from which `auto` looks for a GPU
 LARGE_OBSERVATION = 10_000  # numbers
 ENOUGH_ROWS = 2560  # decisions at a time; more copies would only take longer to build
 LONG_EPISODE = 512  # steps; assumed where none ended in the probe
@@ -25,7 +24,12 @@ PROCESS_BYTES = 250e6
 
 
 def choose(
-    settings: Settings, facts: EnvFacts, codecs: Codecs, policies: list[PolicyPlan], cores: int
+    settings: Settings,
+    facts: EnvFacts,
+    codecs: Codecs,
+    policies: list[PolicyPlan],
+    cores: int,
+    found: Findings,
 ) -> ResourceSettings:
     asked, batch, batched = settings.resources, settings.train.batch_size, facts.api == "batched"
     workers = asked.workers
@@ -46,8 +50,8 @@ def choose(
         asked,
         workers=workers,
         envs_per_worker=copies,
-        threads=asked.threads or min(cores, MOST_THREADS),
-        device=_device(asked.device, policies),
+        threads=asked.threads or min(cores, MOST_THREADS, threads_allowed() or cores),
+        device=choose_device(asked.device, policies, found),
     )
 
 
@@ -65,29 +69,6 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     most, ticks = (256, 8) if length <= 2 else (64, ticks)
     most = min(most, max(32, int(ENOUGH_ROWS / max(facts.rows_per_step, 1))))
     return max(1, min(4 if large else most, share // ticks))
-
-
-def _device(asked: str, policies: list[PolicyPlan]) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", asked):
-        raise fault("bad-value", f"resources.device must be auto, cpu, cuda or mps, not {asked}")
-    large = any(p.parameters > LARGE_NETWORK or p.model.kind == "cnn" for p in policies)
-    if asked == "cpu" or (asked == "auto" and not large):
-        return "cpu"
-    import torch
-
-    if asked == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if asked == "mps" and not torch.backends.mps.is_available():
-        help = "mps needs a Mac with Apple silicon and torch for arm64; or use resources.device=cpu"
-        raise fault("no-device", f"torch {torch.__version__} offers no mps device here", help=help)
-    if asked != "mps" and int(asked.partition(":")[2] or 0) >= torch.cuda.device_count():
-        problem, way = f"finds no device {asked}", "check the driver with nvidia-smi"
-        if not torch.backends.cuda.is_built():
-            problem = "was built without CUDA"
-            way = "pip install a CUDA build of torch (see https://pytorch.org/get-started/locally/)"
-        help = f"{way}; or use resources.device=cpu"
-        raise fault("no-device", f"torch {torch.__version__} {problem}", help=help)
-    return asked
 
 
 def require_memory(plan: Plan, codecs: Codecs) -> None:

@@ -119,9 +119,8 @@ class ObservationCodec:
 
         If one does not, the result is None, and the caller gives each to `take_one`.
         """
-        arrays: LeafArrays = []
         try:
-            return arrays if _gather(self.space, observations, arrays) else None
+            return _gather(self.space, observations)
         except (LookupError, TypeError, ValueError, RuntimeError, OverflowError):
             return None
 
@@ -295,16 +294,16 @@ VALUE_FINDINGS: dict[str, tuple[Level, str, str]] = {
 }
 
 
-def _gather(space: Space, values: list[Any], arrays: LeafArrays) -> bool:
-    """Append an array for each leaf of the space, and say whether all values fit its shapes."""
+def _gather(space: Space, values: list[Any]) -> LeafArrays:
+    """An array for each leaf of the space. It raises unless all values fit the space's shapes."""
     if not space.nested:
         array = np.array(values)
-        arrays.append(array)
-        return array.shape[1:] == space.shape and array.dtype.kind in NUMERIC
-    size = len(space.parts)
-    return all(len(value) == size for value in values) and all(
-        _gather(part, [value[key] for value in values], arrays) for key, part in space.parts
-    )
+        if array.shape[1:] == space.shape and array.dtype.kind in NUMERIC:
+            return [array]
+    elif all(len(value) == len(space.parts) for value in values):
+        parts = (_gather(part, [value[key] for value in values]) for key, part in space.parts)
+        return [array for arrays in parts for array in arrays]
+    raise ValueError
 
 
 def _columns(arrays: LeafArrays, which: list[int], count: int, dtype: type) -> np.ndarray:

@@ -146,6 +146,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "envs_per_worker": None,
         "threads": None,
         "device": "auto",
+        "backend": "auto",  # both compute the same update
         "step_timeout": 60,
         "restarts": 3,
         "ray": False,
@@ -584,6 +585,7 @@ METRIC_RULE = {"info": "info", "attribute": "attribute", "reduce": "reduce"}
 MILD_CIRCUMSTANCES = (
     "resources.threads",
     "resources.device",
+    "resources.backend",
     "the env's source",
     "torch's version",
 )
@@ -592,8 +594,8 @@ MILD_CIRCUMSTANCES = (
 def circumstances(plan: Plan) -> dict[str, str]:
     """What an exact continuation depends on.
 
-    Each checkpoint holds these itself, since config.yaml may tell of a later resume. A setting
-    that is added must show here only where it differs from its value in SETTINGS_WHEN_ABSENT.
+    Each checkpoint holds these itself, since config.yaml may tell of a later resume. A key
+    that an older checkpoint lacks counts as unchanged.
     """
 
     def call(call: Call) -> str:
@@ -614,6 +616,7 @@ def circumstances(plan: Plan) -> dict[str, str]:
         "resources.envs_per_worker": str(resources.envs_per_worker),
         "resources.threads": str(resources.threads),
         "resources.device": resources.device,
+        "resources.backend": resources.backend,
         "env": call(settings.env),
         "wrappers": repr([call(wrapper) for wrapper in settings.wrappers.values()]),
         "adapter": record("AdapterSettings", settings.adapter, ADAPTER),

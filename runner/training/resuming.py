@@ -75,7 +75,7 @@ def _changed_circumstances(checkpoint: Checkpoint, plan: Plan, origin: Origin) -
         {key: text.replace(folder, "") for key, text in each.items()}
         for each in (checkpoint.circumstances, circumstances(plan))
     )
-    return [key for key in now if then.get(key) != now[key]]
+    return [key for key in now if then.get(key, now[key]) != now[key]]
 
 
 def _require_effect(progress: Progress, before: Settings, after: Settings) -> None:

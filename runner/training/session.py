@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runner.data.findings import Fault
@@ -17,6 +18,7 @@ from runner.process.interrupts import Interrupts
 from runner.process.remote import Link
 from runner.process.startup import import_torch_in_background, started_early
 from runner.process.watchdog import WATCHDOG
+from runner.resolver.backend import compiler_problem, may_compile
 from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
 from runner.resolver.sources import Origin
@@ -26,6 +28,7 @@ from runner.store.format import storable
 from runner.training.resuming import checkpoint_for, resume_from
 from runner.training.time_advice import time_spent
 from runner.usercode.project import Project
+from runner.workers.worker import worker_imports
 
 if TYPE_CHECKING:
     from runner.training.loop import Loop
@@ -81,10 +84,10 @@ class Session:
                 console.report,
                 origin=origin,
                 cores=self.spec.cores,
-                meanwhile=import_torch_in_background,
+                meanwhile=partial(import_torch_in_background, partial(self._compile, settings)),
             )
         connect = cleanup.enter_context(_worker_links(plan))
-        # Only now, so that the workers' processes import torch while we wait for it.
+        # Only now, so that the workers' processes start while we wait for torch.
         from runner.training.logs import Logs
         from runner.training.loop import Loop
         from runner.training.trainer import Trainer
@@ -113,6 +116,14 @@ class Session:
         trainer.close()
         self.folder.write_summary("finished", limit, progress.steps, progress.metrics)
         return self.loop, limit
+
+    def _compile(self, settings: Settings) -> None:
+        """Ahead of the first update, which does it again and shows the error if this fails."""
+        if may_compile(settings) and settings.train.horizon != 0 and not compiler_problem():
+            with suppress(Exception):
+                from runner.algorithms.compiled.cache import load_kernels
+
+                load_kernels(self.console.report)
 
     def _finish(self, loop: Loop, limit: str) -> None:
         from runner.evaluation.advice import on_evaluation
@@ -177,5 +188,5 @@ def _worker_links(plan: Plan) -> Iterator[Callable[[], Link] | None]:
             yield connect
     else:
         workers = 0 if plan.settings.train.horizon == 0 else plan.workers
-        with started_early(workers, "runner.workers.worker"):
+        with started_early(workers, *worker_imports(plan)):
             yield None

@@ -56,7 +56,7 @@ class Trainer:
         self.policy_set, critics = start_policies(plan, self.settings.resources.device)
         collectors = state.collectors if state else []
         self.pool = Pool(plan, report, collectors, self.progress.iteration, connect)
-        self.updater = Updater(plan, self.policy_set, algorithm, self.pool.helpers())
+        self.updater = Updater(plan, self.policy_set, algorithm)
         self.updater.load_state({name: AlgorithmState(critic) for name, critic in critics.items()})
         if state:
             self.policy_set.load_state(state.actors)

@@ -11,7 +11,6 @@ from typing import Any
 
 from runner.adapters.dicts import DictAdapter
 from runner.adapters.protocol import NOTHING, Step
-from runner.process.watchdog import WATCHDOG
 from runner.spaces.observations import ObservationCodec
 from runner.vector.serial import OVER, AdaptedCopy, SerialVectorEnv
 from runner.vector.tick_builder import TickBuilder
@@ -72,31 +71,27 @@ class LockstepVectorEnv(SerialVectorEnv):
             codec=None if needs_more else codec,
         )
 
-    def _reset_all(self, env_copies: list[AdaptedCopy], builder: TickBuilder) -> None:
-        for env_copy in env_copies:
-            usual = self.usual
-            if usual is None or not env_copy.lockstep_seats:
-                self._reset(env_copy, builder)
-                self._try_fast_path(env_copy)
-                continue
-            WATCHDOG.beats += 1
-            self._begin_episode(env_copy)
-            adapter: Any = env_copy.adapter  # a DictAdapter; checking that would take time
-            result = adapter.call_reset(env_copy.seed, env_copy.reset_options)
-            try:
-                observations, infos = result if type(result) is tuple else ()
-                is_usual = (
-                    type(observations) is dict
-                    and list(observations) == usual.ids == list(adapter.env.agents)
-                    and infos == usual.empty_infos
-                )
-            except UNUSUAL:
-                is_usual = False
-            if is_usual:
-                self._buffer_all_due(env_copy, observations, usual, builder)
-            else:
-                self._after_reset(env_copy, adapter.after_reset(result), builder)
-                self._try_fast_path(env_copy)
+    def _reset_copy(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
+        usual = self.usual
+        if usual is None or not env_copy.lockstep_seats:
+            super()._reset_copy(env_copy, builder)
+            return self._try_fast_path(env_copy)
+
+        adapter: Any = env_copy.adapter  # a DictAdapter; checking that would take time
+        result = adapter.call_reset(env_copy.seed, env_copy.reset_options)
+        try:
+            observations, infos = result if type(result) is tuple else ()
+            is_usual = (
+                type(observations) is dict
+                and list(observations) == usual.ids == list(adapter.env.agents)
+                and infos == usual.empty_infos
+            )
+        except UNUSUAL:
+            is_usual = False
+        if is_usual:
+            return self._buffer_all_due(env_copy, observations, usual, builder)
+        self._after_reset(env_copy, adapter.after_reset(result), builder)
+        self._try_fast_path(env_copy)
 
     def _step_copy(
         self, env_copy: AdaptedCopy, actions: dict[Any, Any], builder: TickBuilder

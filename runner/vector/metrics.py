@@ -15,6 +15,7 @@ from runner.data.settings import MetricRule
 from runner.spaces.values import numbers, sketch
 
 MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
+PLAIN = (float, int, bool)  # told by their type, which is far quicker than by `isinstance`
 DEEPEST = 8  # levels of nested dicts in an info
 
 
@@ -67,7 +68,7 @@ class MetricReader:
         for key, value in info.items():
             if key in self.unlogged:
                 continue
-            if type(value) is not float and isinstance(value, Mapping):
+            if type(value) not in PLAIN and isinstance(value, Mapping):
                 if prefix.count("/") < DEEPEST:
                     yield from self.flatten(value, f"{prefix}{key}/")
             else:
@@ -76,7 +77,7 @@ class MetricReader:
     def read(self, info: Mapping[Any, Any]) -> Iterator[tuple[int, float]]:
         """Column and value of each number in one copy's info."""
         for key, value in self.flatten(info):
-            if type(value) is not float and (value := one_number(value)) is None:
+            if type(value) not in PLAIN and (value := one_number(value)) is None:
                 self.skip(key)
                 continue
             for column in self.columns_by_key.get(key) or self.columns(key):

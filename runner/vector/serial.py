@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from runner.adapters.layers import find, layers
 from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step
 from runner.data.findings import Fault, Finding, fault, nearest
 from runner.data.plan import name_of
-from runner.data.seeds import derive
+from runner.data.seeds import derive, episode_seed
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.actions import ActionCodec
@@ -94,20 +94,19 @@ class SerialVectorEnv(VectorEnv):
                 self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), new_copy=False)
 
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
-        for copy, reset_options in zip_longest(copies.tolist(), options):
-            self.env_copies[copy].reset_options = reset_options
-        builder = TickBuilder()
+        env_copies, builder = [self.env_copies[copy] for copy in copies.tolist()], TickBuilder()
+        for env_copy, reset_options in zip_longest(env_copies, options):
+            env_copy.reset_options = reset_options
+        episodes = np.array([env_copy.episodes for env_copy in env_copies], np.uint64)
+        seeds = episode_seed(self.root_seed, copies.astype(np.uint64), episodes).tolist()
         with self.blame("reset"):
-            self._reset_all([self.env_copies[copy] for copy in copies.tolist()], builder)
+            for env_copy, seed in zip(env_copies, seeds, strict=True):
+                WATCHDOG.beats += 1
+                self._begin_episode(env_copy, seed)
+                self._reset_copy(env_copy, builder)
             return self._finish_tick(builder, copies, after_reset=True)
 
-    def _reset_all(self, env_copies: list[AdaptedCopy], builder: TickBuilder) -> None:
-        for env_copy in env_copies:
-            self._reset(env_copy, builder)
-
-    def _reset(self, env_copy: AdaptedCopy, builder: TickBuilder, seed: int | None = None) -> None:
-        WATCHDOG.beats += 1
-        self._begin_episode(env_copy, seed)
+    def _reset_copy(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
         step = env_copy.adapter.reset(env_copy.seed, env_copy.reset_options)
         self._after_reset(env_copy, step, builder)
 
@@ -148,9 +147,8 @@ class SerialVectorEnv(VectorEnv):
                 env_copy.steps += 1
                 if env_copy.actions is not None:
                     env_copy.actions.append(values[start:end])
-                by_agent = zip(
-                    env_copy.last.observations, islice(actions, end - start), strict=True
-                )
+                # This takes only as many actions as the copy has due agents.
+                by_agent = zip(env_copy.last.observations, actions)  # noqa: B905
                 self._step_copy(env_copy, dict(by_agent), builder)
                 start = end
             stepped = np.array([env_copy.index for env_copy in env_copies], int)
@@ -404,7 +402,9 @@ class SerialVectorEnv(VectorEnv):
         with self.blame("reset"):
             for env_copy, episode in pairs:
                 self._prepare_replay(env_copy, episode)
-                self._reset(env_copy, builder, episode.seed)
+                WATCHDOG.beats += 1
+                self._begin_episode(env_copy, episode.seed)
+                self._reset_copy(env_copy, builder)
             tick = self._finish_tick(builder, np.arange(self.count), after_reset=True)
         yield tick
         remaining = [np.asarray(episode.actions) for episode in saved]

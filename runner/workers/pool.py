@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from runner.collection.request import Episodes, PlayRequest, PlayResult
 from runner.data.findings import Fault, Finding, Report, fault
@@ -99,19 +98,6 @@ class Pool:
             message = f"the process that evaluates died twice ({lost.how})"
             raise fault("crash", message, **lost.place) from None
         return result
-
-    def helpers(self) -> list[Callable[..., Any]]:
-        """Each calls a function in a worker on this machine, between two batches."""
-        local_remotes = [] if self.plan.settings.resources.ray else self.remotes
-        return [partial(self._call, remote) for remote in local_remotes]
-
-    def _call(self, remote: Remote, function: Callable[..., Any], *args: Any) -> Any:
-        try:
-            return remote.call(request(function, *args)) if remote.link else None
-        except Lost:
-            if remote.link is None:  # closed, by Ctrl-C, so nobody should do its work instead
-                raise
-            return None  # the next batch replaces it
 
     def close_training_envs(self) -> None:
         """Some envs allow only one copy in a process, or hold a licence.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,9 +12,10 @@ from runner.data.findings import Finding
 from runner.data.plan import Plan
 from runner.data.state import CollectorState
 from runner.matchmaking.base import Assigner
-from runner.policies.policy_set import PolicySet
-from runner.policies.torch_state import torch_threads
+from runner.policies.base import Stack
+from runner.policies.policy_set import PolicySet, acting_policies
 from runner.process.generators import PrivateGenerators, globals_kept
+from runner.process.threads import Threads
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
 from runner.vector.base import VectorOptions
@@ -25,6 +27,13 @@ FRESH_EPISODES = Finding(
     note="exact replay needs an env that draws only from its reset seed, and episodes that are"
     " short enough to log",
 )
+
+
+def worker_imports(plan: Plan) -> list[str]:
+    """What a worker imports at once. Torch would go unseeded if an env imported it later."""
+    networks = [policy.model for policy in plan.policies if policy.settings.script is None]
+    needs_torch = plan.env.imports_torch or not all(model.built_in_mlp for model in networks)
+    return [__name__, "torch"] if needs_torch else [__name__]
 
 
 class Worker:
@@ -46,18 +55,21 @@ class Worker:
         self.collector: Collector | None = None  # training's, built by its first request
         self.assigner: Assigner | None = None
         self.global_generators = PrivateGenerators(seed=0)  # the vector env seeds them itself
+        for module in worker_imports(plan):
+            importlib.import_module(module)
+        self.threads = Threads()
 
     def play(self, request: PlayRequest) -> PlayResult:
         with WATCHDOG.watching(self.plan.settings.resources.step_timeout):
             if isinstance(request.until, Episodes):
-                with globals_kept(), torch_threads(self.plan.acting_threads):
+                with globals_kept(), self.threads.limited_to(self.plan.acting_threads):
                     return self._play_fresh(request, request.until)
             threads = 1 if self.plan.workers else self.plan.acting_threads
-            with self.global_generators.in_use(), torch_threads(threads):
+            with self.global_generators.in_use(), self.threads.limited_to(threads):
                 return self._play_on(request)
 
     def _play_fresh(self, request: PlayRequest, until: Episodes) -> PlayResult:
-        policy_set, render = PolicySet(self.plan, self.device), Keep.GIF in request.keep
+        policy_set, render = acting_policies(self.plan, self.device), Keep.GIF in request.keep
         options = VectorOptions(until.copies, until.max_steps)
         with closing(Collector(self.plan, policy_set, until.seeds, options, render)) as collector:
             return collector.play(request)
@@ -75,7 +87,7 @@ class Worker:
         """Builds training's collector. False if it was to go on from a state, and cannot."""
         # An env with an object for each copy gives too few rows at a time for a GPU.
         device = self.device if self.plan.env.api == "batched" else "cpu"
-        policy_set = PolicySet(self.plan, device, for_training=True)
+        policy_set = acting_policies(self.plan, device, for_training=True)
         if self.state:
             self.collector = self._collector(policy_set, self.state.salt)
             if self.collector.load_state(self.state):
@@ -85,7 +97,7 @@ class Worker:
         self.collector = self._collector(policy_set, self.salt)
         return self.state is None
 
-    def _collector(self, policy_set: PolicySet, salt: int) -> Collector:
+    def _collector(self, policy_set: PolicySet[Stack], salt: int) -> Collector:
         plan = self.plan
         seeds = plan.settings.seed, Stream.TRAINING, self.index, salt
         scripted = bool(policy_set.scripts)

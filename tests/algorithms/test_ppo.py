@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import pickle
 
 import numpy as np
 import pytest
@@ -13,8 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from runner.algorithms.adam import EPSILON, Adam
 from runner.algorithms.loss import ppo_loss
-from runner.algorithms.ppo import PPO
-from runner.algorithms.update import Updater
 from runner.data.progress import Progress
 from runner.data.rows import OPEN, TERMINAL
 from runner.policies.weights import Weights
@@ -48,9 +45,13 @@ def test_the_loss_and_its_gradient_by_hand():
     assert_allclose(torch.autograd.grad(loss.sum(), log_ratio)[0], [0, 3, -1, 0, -1.1], rtol=1e-6)
 
 
-@pytest.mark.parametrize("model", ["mlp", "gru"])
-def test_the_logged_statistics_by_hand(model):
-    one_step = ["mapping=shared", "policy.minibatches=1", "policy.gamma=0", f"model={model}"]
+@pytest.fixture(params=["compiled", "torch"])
+def backend(request):
+    return f"resources.backend={request.param}"
+
+
+def test_the_logged_statistics_by_hand(backend):
+    one_step = ["mapping=shared", "policy.minibatches=1", "policy.gamma=0", backend]
     trainer = support.trainer(team_envs.Echo, *one_step)
     (rows,) = collect(trainer)
     state = trainer.state()
@@ -92,18 +93,18 @@ def test_adam_with_clipping_equals_torchs():
 
 
 @pytest.mark.parametrize("target_kl", ["null", "0.0001"])
-def test_stacked_policies_learn_what_separate_ones_do(monkeypatch, target_kl):
+def test_stacked_policies_learn_what_separate_ones_do(monkeypatch, target_kl, backend):
     class Crowd(team_envs.Target):
         possible_agents = ["many", "few", "one", "none"]
 
     steps = ["policy.epochs=3", "policy.minibatches=4", f"policy.target_kl={target_kl}"]
-    stacked = support.trainer(Crowd, *steps)
+    stacked = support.trainer(Crowd, backend, *steps)
     (rows,) = collect(stacked)
     trained = [np.flatnonzero((rows.policy == p) & (rows.next != OPEN)) for p in range(4)]
     rows = rows.select(np.sort(np.concatenate([trained[0], trained[1][:6], trained[2][:1]])))
     rows.reward[rows.policy == 1] *= 1000
     monkeypatch.setattr("runner.policies.policy_set.MOST_STACKED", 1)
-    separate = support.trainer(Crowd, *steps)
+    separate = support.trainer(Crowd, backend, *steps)
     before = {name: weights_of(stacked, name) for name in Crowd.possible_agents}
     parts = [rows.select(np.flatnonzero(rows.policy == p)) for p in range(4)]
     for iteration in range(2):
@@ -116,7 +117,10 @@ def test_stacked_policies_learn_what_separate_ones_do(monkeypatch, target_kl):
 
 
 def test_threads_and_microbatches_do_not_change_the_update(monkeypatch):
-    whole, split = (support.trainer(team_envs.Echo, f"resources.threads={n}") for n in (1, 2))
+    whole, split = (
+        support.trainer(team_envs.Echo, "resources.backend=torch", f"resources.threads={n}")
+        for n in (1, 2)
+    )
     batch = collect(whole)
     update(whole, batch)
     monkeypatch.setattr("runner.algorithms.microbatches.MOST_ACTIVATIONS", 1000)
@@ -124,37 +128,11 @@ def test_threads_and_microbatches_do_not_change_the_update(monkeypatch):
     assert_allclose(weights_of(whole, "red_1"), weights_of(split, "red_1"), atol=1e-5)
 
 
-@pytest.mark.parametrize("dies", [False, True])
-def test_other_processes_give_the_same_weights_as_threads(monkeypatch, dies):
-    monkeypatch.setattr("runner.policies.policy_set.MOST_STACKED", 1)  # so that actors travel too
-    settings = ["policy=mappo", "policy.target_kl=0.001", "resources.threads=2"]
-    here, there = (support.trainer(team_envs.MixedParallel, *settings) for _ in range(2))
-    calls = []
-
-    def helper(*call):
-        calls.append(call)
-        if dies and len(calls) > 2:
-            return None
-        function, *arguments = pickle.loads(pickle.dumps(call))
-        return function(*arguments)
-
-    helped = Updater(there.plan, there.policy_set, PPO, [helper])
-    helped.load_state(here.state().algorithms)
-    for iteration in range(3):
-        batch = collect(here)
-        assert helped.update(batch, Progress(iteration)) == update(here, batch, iteration)
-    assert len(calls) > 2
-    for policy_id, state in here.state().algorithms.items():
-        assert_array_equal(*(flat(t.state().actors[policy_id].weights) for t in (here, there)))
-        critic = helped.state()[policy_id].critic
-        assert_array_equal(flat(critic.weights), flat(state.critic.weights))
-
-
-def test_the_critics_rate_leaves_the_actor_alone():
+def test_the_critics_rate_leaves_the_actor_alone(backend):
     moved = []
     for factor in (1, 4):
         trainer = support.trainer(
-            team_envs.Echo, "policy.minibatches=1", f"policy.critic_lr_factor={factor}"
+            team_envs.Echo, backend, "policy.minibatches=1", f"policy.critic_lr_factor={factor}"
         )
         before = weights_of(trainer, "red_0")
         trainer.step()
@@ -174,8 +152,8 @@ def test_the_scale_of_rewards_changes_nothing(scale):
     assert_allclose(weights_of(unscaled, "red_0"), weights_of(scaled, "red_0"), atol=1e-5)
 
 
-def test_target_kl_stops_the_actor_but_not_the_critic():
-    trainer = support.trainer(team_envs.Echo, "policy.target_kl=1e-7", "policy.epochs=5")
+def test_target_kl_stops_the_actor_but_not_the_critic(backend):
+    trainer = support.trainer(team_envs.Echo, backend, "policy.target_kl=1e-7", "policy.epochs=5")
     trainer.step()
     states = trainer.state().algorithms.values()
     assert [(each.actor_adam.steps, each.critic_adam.steps) for each in states] == [(1, 10)] * 2

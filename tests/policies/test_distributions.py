@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from runner.policies.beta import remainders
 from runner.policies.distributions import Head
+from runner.policies.numerics import TRIGAMMA
 from runner.spaces.actions import ActionLayout
 
 # Choices of 2 and 3, then a real without bounds, then one with.
@@ -88,7 +89,9 @@ def test_the_gamma_functions_agree_with_torchs():
     x = torch.logspace(0, 6, 500, dtype=torch.float64)
     stirling = (x - 0.5) * x.log() - x + math.log(math.tau) / 2
     exact = torch.stack([x.lgamma() - stirling, x.digamma() - x.log(), x.polygamma(1)])
-    assert_close(remainders(1 / x.float()), exact.float(), atol=1e-5, rtol=0)
+    assert_close(remainders(1 / x.float()), exact[:2].float(), atol=1e-5, rtol=0)
+    trigamma = sum(coefficient / x**n for n, coefficient in enumerate(TRIGAMMA, 1))
+    assert_close(trigamma, exact[2], atol=1e-5, rtol=0)
 
 
 def test_a_very_sharp_beta_keeps_its_density():

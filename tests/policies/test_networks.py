@@ -8,11 +8,11 @@ from torch.testing import assert_close
 from runner.data.rows import OPEN
 from runner.policies.mlp import StackedMLP
 from runner.policies.networks import Convolutional
+from runner.policies.recurrent import StackedRecurrent
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
-@pytest.mark.parametrize("recorded", [False, True])
-def test_the_mlp_equals_a_plain_one(activation, recorded):
+def test_the_mlp_equals_a_plain_one(activation):
     rng = np.random.default_rng(0)
     net = StackedMLP([3, 8, 5, 2], activation, 1.0, [rng, rng])
     x = y = torch.from_numpy(rng.normal(size=(2, 7, 3))).float()
@@ -20,8 +20,29 @@ def test_the_mlp_equals_a_plain_one(activation, recorded):
         bias.data += 0.1
         y = y @ weight + bias
         y = getattr(torch.nn.functional, activation)(y) if depth < 2 else y
-    with torch.set_grad_enabled(recorded):
-        assert_close(net(x, torch.empty(0))[0], y)
+    assert_close(net(x, torch.empty(0))[0], y)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_each_member_of_a_recurrent_stack_equals_torchs_own_layers(kind):
+    model = support.settings(None, f"model={kind}", "model.hidden=[5]", "model.memory=4").model
+    rng = np.random.default_rng(0)
+    net = StackedRecurrent(3, 2, model, 1.0, [rng, rng])
+    for parameter in net.parameters():
+        parameter.data += torch.from_numpy(rng.normal(0, 0.3, parameter.shape)).float()
+    x, memory = torch.randn(2, 6, 7, 3), torch.randn(2, 6, net.memory_size)  # 6 chunks of 7 steps
+    y, after = net(x.flatten(1, 2), memory)
+    for member in range(2):
+        layer = {"gru": torch.nn.GRU, "lstm": torch.nn.LSTM}[kind](5, 4, batch_first=True)
+        first, _, last = plain = torch.nn.Sequential(
+            torch.nn.Linear(3, 5), layer, torch.nn.Linear(9, 2)
+        )
+        for theirs, ours in zip(plain.parameters(), net.parameters(), strict=True):
+            theirs.data = ours[member].view(theirs.shape)
+        present, before = first(x[member]).tanh(), memory[member][None]
+        remembered, state = layer(present, before.chunk(2, -1) if kind == "lstm" else before)
+        assert_close(y[member], last(torch.cat([present, remembered], -1)).flatten(0, 1))
+        assert_close(after[member], (torch.cat(state, -1) if kind == "lstm" else state)[0])
 
 
 def test_layers_start_orthogonal_and_the_last_one_small():

@@ -1,9 +1,7 @@
 import pytest
 import support
 import team_envs
-import torch
 
-import runner
 from runner.process import machine
 from runner.resolver.resolve import resolve
 
@@ -47,14 +45,8 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files):
     assert (machine.usable_cores(), machine.usable_memory()) == (1, 1000)
 
 
-@pytest.mark.parametrize("device", ["cuda", "mps"])
-@pytest.mark.parametrize("model", ["mlp", "gru", "cnn"])
-def test_a_run_on_a_gpu_goes_on_and_acts_on_the_cpu(tmp_path, device, model):
-    if not getattr(torch, device).is_available():
-        pytest.skip(f"no {device} device")
-    run = support.train(
-        tmp_path, team_envs.MixedBatched, f"resources.device={device}", f"model={model}"
-    )
-    later = runner.resume(run.dir, ["resources.device=cpu", "train.total_steps=192"])
-    assert [line["steps"] for line in later.history] == [64, 128, 192]
-    assert runner.load(run.dir).policies == team_envs.IDS
+@pytest.mark.parametrize(("variable", "threads"), [("1", 1), ("2,1", 2), ("64", 4), ("many", 4)])
+def test_omp_num_threads_limits_the_updates_threads(monkeypatch, variable, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert chosen(team_envs.Echo, 4)[2] == threads
+    assert chosen(team_envs.Echo, 4, "resources.threads=3")[2] == 3

@@ -10,13 +10,12 @@ import time
 import numpy as np
 import psutil
 import pytest
-from run_envs import Cue, Doubling, Troubled, latest, summary, untimed, weights
+from run_envs import Cue, Troubled, latest, summary, untimed, weights
 from support import QUICK, TESTS, cli, train
 
 import runner
-from runner.algorithms.adam import Adam
+from runner.algorithms.ppo import PPO
 from runner.process.watchdog import GRACE
-from runner.workers.pool import Pool
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, fork or libc")
 CUE = "env._target_=run_envs.Cue"
@@ -76,12 +75,13 @@ def test_a_fault_saves_the_weights_the_summary_and_the_episode(tmp_path, capsys)
 
 @pytest.mark.parametrize("good_steps", [0, 64])
 def test_a_loss_that_is_not_finite_leaves_the_last_good_weights(tmp_path, monkeypatch, good_steps):
-    step = Adam.step
+    update = PPO.update
 
-    def spoil(self, gradient, *args):
-        step(self, gradient * (np.nan if logged(tmp_path) * 64 >= good_steps else 1), *args)
+    def spoil(ppo, rows, progress):
+        rows.reward *= np.nan if progress.steps >= good_steps else 1
+        return update(ppo, rows, progress)
 
-    monkeypatch.setattr(Adam, "step", spoil)
+    monkeypatch.setattr(PPO, "update", spoil)
     with pytest.raises(runner.Fault, match="diverged"):
         train(tmp_path, Cue)
     saved = latest(tmp_path)
@@ -125,24 +125,6 @@ def test_workers_give_the_same_weights_twice_even_if_one_dies(tmp_path):
     run = train(tmp_path / "run", Troubled, *own, *troubled(tmp_path / "run", trouble))
     assert run.metrics["workers/restarts"] == 1
     assert weights(run.dir) == weights(calm.dir)
-
-
-@pytest.mark.slow
-def test_a_worker_that_cannot_help_with_the_update_changes_nothing(tmp_path, monkeypatch):
-    own, call, results = ["resources.workers=1", "resources.threads=2"], Pool._call, []
-
-    def watched(pool, remote, *args):
-        if len(results) == 4:
-            remote.link.process.kill()
-        results.append(call(pool, remote, *args))
-        return results[-1]
-
-    monkeypatch.setattr(Pool, "_call", watched)
-    envs = {"calm": Cue, "doubled": Doubling, "killed": Cue}
-    calm, doubled, killed = (train(tmp_path / name, env, *own) for name, env in envs.items())
-    assert [result is not None for result in results] == [True, True, False, False, False, True]
-    assert killed.metrics["workers/restarts"] == 1
-    assert weights(calm.dir) == weights(doubled.dir) == weights(killed.dir)
 
 
 @posix

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -174,6 +175,7 @@ class Probe:
             ids=tuple(self.agent_spaces.ids.values()) if self.settings.mapping.function else (),
             warm_up=survey.warm_up(),
             state_warm_up=survey.states,
+            imports_torch="torch" in sys.modules,
         )
 
     def _open(self, stream: int, report: Report) -> VectorEnv:

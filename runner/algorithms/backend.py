@@ -1,0 +1,56 @@
+"""What PPO's two backends have in common: their interface, and their state."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+
+from runner.algorithms.adam import Adam
+from runner.algorithms.base import Stats
+from runner.algorithms.lanes import Lanes
+from runner.algorithms.train_batch import TrainBatch
+from runner.data.state import AlgorithmState
+from runner.policies.critic import Critic
+from runner.policies.stack import PolicyStack
+
+
+class Backend(ABC):
+    """A stack's critic and two optimisers, and a way to fit both networks to a batch."""
+
+    def __init__(self, stack: PolicyStack, lanes: Lanes) -> None:
+        self.stack, self.settings, self.lanes = stack, stack.settings, lanes
+        self.critic = Critic(stack)
+        self.actor_adam, self.critic_adam = Adam(stack.weights), Adam(self.critic.weights)
+
+    @abstractmethod
+    def values(self, batch: TrainBatch) -> np.ndarray:
+        """The critic's output for every row."""
+
+    @abstractmethod
+    def fit(
+        self,
+        batch: TrainBatch,
+        advantages: np.ndarray,
+        targets: np.ndarray,
+        lr: float,
+        entropy_weight: float,
+    ) -> Stats:
+        """A step of Adam for each minibatch. Returns the means over each member's last epoch."""
+
+    def state(self) -> dict[str, AlgorithmState]:
+        parts = zip(self.actor_adam.state(), self.critic_adam.state(), strict=True)
+        return {
+            policy_id: AlgorithmState(critic, *adams)
+            for (policy_id, critic), adams in zip(self.critic.state().items(), parts, strict=True)
+        }
+
+    def load_state(self, states: Mapping[str, AlgorithmState]) -> None:
+        for member, policy in enumerate(self.stack.members):
+            state = states.get(policy.id, AlgorithmState())
+            if state.critic:
+                self.critic.load_state({policy.id: state.critic})
+            if state.actor_adam and state.critic_adam:
+                self.actor_adam.load_state(member, state.actor_adam)
+                self.critic_adam.load_state(member, state.critic_adam)

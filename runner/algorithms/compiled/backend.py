@@ -1,0 +1,139 @@
+"""The compiled backend's side in Python: it hands the kernels views of a stack's tensors."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (it loads the BLAS that the kernels call)
+
+from runner.algorithms.adam import Adam
+from runner.algorithms.backend import Backend
+from runner.algorithms.base import Stats
+from runner.algorithms.compiled.cache import load_kernels
+from runner.algorithms.compiled.distributions import Head
+from runner.algorithms.compiled.features import Features, Normalised
+from runner.algorithms.compiled.kernels import Optimiser
+from runner.algorithms.compiled.losses import STATISTICS, VALUE_LOSS, Objective
+from runner.algorithms.compiled.mlp import ACTIVATIONS, Network
+from runner.algorithms.train_batch import PADDING, TrainBatch
+from runner.data.rows import Rows
+from runner.policies.head_tables import HeadTables
+from runner.policies.normaliser import Normaliser
+
+ROWS_IN_A_JOB = 4096  # when values are predicted
+
+
+class CompiledBackend(Backend):
+    """Fits each member's actor and critic in a call of its own, so threads change no result."""
+
+    def values(self, batch: TrainBatch) -> np.ndarray:
+        predict, values = _kernels().predict, np.empty(len(batch.member), np.float32)
+        jobs = []
+        for member, padded in enumerate(batch.by_member()):
+            critic, rows = self._critic(batch.rows, member), padded[padded != PADDING]
+            for start in range(0, len(rows), ROWS_IN_A_JOB):
+                block = _array(rows[start : start + ROWS_IN_A_JOB], np.int64)
+                jobs.append(partial(predict, *critic, block, values))
+        self.lanes.run_jobs(jobs)
+        return values.astype(float)
+
+    def fit(
+        self,
+        batch: TrainBatch,
+        advantages: np.ndarray,
+        targets: np.ndarray,
+        lr: float,
+        entropy_weight: float,
+    ) -> Stats:
+        fit, settings, rows = _kernels().fit, self.settings, batch.rows
+        objective = Objective(
+            self._head,
+            _array(rows.action),
+            _array(rows.mask, np.bool_),
+            _array(rows.log_prob),
+            _array(advantages),
+            _array(targets),
+            float(settings.clip),
+            float(entropy_weight),
+        )
+        actors, critics, minibatches = [], [], batch.minibatches()
+        for member in range(len(self.stack.members)):
+            epochs = _array(minibatches[:, :, member, :, 0], np.int64)
+            adam = self._optimiser(self.actor_adam, member, lr, settings.target_kl)
+            actors.append(partial(fit, *self._actor(rows, member), objective, True, adam, epochs))
+            adam = self._optimiser(self.critic_adam, member, lr * settings.critic_lr_factor)
+            critics.append(
+                partial(fit, *self._critic(rows, member), objective, False, adam, epochs)
+            )
+        of_actors, of_critics = np.split(np.array(self.lanes.run_jobs(actors + critics)), 2)
+        of_actors[:, VALUE_LOSS] = of_critics[:, VALUE_LOSS]
+        return dict(zip(STATISTICS, of_actors.T, strict=True))
+
+    def _actor(self, rows: Rows, member: int) -> tuple[Network, Features]:
+        network, features = self._critic(rows, member)
+        stack, nothing = self.stack, np.empty(0, np.float32)
+        widths = _array(
+            [stack.sizes.actor_inputs, *stack.model.hidden, stack.head.inputs], np.int64
+        )
+        no_state = features.state._replace(mean=nothing, scale=nothing)
+        return (
+            network._replace(parameters=stack.weights.flat.numpy()[member], widths=widths),
+            features._replace(state=no_state, critic_ids=0),
+        )
+
+    def _critic(self, rows: Rows, member: int) -> tuple[Network, Features]:
+        stack, sizes, model = self.stack, self.stack.sizes, self.stack.model
+        widths = _array([sizes.critic_inputs, *model.hidden, 1], np.int64)
+        parameters = self.critic.weights.flat.numpy()[member]
+        features = Features(
+            flat=_normalised(rows.flat, stack.observations, member),
+            category_offsets=_array(sizes.observations.offsets, np.int64),
+            categories=sum(sizes.observations.categories),
+            image=_array(rows.image, np.uint8),
+            agent=_array(rows.agent, np.int64),
+            agent_ids=sizes.agent_ids,
+            state=_normalised(rows.state, self.critic.states, member),
+            critic_ids=sizes.critic_ids,
+        )
+        return Network(parameters, widths, ACTIVATIONS[model.activation]), features
+
+    @cached_property
+    def _head(self) -> Head:
+        actions = self.stack.sizes.actions
+        tables = HeadTables.of(actions, self.stack.model)
+        columns = (
+            _array(each, np.int64) for each in (actions.choices, tables.beta, tables.gaussian)
+        )
+        choices, betas, gaussians = columns
+        return Head(choices, betas, gaussians, tables.centre, tables.reach)
+
+    def _optimiser(
+        self, adam: Adam, member: int, lr: float, target_kl: float | None = None
+    ) -> Optimiser:
+        return Optimiser(
+            mean=adam.mean.numpy()[member],
+            square=adam.square.numpy()[member],
+            steps=adam.steps[member : member + 1],
+            lr=float(lr),
+            max_grad_norm=float(self.settings.max_grad_norm),
+            target_kl=math.inf if target_kl is None else float(target_kl),
+        )
+
+
+def _kernels() -> Any:
+    """A session has begun to load them earlier, and has said so if they needed compiling."""
+    return load_kernels(report=lambda finding: None)
+
+
+def _normalised(column: np.ndarray, normaliser: Normaliser, member: int) -> Normalised:
+    mean, scale = normaliser.mean.numpy()[member, 0], normaliser.scale.numpy()[member, 0]
+    return Normalised(_array(column), _array(mean), _array(scale))
+
+
+def _array(values: Any, dtype: Any = np.float32) -> np.ndarray:
+    """In the one form that the kernels were compiled for. It copies only if it must."""
+    array = np.ascontiguousarray(values, dtype)
+    return array if array.flags.behaved else array.copy()  # aligned and writable

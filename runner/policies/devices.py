@@ -1,0 +1,39 @@
+"""Whether a GPU really works, and the fault for one that runs out of memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from runner.data.findings import brief, fault
+
+
+def device_problem(device: str) -> str:
+    """What torch says if it cannot compute there, or nothing.
+
+    Torch also counts cards that are too old for its build or for the driver.
+    """
+    try:
+        x = torch.ones(1, 1, 2, 2, dtype=torch.float32, device=device)
+        torch.nn.functional.conv2d(x @ x, x).item()
+    except Exception as error:
+        return brief(str(error).strip().partition("\n")[0], 150) or type(error).__name__
+    return ""
+
+
+@contextmanager
+def fault_if_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
+            raise fault(
+                "too-large",
+                "the GPU has run out of memory",
+                note=brief(error, 300),
+                help="end other programs that use it; lower train.batch_size or the model's size;"
+                " or use resources.device=cpu",
+            ) from error
+        raise

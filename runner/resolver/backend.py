@@ -1,0 +1,49 @@
+"""Choosing the backend that takes PPO's gradient steps."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import Literal
+
+from runner.data.findings import brief, fault
+from runner.data.plan import PolicyPlan
+from runner.data.settings import Settings
+
+
+def may_compile(settings: Settings) -> bool:
+    """Whether the plan is likely to need the compiled backend, judged before there is one."""
+    resources, sections = settings.resources, [(settings.policy, settings.model)]
+    allowed = resources.backend != "torch" and resources.device in ("auto", "cpu")
+    sections += settings.policies.values()
+    return allowed and any(policy.learns and model.built_in_mlp for policy, model in sections)
+
+
+def compiler_problem() -> str:
+    """Why Numba cannot be used, or nothing."""
+    try:
+        numba = importlib.import_module("numba")
+        if numba.config.DISABLE_JIT:
+            return "NUMBA_DISABLE_JIT is set"
+    except Exception as error:  # it refuses a NumPy that is too new, and its DLL may not load
+        return f"Numba cannot be imported ({type(error).__name__}: {brief(error, 150)})"
+    return ""
+
+
+def choose_backend(
+    asked: str, device: str, policies: Sequence[PolicyPlan]
+) -> tuple[Literal["compiled", "torch"], str]:
+    """The backend, and if that is torch for want of the compiled one, why."""
+    learners = [policy for policy in policies if policy.settings.learns]
+    if asked == "torch" or not learners:
+        return "torch", ""
+    if not any(policy.model.built_in_mlp for policy in learners):
+        problem = "only the built-in MLP and distributions are compiled"
+    elif device != "cpu":
+        problem = "the compiled update runs only on a CPU"
+    else:
+        problem = compiler_problem()
+    if problem and asked == "compiled":
+        message = f"resources.backend=compiled cannot be used: {problem}"
+        raise fault("bad-value", message, help="use resources.backend=auto")
+    return ("torch" if problem else "compiled"), problem

@@ -1,0 +1,131 @@
+"""The compiled backend against the torch one, which is autograd of `ppo_loss`."""
+
+from dataclasses import replace
+
+import numba
+import numpy as np
+import pytest
+import support
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_equal
+from run_envs import Cue, untimed, weights
+from stack_strategies import disturb, problems, random_rows
+
+import runner
+from runner.algorithms.compiled import elementary
+from runner.algorithms.compiled.backend import CompiledBackend
+from runner.algorithms.lanes import Lanes
+from runner.algorithms.torch_backend import TorchBackend
+from runner.algorithms.train_batch import TrainBatch
+from runner.policies.stack import PolicyStack
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "tolerance"),
+    [
+        ("exp", np.linspace(-10, 10, 4001), {"rtol": 5e-7}),
+        ("tanh", np.r_[-1e30, np.linspace(-20, 20, 4001), 1e30], {"atol": 4e-7}),
+        ("log", np.geomspace(1e-30, 1e30, 4001), {"rtol": 3e-7}),
+        ("log1p", np.outer([-1, 1], np.geomspace(1e-12, 0.999, 2001)), {"rtol": 4e-7}),
+    ],
+)
+def test_an_elementary_function_equals_numpys(name, x, tolerance):
+    function, x = getattr(elementary, name), np.append(x, np.nan).astype(np.float32)
+    each = numba.njit(lambda x: [function(value) for value in x])
+    assert_allclose(each(x), getattr(np, name)(x.astype(float)), **{"rtol": 0, **tolerance})
+
+
+def fitted(cls, problem, entropy_weight, lr, lanes=1, **changes):
+    """The values, statistics and state that a backend makes of a random batch."""
+    (sizes, policy, counts), rng = problem, np.random.default_rng(0)
+    policy = replace(policy, settings=replace(policy.settings, **changes))
+    members = {n: replace(policy, id=str(n)) for n in range(len(counts))}
+    backend = cls(stack := PolicyStack(members, sizes, seed=0), Lanes(lanes))
+    disturb(stack.weights, stack.observations, rng)
+    disturb(backend.critic.weights, backend.critic.states, rng)
+    rows = random_rows(stack, counts, rng)
+    batch = TrainBatch(rows, stack.member_of(rows.policy), stack.members, 1, seed=0, iteration=0)
+    advantages, targets = rng.normal(size=(2, len(rows))).astype(np.float32)
+    values = backend.values(batch)
+    stats = backend.fit(batch, advantages, targets, lr, entropy_weight)
+    return values, stats, backend
+
+
+def assert_same_stats(ours, reference):
+    assert set(ours) == set(reference)
+    for name in reference:
+        assert_allclose(ours[name], reference[name], rtol=1e-3, atol=1e-4, err_msg=name)
+
+
+@given(problems(), st.sampled_from([0, 0.5]))
+@settings(max_examples=150)
+def test_values_gradients_and_statistics_agree(problem, entropy_weight):
+    """After one step with no clipping, Adam's mean is a tenth of the gradient."""
+    one_step = {"epochs": 1, "minibatches": 1, "max_grad_norm": 1e9}
+    ours, reference = (
+        fitted(cls, problem, entropy_weight, 0.001, **one_step)
+        for cls in (CompiledBackend, TorchBackend)
+    )
+    assert_allclose(ours[0], reference[0], rtol=1e-4, atol=2e-5)
+    assert_same_stats(ours[1], reference[1])
+    for adam in ("actor_adam", "critic_adam"):
+        got, wanted = (getattr(each[2], adam).mean.numpy() for each in (ours, reference))
+        assert_allclose(got, wanted, rtol=1e-3, atol=1e-6 + 1e-4 * abs(wanted).max())
+
+
+@given(problems(), st.sampled_from([None, 0.025]))
+@settings(max_examples=60)
+def test_a_whole_update_agrees(problem, target_kl):
+    steps = {"epochs": 3, "minibatches": 2, "target_kl": target_kl}
+    (_, stats, ours), (_, wanted_stats, reference) = (
+        fitted(cls, problem, 0.01, 0.001, **steps) for cls in (CompiledBackend, TorchBackend)
+    )
+    assert_same_stats(stats, wanted_stats)
+    for name in ("actor_adam", "critic_adam"):
+        adam, wanted = getattr(ours, name), getattr(reference, name)
+        assert_equal(adam.steps, wanted.steps)
+        assert_allclose(adam.weights.flat, wanted.weights.flat, atol=1e-4)  # a step is 1e-3
+
+
+@given(problems())
+@settings(max_examples=10)
+def test_the_number_of_threads_changes_no_bit(problem):
+    def result(lanes):
+        values, stats, backend = fitted(CompiledBackend, problem, 0.01, 0.01, lanes)
+        return (
+            values,
+            stats,
+            backend.stack.weights.flat.numpy(),
+            backend.critic.weights.flat.numpy(),
+        )
+
+    assert_equal(result(1), result(3))
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+@pytest.mark.parametrize("column", ["flat", "reward", "log_prob"])
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
+def test_a_nan_is_caught(backend, column, activation):
+    trainer = support.trainer(Cue, f"resources.backend={backend}", f"model.activation={activation}")
+    (rows,) = support.play(trainer, 16).rows
+    getattr(rows, column)[0] = np.nan
+    with pytest.raises(runner.Fault, match="diverged"):
+        trainer.updater.update([rows], trainer.progress)
+
+
+@pytest.mark.parametrize(("first", "second"), [("compiled", "torch"), ("torch", "compiled")])
+def test_a_run_resumes_exactly_and_moves_to_the_other_backend(tmp_path, capsys, first, second):
+    constant = [Cue, f"resources.backend={first}", "policy.anneal=false", "policy.lr=0.01"]
+    whole = support.train(tmp_path / "whole", *constant, "train.total_steps=256")
+    for name in ("same", "moved"):
+        support.train(tmp_path / name, *constant)
+    same = runner.resume(tmp_path / "same", ["train.total_steps=256"])
+    assert weights(same.dir) == weights(whole.dir)
+    assert "inexact-resume" not in capsys.readouterr().out
+    moved = runner.resume(
+        tmp_path / "moved", ["train.total_steps=256", f"resources.backend={second}"]
+    )
+    assert "resources.backend changed" in capsys.readouterr().out
+    assert weights(moved.dir) != weights(whole.dir)
+    assert untimed(moved.dir)[-1] == pytest.approx(untimed(whole.dir)[-1], rel=1e-3, abs=1e-5)
