@@ -46,13 +46,14 @@ TRAINERS = {
     "runner": Trainer("marl-runner", "runner, torch", (None,)),
     "env": Trainer("env alone", "workloads", (0, CORES)),
     "sb3": Trainer("Stable-Baselines3", "stable_baselines3, supersuit", (0, CORES)),
+    "sbx": Trainer("SBX", "sbx, supersuit", (0, CORES)),
     "rllib": Trainer("RLlib", "ray.rllib, torch", (0, CORES)),
     "benchmarl": Trainer("BenchMARL", "benchmarl, vmas", (0,)),
 }
 JOBS = {
     "auction": Job("auction", "independent", ("rllib",)),
-    "auction-shared": Job("auction", "shared", ("env", "sb3", "rllib")),
-    "spread": Job("spread", "shared", ("env", "sb3", "rllib")),
+    "auction-shared": Job("auction", "shared", ("env", "sb3", "sbx", "rllib")),
+    "spread": Job("spread", "shared", ("env", "sb3", "sbx", "rllib")),
     "crowd": Job("crowd", "independent", ("env",)),
     "crowd-320": Job("throng", "independent"),
     "auction-batch-x10": Job("auction", "independent", batch=10 * BATCH),

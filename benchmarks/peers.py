@@ -45,17 +45,29 @@ def navigation_alone(job: argparse.Namespace, steps: int) -> None:
 
 
 def sb3(job: argparse.Namespace) -> None:
-    import supersuit
     import torch
     from stable_baselines3 import PPO
 
     torch.set_num_threads(1 if job.workers else job.cores)
+    through_supersuit(job, PPO)
+
+
+def sbx(job: argparse.Namespace) -> None:
+    from sbx import PPO
+
+    through_supersuit(job, PPO)
+
+
+def through_supersuit(job: argparse.Namespace, algorithm: type) -> None:
+    """Train with a class that has the interface of Stable-Baselines3's PPO."""
+    import supersuit
+
     agents = supersuit.pettingzoo_env_to_vec_env_v1(getattr(workloads, job.workload)())
     envs = supersuit.concat_vec_envs_v1(
         agents, COPIES, num_cpus=job.workers, base_class="stable_baselines3"
     )
     decisions = BATCH * agents.num_envs  # SuperSuit presents each agent as an env
-    model = PPO(
+    model = algorithm(
         "MlpPolicy",
         envs,
         n_steps=BATCH // COPIES,
@@ -146,7 +158,7 @@ def check_steps(job: argparse.Namespace, done: int) -> None:
         raise SystemExit(f"{job.peer} took {done} env steps, not {job.batches * BATCH}")
 
 
-PEERS = {"env": env_alone, "sb3": sb3, "rllib": rllib, "benchmarl": benchmarl}
+PEERS = {"env": env_alone, "sb3": sb3, "sbx": sbx, "rllib": rllib, "benchmarl": benchmarl}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
