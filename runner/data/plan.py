@@ -123,6 +123,12 @@ class Plan:
         """Whether rows hold the central state."""
         return any(policy.columns.state for policy in self.policies)
 
+    @property
+    def workers_need_torch(self) -> bool:
+        """The built-in MLP acts in NumPy, so only another model or the env itself needs it."""
+        networks = [policy.model for policy in self.policies if policy.settings.script is None]
+        return self.env.imports_torch or not all(model.built_in_mlp for model in networks)
+
     def is_compiled(self, policy: PolicyPlan) -> bool:
         """Whether the compiled backend trains it."""
         chosen = self.settings.resources.backend == "compiled"

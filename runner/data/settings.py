@@ -129,7 +129,7 @@ class ModelSettings:
 
     @property
     def built_in_mlp(self) -> bool:
-        """Whether it is the built-in MLP, which stacks and can be sized without torch."""
+        """Whether it is the built-in MLP, which can be sized, act and learn without torch."""
         return self.kind == "mlp" and not self.users_code
 
     @property

@@ -20,7 +20,7 @@ MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batch
 LARGE_OBSERVATION = 10_000  # numbers
 ENOUGH_ROWS = 2560  # decisions at a time; more copies would only take longer to build
 LONG_EPISODE = 512  # steps; assumed where none ended in the probe
-PROCESS_BYTES = 250e6
+LEARNER_BYTES, WORKER_BYTES = 250e6, 40e6  # of a process with torch, and of one without
 
 
 def choose(
@@ -82,12 +82,13 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
         for s in sizes
     )
     rows = plan.settings.train.batch_size * plan.env.rows_per_step
+    local_workers = 0 if plan.settings.resources.ray else plan.workers
+    worker_bytes = LEARNER_BYTES if plan.workers_need_torch else WORKER_BYTES
     needs = {
         # Weights, Adam's two moments, a snapshot of those three, and each collector's copy.
         f"{parameters:,} parameters": 4 * parameters * (6 + max(plan.workers, 1)),
         f"a batch of {rows:,.0f} decisions of {row:,} bytes": 2 * rows * row,
-        f"{plan.workers + 1} processes": PROCESS_BYTES
-        * (1 if plan.settings.resources.ray else plan.workers + 1),
+        f"{plan.workers + 1} processes": LEARNER_BYTES + local_workers * worker_bytes,
     }
     if (total := sum(needs.values())) > (limit := usable_memory()):
         role = plan.env.roles[max(plan.policies, key=lambda policy: policy.parameters).role]

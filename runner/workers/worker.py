@@ -31,9 +31,7 @@ FRESH_EPISODES = Finding(
 
 def worker_imports(plan: Plan) -> list[str]:
     """What a worker imports at once. Torch would go unseeded if an env imported it later."""
-    networks = [policy.model for policy in plan.policies if policy.settings.script is None]
-    needs_torch = plan.env.imports_torch or not all(model.built_in_mlp for model in networks)
-    return [__name__, "torch"] if needs_torch else [__name__]
+    return [__name__, "torch"] if plan.workers_need_torch else [__name__]
 
 
 class Worker:
