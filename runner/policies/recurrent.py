@@ -78,12 +78,8 @@ class GRU(Cell):
     gates = 3
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        sizes, weight, bias, states = (
-            [2 * self.width, self.width],
-            self.weight_hh.mT,
-            self.bias_hh,
-            [],
-        )
+        sizes = [2 * self.width, self.width]  # of the two gates, and of the new state
+        weight, bias, states = self.weight_hh.mT, self.bias_hh, []
         shares = self.from_inputs(x, state.shape[1]).split(sizes, -1)
         for x_gates, x_new in zip(*(share.unbind(2) for share in shares), strict=True):
             state_gates, state_new = torch.baddbmm(bias, state, weight).split(sizes, -1)

@@ -142,7 +142,7 @@ def _plan(
         asked = "auto"  # a stored run goes on where its backend is not to be had
     backend, why_torch = choose_backend(asked, chosen.device, policies)
     settings = replace(settings, resources=replace(chosen, backend=backend))
-    plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch)
+    plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch=why_torch)
     resources.require_memory(plan, codecs)  # before a user's model is built
     stored = origin.settings if origin else None
     found.extend(unknown_tags(plan, algorithm.tags, matchmaker.tags, stored))

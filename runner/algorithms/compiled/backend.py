@@ -22,6 +22,7 @@ from runner.algorithms.train_batch import PADDING, TrainBatch
 from runner.data.rows import Rows
 from runner.policies.head_tables import HeadTables
 from runner.policies.normaliser import Normaliser
+from runner.policies.weights import Weights
 
 ROWS_IN_A_JOB = 4096  # when values are predicted
 
@@ -62,53 +63,57 @@ class CompiledBackend(Backend):
         actors, critics, minibatches = [], [], batch.minibatches()
         for member in range(len(self.stack.members)):
             epochs = _array(minibatches[:, :, member, :, 0], np.int64)
+            actor, critic = self._actor(rows, member), self._critic(rows, member)
             adam = self._optimiser(self.actor_adam, member, lr, settings.target_kl)
-            actors.append(partial(fit, *self._actor(rows, member), objective, True, adam, epochs))
+            actors.append(partial(fit, *actor, objective, adam, epochs, is_actor=True))
             adam = self._optimiser(self.critic_adam, member, lr * settings.critic_lr_factor)
-            critics.append(
-                partial(fit, *self._critic(rows, member), objective, False, adam, epochs)
-            )
+            critics.append(partial(fit, *critic, objective, adam, epochs, is_actor=False))
         of_actors, of_critics = np.split(np.array(self.lanes.run_jobs(actors + critics)), 2)
         of_actors[:, VALUE_LOSS] = of_critics[:, VALUE_LOSS]
         return dict(zip(STATISTICS, of_actors.T, strict=True))
 
     def _actor(self, rows: Rows, member: int) -> tuple[Network, Features]:
-        network, features = self._critic(rows, member)
-        stack, nothing = self.stack, np.empty(0, np.float32)
-        widths = _array(
-            [stack.sizes.actor_inputs, *stack.model.hidden, stack.head.inputs], np.int64
-        )
-        no_state = features.state._replace(mean=nothing, scale=nothing)
-        return (
-            network._replace(parameters=stack.weights.flat.numpy()[member], widths=widths),
-            features._replace(state=no_state, critic_ids=0),
-        )
+        stack = self.stack
+        network = self._network(stack.weights, member, stack.sizes.actor_inputs, stack.head.inputs)
+        nothing = np.empty(0, np.float32)
+        no_state = Normalised(_array(rows.state), mean=nothing, scale=nothing)
+        return network, self._features(rows, member, no_state, critic_ids=0)
 
     def _critic(self, rows: Rows, member: int) -> tuple[Network, Features]:
-        stack, sizes, model = self.stack, self.stack.sizes, self.stack.model
-        widths = _array([sizes.critic_inputs, *model.hidden, 1], np.int64)
-        parameters = self.critic.weights.flat.numpy()[member]
-        features = Features(
-            flat=_normalised(rows.flat, stack.observations, member),
+        critic, sizes = self.critic, self.stack.sizes
+        network = self._network(critic.weights, member, sizes.critic_inputs, outputs=1)
+        state = _normalised(rows.state, critic.states, member)
+        return network, self._features(rows, member, state, sizes.critic_ids)
+
+    def _network(self, weights: Weights, member: int, inputs: int, outputs: int) -> Network:
+        model = self.stack.model
+        widths = _array([inputs, *model.hidden, outputs], np.int64)
+        return Network(weights.flat.numpy()[member], widths, ACTIVATIONS[model.activation])
+
+    def _features(self, rows: Rows, member: int, state: Normalised, critic_ids: int) -> Features:
+        sizes = self.stack.sizes
+        return Features(
+            flat=_normalised(rows.flat, self.stack.observations, member),
             category_offsets=_array(sizes.observations.offsets, np.int64),
             categories=sum(sizes.observations.categories),
             image=_array(rows.image, np.uint8),
             agent=_array(rows.agent, np.int64),
             agent_ids=sizes.agent_ids,
-            state=_normalised(rows.state, self.critic.states, member),
-            critic_ids=sizes.critic_ids,
+            state=state,
+            critic_ids=critic_ids,
         )
-        return Network(parameters, widths, ACTIVATIONS[model.activation]), features
 
     @cached_property
     def _head(self) -> Head:
         actions = self.stack.sizes.actions
         tables = HeadTables.of(actions, self.stack.model)
-        columns = (
-            _array(each, np.int64) for each in (actions.choices, tables.beta, tables.gaussian)
+        return Head(
+            choices=_array(actions.choices, np.int64),
+            betas=_array(tables.beta, np.int64),
+            gaussians=_array(tables.gaussian, np.int64),
+            centre=tables.centre,
+            reach=tables.reach,
         )
-        choices, betas, gaussians = columns
-        return Head(choices, betas, gaussians, tables.centre, tables.reach)
 
     def _optimiser(
         self, adam: Adam, member: int, lr: float, target_kl: float | None = None

@@ -51,7 +51,7 @@ OBJECTIVE = _record(
 )
 OPTIMISER = _record(kernels.Optimiser, VECTOR, VECTOR, INDICES, FLOAT, FLOAT, FLOAT)
 PREDICT = NETWORK, FEATURES, INDICES, VECTOR
-FIT = NETWORK, FEATURES, OBJECTIVE, types.boolean, OPTIMISER, types.int64[:, :, ::1]
+FIT = NETWORK, FEATURES, OBJECTIVE, OPTIMISER, types.int64[:, :, ::1], types.boolean
 
 
 class Kernels(NamedTuple):

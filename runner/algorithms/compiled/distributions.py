@@ -84,8 +84,8 @@ def _categorical(
 ) -> None:
     use_widest_vectors()
     rows = len(chosen)
-    # The derivatives' rows hold these until they are written over.
-    logits, odds = scores.d_entropy[start:end], scores.d_log_prob[start:end]
+    d_log_prob, d_entropy = scores.d_log_prob[start:end], scores.d_entropy[start:end]
+    odds, logits = d_log_prob, d_entropy  # their rows are scratch space until the last loop
     outputs, legal = outputs[start:end], legal[start:end]
     highest, total, entropy = np.empty_like(chosen), np.empty_like(chosen), np.empty_like(chosen)
     for b in range(rows):
@@ -107,8 +107,8 @@ def _categorical(
     for i in range(len(logits)):
         for b in range(rows):
             p = odds[i, b] / total[b]
-            odds[i, b] = (ONE if chosen[b] == f32(i) else ZERO) - p
-            logits[i, b] = -p * (logits[i, b] + entropy[b])
+            d_log_prob[i, b] = (ONE if chosen[b] == f32(i) else ZERO) - p
+            d_entropy[i, b] = -p * (logits[i, b] + entropy[b])
 
 
 @inlined

@@ -36,23 +36,23 @@ def gather(features: Features, rows: np.ndarray, x: np.ndarray) -> None:
     """Fills `x` with the features of those rows of the batch."""
     flat, image, offsets = features.flat.column, features.image, features.category_offsets
     reals = len(features.flat.mean)
-    pixels = reals + features.categories
-    agent_ids = pixels + image.shape[1]
-    state = agent_ids + features.agent_ids
-    critic_ids = state + len(features.state.mean)
+    pixels_start = reals + features.categories
+    agent_ids_start = pixels_start + image.shape[1]
+    state_start = agent_ids_start + features.agent_ids
+    critic_ids_start = state_start + len(features.state.mean)
     if features.categories or features.agent_ids or features.critic_ids:
         x[:] = ZERO
     _normalise(features.flat, rows, x, np.int64(0))
-    _normalise(features.state, rows, x, state)
+    _normalise(features.state, rows, x, state_start)
     for b, row in enumerate(rows):
         for i in range(len(offsets)):
             x[b, reals + offsets[i] + int(flat[row, reals + i])] = ONE
         for i in range(image.shape[1]):
-            x[b, pixels + i] = f32(image[row, i]) / f32(255)
+            x[b, pixels_start + i] = f32(image[row, i]) / f32(255)
         if features.agent_ids:
-            x[b, agent_ids + features.agent[row]] = ONE
+            x[b, agent_ids_start + features.agent[row]] = ONE
         if features.critic_ids:
-            x[b, critic_ids + features.agent[row]] = ONE
+            x[b, critic_ids_start + features.agent[row]] = ONE
 
 
 @inlined

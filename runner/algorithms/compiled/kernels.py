@@ -54,9 +54,9 @@ def fit(
     network: Network,
     features: Features,
     objective: Objective,
-    is_actor: bool,
     optimiser: Optimiser,
     epochs: np.ndarray,
+    is_actor: bool,
 ) -> np.ndarray:
     """A step of Adam for each minibatch. Returns the means of the STATISTICS over the last epoch.
 
