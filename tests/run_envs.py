@@ -105,11 +105,25 @@ class SeesTorch(Cue):
 
 
 class ImportsTorchLate(Cue):
-    def step(self, actions):
-        import torch
+    """Draws its rewards from torch once a schedule has raised its level, so after the check."""
 
+    def step(self, actions):
         observations, rewards, *rest = super().step(actions)
-        return observations, {agent: torch.rand(()).item() for agent in rewards}, *rest
+        if self.level > 0.1:
+            import torch
+
+            rewards = {agent: torch.rand(()).item() for agent in rewards}
+        return observations, rewards, *rest
+
+
+class WithState(Cue):
+    def __init__(self, agents, width):
+        super().__init__()
+        self.possible_agents = [f"a{n}" for n in range(agents)]
+        self.state_space = spaces.Box(0, 1, (width,), np.float32)
+
+    def state(self):
+        return self.rng.random(self.state_space.shape, np.float32)
 
 
 class Drawn(Cue):

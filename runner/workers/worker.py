@@ -14,7 +14,7 @@ from runner.data.state import CollectorState
 from runner.matchmaking.base import Assigner
 from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet, acting_policies
-from runner.process.generators import PrivateGenerators, globals_kept
+from runner.process.generators import PrivateGenerators, globals_kept, seed_torch_on_import
 from runner.process.threads import Threads
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
@@ -30,7 +30,7 @@ FRESH_EPISODES = Finding(
 
 
 def worker_imports(plan: Plan) -> list[str]:
-    """What a worker imports at once. Torch would go unseeded if an env imported it later."""
+    """What a worker imports at once, so that no step of an env has to wait for it."""
     return [__name__, "torch"] if plan.workers_need_torch else [__name__]
 
 
@@ -55,6 +55,7 @@ class Worker:
         self.global_generators = PrivateGenerators(seed=0)  # the vector env seeds them itself
         for module in worker_imports(plan):
             importlib.import_module(module)
+        seed_torch_on_import()
         self.threads = Threads()
 
     def play(self, request: PlayRequest) -> PlayResult:

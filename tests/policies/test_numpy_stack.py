@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from run_envs import ImportsTorchLate, SeesTorch, untimed, weights
 from stack_strategies import disturb, problems, random_rows
 
+import runner
 from runner.data.rows import rows_by_member
 from runner.policies.numpy_stack import NumpyStack
 from runner.policies.stack import PolicyStack
@@ -46,6 +47,11 @@ def test_workers_import_torch_only_if_a_network_needs_it(tmp_path, model, share)
 
 
 @pytest.mark.slow
-def test_an_env_that_imports_torch_late_finds_it_seeded(tmp_path):
-    first, second = (support.train(tmp_path / n, ImportsTorchLate, *IN_WORKERS) for n in "ab")
-    assert weights(first.dir) == weights(second.dir)
+@pytest.mark.parametrize("stop", [64, 128], ids=["before the import", "after it"])
+def test_an_env_that_imports_torch_late_finds_it_seeded_and_restored(tmp_path, stop):
+    late = [*IN_WORKERS, "+schedules.level=[[0,0.0],[64,1.0]]", "+env.length=4", "check.steps=10"]
+    late += ["policy.anneal=false"]
+    whole = support.train(tmp_path / "whole", ImportsTorchLate, *late, "train.total_steps=192")
+    parts = support.train(tmp_path / "parts", ImportsTorchLate, *late, f"train.total_steps={stop}")
+    runner.resume(parts.dir, ["train.total_steps=192"])
+    assert weights(whole.dir) == weights(parts.dir)
