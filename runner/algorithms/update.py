@@ -28,6 +28,9 @@ class Updater:
         stacks, threads = policy_set.learning_stacks, plan.settings.resources.threads or 1
         lanes = _lanes(plan, stacks, threads)
         self.threads = threads // lanes
+        # How BLAS splits a product changes its rounding, which the compiled backend must not show.
+        any_compiled = any(plan.is_compiled(stack.members[0]) for stack in stacks)
+        self.blas_threads = 1 if any_compiled else self.threads
         self.lanes = Lanes(lanes, partial(torch.set_num_threads, self.threads))
         self.algorithms = [algorithm(stack, plan, self.lanes) for stack in stacks]
         self.batch_size = plan.settings.train.batch_size
@@ -45,7 +48,7 @@ class Updater:
             for algorithm, rows in zip(self.algorithms, batch, strict=True)
             if (rows.next != OPEN).any()
         ]
-        with self.libraries.limited_to(self.threads):
+        with self.libraries.limited_to(self.threads, self.blas_threads):
             results = self.lanes.run_tasks(tasks)
         return {tag: value for tags in results for tag, value in tags.items()}
 

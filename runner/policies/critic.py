@@ -54,10 +54,15 @@ class Critic:
     def load_state(self, states: Mapping[str, CriticState]) -> None:
         """A member stays as it is if `states` lacks it, or holds a critic with another input."""
         for member, policy in enumerate(self.stack.members):
-            if (state := states.get(policy.id)) and self.weights.fits(state.weights):
+            if (state := states.get(policy.id)) and self._fits(state):
                 self.weights.load_state(member, state.weights)
                 self.states.replace({member: state.states})
                 self.returns[member] = state.returns
+
+    def _fits(self, state: CriticState) -> bool:
+        # A wider state and fewer agent ids can add up to an input of the same width.
+        same_state = len(state.states.mean) == self.stack.sizes.state
+        return same_state and self.weights.fits(state.weights)
 
 
 class StackWithCritic(PolicyStack):

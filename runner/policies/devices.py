@@ -9,6 +9,13 @@ import torch
 
 from runner.data.findings import brief, fault
 
+# Only CUDA's caching allocator raises torch's own class for it.
+OUT_OF_MEMORY = (
+    "MPS backend out of memory",
+    "CUDA error: out of memory",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+)
+
 
 def device_problem(device: str) -> str:
     """What torch says if it cannot compute there, or nothing.
@@ -28,7 +35,8 @@ def fault_if_out_of_memory() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
+        says_so = any(words in str(error) for words in OUT_OF_MEMORY)
+        if says_so or isinstance(error, torch.OutOfMemoryError):
             raise fault(
                 "too-large",
                 "the GPU has run out of memory",

@@ -41,10 +41,11 @@ class Weights:
             parameter.data = self.flat[:, columns].view(parameter.shape)
             self.views.append(parameter.data)
         # A user's frozen parameters and buffers are stored too. An alias of a trained one is not.
+        # `keep_vars` gives the parameters themselves, which follow when cuDNN moves their data.
         storage = self.flat.untyped_storage().data_ptr()
         self.fixed = {
             stored_name(name): tensor
-            for name, tensor in module.state_dict().items()
+            for name, tensor in module.state_dict(keep_vars=True).items()
             if name not in trained and tensor.untyped_storage().data_ptr() != storage
         }
         for layer in recurrent:  # or cuDNN would warn, and copy their weights on every call

@@ -17,8 +17,8 @@ class Threads:
         self.blas = ThreadpoolController().select(user_api="blas")
 
     @contextmanager
-    def limited_to(self, count: int) -> Iterator[None]:
-        with self.blas.limit(limits=count), repeatable_torch(count):
+    def limited_to(self, count: int, blas_count: int | None = None) -> Iterator[None]:
+        with self.blas.limit(limits=blas_count or count), repeatable_torch(count):
             yield
 
 

@@ -9,7 +9,7 @@ import support
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_equal
-from run_envs import Cue, untimed, weights
+from run_envs import Cue, WithState, untimed, weights
 from stack_strategies import disturb, problems, random_rows
 
 import runner
@@ -129,3 +129,25 @@ def test_a_run_resumes_exactly_and_moves_to_the_other_backend(tmp_path, capsys, 
     assert "resources.backend changed" in capsys.readouterr().out
     assert weights(moved.dir) != weights(whole.dir)
     assert untimed(moved.dir)[-1] == pytest.approx(untimed(whole.dir)[-1], rel=1e-3, abs=1e-5)
+
+
+def test_threads_change_no_bit_beside_a_policy_that_torch_trains():
+    def trained(threads):
+        mixed = ["+policies.left.model.kind=gru", "+policies.right.model.hidden=[700,700]"]
+        trainer = support.trainer(Cue, *mixed, f"resources.threads={threads}")
+        trainer.step()
+        return trainer.state().actors["right"].weights
+
+    assert_equal(trained(1), trained(8))
+
+
+def test_a_loaded_critic_whose_state_has_another_width_starts_afresh(tmp_path):
+    central = ["mapping=shared", "policy.critic=central"]
+    first = support.train(tmp_path, WithState, *central, "+env.agents=2", "+env.width=6")
+    other = [*central, "+env.agents=3", "+env.width=5"]  # its critic has as many inputs
+    loaded, fresh = (
+        support.trainer(WithState, *other, *load).updater.algorithms[0].critic
+        for load in ([f"policy.load={first.dir}"], [])
+    )
+    assert loaded.states.mean.shape[-1] == 5
+    assert loaded.weights.flat.equal(fresh.weights.flat)

@@ -8,6 +8,8 @@ import torch
 from run_envs import Cue, weights
 
 import runner
+from runner.policies.devices import fault_if_out_of_memory
+from runner.policies.weights import Weights
 from runner.process.generators import get_globals, globals_kept, seed_globals, set_globals
 
 GPUS = [
@@ -78,6 +80,23 @@ def test_running_out_of_gpu_memory_is_no_bug(tmp_path, monkeypatch, step):
     monkeypatch.setattr(torch.Tensor, step, out_of_memory)
     with pytest.raises(runner.Fault, match=r"(?s)too-large.*2.00 GiB.*resources.device=cpu"):
         support.train(tmp_path, Cue, "resources.backend=torch")
+
+
+@pytest.mark.parametrize(
+    "words", ["CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling"]
+)
+def test_running_out_outside_torchs_allocator_is_no_bug_either(words):
+    with pytest.raises(runner.Fault, match="too-large"), fault_if_out_of_memory():
+        raise RuntimeError(words)
+
+
+def test_a_frozen_rnn_is_loaded_after_its_parameters_have_moved():
+    module = team_envs.Flattening(2, 2)
+    module.gru.requires_grad_(False)
+    stored = Weights(module, 1, "cpu", stored_name=str)
+    module(torch.zeros(1, 1, 2), torch.zeros(1, 8))
+    stored.load_state(0, {name: np.ones_like(each) for name, each in stored.state()[0].items()})
+    assert (module.gru.weight_hh_l0 == 1).all()
 
 
 def test_a_users_rnn_learns_the_same_when_its_parameters_are_moved(tmp_path):
