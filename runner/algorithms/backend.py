@@ -24,6 +24,9 @@ class Backend(ABC):
         self.critic = Critic(stack)
         self.actor_adam, self.critic_adam = Adam(stack.weights), Adam(self.critic.weights)
 
+    def wait_until_ready(self) -> None:  # noqa: B027  (torch has nothing to wait for)
+        """See `Algorithm.wait_until_ready`."""
+
     @abstractmethod
     def values(self, batch: TrainBatch) -> np.ndarray:
         """The critic's output for every row."""

@@ -38,6 +38,9 @@ class Algorithm(ABC):
         """The env steps to collect before the next update."""
         return progress.steps_to_multiple(self.plan.settings.train.batch_size)
 
+    def wait_until_ready(self) -> None:  # noqa: B027  (few have anything to wait for)
+        """Ends any set-up that is paid once, such as compiling. It is not timed as training."""
+
     @abstractmethod
     def update(self, rows: Rows, progress: Progress) -> Stats:
         """Learns from a batch. `progress` is where the run stood when the batch began."""

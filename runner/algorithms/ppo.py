@@ -48,6 +48,9 @@ class PPO(Algorithm):
     def columns(cls, settings: PolicySettings) -> Columns:
         return Columns(state=settings.critic == "central", critic=True)
 
+    def wait_until_ready(self) -> None:
+        self.backend.wait_until_ready()
+
     def update(self, rows: Rows, progress: Progress) -> Stats:
         stack, settings = self.stack, self.settings
         chunk_length = stack.model.chunk if stack.network.memory_size else 1

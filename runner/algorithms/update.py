@@ -41,6 +41,10 @@ class Updater:
         sizes = [algorithm.next_batch_size(progress) for algorithm in self.algorithms]
         return min(sizes, default=progress.steps_to_multiple(self.batch_size))
 
+    def wait_until_ready(self) -> None:
+        for algorithm in self.algorithms:
+            algorithm.wait_until_ready()
+
     def update(self, batch: Sequence[Rows], progress: Progress) -> dict[str, float]:
         """`batch` has the rows of each stack that learns. Returns the tags to log."""
         tasks = [

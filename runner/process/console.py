@@ -84,7 +84,7 @@ class Console:
     @contextmanager
     def following(self, start: Progress) -> Iterator[None]:
         """Inside, `advance` shows how far the run has come."""
-        self.first, self.tenth, self.began = start.steps, 0, time.monotonic()
+        self.start, self.tenth, self.began = start.snapshot(), 0, time.monotonic()
         if sys.stdout.isatty():
             from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
             from rich.progress import Progress as Bar
@@ -112,7 +112,10 @@ class Console:
                 bar.stop()
 
     def advance(self, progress: Progress, share: float | None) -> None:
-        rate = (progress.steps - self.first) / (time.monotonic() - self.began)
+        start = self.start
+        if progress.iteration == start.iteration + 1:  # compiling says nothing of the time left
+            self.began = time.monotonic() - (progress.seconds - start.seconds)
+        rate = (progress.steps - start.steps) / (time.monotonic() - self.began)
         words = [f"{progress.steps:,} steps", f"{rate:,.0f}/s"]
         if share:
             left = timedelta(seconds=round(progress.steps * (1 / share - 1) / rate))

@@ -10,6 +10,8 @@ from runner.data.findings import brief, fault
 from runner.data.plan import PolicyPlan
 from runner.data.settings import Settings
 
+ONLY_THE_MLP = "only the built-in MLP and distributions are compiled"
+
 
 def may_compile(settings: Settings) -> bool:
     """Whether the plan is likely to need the compiled backend, judged before there is one."""
@@ -38,7 +40,7 @@ def choose_backend(
     if asked == "torch" or not learners:
         return "torch", ""
     if not any(policy.model.built_in_mlp for policy in learners):
-        problem = "only the built-in MLP and distributions are compiled"
+        problem = ONLY_THE_MLP
     elif device != "cpu":
         problem = "the compiled update runs only on a CPU"
     else:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from runner.data.findings import brief, printable, some
 from runner.data.plan import Plan, PolicyPlan
 from runner.data.settings import TrainSettings
+from runner.resolver.backend import ONLY_THE_MLP
 from runner.usercode.targets import path_of
 
 MOST_ROWS = 12
@@ -68,7 +69,7 @@ def _backend(plan: Plan) -> str:
     backend = plan.settings.resources.backend
     others = [p.id for p in plan.policies if p.settings.learns and not plan.is_compiled(p)]
     if backend == "compiled" and others:
-        return printable(f"compiled; torch for {some(others)}")
+        return printable(f"compiled; torch for {some(others)}, since {ONLY_THE_MLP}")
     return printable(f"{backend}, since {plan.why_torch}") if plan.why_torch else backend
 
 

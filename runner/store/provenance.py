@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-PACKAGES = ("marl-runner", "torch", "numpy", "gymnasium", "pettingzoo", "hydra-core")
+PACKAGES = ("marl-runner", "torch", "numba", "numpy", "gymnasium", "pettingzoo", "hydra-core")
 
 
 def provenance() -> dict[str, Any]:

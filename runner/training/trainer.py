@@ -83,16 +83,18 @@ class Trainer:
         progress, steps_before = self.progress, self.progress.steps
         start = time.perf_counter()
         results = self.pool.play(self._request())
-        collected = time.perf_counter()
+        collecting = time.perf_counter() - start
+        self.updater.wait_until_ready()  # only now, so that compiling overlaps the first batch
+        start = time.perf_counter()
         by_stack = zip(*(result.rows for result in results), strict=True)
         tags = self.updater.update([Rows.join(list(parts)) for parts in by_stack], progress)
         tags |= self.settings.schedule_tags(steps_before) | self._count(results)
         episodes = [episode for result in results for episode in result.episodes]
         copies = self.matchmaker.after_batch(episodes, steps_before, progress.steps)
         self.policy_set.copy_weights(copies)
-        end = time.perf_counter()
-        tags |= time_tags(results, collecting=collected - start, updating=end - collected)
-        progress.seconds += end - start
+        updating = time.perf_counter() - start
+        tags |= time_tags(results, collecting, updating)
+        progress.seconds += collecting + updating
         progress.metrics |= tags
         return tags
 

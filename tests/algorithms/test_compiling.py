@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -11,7 +12,9 @@ import support
 from run_envs import Cue, weights
 
 import runner
-from runner.algorithms.compiled.cache import load_kernel
+from runner.algorithms.compiled import backend
+from runner.algorithms.compiled.cache import load_kernel, load_kernels
+from runner.resolver.display import describe
 
 SIGNATURE = (numba.int64,)
 
@@ -94,6 +97,21 @@ def test_jobs_that_start_together_compile_once_and_other_commands_never(tmp_path
     assert not (tmp_path / "empty").exists()
 
 
+def test_the_wait_for_the_compiler_is_no_training_time(tmp_path, monkeypatch):
+    waited, clock = [], time.perf_counter
+
+    def a_day_late(report):
+        waited[:] = [86_400]
+        return load_kernels(report)
+
+    monkeypatch.setattr(backend, "load_kernels", a_day_late)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(waited))
+    run = support.train(tmp_path, Cue, "train.total_steps=192", "train.stop.seconds=80000")
+    assert waited
+    assert run.history[-1]["steps"] == 192
+    assert max(tags["time/update"] for tags in run.history) < 80_000
+
+
 def test_without_numba_auto_takes_torch_and_says_why(tmp_path, monkeypatch, capsys):
     stored = support.train(tmp_path / "stored", Cue)
     assert "backend    compiled\n" in capsys.readouterr().out
@@ -115,5 +133,6 @@ def test_only_the_built_in_mlp_is_compiled():
         support.plan(Cue, "model=gru", "resources.backend=compiled")
     mixed = support.trainer(Cue, "+policies.left.model.kind=gru")
     backends = [type(each.backend).__name__ for each in mixed.updater.algorithms]
+    assert "compiled; torch for left, since only the built-in MLP" in describe(mixed.plan)
     assert backends == ["TorchBackend", "CompiledBackend"]
     assert {"kl/left", "kl/right"} <= set(mixed.step())

@@ -30,6 +30,9 @@ ROWS_IN_A_JOB = 4096  # when values are predicted
 class CompiledBackend(Backend):
     """Fits each member's actor and critic in a call of its own, so threads change no result."""
 
+    def wait_until_ready(self) -> None:
+        _kernels()
+
     def values(self, batch: TrainBatch) -> np.ndarray:
         predict, values = _kernels().predict, np.empty(len(batch.member), np.float32)
         jobs = []
