@@ -109,7 +109,7 @@ def _without_cache(function: Any, signature: tuple[Any, ...], report: Report) ->
 
 
 def _compiling(note: str) -> Finding:
-    message = "compiling the update, which takes 10 to 20 seconds"
+    message = "compiling the update, which takes 10 to 30 seconds"
     return Finding("compiling", message, "note", note=note)
 
 
