@@ -19,15 +19,15 @@ env: {} # _target_ and its arguments
 wrappers: {} # NAME: {_target_: ..., options}, innermost first
 
 policy:
-  lr: 0.001 # Adam's learning rate
-  critic_lr_factor: 3 # the critic's rate over the actor's; a critic that lags misleads the actor
-  anneal: true # lower the rate linearly to zero over the run
-  epochs: 4 # passes over each batch
-  minibatches: 4 # gradient steps in each pass
+  lr: auto # a number is Adam's learning rate; auto trains the MLP with SOAP
+  critic_lr_factor: auto # the critic's rate over the actor's; auto is 1 with SOAP, 3 with Adam
+  anneal: true # lower the rate, and an entropy weight that is auto, linearly to zero
+  epochs: auto # passes over each batch
+  minibatches: auto # gradient steps in each pass
   gamma: 0.99 # discount per decision of the agent
-  lam: 0.95 # GAE's mix: 0 is one-step TD, 1 the full return
+  lam: auto # GAE's mix: 0 is one-step TD, 1 the full return
   clip: 0.2 # change of probability ratio past which the objective stops improving
-  entropy: 0.01 # weight of the entropy bonus: a number, or a schedule [[step, value], ...]
+  entropy: auto # weight of the entropy bonus: a number, or a schedule [[step, value], ...]
   max_grad_norm: 0.5 # the actor's and the critic's gradients are each clipped to this length
   target_kl: null # end the actor's update once it has moved this far; null is off
   critic: local # local sees the agent's observation; central also sees the whole env
@@ -36,6 +36,7 @@ policy:
   load: null # start from this run's folder, or from one checkpoint file in it
   load_policy: null # the policy's id in that run, if it differs
   script: null # play `random`, or a function module.name, instead of a network
+  revision: 2 # of the algorithm; a stored run keeps its own, and 1 is the first release's
 
 model:
   kind: mlp # mlp, gru, lstm or cnn
@@ -73,7 +74,7 @@ resources:
 
 train:
   total_steps: null # env steps over all copies; null is 300,000, or no limit if `stop` sets one
-  batch_size: 2048 # env steps between updates, over all copies
+  batch_size: auto # env steps between updates, over all copies; auto is 256 to 2,048, by the budget
   stop: # the first limit that is reached ends the run
     episodes: null
     iterations: null

@@ -76,6 +76,8 @@ def random_rows(stack, counts, rng):
         log_prob=rng.normal(0, 0.2, count).astype(np.float32),
         reward=np.zeros(count),
         next=np.append(np.full(count - 1, TERMINAL), OPEN),
+        age=np.zeros(count, np.int32),
+        repeated=rng.random(count) < 0.1,
     )
     rows.mask[:, sizes.actions.offsets] = True
     grid = rows_by_member(policy, len(counts))

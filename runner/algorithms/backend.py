@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from runner.algorithms.adam import Adam
+from runner.algorithms.auto import Choice, uses_soap
 from runner.algorithms.base import Stats
 from runner.algorithms.lanes import Lanes
+from runner.algorithms.soap import Soap
 from runner.algorithms.train_batch import TrainBatch
 from runner.data.state import AlgorithmState
 from runner.policies.critic import Critic
 from runner.policies.stack import PolicyStack
+from runner.policies.weights import Weights
 
 
 class Backend(ABC):
@@ -22,7 +25,14 @@ class Backend(ABC):
     def __init__(self, stack: PolicyStack, lanes: Lanes) -> None:
         self.stack, self.settings, self.lanes = stack, stack.settings, lanes
         self.critic = Critic(stack)
-        self.actor_adam, self.critic_adam = Adam(stack.weights), Adam(self.critic.weights)
+        sizes = stack.sizes
+        self.actor_adam = self._new_optimiser(stack.weights, sizes.actor_inputs, stack.head.inputs)
+        self.critic_adam = self._new_optimiser(self.critic.weights, sizes.critic_inputs, 1)
+
+    def _new_optimiser(self, weights: Weights, inputs: int, outputs: int) -> Adam:
+        if uses_soap(self.stack.members[0]):
+            return Soap(weights, [inputs, *self.stack.model.hidden, outputs])
+        return Adam(weights)
 
     def wait_until_ready(self) -> None:  # noqa: B027  (torch has nothing to wait for)
         """See `Algorithm.wait_until_ready`."""
@@ -37,10 +47,15 @@ class Backend(ABC):
         batch: TrainBatch,
         advantages: np.ndarray,
         targets: np.ndarray,
-        lr: float,
-        entropy_weight: float,
+        choices: Sequence[Choice],
     ) -> Stats:
-        """A step of Adam for each minibatch. Returns the means over each member's last epoch."""
+        """A step for each minibatch. Returns the means over each member's last epoch."""
+
+    def after_update(self, members: np.ndarray, iteration: int) -> None:
+        """`members` are those that had rows."""
+        for member in members.tolist():
+            self.actor_adam.after_update(member, iteration)
+            self.critic_adam.after_update(member, iteration)
 
     def state(self) -> dict[str, AlgorithmState]:
         parts = zip(self.actor_adam.state(), self.critic_adam.state(), strict=True)

@@ -38,6 +38,10 @@ class Algorithm(ABC):
         """The env steps to collect before the next update."""
         return progress.steps_to_multiple(self.plan.settings.train.batch_size)
 
+    def repeat_chances(self, progress: Progress) -> np.ndarray:
+        """How likely each member is to repeat its previous action in the next batch, to explore."""
+        return np.zeros(len(self.stack.members))
+
     def wait_until_ready(self) -> None:  # noqa: B027  (few have anything to wait for)
         """Ends any set-up that is paid once, such as compiling. It is not timed as training."""
 

@@ -13,17 +13,32 @@ def successors(following: np.ndarray) -> np.ndarray:
     return np.where(linked & (following[following.clip(0)] != OPEN), following, -1)
 
 
-def gae(
-    reward: np.ndarray, value: np.ndarray, following: np.ndarray, gamma: float, lam: float
+def one_step_errors(
+    reward: np.ndarray, value: np.ndarray, following: np.ndarray, gamma: float
 ) -> np.ndarray:
-    """Generalised advantage estimates (Schulman et al., 2016). `following` is Rows.next."""
+    """The temporal-difference error of each row; 0 for an open one. `following` is Rows.next."""
     bootstrap = np.where(following >= 0, value[following.clip(0)], 0.0)
-    advantage = np.where(following != OPEN, reward + gamma * bootstrap - value, 0.0)
+    return np.where(following != OPEN, reward + gamma * bootstrap - value, 0.0)
+
+
+def gae(
+    reward: np.ndarray,
+    value: np.ndarray,
+    following: np.ndarray,
+    gamma: float,
+    lam: float | np.ndarray,
+) -> np.ndarray:
+    """Generalised advantage estimates (Schulman et al., 2016).
+
+    `lam` may have a value for each row, which weighs all that comes after that row.
+    """
+    advantage = one_step_errors(reward, value, following, gamma)
     # Each pass doubles how far every row has summed, so a life of n rows takes log2(n) passes.
-    ahead, discount = successors(following), gamma * lam
+    ahead, discount = successors(following), np.full(len(following), gamma) * lam
     while len(rows := np.flatnonzero(ahead >= 0)):
-        advantage[rows] += discount * advantage[ahead[rows]]
-        ahead[rows], discount = ahead[ahead[rows]], discount * discount
+        advantage[rows] += discount[rows] * advantage[ahead[rows]]
+        discount[rows] *= discount[ahead[rows]]
+        ahead[rows] = ahead[ahead[rows]]
     return advantage
 
 

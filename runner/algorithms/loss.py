@@ -5,11 +5,16 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+STATISTICS = ("kl", "policy_loss", "entropy", "policy_clip_fraction", "value_loss")  # of an update
 MOST_LOG_RATIO = 20.0  # padding repeats any row, whose ratio might overflow
 
 
 def ppo_loss(
-    log_ratio: Tensor, entropy: Tensor, advantage: Tensor, clip: float, entropy_weight: float
+    log_ratio: Tensor,
+    entropy: Tensor,
+    advantage: Tensor,
+    clip: float,
+    entropy_weight: float | Tensor,
 ) -> Tensor:
     """The negative of eq. 9 in Schulman et al. (2017), without the value term.
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.train_batch import PADDING
+from runner.policies.devices import on_device
 from runner.policies.stack import Tensors
 
 MOST_ACTIVATIONS = 2**19  # in one layer at a time
@@ -63,7 +64,7 @@ class Microbatcher:
             yield Microbatch(x, memory, self._tensor((part != PADDING) * weight), columns)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return on_device(array, self.device)
 
     def _take(self, column: Tensor, rows: np.ndarray) -> Tensor:
         if column.is_cpu:  # for narrow columns, NumPy takes a fifth of torch's time

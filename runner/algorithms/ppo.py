@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from runner.algorithms import auto, value_scale
+from runner.algorithms.auto import Choice
 from runner.algorithms.base import Algorithm, Stats
 from runner.algorithms.lanes import Lanes
-from runner.algorithms.links import gae
+from runner.algorithms.lifetimes import Lifetimes
+from runner.algorithms.links import gae, one_step_errors
 from runner.algorithms.train_batch import TrainBatch
 from runner.data.findings import fault
-from runner.data.moments import Moments
 from runner.data.plan import Columns, Plan
 from runner.data.progress import Progress
-from runner.data.rows import Rows
+from runner.data.rows import TERMINAL, Rows
 from runner.data.settings import PolicySettings
 from runner.data.state import AlgorithmState
 
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
     from runner.algorithms.backend import Backend
     from runner.policies.stack import PolicyStack
 
-RETURNS_KEPT = 0.8  # of the weight of earlier batches in the critic's scale, at each update
+CHOICE_TAGS = ("entropy_weight", "epochs", "lam", "lr", "minibatches")  # fields of Choice
 
 
 class PPO(Algorithm):
@@ -31,8 +34,8 @@ class PPO(Algorithm):
 
     # TensorBoard opens the first groups by name, so none of these may sort before `entropy`.
     tags = (
-        *("entropy", "explained_variance", "kl", "lr"),
-        *("policy_clip_fraction", "policy_loss", "samples", "value_loss"),
+        *("entropy", "explained_variance", "kl", "policy_clip_fraction", "policy_loss"),
+        *("repeated_actions", "samples", "value_loss", *CHOICE_TAGS),
     )
 
     def __init__(self, stack: PolicyStack, plan: Plan, lanes: Lanes) -> None:
@@ -40,82 +43,124 @@ class PPO(Algorithm):
         self.settings = stack.settings
         self.backend = _backend(stack, plan)(stack, lanes)
         self.critic = self.backend.critic
-        warm_up = plan.env.state_warm_up
-        if warm_up and len(warm_up.mean) == stack.sizes.state:
-            self.critic.states.replace(dict.fromkeys(range(len(stack.members)), warm_up))
+        self.lifetimes = [Lifetimes() for _ in stack.members]
+        if warm_up := plan.env.state_warm_up:
+            self.critic.start_states_from(warm_up)
 
     @classmethod
     def columns(cls, settings: PolicySettings) -> Columns:
         return Columns(state=settings.critic == "central", critic=True)
 
+    def repeat_chances(self, progress: Progress) -> np.ndarray:
+        share_done = progress.share(self.plan.settings.train)
+        members = zip(self.stack.members, self.lifetimes, strict=True)
+        return np.array([auto.repeat_chance(*member, share_done) for member in members])
+
     def wait_until_ready(self) -> None:
         self.backend.wait_until_ready()
 
     def update(self, rows: Rows, progress: Progress) -> Stats:
-        stack, settings = self.stack, self.settings
+        stack = self.stack
         chunk_length = stack.model.chunk if stack.network.memory_size else 1
         member = stack.member_of(rows.policy)
         batch = TrainBatch(
             rows, member, stack.members, chunk_length, stack.seed, progress.iteration
         )
         trained = batch.trained_by_member()
+        samples = np.array([len(each) for each in trained])
+        for each in np.flatnonzero(samples):
+            self.lifetimes[each].observe(rows, trained[each])
+        choices = self._choose(samples, progress)
+        if stack.sizes.clock:
+            batch = self._with_clock(batch)
 
-        values = self._values(batch)
-        advantages = gae(rows.reward, values, rows.next, settings.gamma, settings.lam)
-        advantages, targets, explained = self._normalise(advantages, advantages + values, trained)
-
-        share_done = progress.share(self.plan.settings.train) or 0
-        lr = settings.lr * (1 - share_done if settings.anneal else 1)
-        entropy_weight = settings.entropy.at(progress.steps)
-        stats = self.backend.fit(batch, advantages, targets, lr, entropy_weight)
+        values = self._values(batch, trained)
+        advantages, returns = self._advantages_and_returns(batch, values, choices)
+        explained = [_explained_variance(values[each], returns[each]) for each in trained]
+        advantages, targets = self._normalise(advantages, returns, trained)
+        stats = self.backend.fit(batch, advantages, targets, choices)
+        repeated = np.array([rows.repeated[each].sum() for each in trained])
+        self._require_finite(stats, chosen_actions=samples - repeated)
+        self.backend.after_update(np.flatnonzero(samples), progress.iteration)
 
         # Only now do the statistics move, so the update saw the features that acting saw.
         stack.observations.observe(rows.flat, trained)
-        self.critic.states.observe(rows.state, trained)
+        self.critic.states.observe(batch.rows.state, trained)
 
-        samples = np.array([len(each) for each in trained])
-        self._require_finite(stats, samples)
+        stats |= {name: np.array([getattr(c, name) for c in choices]) for name in CHOICE_TAGS}
         stats |= {
-            "explained_variance": explained,
-            "lr": np.full(len(trained), lr),
+            "explained_variance": np.array(explained),
+            "repeated_actions": repeated / samples.clip(1),
             "samples": samples,
         }
         return {name: np.where(samples > 0, value, np.nan) for name, value in stats.items()}
 
-    def _values(self, batch: TrainBatch) -> np.ndarray:
-        """Of every row, in the env's units. Zero at first, which suits rewards of any scale."""
-        mean, std = np.array([_scale(returns) for returns in self.critic.returns]).T
-        return np.asarray(self.backend.values(batch) * std[batch.member] + mean[batch.member])
+    def _choose(self, samples: np.ndarray, progress: Progress) -> list[Choice]:
+        share_done = progress.share(self.plan.settings.train)
+        members = zip(self.stack.members, self.lifetimes, samples.tolist(), strict=True)
+        return [auto.choose(*member, progress.steps, share_done) for member in members]
+
+    def _with_clock(self, batch: TrainBatch) -> TrainBatch:
+        """The critic sees an agent's age if lives end at a fixed one. Elsewhere that is noise."""
+        has_deadline = np.array([each.has_deadline for each in self.lifetimes])
+        clock = (batch.rows.age * has_deadline[batch.member]).astype(np.float32)
+        state = np.column_stack([batch.rows.state[:, : self.stack.sizes.state - 1], clock])
+        return replace(batch, rows=replace(batch.rows, state=state))
+
+    def _values(self, batch: TrainBatch, trained: list[np.ndarray]) -> np.ndarray:
+        """Of every row, in the env's units."""
+        rows, critic, gamma = batch.rows, self.critic, self.settings.gamma
+        corrected = [m for m, each in enumerate(trained) if len(each)]
+        if self.settings.revision == 1:
+            corrected = []
+        for member in corrected:
+            largest_return = self.lifetimes[member].largest_return(gamma)
+            value_scale.forget_if_outdated(critic, member, largest_return)
+        mean, deviation = np.array(list(map(value_scale.mean_and_deviation, critic.returns))).T
+        values = self.backend.values(batch) * deviation[batch.member] + mean[batch.member]
+        errors = one_step_errors(rows.reward, values, rows.next, gamma)
+        shifts = np.zeros(len(trained))
+        for member in corrected:
+            leak = 1 - gamma * (rows.next[trained[member]] != TERMINAL).mean()
+            shifts[member] = value_scale.centre(critic, member, errors[trained[member]], leak)
+        return np.asarray(values + shifts[batch.member])
+
+    def _advantages_and_returns(
+        self, batch: TrainBatch, values: np.ndarray, choices: Sequence[Choice]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows, gamma = batch.rows, self.settings.gamma
+        # An action that is held is one decision, which earns all the rewards of its repeats.
+        held = (rows.next >= 0) & rows.repeated[rows.next.clip(0)]
+
+        def advantages(lams: list[float]) -> np.ndarray:
+            lam = np.where(held, 1.0, np.take(lams, batch.member))
+            return gae(rows.reward, values, rows.next, gamma, lam)
+
+        lams, critic_lams = [c.lam for c in choices], [c.critic_lam for c in choices]
+        for_actor = advantages(lams)
+        return for_actor, values + (for_actor if lams == critic_lams else advantages(critic_lams))
 
     def _normalise(
         self, advantages: np.ndarray, returns: np.ndarray, trained: list[np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each member's advantages and value targets in units of its own, and its critic's R².
-
-        The critic's scale follows the returns.
-        """
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's advantages and value targets, in units of its own."""
         normalised, targets = np.zeros((2, len(returns)), np.float32)
-        explained = np.full(len(trained), np.nan)
         for member, rows in enumerate(trained):
             if not len(rows):
                 continue
-            old, new = self.critic.returns[member], Moments.of(returns[rows, None])
-            faded = Moments(old.count * RETURNS_KEPT, old.mean, old.squares * RETURNS_KEPT)
-            self.critic.returns[member] = faded + new
-            mean, std = _scale(self.critic.returns[member])
-            unit = std or abs(mean) or 1.0
+            value_scale.follow(self.critic, member, returns[rows])
+            mean, deviation = value_scale.mean_and_deviation(self.critic.returns[member])
+            unit = deviation or abs(mean) or 1.0
             targets[rows] = (returns[rows] - mean) / unit
             advantage = advantages[rows]
             if len(rows) == 1:  # centred, a lone row would teach nothing
                 normalised[rows] = (advantage / unit).clip(-1, 1)
             else:
                 normalised[rows] = (advantage - advantage.mean()) / (advantage.std() + 1e-6 * unit)
-            if new.squares.item() > 0:
-                explained[member] = 1 - advantage.var() * len(rows) / new.squares.item()
-        return normalised, targets, explained
+        return normalised, targets
 
-    def _require_finite(self, stats: Stats, samples: np.ndarray) -> None:
-        finite = np.isfinite(stats["policy_loss"] + stats["value_loss"]) | (samples == 0)
+    def _require_finite(self, stats: Stats, chosen_actions: np.ndarray) -> None:
+        finite = np.isfinite(stats["policy_loss"] + stats["value_loss"]) | (chosen_actions == 0)
         finite &= self.stack.weights.finite() & self.critic.weights.finite()
         if not finite.all():
             raise fault(
@@ -127,10 +172,16 @@ class PPO(Algorithm):
             )
 
     def state(self) -> dict[str, AlgorithmState]:
-        return self.backend.state()
+        states = self.backend.state()
+        for policy, lifetimes in zip(self.stack.members, self.lifetimes, strict=True):
+            states[policy.id].other = asdict(lifetimes)
+        return states
 
     def load_state(self, states: Mapping[str, AlgorithmState]) -> None:
         self.backend.load_state(states)
+        for member, policy in enumerate(self.stack.members):
+            if policy.id in states:
+                self.lifetimes[member] = Lifetimes(**states[policy.id].other)
 
 
 def _backend(stack: PolicyStack, plan: Plan) -> type[Backend]:
@@ -144,9 +195,7 @@ def _backend(stack: PolicyStack, plan: Plan) -> type[Backend]:
     return TorchBackend
 
 
-def _scale(returns: Moments) -> tuple[float, float]:
-    """Their mean and standard deviation."""
-    mean = returns.mean.item()
-    std = float(np.sqrt(returns.squares.item() / (returns.count or 1)))
-    # Rounding is no spread: dividing by it would turn the critic's targets into noise.
-    return mean, std if std > 1e-9 * abs(mean) else 0.0
+def _explained_variance(values: np.ndarray, returns: np.ndarray) -> float:
+    """The critic's R², or NaN if the returns do not vary."""
+    variance = returns.var() if len(returns) else 0.0
+    return float(1 - (returns - values).var() / variance) if variance > 0 else np.nan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.adam import Adam
+from runner.algorithms.auto import Choice
 from runner.algorithms.backend import Backend
 from runner.algorithms.base import Stats
-from runner.algorithms.loss import actor_stats, bounded_log_ratio, ppo_loss, value_loss
+from runner.algorithms.loss import STATISTICS, actor_stats, bounded_log_ratio, ppo_loss, value_loss
 from runner.algorithms.microbatches import Microbatch, Microbatcher
 from runner.algorithms.train_batch import PADDING, TrainBatch
 from runner.policies.stack import Tensors
@@ -37,23 +38,35 @@ class TorchBackend(Backend):
         batch: TrainBatch,
         advantages: np.ndarray,
         targets: np.ndarray,
-        lr: float,
-        entropy_weight: float,
+        choices: Sequence[Choice],
     ) -> Stats:
-        settings, rows = self.settings, batch.rows
-        descend = partial(self._descend, batch.minibatches())
-        view = self._actor_view(batch, [rows.action, rows.log_prob, advantages])
-        loss = partial(self._actor_loss, entropy_weight=entropy_weight)
-        fit_actor = partial(descend, view, loss, self.actor_adam, lr, settings.target_kl)
-        view, lr = self._critic_view(batch, [targets]), lr * settings.critic_lr_factor
-        fit_critic = partial(descend, view, self._critic_loss, self.critic_adam, lr)
+        rows, (for_actors, for_critics) = batch.rows, batch.minibatches_of_both(choices)
+        lr = np.array([choice.lr for choice in choices])
+        critic_lr = np.array([choice.critic_lr for choice in choices])
+        entropy_weight = np.array([choice.entropy_weight for choice in choices], np.float32)
+        view = self._actor_view(
+            batch, [rows.action, rows.log_prob, advantages, entropy_weight[batch.member]]
+        )
+        fit_actor = partial(
+            self._descend,
+            for_actors,
+            view,
+            self._actor_loss,
+            self.actor_adam,
+            lr,
+            self.settings.target_kl,
+        )
+        view = self._critic_view(batch, [targets])
+        fit_critic = partial(
+            self._descend, for_critics, view, self._critic_loss, self.critic_adam, critic_lr
+        )
         of_actors, of_critics = self.lanes.run_jobs([fit_actor, fit_critic])
-        return of_actors | of_critics
+        # An actor takes no step if all its actions were repeats.
+        nothing = dict.fromkeys(STATISTICS, np.full(len(choices), np.nan))
+        return nothing | of_actors | of_critics
 
-    def _actor_loss(
-        self, microbatch: Microbatch, entropy_weight: float
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        action, old_log_prob, advantage = microbatch.columns
+    def _actor_loss(self, microbatch: Microbatch) -> tuple[Tensor, dict[str, Tensor]]:
+        action, old_log_prob, advantage, entropy_weight = microbatch.columns
         distribution, _ = self.stack.distribution(microbatch.x, microbatch.memory)
         log_ratio = bounded_log_ratio(distribution.log_prob(action), old_log_prob)
         entropy, clip = distribution.entropy(), self.settings.clip
@@ -71,7 +84,7 @@ class TorchBackend(Backend):
         view: Microbatcher,
         loss: Loss,
         adam: Adam,
-        lr: float,
+        lr: np.ndarray,
         target_kl: float | None = None,
     ) -> Stats:
         going = np.ones(epochs.shape[2], bool)  # the members that `target_kl` has not stopped

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from runner.algorithms.auto import Choice
 from runner.algorithms.links import chunks
 from runner.data.plan import PolicyPlan
 from runner.data.rows import OPEN, Rows, rows_by_member
@@ -37,22 +38,34 @@ class TrainBatch:
         rows = [padded[padded != PADDING] for padded in self.by_member()]
         return [each[self.rows.next[each] != OPEN] for each in rows]
 
-    def minibatches(self) -> np.ndarray:
+    def minibatches(self, choices: Sequence[Choice], with_repeated: bool = True) -> np.ndarray:
         """Row indices or PADDING, as [epochs, minibatches, members, chunks, chunk's length].
 
-        A member's order depends on its id, not on whom it is stacked with.
+        A member's minibatches depend on its id and its choice, not on whom it is stacked with.
         """
-        settings, members = self.policies[0].settings, len(self.policies)
         table = chunks(self.rows.next, self.chunk_length)
-        chunks_by_member = rows_by_member(self.member[table[:, 0]], members)
-        size = math.ceil(chunks_by_member.shape[1] / settings.minibatches)
-        order = np.full((settings.epochs, members, size * settings.minibatches), PADDING)
-        for member, policy in enumerate(self.policies):
+        if not with_repeated:
+            table = table[~self.rows.repeated[table[:, 0]]]
+        padded = rows_by_member(self.member[table[:, 0]], len(self.policies))
+        chunks_by_member = [each[each != PADDING] for each in padded]
+        counts = [choice.minibatches for choice in choices]
+        size = max(
+            1, *(math.ceil(len(c) / n) for c, n in zip(chunks_by_member, counts, strict=True))
+        )
+        epochs = max(choice.epochs for choice in choices)
+        dealt = np.full((epochs, max(counts), len(choices), size), PADDING)
+        for member, (policy, choice) in enumerate(zip(self.policies, choices, strict=True)):
             rng = generator(self.seed, Stream.MINIBATCHES, policy.id, self.iteration)
-            its_chunks = chunks_by_member[member][chunks_by_member[member] != PADDING]
-            for epoch in order:
-                epoch[member, : len(its_chunks)] = rng.permutation(its_chunks)
-        # Dealt out like cards, so that a member with few rows still fills each minibatch evenly.
-        dealt = order.reshape(settings.epochs, members, size, -1).transpose(0, 3, 1, 2)
+            # Dealt out like cards, so that even a few rows fill each minibatch evenly.
+            place, minibatch = divmod(np.arange(len(chunks_by_member[member])), choice.minibatches)
+            for epoch in dealt[epochs - choice.epochs :]:
+                epoch[minibatch, member, place] = rng.permutation(chunks_by_member[member])
         empty_chunk = np.full((1, table.shape[1]), PADDING)  # last, where an index of -1 finds it
         return np.append(table, empty_chunk, axis=0).take(dealt, 0)
+
+    def minibatches_of_both(self, choices: Sequence[Choice]) -> tuple[np.ndarray, np.ndarray]:
+        """The actors' and the critics'. An actor learns only from the actions that it chose."""
+        of_all_rows = self.minibatches(choices)
+        if not self.rows.repeated.any():
+            return of_all_rows, of_all_rows
+        return self.minibatches(choices, with_repeated=False), of_all_rows

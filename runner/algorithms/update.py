@@ -33,6 +33,7 @@ class Updater:
         self.blas_threads = 1 if any_compiled else self.threads
         self.lanes = Lanes(lanes, partial(torch.set_num_threads, self.threads))
         self.algorithms = [algorithm(stack, plan, self.lanes) for stack in stacks]
+        self.policy_count = len(plan.policies)
         self.batch_size = plan.settings.train.batch_size
         self.libraries = Threads()  # only now has the compiled backend loaded its BLAS
 
@@ -40,6 +41,13 @@ class Updater:
         """The smallest that any algorithm asks for."""
         sizes = [algorithm.next_batch_size(progress) for algorithm in self.algorithms]
         return min(sizes, default=progress.steps_to_multiple(self.batch_size))
+
+    def repeat_chances(self, progress: Progress) -> tuple[float, ...]:
+        """For each of the plan's policies; or nothing, if none is to repeat an action."""
+        chances = np.zeros(self.policy_count)
+        for algorithm in self.algorithms:
+            chances[algorithm.stack.positions] = algorithm.repeat_chances(progress)
+        return tuple(chances.tolist()) if chances.any() else ()
 
     def wait_until_ready(self) -> None:
         for algorithm in self.algorithms:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from runner.collection.decisions import DecisionTable
+from runner.collection.random_seats import RandomSeats
 from runner.collection.request import ForcedMove, PlayRequest
 from runner.data.findings import brief, fault
 from runner.data.plan import name_of
@@ -25,6 +26,7 @@ class Actors:
         rng: np.random.Generator,
     ) -> None:
         self.policy_set, self.vector, self.decisions, self.rng = policy_set, vector, decisions, rng
+        self.random_seats: RandomSeats | None = None  # of the request that is being played
 
     def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
@@ -37,6 +39,11 @@ class Actors:
             action, log_prob = self.policy_set.act(
                 layout, policy, inputs, memory, self.rng, request.greedy
             )
+            if request.repeat_chances:
+                wanted = self.rng.random(len(policy)) < np.take(request.repeat_chances, policy)
+                decisions.repeat_actions(layout, seats[which], wanted, action)
+            if self.random_seats:
+                self.random_seats.replace_actions(layout, seats[which], inputs.mask, action)
             decisions.decide(layout, seats[which], action, log_prob, memory)
             chosen[which, : action.shape[1]] = action
             if scripts:

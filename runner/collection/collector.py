@@ -10,6 +10,7 @@ import numpy as np
 from runner.collection.acting import Actors
 from runner.collection.decisions import DecisionTable
 from runner.collection.episode_stats import EpisodeStats
+from runner.collection.random_seats import RandomSeats
 from runner.collection.recording import Recorder, recorders_for
 from runner.collection.replaying import replays_as_stored
 from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult, Steps
@@ -67,6 +68,7 @@ class Collector:
         start, self.env_seconds = time.perf_counter(), 0.0
         self.policy_set.load_state(request.actors, request.critics)
         self.recorders = recorders_for(request.keep, self.vector)
+        self.actors.random_seats = random_seats = self._random_seats(request)
         with self.vector.blame("step"):
             self.vector.set_attributes(request.attributes)
         if isinstance(request.until, Steps):
@@ -78,11 +80,18 @@ class Collector:
         acting_seconds = time.perf_counter() - start - self.env_seconds
         result = PlayResult(steps, totals, [], self.env_seconds, acting_seconds, rows)
         result.episodes = episodes
+        result.random_agents = random_seats.agents if random_seats else []
         for recorder in self.recorders:
             recorder.add_to(result)
         result.findings += self.new_findings
         self.new_findings.clear()
         return result
+
+    def _random_seats(self, request: PlayRequest) -> RandomSeats | None:
+        if not request.random_seats:
+            return None
+        rng = generator(*self.seeds, Stream.RANDOM_SEATS)
+        return RandomSeats(request.random_seats, self.plan, self.decisions, rng)
 
     def _play_steps(self, request: PlayRequest, until: Steps) -> int:
         count = self.vector.count
@@ -116,6 +125,8 @@ class Collector:
     def _begin_episodes(self, request: PlayRequest, copies: np.ndarray) -> None:
         numbers, choices = self.seating.begin_episodes(copies), request.reset_options
         options = [choices[number % len(choices)] for number in numbers] if choices else []
+        if self.actors.random_seats:
+            self.actors.random_seats.begin_episodes(copies, numbers)
         self._book(request, lambda: self.vector.reset(copies, options), None)
 
     def _step(self, request: PlayRequest) -> Tick:
@@ -138,6 +149,8 @@ class Collector:
 
     def _end_episodes(self, request: PlayRequest, tick: Tick, counted: np.ndarray) -> None:
         self.stats.finish(counted, tick.cut, request.assigner, Keep.EPISODES in request.keep)
+        if self.actors.random_seats:
+            self.actors.random_seats.end_episodes(counted)
         self.stats.clear(tick.finished)
         self.decisions.end_episodes(tick.finished, keep_policies=not request.assigner.varies)
 

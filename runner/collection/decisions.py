@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.collection.departed import Departed
 from runner.collection.row_buffer import RowBuffer
 from runner.data.findings import Finding, Findings
 from runner.data.plan import Plan
@@ -35,6 +36,11 @@ class DecisionTable:
         self.team_reward = np.array(
             [policy.settings.team_reward and policy.settings.learns for policy in plan.policies]
         )
+        self.departed = Departed(self.buffers)
+        self.paid_after_leaving = self.team_reward & [
+            p.settings.revision > 1 for p in plan.policies
+        ]
+        self.gamma = np.array([policy.settings.gamma for policy in plan.policies])
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
         self.warnings = Findings()
         # By seat:
@@ -66,11 +72,24 @@ class DecisionTable:
         rows.action[open_rows], rows.log_prob[open_rows] = action, log_prob
         self.memory[seats] = memory
 
+    def repeat_actions(
+        self, layout: int, seats: np.ndarray, wanted: np.ndarray, action: np.ndarray
+    ) -> None:
+        """Where it is `wanted`, writes each seat's previous action over the one in `action`.
+
+        Not at the start of a life, nor under a mask, which may forbid it by now.
+        """
+        rows, open_rows = self.buffers[layout].rows, self.row[seats]
+        repeats = wanted & (rows.age[open_rows] > 0) & rows.mask[open_rows].all(1)
+        rows.repeated[open_rows], action[repeats] = repeats, rows.action[open_rows[repeats]]
+
     def book(self, tick: Tick, assign: Assign) -> None:
         self._make_room()
         if len(tick.paid):
             self._pay(tick.paid, tick.rewards, assign)
         if len(tick.terminated):
+            if self.paid_after_leaving.any():
+                self._depart(tick.terminated)
             self._close(tick.terminated, following=lambda rows: TERMINAL)
         if len(tick.unobserved):
             self._close_without_observation(tick)
@@ -80,6 +99,24 @@ class DecisionTable:
         for group in tick.due:
             self._seat(group.seats, assign)
             self._open_rows(group)
+        if len(self.departed):
+            self.departed.wait(self._share_due(tick))
+            self.departed.close(tick.finished)
+
+    def _depart(self, seats: np.ndarray) -> None:
+        """Takes the open rows of those that go on sharing their team's rewards off their seats."""
+        seats = seats[(self.row[seats] != NO_ROW) & self.paid_after_leaving[self.policy[seats]]]
+        layouts = self.layout_of_role[self.vector.seats.role[seats]]
+        copies, gammas = self.vector.seats.copy[seats], self.gamma[self.policy[seats]]
+        self.departed.add(layouts, self.row[seats], copies, gammas)
+        self.row[seats] = NO_ROW
+
+    def _share_due(self, tick: Tick) -> np.ndarray:
+        """Of the agents in each env copy: all if they move together, one if they take turns."""
+        copy, copies = self.vector.seats.copy, self.vector.count
+        due = sum(np.bincount(copy[group.seats], minlength=copies) for group in tick.due)
+        playing = np.bincount(copy[np.flatnonzero(self.row != NO_ROW)], minlength=copies)
+        return np.asarray(due / playing.clip(1))
 
     def _make_room(self) -> None:
         if more := len(self.vector.seats) - len(self.row):
@@ -97,7 +134,7 @@ class DecisionTable:
     def _open_rows(self, group: ObsGroup) -> None:
         buffer, before = self.buffers[group.layout], self.row[group.seats]
         rows = buffer.add(group.inputs, self.policy[group.seats], self.memory[group.seats])
-        buffer.rows.next[before[before != NO_ROW]] = rows[before != NO_ROW]
+        buffer.link(before[before != NO_ROW], rows[before != NO_ROW])
         self.row[group.seats] = rows
 
     def _pay(self, seats: np.ndarray, rewards: np.ndarray, assign: Assign) -> None:
@@ -134,6 +171,8 @@ class DecisionTable:
                     "it sums over all agents, opponents too: use policy.team_reward=false",
                     seats[0],
                 )
+        if len(self.departed):
+            self.departed.pay(totals)
         sharing = (self.row != NO_ROW) & self.team_reward[self.policy]
         alone, team = ~sharing[seats], np.flatnonzero(sharing)
         return np.append(seats[alone], team), np.append(rewards[alone], totals[copy[team]])
@@ -194,8 +233,10 @@ class DecisionTable:
         for layout, buffer in enumerate(self.buffers):
             seats = waiting[layouts == layout]
             seats = seats[np.argsort(self.row[seats])]  # seat numbers may differ after a resume
-            buffer.restart(buffer.rows.select(self.row[seats]))
+            kept = np.append(self.row[seats], self.departed.rows(layout))
+            buffer.restart(buffer.rows.select(kept))
             self.row[seats] = np.arange(len(seats))
+            self.departed.move_rows(layout, np.arange(len(seats), len(kept)))
 
     def state(self) -> DecisionTableState:
         seats = self.vector.seats.of(np.arange(self.vector.count))
@@ -206,6 +247,7 @@ class DecisionTable:
             memory=self.memory[seats],
             earned=self.earned[seats],
             present=self.present[seats],
+            departed=self.departed.state(),
         )
 
     def load_state(self, state: DecisionTableState) -> bool:
@@ -217,6 +259,7 @@ class DecisionTable:
         self.policy[seats], self.row[seats] = state.policy, state.row
         self.memory[seats] = state.memory
         self.earned[seats], self.present[seats] = state.earned, state.present
+        self.departed.load_state(state.departed)
         for buffer, rows in zip(self.buffers, state.open_rows, strict=True):
             buffer.restart(rows)
         return True

@@ -23,13 +23,13 @@ REDUCERS: dict[str, Any] = {"last": lambda old, new: new, "min": np.minimum, "ma
 
 def episode_tags(plan: Plan) -> Iterator[str]:
     """What EpisodeStats logs, as far as the probe has seen the env's metrics."""
-    yield from (RETURN, LENGTH, *map(_return_tag, plan.labels))
+    yield from (RETURN, LENGTH, *map(return_tag, plan.labels))
     for name in plan.env.metrics:
         yield _metric_tag(name)
         yield from (_metric_tag(name, label) for label in plan.labels)
 
 
-def _return_tag(label: str) -> str:
+def return_tag(label: str) -> str:
     return f"return/{label}"
 
 
@@ -89,7 +89,7 @@ class EpisodeStats:
         if not len(copies):
             return
         returns, totals = self._returns(copies), self.totals
-        by_tag = {_return_tag(label): values for label, values in returns.by_label().items()}
+        by_tag = {return_tag(label): values for label, values in returns.by_label().items()}
         by_tag |= {RETURN: returns.of_all(), **assigner.scores(returns), **self._metrics(copies)}
         by_tag[LENGTH] = self.steps[copies].astype(float)
         table = np.array(list(by_tag.values()))  # [tags, episodes]; NaN where there is no value

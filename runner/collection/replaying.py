@@ -40,5 +40,6 @@ def replays_as_stored(vector: VectorEnv, decisions: DecisionTable, state: Collec
 
 
 def _fingerprints(inputs: Inputs) -> list[bytes]:
-    rows = zip(inputs.flat, inputs.image, inputs.mask, strict=True)
+    """In float32, since format 1 stored no more."""
+    rows = zip(inputs.flat.astype(np.float32), inputs.image, inputs.mask, strict=True)
     return [b"".join(part.tobytes() for part in row) for row in rows]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.data.findings import Finding
 from runner.data.rows import Rows
@@ -49,6 +49,13 @@ class ForcedMove:
     action: Any
 
 
+class RandomSeat(NamedTuple):
+    """A seat that is to play at random in one episode."""
+
+    label: str  # of its policy
+    place: int  # among that policy's seats, in the order of their first moves
+
+
 @dataclass(frozen=True)
 class PlayRequest:
     """Who plays, in which env and for how long, and what is kept."""
@@ -60,7 +67,9 @@ class PlayRequest:
     attributes: Attributes = field(default_factory=dict)  # to set on the env
     reset_options: tuple[dict[str, Any], ...] = ()  # the episodes take them in turn
     greedy: bool = False
+    repeat_chances: tuple[float, ...] = ()  # for each policy, that it repeats its previous action
     forced: ForcedMove | None = None
+    random_seats: tuple[RandomSeat, ...] = ()  # the episodes take them in turn
     keep: Keep = Keep.NOTHING
 
 
@@ -76,5 +85,6 @@ class PlayResult:
     rows: list[Rows] = field(default_factory=list)  # after Steps: for each stack that learns
     state: CollectorState | None = None  # after Steps: from which the collector can go on
     episodes: list[EpisodeRecord] = field(default_factory=list)
+    random_agents: list[str | None] = field(default_factory=list)  # one for each of `episodes`
     trace: list[dict[str, Any]] = field(default_factory=list)
     gif: bytes | None = None

@@ -15,7 +15,7 @@ class RowBuffer:
         observations, actions = layout
         self.size = 0
         self.rows = Rows(
-            flat=np.empty((0, observations.flat), np.float32),
+            flat=np.empty((0, observations.flat), observations.flat_dtype),
             image=np.empty((0, observations.bytes), np.uint8),
             mask=np.empty((0, actions.flags), bool),
             state=np.empty((0, state), np.float32),
@@ -26,6 +26,8 @@ class RowBuffer:
             log_prob=np.empty(0, np.float32),
             reward=np.empty(0, np.float64),
             next=np.empty(0, np.int32),
+            age=np.empty(0, np.int32),
+            repeated=np.empty(0, bool),
         )
 
     def add(self, inputs: Inputs, policy: np.ndarray, memory: np.ndarray) -> np.ndarray:
@@ -36,7 +38,14 @@ class RowBuffer:
                 stored[new] = column
         rows.policy[new], rows.memory[new], rows.next[new] = policy, memory, OPEN
         rows.action[new] = rows.log_prob[new] = rows.reward[new] = 0
+        rows.age[new] = rows.repeated[new] = 0
         return np.arange(new.start, new.stop)
+
+    def link(self, earlier: np.ndarray, later: np.ndarray) -> None:
+        """Until it is decided, a later row holds the earlier one's action, which it may repeat."""
+        rows = self.rows
+        rows.next[earlier], rows.age[later] = later, rows.age[earlier] + 1
+        rows.action[later] = rows.action.take(earlier, 0)
 
     def _extend(self, count: int) -> slice:
         start, self.size = self.size, self.size + count

@@ -43,11 +43,13 @@ class EnvFacts:
     source_hash: str
     # What follows serves only to start a run, and is not stored.
     episode_length: float | None = None  # under random play; None if no episode ended
+    lengths_vary: bool = False  # of those episodes
     rows_per_step: float = 1.0
     metrics: tuple[str, ...] = ()
     ids: tuple[Any, ...] = ()  # the env's ids for the agents, if a mapping function needs them
     warm_up: dict[str, Moments] = field(default_factory=dict)  # of each agent's observations
     state_warm_up: Moments | None = None
+    lookalikes: tuple[tuple[str, str, str], ...] = ()  # two agents, and what differs between them
     imports_torch: bool = True  # whether torch was loaded by the end of the probe
 
     @property

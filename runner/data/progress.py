@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from runner.data.settings import TrainSettings
 
@@ -20,6 +21,7 @@ class Progress:
     best: dict[str, float] = field(default_factory=dict)  # checkpoint.best, with its record
     differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy
     metrics: dict[str, float] = field(default_factory=dict)  # each tag's last value
+    verdict: dict[str, Any] = field(default_factory=dict)  # by policy, if the run has ended here
 
     def snapshot(self) -> Progress:
         """A copy that stays as it is when the run goes on."""

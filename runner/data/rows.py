@@ -13,7 +13,7 @@ TERMINAL, OPEN = -1, -2  # values of Rows.next
 class Inputs:
     """All that a policy is shown, for n decisions. Any width may be zero."""
 
-    flat: np.ndarray  # [n, reals + categories] float32, not normalised
+    flat: np.ndarray  # [n, reals + categories] of the layout's `flat_dtype`, not normalised
     image: np.ndarray  # [n, bytes] uint8
     mask: np.ndarray  # [n, flags] bool
     state: np.ndarray  # [n, state] float32, for a central critic
@@ -35,6 +35,8 @@ class Rows(Inputs):
     log_prob: np.ndarray  # [n] float32
     reward: np.ndarray  # [n] float64
     next: np.ndarray  # [n] a row's index, TERMINAL or OPEN
+    age: np.ndarray  # [n] int32, how many decisions of the same life came before
+    repeated: np.ndarray  # [n] bool, the action is the one before it, and not the policy's choice
 
     def __len__(self) -> int:
         return len(self.next)

@@ -10,8 +10,18 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from runner.data.batch_size import LARGEST_BATCH, with_chosen_batch
 from runner.data.findings import Fault, Finding, brief, nearest
-from runner.data.settings import Call, Config, ModelSettings, Range, Schedule, Settings
+from runner.data.settings import (
+    AUTO,
+    Auto,
+    Call,
+    Config,
+    ModelSettings,
+    Range,
+    Schedule,
+    Settings,
+)
 
 MISSING = "???"
 CHOSEN_RESOURCES = ("workers", "envs_per_worker", "threads")  # for these, `auto` means null
@@ -23,6 +33,9 @@ def typed(config: Config) -> Settings:
     if isinstance(asked := config.get("resources"), dict):
         chosen = (key for key in CHOSEN_RESOURCES if asked.get(key) == "auto")
         config = {**config, "resources": asked | dict.fromkeys(chosen)}
+    train = config.get("train")
+    if choose_batch := isinstance(train, dict) and train.get("batch_size") == AUTO:
+        config = {**config, "train": {**config["train"], "batch_size": LARGEST_BATCH}}
     settings: Settings = reader.read(Settings, {**config, "policies": {}}, "")
     if not reader.found:  # the policies inherit, and would repeat what is wrong above them
         entries = reader.section(config.get("policies") or {}, "policies")
@@ -30,7 +43,7 @@ def typed(config: Config) -> Settings:
         settings = dataclasses.replace(settings, policies=policies)
     if found := reader.found or list(_contradictions(settings)):
         raise Fault(*found)
-    return settings
+    return with_chosen_batch(settings) if choose_batch else settings
 
 
 def typed_model(section: Config) -> ModelSettings:
@@ -141,13 +154,18 @@ class _Reader:
     def either(self, options: tuple[Any, ...], value: Any, key: str) -> Any:
         if type(None) in options and (value is None or value == "None"):
             return None
+        if Auto in options and isinstance(value, str) and value == AUTO:
+            return value
         if isinstance(value, Call) or (
             callable(value) and any(get_origin(option) is Callable for option in options)
         ):
             return value
-        return self.read(
-            Call if Call in options and isinstance(value, dict) else options[0], value, key
-        )
+        known = len(self.found)
+        hint = Call if Call in options and isinstance(value, dict) else options[0]
+        result = self.read(hint, value, key)
+        if Auto in options and len(self.found) > known and not self.found[-1].help:
+            self.found[-1] = dataclasses.replace(self.found[-1], help=f"or use {key}={AUTO}")
+        return result
 
     def bounded(self, hint: Any, limits: Range, value: Any, key: str) -> Any:
         result = self.read(hint, value, key)

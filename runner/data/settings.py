@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 
 Target = str | Callable[..., Any]  # an import path, or from the Python API the object itself
 Config = dict[str, Any]  # the composed config, before it is typed
 RANDOM = "random"  # the `script` that plays legal actions evenly
+AUTO: Final = "auto"  # leaves a setting to the algorithm
 DEFAULT_TOTAL_STEPS = 300_000
 ORDERED_SECTIONS = ("wrappers", "mapping.rules")  # the order of their keys changes a run
 
@@ -58,6 +59,7 @@ Count = Annotated[int, Range(1)]
 Whole = Annotated[int, Range(0)]
 Positive = Annotated[float, Range(0, exclusive=True)]
 Share = Annotated[float, Range(0, 1)]
+Auto = Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -90,15 +92,15 @@ class Schedule:
 class PolicySettings:
     """The `policy` section, or one policy's version of it."""
 
-    lr: Positive
-    critic_lr_factor: Positive
+    lr: Positive | Auto
+    critic_lr_factor: Positive | Auto
     anneal: bool
-    epochs: Count
-    minibatches: Count
+    epochs: Count | Auto
+    minibatches: Count | Auto
     gamma: Share
-    lam: Share
+    lam: Share | Auto
     clip: Positive
-    entropy: Annotated[Schedule, Range(0)]
+    entropy: Annotated[Schedule, Range(0)] | Auto
     max_grad_norm: Positive
     target_kl: Positive | None
     critic: Literal["local", "central"]
@@ -107,6 +109,7 @@ class PolicySettings:
     load: str | None
     load_policy: str | None
     script: Target | None
+    revision: Annotated[int, Range(1, 2)]
 
     @property
     def learns(self) -> bool:

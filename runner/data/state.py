@@ -49,6 +49,7 @@ class DecisionTableState:
     memory: np.ndarray
     earned: np.ndarray
     present: np.ndarray
+    departed: NamedArrays
 
 
 @dataclass
@@ -100,6 +101,7 @@ class AdamState:
     mean: NamedArrays
     square: NamedArrays
     steps: int
+    axes: NamedArrays = field(default_factory=dict)  # SOAP's, along which the means then lie
 
 
 @dataclass

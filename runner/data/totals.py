@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 EVALUATION_PREFIX = "eval/"  # of the tags of episodes that were played in an evaluation
+BASELINE_PREFIX = "baseline/return/"  # of what random play earns in a policy's seat
 
 
 @dataclass

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from runner.collection.recording import no_gif
-from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
+from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult, RandomSeat
 from runner.data.findings import Fault, Finding
 from runner.data.plan import Plan
 from runner.data.progress import Progress
 from runner.data.state import ActorState
-from runner.data.totals import Totals
+from runner.data.totals import EpisodeRecord, Totals
 from runner.evaluation.result import EvalResult
 from runner.matchmaking.base import Assigner
 from runner.store.format import Stream
@@ -35,6 +36,12 @@ class Evaluator:
         self.actors, self.assigner, self.progress = actors, assigner, progress
         max_steps = self.settings.eval.max_steps or max(LEAST_MAX_STEPS, 2 * progress.longest)
         self.max_steps = min(max_steps, self.settings.adapter.max_episode_steps or max_steps)
+        self.stream = Stream.EVALUATION
+
+    def with_other_seeds(self) -> Evaluator:
+        other = copy(self)
+        other.stream = Stream.FURTHER_EVALUATION
+        return other
 
     def evaluate(self, gif: bool = False) -> EvalResult:
         episodes = self.settings.eval.episodes
@@ -43,6 +50,17 @@ class Evaluator:
         totals.absorb(played.totals)
         image, notes = self.gif() if gif else (None, [])
         return EvalResult(totals, played.episodes, self.max_steps, played.findings + notes, image)
+
+    def episodes(self, count: int, sampled: bool = False) -> list[EpisodeRecord]:
+        """With `sampled` actions even where the settings ask for greedy ones."""
+        return self._play(count, min(count, self.copies), Keep.EPISODES, sampled=sampled).episodes
+
+    def with_random_seats(
+        self, count: int, seats: tuple[RandomSeat, ...]
+    ) -> list[tuple[EpisodeRecord, str | None]]:
+        """Each episode, with the agent that played it at random. None if its seat stayed empty."""
+        played = self._play(count, min(count, self.copies), Keep.EPISODES, random_seats=seats)
+        return list(zip(played.episodes, played.random_agents, strict=True))
 
     def trace(self, episodes: int) -> list[dict[str, Any]]:
         return self._play(episodes, 1, Keep.TRACE).trace
@@ -55,14 +73,22 @@ class Evaluator:
             return None, [no_gif(refusal.findings[0].message)]
         return played.gif, [finding for finding in played.findings if finding.level == "note"]
 
-    def _play(self, episodes: int, copies: int, keep: Keep) -> PlayResult:
+    def _play(
+        self,
+        episodes: int,
+        copies: int,
+        keep: Keep,
+        sampled: bool = False,
+        random_seats: tuple[RandomSeat, ...] = (),
+    ) -> PlayResult:
         settings = self.settings
         request = PlayRequest(
             self.actors,
             self.assigner,
-            Episodes(episodes, (settings.seed, Stream.EVALUATION), copies, self.max_steps),
+            Episodes(episodes, (settings.seed, self.stream), copies, self.max_steps),
             attributes=settings.attributes_at(self.progress.steps),
-            greedy=settings.eval.greedy,
+            greedy=settings.eval.greedy and not sampled,
+            random_seats=random_seats,
             keep=keep,
         )
         (result,) = self.pool.play(request)

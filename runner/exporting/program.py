@@ -59,6 +59,10 @@ class Program(nn.Module):
 
         self.inputs = _leaves("observation", [reader.space for reader in readers])
         self.outputs = _leaves("action", [writer.space for writer in writers])
+        # Some runtimes lack float64, so it is used only for inputs that float32 would round.
+        rounded = any(not np.can_cast(self.inputs[i].dtype, np.float32) for i in self.reader.real)
+        precise = rounded and layout.flat_dtype is np.float64
+        self.flat_dtype = torch.float64 if precise else torch.float32
         if flags := self.writer.layout.flags:
             blocks = [{"path": p, "flags": leaf.choices()} for p, leaf in self.writer.discrete]
             used = not facts.masked.isdisjoint(policy.agents)
@@ -75,12 +79,13 @@ class Program(nn.Module):
         reader, count, agent = self.reader, inputs[0].shape[0], given.get("agent")
         starts, low, high, span, whole = (t if agent is None else t[agent] for t in self.tables)
 
-        def columns(which: list[int]) -> list[Tensor]:
-            blocks = [inputs[i].reshape(count, reader.leaves[i][1].size).float() for i in which]
+        def columns(which: list[int], dtype: torch.dtype) -> list[Tensor]:
+            blocks = [inputs[i].reshape(count, reader.leaves[i][1].size).to(dtype) for i in which]
             return [torch.cat(blocks, 1)] if blocks else []
 
-        flat = columns(reader.real) + [block - starts for block in columns(reader.category)]
-        image = columns(reader.byte)
+        flat = columns(reader.real, self.flat_dtype)
+        flat += [block - starts for block in columns(reader.category, self.flat_dtype)]
+        image = columns(reader.byte, torch.float32)
         x = Tensors(
             flat=torch.cat(flat, 1)[None] if flat else None,
             image=image[0][None] if image else None,

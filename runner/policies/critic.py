@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,11 +13,14 @@ from runner.data.moments import Moments
 from runner.data.plan import PolicyPlan
 from runner.data.state import CriticState
 from runner.policies.distributions import Distribution
+from runner.policies.mlp import StackedMLP
 from runner.policies.normaliser import Normaliser
 from runner.policies.sizes import Sizes
 from runner.policies.stack import PolicyStack, Tensors, joined, one_hot
 from runner.policies.weights import Weights
 from runner.store.format import CRITIC_WEIGHTS, weight_name
+
+CRITIC_GAIN = 0.1  # of the last layer: what it starts with is noise in the first advantages
 
 
 class Critic:
@@ -27,11 +31,14 @@ class Critic:
 
     def __init__(self, stack: PolicyStack) -> None:
         self.stack, members = stack, len(stack.members)
-        self.network = stack.builder.network(stack.sizes.critic_inputs, 1, last_gain=1.0)
+        gain = CRITIC_GAIN if stack.settings.revision > 1 else 1.0
+        self.network = stack.builder.network(stack.sizes.critic_inputs, 1, gain)
         stored_name = partial(weight_name, CRITIC_WEIGHTS, stack.model)
         module = nn.ModuleDict({"network": self.network})
         self.weights = Weights(module, members, stack.device, stored_name)
-        self.states = Normaliser(members, stack.sizes.state, stack.device)
+        self.states = Normaliser(
+            members, stack.sizes.state, stack.device, stack.observations.robust
+        )
         self.returns = [Moments.empty(1)] * members
 
     def features(self, x: Tensors) -> Tensor:
@@ -47,6 +54,20 @@ class Critic:
         values, memory = self.network.forward(self.features(x), memory)
         return values.squeeze(-1), memory
 
+    def rescale_output(self, member: int, factor: float, shift: float) -> None:
+        """Of the built-in MLP. Another network's last layer is not known, and has to learn it."""
+        if isinstance(self.network, StackedMLP):
+            weight, bias = self.network.layers[-1]
+            weight.data[member] *= factor
+            bias.data[member] = bias.data[member] * factor + shift
+
+    def start_states_from(self, seen: Moments) -> None:
+        """`seen` is of the central state, which only some critics read."""
+        sizes = self.stack.sizes
+        if len(seen.mean) + sizes.clock == sizes.state:
+            moments = seen.widened(sizes.state)
+            self.states.replace(dict.fromkeys(range(len(self.stack.members)), moments))
+
     def state(self) -> dict[str, CriticState]:
         states = map(CriticState, self.weights.state(), self.states.moments, self.returns)
         return {policy.id: state for policy, state in zip(self.stack.members, states, strict=True)}
@@ -54,10 +75,22 @@ class Critic:
     def load_state(self, states: Mapping[str, CriticState]) -> None:
         """A member stays as it is if `states` lacks it, or holds a critic with another input."""
         for member, policy in enumerate(self.stack.members):
-            if (state := states.get(policy.id)) and self._fits(state):
+            if (state := states.get(policy.id)) and self._fits(state := self._with_clock(state)):
                 self.weights.load_state(member, state.weights)
                 self.states.replace({member: state.states})
                 self.returns[member] = state.returns
+
+    def _with_clock(self, state: CriticState) -> CriticState:
+        """A critic that was trained without the clock, with weights of 0 for it."""
+        sizes = self.stack.sizes
+        if not sizes.clock or len(state.states.mean) != sizes.state - 1:
+            return state
+        first_layer = next(iter(self.weights.columns))
+        width = [*self.stack.model.hidden, 1][0]
+        weight, start = state.weights[first_layer], (sizes.actor_inputs + sizes.state - 1) * width
+        weight = np.concatenate([weight[:start], np.zeros(width, np.float32), weight[start:]])
+        weights = state.weights | {first_layer: weight}
+        return CriticState(weights, state.states.widened(sizes.state), state.returns)
 
     def _fits(self, state: CriticState) -> bool:
         # A wider state and fewer agent ids can add up to an input of the same width.

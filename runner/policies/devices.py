@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from runner.data.findings import brief, fault
@@ -45,3 +46,10 @@ def fault_if_out_of_memory() -> Iterator[None]:
                 " or use resources.device=cpu",
             ) from error
         raise
+
+
+def on_device(array: np.ndarray, device: str) -> torch.Tensor:
+    """Apple's GPUs have no float64."""
+    if device == "mps" and array.dtype == np.float64:
+        array = array.astype(np.float32)
+    return torch.from_numpy(array).to(device)

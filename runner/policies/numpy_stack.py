@@ -40,7 +40,9 @@ class NumpyStack(Stack):
         # A bias is its weight's last column, which meets a row of ones in the layer's input.
         self.layers = [np.zeros((count, b, a + 1), np.float32) for a, b in pairwise(widths)]
         self.log_std = np.zeros((count, len(self.tables.gaussian), 1), np.float32)
-        self.mean, self.scale = np.zeros((2, count, sizes.observations.reals, 1), np.float32)
+        layout = sizes.observations
+        self.mean: np.ndarray = np.zeros((count, layout.reals, 1), layout.flat_dtype)
+        self.scale = np.zeros_like(self.mean)
 
     def load_state(self, states: Mapping[str, ActorState]) -> None:
         for member, policy in enumerate(self.members):

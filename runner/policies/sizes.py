@@ -24,17 +24,20 @@ class Sizes:
     observations: ObservationLayout
     actions: ActionLayout
     agent_ids: int  # width of the actor's one-hot agent id
-    state: int  # width of the central critic's input
+    state: int  # width of what only the critic sees: the central state, then the clock
     critic_ids: int  # width of the one-hot that says whose value a central critic gives
+    clock: bool = False  # whether the critic sees an agent's age; one with a memory can count
 
     @classmethod
     def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
         central = policy.columns.state
+        clock = policy.columns.critic and policy.settings.revision > 1 and policy.model.built_in_mlp
         return cls(
             *codecs.layouts[codecs.layout_of[policy.role]],
             agent_ids=facts.slots if policy.model.agent_id else 0,
-            state=codecs.state_width(facts) if central else 0,
+            state=(codecs.state_width(facts) if central else 0) + clock,
             critic_ids=facts.slots if central and not policy.model.agent_id else 0,
+            clock=clock,
         )
 
     @property

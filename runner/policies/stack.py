@@ -16,15 +16,17 @@ from runner.data.plan import PolicyPlan
 from runner.data.state import ActorState
 from runner.policies.base import Decisions, InputColumns, Stack
 from runner.policies.builder import NetworkBuilder
-from runner.policies.devices import fault_if_out_of_memory
+from runner.policies.devices import fault_if_out_of_memory, on_device
 from runner.policies.distributions import Distribution
+from runner.policies.mlp import StackedMLP
 from runner.policies.normaliser import Normaliser
-from runner.policies.sizes import Sizes
+from runner.policies.sizes import Sizes, beta_columns
 from runner.policies.weights import Weights
 from runner.store.format import ACTOR_WEIGHTS, weight_name
 from runner.usercode.frames import raised
 
 ACTOR_GAIN = 0.01  # of the last layer, so that the policy starts near uniform
+BETA_BIAS = -1.5  # gives both of a Beta's parameters a value of 1.2, where 1 is uniform
 
 
 class Tensors(NamedTuple):
@@ -48,20 +50,28 @@ class PolicyStack(Stack):
         self.builder = NetworkBuilder(self.members, sizes, seed)
         self.head = self.builder.head()
         self.network = self.builder.network(sizes.actor_inputs, self.head.inputs, ACTOR_GAIN)
+        if self.model.built_in_mlp and self.settings.revision > 1:
+            self._widen_betas()
         actor = nn.ModuleDict({"network": self.network, "head": self.head})
         stored_name = partial(weight_name, ACTOR_WEIGHTS, self.model)
         self.weights = Weights(actor, len(members), device, stored_name)
-        self.observations = Normaliser(len(members), sizes.observations.reals, device)
+        robust = self.settings.revision > 1
+        self.observations = Normaliser(len(members), sizes.observations.reals, device, robust)
         self.category_offsets = torch.from_numpy(sizes.observations.offsets).to(device)
         self.memory_size = self.network.memory_size
+
+    def _widen_betas(self) -> None:
+        """So that the first actions reach their bounds, where the best ones often lie."""
+        assert isinstance(self.network, StackedMLP)
+        actions, (_, bias) = self.sizes.actions, self.network.layers[-1]
+        betas = sum(beta_columns(actions, self.model))
+        bias.data[..., actions.flags : actions.flags + 2 * betas] = BETA_BIAS
 
     def act(
         self, columns: InputColumns, memory: np.ndarray, rng: np.random.Generator, greedy: bool
     ) -> Decisions:
         with torch.inference_mode(), self.blame():
-            x = Tensors(
-                *(None if c is None else torch.from_numpy(c).to(self.device) for c in columns)
-            )
+            x = Tensors(*(None if c is None else on_device(c, self.device) for c in columns))
             distribution, after = self.distribution(x, torch.from_numpy(memory).to(self.device))
             action = distribution.mode() if greedy else distribution.sample(rng)
             log_prob = distribution.log_prob(action)

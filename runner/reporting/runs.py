@@ -6,11 +6,14 @@ import json
 import math
 import os
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runner.data.findings import Fault, brief, fault, some
+from runner.data.schema import typed
+from runner.data.settings import AUTO
 from runner.store import yaml_files
 from runner.store.format import read_config, read_project
 
@@ -27,6 +30,7 @@ class Run:
     env_source: str = ""  # a hash, or several if the env was edited before a resume
     final: dict[str, float] = field(default_factory=dict)  # the last evaluation, without `eval/`
     history: dict[str, dict[float, float]] = field(default_factory=dict)  # by tag, then steps
+    warned: list[str] = field(default_factory=list)  # the codes of its verdict's warnings
 
     @property
     def seed(self) -> str:
@@ -97,7 +101,10 @@ def read_run(folder: Path) -> Run:
         if (steps := row.pop("steps", None)) is not None:
             for tag, value in row.items():
                 history[tag][steps] = value
-    return Run(folder, "", config, str(made.get("env_source_hash") or ""), final, dict(history))
+    verdicts = table(summary.get("verdict")).values()
+    warned = sorted({code for each in verdicts for code in table(table(each).get("warnings"))})
+    env_source = str(made.get("env_source_hash") or "")
+    return Run(folder, "", config, env_source, final, dict(history), warned)
 
 
 def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:
@@ -106,7 +113,11 @@ def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:
         stored = yaml_files.parse(text, Path("config.yaml"))
     except Fault:
         return {}
-    return stored and read_config(stored, read_project(project))
+    config = stored and read_config(stored, read_project(project))
+    if table(config.get("train")).get("batch_size") == AUTO:  # a run that began has its number
+        with suppress(Fault):
+            config["train"]["batch_size"] = typed(config).train.batch_size
+    return config
 
 
 def read(path: Path) -> str:

@@ -14,6 +14,7 @@ from runner.reporting import statistics
 from runner.reporting.groups import Group, group_runs, rank, split
 from runner.reporting.runs import Run
 from runner.reporting.statistics import ENOUGH_SEEDS, Curve, Estimate
+from runner.usercode.frames import short
 
 HEADLINE = "episode/return"
 MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
@@ -58,7 +59,7 @@ def make_study(
     tags = matching_tags(runs, patterns) if patterns else default_tags(runs)
     results = {tag: compare(groups, baseline, tag, confidence) for tag in tags}
     shown = tags if patterns else tags[:MOST_METRICS]
-    warnings = [text for group in groups for text in doubts(group, shown)]
+    warnings = [text for group in groups for text in (*warned(group), *doubts(group, shown))]
     if few := [group.label for group in groups if count_seeds(group.finished) < ENOUGH_SEEDS]:
         warnings.append(
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
@@ -144,6 +145,14 @@ def summarise(group: Group, tag: str, confidence: float) -> Result:
         series = [[{0: value}] for value in values.values()]
     curve = statistics.curve(series, confidence) if series else None
     return Result(group, values, final, curve, flat)
+
+
+def warned(group: Group) -> Iterator[str]:
+    """The group's runs whose verdict had a warning. They count in its figures all the same."""
+    for code in sorted({code for run in group.finished for code in run.warned}):
+        runs = [run for run in group.finished if code in run.warned]
+        names = (f"{short(str(run.folder))} (seed {run.seed})" for run in runs)
+        yield f"in {group.label!r}, these runs were warned of {code}: {some(names, 10)}"
 
 
 def doubts(group: Group, tags: list[str]) -> Iterator[str]:

@@ -31,6 +31,7 @@ def plan_policies(
     for policy in policies:
         if not policy.copy_of:
             found.extend(_misfits(policy, facts, codecs, settings))
+            found.extend(_lookalikes(policy, facts))
     if found.faults():
         raise Fault(*found.faults())
     planned: dict[str, PolicyPlan] = {}
@@ -104,6 +105,21 @@ def _misfits(
         trace="\n".join(lines),
         help=f"give each kind its own policy with {' or '.join(f'mapping={k}' for k in kinds)}",
     )
+
+
+def _lookalikes(policy: PolicyPlan, facts: EnvFacts) -> Iterator[Finding]:
+    if policy.model.agent_id or not policy.settings.learns or facts.open_ended:
+        return
+    for *agents, what in facts.lookalikes:
+        if set(agents) <= set(policy.agents):
+            yield Finding(
+                "lookalike-agents",
+                f"policy {policy.id} cannot tell its agents apart: they observe alike, though"
+                f" their {what} differ",
+                "warning",
+                agents=tuple(agents),
+                help="add model.agent_id=true, or use mapping=independent",
+            )
 
 
 def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:

@@ -24,7 +24,7 @@ from runner.process.startup import start_child
 from runner.resolver import resources
 from runner.resolver.backend import choose_backend, compiler_problem, may_compile
 from runner.resolver.policies import plan_policies, with_tried_model
-from runner.resolver.sources import Origin
+from runner.resolver.sources import Origin, stored_as_bytes
 from runner.resolver.tags import unknown_tags
 from runner.spaces.codecs import Codecs
 from runner.usercode.imports import MAIN_GUARD, work_at_import
@@ -69,7 +69,8 @@ def resolve(
         for finding in found.all():
             report(finding)
         central_state = needs_central_state(settings, algorithm)
-        facts, findings, episode = _probe(settings, central_state, meanwhile)
+        as_bytes = stored_as_bytes(settings, origin)
+        facts, findings, episode = _probe(settings, central_state, as_bytes, meanwhile)
         found.extend(findings)
     try:
         if facts:
@@ -93,17 +94,19 @@ def _before_import(settings: Settings) -> Iterator[Finding]:
             yield finding
 
 
-def _probe(settings: Settings, central_state: bool, meanwhile: Callable[[], None]) -> ProbeResult:
+def _probe(
+    settings: Settings, central_state: bool, as_bytes: bool | None, meanwhile: Callable[[], None]
+) -> ProbeResult:
     """In a process of its own, since envs hang and crash."""
     step_timeout = settings.resources.step_timeout
     if settings.resources.workers == 0 and step_timeout is None:  # so that breakpoints work
         with globals_kept():
-            result = _run_probe(settings, central_state)
+            result = _run_probe(settings, central_state, as_bytes)
         meanwhile()  # not before: a thread would get in the way of a debugger
         return result
     prober = Remote(partial(start_child, step_timeout))
     try:
-        prober.send(request(_run_probe, settings, central_state))
+        prober.send(request(_run_probe, settings, central_state, as_bytes))
         if may_compile(settings):
             compiler_problem()  # imports Numba, while we would only be waiting
         meanwhile()
@@ -117,10 +120,10 @@ def _probe(settings: Settings, central_state: bool, meanwhile: Callable[[], None
     return result
 
 
-def _run_probe(settings: Settings, central_state: bool) -> ProbeResult:
+def _run_probe(settings: Settings, central_state: bool, as_bytes: bool | None) -> ProbeResult:
     from runner.resolver.probe.probe import probe  # here, so that only the process that plays does
 
-    return probe(settings, central_state)
+    return probe(settings, central_state, as_bytes)
 
 
 def _plan(

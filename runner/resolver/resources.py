@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from runner.data.findings import Findings, brief, fault
 from runner.data.plan import EnvFacts, Plan, PolicyPlan
 from runner.data.settings import ResourceSettings, Settings
@@ -20,6 +22,8 @@ MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batch
 LARGE_OBSERVATION = 10_000  # numbers
 ENOUGH_ROWS = 2560  # decisions at a time; more copies would only take longer to build
 LONG_EPISODE = 512  # steps; assumed where none ended in the probe
+# In continuous control random play soon falls over, and trained episodes are many times as long.
+CONTROL_TICKS = 128
 LEARNER_BYTES, WORKER_BYTES = 250e6, 40e6  # of a process with torch, and of one without
 
 
@@ -65,6 +69,8 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     ticks = max(32, int(length) // 4)
     if facts.api == "batched":
         return max(1, share if length <= 2 else share // ticks)
+    if facts.lengths_vary and any(actions.bounded for _, actions in codecs.layouts):
+        ticks = max(ticks, CONTROL_TICKS)
     large = max(observations.features for observations, _ in codecs.layouts) > LARGE_OBSERVATION
     most, ticks = (256, 8) if length <= 2 else (64, ticks)
     most = min(most, max(32, int(ENOUGH_ROWS / max(facts.rows_per_step, 1))))
@@ -76,7 +82,8 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
     parameters = sum(policy.parameters for policy in plan.policies)
     sizes = [Sizes.of(policy, plan.env, codecs) for policy in plan.policies]
     row = max(
-        4 * (s.observations.flat + s.state + s.actions.width + 8)
+        s.observations.flat * np.dtype(s.observations.flat_dtype).itemsize
+        + 4 * (s.state + s.actions.width + 8)
         + s.observations.bytes
         + s.actions.flags
         for s in sizes

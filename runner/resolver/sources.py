@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.data.findings import Finding, Report, fault, nearest, some
+from runner.data.findings import Fault, Finding, Report, fault, nearest, some
 from runner.data.plan import EnvFacts, PolicyPlan, Source
 from runner.data.schema import model_section, typed_model
 from runner.data.settings import ModelSettings, Settings
@@ -32,6 +33,18 @@ def changed_models(before: Settings, after: Settings) -> list[str]:
         names = [name for name in old | new if old.get(name) != new.get(name) and name != "chunk"]
         changed += [f"{section}.{name}" for name in names]
     return changed
+
+
+def stored_as_bytes(settings: Settings, origin: Origin | None) -> bool | None:
+    """Whether the weights that will be loaded saw images as bytes. None if there are none."""
+    if origin:
+        return origin.folder.plan().env.as_bytes
+    for policy in settings.every_policy:
+        if policy.load:
+            with suppress(Fault):  # `with_source` says what is wrong with it
+                folder, _ = run_and_checkpoint(policy.load, "latest", lambda finding: None)
+                return folder.plan().env.as_bytes
+    return None
 
 
 def with_source(

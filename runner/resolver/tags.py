@@ -8,7 +8,7 @@ from runner.collection.episode_stats import episode_tags
 from runner.data.findings import Finding, Level, nearest
 from runner.data.plan import Plan
 from runner.data.settings import Settings
-from runner.data.totals import EVALUATION_PREFIX
+from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX
 from runner.workers.tags import RESTARTS, TIME_TAGS
 
 
@@ -20,6 +20,7 @@ def logged_tags(plan: Plan, algorithm_tags: Sequence[str], scores: Sequence[str]
         *played,
         *(EVALUATION_PREFIX + tag for tag in played),
         *(f"{name}/{policy_id}" for name in algorithm_tags for policy_id in learners),
+        *(BASELINE_PREFIX + policy_id for policy_id in learners),
         *plan.settings.schedule_tags(0),
         *TIME_TAGS,
         *([RESTARTS] if plan.workers else []),

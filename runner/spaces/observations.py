@@ -1,7 +1,7 @@
 """The observation codec, which checks observations against their space and encodes them as rows.
 
 A *leaf* is a part of a space that is not a Dict or a Tuple. An encoded observation has two parts:
-`flat`, float32, with the real numbers and then an index for each category; and `image`, with the
+`flat`, with the real numbers and then an index for each category; and `image`, with the
 bytes of its images.
 """
 
@@ -22,6 +22,7 @@ LeafArrays = list[np.ndarray]  # copies of n observations: an array [n, *shape] 
 RowReport = Callable[[Finding, int], None]  # also told which of the observations it is about
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST_IMAGE = 64  # bytes
+MOST_PRECISE_REALS = 256  # more are kept in float32, to save memory
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,17 @@ class ObservationLayout:
         return self.reals + len(self.categories)
 
     @cached_property
+    def flat_dtype(self) -> type:
+        """In float32, a timestamp would lose its seconds before its mean could be taken off."""
+        return np.float64 if 0 < self.reals <= MOST_PRECISE_REALS else np.float32
+
+    @cached_property
     def offsets(self) -> np.ndarray:
         """Where each category's one-hot block starts, among the categories."""
         return np.cumsum([0, *self.categories])[:-1]
 
     def dense(self, flat: np.ndarray, image: np.ndarray) -> np.ndarray:
-        """Rows as [n, features] float32, not normalised."""
+        """Rows as [n, features], not normalised."""
         if self.features == self.reals:
             return flat
         one_hot = np.zeros((len(flat), sum(self.categories)), np.float32)
@@ -108,7 +114,10 @@ class ObservationCodec:
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The flat columns' bounds. They are finite, so one comparison also finds NaN and inf."""
+        """The flat columns' bounds. They are finite, so one comparison also finds NaN and inf.
+
+        They are compared in float32, in which most spaces declare them.
+        """
         pairs = [self.leaves[i][1].bounds() for i in self.real + self.category]
         low = np.concatenate([[], *(low for low, _ in pairs)]).clip(-LARGEST, LARGEST)
         high = np.concatenate([[], *(high for _, high in pairs)]).clip(-LARGEST, LARGEST)
@@ -199,11 +208,12 @@ class ObservationCodec:
             if arrays[i].dtype.kind == "f" and leaf.integer and i not in self.byte:
                 self._check_whole(i, arrays[i].reshape(count, -1), report)
         with np.errstate(all="ignore"):  # what overflows is reported below
-            flat = _columns(arrays, self.real + self.category, count, np.float32)
+            flat = _columns(arrays, self.real + self.category, count, self.layout.flat_dtype)
+            rounded = flat.astype(np.float32, copy=False)
             image = _columns(arrays, self.byte, count, np.uint8)
         low, high = self.bounds
-        if not ((flat >= low) & (flat <= high)).all():
-            self._check_each_leaf(flat, report)
+        if not ((rounded >= low) & (rounded <= high)).all():
+            self._check_each_leaf(flat, rounded, report)
         if self.category:
             flat[:, self.layout.reals :] -= low[self.layout.reals :]
         for i in self.byte:
@@ -219,14 +229,14 @@ class ObservationCodec:
             fractional = np.isfinite(values) & (values != values.round())
             self._report_rows(i, values, fractional, code, report)
 
-    def _check_each_leaf(self, flat: np.ndarray, report: RowReport) -> None:
+    def _check_each_leaf(self, flat: np.ndarray, rounded: np.ndarray, report: RowReport) -> None:
         """Report the values outside `bounds`, and replace those that no network can use."""
         lows, highs = self.bounds
         start = 0
         for i in self.real + self.category:
             columns = slice(start, start + self.leaves[i][1].size)
             start = columns.stop
-            values, low, high = flat[:, columns], lows[columns], highs[columns]
+            values, low, high = rounded[:, columns], lows[columns], highs[columns]
             broken = ~np.isfinite(values)
             outside = ~broken & ((values < low) | (values > high))
             self._report_rows(i, values, broken, "not-finite", report)
@@ -237,7 +247,7 @@ class ObservationCodec:
                 self._report_rows(i, values, outside, "out-of-bounds", report)
                 # Nothing more can be learned from these bounds, so `pack` need not stop at them.
                 low[:], high[:] = -LARGEST, LARGEST
-            values[broken] = np.broadcast_to(np.clip(0, low, high), values.shape)[broken]
+            flat[:, columns][broken] = np.broadcast_to(np.clip(0, low, high), values.shape)[broken]
 
     def _report_rows(
         self, i: int, values: np.ndarray, bad: np.ndarray, code: str, report: RowReport

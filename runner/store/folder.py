@@ -158,7 +158,12 @@ class RunFolder:
         return format.read_failed_episode(stored["episode"]), config, project
 
     def write_summary(
-        self, status: str, reason: str, steps: int, metrics: dict[str, float]
+        self,
+        status: str,
+        reason: str,
+        steps: int,
+        metrics: dict[str, float],
+        verdict: dict[str, Any] | None = None,
     ) -> None:
         summary = {
             "status": status,
@@ -166,7 +171,7 @@ class RunFolder:
             "steps": steps,
             "metrics": dict(sorted(metrics.items())),
         }
-        write_json(self.path / "summary.json", summary)
+        write_json(self.path / "summary.json", summary | ({"verdict": verdict} if verdict else {}))
 
     def summary(self) -> dict[str, Any]:
         file = self.path / "summary.json"

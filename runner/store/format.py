@@ -46,14 +46,14 @@ from runner.usercode.frames import short
 from runner.usercode.project import Project
 from runner.usercode.targets import path_of
 
-FORMAT = 1
+FORMAT = 2  # a reader of format 1 would take SOAP's state for Adam's, and round observations
 Json = dict[str, Any]
 Keys = Mapping[str, str]  # a key in a file -> the field of our class that it holds
 
 
 def require_format(version: Any, file: Path) -> None:
-    if version != FORMAT:
-        message = f"{short(str(file))} has format {version}, and this release reads format {FORMAT}"
+    if version not in range(1, FORMAT + 1):
+        message = f"{short(str(file))} has format {version}, and this release reads 1 to {FORMAT}"
         raise fault("bad-run", message, help="upgrade marl-runner")
 
 
@@ -88,6 +88,8 @@ class Stream:
     AGAINST_SELF = "self"
     OPPONENT = "version"
     POOL = "pool"
+    RANDOM_SEATS = "random"
+    FURTHER_EVALUATION = "further"
 
 
 # config.yaml
@@ -118,6 +120,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "load": None,
         "load_policy": None,
         "script": None,
+        "revision": 1,
     },
     "model": {
         "kind": "mlp",
@@ -435,8 +438,9 @@ PROGRESS = {
     "best": "best",
     "differing": "differing",
     "metrics": "metrics",
+    "verdict": "verdict",
 }
-MOMENTS = {"count": "count", "mean": "mean", "squares": "squares"}
+MOMENTS = {"count": "count", "mean": "mean", "squares": "squares", "precise": "precise"}
 ROWS = {
     "flat": "flat",
     "image": "image",
@@ -449,6 +453,8 @@ ROWS = {
     "log_prob": "log_prob",
     "reward": "reward",
     "next": "next",
+    "age": "age",
+    "repeated": "repeated",
 }
 DECISION_TABLE = {
     "policy": "policy",
@@ -456,6 +462,7 @@ DECISION_TABLE = {
     "memory": "memory",
     "earned": "earned",
     "present": "present",
+    "departed": "departed",
 }
 EPISODE_STATS = {"names": "metrics", "steps": "steps", "value": "values", "reports": "reports"}
 COLLECTOR = {
@@ -488,7 +495,7 @@ def write_checkpoint(checkpoint: Checkpoint) -> Json:
 def read_checkpoint(stored: Json) -> Checkpoint:
     policies = stored["policies"].items()
     state = TrainerState(
-        progress=Progress(**_read(stored["progress"], PROGRESS)),
+        progress=Progress(**_read({"verdict": {}} | stored["progress"], PROGRESS)),
         actors={
             policy_id: ActorState(policy["actor"], _read_moments(policy["observations"]))
             for policy_id, policy in policies
@@ -505,7 +512,7 @@ def _write_moments(moments: Moments) -> Json:
 
 
 def _read_moments(stored: Json) -> Moments:
-    return Moments(**_read(stored, MOMENTS))
+    return Moments(**_read({"precise": False} | stored, MOMENTS))
 
 
 def _write_policy(actor: ActorState, algorithm: AlgorithmState) -> Json:
@@ -538,6 +545,7 @@ def _write_adam(adam: AdamState, weights: NamedArrays) -> Json:
         "mean": np.concatenate([adam.mean[name] for name in names]),
         "square": np.concatenate([adam.square[name] for name in names]),
         "steps": adam.steps,
+        "axes": adam.axes,
     }
 
 
@@ -550,7 +558,8 @@ def _read_adam(stored: Json, weights: NamedArrays) -> AdamState:
             if end <= len(vector)
         }
 
-    return AdamState(by_name(stored["mean"]), by_name(stored["square"]), stored["steps"])
+    mean, square = by_name(stored["mean"]), by_name(stored["square"])
+    return AdamState(mean, square, stored["steps"], stored.get("axes", {}))
 
 
 def _write_collector(state: CollectorState) -> Json:
@@ -562,12 +571,19 @@ def _write_collector(state: CollectorState) -> Json:
     }
 
 
+def _read_rows(stored: Json) -> Rows:
+    count = len(stored["next"])
+    when_absent = {"age": np.zeros(count, np.int32), "repeated": np.zeros(count, bool)}
+    return Rows(**_read(when_absent | stored, ROWS))
+
+
 def _read_collector(stored: Json) -> CollectorState:
-    open_rows = [Rows(**_read(table, ROWS)) for table in stored["ledger"]["tables"]]
+    ledger = {"departed": {}} | stored["ledger"]
+    open_rows = [_read_rows(table) for table in ledger["tables"]]
     return CollectorState(
         **_read(stored, COLLECTOR),
         episodes=[read_episode_log(log) for log in stored["envs"]],
-        decisions=DecisionTableState(open_rows, **_read(stored["ledger"], DECISION_TABLE)),
+        decisions=DecisionTableState(open_rows, **_read(ledger, DECISION_TABLE)),
         stats=EpisodeStatsState(**_read(stored["tally"], EPISODE_STATS)),
     )
 

@@ -7,6 +7,7 @@ import os
 import textwrap
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,13 @@ class Logs:
             _WholeWrites(self.files[0]).write(json.dumps({"steps": steps, **tags}).encode() + b"\n")
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in tags.items()]
         self._event(steps, summary=Summary(value=values))
+
+    def history(self) -> Iterator[dict[str, float]]:
+        """The tags that were logged so far, batch by batch. A damaged line is passed over."""
+        with suppress(OSError), (self.folder / LINES).open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError):
+                    yield json.loads(line)
 
     def gif(self, steps: int, gif: bytes) -> None:
         width, height = (int.from_bytes(gif[i : i + 2], "little") for i in (6, 8))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from runner.data.progress import crossed
 from runner.evaluation.result import EvalResult
 from runner.process.console import Console
@@ -9,6 +11,7 @@ from runner.store.folder import RunFolder
 from runner.training.checkpointer import Checkpointer
 from runner.training.logs import Logs
 from runner.training.trainer import Tags, Trainer
+from runner.training.verdict.verdict import Verdict, judge
 from runner.workers.tags import PHASES
 
 
@@ -19,6 +22,7 @@ class Loop:
         self.trainer, self.folder, self.logs, self.console = trainer, folder, logs, console
         self.checkpointer = Checkpointer(trainer, folder, logs)
         self.evaluation: EvalResult | None = None  # the latest
+        self.verdict: Verdict | None = None
         self.seconds = dict.fromkeys(PHASES, 0.0)
 
     def run(self) -> str:
@@ -26,7 +30,8 @@ class Loop:
         settings, progress = self.trainer.settings, self.trainer.progress
         limit = progress.limit_reached(settings.train)
         if limit and not progress.evaluated:
-            self._conclude(self._evaluate(final=True))
+            tags = self._evaluate(final=True)
+            self._conclude(tags | self._judge(tags))
         while not limit:
             before = progress.steps
             tags = self.trainer.step()
@@ -36,6 +41,8 @@ class Loop:
             self.console.advance(progress, progress.share(settings.train))
             if limit and not progress.evaluated:
                 tags |= self._evaluate(final=True)
+            if limit:
+                tags |= self._judge(tags)
             self._conclude(tags)
             if crossed(settings.checkpoint.every, before, progress.steps):
                 self.checkpointer.save()
@@ -48,6 +55,17 @@ class Loop:
         if self.evaluation.gif:
             self.logs.gif(self.trainer.progress.steps, self.evaluation.gif)
         return self.evaluation.tags()
+
+    def _judge(self, last_tags: Tags) -> Tags:
+        """After the last evaluation. Returns the tags of random play."""
+        trainer, progress = self.trainer, self.trainer.progress
+        if not (self.evaluation and progress.iteration and trainer.policy_set.learning_stacks):
+            return {}
+        history = chain(self.logs.history(), [last_tags])
+        self.verdict = judge(trainer, self.evaluation, history, str(self.folder))
+        progress.verdict = self.verdict.summary()
+        progress.metrics |= self.verdict.tags()
+        return self.verdict.tags()
 
     def _conclude(self, tags: Tags) -> None:
         """Logs the iteration, and makes it the one that a checkpoint would hold."""

@@ -105,7 +105,7 @@ class Session:
         progress = trainer.progress
         logs = cleanup.enter_context(closing(Logs(self.folder.path, log_sizes, progress.steps)))
 
-        config = storable({**self.spec.config, "resources": asdict(plan.settings.resources)})
+        config = storable(_with_choices(self.spec.config, plan.settings))
         resumed_with = self.spec.overrides if self.spec.stored else ()
         texts = {"config": yaml_files.dump(config), "plan": describe(plan, None)}
         self.folder.begin(plan, config, self.spec.project, progress, texts["plan"], resumed_with)
@@ -114,7 +114,9 @@ class Session:
         with console.following(progress):
             limit = self.loop.run()
         trainer.close()
-        self.folder.write_summary("finished", limit, progress.steps, progress.metrics)
+        self.folder.write_summary(
+            "finished", limit, progress.steps, progress.metrics, progress.verdict
+        )
         return self.loop, limit
 
     def _compile(self, settings: Settings) -> None:
@@ -132,8 +134,15 @@ class Session:
         progress = trainer.progress
         say()
         if loop.evaluation:
-            self.console.report_all(on_evaluation(loop.evaluation, progress, trainer.matchmaker))
+            advice = list(on_evaluation(loop.evaluation, progress, trainer.matchmaker))
+            warnings = list(loop.verdict.to_say()) if loop.verdict else []
+            if any(warning.code == "evaluation-gap" for warning in warnings):
+                advice = [each for each in advice if each.code != "greedy-gap"]  # it is not that
+            self.console.report_all(advice)
             say(loop.evaluation.describe(trainer.plan) + "\n")
+            if loop.verdict:
+                say(loop.verdict.describe() + "\n")
+            self.console.report_all(warnings)
         else:
             say(f"the run had already reached {limit}; raise that to train on")
         if sum(loop.seconds.values()):
@@ -176,6 +185,12 @@ class Session:
             first = error.findings[0]
             note = f"{first.note}\n      to play the episode again in one process:  {command}"
             error.amend(replace(first, note=note.strip()))
+
+
+def _with_choices(config: Config, chosen: Settings) -> Config:
+    """With what was chosen once for the whole run, so that a resume goes on with the same."""
+    train = {**config["train"], "batch_size": chosen.train.batch_size}
+    return {**config, "resources": asdict(chosen.resources), "train": train}
 
 
 @contextmanager

@@ -7,17 +7,19 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+import numpy as np
+
 from runner.algorithms.base import Algorithm
 from runner.algorithms.ppo import PPO
 from runner.algorithms.update import Updater
 from runner.collection.request import Keep, PlayRequest, PlayResult, Steps
 from runner.data.findings import Report
-from runner.data.plan import EnvFacts, Plan
+from runner.data.plan import EnvFacts, Plan, PolicyPlan
 from runner.data.progress import Progress
 from runner.data.rows import Rows
 from runner.data.settings import Settings
 from runner.data.state import AlgorithmState, TrainerState
-from runner.data.totals import EVALUATION_PREFIX, Totals
+from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, Totals
 from runner.evaluation import advice
 from runner.evaluation.evaluator import Evaluator
 from runner.evaluation.result import EvalResult
@@ -56,6 +58,7 @@ class Trainer:
         self.policy_set, critics = start_policies(plan, self.settings.resources.device)
         collectors = state.collectors if state else []
         self.pool = Pool(plan, report, collectors, self.progress.iteration, connect)
+        self.last_batch: list[Rows] = []  # for each stack that learns
         self.updater = Updater(plan, self.policy_set, algorithm)
         self.updater.load_state({name: AlgorithmState(critic) for name, critic in critics.items()})
         if state:
@@ -81,13 +84,15 @@ class Trainer:
     def step(self) -> Tags:
         """One iteration: collect a batch, and update from it. Returns the tags to log."""
         progress, steps_before = self.progress, self.progress.steps
+        self.last_batch = []  # so that two are never held at once
         start = time.perf_counter()
         results = self.pool.play(self._request())
         collecting = time.perf_counter() - start
         self.updater.wait_until_ready()  # only now, so that compiling overlaps the first batch
         start = time.perf_counter()
         by_stack = zip(*(result.rows for result in results), strict=True)
-        tags = self.updater.update([Rows.join(list(parts)) for parts in by_stack], progress)
+        self.last_batch = [Rows.join(list(parts)) for parts in by_stack]
+        tags = self.updater.update(self.last_batch, progress)
         tags |= self.settings.schedule_tags(steps_before) | self._count(results)
         episodes = [episode for result in results for episode in result.episodes]
         copies = self.matchmaker.after_batch(episodes, steps_before, progress.steps)
@@ -106,6 +111,7 @@ class Trainer:
             Steps(math.ceil(self.updater.next_batch_size(self.progress) / all_copies)),
             critics=self.updater.critics_with_memory(),
             attributes=self.settings.attributes_at(self.progress.steps),
+            repeat_chances=self.updater.repeat_chances(self.progress),
             keep=Keep.EPISODES if self.matchmaker.reads_episodes else Keep.NOTHING,
         )
 
@@ -120,6 +126,9 @@ class Trainer:
         progress.longest = max(progress.longest, totals.longest)
         progress.differing = sorted(totals.differing)
         progress.evaluated = False
+        if progress.verdict:  # of the weights that a finished run had before it was resumed
+            kept = {t: x for t, x in progress.metrics.items() if not t.startswith(BASELINE_PREFIX)}
+            progress.verdict, progress.metrics = {}, kept
         findings = [finding for result in results for finding in result.findings]
         for finding in (*findings, *advice.on_batch(totals, progress)):
             self.report(finding)
@@ -132,15 +141,26 @@ class Trainer:
         """
         if final:
             self.pool.close_training_envs()
-        progress, assigner = self.progress, self.matchmaker.assigner(evaluating=True)
-        evaluator = Evaluator(self.plan, self.pool, self.policy_set.state(), assigner, progress)
-        result = evaluator.evaluate(gif=self.settings.eval.gif)
+        progress, result = self.progress, self.evaluator().evaluate(gif=self.settings.eval.gif)
         for finding in result.findings:
             self.report(finding)
         # A tag that only an earlier evaluation had must not pass for this one's.
         kept = {t: x for t, x in progress.metrics.items() if not t.startswith(EVALUATION_PREFIX)}
         progress.metrics, progress.evaluated = kept | result.tags(), True
         return result
+
+    def evaluator(self) -> Evaluator:
+        """Of the present weights."""
+        assigner = self.matchmaker.assigner(evaluating=True)
+        return Evaluator(self.plan, self.pool, self.policy_set.state(), assigner, self.progress)
+
+    def last_rows_of(self, policy: PolicyPlan) -> Rows | None:
+        """Its decisions in the latest batch, if it had any."""
+        position = self.policy_set.index[policy.id]
+        for rows in self.last_batch:
+            if len(its := np.flatnonzero(rows.policy == position)):
+                return rows.select(its)
+        return None
 
     def state(self) -> TrainerState:
         return TrainerState(

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 import pytest
 import support
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_equal
@@ -13,6 +14,7 @@ from run_envs import Cue, WithState, untimed, weights
 from stack_strategies import disturb, problems, random_rows
 
 import runner
+from runner.algorithms.auto import Choice
 from runner.algorithms.compiled import elementary
 from runner.algorithms.compiled.backend import CompiledBackend
 from runner.algorithms.lanes import Lanes
@@ -36,19 +38,32 @@ def test_an_elementary_function_equals_numpys(name, x, tolerance):
     assert_allclose(each(x), getattr(np, name)(x.astype(float)), **{"rtol": 0, **tolerance})
 
 
-def fitted(cls, problem, entropy_weight, lr, lanes=1, **changes):
+def fitted(
+    cls, problem, entropy_weight, lr, lanes=1, epochs=1, minibatches=2, soap=False, **changes
+):
     """The values, statistics and state that a backend makes of a random batch."""
     (sizes, policy, counts), rng = problem, np.random.default_rng(0)
-    policy = replace(policy, settings=replace(policy.settings, **changes))
+    policy = replace(
+        policy, settings=replace(policy.settings, lr="auto" if soap else lr, **changes)
+    )
     members = {n: replace(policy, id=str(n)) for n in range(len(counts))}
     backend = cls(stack := PolicyStack(members, sizes, seed=0), Lanes(lanes))
     disturb(stack.weights, stack.observations, rng)
     disturb(backend.critic.weights, backend.critic.states, rng)
+    for optimiser in (backend.actor_adam, backend.critic_adam) if soap else ():
+        for _, _, axes in optimiser._sides(optimiser.axes):
+            axes[:] = torch.from_numpy(np.linalg.qr(rng.normal(size=axes.shape)).Q)
     rows = random_rows(stack, counts, rng)
     batch = TrainBatch(rows, stack.member_of(rows.policy), stack.members, 1, seed=0, iteration=0)
     advantages, targets = rng.normal(size=(2, len(rows))).astype(np.float32)
     values = backend.values(batch)
-    stats = backend.fit(batch, advantages, targets, lr, entropy_weight)
+    choices = [  # each member has its own
+        Choice(
+            lr / (1 + n), 3 * lr, entropy_weight * (1 + n), 0, 0, max(1, epochs - n), minibatches
+        )
+        for n in members
+    ]
+    stats = backend.fit(batch, advantages, targets, choices)
     return values, stats, backend
 
 
@@ -74,10 +89,10 @@ def test_values_gradients_and_statistics_agree(problem, entropy_weight):
         assert_allclose(got, wanted, rtol=1e-3, atol=1e-6 + 1e-4 * abs(wanted).max())
 
 
-@given(problems(), st.sampled_from([None, 0.025]))
-@settings(max_examples=60)
-def test_a_whole_update_agrees(problem, target_kl):
-    steps = {"epochs": 3, "minibatches": 2, "target_kl": target_kl}
+@given(problems(), st.sampled_from([None, 0.025]), st.booleans())
+@settings(max_examples=80)
+def test_a_whole_update_agrees(problem, target_kl, soap):
+    steps = {"epochs": 3, "minibatches": 2, "target_kl": target_kl, "soap": soap}
     (_, stats, ours), (_, wanted_stats, reference) = (
         fitted(cls, problem, 0.01, 0.001, **steps) for cls in (CompiledBackend, TorchBackend)
     )
@@ -86,13 +101,15 @@ def test_a_whole_update_agrees(problem, target_kl):
         adam, wanted = getattr(ours, name), getattr(reference, name)
         assert_equal(adam.steps, wanted.steps)
         assert_allclose(adam.weights.flat, wanted.weights.flat, atol=1e-4)  # a step is 1e-3
+        if soap:
+            assert_allclose(adam.covariances, wanted.covariances, rtol=1e-2, atol=1e-4)
 
 
 @given(problems())
 @settings(max_examples=10)
 def test_the_number_of_threads_changes_no_bit(problem):
     def result(lanes):
-        values, stats, backend = fitted(CompiledBackend, problem, 0.01, 0.01, lanes)
+        values, stats, backend = fitted(CompiledBackend, problem, 0.01, 0.01, lanes, soap=True)
         return (
             values,
             stats,
@@ -149,5 +166,5 @@ def test_a_loaded_critic_whose_state_has_another_width_starts_afresh(tmp_path):
         support.trainer(WithState, *other, *load).updater.algorithms[0].critic
         for load in ([f"policy.load={first.dir}"], [])
     )
-    assert loaded.states.mean.shape[-1] == 5
+    assert loaded.states.mean.shape[-1] == 5 + 1  # and the clock
     assert loaded.weights.flat.equal(fresh.weights.flat)

@@ -52,6 +52,7 @@ def backend(request):
 
 def test_the_logged_statistics_by_hand(backend):
     one_step = ["mapping=shared", "policy.minibatches=1", "policy.gamma=0", backend]
+    one_step += ["policy.lr=0.002", "policy.lam=0.5"]
     trainer = support.trainer(team_envs.Echo, *one_step)
     (rows,) = collect(trainer)
     state = trainer.state()
@@ -70,7 +71,12 @@ def test_the_logged_statistics_by_hand(backend):
         "kl": (1 - math.log(2)) / 2,
         "policy_clip_fraction": 0.5,
         "explained_variance": 0.0,
-        "lr": 0.75 * trainer.settings.policy.lr,
+        "lr": 0.75 * 0.002,
+        "entropy_weight": 0.75 * 0.01,
+        "lam": 0.5,
+        "epochs": 1,
+        "minibatches": 1,
+        "repeated_actions": 0,
         "samples": 4,
     }
     assert tags == pytest.approx({f"{k}/shared": v for k, v in expected.items()}, abs=1e-5)
@@ -98,6 +104,8 @@ def test_stacked_policies_learn_what_separate_ones_do(monkeypatch, target_kl, ba
         possible_agents = ["many", "few", "one", "none"]
 
     steps = ["policy.epochs=3", "policy.minibatches=4", f"policy.target_kl={target_kl}"]
+    if "torch" in backend:  # its rounding depends on the stack, and would turn SOAP's idle axes
+        steps.append("policy.lr=0.001")
     stacked = support.trainer(Crowd, backend, *steps)
     (rows,) = collect(stacked)
     trained = [np.flatnonzero((rows.policy == p) & (rows.next != OPEN)) for p in range(4)]
@@ -132,7 +140,11 @@ def test_the_critics_rate_leaves_the_actor_alone(backend):
     moved = []
     for factor in (1, 4):
         trainer = support.trainer(
-            team_envs.Echo, backend, "policy.minibatches=1", f"policy.critic_lr_factor={factor}"
+            team_envs.Echo,
+            backend,
+            "policy.lr=0.001",
+            "policy.minibatches=1",
+            f"policy.critic_lr_factor={factor}",
         )
         before = weights_of(trainer, "red_0")
         trainer.step()

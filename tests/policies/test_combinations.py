@@ -8,6 +8,7 @@ import support
 import team_envs
 import torch
 
+from runner.algorithms.auto import Choice
 from runner.algorithms.microbatches import Microbatcher
 from runner.algorithms.ppo import PPO
 from runner.algorithms.train_batch import TrainBatch
@@ -74,7 +75,7 @@ def log_prob_gaps(stack, rows, fresh):
     batch = TrainBatch(rows, member, stack.members, stack.model.chunk if memory_size else 1, 0, 0)
     columns = [rows.action, rows.log_prob, fresh]
     view = Microbatcher(stack.columns(rows), rows.memory[:, :memory_size], columns, 1, "cpu")
-    for minibatch in batch.minibatches()[0]:
+    for minibatch in batch.minibatches([Choice(0, 0, 0, 0, 0, 1, 2)] * len(stack.members))[0]:
         for microbatch in view.split(minibatch):
             action, log_prob, is_fresh = microbatch.columns
             distribution, _ = stack.distribution(microbatch.x, microbatch.memory)

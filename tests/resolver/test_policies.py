@@ -69,7 +69,7 @@ def test_one_policy_has_its_own_settings_and_model():
     own = ["policy.lr=0.5", "+policies.red_1.lr=0.25", "+policies.red_1.model.hidden=[2]"]
     first, second = support.plan(team_envs.Echo, *own).policies
     assert (first.settings.lr, second.settings.lr) == (0.5, 0.25)
-    assert second.parameters == (3 + 1) * 2 + (2 + 1) * 3 + (3 + 1) * 2 + (2 + 1)
+    assert second.parameters == (3 + 1) * 2 + (2 + 1) * 3 + (3 + 1 + 1) * 2 + (2 + 1)  # a clock
 
 
 def test_a_policy_id_that_turns_up_late_is_a_fault_unless_declared(tmp_path):

@@ -48,7 +48,9 @@ def test_features_are_gymnasiums_flattening_in_some_fixed_order(space):
     dense, found = encode(space, observations)
     theirs = np.array([gymnasium.spaces.flatten(space, o) for o in observations], np.float32)
     assert found == []
-    assert sorted(map(tuple, dense.T.tolist())) == sorted(map(tuple, theirs.T.tolist()))
+    assert sorted(map(tuple, dense.astype(np.float32).T.tolist())) == sorted(
+        map(tuple, theirs.T.tolist())
+    )
 
 
 @given(nested_spaces)

@@ -10,6 +10,7 @@ from runner import Fault
 from runner.store import checkpoints, yaml_files
 from runner.store.files import file_name, new_folder, read_json, write_atomically
 from runner.store.folder import RunFolder
+from runner.store.format import FORMAT
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
 
@@ -85,7 +86,7 @@ def test_a_checkpoint_with_other_objects_is_refused(tmp_path):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "plan.json").write_text(json.dumps({"format": 2}), encoding="utf-8")
+    (tmp_path / "plan.json").write_text(json.dumps({"format": FORMAT + 1}), encoding="utf-8")
     with pytest.raises(Fault, match="upgrade"):
         read_json(tmp_path / "plan.json")
 

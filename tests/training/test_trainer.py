@@ -20,6 +20,7 @@ def test_it_logs_what_a_whole_run_does(tmp_path):
     trainer = support.trainer(Cue)
     first, second = history(trainer, 2)
     evaluated = trainer.evaluate().tags()
+    assert logged[-1].pop("baseline/return/left") != logged[-1].pop("baseline/return/right")
     assert [{"steps": 64, **first}, {"steps": 128, **second, **evaluated}] == logged
 
 

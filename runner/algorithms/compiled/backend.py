@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,14 +12,17 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (it loads the BLAS that the kernels call)
 
 from runner.algorithms.adam import Adam
+from runner.algorithms.auto import Choice
 from runner.algorithms.backend import Backend
 from runner.algorithms.base import Stats
 from runner.algorithms.compiled.cache import load_kernels
 from runner.algorithms.compiled.distributions import Head
 from runner.algorithms.compiled.features import Features, Normalised
-from runner.algorithms.compiled.kernels import Optimiser
-from runner.algorithms.compiled.losses import STATISTICS, VALUE_LOSS, Objective
+from runner.algorithms.compiled.losses import VALUE_LOSS, Objective
 from runner.algorithms.compiled.mlp import ACTIVATIONS, Network
+from runner.algorithms.compiled.optimiser import Optimiser
+from runner.algorithms.loss import STATISTICS
+from runner.algorithms.soap import Soap
 from runner.algorithms.train_batch import PADDING, TrainBatch
 from runner.data.rows import Rows
 from runner.policies.head_tables import HeadTables
@@ -35,9 +40,9 @@ class CompiledBackend(Backend):
 
     def values(self, batch: TrainBatch) -> np.ndarray:
         predict, values = _kernels().predict, np.empty(len(batch.member), np.float32)
-        jobs = []
+        jobs, centred = [], self._centred(batch)
         for member, padded in enumerate(batch.by_member()):
-            critic, rows = self._critic(batch.rows, member), padded[padded != PADDING]
+            critic, rows = self._critic(centred, member), padded[padded != PADDING]
             for start in range(0, len(rows), ROWS_IN_A_JOB):
                 block = _array(rows[start : start + ROWS_IN_A_JOB], np.int64)
                 jobs.append(partial(predict, *critic, block, values))
@@ -49,10 +54,9 @@ class CompiledBackend(Backend):
         batch: TrainBatch,
         advantages: np.ndarray,
         targets: np.ndarray,
-        lr: float,
-        entropy_weight: float,
+        choices: Sequence[Choice],
     ) -> Stats:
-        fit, settings, rows = _kernels().fit, self.settings, batch.rows
+        fit, settings, rows = _kernels().fit, self.settings, self._centred(batch)
         objective = Objective(
             self._head,
             _array(rows.action),
@@ -61,19 +65,29 @@ class CompiledBackend(Backend):
             _array(advantages),
             _array(targets),
             float(settings.clip),
-            float(entropy_weight),
+            entropy_weight=0.0,
         )
-        actors, critics, minibatches = [], [], batch.minibatches()
-        for member in range(len(self.stack.members)):
-            epochs = _array(minibatches[:, :, member, :, 0], np.int64)
+        actors, critics, minibatches = [], [], batch.minibatches_of_both(choices)
+        for member, choice in enumerate(choices):
+            for_actor, for_critic = (_array(m[:, :, member, :, 0], np.int64) for m in minibatches)
             actor, critic = self._actor(rows, member), self._critic(rows, member)
-            adam = self._optimiser(self.actor_adam, member, lr, settings.target_kl)
-            actors.append(partial(fit, *actor, objective, adam, epochs, is_actor=True))
-            adam = self._optimiser(self.critic_adam, member, lr * settings.critic_lr_factor)
-            critics.append(partial(fit, *critic, objective, adam, epochs, is_actor=False))
+            objective = objective._replace(entropy_weight=float(choice.entropy_weight))
+            adam = self._optimiser(self.actor_adam, member, choice.lr, settings.target_kl)
+            actors.append(partial(fit, *actor, objective, adam, for_actor, is_actor=True))
+            adam = self._optimiser(self.critic_adam, member, choice.critic_lr)
+            critics.append(partial(fit, *critic, objective, adam, for_critic, is_actor=False))
         of_actors, of_critics = np.split(np.array(self.lanes.run_jobs(actors + critics)), 2)
         of_actors[:, VALUE_LOSS] = of_critics[:, VALUE_LOSS]
         return dict(zip(STATISTICS, of_actors.T, strict=True))
+
+    def _centred(self, batch: TrainBatch) -> Rows:
+        """The kernels work in float32, so a large mean is taken off the observations before."""
+        observations, flat = self.stack.observations, batch.rows.flat
+        means = np.zeros((len(self.stack.members), flat.shape[1]), flat.dtype)
+        means[:, : observations.width] = observations.exact_mean
+        return replace(
+            batch.rows, flat=_array(flat - (means if len(means) == 1 else means[batch.member]))
+        )
 
     def _actor(self, rows: Rows, member: int) -> tuple[Network, Features]:
         stack = self.stack
@@ -94,9 +108,9 @@ class CompiledBackend(Backend):
         return Network(weights.flat.numpy()[member], widths, ACTIVATIONS[model.activation])
 
     def _features(self, rows: Rows, member: int, state: Normalised, critic_ids: int) -> Features:
-        sizes = self.stack.sizes
+        sizes, flat = self.stack.sizes, _normalised(rows.flat, self.stack.observations, member)
         return Features(
-            flat=_normalised(rows.flat, self.stack.observations, member),
+            flat=flat._replace(mean=np.zeros_like(flat.mean)),  # see `_centred`
             category_offsets=_array(sizes.observations.offsets, np.int64),
             categories=sum(sizes.observations.categories),
             image=_array(rows.image, np.uint8),
@@ -121,10 +135,16 @@ class CompiledBackend(Backend):
     def _optimiser(
         self, adam: Adam, member: int, lr: float, target_kl: float | None = None
     ) -> Optimiser:
+        axes = covariances = np.empty(0, np.float32)
+        if isinstance(adam, Soap):
+            axes, covariances = adam.axes.numpy()[member], adam.covariances.numpy()[member]
         return Optimiser(
             mean=adam.mean.numpy()[member],
             square=adam.square.numpy()[member],
             steps=adam.steps[member : member + 1],
+            axes=axes,
+            covariances=covariances,
+            beta2=adam.beta2,
             lr=float(lr),
             max_grad_norm=float(self.settings.max_grad_norm),
             target_kl=math.inf if target_kl is None else float(target_kl),

@@ -22,13 +22,14 @@ from runner.algorithms.compiled.elementary import OPTIONS
 from runner.algorithms.compiled.features import Features, Normalised
 from runner.algorithms.compiled.losses import Objective
 from runner.algorithms.compiled.mlp import Network
+from runner.algorithms.compiled.optimiser import Optimiser
 from runner.data.findings import Finding, Report
 
 PACKAGE = Path(__file__).parents[2]
 # Numba notices a change only in a kernel's own file, and it also bakes in what these hold.
 SOURCES = (
     *("algorithms/compiled/*.py", "algorithms/adam.py", "algorithms/loss.py"),
-    *("algorithms/train_batch.py", "policies/numerics.py"),
+    *("algorithms/soap.py", "algorithms/train_batch.py", "policies/numerics.py"),
 )
 PATIENCE = 120  # seconds to wait for another process that is compiling
 
@@ -49,7 +50,7 @@ HEAD = _record(Head, INDICES, INDICES, INDICES, VECTOR, VECTOR)
 OBJECTIVE = _record(
     Objective, HEAD, MATRIX, types.boolean[:, ::1], VECTOR, VECTOR, VECTOR, FLOAT, FLOAT
 )
-OPTIMISER = _record(kernels.Optimiser, VECTOR, VECTOR, INDICES, FLOAT, FLOAT, FLOAT)
+OPTIMISER = _record(Optimiser, VECTOR, VECTOR, INDICES, VECTOR, VECTOR, FLOAT, FLOAT, FLOAT, FLOAT)
 PREDICT = NETWORK, FEATURES, INDICES, VECTOR
 FIT = NETWORK, FEATURES, OBJECTIVE, OPTIMISER, types.int64[:, :, ::1], types.boolean
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from runner.algorithms.adam import BETA1, BETA2, EPSILON
-from runner.algorithms.compiled.elementary import ZERO, dot, f32, jit, use_widest_vectors
+from runner.algorithms.compiled.elementary import ZERO, jit
 from runner.algorithms.compiled.features import Features, gather
 from runner.algorithms.compiled.losses import (
     KL,
-    STATISTICS,
     Microbatch,
     Objective,
     actor_loss,
@@ -20,21 +17,11 @@ from runner.algorithms.compiled.losses import (
     new_scores,
 )
 from runner.algorithms.compiled.mlp import Network, backward, forward, new_inputs, transpose_weights
+from runner.algorithms.compiled.optimiser import Optimiser, descend
+from runner.algorithms.loss import STATISTICS
 from runner.algorithms.train_batch import PADDING
 
 MOST_ROWS = 128  # of a microbatch, whose activations then stay in the cache
-TINY = f32(1e-30)  # means fade to subnormal numbers, on which some CPUs are a hundred times slower
-
-
-class Optimiser(NamedTuple):
-    """One network's Adam, as views of its state, and when it stops."""
-
-    mean: np.ndarray
-    square: np.ndarray
-    steps: np.ndarray  # [1]
-    lr: float
-    max_grad_norm: float
-    target_kl: float
 
 
 def predict(network: Network, features: Features, rows: np.ndarray, values: np.ndarray) -> None:
@@ -58,12 +45,12 @@ def fit(
     epochs: np.ndarray,
     is_actor: bool,
 ) -> np.ndarray:
-    """A step of Adam for each minibatch. Returns the means of the STATISTICS over the last epoch.
+    """A step for each minibatch. Returns the means of the STATISTICS over the last epoch.
 
     `epochs` is [epochs, minibatches, most rows]: indices of rows, followed by PADDING.
     """
     parameters, widths, _ = network
-    microbatch = _new_microbatch(_count(epochs[0, 0]))
+    microbatch = _new_microbatch(_count(epochs[-1, 0]))
     size = len(microbatch.rows)
     gaussians = len(objective.head.gaussians) if is_actor else 0
     inputs, by_inputs = new_inputs(widths, size), new_inputs(widths, size)
@@ -100,7 +87,7 @@ def fit(
             stopped = means[KL] > optimiser.target_kl
             if stopped:
                 break
-            _adam_step(optimiser, parameters, gradient)
+            descend(optimiser, network, gradient)
         if stopped:
             break
     for i in range(len(sums)):
@@ -130,22 +117,3 @@ def _fill(microbatch: Microbatch, rows: np.ndarray, start: int) -> None:
         is_real = start + b < len(rows)
         microbatch.rows[b] = rows[start + b if is_real else start]
         microbatch.weight[b] = 1 / len(rows) if is_real else 0
-
-
-@jit
-def _adam_step(optimiser: Optimiser, parameters: np.ndarray, gradient: np.ndarray) -> None:
-    """With clipping, as in algorithms/adam.py."""
-    use_widest_vectors()
-    mean, square, steps, lr, max_norm, _ = optimiser
-    steps[0] += 1
-    excess = (math.sqrt(dot(gradient, gradient)) + 1e-6) / max_norm
-    shrink = f32(1.0 if excess < 1 else 1 / excess)
-    correction = math.sqrt(1 - BETA2 ** float(steps[0]))
-    rate, epsilon = f32(lr * correction / (1 - BETA1 ** float(steps[0]))), f32(EPSILON * correction)
-    for i in range(len(parameters)):
-        clipped = gradient[i] * shrink
-        first = mean[i] + f32(1 - BETA1) * (clipped - mean[i])
-        second = square[i] + f32(1 - BETA2) * (clipped * clipped - square[i])
-        mean[i] = ZERO if abs(first) < TINY else first
-        square[i] = ZERO if second < TINY else second
-        parameters[i] -= rate * first / (np.sqrt(second) + epsilon)

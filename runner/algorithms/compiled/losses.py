@@ -9,9 +9,8 @@ import numpy as np
 
 from runner.algorithms.compiled.distributions import Head, Scores, score
 from runner.algorithms.compiled.elementary import TWO, clamp, dot, f32, jit
-from runner.algorithms.loss import MOST_LOG_RATIO
+from runner.algorithms.loss import MOST_LOG_RATIO, STATISTICS
 
-STATISTICS = ("kl", "policy_loss", "entropy", "policy_clip_fraction", "value_loss")
 KL, POLICY_LOSS, ENTROPY, CLIP_FRACTION, VALUE_LOSS = range(len(STATISTICS))
 
 

@@ -13,15 +13,19 @@ from runner.vector.tick import Tick
 
 
 def play(
-    vector: VectorEnv, seed: int, restart: Callable[[np.ndarray], Tick] | None = None
+    vector: VectorEnv,
+    seed: int,
+    restart: Callable[[np.ndarray], Tick] | None = None,
+    chosen: dict[int, np.ndarray] | None = None,
 ) -> Iterator[Tick]:
     """Every tick from a reset on, for as long as the caller asks for more.
 
-    Copies that finish are passed to `restart`, which by default resets them.
+    Copies that finish are passed to `restart`, which by default resets them. In `chosen` the
+    caller can see the action that each seat plays next.
     """
     restart = restart or vector.reset
     rng = generator(seed, Stream.PROBE)
-    chosen: dict[int, np.ndarray] = {}  # each seat's next row
+    chosen = {} if chosen is None else chosen
     tick = vector.reset(np.arange(vector.count))
     while True:
         for group in tick.due:

@@ -42,17 +42,23 @@ FURTHER_COPIES = 4  # built only to compare their spaces
 COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
 MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
+SMALL_CODES = Finding(
+    "small-codes",
+    "an observation is declared as an image, but holds small codes; it is normalised like other"
+    " numbers, and not divided by 255",
+    "note",
+)
 
 
 def probe(
-    settings: Settings, central_state: bool
+    settings: Settings, central_state: bool, as_bytes: bool | None = None
 ) -> tuple[EnvFacts | None, list[Finding], FailedEpisode | None]:
     """The env's facts, unless play could not go on; all findings; and an episode with a fault."""
     found = Findings()
     prober, facts, episode = None, None, None
     try:
         with WATCHDOG.watching(settings.resources.step_timeout):
-            prober = Probe(settings, found, central_state)
+            prober = Probe(settings, found, central_state, as_bytes)
             facts = prober.run()
     except Fault as failure:
         found.extend(failure.findings)
@@ -125,10 +131,13 @@ class Probe:
     agent_spaces: AgentSpaces  # filled as `run` meets agents
     surveyed: VectorEnv  # the one that `_survey` plays
 
-    def __init__(self, settings: Settings, found: Findings, central_state: bool) -> None:
+    def __init__(
+        self, settings: Settings, found: Findings, central_state: bool, as_bytes: bool | None = None
+    ) -> None:
         self.settings, self.found, self.central_state = settings, found, central_state
         self.factory = EnvFactory(settings)
-        self.as_bytes = True  # whether images can be stored as uint8
+        self.as_bytes = as_bytes is not False  # whether images can be stored as uint8
+        self.bytes_given = as_bytes is not None  # by the weights that will be loaded
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
         self.mismatched = False  # whether a space-mismatch still needs explaining
         self.fitting: dict[str, None] = {}  # agents that were seen to fit while others did not
@@ -149,6 +158,11 @@ class Probe:
             raise self._suggest_largest_space(self._blame_reset(failure)) from None
         finally:
             self._explain_mismatches()
+        if self.as_bytes and not self.bytes_given and survey.has_small_codes():
+            survey.vector.close()
+            self.found.add(SMALL_CODES)
+            self.as_bytes = False
+            return self.run()
         self.found.extend(survey.findings())
         vector = survey.vector
         wrapped, agents = vector.env_copy(0).wrapped, dict(self.agent_spaces.agents)
@@ -170,11 +184,13 @@ class Probe:
             as_bytes=self.as_bytes,
             source_hash=wrapped.source_hash(),
             episode_length=survey.steps / survey.episodes if survey.episodes else None,
+            lengths_vary=len(survey.lengths) > 1,
             rows_per_step=survey.decisions / max(survey.steps, 1),
             metrics=tuple(vector.metrics.names),
             ids=tuple(self.agent_spaces.ids.values()) if self.settings.mapping.function else (),
             warm_up=survey.warm_up(),
             state_warm_up=survey.states,
+            lookalikes=tuple(survey.lookalikes.pairs()),
             imports_torch="torch" in sys.modules,
         )
 
@@ -201,7 +217,7 @@ class Probe:
         # Two halves, so that a second reset is seen even if episodes are long.
         for half in range(2):
             agents_at_halfway, moves = len(self.agent_spaces.agents), 0
-            for count, tick in enumerate(play(vector, half)):
+            for count, tick in enumerate(play(vector, half, chosen=survey.actions)):
                 after_reset = vector.method == "reset"
                 survey.watch(tick, after_reset)
                 self._sample_mismatches(vector, tick)

@@ -12,7 +12,10 @@ import numpy as np
 from runner.adapters.layers import by_user, layers
 from runner.data.findings import Finding, nearest, some
 from runner.data.moments import Moments
+from runner.data.outliers import add_without_outliers
 from runner.data.plan import name_of
+from runner.data.space import KeyPath
+from runner.resolver.probe.lookalikes import Lookalikes
 from runner.spaces.values import numbers
 from runner.vector.base import VectorEnv
 from runner.vector.tick import ObsGroup, Tick
@@ -22,6 +25,8 @@ MOVES_LIKE = re.compile(
     r"(get_)?(((valid|legal)_)?actions?_masks?|(valid|legal|avail|allowed)\w*_(actions|moves))"
 )
 MOST_KEPT = 2**22  # numbers of raw observations, before they are folded into moments
+BYTE_ROWS = 4  # images of one tick whose values are counted
+LEAST_IMAGE_SPAN = 64
 
 
 class Survey:
@@ -39,14 +44,22 @@ class Survey:
         self.initial_agents = set[str]()  # the ids that were known after the first reset
         self.latest: dict[tuple[int, int, int], float] = {}  # by copy, seat and metric column
         self.rose, self.fell = set[int](), set[int]()  # metric columns, within an episode
+        self.ages, self.lengths = np.zeros(vector.count, int), set[int]()  # open, and finished
+        self.lookalikes = Lookalikes(vector)
+        self.actions: dict[int, np.ndarray] = {}  # what each seat plays next
+        self.byte_counts: dict[tuple[int, KeyPath], np.ndarray] = {}  # by layout and image
 
     def watch(self, tick: Tick, after_reset: bool) -> None:
         """Record one tick."""
+        self.lookalikes.watch(tick, self.actions)
         self.episodes += len(tick.finished)
         if after_reset:
             self.latest.clear()
+            self.ages[tick.stepped] = 0
         else:
             self.steps += len(tick.stepped)
+            self.ages[tick.stepped] += 1
+            self.lengths.update(self.ages[tick.finished].tolist())
         if not self.steps:
             self.initial_agents = set(self.vector.agent_spaces.agents)
         for group in tick.due:
@@ -70,11 +83,27 @@ class Survey:
         if self.unfolded > MOST_KEPT:
             self.warm_up()
             self.unfolded = 0
+        self._count_bytes(group)
         if group.inputs.state.size:
             moments = Moments.of(group.inputs.state[:1])
             self.states = self.states + moments if self.states else moments
         if actions.flags and not masked:
             self._find_mask_candidates(int(group.seats[0]), actions.flags)
+
+    def _count_bytes(self, group: ObsGroup) -> None:
+        (layout, _), start = self.vector.codecs.layouts[group.layout], 0
+        for part in (part for part in layout.parts if part.form == "byte"):
+            values = group.inputs.image[:BYTE_ROWS, start : (start := start + part.width)]
+            key, counts = (group.layout, part.path), np.bincount(values.ravel(), minlength=256)
+            self.byte_counts[key] = self.byte_counts.get(key, 0) + counts
+
+    def has_small_codes(self) -> bool:
+        """Whether what is declared as an image spans so few values that / 255 would erase them.
+
+        255 itself often stands for "unknown", so it does not count.
+        """
+        seen = (np.flatnonzero(counts[:255]) for counts in self.byte_counts.values())
+        return any(len(values) > 1 and np.ptp(values) < LEAST_IMAGE_SPAN for values in seen)
 
     def _find_mask_candidates(self, seat: int, flags: int) -> None:
         """Note the keys of an unmasked agent's observation and info that look like masks."""
@@ -91,8 +120,8 @@ class Survey:
     def warm_up(self) -> dict[str, Moments]:
         """The moments of each agent's observations so far, from which its normaliser starts."""
         for name, rows in self.rows.items():
-            moments = Moments.of(np.array(rows))
-            self.moments[name] = self.moments[name] + moments if name in self.moments else moments
+            known = self.moments.get(name, Moments.empty(len(rows[0])))
+            self.moments[name] = add_without_outliers(known, np.array(rows))
         self.rows.clear()
         return self.moments
 

@@ -1,0 +1,113 @@
+"""What `auto` chooses for one policy, from the budget and from its data so far.
+
+docs/defaults.md gives the rules in words, and what each of them gained.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.algorithms.lifetimes import Lifetimes
+from runner.data.plan import PolicyPlan
+from runner.data.settings import AUTO, Auto
+
+SOAP_LR, ADAM_LR = 0.003, 0.001
+SOAP_CRITIC_FACTOR, ADAM_CRITIC_FACTOR = 1.0, 3.0
+FIRST_ENTROPY_WEIGHT = 0.01
+
+MINIBATCH_ROWS, MOST_MINIBATCHES = 128, 8
+ROWS_IN_ALL_EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 4096, 4, 8
+TORCH_MINIBATCHES = 4  # of any other network than the MLP, whose gradient steps cost far more
+
+# A horizon is 1 / (1 - lambda): about how many real rewards come before the critic's estimate.
+SHORT_HORIZON, LONG_HORIZON, LONGEST_HORIZON = 3, 10, 20
+AGE_PER_HORIZON = 4
+
+LIFE_PER_HOLD, LONGEST_HOLD = 100, 10  # an action is held for at most 1% of a life
+HOLDING_ENTROPY_WEIGHT = 0.5  # or a cost of acting would still the agent before it finds anything
+HOLDING_SHARE = 0.2  # of the run; in the second half of that, holding fades
+
+
+class Choice(NamedTuple):
+    """The settings of one policy's next update."""
+
+    lr: float
+    critic_lr: float
+    entropy_weight: float
+    lam: float  # for the actor's advantages
+    critic_lam: float  # for the critic's targets
+    epochs: int
+    minibatches: int
+
+
+def uses_soap(policy: PolicyPlan) -> bool:
+    """A number for `lr` has always been Adam's rate."""
+    return policy.settings.lr == AUTO and policy.model.built_in_mlp
+
+
+def choose(
+    policy: PolicyPlan, lifetimes: Lifetimes, rows: int, steps: int, share_done: float | None
+) -> Choice:
+    """For an update from so many `rows`, after so many env `steps` and that share of the run."""
+    settings, soap = policy.settings, uses_soap(policy)
+    annealing = 1 - (share_done or 0) if settings.anneal else 1
+    lr = _given_or(settings.lr, SOAP_LR if soap else ADAM_LR) * annealing
+    critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
+    horizon, critic_horizon = _horizons(policy, lifetimes)
+    epochs, minibatches = _epochs_and_minibatches(policy, max(rows, 1))
+    holding = repeat_chance(policy, lifetimes, share_done)
+    return Choice(
+        lr=lr,
+        critic_lr=lr * _given_or(settings.critic_lr_factor, critic_factor),
+        entropy_weight=(
+            FIRST_ENTROPY_WEIGHT * annealing + HOLDING_ENTROPY_WEIGHT * holding
+            if settings.entropy == AUTO
+            else settings.entropy.at(steps)
+        ),
+        lam=_given_or(settings.lam, 1 - 1 / horizon),
+        critic_lam=_given_or(settings.lam, 1 - 1 / critic_horizon),
+        epochs=int(_given_or(settings.epochs, epochs)),
+        minibatches=int(_given_or(settings.minibatches, minibatches)),
+    )
+
+
+def _given_or(setting: float | Auto, chosen: float) -> float:
+    return chosen if setting == AUTO else setting
+
+
+def _horizons(policy: PolicyPlan, lifetimes: Lifetimes) -> tuple[float, float]:
+    """The actor's and the critic's.
+
+    A short one keeps out the noise of later actions, the other agents' too, but leans on the
+    critic. In a long life the critic needs a long one, to carry rewards back in few updates.
+    """
+    if not policy.model.built_in_mlp:
+        return LONGEST_HORIZON, LONGEST_HORIZON  # its critic gets too few steps to be leaned on
+    by_age = float(np.clip(lifetimes.mean_age / AGE_PER_HORIZON, SHORT_HORIZON, LONG_HORIZON))
+    to_next_reward = min(lifetimes.decisions_per_reward, LONGEST_HORIZON)
+    return max(by_age, to_next_reward), max(by_age**2 / SHORT_HORIZON, to_next_reward)
+
+
+def _epochs_and_minibatches(policy: PolicyPlan, rows: int) -> tuple[int, int]:
+    """Few rows get more epochs: they are cheap to go over, and the env's steps are not."""
+    if not policy.model.built_in_mlp:
+        return LEAST_EPOCHS, TORCH_MINIBATCHES
+    epochs = np.clip(round(ROWS_IN_ALL_EPOCHS / rows), LEAST_EPOCHS, MOST_EPOCHS)
+    return int(epochs), int(np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES))
+
+
+def repeat_chance(policy: PolicyPlan, lifetimes: Lifetimes, share_done: float | None) -> float:
+    """That an agent repeats its previous action, early in a run whose lives are long.
+
+    Independent noise averages out over hundreds of small steps, and so explores nothing.
+    """
+    settings = policy.settings
+    from_scratch = settings.revision > 1 and policy.model.built_in_mlp and not settings.load
+    allowed = from_scratch and settings.entropy == AUTO
+    longest_hold = min(LONGEST_HOLD, lifetimes.at_first / LIFE_PER_HOLD)
+    if not allowed or share_done is None or longest_hold <= 2:
+        return 0.0
+    fading = float(np.clip(2 - 2 * share_done / HOLDING_SHARE, 0, 1))
+    return 1 - 1 / (1 + (longest_hold - 1) * fading)

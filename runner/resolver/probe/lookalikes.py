@@ -1,0 +1,101 @@
+"""Agents that observe alike in random play, though their masks or rewards differ."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+
+from runner.data.plan import name_of
+from runner.vector.base import VectorEnv
+from runner.vector.tick import Tick
+
+MOST_AGENTS, MOST_FEATURES, MOST_DECISIONS = 12, 4096, 500  # of which a record is kept
+LEAST_DECISIONS = 8
+ALIKE, UNLIKE = 4.0, 6.0  # standard errors between two means
+Lookalike = tuple[str, str, str]  # two agents, and what differs: "masks" or "rewards"
+
+
+@dataclass
+class Record:
+    """One agent's decisions."""
+
+    layout: int
+    observations: list[np.ndarray] = field(default_factory=list)
+    masks: list[np.ndarray] = field(default_factory=list)
+    moves: list[int] = field(
+        default_factory=list
+    )  # the action's first choice, or half of its range
+    rewards: list[float] = field(default_factory=list)
+
+
+class Lookalikes:
+    """Watches random play. A policy that such agents share cannot tell which one it is playing."""
+
+    def __init__(self, vector: VectorEnv) -> None:
+        self.vector = vector
+        self.records: dict[str, Record] = {}
+        self.latest: dict[int, tuple[Record, int]] = {}  # by seat, the decision that is being paid
+
+    def watch(self, tick: Tick, actions: dict[int, np.ndarray]) -> None:
+        """`actions` has the row that each seat which is due will play."""
+        for seat, reward in zip(tick.paid.tolist(), tick.rewards.tolist(), strict=True):
+            if seat in self.latest:
+                paid, decision = self.latest[seat]
+                paid.rewards[decision] += reward
+        for seat in self.vector.seats.of(tick.finished).tolist():
+            self.latest.pop(seat, None)
+        for group in tick.due:
+            observations, layout = self.vector.codecs.layouts[group.layout]
+            if observations.features > MOST_FEATURES or layout.flags > MOST_FEATURES:
+                continue
+            features = observations.dense(group.inputs.flat, group.inputs.image)
+            for row, seat in enumerate(group.seats.tolist()):
+                self.latest.pop(seat, None)
+                if record := self._record(seat, group.layout):
+                    first = actions[seat][0]
+                    self.latest[seat] = record, len(record.rewards)
+                    record.observations.append(features[row].copy())
+                    record.masks.append(group.inputs.mask[row].copy())
+                    record.moves.append(int(first if layout.choices else first > 0.5))
+                    record.rewards.append(0.0)
+
+    def _record(self, seat: int, layout: int) -> Record | None:
+        name = name_of(self.vector.seats.ids[seat])
+        if name not in self.records and len(self.records) < MOST_AGENTS:
+            self.records[name] = Record(layout)
+        record = self.records.get(name)
+        usable = record and record.layout == layout and len(record.rewards) < MOST_DECISIONS
+        return record if usable else None
+
+    def pairs(self) -> Iterator[Lookalike]:
+        seen = [item for item in self.records.items() if len(item[1].rewards) >= LEAST_DECISIONS]
+        for (name, one), (other_name, other) in combinations(seen, 2):
+            if one.layout != other.layout or _apart(one.observations, other.observations) > ALIKE:
+                continue
+            if _apart(one.masks, other.masks) > UNLIKE:
+                yield name, other_name, "masks"
+            elif _rewards_apart(one, other) > UNLIKE:
+                yield name, other_name, "rewards"
+
+
+def _rewards_apart(one: Record, other: Record) -> float:
+    """For the same move. Equal means overall may hide that they are paid for opposite ones."""
+    by_move = [defaultdict[int, list[float]](list) for _ in range(2)]
+    for rewards, record in zip(by_move, (one, other), strict=True):
+        for move, reward in zip(record.moves, record.rewards, strict=True):
+            rewards[move].append(reward)
+    pairs = [(rewards, by_move[1][move]) for move, rewards in by_move[0].items()]
+    enough = [pair for pair in pairs if min(map(len, pair)) >= LEAST_DECISIONS]
+    return max((_apart(*pair) for pair in enough), default=0.0)
+
+
+def _apart(first: list[np.ndarray] | list[float], second: list[np.ndarray] | list[float]) -> float:
+    """The largest distance between the means of any column, in standard errors."""
+    one, other = np.array(first, float), np.array(second, float)
+    gap = abs(one.mean(0) - other.mean(0))
+    error = np.sqrt(one.var(0, ddof=1) / len(one) + other.var(0, ddof=1) / len(other))
+    return float(np.max(gap / (error + 1e-12 * abs(one.mean(0)) + 1e-30), initial=0))

@@ -1,0 +1,1 @@
+"""How a run ends: whether each policy has learned, and if not, the likeliest reason."""

@@ -1,0 +1,81 @@
+"""The likeliest reason why a policy is no better than random play, with one thing to try."""
+
+from __future__ import annotations
+
+from collections import Counter
+from statistics import fmean
+from typing import NamedTuple
+
+from runner.data.progress import Progress
+from runner.data.rows import Rows
+from runner.training.verdict.evidence import Evidence
+from runner.training.verdict.samples import spread
+
+LEAST_TOTAL_KL = 1e-3  # over all updates; a single sound one has about 0.01
+MOST_MEAN_KL = 0.5
+FEW_UPDATES = 50
+MOSTLY = 0.9
+
+
+class Cause(NamedTuple):
+    """What the run saw, and what to do about it."""
+
+    seen: str
+    help: str
+
+
+def likeliest_cause(evidence: Evidence, rows: Rows | None, progress: Progress, run: str) -> Cause:
+    """`rows` are the policy's in the last batch. The order is that of docs/not-learning.md."""
+    look = f'see steps.jsonl after:  python -m runner evaluate "{run}"'
+    more_steps = f"train.total_steps={10 * progress.steps}"
+    returns = [*evidence.trained, *evidence.random]
+    if not spread([*returns, *evidence.curve]):
+        seen = f"its rewards are constant: every episode returned {returns[0]:.4g}, however played"
+        return Cause(seen, f"pay for steps towards the goal too; for the rewards, {look}")
+    if _rewards_are_rare(evidence, rows):
+        help = f"pay for steps towards the goal too, or train for longer: {more_steps}"
+        return Cause("its rewards almost never come", help)
+    if evidence.has_no_effect:
+        seen = "its actions have no effect: from the same seed, random ones earn just the same"
+        return Cause(seen, f"look at what `step` does with an action; for the actions, {look}")
+    if rows and len(rows) > 1 and _observations_are_constant(rows):
+        help = f"look for a cast to int, or a value that is never updated; for them, {look}"
+        return Cause("its observations never change", help)
+    if evidence.kl and sum(map(abs, evidence.kl)) < LEAST_TOTAL_KL:
+        return Cause("its updates are too small to move it", _undo_settings(evidence))
+    if evidence.kl and fmean(evidence.kl) > MOST_MEAN_KL:
+        return Cause("its updates are so large that each undoes the last", _undo_settings(evidence))
+    if rows and _entropy_collapsed(evidence.entropy, action_width=rows.action.shape[1]):
+        seen = "its entropy collapsed: it stopped trying other actions before it found good ones"
+        return Cause(seen, "reward it for exploring: policy.entropy=0.1")
+    if progress.iteration < FEW_UPDATES:
+        seen = f"it had only {progress.iteration} updates"
+        return Cause(seen, f"train for longer: {more_steps} train.batch_size=auto")
+    seen = "nothing stands out: it may need more steps, or not observe what its rewards depend on"
+    return Cause(seen, f"try {more_steps}, and then the page docs/not-learning.md")
+
+
+def _undo_settings(evidence: Evidence) -> str:
+    clip = "" if evidence.policy.settings.clip == 0.2 else " policy.clip=0.2"
+    return f"use policy.lr=auto{clip}"
+
+
+def _rewards_are_rare(evidence: Evidence, rows: Rows | None) -> bool:
+    """Nearly all episodes earn the same, and so do nearly all decisions."""
+    return bool(rows and _mostly_equal(evidence.random) and _mostly_equal(rows.reward.tolist()))
+
+
+def _mostly_equal(values: list[float]) -> bool:
+    return bool(values) and Counter(values).most_common(1)[0][1] >= MOSTLY * len(values)
+
+
+def _observations_are_constant(rows: Rows) -> bool:
+    return all((column == column[0]).all() for column in (rows.flat, rows.image))
+
+
+def _entropy_collapsed(entropy: list[float], action_width: int) -> bool:
+    """That of choices ends near 0. That of real numbers has no floor, and falls by several nats."""
+    if not entropy:
+        return False
+    first, last = entropy[0], entropy[-1]
+    return 0 <= last < 0.05 * first or first - last > 3 * action_width

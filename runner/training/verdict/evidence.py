@@ -1,0 +1,108 @@
+"""What a verdict rests on: a policy's training curve, its evaluation, and random play."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from runner.collection.episode_stats import RETURN, return_tag
+from runner.data.plan import PolicyPlan
+from runner.data.totals import EpisodeRecord
+from runner.training.verdict.samples import CERTAIN, LIKELY, Difference, spread
+
+WINDOWS, LEAST_WINDOW = 10, 3  # a curve is read in tenths, of at least so many batches
+SMALL_EFFECT = 0.5  # standard deviations of one episode's return
+
+
+@dataclass
+class Evidence:
+    """The returns of one policy that learns. With `team_reward` they are the mean of all agents."""
+
+    policy: PolicyPlan
+    curve: list[float] = field(default_factory=list)  # of each batch in which episodes ended
+    kl: list[float] = field(default_factory=list)  # of each update, as is the next
+    entropy: list[float] = field(default_factory=list)
+    trained: list[float] = field(default_factory=list)  # of each episode, as are the next two
+    random: list[float] = field(default_factory=list)
+    random_own: list[float] = field(default_factory=list)  # of the random seat itself
+    unchanged: list[bool] = field(default_factory=list)  # by random play, where seeds were equal
+
+    @property
+    def tag(self) -> str:
+        return RETURN if self.policy.settings.team_reward else return_tag(self.policy.label)
+
+    def add_batch(self, tags: Mapping[str, float]) -> None:
+        wanted = {self.tag: self.curve}
+        wanted |= {f"kl/{self.policy.id}": self.kl, f"entropy/{self.policy.id}": self.entropy}
+        for tag, series in wanted.items():
+            if tag in tags:
+                series.append(tags[tag])
+
+    def returns(self, episodes: Iterable[EpisodeRecord]) -> list[float]:
+        return [episode.metrics[self.tag] for episode in episodes if self.tag in episode.metrics]
+
+    def add_random(self, episode: EpisodeRecord, agent: str, twin: EpisodeRecord | None) -> None:
+        """`agent` played it at random. `twin` had the same seed, and was played as trained."""
+        own = episode.agents[agent].episode_return
+        self.random_own.append(own)
+        self.random.append(episode.metrics[RETURN] if self.policy.settings.team_reward else own)
+        if twin:
+            self.unchanged.append(twin.agents == episode.agents)
+
+    def windows(self) -> list[Sequence[float]]:
+        """The curve in equal stretches, the last of which ends with it."""
+        size = max(LEAST_WINDOW, len(self.curve) // WINDOWS)
+        ends = range(len(self.curve), size - 1, -size)
+        return [self.curve[end - size : end] for end in reversed(ends)] or [self.curve]
+
+    @property
+    def first(self) -> Sequence[float]:
+        """Only a few batches, since much may be learned in a tenth of the run."""
+        return self.curve[: min(LEAST_WINDOW, (len(self.curve) + 1) // 2)]
+
+    @property
+    def last(self) -> Sequence[float]:
+        return self.windows()[-1][-max(1, len(self.curve) // 2) :]
+
+    @property
+    def span(self) -> float:
+        """How far the policy has come from random play: the unit for what counts as much."""
+        ends = [fmean(sample) for sample in (self.trained, self.last) if sample]
+        return max((abs(end - fmean(self.random)) for end in ends if self.random), default=0.0)
+
+    @property
+    def has_no_effect(self) -> bool:
+        """Whether random play changed nobody's return in any episode."""
+        return len(self.unchanged) >= 5 and all(self.unchanged)
+
+    @property
+    def beats_random(self) -> bool | None:
+        """None if the returns are too noisy to tell."""
+        gain = Difference.between(self.trained, self.random)
+        if gain.at_least(CERTAIN) > 0:
+            return True
+        # Training has played many more episodes than evaluation, and with sampled actions.
+        if Difference.between(self.last, self.random).at_least(CERTAIN) > 0:
+            return True
+        if gain.at_most(CERTAIN) < 0 or (self.has_no_effect and spread(self.random)):
+            return False
+        # One random seat among many may matter too little to show, though all have learned.
+        if self._rise().at_least(CERTAIN) > 0:
+            return None
+        small = SMALL_EFFECT * max(spread(self.trained), spread(self.random))
+        return False if gain.at_most(LIKELY) <= small else None
+
+    def _rise(self) -> Difference:
+        """The larger of those since the first few batches and since the first tenth."""
+        rises = (Difference.between(self.last, s) for s in (self.first, self.windows()[0]))
+        return max(rises, key=lambda rise: rise.at_least(CERTAIN))
+
+    @property
+    def still_improving(self) -> bool | None:
+        """Whether the last fifth of the curve lies above the fifth before; None if it is short."""
+        size = len(self.curve) // 5
+        if size < LEAST_WINDOW:
+            return None
+        rise = Difference.between(self.curve[-size:], self.curve[-2 * size : -size])
+        return rise.at_least(LIKELY) > 0 and rise.mean > 0.02 * self.span

@@ -1,0 +1,132 @@
+"""The verdict on a finished run: each policy's returns beside random play, and the warnings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from runner.data.findings import Fault, Finding
+from runner.data.totals import BASELINE_PREFIX
+from runner.evaluation.result import EvalResult
+from runner.resolver.display import table
+from runner.training.verdict import warnings
+from runner.training.verdict.causes import likeliest_cause
+from runner.training.verdict.evidence import Evidence
+from runner.training.verdict.gathering import gather
+from runner.training.verdict.samples import describe, mean
+
+if TYPE_CHECKING:
+    from runner.training.trainer import Trainer
+
+SMOKE_TEST_STEPS, SMOKE_TEST_UPDATES = 12_288, 5  # a run up to either gets no warning
+MOST_ROWS = 12  # of the table
+MOST_SAID = 3  # findings of one code; summary.json has all
+WORDS = {True: "yes", False: "no", None: "cannot tell"}
+
+
+@dataclass
+class Verdict:
+    """For each policy that learns."""
+
+    evidence: list[Evidence]
+    findings: list[tuple[str, Finding]] = field(default_factory=list)  # with the policy's label
+
+    def tags(self) -> dict[str, float]:
+        returns = {each.policy.label: mean(each.random_own) for each in self.evidence}
+        return {f"{BASELINE_PREFIX}{label}": x for label, x in returns.items() if x is not None}
+
+    def summary(self) -> dict[str, Any]:
+        """As summary.json holds it."""
+        return {
+            each.policy.label: {
+                "tag": each.tag,
+                "random": mean(each.random),
+                "first": mean(each.first),
+                "last": mean(each.last),
+                "better_than_random": each.beats_random,
+                "still_improving": each.still_improving,
+                "warnings": {
+                    finding.code: finding.message
+                    for label, finding in self.findings
+                    if label == each.policy.label and finding.level == "warning"
+                },
+            }
+            for each in self.evidence
+        }
+
+    def to_say(self) -> Iterator[Finding]:
+        for code in dict.fromkeys(finding.code for _, finding in self.findings):
+            yield from [finding for _, finding in self.findings if finding.code == code][:MOST_SAID]
+
+    def describe(self) -> str:
+        rows = [
+            [
+                each.policy.label + " (team)" * each.policy.settings.team_reward,
+                describe(each.random),
+                *("-" if (x := mean(s)) is None else f"{x:.4g}" for s in (each.first, each.last)),
+                WORDS[each.beats_random],
+                WORDS[each.still_improving],
+            ]
+            for each in self.evidence[:MOST_ROWS]
+        ]
+        header = ["policy", "random play", "first", "last", "beats random", "still improving"]
+        lines = ["returns in training, beside random play in one of the policy's seats"]
+        lines.append(table(header, rows))
+        if more := len(self.evidence) - len(rows):
+            lines.append(f"... and {more} more in summary.json")
+        return "\n".join(lines)
+
+
+def judge(
+    trainer: Trainer, evaluation: EvalResult, history: Iterable[Mapping[str, float]], run: str
+) -> Verdict:
+    """After the final `evaluation`. `history` has each batch's tags, and `run` names the folder."""
+    progress = trainer.progress
+    verdict = Verdict([Evidence(p) for p in trainer.plan.policies if p.settings.learns])
+    in_earnest = progress.steps > SMOKE_TEST_STEPS and progress.iteration > SMOKE_TEST_UPDATES
+    try:
+        gather(verdict.evidence, history, evaluation, trainer.evaluator(), look_closer=in_earnest)
+        for each in verdict.evidence if in_earnest else ():
+            found = _warnings(each, trainer, evaluation, run)
+            verdict.findings += [(each.policy.label, finding) for finding in found if finding]
+    except Fault as refusal:  # a comparison is not worth a run
+        message = f"random play could not be measured: {refusal.findings[0].message}"
+        verdict.findings.append(("", Finding("no-baseline", message, "note")))
+    return verdict
+
+
+def _warnings(
+    evidence: Evidence, trainer: Trainer, evaluation: EvalResult, run: str
+) -> Iterator[Finding | None]:
+    settings, episodes = trainer.settings, evaluation.episodes
+    if evidence.beats_random is False:
+        rows = trainer.last_rows_of(evidence.policy)
+        cause = likeliest_cause(evidence, rows, trainer.progress, run)
+        yield warnings.no_progress(evidence, cause, any(len(e.agents) > 1 for e in episodes))
+    if settings.schedules:
+        return  # they change the task, and so what its returns can be
+    # Against rivals that learn, a return may fall though the policy gets better all the time.
+    common_reward = all(len({a.episode_return for a in e.agents.values()}) < 2 for e in episodes)
+    alone = sum(p.settings.learns and len(p.agents) for p in trainer.plan.policies) < 2
+    if (
+        common_reward
+        or alone
+        or evidence.policy.settings.team_reward
+        or evidence.beats_random is False
+    ):
+        yield warnings.got_worse(evidence, run, settings.checkpoint.best)
+    yield _evaluation_gap(evidence, trainer, evaluation)
+
+
+def _evaluation_gap(evidence: Evidence, trainer: Trainer, evaluation: EvalResult) -> Finding | None:
+    matchmaker, evaluated = trainer.matchmaker, evidence.returns(evaluation.episodes)
+    same_opponents = matchmaker.assigner(evaluating=True) == matchmaker.assigner()
+    if not same_opponents or evaluation.totals.cut:
+        return None
+    if trainer.settings.eval.greedy and warnings.disagrees_with_training(evidence, evaluated):
+        sampled = trainer.evaluator().episodes(len(evaluation.episodes), sampled=True)
+        evaluated = evidence.returns(sampled)  # as training's were
+    if warnings.disagrees_with_training(evidence, evaluated):
+        return warnings.evaluation_gap(evidence, evaluated)
+    return None

@@ -1,0 +1,75 @@
+"""The three warnings of a verdict. Each needs a difference that noise does not explain."""
+
+from __future__ import annotations
+
+from statistics import fmean
+
+from runner.data.findings import Finding
+from runner.training.verdict.causes import Cause
+from runner.training.verdict.evidence import Evidence
+from runner.training.verdict.samples import CERTAIN, Difference, Sample, describe, spread
+
+LARGE_FALL = 0.3  # of the way from random play to the best
+LARGE_GAP = 0.25  # of the way from random play to the end
+
+
+def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
+    note = "in a game whose equilibrium is to play at random, that is as it should be"
+    return Finding(
+        "no-progress",
+        f"policy {evidence.policy.label} is no better than random play; {cause.seen}",
+        "warning",
+        expected=f"more than random play's {describe(evidence.random)}",
+        got=describe(evidence.trained),
+        note=note if has_others else "",
+        help=cause.help,
+    )
+
+
+def got_worse(evidence: Evidence, run: str, best_rule: str | None) -> Finding | None:
+    windows = evidence.windows()
+    if len(windows) < 3 or not evidence.random:
+        return None
+    best, last = max(windows, key=fmean), windows[-1]
+    gain, fall = Difference.between(best, evidence.random), Difference.between(best, last)
+    if min(gain.at_least(CERTAIN), fall.at_least(CERTAIN)) <= 0:
+        return None
+    if fall.mean < LARGE_FALL * gain.mean:
+        return None
+    help = f'its best weights were kept:  python -m runner evaluate "{run}" checkpoint=best'
+    if not best_rule:
+        help = f"train with checkpoint.best={evidence.tag}, and then use checkpoint=best"
+    return Finding(
+        "got-worse",
+        f"policy {evidence.policy.label} ended well below its best",
+        "warning",
+        expected=f"{describe(best)}, as in its best tenth of training",
+        got=f"{describe(last)} in the last tenth",
+        help=help,
+    )
+
+
+def disagrees_with_training(evidence: Evidence, evaluated: Sample) -> bool:
+    """Training's figure trails the weights, so the gap must exceed the curve's own movement."""
+    windows = evidence.windows()
+    if len(windows) < 3 or not evidence.random:
+        return False
+    before, last = windows[-2:]
+    movement = abs(fmean(last) - fmean(before)) + spread(last)
+    gap = Difference.between(evaluated, last)
+    surely = max(gap.at_least(CERTAIN), -gap.at_most(CERTAIN))
+    return surely > movement + LARGE_GAP * evidence.span
+
+
+def evaluation_gap(evidence: Evidence, evaluated: Sample) -> Finding:
+    return Finding(
+        "evaluation-gap",
+        f"policy {evidence.policy.label} scores differently in evaluation and in training",
+        "warning",
+        expected=f"{describe(evidence.windows()[-1])}, as at the end of training",
+        got=f"{describe(evaluated)} in evaluation",
+        note="evaluation plays in fresh copies of the env, and training in copies that have run"
+        " for long",
+        help="look for state that `reset` leaves behind: a counter, a stock, or a wrapper's running"
+        " statistics",
+    )

@@ -1,0 +1,178 @@
+"""What `auto` chooses, and the parts of the update that follow the data."""
+
+from dataclasses import replace
+
+import learning_envs as envs
+import numpy as np
+import pytest
+import support
+import torch
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+
+import runner
+from runner.algorithms import auto, value_scale
+from runner.algorithms.adam import EPSILON
+from runner.algorithms.lifetimes import Lifetimes
+from runner.algorithms.soap import Soap
+from runner.algorithms.train_batch import PADDING, TrainBatch
+from runner.data.rows import TERMINAL
+from runner.policies.mlp import StackedMLP
+from runner.policies.weights import Weights
+
+ALL_AUTO = ["policy.epochs=auto", "policy.minibatches=auto"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "size"),
+    [
+        (["train.total_steps=30000"], 256),
+        (["train.total_steps=150000"], 512),
+        (["train.total_steps=null"], 1024),
+        (["train.total_steps=5000000"], 2048),
+        (["train.total_steps=30000", "resources.envs_per_worker=32"], 1024),
+        (["train.total_steps=30000", "train.stop.iterations=3"], 2048),
+        (["train.total_steps=null", "train.stop.episodes=3"], 2048),
+        (["train.total_steps=30000", "train.batch_size=100"], 100),
+    ],
+)
+def test_the_batch_follows_the_budget(overrides, size):
+    assert support.settings(envs.Coin, "train.batch_size=auto", *overrides).train.batch_size == size
+
+
+def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
+    run = support.train(tmp_path, envs.Coin, "train.batch_size=auto", "train.total_steps=256")
+    longer = runner.resume(run.dir, ["train.total_steps=1000000", "train.stop.episodes=100"])
+    assert [row["steps"] for row in longer.history] == [256, 512]
+
+
+@pytest.mark.parametrize(
+    ("lives", "rows", "expected"),
+    [
+        ({"mean_age": 1, "rewarded": 1}, 256, (1 - 1 / 3, 1 - 1 / 3, 8, 2)),
+        ({"mean_age": 24, "rewarded": 1}, 700, (1 - 1 / 6, 1 - 1 / 12, 6, 5)),
+        ({"mean_age": 400, "rewarded": 1}, 5000, (0.9, 0.97, 4, 8)),
+        ({"mean_age": 8, "rewarded": 1 / 16}, 1, (1 - 1 / 16, 1 - 1 / 16, 8, 1)),
+    ],
+)
+def test_horizons_and_steps_by_hand(lives, rows, expected):
+    (policy,) = support.plan(envs.Coin, *ALL_AUTO).policies
+    choice = auto.choose(policy, Lifetimes(oldest=999, **lives), rows, steps=0, share_done=0.5)
+    assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
+    assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2
+
+
+def test_numbers_pin_every_choice():
+    pinned = ["policy.lr=0.1", "policy.lam=0.4", "policy.entropy=0.2", "policy.epochs=3"]
+    (policy,) = support.plan(envs.Coin, *pinned).policies
+    lives = Lifetimes(oldest=999, at_first=999, mean_age=400)
+    assert auto.choose(policy, lives, 5000, 0, 0) == pytest.approx((0.1, 0.3, 0.2, 0.4, 0.4, 3, 2))
+    assert not auto.uses_soap(policy)
+    assert auto.repeat_chance(policy, lives, 0) == 0
+
+
+@pytest.mark.parametrize(
+    ("life", "share", "chance"),
+    [
+        (200, 0, 0),
+        (400, 0.1, 0.75),
+        (5000, 0, 0.9),
+        (500, 0.15, 2 / 3),
+        (500, 0.2, 0),
+        (500, None, 0),
+    ],
+)
+def test_actions_are_held_early_in_long_lives(life, share, chance):
+    (policy,) = support.plan(envs.Coin).policies
+    assert auto.repeat_chance(policy, Lifetimes(at_first=life), share) == pytest.approx(chance)
+
+
+def test_a_repeated_action_is_the_previous_one_and_teaches_only_the_critic():
+    trainer = support.trainer(envs.Coin)
+    (rows,) = support.play(trainer, 16, repeat_chances=(0.5,)).rows
+    earlier = np.flatnonzero(rows.next >= 0)
+    earlier = earlier[rows.repeated[rows.next[earlier]]]
+    assert 10 < len(earlier) == rows.repeated.sum()
+    assert_array_equal(rows.action[earlier], rows.action[rows.next[earlier]])
+    batch = TrainBatch(rows, rows.policy, trainer.plan.policies, 1, 0, 0)
+    for_actor, for_critic = (
+        dealt[dealt != PADDING]
+        for dealt in batch.minibatches_of_both([auto.Choice(0, 0, 0, 0, 0, 1, 2)])
+    )
+    assert set(for_critic) - set(for_actor) == set(np.flatnonzero(rows.repeated))
+
+
+def test_only_lives_that_end_at_one_age_have_a_deadline():
+    (rows,) = support.play(support.trainer(envs.Coin), 16).rows
+    fixed, varying, ends = Lifetimes(), Lifetimes(), np.flatnonzero(rows.next == TERMINAL)
+    fixed.observe(rows, ends)
+    varying.observe(replace(rows, age=np.arange(len(rows))), ends)
+    assert (fixed.has_deadline, fixed.deadline, varying.has_deadline) == (True, 4, False)
+
+
+def test_soap_is_adam_along_the_eigenvectors_of_the_gradients():
+    rng = np.random.default_rng(0)
+    network = StackedMLP([3, 3], "tanh", 1.0, [rng])
+    soap, active = Soap(Weights(network, 1, "cpu", str), [3, 3]), np.array([True])
+    gradients = rng.normal(size=(3, 1, 12)).astype(np.float32)
+    soap.step(torch.tensor(gradients[0]), 0.0, 1e9, active)
+    soap.after_update(0, iteration=0)
+    before = soap.weights.flat.clone()
+    soap.step(torch.tensor(gradients[1]), 0.1, 1e9, active)
+
+    first, second = gradients[:2, 0, :9].reshape(2, 3, 3)
+    left, right = (np.linalg.eigh(g @ g.T).eigenvectors for g in (first, first.T))
+    mean = left.T @ (0.09 * first + 0.1 * second) @ right / (1 - 0.9**2)
+    square = 0.99 * (left.T**2 @ first**2 @ right**2) + (left.T @ second @ right) ** 2
+    step = left @ (mean / (np.sqrt(0.01 * square / (1 - 0.99**2)) + EPSILON)) @ right.T
+    assert_allclose((before - soap.weights.flat)[0, :9], 0.1 * step.ravel(), atol=1e-5)
+
+
+def test_the_critics_values_stay_as_its_scale_follows_the_returns():
+    trainer = support.trainer(envs.Coin)
+    trainer.step()
+    (ppo,), (rows,) = trainer.updater.algorithms, trainer.last_batch
+    batch = ppo._with_clock(TrainBatch(rows, rows.policy, trainer.plan.policies, 1, 0, 0))
+
+    def values():
+        mean, deviation = value_scale.mean_and_deviation(ppo.critic.returns[0])
+        return ppo.backend.values(batch) * deviation + mean, deviation
+
+    before, old_deviation = values()
+    value_scale.follow(ppo.critic, 0, np.linspace(50, 90, 64))
+    after, deviation = values()
+    assert deviation > 5 * old_deviation
+    assert_allclose(after, before, atol=1e-4)
+
+
+def test_learning_goes_on_after_the_rewards_drop_a_millionfold(tmp_path):
+    own = ["+env.faithful=256", "+env.shrink=1e-6", "train.total_steps=4096", *ALL_AUTO]
+    history = support.train(tmp_path, envs.Turncoat, *own, "policy.anneal=false").history
+    assert history[15]["episode/return"] > 3.3
+    assert np.mean([row["episode/return"] for row in history[-8:]]) > 3.3e-6
+
+
+def test_a_trainer_goes_on_exactly_while_actions_are_held():
+    own = [envs.Coin, "+env.length=400", "resources.envs_per_worker=1", "train.batch_size=256"]
+    whole = support.trainer(*own, "train.total_steps=50000")
+    for _ in range(3):
+        whole.step()
+    resumed = support.trainer(*own, "train.total_steps=50000", state=whole.state())
+    for _ in range(3):
+        assert whole.step()["repeated_actions/agent"] > 0.5
+        resumed.step()
+    assert_equal(resumed.state().actors["agent"].weights, whole.state().actors["agent"].weights)
+
+
+def test_a_critic_of_revision_1_is_loaded_with_its_values(tmp_path):
+    old = support.train(tmp_path, envs.Coin, "policy.revision=1")
+    first, second = (
+        support.trainer(envs.Coin, f"policy.load={old.dir}", f"policy.revision={revision}")
+        for revision in (1, 2)
+    )
+    (rows,) = support.play(first, 4).rows
+    batch = TrainBatch(rows, rows.policy, first.plan.policies, 1, 0, 0)
+    with_clock = replace(batch, rows=replace(rows, state=np.ones((len(rows), 1), np.float32)))
+    values = first.updater.algorithms[0].backend.values(batch)
+    assert_allclose(second.updater.algorithms[0].backend.values(with_clock), values, atol=1e-6)
+    with pytest.raises(runner.Fault, match=r"policy\.revision"):
+        runner.resume(old.dir, ["policy.revision=2", "train.total_steps=256"])
