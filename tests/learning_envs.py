@@ -38,6 +38,23 @@ class Ignored(Coin):
         return super().pay(0)
 
 
+class Blindfolded(Coin):
+    def toss(self):
+        shown = super().toss()
+        self.reading = self.np_random.uniform(-1, 1)
+        return shown
+
+
+class Veteran(Coin):
+    """A copy pays three times as much once it has run for long. No reset undoes that."""
+
+    age = 0
+
+    def pay(self, action):
+        self.age += 1
+        return super().pay(action) * (3 if self.age > 120 else 1)
+
+
 class Unpaid(Coin):
     def pay(self, action):
         return 0.0

@@ -6,9 +6,6 @@ defaults:
 
 env:
   id: Acrobot-v1
-policy:
-  lr: 0.003
-  entropy: 0
 train:
   total_steps: 500000
 eval:

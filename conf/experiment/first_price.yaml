@@ -6,7 +6,6 @@ env:
   units: 1
   private_values: true
 policy:
-  lr: 0.003
   entropy: 0
 train:
   total_steps: 2000000

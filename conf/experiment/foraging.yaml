@@ -8,13 +8,8 @@ defaults:
 
 env:
   id: lbforaging:Foraging-8x8-2p-2f-coop-v3
-model:
-  hidden: [128, 128]
-  activation: relu
 policy:
-  lr: 0.002
   team_reward: true
-  minibatches: 8
 train:
   total_steps: 1000000
 eval:

@@ -10,7 +10,6 @@ env:
   private_values: true
   pricing: uniform
 policy:
-  lr: 0.003
   entropy: 0
 train:
   total_steps: 2000000

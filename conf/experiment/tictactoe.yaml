@@ -11,7 +11,6 @@ model:
   hidden: [128, 128]
   activation: relu
 policy:
-  lr: 0.003
   entropy: [[0, 0.2], [2000000, 0.05]] # keeps it visiting the positions that bad play leads to
 policies:
   perfect:

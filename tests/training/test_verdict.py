@@ -75,7 +75,7 @@ def test_a_sound_run_gets_its_figures_and_no_warning(tmp_path, capsys):
         (envs.Unpaid, [], "rewards are constant"),
         (envs.Lottery, [], "rewards almost never come"),
         (envs.Coin, ["policy.lr=1e-9"], "too small"),
-        (envs.Coin, ["+env.odds=0.999"], "only 40 updates"),
+        (envs.Blindfolded, [], "only 40 updates"),
     ],
 )
 def test_no_progress_names_its_cause(tmp_path, capsys, env, overrides, cause):
@@ -102,8 +102,7 @@ def test_returns_that_fall_in_a_contest_are_no_failure(tmp_path):
 @pytest.mark.usefixtures("short_smoke_tests")
 @pytest.mark.parametrize("greedy", ["true", "false"])
 def test_state_that_reset_leaves_behind_shows_as_a_gap(tmp_path, capsys, greedy):
-    own = ["+env.faithful=150", f"eval.greedy={greedy}"]
-    run = support.train(tmp_path, envs.Turncoat, *EARNEST, *own)
+    run = support.train(tmp_path, envs.Veteran, *EARNEST, f"eval.greedy={greedy}")
     assert list(verdict_of(run)["agent"]["warnings"]) == ["evaluation-gap"]
     assert "greedy-gap" not in capsys.readouterr().out
 
