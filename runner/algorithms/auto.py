@@ -1,6 +1,6 @@
 """What `auto` chooses for one policy, from the budget and from its data so far.
 
-docs/defaults.md gives the rules in words, and what each of them gained.
+docs/defaults.md gives the rules in words, and benchmarks/learning.py measures them.
 """
 
 from __future__ import annotations
