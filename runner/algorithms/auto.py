@@ -11,7 +11,8 @@ import numpy as np
 
 from runner.algorithms.lifetimes import Lifetimes
 from runner.data.plan import PolicyPlan
-from runner.data.settings import AUTO, Auto
+from runner.data.progress import Progress
+from runner.data.settings import AUTO, Auto, TrainSettings
 
 SOAP_LR, ADAM_LR = 0.003, 0.001
 SOAP_CRITIC_FACTOR, ADAM_CRITIC_FACTOR = 1.0, 3.0
@@ -27,7 +28,7 @@ AGE_PER_HORIZON = 4
 
 LIFE_PER_HOLD, LONGEST_HOLD = 100, 10  # an action is held for at most 1% of a life
 HOLDING_ENTROPY_WEIGHT = 0.5  # or a cost of acting would still the agent before it finds anything
-HOLDING_SHARE = 0.2  # of the run; in the second half of that, holding fades
+HOLDING_SHARE, MOST_HOLDING_UPDATES = 0.2, 100  # of the run; over its second half, holding fades
 
 
 class Choice(NamedTuple):
@@ -48,23 +49,25 @@ def uses_soap(policy: PolicyPlan) -> bool:
 
 
 def choose(
-    policy: PolicyPlan, lifetimes: Lifetimes, rows: int, steps: int, share_done: float | None
+    policy: PolicyPlan, lifetimes: Lifetimes, rows: int, progress: Progress, train: TrainSettings
 ) -> Choice:
-    """For an update from so many `rows`, after so many env `steps` and that share of the run."""
+    """For an update from so many `rows`."""
     settings, soap = policy.settings, uses_soap(policy)
-    annealing = 1 - (share_done or 0) if settings.anneal else 1
-    lr = _given_or(settings.lr, SOAP_LR if soap else ADAM_LR) * annealing
+
+    def annealing(by_clock: bool) -> float:
+        return 1 - (progress.share(train, by_clock) or 0) if settings.anneal else 1
+
+    lr = _given_or(settings.lr, SOAP_LR if soap else ADAM_LR) * annealing(by_clock=True)
     critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
     horizon, critic_horizon = _horizons(policy, lifetimes)
     epochs, minibatches = _epochs_and_minibatches(policy, max(rows, 1))
-    holding = repeat_chance(policy, lifetimes, share_done)
+    entropy_weight = FIRST_ENTROPY_WEIGHT * annealing(by_clock=False)
+    entropy_weight += HOLDING_ENTROPY_WEIGHT * repeat_chance(policy, lifetimes)
     return Choice(
         lr=lr,
         critic_lr=lr * _given_or(settings.critic_lr_factor, critic_factor),
         entropy_weight=(
-            FIRST_ENTROPY_WEIGHT * annealing + HOLDING_ENTROPY_WEIGHT * holding
-            if settings.entropy == AUTO
-            else settings.entropy.at(steps)
+            entropy_weight if settings.entropy == AUTO else settings.entropy.at(progress.steps)
         ),
         lam=_given_or(settings.lam, 1 - 1 / horizon),
         critic_lam=_given_or(settings.lam, 1 - 1 / critic_horizon),
@@ -87,7 +90,8 @@ def _horizons(policy: PolicyPlan, lifetimes: Lifetimes) -> tuple[float, float]:
         return LONGEST_HORIZON, LONGEST_HORIZON  # its critic gets too few steps to be leaned on
     by_age = float(np.clip(lifetimes.mean_age / AGE_PER_HORIZON, SHORT_HORIZON, LONG_HORIZON))
     to_next_reward = min(lifetimes.decisions_per_reward, LONGEST_HORIZON)
-    return max(by_age, to_next_reward), max(by_age**2 / SHORT_HORIZON, to_next_reward)
+    for_critic = by_age * (by_age / SHORT_HORIZON)  # the actor's in short lives, 33 in long ones
+    return max(by_age, to_next_reward), max(for_critic, to_next_reward)
 
 
 def _epochs_and_minibatches(policy: PolicyPlan, rows: int) -> tuple[int, int]:
@@ -98,16 +102,18 @@ def _epochs_and_minibatches(policy: PolicyPlan, rows: int) -> tuple[int, int]:
     return int(epochs), int(np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES))
 
 
-def repeat_chance(policy: PolicyPlan, lifetimes: Lifetimes, share_done: float | None) -> float:
+def repeat_chance(policy: PolicyPlan, lifetimes: Lifetimes) -> float:
     """That an agent repeats its previous action, early in a run whose lives are long.
 
     Independent noise averages out over hundreds of small steps, and so explores nothing.
     """
     settings = policy.settings
     from_scratch = settings.revision > 1 and policy.model.built_in_mlp and not settings.load
-    allowed = from_scratch and settings.entropy == AUTO
+    allowed = from_scratch and settings.entropy == settings.lam == AUTO  # it overrules both
     longest_hold = min(LONGEST_HOLD, lifetimes.at_first / LIFE_PER_HOLD)
-    if not allowed or share_done is None or longest_hold <= 2:
+    if not allowed or longest_hold <= 2:
         return 0.0
-    fading = float(np.clip(2 - 2 * share_done / HOLDING_SHARE, 0, 1))
+    # It never begins again, not even when a resume raises the budget.
+    gone = max(lifetimes.furthest / HOLDING_SHARE, lifetimes.updates / MOST_HOLDING_UPDATES)
+    fading = float(np.clip(2 - 2 * gone, 0, 1))
     return 1 - 1 / (1 + (longest_hold - 1) * fading)

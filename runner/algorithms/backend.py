@@ -26,8 +26,10 @@ class Backend(ABC):
         self.stack, self.settings, self.lanes = stack, stack.settings, lanes
         self.critic = Critic(stack)
         sizes = stack.sizes
-        self.actor_adam = self._new_optimiser(stack.weights, sizes.actor_inputs, stack.head.inputs)
-        self.critic_adam = self._new_optimiser(self.critic.weights, sizes.critic_inputs, 1)
+        self.actor_optimiser = self._new_optimiser(
+            stack.weights, sizes.actor_inputs, stack.head.inputs
+        )
+        self.critic_optimiser = self._new_optimiser(self.critic.weights, sizes.critic_inputs, 1)
 
     def _new_optimiser(self, weights: Weights, inputs: int, outputs: int) -> Adam:
         if uses_soap(self.stack.members[0]):
@@ -54,11 +56,11 @@ class Backend(ABC):
     def after_update(self, members: np.ndarray, iteration: int) -> None:
         """`members` are those that had rows."""
         for member in members.tolist():
-            self.actor_adam.after_update(member, iteration)
-            self.critic_adam.after_update(member, iteration)
+            self.actor_optimiser.after_update(member, iteration)
+            self.critic_optimiser.after_update(member, iteration)
 
     def state(self) -> dict[str, AlgorithmState]:
-        parts = zip(self.actor_adam.state(), self.critic_adam.state(), strict=True)
+        parts = zip(self.actor_optimiser.state(), self.critic_optimiser.state(), strict=True)
         return {
             policy_id: AlgorithmState(critic, *adams)
             for (policy_id, critic), adams in zip(self.critic.state().items(), parts, strict=True)
@@ -70,5 +72,5 @@ class Backend(ABC):
             if state.critic:
                 self.critic.load_state({policy.id: state.critic})
             if state.actor_adam and state.critic_adam:
-                self.actor_adam.load_state(member, state.actor_adam)
-                self.critic_adam.load_state(member, state.critic_adam)
+                self.actor_optimiser.load_state(member, state.actor_adam)
+                self.critic_optimiser.load_state(member, state.critic_adam)

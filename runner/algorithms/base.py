@@ -38,7 +38,7 @@ class Algorithm(ABC):
         """The env steps to collect before the next update."""
         return progress.steps_to_multiple(self.plan.settings.train.batch_size)
 
-    def repeat_chances(self, progress: Progress) -> np.ndarray:
+    def repeat_chances(self) -> np.ndarray:
         """How likely each member is to repeat its previous action in the next batch, to explore."""
         return np.zeros(len(self.stack.members))
 

@@ -27,9 +27,11 @@ class Lifetimes:
     largest_reward: float = 0.0  # in size, over the last few updates
     recent_largest: float = 0.0  # that of the updates since `largest_reward` was last renewed
     updates: int = 0
+    furthest: float = 0.0  # the largest share of its budget that the run has had behind it
 
-    def observe(self, rows: Rows, trained: np.ndarray) -> None:
+    def observe(self, rows: Rows, trained: np.ndarray, share_done: float) -> None:
         """`trained` are the indices of the policy's rows."""
+        self.furthest = max(self.furthest, share_done)
         lived = rows.age[trained] + 1
         rewards, kept = rows.reward[trained], KEPT if self.updates else 0.0
         self.mean_age = kept * self.mean_age + (1 - kept) * float(lived.mean())

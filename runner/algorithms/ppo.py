@@ -51,10 +51,8 @@ class PPO(Algorithm):
     def columns(cls, settings: PolicySettings) -> Columns:
         return Columns(state=settings.critic == "central", critic=True)
 
-    def repeat_chances(self, progress: Progress) -> np.ndarray:
-        share_done = progress.share(self.plan.settings.train)
-        members = zip(self.stack.members, self.lifetimes, strict=True)
-        return np.array([auto.repeat_chance(*member, share_done) for member in members])
+    def repeat_chances(self) -> np.ndarray:
+        return np.array(list(map(auto.repeat_chance, self.stack.members, self.lifetimes)))
 
     def wait_until_ready(self) -> None:
         self.backend.wait_until_ready()
@@ -68,8 +66,9 @@ class PPO(Algorithm):
         )
         trained = batch.trained_by_member()
         samples = np.array([len(each) for each in trained])
+        share_done = progress.share(self.plan.settings.train, by_clock=False) or 0
         for each in np.flatnonzero(samples):
-            self.lifetimes[each].observe(rows, trained[each])
+            self.lifetimes[each].observe(rows, trained[each], share_done)
         choices = self._choose(samples, progress)
         if stack.sizes.clock:
             batch = self._with_clock(batch)
@@ -96,9 +95,8 @@ class PPO(Algorithm):
         return {name: np.where(samples > 0, value, np.nan) for name, value in stats.items()}
 
     def _choose(self, samples: np.ndarray, progress: Progress) -> list[Choice]:
-        share_done = progress.share(self.plan.settings.train)
         members = zip(self.stack.members, self.lifetimes, samples.tolist(), strict=True)
-        return [auto.choose(*member, progress.steps, share_done) for member in members]
+        return [auto.choose(*member, progress, self.plan.settings.train) for member in members]
 
     def _with_clock(self, batch: TrainBatch) -> TrainBatch:
         """The critic sees an agent's age if lives end at a fixed one. Elsewhere that is noise."""

@@ -52,13 +52,13 @@ class TorchBackend(Backend):
             for_actors,
             view,
             self._actor_loss,
-            self.actor_adam,
+            self.actor_optimiser,
             lr,
             self.settings.target_kl,
         )
         view = self._critic_view(batch, [targets])
         fit_critic = partial(
-            self._descend, for_critics, view, self._critic_loss, self.critic_adam, critic_lr
+            self._descend, for_critics, view, self._critic_loss, self.critic_optimiser, critic_lr
         )
         of_actors, of_critics = self.lanes.run_jobs([fit_actor, fit_critic])
         # An actor takes no step if all its actions were repeats.

@@ -42,11 +42,11 @@ class Updater:
         sizes = [algorithm.next_batch_size(progress) for algorithm in self.algorithms]
         return min(sizes, default=progress.steps_to_multiple(self.batch_size))
 
-    def repeat_chances(self, progress: Progress) -> tuple[float, ...]:
+    def repeat_chances(self) -> tuple[float, ...]:
         """For each of the plan's policies; or nothing, if none is to repeat an action."""
         chances = np.zeros(self.policy_count)
         for algorithm in self.algorithms:
-            chances[algorithm.stack.positions] = algorithm.repeat_chances(progress)
+            chances[algorithm.stack.positions] = algorithm.repeat_chances()
         return tuple(chances.tolist()) if chances.any() else ()
 
     def wait_until_ready(self) -> None:

@@ -101,7 +101,8 @@ class DecisionTable:
             self._open_rows(group)
         if len(self.departed):
             self.departed.wait(self._share_due(tick))
-            self.departed.close(tick.finished)
+            truncated = np.concatenate([tick.unobserved, *(group.seats for group in tick.final)])
+            self.departed.close(tick.finished, self.vector.seats.copy[truncated])
 
     def _depart(self, seats: np.ndarray) -> None:
         """Takes the open rows of those that go on sharing their team's rewards off their seats."""

@@ -10,8 +10,14 @@ from runner.collection.row_buffer import RowBuffer
 from runner.data.rows import TERMINAL
 
 NEGLIGIBLE = 0.01  # a discount past which an agent waits no longer: some episodes never end
+LEAST_LEAK = 0.001  # of 1 - gamma, so that a gamma of 1 gives a finite value
 ENTRY = np.dtype(
-    [("layout", int), ("row", int), ("copy", int), ("gamma", float), ("discount", float)]
+    [
+        *((name, int) for name in ("layout", "row", "copy")),
+        *((name, float) for name in ("gamma", "discount")),
+        ("earned", float),  # by the team since the agent's last decision, not discounted
+        ("decisions", float),  # that it would have made in that time
+    ]
 )
 
 
@@ -32,21 +38,39 @@ class Departed:
     ) -> None:
         new = np.ones(len(rows), ENTRY)
         new["layout"], new["row"], new["copy"], new["gamma"] = layouts, rows, copies, gammas
+        new["earned"] = [
+            self.buffers[n].rows.reward[row] for n, row in zip(layouts, rows, strict=True)
+        ]
         self.entries = np.append(self.entries, new)
 
     def pay(self, totals: np.ndarray) -> None:
         """`totals` has the sum of the agents' rewards in each env copy."""
+        self.entries["earned"] += totals[self.entries["copy"]]
+        self._add_rewards(totals[self.entries["copy"]])
+
+    def _add_rewards(self, rewards: np.ndarray) -> None:
+        entries = self.entries
         for layout, buffer in enumerate(self.buffers):
-            entries = self.entries[self.entries["layout"] == layout]
-            buffer.rows.reward[entries["row"]] += entries["discount"] * totals[entries["copy"]]
+            its = entries["layout"] == layout
+            buffer.rows.reward[entries["row"][its]] += (entries["discount"] * rewards)[its]
 
     def wait(self, decisions: np.ndarray) -> None:
         """Discounts by the `decisions` that an agent in each env copy would have made."""
         self.entries["discount"] *= self.entries["gamma"] ** decisions[self.entries["copy"]]
+        self.entries["decisions"] += decisions[self.entries["copy"]]
 
-    def close(self, finished_copies: np.ndarray) -> None:
+    def close(self, finished: np.ndarray, truncated: np.ndarray) -> None:
+        """Both are env copies: those whose episode is over, and those with a truncated agent.
+
+        Agents that stay are credited with what would have followed a time limit. So these are too,
+        at the team's rate since they left, or leaving would be a way to escape the costs.
+        """
         entries = self.entries
-        over = np.isin(entries["copy"], finished_copies) | (entries["discount"] < NEGLIGIBLE)
+        over = np.isin(entries["copy"], finished)
+        rate, gamma = entries["earned"] / entries["decisions"], entries["gamma"]
+        tail = rate * gamma / np.maximum(1 - gamma, LEAST_LEAK)
+        self._add_rewards(tail * (over & np.isin(entries["copy"], truncated)))
+        over |= entries["discount"] < NEGLIGIBLE
         for layout, buffer in enumerate(self.buffers):
             buffer.rows.next[entries["row"][over & (entries["layout"] == layout)]] = TERMINAL
         self.entries = entries[~over]

@@ -42,14 +42,14 @@ class Progress:
         """A batch that ends there does not add up the rounding to whole steps of all copies."""
         return batch_size - self.steps % batch_size
 
-    def share(self, train: TrainSettings) -> float | None:
+    def share(self, train: TrainSettings, by_clock: bool = True) -> float | None:
         """Of the run, from 0 to 1. The clock counts only if nothing else does."""
         shares = []
         if train.horizon is not None:
             shares.append(self.steps / train.horizon if train.horizon else 1.0)
         if train.stop.episodes:
             shares.append(self.episodes / train.stop.episodes)
-        if train.stop.seconds and not shares:
+        if by_clock and train.stop.seconds and not shares:
             shares.append(self.seconds / train.stop.seconds)
         return min(max(shares), 1.0) if shares else None
 

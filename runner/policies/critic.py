@@ -85,6 +85,7 @@ class Critic:
         sizes = self.stack.sizes
         if not sizes.clock or len(state.states.mean) != sizes.state - 1:
             return state
+        # Its first weight is stored input by input, and the clock follows the central state.
         first_layer = next(iter(self.weights.columns))
         width = [*self.stack.model.hidden, 1][0]
         weight, start = state.weights[first_layer], (sizes.actor_inputs + sizes.state - 1) * width

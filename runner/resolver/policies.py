@@ -31,7 +31,7 @@ def plan_policies(
     for policy in policies:
         if not policy.copy_of:
             found.extend(_misfits(policy, facts, codecs, settings))
-            found.extend(_lookalikes(policy, facts))
+            found.extend(_lookalikes(policy, facts, settings.check.strict))
     if found.faults():
         raise Fault(*found.faults())
     planned: dict[str, PolicyPlan] = {}
@@ -107,7 +107,8 @@ def _misfits(
     )
 
 
-def _lookalikes(policy: PolicyPlan, facts: EnvFacts) -> Iterator[Finding]:
+def _lookalikes(policy: PolicyPlan, facts: EnvFacts, strict: bool) -> Iterator[Finding]:
+    """It is a guess from random play, so it never stops a `strict` run."""
     if policy.model.agent_id or not policy.settings.learns or facts.open_ended:
         return
     for *agents, what in facts.lookalikes:
@@ -116,7 +117,7 @@ def _lookalikes(policy: PolicyPlan, facts: EnvFacts) -> Iterator[Finding]:
                 "lookalike-agents",
                 f"policy {policy.id} cannot tell its agents apart: they observe alike, though"
                 f" their {what} differ",
-                "warning",
+                "note" if strict else "warning",
                 agents=tuple(agents),
                 help="add model.agent_id=true, or use mapping=independent",
             )

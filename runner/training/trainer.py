@@ -111,7 +111,7 @@ class Trainer:
             Steps(math.ceil(self.updater.next_batch_size(self.progress) / all_copies)),
             critics=self.updater.critics_with_memory(),
             attributes=self.settings.attributes_at(self.progress.steps),
-            repeat_chances=self.updater.repeat_chances(self.progress),
+            repeat_chances=self.updater.repeat_chances(),
             keep=Keep.EPISODES if self.matchmaker.reads_episodes else Keep.NOTHING,
         )
 

@@ -15,6 +15,7 @@ from runner.algorithms.adam import EPSILON
 from runner.algorithms.lifetimes import Lifetimes
 from runner.algorithms.soap import Soap
 from runner.algorithms.train_batch import PADDING, TrainBatch
+from runner.data.progress import Progress
 from runner.data.rows import TERMINAL
 from runner.policies.mlp import StackedMLP
 from runner.policies.weights import Weights
@@ -55,35 +56,40 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
     ],
 )
 def test_horizons_and_steps_by_hand(lives, rows, expected):
-    (policy,) = support.plan(envs.Coin, *ALL_AUTO).policies
-    choice = auto.choose(policy, Lifetimes(oldest=999, **lives), rows, steps=0, share_done=0.5)
+    plan, halfway = support.plan(envs.Coin, *ALL_AUTO), Progress(steps=64)
+    lives = Lifetimes(oldest=999, **lives)
+    choice = auto.choose(plan.policies[0], lives, rows, halfway, plan.settings.train)
     assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
     assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2
 
 
 def test_numbers_pin_every_choice():
     pinned = ["policy.lr=0.1", "policy.lam=0.4", "policy.entropy=0.2", "policy.epochs=3"]
-    (policy,) = support.plan(envs.Coin, *pinned).policies
-    lives = Lifetimes(oldest=999, at_first=999, mean_age=400)
-    assert auto.choose(policy, lives, 5000, 0, 0) == pytest.approx((0.1, 0.3, 0.2, 0.4, 0.4, 3, 2))
-    assert not auto.uses_soap(policy)
-    assert auto.repeat_chance(policy, lives, 0) == 0
+    plan, lives = (
+        support.plan(envs.Coin, *pinned),
+        Lifetimes(oldest=999, at_first=999, mean_age=400),
+    )
+    choice = auto.choose(plan.policies[0], lives, 5000, Progress(), plan.settings.train)
+    assert choice == pytest.approx((0.1, 0.3, 0.2, 0.4, 0.4, 3, 2))
+    assert not auto.uses_soap(plan.policies[0])
 
 
 @pytest.mark.parametrize(
-    ("life", "share", "chance"),
+    ("lives", "overrides", "chance"),
     [
-        (200, 0, 0),
-        (400, 0.1, 0.75),
-        (5000, 0, 0.9),
-        (500, 0.15, 2 / 3),
-        (500, 0.2, 0),
-        (500, None, 0),
+        ({"at_first": 200}, [], 0),
+        ({"at_first": 400, "furthest": 0.1}, [], 0.75),
+        ({"at_first": 5000}, [], 0.9),
+        ({"at_first": 500, "furthest": 0.15}, [], 2 / 3),
+        ({"at_first": 500, "furthest": 0.2}, [], 0),
+        ({"at_first": 500, "updates": 100}, [], 0),
+        ({"at_first": 500}, ["policy.lam=0.9"], 0),
+        ({"at_first": 500}, ["policy.entropy=0.01"], 0),
     ],
 )
-def test_actions_are_held_early_in_long_lives(life, share, chance):
-    (policy,) = support.plan(envs.Coin).policies
-    assert auto.repeat_chance(policy, Lifetimes(at_first=life), share) == pytest.approx(chance)
+def test_actions_are_held_early_in_long_lives(lives, overrides, chance):
+    (policy,) = support.plan(envs.Coin, *overrides).policies
+    assert auto.repeat_chance(policy, Lifetimes(**lives)) == pytest.approx(chance)
 
 
 def test_a_repeated_action_is_the_previous_one_and_teaches_only_the_critic():
@@ -104,8 +110,8 @@ def test_a_repeated_action_is_the_previous_one_and_teaches_only_the_critic():
 def test_only_lives_that_end_at_one_age_have_a_deadline():
     (rows,) = support.play(support.trainer(envs.Coin), 16).rows
     fixed, varying, ends = Lifetimes(), Lifetimes(), np.flatnonzero(rows.next == TERMINAL)
-    fixed.observe(rows, ends)
-    varying.observe(replace(rows, age=np.arange(len(rows))), ends)
+    fixed.observe(rows, ends, 0)
+    varying.observe(replace(rows, age=np.arange(len(rows))), ends, 0)
     assert (fixed.has_deadline, fixed.deadline, varying.has_deadline) == (True, 4, False)
 
 
@@ -161,6 +167,15 @@ def test_a_trainer_goes_on_exactly_while_actions_are_held():
         assert whole.step()["repeated_actions/agent"] > 0.5
         resumed.step()
     assert_equal(resumed.state().actors["agent"].weights, whole.state().actors["agent"].weights)
+
+
+def test_a_raised_budget_does_not_bring_held_actions_back():
+    own = [envs.Coin, "+env.length=400", "resources.envs_per_worker=1", "train.batch_size=256"]
+    short = support.trainer(*own, "train.total_steps=768")
+    for _ in range(3):
+        short.step()
+    longer = support.trainer(*own, "train.total_steps=50000", state=short.state())
+    assert [longer.step()["repeated_actions/agent"] for _ in range(2)] == [0, 0]
 
 
 def test_a_critic_of_revision_1_is_loaded_with_its_values(tmp_path):

@@ -50,7 +50,7 @@ def fitted(
     backend = cls(stack := PolicyStack(members, sizes, seed=0), Lanes(lanes))
     disturb(stack.weights, stack.observations, rng)
     disturb(backend.critic.weights, backend.critic.states, rng)
-    for optimiser in (backend.actor_adam, backend.critic_adam) if soap else ():
+    for optimiser in (backend.actor_optimiser, backend.critic_optimiser) if soap else ():
         for _, _, axes in optimiser._sides(optimiser.axes):
             axes[:] = torch.from_numpy(np.linalg.qr(rng.normal(size=axes.shape)).Q)
     rows = random_rows(stack, counts, rng)
@@ -84,7 +84,7 @@ def test_values_gradients_and_statistics_agree(problem, entropy_weight):
     )
     assert_allclose(ours[0], reference[0], rtol=1e-4, atol=2e-5)
     assert_same_stats(ours[1], reference[1])
-    for adam in ("actor_adam", "critic_adam"):
+    for adam in ("actor_optimiser", "critic_optimiser"):
         got, wanted = (getattr(each[2], adam).mean.numpy() for each in (ours, reference))
         assert_allclose(got, wanted, rtol=1e-3, atol=1e-6 + 1e-4 * abs(wanted).max())
 
@@ -97,7 +97,7 @@ def test_a_whole_update_agrees(problem, target_kl, soap):
         fitted(cls, problem, 0.01, 0.001, **steps) for cls in (CompiledBackend, TorchBackend)
     )
     assert_same_stats(stats, wanted_stats)
-    for name in ("actor_adam", "critic_adam"):
+    for name in ("actor_optimiser", "critic_optimiser"):
         adam, wanted = getattr(ours, name), getattr(reference, name)
         assert_equal(adam.steps, wanted.steps)
         assert_allclose(adam.weights.flat, wanted.weights.flat, atol=1e-4)  # a step is 1e-3

@@ -4,6 +4,7 @@ import learning_envs as envs
 import numpy as np
 import pytest
 import support
+from gymnasium import spaces
 from run_envs import weights
 
 import runner
@@ -21,6 +22,12 @@ def test_an_agent_that_left_gets_what_the_team_earns_later_across_batches():
     trainer = support.trainer(envs.Leaver, *TEAM)
     assert leavers_rows(trainer, 2) == [(1 + 2 / 2, OPEN)]
     assert leavers_rows(trainer, 2) == [(1 + 2 / 2 + 3 / 4 + 4 / 8, TERMINAL), (0, OPEN)]
+
+
+def test_past_a_time_limit_it_gets_the_teams_rate():
+    trainer = support.trainer(envs.Leaver, *TEAM, "adapter.max_episode_steps=3")
+    tail = 2 / 8 / (1 - 0.5)  # the team has earned 2 a step
+    assert leavers_rows(trainer, 3)[0] == (1 + 2 / 2 + 3 / 4 + tail, TERMINAL)
 
 
 def test_a_stored_run_of_revision_1_pays_it_as_it_did():
@@ -60,6 +67,17 @@ class Named(envs.Opposites):
         return {agent: np.float32([len(agent)]) for agent in agents}
 
 
+class Mirrored(envs.Opposites):
+    rng = np.random.default_rng(0)
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 1, (2,))
+
+    def show(self, agents):
+        x = self.rng.choice([-1, 1])
+        return {agent: np.float32([x, x if agent == "first" else -x]) for agent in agents}
+
+
 @pytest.mark.parametrize(
     ("env", "overrides", "differing"),
     [
@@ -69,6 +87,8 @@ class Named(envs.Opposites):
         (envs.Opposites, ["mapping=independent"], []),
         (envs.Dilemma, [], []),
         (Named, [], []),
+        (Mirrored, [], []),
+        (envs.Opposites, ["check.strict=true"], ["rewards"]),
     ],
 )
 def test_lookalikes_under_one_policy_are_told_of_agent_id(env, overrides, differing):

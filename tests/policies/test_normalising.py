@@ -51,9 +51,18 @@ def test_a_far_value_leaves_them_alone_however_common_it_is(kind, far, share, se
     assert known.deviation()[0] == pytest.approx(clean.std(), rel=0.3)
 
 
-def test_a_placeholder_that_was_all_there_was_at_first_is_forgotten():
+@pytest.mark.parametrize("batches", [1, 9])
+def test_a_placeholder_that_was_all_there_was_at_first_is_forgotten(batches):
     later = np.where(np.arange(200) % 2, 9999, np.linspace(-1, 1, 200))
-    assert after([np.full(200, 9999.0), later]).deviation()[0] == pytest.approx(3**-0.5, rel=0.02)
+    known = after([*np.full((batches, 200), 9999.0), later])
+    assert known.deviation()[0] == pytest.approx(3**-0.5, rel=0.02)
+
+
+@pytest.mark.parametrize(("clean_batches", "far"), [(0, [9999, 99999]), (5, [1e6, 2e6, 3e6, 4e6])])
+def test_several_far_values_among_a_few_codes_are_left_out(clean_batches, far):
+    codes = np.arange(2000.0) % 4
+    known = after([*[codes] * clean_batches, np.append(codes, far)])
+    assert known.deviation()[0] == pytest.approx(codes.std())
 
 
 def test_a_feature_that_moves_for_good_is_followed():

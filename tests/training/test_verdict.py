@@ -75,7 +75,7 @@ def test_a_sound_run_gets_its_figures_and_no_warning(tmp_path, capsys):
         (envs.Unpaid, [], "rewards are constant"),
         (envs.Lottery, [], "rewards almost never come"),
         (envs.Coin, ["policy.lr=1e-9"], "too small"),
-        (envs.Blindfolded, [], "only 40 updates"),
+        (envs.Blindfolded, ["eval.max_steps=2"], "only 40 updates"),
     ],
 )
 def test_no_progress_names_its_cause(tmp_path, capsys, env, overrides, cause):
@@ -119,8 +119,8 @@ def test_noise_raises_no_alarm_and_a_flat_curve_is_not_taken_for_a_rise():
     for _ in range(200):
         curve = np.minimum(np.linspace(0, 3, 100), 1) + rng.normal(0, 0.5, 100)
         trained, random = rng.normal(1, 2, 20).tolist(), rng.normal(0, 2, 20).tolist()
-        evidence = Evidence(policy, curve.tolist(), trained=trained, random=random)
-        assert not warnings.got_worse(evidence, "run", "episode/return")
+        evidence = Evidence(policy, curve=curve.tolist(), trained=trained, random=random)
+        assert not warnings.got_worse(evidence, "run", best_is_kept=True)
         assert not warnings.disagrees_with_training(evidence, trained)
         improving += evidence.still_improving
     assert improving < 15

@@ -72,9 +72,9 @@ class CompiledBackend(Backend):
             for_actor, for_critic = (_array(m[:, :, member, :, 0], np.int64) for m in minibatches)
             actor, critic = self._actor(rows, member), self._critic(rows, member)
             objective = objective._replace(entropy_weight=float(choice.entropy_weight))
-            adam = self._optimiser(self.actor_adam, member, choice.lr, settings.target_kl)
+            adam = self._optimiser(self.actor_optimiser, member, choice.lr, settings.target_kl)
             actors.append(partial(fit, *actor, objective, adam, for_actor, is_actor=True))
-            adam = self._optimiser(self.critic_adam, member, choice.critic_lr)
+            adam = self._optimiser(self.critic_optimiser, member, choice.critic_lr)
             critics.append(partial(fit, *critic, objective, adam, for_critic, is_actor=False))
         of_actors, of_critics = np.split(np.array(self.lanes.run_jobs(actors + critics)), 2)
         of_actors[:, VALUE_LOSS] = of_critics[:, VALUE_LOSS]

@@ -16,6 +16,7 @@ from runner.vector.tick import Tick
 MOST_AGENTS, MOST_FEATURES, MOST_DECISIONS = 12, 4096, 500  # of which a record is kept
 LEAST_DECISIONS = 8
 ALIKE, UNLIKE = 4.0, 6.0  # standard errors between two means
+MOST_NEARER_TO_OWN = 0.75  # chance gives a half
 Lookalike = tuple[str, str, str]  # two agents, and what differs: "masks" or "rewards"
 
 
@@ -76,10 +77,23 @@ class Lookalikes:
         for (name, one), (other_name, other) in combinations(seen, 2):
             if one.layout != other.layout or _apart(one.observations, other.observations) > ALIKE:
                 continue
-            if _apart(one.masks, other.masks) > UNLIKE:
-                yield name, other_name, "masks"
-            elif _rewards_apart(one, other) > UNLIKE:
-                yield name, other_name, "rewards"
+            masks_differ = _apart(one.masks, other.masks) > UNLIKE
+            if (masks_differ or _rewards_apart(one, other) > UNLIKE) and _mingle(one, other):
+                yield name, other_name, "masks" if masks_differ else "rewards"
+
+
+def _mingle(one: Record, other: Record) -> bool:
+    """Whether an observation's nearest neighbour is often the other agent's.
+
+    Equal means leave room for a pattern that tells them apart, such as [x, x] and [x, -x].
+    """
+    x, count = np.array([*one.observations, *other.observations], float), len(one.observations)
+    x = (x - x.mean(0)) / (x.std(0) + 1e-30)
+    squares = np.square(x).sum(1)
+    distance = squares[:count, None] + squares - 2 * x[:count] @ x.T
+    np.fill_diagonal(distance, np.inf)
+    nearer_to_own = distance[:, :count].min(1) < distance[:, count:].min(1) - 1e-9
+    return bool(nearer_to_own.mean() < MOST_NEARER_TO_OWN)
 
 
 def _rewards_apart(one: Record, other: Record) -> float:

@@ -20,6 +20,7 @@ class Evidence:
     """The returns of one policy that learns. With `team_reward` they are the mean of all agents."""
 
     policy: PolicyPlan
+    like_training: bool = True  # evaluation had the same opponents, and episodes as long
     curve: list[float] = field(default_factory=list)  # of each batch in which episodes ended
     kl: list[float] = field(default_factory=list)  # of each update, as is the next
     entropy: list[float] = field(default_factory=list)
@@ -68,7 +69,8 @@ class Evidence:
     @property
     def span(self) -> float:
         """How far the policy has come from random play: the unit for what counts as much."""
-        ends = [fmean(sample) for sample in (self.trained, self.last) if sample]
+        samples = (self.trained, self.last) if self.like_training else (self.trained,)
+        ends = [fmean(sample) for sample in samples if sample]
         return max((abs(end - fmean(self.random)) for end in ends if self.random), default=0.0)
 
     @property
@@ -83,7 +85,7 @@ class Evidence:
         if gain.at_least(CERTAIN) > 0:
             return True
         # Training has played many more episodes than evaluation, and with sampled actions.
-        if Difference.between(self.last, self.random).at_least(CERTAIN) > 0:
+        if self.like_training and Difference.between(self.last, self.random).at_least(CERTAIN) > 0:
             return True
         if gain.at_most(CERTAIN) < 0 or (self.has_no_effect and spread(self.random)):
             return False

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from runner.collection.episode_stats import RETURN
 from runner.data.findings import Fault, Finding
-from runner.data.totals import BASELINE_PREFIX
+from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX
 from runner.evaluation.result import EvalResult
 from runner.resolver.display import table
 from runner.training.verdict import warnings
@@ -19,7 +20,7 @@ from runner.training.verdict.samples import describe, mean
 if TYPE_CHECKING:
     from runner.training.trainer import Trainer
 
-SMOKE_TEST_STEPS, SMOKE_TEST_UPDATES = 12_288, 5  # a run up to either gets no warning
+SMOKE_TEST_STEPS, SMOKE_TEST_UPDATES = 10_240, 4  # a run up to either gets no warning
 MOST_ROWS = 12  # of the table
 MOST_SAID = 3  # findings of one code; summary.json has all
 WORDS = {True: "yes", False: "no", None: "cannot tell"}
@@ -83,7 +84,8 @@ def judge(
 ) -> Verdict:
     """After the final `evaluation`. `history` has each batch's tags, and `run` names the folder."""
     progress = trainer.progress
-    verdict = Verdict([Evidence(p) for p in trainer.plan.policies if p.settings.learns])
+    alike = _is_like_training(trainer, evaluation)
+    verdict = Verdict([Evidence(p, alike) for p in trainer.plan.policies if p.settings.learns])
     in_earnest = progress.steps > SMOKE_TEST_STEPS and progress.iteration > SMOKE_TEST_UPDATES
     try:
         gather(verdict.evidence, history, evaluation, trainer.evaluator(), look_closer=in_earnest)
@@ -94,6 +96,12 @@ def judge(
         message = f"random play could not be measured: {refusal.findings[0].message}"
         verdict.findings.append(("", Finding("no-baseline", message, "note")))
     return verdict
+
+
+def _is_like_training(trainer: Trainer, evaluation: EvalResult) -> bool:
+    same_limit = evaluation.max_steps == trainer.settings.adapter.max_episode_steps
+    same_opponents = trainer.matchmaker.assigner(evaluating=True) == trainer.matchmaker.assigner()
+    return same_opponents and (same_limit or not evaluation.totals.cut)
 
 
 def _warnings(
@@ -115,15 +123,15 @@ def _warnings(
         or evidence.policy.settings.team_reward
         or evidence.beats_random is False
     ):
-        yield warnings.got_worse(evidence, run, settings.checkpoint.best)
+        followed = {evidence.tag, RETURN} if common_reward else {evidence.tag}
+        best_rule = (settings.checkpoint.best or "").removeprefix(EVALUATION_PREFIX)
+        only_policy = best_rule == RETURN and len(trainer.plan.labels) == 1
+        yield warnings.got_worse(evidence, run, best_rule in followed or only_policy)
     yield _evaluation_gap(evidence, trainer, evaluation)
 
 
 def _evaluation_gap(evidence: Evidence, trainer: Trainer, evaluation: EvalResult) -> Finding | None:
-    matchmaker, evaluated = trainer.matchmaker, evidence.returns(evaluation.episodes)
-    same_opponents = matchmaker.assigner(evaluating=True) == matchmaker.assigner()
-    if not same_opponents or evaluation.totals.cut:
-        return None
+    evaluated = evidence.returns(evaluation.episodes)
     if trainer.settings.eval.greedy and warnings.disagrees_with_training(evidence, evaluated):
         sampled = trainer.evaluator().episodes(len(evaluation.episodes), sampled=True)
         evaluated = evidence.returns(sampled)  # as training's were

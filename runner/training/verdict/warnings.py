@@ -26,9 +26,10 @@ def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
     )
 
 
-def got_worse(evidence: Evidence, run: str, best_rule: str | None) -> Finding | None:
+def got_worse(evidence: Evidence, run: str, best_is_kept: bool) -> Finding | None:
+    """`best_is_kept` says whether best.pt follows this policy's return."""
     windows = evidence.windows()
-    if len(windows) < 3 or not evidence.random:
+    if len(windows) < 3 or not evidence.random or not evidence.like_training:
         return None
     best, last = max(windows, key=fmean), windows[-1]
     gain, fall = Difference.between(best, evidence.random), Difference.between(best, last)
@@ -37,7 +38,7 @@ def got_worse(evidence: Evidence, run: str, best_rule: str | None) -> Finding | 
     if fall.mean < LARGE_FALL * gain.mean:
         return None
     help = f'its best weights were kept:  python -m runner evaluate "{run}" checkpoint=best'
-    if not best_rule:
+    if not best_is_kept:
         help = f"train with checkpoint.best={evidence.tag}, and then use checkpoint=best"
     return Finding(
         "got-worse",
@@ -52,7 +53,7 @@ def got_worse(evidence: Evidence, run: str, best_rule: str | None) -> Finding | 
 def disagrees_with_training(evidence: Evidence, evaluated: Sample) -> bool:
     """Training's figure trails the weights, so the gap must exceed the curve's own movement."""
     windows = evidence.windows()
-    if len(windows) < 3 or not evidence.random:
+    if len(windows) < 3 or not evidence.random or not evidence.like_training:
         return False
     before, last = windows[-2:]
     movement = abs(fmean(last) - fmean(before)) + spread(last)
