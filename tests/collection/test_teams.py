@@ -78,6 +78,17 @@ class Mirrored(envs.Opposites):
         return {agent: np.float32([x, x if agent == "first" else -x]) for agent in agents}
 
 
+class Trade(envs.Team):
+    """Both see the price. One gains by dealing when it is high, the other when it is low."""
+
+    def show(self, agents):
+        self.price = np.float32([self.steps % 2])
+        return dict.fromkeys(agents, self.price)
+
+    def pay(self, agent, actions):
+        return actions[agent] * (self.price[0] - 0.5) * (1 if agent == "first" else -1)
+
+
 @pytest.mark.parametrize(
     ("env", "overrides", "differing"),
     [
@@ -86,6 +97,7 @@ class Mirrored(envs.Opposites):
         (envs.Opposites, ["model.agent_id=true"], []),
         (envs.Opposites, ["mapping=independent"], []),
         (envs.Dilemma, [], []),
+        (Trade, [], ["rewards"]),
         (Named, [], []),
         (Mirrored, [], []),
         (envs.Opposites, ["check.strict=true"], ["rewards"]),
@@ -93,7 +105,7 @@ class Mirrored(envs.Opposites):
 )
 def test_lookalikes_under_one_policy_are_told_of_agent_id(env, overrides, differing):
     mapping = [] if "mapping=independent" in overrides else ["mapping=shared"]
-    found = support.plan(env, *mapping, *overrides).findings
+    found = support.plan(env, "check.steps=200", *mapping, *overrides).findings
     warned = [finding for finding in found if finding.code == "lookalike-agents"]
     assert [finding.message.split()[-2] for finding in warned] == differing
     assert all("model.agent_id=true" in finding.help for finding in warned)

@@ -86,6 +86,17 @@ def test_no_progress_names_its_cause(tmp_path, capsys, env, overrides, cause):
     assert any("no-progress" in text and "seed 0" in text for text in study.warnings)
 
 
+@pytest.mark.usefixtures("short_smoke_tests")
+def test_one_agent_whose_actions_are_ignored_is_found_beside_one_that_learns(tmp_path):
+    class HalfDeaf(envs.Team):
+        def pay(self, agent, actions):
+            return actions["first"] * self.steps
+
+    found = verdict_of(support.train(tmp_path, HalfDeaf, *EARNEST, "policy.entropy=1"))
+    assert found["first"]["warnings"] == {}
+    assert "no effect" in found["second"]["warnings"]["no-progress"]
+
+
 def test_a_smoke_test_gets_no_warning(tmp_path):
     found = verdict_of(support.train(tmp_path, envs.Unpaid, "train.total_steps=1024"))["agent"]
     assert (found["better_than_random"], found["warnings"]) == (False, {})
@@ -123,7 +134,7 @@ def test_noise_raises_no_alarm_and_a_flat_curve_is_not_taken_for_a_rise():
         assert not warnings.got_worse(evidence, "run", best_is_kept=True)
         assert not warnings.disagrees_with_training(evidence, trained)
         improving += evidence.still_improving
-    assert improving < 15
+    assert improving < 20
     assert replace(evidence, curve=np.linspace(0, 1, 100).tolist()).still_improving
 
 

@@ -14,7 +14,7 @@ from runner.vector.base import VectorEnv
 from runner.vector.tick import Tick
 
 MOST_AGENTS, MOST_FEATURES, MOST_DECISIONS = 12, 4096, 500  # of which a record is kept
-LEAST_DECISIONS = 8
+LEAST_DECISIONS, MOST_PRODUCTS = 16, 32
 ALIKE, UNLIKE = 4.0, 6.0  # standard errors between two means
 MOST_NEARER_TO_OWN = 0.75  # chance gives a half
 Lookalike = tuple[str, str, str]  # two agents, and what differs: "masks" or "rewards"
@@ -97,17 +97,23 @@ def _mingle(one: Record, other: Record) -> bool:
 
 
 def _rewards_apart(one: Record, other: Record) -> float:
-    """For the same move. Equal means overall may hide that they are paid for opposite ones."""
-    by_move = [defaultdict[int, list[float]](list) for _ in range(2)]
+    """For the same move, alone and times each feature.
+
+    Equal means may hide that they are paid for opposite moves, or for opposite observations.
+    """
+    centre = np.mean([*one.observations, *other.observations], 0)[:MOST_PRODUCTS]
+    by_move = [defaultdict[int, list[np.ndarray]](list) for _ in range(2)]
     for rewards, record in zip(by_move, (one, other), strict=True):
-        for move, reward in zip(record.moves, record.rewards, strict=True):
-            rewards[move].append(reward)
+        features = np.array(record.observations)[:, :MOST_PRODUCTS] - centre
+        table = np.column_stack([np.ones(len(features)), features]) * np.c_[record.rewards]
+        for move, row in zip(record.moves, table, strict=True):
+            rewards[move].append(row)
     pairs = [(rewards, by_move[1][move]) for move, rewards in by_move[0].items()]
     enough = [pair for pair in pairs if min(map(len, pair)) >= LEAST_DECISIONS]
     return max((_apart(*pair) for pair in enough), default=0.0)
 
 
-def _apart(first: list[np.ndarray] | list[float], second: list[np.ndarray] | list[float]) -> float:
+def _apart(first: list[np.ndarray], second: list[np.ndarray]) -> float:
     """The largest distance between the means of any column, in standard errors."""
     one, other = np.array(first, float), np.array(second, float)
     gap = abs(one.mean(0) - other.mean(0))

@@ -22,12 +22,13 @@ class Cause(NamedTuple):
 
     seen: str
     help: str
+    definite: bool = True
 
 
 def likeliest_cause(evidence: Evidence, rows: Rows | None, progress: Progress, run: str) -> Cause:
     """`rows` are the policy's in the last batch. The order is that of docs/not-learning.md."""
     look = f'see steps.jsonl after:  python -m runner evaluate "{run}"'
-    more_steps = f"train.total_steps={10 * progress.steps}"
+    more_steps = f"train.total_steps={float(f'{10 * progress.steps:.1g}'):.0f}"
     returns = [*evidence.trained, *evidence.random]
     if not spread([*returns, *evidence.curve]):
         seen = f"its rewards are constant: every episode returned {returns[0]:.4g}, however played"
@@ -48,11 +49,14 @@ def likeliest_cause(evidence: Evidence, rows: Rows | None, progress: Progress, r
     if rows and _entropy_collapsed(evidence.entropy, action_width=rows.action.shape[1]):
         seen = "its entropy collapsed: it stopped trying other actions before it found good ones"
         return Cause(seen, "reward it for exploring: policy.entropy=0.1")
+    if len(evidence.policy.agents) > 1 and not evidence.policy.model.agent_id:
+        seen = "its agents share it, and it cannot tell them apart if their jobs differ"
+        return Cause(seen, f"add model.agent_id=true; if their jobs are alike, {more_steps}", False)
     if progress.iteration < FEW_UPDATES:
         seen = f"it had only {progress.iteration} updates"
-        return Cause(seen, f"train for longer: {more_steps} train.batch_size=auto")
+        return Cause(seen, f"train for longer: {more_steps} train.batch_size=auto", False)
     seen = "nothing stands out: it may need more steps, or not observe what its rewards depend on"
-    return Cause(seen, f"try {more_steps}, and then the page docs/not-learning.md")
+    return Cause(seen, f"try {more_steps}, and then the page docs/not-learning.md", False)
 
 
 def _undo_settings(evidence: Evidence) -> str:

@@ -102,9 +102,16 @@ class Evidence:
 
     @property
     def still_improving(self) -> bool | None:
-        """Whether the last fifth of the curve lies above the fifth before; None if it is short."""
-        size = len(self.curve) // 5
-        if size < LEAST_WINDOW:
+        """Whether the curve rises towards its end; None if it is too short to tell.
+
+        The rate falls to zero, which flattens the last fifth, so a large rise in thirds counts too.
+        """
+        if len(self.curve) < 5 * LEAST_WINDOW:
             return None
+        return self._rises(parts=5, by=0.02) or self._rises(parts=3, by=0.1)
+
+    def _rises(self, parts: int, by: float) -> bool:
+        """Whether the curve's last part lies above the one before it, `by` that share of `span`."""
+        size = len(self.curve) // parts
         rise = Difference.between(self.curve[-size:], self.curve[-2 * size : -size])
-        return rise.at_least(LIKELY) > 0 and rise.mean > 0.02 * self.span
+        return rise.at_least(LIKELY) > 0 and rise.mean > by * self.span

@@ -43,6 +43,8 @@ def gather(
         episodes = evaluator.episodes(min(count, FURTHER_EPISODES))
         for each in doubtful:
             each.trained += each.returns(episodes)
+            # Only now are both plays equally long, so that the other seats draw the same actions.
+            each.unchanged = each.unchanged if each.has_no_effect else []
         _play_at_random(doubtful, evaluator, count, episodes)
 
 

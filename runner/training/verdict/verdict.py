@@ -72,7 +72,9 @@ class Verdict:
             for each in self.evidence[:MOST_ROWS]
         ]
         header = ["policy", "random play", "first", "last", "beats random", "still improving"]
-        lines = ["returns in training, beside random play in one of the policy's seats"]
+        lines = [
+            "verdict: training's first and last returns, and random play in one of a policy's seats"
+        ]
         lines.append(table(header, rows))
         if more := len(self.evidence) - len(rows):
             lines.append(f"... and {more} more in summary.json")
@@ -112,6 +114,8 @@ def _warnings(
         rows = trainer.last_rows_of(evidence.policy)
         cause = likeliest_cause(evidence, rows, trainer.progress, run)
         yield warnings.no_progress(evidence, cause, any(len(e.agents) > 1 for e in episodes))
+    else:
+        yield warnings.small_updates(evidence)
     if settings.schedules:
         return  # they change the task, and so what its returns can be
     # Against rivals that learn, a return may fall though the policy gets better all the time.

@@ -1,29 +1,42 @@
-"""The three warnings of a verdict. Each needs a difference that noise does not explain."""
+"""The findings of a verdict. Each warning needs a difference that noise does not explain."""
 
 from __future__ import annotations
 
 from statistics import fmean
 
 from runner.data.findings import Finding
+from runner.data.settings import AUTO
 from runner.training.verdict.causes import Cause
 from runner.training.verdict.evidence import Evidence
-from runner.training.verdict.samples import CERTAIN, Difference, Sample, describe, spread
+from runner.training.verdict.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
 
+SMALL_KL = 5e-4  # of the mean update
 LARGE_FALL = 0.3  # of the way from random play to the best
 LARGE_GAP = 0.25  # of the way from random play to the end
 
 
 def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
     note = "in a game whose equilibrium is to play at random, that is as it should be"
+    slightly = Difference.between(evidence.trained, evidence.random).at_least(LIKELY) > 0
+    how = "hardly" if slightly else "no"
     return Finding(
         "no-progress",
-        f"policy {evidence.policy.label} is no better than random play; {cause.seen}",
+        f"policy {evidence.policy.label} is {how} better than random play; {cause.seen}",
         "warning",
-        expected=f"more than random play's {describe(evidence.random)}",
-        got=describe(evidence.trained),
-        note=note if has_others else "",
+        expected=f"clearly more than random play's {describe(evidence.random)}",
+        got=f"{describe(evidence.trained)} over {len(evidence.trained):,} episodes as trained",
+        note=note if has_others and not cause.definite else "",
         help=cause.help,
     )
+
+
+def small_updates(evidence: Evidence) -> Finding | None:
+    """Of a policy that learns, but with a rate that was meant for another trainer."""
+    rate = evidence.policy.settings.lr
+    if rate == AUTO or not evidence.kl or fmean(evidence.kl) > SMALL_KL:
+        return None
+    message = f"policy.lr={rate:g} moves policy {evidence.policy.label} very little in each update"
+    return Finding("small-updates", message, "note", help="policy.lr=auto may learn much more")
 
 
 def got_worse(evidence: Evidence, run: str, best_is_kept: bool) -> Finding | None:
