@@ -20,6 +20,7 @@ FIRST_ENTROPY_WEIGHT = 0.01
 
 MINIBATCH_ROWS, MOST_MINIBATCHES = 128, 8
 ROWS_IN_ALL_EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 4096, 4, 8
+ONE_SHOT_ROWS, ONE_SHOT_EPOCHS = 1024, 2  # for lives of a single decision
 TORCH_MINIBATCHES = 4  # of any other network than the MLP, whose gradient steps cost far more
 
 # A horizon is 1 / (1 - lambda): about how many real rewards come before the critic's estimate.
@@ -60,7 +61,7 @@ def choose(
     lr = _given_or(settings.lr, SOAP_LR if soap else ADAM_LR) * annealing(by_clock=True)
     critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
     horizon, critic_horizon = _horizons(policy, lifetimes)
-    epochs, minibatches = _epochs_and_minibatches(policy, max(rows, 1))
+    epochs, minibatches = _epochs_and_minibatches(policy, lifetimes, max(rows, 1))
     entropy_weight = FIRST_ENTROPY_WEIGHT * annealing(by_clock=False)
     entropy_weight += HOLDING_ENTROPY_WEIGHT * repeat_chance(policy, lifetimes)
     return Choice(
@@ -94,12 +95,16 @@ def _horizons(policy: PolicyPlan, lifetimes: Lifetimes) -> tuple[float, float]:
     return max(by_age, to_next_reward), max(for_critic, to_next_reward)
 
 
-def _epochs_and_minibatches(policy: PolicyPlan, rows: int) -> tuple[int, int]:
+def _epochs_and_minibatches(policy: PolicyPlan, lifetimes: Lifetimes, rows: int) -> tuple[int, int]:
     """Few rows get more epochs: they are cheap to go over, and the env's steps are not."""
     if not policy.model.built_in_mlp:
         return LEAST_EPOCHS, TORCH_MINIBATCHES
     epochs = np.clip(round(ROWS_IN_ALL_EPOCHS / rows), LEAST_EPOCHS, MOST_EPOCHS)
-    return int(epochs), int(np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES))
+    minibatches = np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES)
+    if lifetimes.oldest == 1 and rows >= ONE_SHOT_ROWS:
+        # With no values to carry back through a life, further steps only take time.
+        return ONE_SHOT_EPOCHS, min(2 * round(rows / ONE_SHOT_ROWS), MOST_MINIBATCHES)
+    return int(epochs), int(minibatches)
 
 
 def repeat_chance(policy: PolicyPlan, lifetimes: Lifetimes) -> float:

@@ -50,6 +50,7 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
     ("lives", "rows", "expected"),
     [
         ({"mean_age": 1, "rewarded": 1}, 256, (1 - 1 / 3, 1 - 1 / 3, 8, 2)),
+        ({"mean_age": 1, "rewarded": 1, "oldest": 1}, 2048, (1 - 1 / 3, 1 - 1 / 3, 2, 4)),
         ({"mean_age": 24, "rewarded": 1}, 700, (1 - 1 / 6, 1 - 1 / 12, 6, 5)),
         ({"mean_age": 400, "rewarded": 1}, 5000, (0.9, 0.97, 4, 8)),
         ({"mean_age": 8, "rewarded": 1 / 16}, 1, (1 - 1 / 16, 1 - 1 / 16, 8, 1)),
@@ -57,7 +58,7 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
 )
 def test_horizons_and_steps_by_hand(lives, rows, expected):
     plan, halfway = support.plan(envs.Coin, *ALL_AUTO), Progress(steps=64)
-    lives = Lifetimes(oldest=999, **lives)
+    lives = Lifetimes(**{"oldest": 999} | lives)
     choice = auto.choose(plan.policies[0], lives, rows, halfway, plan.settings.train)
     assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
     assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2

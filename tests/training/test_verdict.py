@@ -125,6 +125,14 @@ def test_a_collapse_names_the_best_checkpoint(tmp_path, capsys):
     assert "checkpoint=best" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("has_rivals", "beats"), [(True, None), (False, False)])
+def test_a_seat_that_rivals_have_shut_out_has_not_failed(has_rivals, beats):
+    (policy,), nothing = support.plan(envs.Coin).policies, [0.0] * 50
+    curve = [0.3, 0.2, 0.1, *nothing]
+    evidence = Evidence(policy, True, has_rivals, curve, trained=nothing, random=nothing)
+    assert evidence.beats_random is beats
+
+
 def test_noise_raises_no_alarm_and_a_flat_curve_is_not_taken_for_a_rise():
     (policy,), rng, improving = support.plan(envs.Coin).policies, np.random.default_rng(0), 0
     for _ in range(200):

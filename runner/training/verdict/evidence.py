@@ -13,6 +13,7 @@ from runner.training.verdict.samples import CERTAIN, LIKELY, Difference, spread
 
 WINDOWS, LEAST_WINDOW = 10, 3  # a curve is read in tenths, of at least so many batches
 SMALL_EFFECT = 0.5  # standard deviations of one episode's return
+CLEAR_FALL = 4  # standard deviations of one batch's return
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Evidence:
 
     policy: PolicyPlan
     like_training: bool = True  # evaluation had the same opponents, and episodes as long
+    has_rivals: bool = False  # other agents learn too, from rewards of their own
     curve: list[float] = field(default_factory=list)  # of each batch in which episodes ended
     kl: list[float] = field(default_factory=list)  # of each update, as is the next
     entropy: list[float] = field(default_factory=list)
@@ -80,7 +82,7 @@ class Evidence:
 
     @property
     def beats_random(self) -> bool | None:
-        """None if the returns are too noisy to tell."""
+        """None if the returns do not tell."""
         gain = Difference.between(self.trained, self.random)
         if gain.at_least(CERTAIN) > 0:
             return True
@@ -92,8 +94,17 @@ class Evidence:
         # One random seat among many may matter too little to show, though all have learned.
         if self._rise().at_least(CERTAIN) > 0:
             return None
+        if self.is_squeezed:
+            return None
         small = SMALL_EFFECT * max(spread(self.trained), spread(self.random))
         return False if gain.at_most(LIKELY) <= small else None
+
+    @property
+    def is_squeezed(self) -> bool:
+        """Whether its return fell as rivals learned. They may leave a seat nothing to gain."""
+        if not self.has_rivals or len(self.curve) < 2 * LEAST_WINDOW:
+            return False
+        return fmean(self.first) - fmean(self.last) > CLEAR_FALL * spread(self.last)
 
     def _rise(self) -> Difference:
         """The larger of those since the first few batches and since the first tenth."""

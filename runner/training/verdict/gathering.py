@@ -37,7 +37,8 @@ def gather(
 
     count = max(least, min(FIRST_EPISODES * len(evidence), int(FIRST_SHARE * affordable)))
     _play_at_random(evidence, evaluator, count, evaluation.episodes)
-    if look_closer and (doubtful := [each for each in evidence if not each.beats_random]):
+    doubtful = [each for each in evidence if not (each.beats_random or each.is_squeezed)]
+    if look_closer and doubtful:
         count = max(least, min(FURTHER_EPISODES * len(doubtful), int(FURTHER_SHARE * affordable)))
         evaluator = evaluator.with_other_seeds()
         episodes = evaluator.episodes(min(count, FURTHER_EPISODES))

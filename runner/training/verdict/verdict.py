@@ -87,7 +87,9 @@ def judge(
     """After the final `evaluation`. `history` has each batch's tags, and `run` names the folder."""
     progress = trainer.progress
     alike = _is_like_training(trainer, evaluation)
-    verdict = Verdict([Evidence(p, alike) for p in trainer.plan.policies if p.settings.learns])
+    learners = [policy for policy in trainer.plan.policies if policy.settings.learns]
+    rivals = sum(len(policy.agents) for policy in learners) > 1 and not _common_reward(evaluation)
+    verdict = Verdict([Evidence(p, alike, rivals and not p.settings.team_reward) for p in learners])
     in_earnest = progress.steps > SMOKE_TEST_STEPS and progress.iteration > SMOKE_TEST_UPDATES
     try:
         gather(verdict.evidence, history, evaluation, trainer.evaluator(), look_closer=in_earnest)
@@ -98,6 +100,11 @@ def judge(
         message = f"random play could not be measured: {refusal.findings[0].message}"
         verdict.findings.append(("", Finding("no-baseline", message, "note")))
     return verdict
+
+
+def _common_reward(evaluation: EvalResult) -> bool:
+    returns = ({agent.episode_return for agent in e.agents.values()} for e in evaluation.episodes)
+    return all(len(distinct) < 2 for distinct in returns)
 
 
 def _is_like_training(trainer: Trainer, evaluation: EvalResult) -> bool:
@@ -119,15 +126,8 @@ def _warnings(
     if settings.schedules:
         return  # they change the task, and so what its returns can be
     # Against rivals that learn, a return may fall though the policy gets better all the time.
-    common_reward = all(len({a.episode_return for a in e.agents.values()}) < 2 for e in episodes)
-    alone = sum(p.settings.learns and len(p.agents) for p in trainer.plan.policies) < 2
-    if (
-        common_reward
-        or alone
-        or evidence.policy.settings.team_reward
-        or evidence.beats_random is False
-    ):
-        followed = {evidence.tag, RETURN} if common_reward else {evidence.tag}
+    if not evidence.has_rivals or evidence.beats_random is False:
+        followed = {evidence.tag, RETURN} if _common_reward(evaluation) else {evidence.tag}
         best_rule = (settings.checkpoint.best or "").removeprefix(EVALUATION_PREFIX)
         only_policy = best_rule == RETURN and len(trainer.plan.labels) == 1
         yield warnings.got_worse(evidence, run, best_rule in followed or only_policy)
