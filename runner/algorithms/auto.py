@@ -20,7 +20,7 @@ FIRST_ENTROPY_WEIGHT = 0.01
 
 MINIBATCH_ROWS, MOST_MINIBATCHES = 128, 8
 ROWS_IN_ALL_EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 4096, 4, 8
-ONE_SHOT_ROWS, ONE_SHOT_EPOCHS = 1024, 2  # for lives of a single decision
+ONE_SHOT_ROWS, ONE_SHOT_EPOCHS, ONE_SHOT_MINIBATCH_ROWS = 1024, 2, 340  # lives of one decision
 TORCH_MINIBATCHES = 4  # of any other network than the MLP, whose gradient steps cost far more
 
 # A horizon is 1 / (1 - lambda): about how many real rewards come before the critic's estimate.
@@ -103,7 +103,7 @@ def _epochs_and_minibatches(policy: PolicyPlan, lifetimes: Lifetimes, rows: int)
     minibatches = np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES)
     if lifetimes.oldest == 1 and rows >= ONE_SHOT_ROWS:
         # With no values to carry back through a life, further steps only take time.
-        return ONE_SHOT_EPOCHS, min(2 * round(rows / ONE_SHOT_ROWS), MOST_MINIBATCHES)
+        return ONE_SHOT_EPOCHS, min(round(rows / ONE_SHOT_MINIBATCH_ROWS), MOST_MINIBATCHES)
     return int(epochs), int(minibatches)
 
 

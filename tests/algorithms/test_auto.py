@@ -50,7 +50,7 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
     ("lives", "rows", "expected"),
     [
         ({"mean_age": 1, "rewarded": 1}, 256, (1 - 1 / 3, 1 - 1 / 3, 8, 2)),
-        ({"mean_age": 1, "rewarded": 1, "oldest": 1}, 2048, (1 - 1 / 3, 1 - 1 / 3, 2, 4)),
+        ({"mean_age": 1, "rewarded": 1, "oldest": 1}, 2048, (1 - 1 / 3, 1 - 1 / 3, 2, 6)),
         ({"mean_age": 24, "rewarded": 1}, 700, (1 - 1 / 6, 1 - 1 / 12, 6, 5)),
         ({"mean_age": 400, "rewarded": 1}, 5000, (0.9, 0.97, 4, 8)),
         ({"mean_age": 8, "rewarded": 1 / 16}, 1, (1 - 1 / 16, 1 - 1 / 16, 8, 1)),
