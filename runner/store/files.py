@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from runner.data.findings import fault
-from runner.store.format import FORMAT, require_format
+from runner.store.format import FIRST_FORMAT, require_format
 from runner.usercode.frames import short
 
 
@@ -62,8 +62,8 @@ def write_text(file: Path, text: str) -> None:
     write_bytes(file, text.encode("utf-8", "backslashreplace"))
 
 
-def write_json(file: Path, data: dict[str, Any]) -> None:
-    write_text(file, json.dumps({"format": FORMAT, **data}, indent=1) + "\n")
+def write_json(file: Path, data: dict[str, Any], format: int = FIRST_FORMAT) -> None:
+    write_text(file, json.dumps({"format": format, **data}, indent=1) + "\n")
 
 
 def read_json(file: Path) -> dict[str, Any]:

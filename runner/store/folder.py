@@ -115,7 +115,7 @@ class RunFolder:
             later = yaml_files.dump(list(resumed_with))
             write_text(file, f"{before}# resumed at step {progress.steps}\n{later}")
         # Last: from here on, the folder holds a run.
-        write_json(path / "plan.json", format.write_plan(plan, project))
+        write_json(path / "plan.json", format.write_plan(plan, project), format.FORMAT)
         (path / FAILED_EPISODE).unlink(missing_ok=True)
         self.write_summary("running", "", progress.steps, progress.metrics)
 

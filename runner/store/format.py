@@ -46,13 +46,15 @@ from runner.usercode.frames import short
 from runner.usercode.project import Project
 from runner.usercode.targets import path_of
 
-FORMAT = 2  # a reader of format 1 would take SOAP's state for Adam's, and round observations
+# Of checkpoints and plan.json: a reader of format 1 would take SOAP's state for Adam's, and round
+# observations. The other files, which users' programs read too, are as they were.
+FORMAT, FIRST_FORMAT = 2, 1
 Json = dict[str, Any]
 Keys = Mapping[str, str]  # a key in a file -> the field of our class that it holds
 
 
 def require_format(version: Any, file: Path) -> None:
-    if version not in range(1, FORMAT + 1):
+    if version not in range(FIRST_FORMAT, FORMAT + 1):
         message = f"{short(str(file))} has format {version}, and this release reads 1 to {FORMAT}"
         raise fault("bad-run", message, help="upgrade marl-runner")
 
