@@ -104,10 +104,15 @@ check:
   steps: 300 # random steps that the resolver plays before training
 
 adapter:
-  api: auto # or parallel, aec, rllib, gymnasium, per_agent, batched
+  # auto, or parallel, aec, rllib, gymnasium, per_agent, pymarl, rlcard, openspiel, batched,
+  # gym_vector or jaxmarl
+  api: auto
   construction_seed: null # seed the global generators with this before building each copy
   max_episode_steps: null # truncate episodes here
   mask_key: action_mask # where observations or infos hold the action mask
+  one_hot: false # send discrete actions as one-hot vectors
+  infer_observations: false # from what the env returns, whatever space it declares
+  actions: null # if the env declares none: their count, or [[low, high], ...] for real numbers
 
 metrics: {} # NAME: {info: KEY or attribute: a.dotted.path, reduce: last, sum, mean, min or max}
 schedules: {} # an env attribute's dotted path: [[step, value], ...], linear in between

@@ -1,3 +1,3 @@
-# SuperSuit: agents that finish early stay until the end, and see zeros.
+# For PettingZoo envs: agents that finish early stay until the end, and see zeros.
 black_death:
-  _target_: supersuit.black_death_v3
+  _target_: runner.wrappers.black_death

@@ -5,12 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from runner.adapters import gym_vector, jaxmarl
 from runner.adapters.dicts import DictAdapter, listed
-from runner.adapters.gymlike import SingleAdapter, TupleAdapter
+from runner.adapters.layers import find
+from runner.adapters.lists import ListAdapter, is_sequence, lists_spaces
+from runner.adapters.openspiel import OpenSpielAdapter
 from runner.adapters.protocol import Adapter
+from runner.adapters.pymarl import PymarlAdapter
+from runner.adapters.rlcard import RlcardAdapter
+from runner.adapters.single import SingleAdapter
 from runner.adapters.turns import TurnAdapter
-from runner.data.findings import Findings
-from runner.spaces.declared import kind_of
+from runner.adapters.turns_by_last import LastAdapter
+from runner.data.findings import Finding, Findings, Report
+from runner.spaces.declared import kind_of, read_space
+from runner.spaces.observations import ObservationCodec
 from runner.spaces.values import numbers
 
 ADAPTERS: dict[str, type[Adapter]] = {
@@ -18,51 +26,99 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "rllib": DictAdapter,
     "aec": TurnAdapter,
     "gymnasium": SingleAdapter,
-    "per_agent": TupleAdapter,
+    "per_agent": ListAdapter,
+    "pymarl": PymarlAdapter,
+    "rlcard": RlcardAdapter,
+    "openspiel": OpenSpielAdapter,
+}
+# The conventions that show in an env's methods, unless it has the spaces of another as well.
+BY_METHODS = {
+    "rlcard": RlcardAdapter.recognises,
+    "openspiel": OpenSpielAdapter.recognises,
+    "pymarl": PymarlAdapter.recognises,
 }
 # Attributes that only a multi-agent env has.
 BY_AGENT = ("possible_agents", "observation_spaces", "action_spaces", "_agent_ids")
+AGENT_COUNTS = ("n_agents", "num_agents", "n")
 
 
 def adapt(
-    env: Any, api: str, mask_key: str, findings: Findings, first_agents: Sequence[Any] = ()
+    env: Any,
+    api: str,
+    mask_key: str,
+    findings: Findings,
+    first_agents: Sequence[Any] = (),
+    plain_actions: bool = True,
 ) -> Adapter:
     """The adapter for an env with that API. It adds its warnings and repairs to `findings`."""
     if api == "per_agent" and kind_of(getattr(env, "action_space", None)) == "Dict":
         api = "rllib"  # with a Dict, the only difference from RLlib is the missing `__all__`
-    return ADAPTERS[api](env, mask_key, findings, first_agents)
+    cls = LastAdapter if api == "aec" and LastAdapter.recognises(env) else ADAPTERS[api]
+    return cls(env, mask_key, findings, first_agents, plain_actions)
 
 
-def detect(env: Any, seed: int) -> str:
-    """The env's API. It resets the env, and steps it once where only the reward can tell."""
+def detect(env: Any, seed: int, report: Report = lambda finding: None) -> str:
+    """The env's API. It resets the env, and steps it where only the reward can tell.
+
+    `report` hears if the env could as well be read in another way.
+    """
+    if gym_vector.recognises(env):
+        return "gym_vector"
+    if jaxmarl.recognises(env):
+        return "jaxmarl"
     if hasattr(env, "agent_iter"):
         return "aec"
     adapter = SingleAdapter(env, "", Findings())
     result = adapter.call_reset(seed)
-    if callable(getattr(env, "action_space", None)):
+    action_space = getattr(env, "action_space", None)
+    if callable(action_space):
         return "aec" if result is None and hasattr(env, "agent_selection") else "parallel"
+    has_spaces = (
+        kind_of(action_space) or lists_spaces(action_space) or hasattr(env, "action_spaces")
+    )
+    for api, recognises in BY_METHODS.items():
+        if recognises(env) and (not has_spaces or result is None or _returns_three(env, seed)):
+            return api
     observation, _ = adapter.read_reset(result)
     observation_space = getattr(env, "observation_space", None)
-    action_space = getattr(env, "action_space", None)
     if isinstance(observation, Mapping):
         by_agent = _is_by_agent(env, observation, observation_space, action_space)
         return "rllib" if by_agent else "gymnasium"
-    return "per_agent" if _is_by_position(env, observation_space, action_space) else "gymnasium"
+    if lists_spaces(action_space):
+        return "per_agent"
+    if kind_of(observation_space) == kind_of(action_space) == "Tuple":
+        by_position = _tuples_are_by_agent(env, observation_space, action_space, report)
+    else:
+        by_position = _entries_are_agents(env, observation, observation_space, action_space)
+    return "per_agent" if by_position else "gymnasium"
+
+
+def _returns_three(env: Any, seed: int) -> bool:
+    """Whether `step` returns PyMARL's three values. The env is then reset again."""
+    try:
+        legal = env.get_avail_actions()
+        return len(env.step([list(flags).index(1) for flags in legal])) == 3
+    except Exception:
+        return False
+    finally:
+        SingleAdapter(env, "", Findings()).call_reset(seed)
 
 
 def _is_by_agent(
     env: Any, observation: Mapping[Any, Any], observation_space: Any, action_space: Any
 ) -> bool:
     """Whether a dict's keys are agents, and not the parts of one agent's observation."""
-    if not observation or not kind_of(action_space) or any(listed([env], n) for n in BY_AGENT):
+    if not observation or any(listed([env], name) for name in BY_AGENT):
         return True
+    if not kind_of(action_space):
+        return isinstance(action_space, Mapping) or numbers(_trial_reward(env, 0)) is None
     space_is_dict = kind_of(observation_space) == "Dict"
     fits_space = space_is_dict and set(observation_space.spaces) <= set(observation)
     action_keys = set(action_space.spaces) if kind_of(action_space) == "Dict" else set()
     shares_keys = not action_keys.isdisjoint(observation)
     if fits_space and not shares_keys:
         return False
-    reward = _trial_reward(env, action_space)
+    reward = _trial_reward(env, _sample(action_space))
     if reward is not None:
         return isinstance(reward, Mapping)
     # The step failed, on a single agent's action or on a masked one. Only the shapes are left.
@@ -70,21 +126,76 @@ def _is_by_agent(
     return shares_keys or values_are_dicts == space_is_dict
 
 
-def _is_by_position(env: Any, observation_space: Any, action_space: Any) -> bool:
-    """Whether the env's tuples have an entry for each agent, and not the parts of one action."""
-    if isinstance(action_space, list | tuple):
-        return True
-    both_tuples = kind_of(observation_space) == kind_of(action_space) == "Tuple"
-    if not both_tuples or len(observation_space) != len(action_space):
+def _tuples_are_by_agent(env: Any, observations: Any, actions: Any, report: Report) -> bool:
+    """Whether two Tuple spaces have an entry for each agent, and not the parts of one's action."""
+    if len(observations) != len(actions):
         return False
-    reward = numbers(_trial_reward(env, action_space))
-    return reward is None or reward.ndim > 0
+    reward = numbers(_trial_reward(env, _sample(actions)))
+    if reward is None or reward.ndim > 0:
+        return True
+    if len(actions) > 1:
+        alike = all(part == space[0] for space in (observations, actions) for part in space)
+        report(
+            Finding(
+                "one-agent-assumed",
+                f"the env's tuples have {len(actions)} entries, but there is one reward;"
+                " it is taken for one agent that chooses all actions",
+                "warning" if alike or _counts_agents(env, len(actions)) else "note",
+                help="if each entry is an agent, and the reward their team's, add"
+                " adapter.api=per_agent; if not, adapter.api=gymnasium says so",
+            )
+        )
+    return False
 
 
-def _trial_reward(env: Any, action_space: Any) -> Any:
-    """The reward of one random step, or None if the env takes no such action."""
+def _entries_are_agents(env: Any, observation: Any, observations: Any, actions: Any) -> bool:
+    """Whether the env declares one agent's spaces, or none, and returns a list of observations."""
+    if not is_sequence(observation):
+        return False
+    is_list_of_one = isinstance(observation, list) and len(observation) == 1  # which always fits
+    if kind_of(observations) and not is_list_of_one and _fits(observation, observations):
+        return False
+    count, one = len(observation), _sample(actions)
+    paid = _trial_reward(env, one if kind_of(actions) == "Tuple" else [one] * count)
+    if count == 1:  # a lone agent's reward may come in an array of one, but not in a list
+        return isinstance(paid, list) and is_sequence(observation[0])
+    if (reward := numbers(paid)) is not None and reward.ndim > 0:
+        return len(reward) == count
+    return isinstance(observation, list | tuple) and _counts_agents(env, count)
+
+
+def pays_two_agents(env: Any, seed: int) -> bool:
+    """Whether an env that was taken for one agent's answers two actions with two rewards."""
+    SingleAdapter(env, "", Findings()).call_reset(seed)
+    reward = numbers(_trial_reward(env, [_sample(getattr(env, "action_space", None))] * 2))
+    return reward is not None and reward.shape == (2,)
+
+
+def _fits(observation: Any, space: Any) -> bool:
+    found: list[Finding] = []
+    codec = ObservationCodec(read_space(space, "observation_space"), False, "")
+    codec.take_one(observation, found.append)
+    return all(finding.level != "error" for finding in found)
+
+
+def _counts_agents(env: Any, count: int) -> bool:
+    """Whether the env says that it has that many agents."""
+    said = (find(env, name) for name in AGENT_COUNTS)
+    return any(type(n) is int and n == count for n in said) or len(listed([env], "agents")) == count
+
+
+def _sample(action_space: Any) -> Any:
+    """Some action. Where there is no space to draw from, 0 is the likeliest to be legal."""
     try:
         action_space.seed(0)
-        return env.step(action_space.sample())[1]
+        return action_space.sample()
+    except Exception:
+        return 0
+
+
+def _trial_reward(env: Any, action: Any) -> Any:
+    """The reward of one step, or None if the env takes no such action."""
+    try:
+        return env.step(action)[1]
     except Exception:
         return None

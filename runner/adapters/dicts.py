@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from typing import Any
+
+import numpy as np
 
 from runner.adapters.protocol import (
     NOTHING,
@@ -13,6 +15,7 @@ from runner.adapters.protocol import (
     Step,
     flag,
     malformed,
+    space_by_method,
 )
 from runner.data.findings import Finding, fault, nearest
 from runner.data.plan import name_of
@@ -40,11 +43,13 @@ class DictAdapter(Adapter):
     closed: bool  # whether the env promises that no other ids will appear
     lists_agents: bool  # whether it keeps `env.agents` up to date
     fixed_agents: list[Any]  # all ids if both of those hold, or else none
+    keeps_agent_list: bool  # whether `env.agents` holds ids at all, in PettingZoo's API or not
     empty_infos: dict[Any, Any]  # the infos of a step with nothing to report
 
     # Set by every reset.
     finished: set[Any]
     latest_observations: ByAgent  # those of agents that are not due, too
+    absent: set[Any]  # agents that have no flag, but have left env.agents
     lingering: dict[Any, Any]  # the last actions of agents that finished but stayed in env.agents
 
     spelling_checked = False  # of `__all__`
@@ -67,22 +72,20 @@ class DictAdapter(Adapter):
         """The agent's "observation" or "action" space, in whichever way the env declares it."""
         declared = getattr(self.env, f"{what}_space", None)
         if callable(declared):
-            return declared(agent)
+            return space_by_method(self.env, what, agent)
         if callable(getter := getattr(self.env, f"get_{what}_space", None)):
             from_getter = getter(agent)
             if from_getter is not None and from_getter is not declared:
                 return from_getter
         by_agent = self._spaces_by_agent(what)
-        space = by_agent.get(agent) if by_agent else declared
-        if space is None:
-            raise fault(
-                "no-space",
-                f"the env declares no {what}_space for an agent",
-                agents=(name_of(agent),),
-                key=f"{what}_space",
-                help=f"set self.{what}_space in the constructor: one space, or a dict by agent",
-            )
-        return space
+        return by_agent.get(agent) if by_agent else declared
+
+    def entry(self, values: Any, agent: Any) -> Any:
+        if isinstance(values, list) and values and np.ndim(values[0]):
+            ids = list(self.declared()[0] or self.first_agents)
+            if len(ids) == len(values) and kind_of(self.spaces(agent)[1]) == "Discrete":
+                return values[ids.index(agent)]  # masks by position, as in PyMARL
+        return super().entry(values, agent)
 
     def _spaces_by_agent(self, what: str) -> ByAgent:
         """The "observation" or "action" spaces, if the env declares them in a dict by agent."""
@@ -107,7 +110,7 @@ class DictAdapter(Adapter):
             raise malformed("reset", "a dict of observations by agent, and the infos", observations)
         if self.declared_ids is None:
             self._read_declarations(observations)
-        self.finished, self.lingering = set(), {}
+        self.finished, self.absent, self.lingering = set(), set(), {}
         self.latest_observations = observations
         due = self._only_listed(observations) if self.lists_agents else observations
         self._mark_alive(due)
@@ -119,12 +122,15 @@ class DictAdapter(Adapter):
         self.declared_ids = set(ids)
         is_pettingzoo = callable(getattr(self.env, "action_space", None))
         self.lists_agents = is_pettingzoo and _attribute(self.layers, "agents") is not None
+        self.keeps_agent_list = set(first_observations) <= set(
+            map(_key, listed(self.layers, "agents"))
+        )
         self.fixed_agents = list(ids) if self.lists_agents and self.closed else []
         self.empty_infos = {agent: {} for agent in ids}
 
     def take_over(self, due: list[Any]) -> None:
         """Go on with an episode that the fast path has played so far, with those agents due."""
-        self.finished, self.lingering = set(), {}
+        self.finished, self.absent, self.lingering = set(), set(), {}
         self.alive, self.latest_observations = dict.fromkeys(due), NOTHING
 
     def step(self, actions: dict[Any, Any]) -> Step:
@@ -155,11 +161,22 @@ class DictAdapter(Adapter):
         done = terminated + truncated
         is_dict = type(terminations) is dict or isinstance(terminations, Mapping)
         due, over = self._who_is_due(observations, done, is_dict and ALL in terminations, actions)
+        if self.absent or len(due) != len(self.alive) or done:
+            self._watch_absences(due)
         self._mark_alive(due)
         if not done and not over:
             return Step(due, infos, shared, rewards, (), NOTHING, False)
         endings = self._end_agents(terminated, truncated, over, observations)
         return Step(due, infos, shared, rewards, *endings, over)
+
+    def read_step(self, result: Any) -> Sequence[Any]:
+        """POSGGym gives a sixth value before the infos, which is what `__all__` would say."""
+        if isinstance(result, tuple) and len(result) == 6 and isinstance(result[2], Mapping):
+            observations, rewards, terminations, truncations, over, infos = result
+            over, is_cut = flag(over, "all_done"), bool(_flagged(truncations, "truncated"))
+            terminations = {**terminations, ALL: over and not is_cut}
+            return observations, rewards, terminations, {**truncations, ALL: over and is_cut}, infos
+        return super().read_step(result)
 
     def _who_is_due(
         self, observations: ByAgent, done: list[Any], uses_all: bool, actions: ByAgent
@@ -182,6 +199,18 @@ class DictAdapter(Adapter):
         if done and not over:
             self._note_lingering(done, actions)
         return due, over
+
+    def _watch_absences(self, due: ByAgent) -> None:
+        """Warn of an agent that left `env.agents` with no flag, when its id is due again.
+
+        It may have paused or died. Only the env's author knows, so the life goes on.
+        """
+        if self.findings.seen("unflagged-exit") or not self.keeps_agent_list:
+            return
+        if returned := [agent for agent in self.absent if agent in due]:
+            self.findings.add(_unflagged_exit(returned[0]))
+        present = set(map(_key, listed(self.layers, "agents")))
+        self.absent = self.alive.keys() - present - self.finished - due.keys()
 
     def _note_lingering(self, done: list[Any], actions: ByAgent) -> None:
         """Keep the last action of each agent that has finished but is still in `env.agents`."""
@@ -292,6 +321,23 @@ def _split_old_done(
     if truncated and ALL in done:  # the time limit ended it for agents that were not due, too
         truncated.append(ALL)
     return [agent for agent in done if agent not in truncated], truncated
+
+
+def _key(agent: Any) -> Any:
+    """An entry of `env.agents` in a form that a set takes. Some envs keep objects there."""
+    return agent if isinstance(agent, Hashable) else id(agent)
+
+
+def _unflagged_exit(agent: Any) -> Finding:
+    return Finding(
+        "unflagged-exit",
+        "an agent leaves env.agents with no flag, and its id comes back; that counts as one life",
+        "warning",
+        agents=(name_of(agent),),
+        note="if it died, it is credited with all that the next holder of its id earns",
+        help="set terminated for it on the step on which it leaves; if it only pauses, keep it in"
+        " env.agents and give it no observation",
+    )
 
 
 def _lingering_agent(agent: Any) -> Finding:

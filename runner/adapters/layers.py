@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from runner.data.findings import fault, nearest
 from runner.usercode.frames import is_users, short, source_of
 
@@ -76,19 +78,23 @@ def read(holder: Any, name: str) -> Any:
     return holder[name] if isinstance(holder, dict) else getattr(holder, name)
 
 
-def assign(env: Any, path: str, value: float, whole: bool) -> None:
-    """Set the attribute at a dotted path, in every layer that has it.
+def assign(env: Any, path: str, value: float, whole: bool) -> bool:
+    """Set the attribute at a dotted path, in every layer that has it, and say if it changed.
 
     One that is an int stays one, if its schedule is written in `whole` numbers.
     """
     found, name = holders(env, path, f"schedules.{path}")
+    changed = False
     for holder in found:
-        if whole and isinstance(read(holder, name), int):
+        before = read(holder, name)
+        if whole and isinstance(before, int):
             value = round(value)
         if isinstance(holder, dict):
             holder[name] = value
         else:
             setattr(holder, name, value)
+        changed |= not np.array_equal(before, read(holder, name))  # a setter may convert it
+    return changed
 
 
 def by_user(thing: Any) -> bool:

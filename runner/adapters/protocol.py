@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 from runner.adapters.layers import find, layers
 from runner.data.findings import Fault, Finding, Findings, fault
+from runner.data.space import KeyPath
 from runner.spaces.declared import kind_of
-from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask
+from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, part_at
 from runner.spaces.values import numbers, sketch
 from runner.usercode.calls import parameters
 
 ByAgent = Mapping[Any, Any]
 NOTHING: ByAgent = MappingProxyType({})
+LONE = "agent"  # the id of an env's only agent
+MASK_METHODS = ("action_masks", "get_avail_actions", "get_avail_agent_actions")
+SEED_NAMES = ("seed", "random_seed")  # of reset's parameter
 OLD_TIME_LIMIT = "TimeLimit.truncated"  # the info key with which old gym marks a truncation
 FIVE_VALUES = "observation, reward, terminated, truncated, info"
 FINAL_KEYS = ("final_observation", "final_obs", "terminal_observation")  # in an info
@@ -29,6 +35,13 @@ OLD_STEP = Finding(
     "step returns four values, as in old gym; `done` counts as a termination"
     f' unless info["{OLD_TIME_LIMIT}"] is set',
     "repair",
+)
+RESETS_IN_STEP = Finding(
+    "resets-in-step",
+    "step begins the next episode itself, and returns that episode's first observation",
+    "warning",
+    note="a truncated episode is then valued by the wrong state, which can change what is learned",
+    help='leave the restart to reset; or put the last observation in info["final_observation"]',
 )
 
 
@@ -58,21 +71,28 @@ class Adapter(ABC):
     """A translator between one env copy's API and `Step`s, with a subclass for each API.
 
     By the time that an episode is over, every agent that was alive in it has been reported as
-    terminated or truncated.
+    terminated or truncated. With `plain_actions`, an env that declares no Tuple gets its agents'
+    actions in a list.
     """
 
     def __init__(
-        self, env: Any, mask_key: str, findings: Findings, first_agents: Sequence[Any] = ()
+        self,
+        env: Any,
+        mask_key: str,
+        findings: Findings,
+        first_agents: Sequence[Any] = (),
+        plain_actions: bool = True,
     ) -> None:
         self.env, self.mask_key, self.findings = env, mask_key, findings
         self.first_agents = first_agents  # the ids that the env's first reset showed
-        self.layers = layers(env)
+        self.layers, self.plain_actions = layers(env), plain_actions
         self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
-        self.reset_takes_seed = _takes_seed(self.layers)
+        self.seed_name = _seed_name(self.layers)
         options = parameters(env.reset).get("options")
         needs_options = options is not None and options.default is options.empty
         self.default_options = {"options": None} if needs_options else {}
         self.mask_method = self._mask_method()
+        self._masks_of: tuple[Step | None, MaskMethod | None] = None, None
 
     @abstractmethod
     def declared(self) -> tuple[Sequence[Any], bool]:
@@ -80,7 +100,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def spaces(self, agent: Any) -> tuple[Any, Any]:
-        """The agent's observation space and action space, as the env declares them."""
+        """The agent's observation space and action space, as the env declares them.
+
+        In place of a space there may be None, or a count.
+        """
 
     @abstractmethod
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
@@ -93,6 +116,10 @@ class Adapter(ABC):
     def final_observation(self, agent: Any) -> Any:
         """The last observation of an agent that is truncated while not due, if the API has one."""
         return None
+
+    def state_source(self) -> Any:
+        """The object that has `state_space` and `state()`, if the env offers a state."""
+        return self.env
 
     def step_and_cut(self, actions: dict[Any, Any]) -> tuple[Step, bool]:
         """A step that ends the episode, and whether we had to truncate it for that."""
@@ -114,7 +141,7 @@ class Adapter(ABC):
         return entry_by_agent(values, agent)
 
     def _mask_method(self) -> MaskMethod | None:
-        """The env's `action_masks`, made to take the ids that this adapter gives its agents."""
+        """The env's method for masks, made to take the ids that this adapter gives its agents."""
         return mask_method(self.env)
 
     def knows(self, agent: Any) -> bool:
@@ -132,22 +159,35 @@ class Adapter(ABC):
                     self.findings.add(_auto_reset(key))
         return found
 
-    def mask(self, agent: Any, step: Step) -> Any:
-        """A due agent's action mask, from wherever the env offers it, or None."""
-        observation, info = step.observations[agent], step.infos.get(agent)
-        return find_mask(
-            self.mask_key, observation, info, step.shared, self.mask_method, agent, self.entry
-        )
+    def mask(self, agent: Any, step: Step, path: KeyPath = ()) -> Any:
+        """A due agent's action mask, from wherever the env offers it, or None.
+
+        `path` leads to the part of the observation that holds it.
+        """
+        observation, info = part_at(step.observations[agent], path), step.infos.get(agent)
+        method = self.mask_method
+        if method and len(step.observations) > 1:  # one call then serves them all
+            if self._masks_of[0] is not step:
+                self._masks_of = step, method.for_one_step()
+            method = self._masks_of[1]
+        return find_mask(self.mask_key, observation, info, step.shared, method, agent, self.entry)
 
     def call_reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
         """Call the env's `reset` with the arguments that it accepts, and return its raw result."""
         extra: Any = self.default_options if options is None else {"options": options}
         self.alive = {}
-        if self.reset_takes_seed:
-            return self.env.reset(seed=seed, **extra)
-        if callable(getattr(self.env, "seed", None)):
-            self.env.seed(seed)
+        if self.seed_name:
+            return self.env.reset(**{self.seed_name: seed}, **extra)
+        if self._seed_method:
+            with suppress(NotImplementedError):  # a stub, which its own trainer never calls
+                self._seed_method(seed)
         return self.env.reset(**extra)
+
+    @cached_property
+    def _seed_method(self) -> Callable[[int], Any] | None:
+        """The env's `seed`, unless that takes no argument and only tells the seed, as SMAC's."""
+        methods = [getattr(layer, "seed", None) for layer in self.layers]
+        return methods[0] if callable(methods[0]) and all(map(_takes_any, methods)) else None
 
     def read_reset(self, result: Any) -> tuple[Any, Any]:
         """The observation and the info in what `reset` returned. Old gym returns no info."""
@@ -173,14 +213,38 @@ class Adapter(ABC):
         return *result[:3], None, result[3]
 
 
-def mask_method(env: Any) -> MaskMethod | None:
-    """The `action_masks` of the outermost layer that has one, since wrappers may hide it."""
-    method = find(env, "action_masks")
-    if not callable(method):
+def _takes_any(method: Any) -> bool:
+    return not callable(method) or bool(parameters(method))
+
+
+def numbered(count: int) -> dict[str, int]:
+    """The ids of agents that an env knows only by their positions, each with its position."""
+    return {f"{LONE}_{position}": position for position in range(count)}
+
+
+def space_by_method(env: Any, what: str, agent: Any) -> Any:
+    """What PettingZoo's `observation_space` or `action_space` gives; None if it is undeclared."""
+    try:
+        return getattr(env, f"{what}_space")(agent)
+    except AttributeError as error:
+        if error.name != f"{what}_spaces":  # which the base class's method reads
+            raise
         return None
-    positional = [p for p in parameters(method).values() if p.kind < p.VAR_POSITIONAL]
-    takes_agent = any(p.default is p.empty or "agent" in p.name for p in positional)
-    return MaskMethod(method, takes_agent)
+
+
+def mask_method(env: Any) -> MaskMethod | None:
+    """The first of `MASK_METHODS` that some layer has, since wrappers may hide it."""
+    for name in MASK_METHODS:
+        if callable(method := find(env, name)) and not _is_stub(method):
+            positional = [p for p in parameters(method).values() if p.kind < p.VAR_POSITIONAL]
+            takes_agent = any(p.default is p.empty or "agent" in p.name for p in positional)
+            return MaskMethod(method, takes_agent)
+    return None
+
+
+def _is_stub(method: Any) -> bool:
+    """Whether a method does nothing but raise NotImplementedError, as a base class's may."""
+    return getattr(getattr(method, "__code__", None), "co_names", ()) == ("NotImplementedError",)
 
 
 def _auto_reset(key: str) -> Finding:
@@ -188,18 +252,19 @@ def _auto_reset(key: str) -> Finding:
     return Finding("auto-reset", message, "repair", help="don't call reset inside step")
 
 
-def _takes_seed(stack: list[Any]) -> bool:
-    """Whether `reset` takes a seed. A wrapper's `reset(**kwargs)` takes what its env does."""
+def _seed_name(stack: list[Any]) -> str:
+    """The parameter by which `reset` takes a seed, if any. `reset(**kwargs)` passes it inwards."""
     for layer in stack:
         accepted = parameters(layer.reset)
-        if "seed" in accepted or all(p.kind is not p.VAR_KEYWORD for p in accepted.values()):
-            return "seed" in accepted
-    return True
+        name = next((name for name in SEED_NAMES if name in accepted), "")
+        if name or all(p.kind is not p.VAR_KEYWORD for p in accepted.values()):
+            return name
+    return SEED_NAMES[0]
 
 
 def has_info(env: Any, result: Any) -> bool:
     """Whether what reset returned is a pair of observation and info."""
-    if type(result) is not tuple or len(result) != 2:
+    if not isinstance(result, tuple) or len(result) != 2:
         return False
     info = result[1]
     if type(info) is not dict and not isinstance(info, Mapping):

@@ -8,8 +8,8 @@ from itertools import takewhile
 from typing import Any
 
 from runner.adapters.layers import by_user, location
-from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step
-from runner.data.findings import Finding, fault
+from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step, space_by_method
+from runner.data.findings import Fault, Finding, fault
 from runner.data.plan import name_of
 from runner.spaces.values import numbers
 
@@ -28,12 +28,15 @@ class TurnAdapter(Adapter):
     so that each of its steps is a real move.
     """
 
+    has_dones: bool | None = None  # in place of both flags, as before 2022; set by the first reset
+
     def declared(self) -> tuple[Sequence[Any], bool]:
         possible = getattr(self.env, "possible_agents", None)
         return (list(possible), True) if possible else (list(self.env.agents), False)
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return self.env.observation_space(agent), self.env.action_space(agent)
+        observations = space_by_method(self.env, "observation", agent)
+        return observations, space_by_method(self.env, "action", agent)
 
     def final_observation(self, agent: Any) -> Any:
         # Copied, since the next call of observe may fill the same buffer.
@@ -41,6 +44,9 @@ class TurnAdapter(Adapter):
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         self.call_reset(seed, options)
+        if self.has_dones is None:
+            self.has_dones = not hasattr(self.env, "terminations") and hasattr(self.env, "dones")
+        self.is_first_move = True
         self.last_rewards: ByAgent = NOTHING
         self.uses_rewards = False  # whether `env.rewards` has held anything in this episode
         # Below a conversion from the parallel API, turns mean something else.
@@ -53,6 +59,11 @@ class TurnAdapter(Adapter):
         if not self.uses_rewards and mover in (cumulative := self._cumulative_rewards()):
             cumulative[mover] = 0  # as `last` promises; without it, a repeated reward is ambiguous
         cumulative_before = dict(self._cumulative_rewards())
+        if self.is_first_move:  # a wrapper may show the last episode's tally until it is stepped
+            cumulative_before = dict(
+                getattr(self.aec_layers[-1], "_cumulative_rewards", None) or {}
+            )
+            self.is_first_move = False
         infos_before = {
             a: (info, dict(info)) for a, info in env.infos.items() if info and a != mover
         }
@@ -99,7 +110,8 @@ class TurnAdapter(Adapter):
         terminated: list[Any] = []
         truncated: dict[Any, Any] = {}
         for _ in range(len(env.agents) + 1):
-            terminations, truncations = env.terminations, env.truncations
+            terminations = env.dones if self.has_dones else env.terminations
+            truncations = NOTHING if self.has_dones else env.truncations
             done = {
                 a for flags in (terminations, truncations) for a, raised in flags.items() if raised
             }
@@ -125,13 +137,7 @@ class TurnAdapter(Adapter):
                     observations, infos, NOTHING, rewards, terminated, truncated, False, stale
                 )
             env.step(None)
-        raise fault(
-            "turn-order",
-            "step(None) does not remove an agent that has finished",
-            agents=(name_of(env.agent_selection),),
-            help="begin step with: if the selected agent is terminated or truncated,"
-            " return self._was_dead_step(action)",
-        )
+        raise keeps_finished_agent(env)
 
     def _check_turn(self, mover: Any) -> None:
         """Refuse a selected agent that has left, or that a user's wrapper chose against its env."""
@@ -151,6 +157,16 @@ class TurnAdapter(Adapter):
                 got=repr(mover),
                 help="don't assign agent_selection in the wrapper; let it read the inner env's",
             )
+
+
+def keeps_finished_agent(env: Any) -> Fault:
+    return fault(
+        "turn-order",
+        "step(None) does not remove an agent that has finished",
+        agents=(name_of(env.agent_selection),),
+        help="begin step with: if the selected agent is terminated or truncated,"
+        " return self._was_dead_step(action)",
+    )
 
 
 def _stale_reward(agent: Any) -> Finding:

@@ -6,9 +6,11 @@ import os
 import sys
 
 from runner.process.exits import leave, run_command
+from runner.process.hashing import restart_with_fixed_hashes
 from runner.process.startup import started_early
 
 WITHOUT_PROBE = ("replay", "export", "report", "resources=debug")
+NEVER_PLAYS_HERE = ("check", "export", "report")
 
 
 def run(argv: list[str]) -> int:
@@ -27,6 +29,8 @@ def run(argv: list[str]) -> int:
 
 
 def main() -> None:
+    if not any(word in NEVER_PLAYS_HERE for word in sys.argv[1:2]):
+        restart_with_fixed_hashes()
     if os.path.abspath(sys.path[0]) != os.getcwd():  # as `python -m` has it, for the console script
         sys.path.insert(0, os.getcwd())
     leave(run(sys.argv[1:]))

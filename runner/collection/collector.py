@@ -23,6 +23,7 @@ from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet
 from runner.process.generators import get_globals, set_globals
 from runner.store.format import Stream
+from runner.usercode.legacy import hooks
 from runner.vector.base import VectorOptions
 from runner.vector.create import create_vector_env
 from runner.vector.factory import EnvFactory
@@ -47,7 +48,7 @@ class Collector:
         self.plan, self.policy_set, self.seeds = plan, policy_set, seeds
         self.new_findings: list[Finding] = []
         self.findings = Findings(self.new_findings.append)
-        factory = EnvFactory(plan.settings, render)
+        factory = EnvFactory(plan.settings, render, api=plan.env.api)
         facts = plan.env if factory.batched else plan.env.unbatched()
         agent_spaces = AgentSpaces.of(facts, plan.settings.adapter.mask_key)
         self.vector = create_vector_env(factory, agent_spaces, seeds, self._report, options)
@@ -83,6 +84,8 @@ class Collector:
         result.random_agents = random_seats.agents if random_seats else []
         for recorder in self.recorders:
             recorder.add_to(result)
+        for finding in hooks.new_findings():
+            self._report(finding)
         result.findings += self.new_findings
         self.new_findings.clear()
         return result

@@ -61,8 +61,7 @@ class EpisodeStats:
         if not len(tick.metrics):
             return
         self._make_room()
-        finite = np.isfinite(tick.metrics[:, 3])
-        table = tick.metrics if finite.all() else tick.metrics[finite]
+        table = tick.metrics
         copy, seat, metric = table[:, :3].T.astype(int)
         label = self.label_of[np.where(seat >= 0, self.decisions.policy[seat], -1)]
         index = np.ravel_multi_index((copy, metric, label), self.values.shape)

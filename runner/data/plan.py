@@ -13,6 +13,20 @@ from runner.data.settings import ModelSettings, PolicySettings, Settings
 from runner.data.space import Space
 
 THREADED_WORK = 20e6  # rows times parameters, from which acting gains from several threads
+API_NAMES = {
+    "parallel": "PettingZoo parallel",
+    "aec": "PettingZoo AEC",
+    "rllib": "dicts by agent, as in RLlib",
+    "gymnasium": "Gymnasium",
+    "per_agent": "Gymnasium with an entry for each agent",
+    "pymarl": "PyMARL and SMAC",
+    "rlcard": "RLCard",
+    "openspiel": "OpenSpiel's rl_environment",
+    "batched": "batched",
+    "gym_vector": "Gymnasium's VectorEnv",
+    "jaxmarl": "JaxMARL",
+}
+BRIDGED = ("gym_vector", "jaxmarl")  # other libraries' batched APIs
 
 
 def name_of(agent: object) -> str:
@@ -41,6 +55,7 @@ class EnvFacts:
     state: Space | None  # of state(), if a central critic reads it
     as_bytes: bool  # images hold whole numbers, so they can be stored as bytes
     source_hash: str
+    plain_actions: bool = True  # it takes ints, in lists; otherwise NumPy's integers, in tuples
     # What follows serves only to start a run, and is not stored.
     episode_length: float | None = None  # under random play; None if no episode ended
     lengths_vary: bool = False  # of those episodes
@@ -56,6 +71,11 @@ class EnvFacts:
     def slots(self) -> int:
         """How many agents a network can tell apart."""
         return 0 if self.open_ended else len(self.agents)
+
+    @property
+    def batched(self) -> bool:
+        """Whether one object steps all copies."""
+        return self.api == "batched" or self.api in BRIDGED
 
     def unbatched(self) -> EnvFacts:
         """Of the form that has an object for each copy. A batched env's is a parallel one."""

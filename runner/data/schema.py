@@ -92,6 +92,14 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
         )
     if settings.resources.address and not settings.resources.ray:
         yield clash("resources.address has no effect without Ray", "add resources=ray")
+    bounds = settings.adapter.actions
+    if isinstance(bounds, tuple) and not (
+        bounds and all(len(b) == 2 and b[0] < b[1] for b in bounds)
+    ):
+        yield clash(
+            "adapter.actions must be a count, or a lower and an upper bound for each number",
+            'for example adapter.actions=5, or "adapter.actions=[[0,1],[-2,2]]"',
+        )
     for name, rule in settings.metrics.items():
         if rule.info and rule.attribute:
             yield clash(f"metrics.{name} has both info and attribute", "keep one of them")
@@ -162,6 +170,8 @@ class _Reader:
             return value
         known = len(self.found)
         hint = Call if Call in options and isinstance(value, dict) else options[0]
+        if isinstance(value, list):
+            hint = next((option for option in options if get_origin(option) is tuple), hint)
         result = self.read(hint, value, key)
         if Auto in options and len(self.found) > known and not self.found[-1].help:
             self.found[-1] = dataclasses.replace(self.found[-1], help=f"or use {key}={AUTO}")

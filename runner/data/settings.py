@@ -235,10 +235,26 @@ class CheckSettings:
 class AdapterSettings:
     """The `adapter` section."""
 
-    api: Literal["auto", "parallel", "aec", "rllib", "gymnasium", "per_agent", "batched"]
+    api: Literal[
+        "auto",
+        "parallel",
+        "aec",
+        "rllib",
+        "gymnasium",
+        "per_agent",
+        "pymarl",
+        "rlcard",
+        "openspiel",
+        "batched",
+        "gym_vector",
+        "jaxmarl",
+    ]
     construction_seed: Annotated[int, Range(0, 2**32 - 1)] | None
     max_episode_steps: Count | None
     mask_key: str
+    one_hot: bool
+    infer_observations: bool
+    actions: Count | tuple[tuple[float, ...], ...] | None
 
 
 @dataclass(frozen=True)

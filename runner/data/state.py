@@ -37,6 +37,7 @@ class FailedEpisode:
     copy: int
     copies: int
     api: str
+    plain_actions: bool = True
 
 
 @dataclass

@@ -17,8 +17,8 @@ from runner.matchmaking.mappings import FunctionAssigner
 from runner.matchmaking.registry import chosen_matchmaker
 from runner.policies.policy_set import acting_policies
 from runner.policies.starting import start_policies
-from runner.spaces.actions import ActionCodec
-from runner.spaces.masks import check_masks, find_mask, take_mask
+from runner.spaces.actions import ActionCodec, action_form
+from runner.spaces.masks import check_masks, find_mask, part_at, take_mask
 
 GivenMapping = Callable[..., Any] | Mapping[Any, str] | str | None
 
@@ -28,6 +28,7 @@ class LoadedPolicies:
 
     def __init__(self, plan: Plan, mapping: GivenMapping, seed: int | None) -> None:
         self._facts, self._mask_key = plan.env, plan.settings.adapter.mask_key
+        self._form = action_form(plan.settings.adapter.one_hot, plan.env.plain_actions)
         self._policy_set = acting_policies(plan)
         self._policy_set.load_state(start_policies(plan)[0].state())
         self._assigner = _assigner(plan, mapping)
@@ -76,17 +77,18 @@ class LoadedPolicies:
                 raise Fault(replace(finding, agents=(name,)))
 
         flat, image = reader.pack([reader.take_one(observation, report)], 1, report)
-        mask = self._mask(name, writer, find_mask(self._mask_key, observation, info), report)
+        offered = find_mask(self._mask_key, part_at(observation, codecs.mask_path[role]), info)
+        mask = self._mask(name, writer, offered, report)
         if script := policy_set.scripts.get(policy):
             context = {"agent": agent, "info": info, "mask": mask[0], "rng": self._rng}
             chosen = script.act(writer, observation, **context, action_space=None, env=None)
-            return next(writer.unpack(chosen[None]))
+            return next(writer.unpack(chosen[None], self._form))
         no_state, position = flat[:, :0], np.array([self._positions.get(name, -1)])
         inputs = Inputs(flat, image, mask, no_state, position)
         memory = self._memory.setdefault(agent, np.zeros((1, policy_set.memory_size), np.float32))
         layout = codecs.layout_of[role]
         row, _ = policy_set.act(layout, np.array([policy]), inputs, memory, self._rng, greedy)
-        return next(writer.unpack(writer.scale(row)))
+        return next(writer.unpack(writer.scale(row), self._form))
 
     def _mask(self, name: str, codec: ActionCodec, offered: Any, report: Report) -> np.ndarray:
         facts = self._facts

@@ -25,8 +25,9 @@ def replay_episode(settings: Settings, episode: FailedEpisode, console: Console)
         if finding.level == "error":
             raise Fault(finding)
 
-    factory = EnvFactory(settings)
-    agent_spaces = AgentSpaces(episode.api, Codecs([], False, settings.adapter.mask_key))
+    factory = EnvFactory(settings, api=episode.api)
+    codecs = Codecs([], False, settings.adapter.mask_key)
+    agent_spaces = AgentSpaces(episode.api, codecs, plain_actions=episode.plain_actions)
     options = VectorOptions(
         copies=episode.copies if factory.batched else 1,
         central_state=needs_central_state(settings, PPO),

@@ -49,7 +49,7 @@ class Program(nn.Module):
         self.reader, self.writer, layout = readers[0], writers[0], readers[0].layout
         # A row for each agent: where its categories start, and how its actions scale.
         tables = [
-            np.array([reader.bounds[0][layout.reals :] for reader in readers]),
+            np.array([reader.category_starts() for reader in readers]),
             *map(np.array, zip(*(writer.scaling for writer in writers), strict=True)),
         ]
         by_agent = policy.model.agent_id or any((table != table[0]).any() for table in tables)
@@ -84,7 +84,7 @@ class Program(nn.Module):
             return [torch.cat(blocks, 1)] if blocks else []
 
         flat = columns(reader.real, self.flat_dtype)
-        flat += [block - starts for block in columns(reader.category, self.flat_dtype)]
+        flat += [(b - starts).to(self.flat_dtype) for b in columns(reader.category, torch.int64)]
         image = columns(reader.byte, torch.float32)
         x = Tensors(
             flat=torch.cat(flat, 1)[None] if flat else None,

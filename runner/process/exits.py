@@ -11,14 +11,13 @@ from typing import NoReturn
 from runner.data.findings import Fault
 from runner.process.serve import DONE, INTERRUPTED, OUR_BUG, USERS_FAULT, collect_garbage_rarely
 from runner.process.startup import exit_quickly
+from runner.process.streams import print_any_character
 from runner.process.watchdog import WATCHDOG
 
 
 def run_command(command: Callable[[], object]) -> int:
     """Runs it as the one job of this process, and returns the exit status."""
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # a Windows code page lacks most of users' alphabets
-            stream.reconfigure(errors="backslashreplace")
+    print_any_character()
     collect_garbage_rarely()
     try:
         with WATCHDOG.owning_process():

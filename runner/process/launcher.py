@@ -24,9 +24,11 @@ from typing import Any
 import cloudpickle
 
 from runner.data.findings import brief, fault
+from runner.process.hashing import with_fixed_hashes
 from runner.process.serve import CLOSING_SECONDS, GREETING, read_message, write_message
 from runner.process.watchdog import end_descendants, hang
 from runner.usercode.frames import place, relevant
+from runner.usercode.script_state import registered_envs
 
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
@@ -66,8 +68,10 @@ class _Pickler(cloudpickle.Pickler):
 
 def request(function: Any, *args: Any) -> bytes:
     """A call of `function`: a callable, "serve" to build the served object, or its method."""
+    is_first = callable(function) or function == "serve"
     try:
-        _Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump((function, args))
+        message = function, args, registered_envs() if is_first else []
+        _Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(message)
         return buffer.getvalue()
     except Exception as error:
         raise fault(
@@ -98,8 +102,7 @@ class Child:
         self.step_timeout = step_timeout
         handle, self.dump = tempfile.mkstemp(prefix="marl-runner-")
         os.close(handle)
-        # With a fixed hash seed, an env that walks a set of ids plays alike in every run.
-        variables = {"PYTHONHASHSEED": "0", **os.environ, "MARL_RUNNER_CHILD": str(os.getpid())}
+        variables = with_fixed_hashes() | {"MARL_RUNNER_CHILD": str(os.getpid())}
         variables |= dict.fromkeys(THREAD_VARIABLES, "1")
         # In a group of its own, so that Ctrl-C reaches only us, and we end it in order.
         apart: dict[str, Any] = {"start_new_session": True}
@@ -199,7 +202,7 @@ class JobChild(Child):
     entry = "run_job"
 
     def __init__(self, quiet: bool) -> None:
-        self._start([], stdout=subprocess.DEVNULL if quiet else None)
+        self._start([], stdout=subprocess.DEVNULL if quiet else None, env=with_fixed_hashes())
 
     def receive(self) -> bytes:
         if status := self.process.wait():

@@ -19,7 +19,10 @@ from typing import IO, Any, NoReturn
 import cloudpickle
 
 from runner.data.findings import Fault, brief, fault
+from runner.process.streams import print_any_character
 from runner.process.watchdog import WATCHDOG, end_descendants, interrupt_main
+from runner.usercode.legacy import hooks
+from runner.usercode.script_state import register_envs
 
 if sys.platform == "linux":
     import fcntl
@@ -67,7 +70,7 @@ def run_job() -> None:
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with open(lifeline, "rb", closefd=False) as pipe:
-        function, args = pickle.loads(read_message(pipe) or sys.exit(INTERRUPTED))
+        function, args = _load(read_message(pipe) or sys.exit(INTERRUPTED))
 
     def stop_with_parent() -> None:
         os.read(lifeline, 1)
@@ -86,6 +89,7 @@ def answer_requests(dump_file: str, *preload: str) -> NoReturn:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    print_any_character()
     if sys.platform == "linux":  # a batch then goes at once, not in turns with its reader
         for pipe in (replies, requests):
             with suppress(OSError):
@@ -146,9 +150,17 @@ def answer_requests(dump_file: str, *preload: str) -> NoReturn:
     leave()
 
 
+def _load(message: bytes) -> tuple[Any, Any]:
+    """A request's function and arguments."""
+    hooks.install()  # since unpickling imports the user's files
+    function, args, registered = pickle.loads(message)
+    register_envs(registered)
+    return function, args
+
+
 def _unpack(message: bytes) -> Any:
     try:
-        return pickle.loads(message)
+        return _load(message)
     except Exception as error:
         raise fault(
             "cannot-send",

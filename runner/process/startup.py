@@ -32,6 +32,12 @@ def import_torch_in_background(then: Callable[[], None]) -> None:
     threading.Thread(target=work, name=IMPORTER).start()
 
 
+def wait_for_torch() -> None:
+    """Lets that import finish. If Python began to exit first, it would fail and print errors."""
+    if any(thread.name == IMPORTER for thread in threading.enumerate()):
+        importlib.import_module("torch")
+
+
 def exit_quickly(status: int) -> None:
     """Ends a failed process at once if that thread is at work, and shortens any other exit."""
     if status and any(thread.name == IMPORTER for thread in threading.enumerate()):

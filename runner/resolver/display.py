@@ -5,20 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.data.findings import brief, printable, some
-from runner.data.plan import Plan, PolicyPlan
+from runner.data.plan import API_NAMES, Plan, PolicyPlan
 from runner.data.settings import TrainSettings
 from runner.resolver.backend import ONLY_THE_MLP
 from runner.usercode.targets import path_of
 
 MOST_ROWS = 12
-API_NAMES = {
-    "parallel": "PettingZoo parallel",
-    "aec": "PettingZoo AEC",
-    "rllib": "dicts by agent, as in RLlib",
-    "gymnasium": "Gymnasium",
-    "per_agent": "Gymnasium with an entry for each agent",
-    "batched": "batched",
-}
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from runner.algorithms.base import Algorithm
 from runner.algorithms.ppo import PPO
@@ -28,6 +29,7 @@ from runner.resolver.sources import Origin, stored_as_bytes
 from runner.resolver.tags import unknown_tags
 from runner.spaces.codecs import Codecs
 from runner.usercode.imports import MAIN_GUARD, work_at_import
+from runner.usercode.script_state import module_values
 from runner.usercode.targets import source_file
 
 ProbeResult = tuple[EnvFacts | None, list[Finding], FailedEpisode | None]
@@ -106,7 +108,7 @@ def _probe(
         return result
     prober = Remote(partial(start_child, step_timeout))
     try:
-        prober.send(request(_run_probe, settings, central_state, as_bytes))
+        prober.send(request(_run_probe, settings, central_state, as_bytes, module_values()))
         if may_compile(settings):
             compiler_problem()  # imports Numba, while we would only be waiting
         meanwhile()
@@ -120,10 +122,10 @@ def _probe(
     return result
 
 
-def _run_probe(settings: Settings, central_state: bool, as_bytes: bool | None) -> ProbeResult:
+def _run_probe(*arguments: Any) -> ProbeResult:
     from runner.resolver.probe.probe import probe  # here, so that only the process that plays does
 
-    return probe(settings, central_state, as_bytes)
+    return probe(*arguments)
 
 
 def _plan(

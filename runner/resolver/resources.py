@@ -35,7 +35,7 @@ def choose(
     cores: int,
     found: Findings,
 ) -> ResourceSettings:
-    asked, batch, batched = settings.resources, settings.train.batch_size, facts.api == "batched"
+    asked, batch, batched = settings.resources, settings.train.batch_size, facts.batched
     workers = asked.workers
     if workers is None:
         workers = min(cores, MOST_WORKERS, max(1, batch // max(64, asked.envs_per_worker or 1)))
@@ -67,7 +67,7 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     """
     length = facts.episode_length or LONG_EPISODE
     ticks = max(32, int(length) // 4)
-    if facts.api == "batched":
+    if facts.batched:
         return max(1, share if length <= 2 else share // ticks)
     if facts.lengths_vary and any(actions.bounded for _, actions in codecs.layouts):
         ticks = max(ticks, CONTROL_TICKS)

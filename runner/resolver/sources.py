@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from runner.data.schema import model_section, typed_model
 from runner.data.settings import ModelSettings, Settings
 from runner.spaces.codecs import Codecs
 from runner.store.folder import RunFolder, run_and_checkpoint
-from runner.store.format import StoredPlan, storable
+from runner.store.format import StoredPlan, StoredPolicy, storable
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def with_source(
             got=f"{new.observation} -> {new.action}",
             help="use the env settings and wrappers of that run",
         )
+    for finding in _changed_bounds(policy, facts, stored.env, entry):
+        report(finding)
     model = policy.model
     if _described(model, folder) != _described(typed_model(entry.model), folder):
         model = typed_model(folder.project().reach(entry.model))
@@ -87,6 +90,29 @@ def with_source(
         note = f"it trained as {some(entry.agents)}; it may be a weak opponent elsewhere"
         report(Finding("unfamiliar-seat", message, "warning", agents=strangers, note=note))
     return replace(policy, model=model, source=Source(checkpoint, name))
+
+
+def _changed_bounds(
+    policy: PolicyPlan, facts: EnvFacts, before: EnvFacts, entry: StoredPolicy
+) -> Iterator[Finding]:
+    """Warn of action bounds that the policy never had. It chooses a share of the range."""
+    trained = {before.roles[before.agents[agent]].action for agent in entry.agents}
+    for agent in policy.agents:
+        now = facts.roles[facts.agents[agent]].action
+        then = before.roles[before.agents[agent] if agent in entry.agents else entry.role].action
+        is_familiar = agent not in entry.agents and now in trained
+        bounds = [{path: (x.low, x.high) for path, x in space.leaves()} for space in (then, now)]
+        if bounds[0] != bounds[1] and not is_familiar:
+            yield Finding(
+                "changed-bounds",
+                "the action's bounds differ from training's, so the learned actions are rescaled",
+                "warning",
+                agents=(agent,),
+                expected=str(then),
+                got=str(now),
+                note="a policy that chose the middle of the old range chooses that of the new",
+                help="to keep their meaning, keep the bounds, and clip the action in the env",
+            )
 
 
 def _where(

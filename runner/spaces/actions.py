@@ -10,14 +10,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from runner.data.space import KeyPath, Space
 from runner.spaces.values import numbers, squeezes_to
 
+# How a discrete action reaches the env: as an int, as a NumPy integer, or as a one-hot vector.
+ActionForm = Literal["python", "numpy", "one_hot"]
 NO_BOUND = 1e15  # people write the dtype's largest value where they mean no bound
+
+
+def action_form(one_hot: bool, plain_actions: bool) -> ActionForm:
+    return "one_hot" if one_hot else "python" if plain_actions else "numpy"
 
 
 @dataclass(frozen=True)
@@ -126,34 +132,46 @@ class ActionCodec:
         values = low + rows * span  # the usual case of `scale`, in a quarter of the time
         return np.asarray(np.floor(values, out=values, where=whole).clip(low, high))
 
-    def unpack(self, values: np.ndarray) -> Iterator[Any]:
-        """An action for each row, of the types that the space's `sample` returns."""
-        return self._unpack(self.space, (), values)
+    def unpack(self, values: np.ndarray, form: ActionForm = "python") -> Iterator[Any]:
+        """An action for each row, with the structure of the space."""
+        return self._unpack(self.space, (), values, form)
 
-    def _unpack(self, space: Space, path: KeyPath, values: np.ndarray) -> Iterator[Any]:
+    def _unpack(
+        self, space: Space, path: KeyPath, values: np.ndarray, form: ActionForm
+    ) -> Iterator[Any]:
         if not space.nested:
-            block = self._block(space, path, values)
+            block = self._block(space, path, values, form)
+            if space.kind == "Discrete" and form == "python":
+                return iter(block.tolist())
             is_scalar_box = space.kind == "Box" and not space.shape  # `sample` gives a 0-d array
             return map(np.asarray, block) if is_scalar_box else iter(block)
-        columns = [self._unpack(part, (*path, key), values) for key, part in space.parts]
+        columns = [self._unpack(part, (*path, key), values, form) for key, part in space.parts]
         entries = zip(*columns, strict=True) if columns else [()] * len(values)
         keys = [key for key, _ in space.parts]
         return (dict(zip(keys, e, strict=True)) if space.kind == "Dict" else e for e in entries)
 
-    def unpack_batch(self, values: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Any:
+    def unpack_batch(
+        self, values: np.ndarray, convert: Callable[[np.ndarray], Any], form: ActionForm = "numpy"
+    ) -> Any:
         """One action whose leaves are arrays over all rows, each passed through `convert`."""
 
         def build(space: Space, path: KeyPath) -> Any:
             if not space.nested:
-                return convert(self._block(space, path, values))
+                return convert(self._block(space, path, values, form))
             parts = {key: build(part, (*path, key)) for key, part in space.parts}
             return parts if space.kind == "Dict" else tuple(parts.values())
 
         return build(self.space, ())
 
-    def _block(self, leaf: Space, path: KeyPath, values: np.ndarray) -> np.ndarray:
-        """One leaf's columns, in that leaf's dtype and shape."""
+    def _block(
+        self, leaf: Space, path: KeyPath, values: np.ndarray, form: ActionForm
+    ) -> np.ndarray:
+        """One leaf's columns, in that leaf's dtype and shape, or as one-hot vectors end to end."""
         block = values[:, self.columns[path]]
+        if form == "one_hot" and "Discrete" in leaf.kind:
+            indices = (block - leaf.bounds()[0]).T
+            hot = [i[:, None] == np.arange(n) for i, n in zip(indices, leaf.choices(), strict=True)]
+            return np.concatenate(hot, axis=1).astype(np.float32)
         if leaf.dtype in ("int32", "uint32"):  # `scale` saw no bound where the dtype has one
             block = block.clip(*leaf.bounds())
         return block.astype(leaf.dtype).reshape(len(values), *leaf.shape)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from runner.data.plan import EnvFacts, Role
-from runner.data.space import Space
+from runner.data.space import KeyPath, Space
 from runner.spaces.actions import ActionCodec, ActionLayout
+from runner.spaces.masks import nested_mask_path
 from runner.spaces.observations import ObservationCodec, ObservationLayout
 
 Layout = tuple[ObservationLayout, ActionLayout]
@@ -24,6 +25,7 @@ class Codecs:
         self.roles: dict[Role, int] = {}
         self.observation: list[ObservationCodec] = []
         self.action: list[ActionCodec] = []
+        self.mask_path: list[KeyPath] = []  # to the part of an observation that holds the mask
         self.layout_of: list[int] = []  # each role's index in `layouts`
         self.layouts: list[Layout] = []
         # For each role, the first with the same layout and observation space. Roles that have one
@@ -51,6 +53,8 @@ class Codecs:
                 self.layouts.append(layout)
             self.observation.append(observation)
             self.action.append(action)
+            flags = action.layout.flags
+            self.mask_path.append(nested_mask_path(role.observation, self.mask_key, flags))
             self.layout_of.append(self.layouts.index(layout))
             self.reader.append(reader)
         return self.roles[role]

@@ -11,6 +11,7 @@ from runner.data.findings import brief, fault
 from runner.data.space import KeyPath, Space, key_text
 
 KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+COUNTS = ("n", "nvec", "num_categories")  # of a discrete space; the last is JaxMARL's
 WAYS_FORWARD = {
     "Sequence": "pad it to a fixed length: wrappers=pad_and_mask wrappers.pad.key=KEY"
     " wrappers.pad.size=LARGEST",
@@ -29,6 +30,8 @@ def kind_of(space: Any) -> str | None:
 
 def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
     """A declared space as a `Space`. `root` and `path` name it, if it has to be refused."""
+    if isinstance(space, Space):
+        return space
     kind = kind_of(space)
     if kind in ("Dict", "Tuple"):
         entries = space.spaces.items() if kind == "Dict" else enumerate(space.spaces)
@@ -52,11 +55,15 @@ def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
         low, high = space.low, space.high
     elif kind == "MultiBinary":
         low, high = 0, 1
+    elif kind == "MultiDiscrete" and hasattr(space, "low"):  # as gym had it in 2017
+        low, high = space.low, space.high
     else:
-        low = getattr(space, "start", 0)
-        high = low + np.asarray(space.n if kind == "Discrete" else space.nvec, np.float64) - 1
-    shape = tuple(int(n) for n in space.shape)
-    return Space(kind, shape, np.dtype(space.dtype).name, _compact(low), _compact(high))
+        counts = next(getattr(space, n) for n in COUNTS if hasattr(space, n))
+        low = np.asarray(getattr(space, "start", 0), np.float64)
+        high = low + np.asarray(counts, np.float64) - 1
+    shape = tuple(int(n) for n in np.atleast_1d(space.shape))
+    dtype = np.dtype(getattr(space, "dtype", None) or (np.float32 if kind == "Box" else np.int64))
+    return Space(kind, shape, dtype.name, _compact(low), _compact(high))
 
 
 def _compact(bound: Any) -> tuple[float, ...]:
@@ -65,18 +72,22 @@ def _compact(bound: Any) -> tuple[float, ...]:
     return tuple((values[:1] if (values == values[:1]).all() else values).tolist()) or (0.0,)
 
 
-def infer_space(samples: Sequence[Any], declared: Space | None) -> Space | None:
-    """A space that holds all samples and keeps what fits of the declared one; None if none can."""
+def infer_space(samples: Sequence[Any], declared: Space | None, flags: bool = True) -> Space | None:
+    """A space that holds all samples and keeps what fits of the declared one; None if none can.
+
+    With `flags`, there are enough samples to believe that an array holds only 0 and 1.
+    """
     first = samples[0]
     declared_parts = dict(declared.parts) if declared else {}
     if isinstance(first, Mapping) or (
-        isinstance(first, tuple) and (declared_parts or _ragged(first))
+        isinstance(first, tuple | list) and (declared_parts or _ragged(first))
     ):
         keys = _keys(first)
         if any(set(_keys(sample)) != set(keys) for sample in samples):
             return None
         parts = [
-            (key, infer_space([s[key] for s in samples], declared_parts.get(key))) for key in keys
+            (key, infer_space([s[key] for s in samples], declared_parts.get(key), flags))
+            for key in keys
         ]
         inferred = tuple((key, part) for key, part in parts if part)
         kind = "Dict" if isinstance(first, Mapping) else "Tuple"
@@ -90,7 +101,7 @@ def infer_space(samples: Sequence[Any], declared: Space | None) -> Space | None:
         flat = values.reshape(len(values), -1)
         if declared.kind == "Box" or ((flat >= low) & (flat <= high)).all():
             return declared
-    if values.dtype.kind in "biu" and shape and np.isin(values, (0, 1)).all():
+    if flags and values.dtype.kind in "biu" and shape and np.isin(values, (0, 1)).all():
         return Space("MultiBinary", shape, "int8", (0.0,), (1.0,))
     if values.dtype == np.uint8:
         return Space("Box", shape, "uint8", (0.0,), (255.0,))
@@ -101,7 +112,7 @@ def infer_space(samples: Sequence[Any], declared: Space | None) -> Space | None:
 def _keys(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
         return list(value)
-    return list(range(len(value))) if isinstance(value, tuple) else []
+    return list(range(len(value))) if isinstance(value, tuple | list) else []
 
 
 def _ragged(values: Any) -> bool:

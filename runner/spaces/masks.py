@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runner.data.findings import Finding, Report
-from runner.data.space import Space
+from runner.data.space import KeyPath, Space
 from runner.spaces.actions import ActionCodec, ActionLayout
 from runner.spaces.observations import RowReport
 from runner.spaces.values import numbers, sketch, squeezes_to
@@ -20,7 +20,7 @@ Entry = Callable[[Any, Any], Any]  # picks an agent's part from what an env gave
 
 @dataclass(frozen=True)
 class MaskMethod:
-    """An env's `action_masks` method. Without an agent argument, it answers for all agents."""
+    """An env's method for masks. Without an agent argument, it answers for all agents."""
 
     call: Callable[..., Any]
     takes_agent: bool
@@ -33,6 +33,33 @@ class MaskMethod:
 def entry_by_agent(values: Any, agent: Any) -> Any:
     """The agent's entry in a dict by agent. Anything but a dict holds for every agent."""
     return values.get(agent) if isinstance(values, Mapping) else values
+
+
+def nested_mask_path(space: Space, key: str, flags: int) -> KeyPath:
+    """The path to the part of an observation that holds its mask, if that lies below the top.
+
+    There must be just one entry of that name, with a number for each flag.
+    """
+    found = [(path, leaf) for path, leaf in space.leaves() if key in path]
+    homes = {path[: path.index(key)] for path, _ in found}
+    return homes.pop() if len(homes) == 1 and sum(x.size for _, x in found) == flags else ()
+
+
+def part_at(observation: Any, path: KeyPath) -> Any:
+    """The part of an observation at a path, or None if it lacks that."""
+    try:
+        for key in path:
+            observation = observation[key]
+    except (LookupError, TypeError):
+        return None
+    return observation
+
+
+def flags_of(legal: Iterable[int], count: int) -> np.ndarray:
+    """The mask for a list of the legal actions."""
+    mask = np.zeros(count, bool)
+    mask[list(legal)] = True
+    return mask
 
 
 def offered_masks(

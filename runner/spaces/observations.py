@@ -116,12 +116,26 @@ class ObservationCodec:
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The flat columns' bounds. They are finite, so one comparison also finds NaN and inf.
 
-        They are compared in float32, in which most spaces declare them.
+        They are compared in float32, in which most spaces declare them. Categories count from 0.
         """
-        pairs = [self.leaves[i][1].bounds() for i in self.real + self.category]
+        pairs = [self.leaves[i][1].bounds() for i in self.real]
+        pairs += [(0 * low, high - low) for low, high in self._category_bounds()]
         low = np.concatenate([[], *(low for low, _ in pairs)]).clip(-LARGEST, LARGEST)
         high = np.concatenate([[], *(high for _, high in pairs)]).clip(-LARGEST, LARGEST)
         return low.astype(np.float32), high.astype(np.float32)
+
+    def _category_bounds(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [self.leaves[i][1].bounds() for i in self.category]
+
+    def category_starts(self) -> np.ndarray:
+        """The lowest value of each category."""
+        return np.concatenate([[], *(low for low, _ in self._category_bounds())]).astype(np.int64)
+
+    @cached_property
+    def starts(self) -> dict[int, np.ndarray]:
+        """The lowest value of each entry, for the leaves of categories that do not start at 0."""
+        lows = zip(self.category, self._category_bounds(), strict=True)
+        return {i: low for i, (low, _) in lows if low.any()}
 
     def take(self, observations: list[Any]) -> LeafArrays | None:
         """Copy observations that fit the space exactly: the fast path.
@@ -207,6 +221,11 @@ class ObservationCodec:
         for i, (_, leaf) in enumerate(self.leaves):
             if arrays[i].dtype.kind == "f" and leaf.integer and i not in self.byte:
                 self._check_whole(i, arrays[i].reshape(count, -1), report)
+        if self.starts:  # before float32 rounds a large one
+            arrays = [
+                a.reshape(count, -1) - self.starts[i] if i in self.starts else a
+                for i, a in enumerate(arrays)
+            ]
         with np.errstate(all="ignore"):  # what overflows is reported below
             flat = _columns(arrays, self.real + self.category, count, self.layout.flat_dtype)
             rounded = flat.astype(np.float32, copy=False)
@@ -214,8 +233,6 @@ class ObservationCodec:
         low, high = self.bounds
         if not ((rounded >= low) & (rounded <= high)).all():
             self._check_each_leaf(flat, rounded, report)
-        if self.category:
-            flat[:, self.layout.reals :] -= low[self.layout.reals :]
         for i in self.byte:
             if arrays[i].dtype != np.uint8:
                 values = arrays[i].reshape(count, -1)
@@ -241,7 +258,8 @@ class ObservationCodec:
             outside = ~broken & ((values < low) | (values > high))
             self._report_rows(i, values, broken, "not-finite", report)
             if i in self.category:
-                self._report_rows(i, values, outside, "bad-category", report)
+                given = values + self.starts.get(i, 0)
+                self._report_rows(i, given, outside, "bad-category", report)
                 broken |= outside
             elif outside.any():
                 self._report_rows(i, values, outside, "out-of-bounds", report)

@@ -180,6 +180,9 @@ SETTINGS_WHEN_ABSENT: Config = {
         "construction_seed": None,
         "max_episode_steps": None,
         "mask_key": "action_mask",
+        "one_hot": False,
+        "infer_observations": False,
+        "actions": None,
     },
     "metrics": {},
     "schedules": {},
@@ -263,6 +266,7 @@ ENV_FACTS = {
     "open_ended": "open_ended",
     "as_bytes": "as_bytes",
     "source_hash": "source_hash",
+    "plain_actions": "plain_actions",
 }
 POLICY = {"label": "label", "role": "role", "agents": "agents", "copy_of": "copy_of"}
 
@@ -305,7 +309,7 @@ def write_plan(plan: Plan, project: Project) -> Json:
 def read_plan(stored: Json, project: Project) -> StoredPlan:
     env = stored["env"]
     facts = EnvFacts(
-        **_read(env, ENV_FACTS),
+        **_read({"plain_actions": False} | env, ENV_FACTS),
         roles=tuple(Role(*map(read_space, role)) for role in env["roles"]),
         masked=frozenset(env["masked"]),
         state=env["state"] and read_space(env["state"]),
@@ -364,7 +368,12 @@ EPISODE_LOG = {
     "changes": "changes",
     "options": "reset_options",
 }
-FAILED_EPISODE = {"index": "copy", "count": "copies", "api": "api"}
+FAILED_EPISODE = {
+    "index": "copy",
+    "count": "copies",
+    "api": "api",
+    "plain_actions": "plain_actions",
+}
 
 
 def write_episode_log(log: EpisodeLog) -> Json:
@@ -382,7 +391,8 @@ def write_failed_episode(episode: FailedEpisode) -> Json:
 
 def read_failed_episode(stored: Json) -> FailedEpisode:
     log = read_episode_log({**stored, "actions": np.array(stored["actions"], float, ndmin=2)})
-    return FailedEpisode(log, tuple(stored["stream"]), **_read(stored, FAILED_EPISODE))
+    fields = _read({"plain_actions": False} | stored, FAILED_EPISODE)
+    return FailedEpisode(log, tuple(stored["stream"]), **fields)
 
 
 def write_episode_record(record: EpisodeRecord) -> Json:
@@ -638,6 +648,7 @@ def circumstances(plan: Plan) -> dict[str, str]:
         "env": call(settings.env),
         "wrappers": repr([call(wrapper) for wrapper in settings.wrappers.values()]),
         "adapter": record("AdapterSettings", settings.adapter, ADAPTER),
+        "adapter.one_hot": str(settings.adapter.one_hot),
         "metrics": "{" + ", ".join(rules) + "}",
         "the policies": repr([policy.id for policy in plan.policies]),
         "the spaces": repr(_write_roles(plan.env)),

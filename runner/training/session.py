@@ -16,7 +16,7 @@ from runner.process.console import Console
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
 from runner.process.remote import Link
-from runner.process.startup import import_torch_in_background, started_early
+from runner.process.startup import import_torch_in_background, started_early, wait_for_torch
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.backend import compiler_problem, may_compile
 from runner.resolver.display import describe
@@ -70,6 +70,8 @@ class Session:
                 except BaseException as error:
                     with interrupts.ignored():  # they would cut the last checkpoint short
                         self._fail(error)
+                    if not WATCHDOG.owns_process:  # or it ends at once, without that thread
+                        wait_for_torch()
                     raise
                 self._finish(loop, limit)
 

@@ -24,7 +24,7 @@ def _for_the_env(plan: Plan) -> str:
     if max(plan.workers, 1) >= usable_cores():
         return "a faster env, or more cores for resources.workers"
     workers = f"resources.workers={usable_cores()}"
-    return f"a faster env; {workers} may help too" if plan.env.api == "batched" else workers
+    return f"a faster env; {workers} may help too" if plan.env.batched else workers
 
 
 def _for_acting(plan: Plan) -> str:

@@ -13,18 +13,14 @@ from typing import Any
 
 from runner.data.findings import Fault, brief, fault, nearest
 from runner.data.settings import Call
+from runner.usercode.config_dict import EnvContext
 from runner.usercode.frames import raised, source_of
 from runner.usercode.imports import explain_exception
 from runner.usercode.targets import locate, path_of
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+CONFIG_NAMES = ("config", "env_config")  # of a parameter that is given its dict by name
 CONFIG_LIKE = re.compile("conf|cfg|context|ctx", re.IGNORECASE)
-
-
-class EnvConfig(dict[str, Any]):
-    """The one dict that a constructor gets, with the attributes that RLlib's would have."""
-
-    worker_index = vector_index = num_workers = 0
 
 
 def parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
@@ -42,9 +38,13 @@ def offered(function: Callable[..., Any], **values: Any) -> dict[str, Any]:
 
 
 def bind(
-    call: Call, given: int = 0, **extra: Any
+    call: Call, given: int = 0, context: EnvContext | None = None, **extra: Any
 ) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
-    """The function, arguments and keywords. `given` arguments will be put before these."""
+    """The function, arguments and keywords. `given` arguments will be put before these.
+
+    A config dict is made from `context`.
+    """
+    context = EnvContext() if context is None else context
     function = locate(call.target, f"{call.key}._target_")
     # Copied, so that env copies never share a list or dict from the config.
     args = [_instantiate(value, call.key) for value in call.args]
@@ -59,14 +59,18 @@ def bind(
     unknown = [name for name in kwargs if name not in named and not takes_any_key]
     absent = [n for n, p in named.items() if p.default is Parameter.empty and n not in kwargs]
     if not unknown and not absent:
-        return function, args, {n: _int_if_declared(v, named.get(n)) for n, v in kwargs.items()}
+        kwargs = {n: _int_if_declared(v, named.get(n)) for n, v in kwargs.items()}
+        for name in CONFIG_NAMES if call.key == "env" else ():
+            if name in named and type(kwargs.get(name)) is dict:
+                kwargs[name] = context.holding(kwargs[name])
+        return function, args, kwargs
     # The keys do not fit the parameters. They may be meant for one config dict, as in RLlib.
     first, *others = list(named) or [""]
     only_a_config = not others or (CONFIG_LIKE.search(first) and set(absent) <= {first})
     misspelt = not CONFIG_LIKE.search(first) and difflib.get_close_matches(first, unknown, 1, 0.8)
     if first and only_a_config and not given and not misspelt and _takes_a_dict(named[first]):
         by_name = {name: kwargs.pop(name) for name in others if name in kwargs}
-        return function, [*args, EnvConfig(kwargs)], by_name
+        return function, [*args, context.holding(kwargs)], by_name
     title = getattr(function, "__name__", str(function))
     if unknown:
         raise fault(
@@ -108,13 +112,13 @@ def _instantiate(value: Any, key: str) -> Any:
         return invoke(Call(key, value["_target_"], tuple(value.get("_args_", ())), kwargs))
     if isinstance(value, dict):
         entries = {k: _instantiate(v, f"{key}.{k}") for k, v in value.items()}
-        return EnvConfig(entries) if isinstance(value, EnvConfig) else entries
+        return value.holding(entries) if isinstance(value, EnvContext) else entries
     return [_instantiate(v, key) for v in value] if isinstance(value, list) else copy.copy(value)
 
 
-def invoke(call: Call, *first: Any, **extra: Any) -> Any:
+def invoke(call: Call, *first: Any, context: EnvContext | None = None, **extra: Any) -> Any:
     """Make the call, with `first` before its arguments. What it raises becomes a fault."""
-    function, args, kwargs = bind(call, len(first), **extra)
+    function, args, kwargs = bind(call, len(first), context, **extra)
     try:
         return function(*first, *args, **kwargs)
     except Fault:
@@ -124,9 +128,9 @@ def invoke(call: Call, *first: Any, **extra: Any) -> Any:
             # RLlib always passes a config, so `config=None` need not work without one.
             name = next(iter(parameters(function)), "")
             if CONFIG_LIKE.search(name):
-                return invoke(replace(call, args=(EnvConfig(),)))
+                return invoke(replace(call, args=(EnvContext() if context is None else context,)))
         title = getattr(function, "__name__", call.key)
-        if isinstance(error, KeyError) and any(isinstance(arg, EnvConfig) for arg in args):
+        if isinstance(error, KeyError) and any(isinstance(arg, EnvContext) for arg in args):
             help = f"if that is a key of its config, add +{call.key}.{error.args[0]}=VALUE"
             raise Fault(raised(error, f"{title} ({call.key})", help=help)) from error
         raise Fault(explain_exception(error, f"{title} ({call.key})")) from error

@@ -14,13 +14,22 @@ from runner.data.findings import Finding, brief
 
 OURS = Path(__file__).resolve().parent.parent
 LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
+BETWEEN = ("wrappers", "usercode/legacy")
 MOST_FRAMES = 6
 
 
 def is_ours(file: str) -> bool:
     """Whether a file is the runner's. The bundled envs count as a user's code."""
+    if file.startswith("<"):  # frozen or generated code, which must not be taken for a path
+        return False
     path = Path(file).resolve()
     return path.is_relative_to(OURS) and not path.is_relative_to(OURS / "envs")
+
+
+def passes_through(file: str) -> bool:
+    """Whether a file of ours holds wrappers or stand-ins, which lie between the user's frames."""
+    path = Path(file).resolve()
+    return any(path.is_relative_to(OURS / name) for name in BETWEEN)
 
 
 def is_users(file: str) -> bool:
@@ -41,12 +50,30 @@ def relevant(frames: Iterable[traceback.FrameSummary]) -> list[traceback.FrameSu
     below: list[traceback.FrameSummary] = []
     for frame in frames:
         if is_ours(frame.filename):
-            # Our wrappers stand between the user's frames, and end nothing.
-            if Path(frame.filename).stem != "wrappers":
+            if not passes_through(frame.filename):
                 below = []
         elif not frame.filename.startswith("<frozen"):
             below.append(frame)
     return ([frame for frame in below if is_users(frame.filename)] or below)[-MOST_FRAMES:]
+
+
+def our_failed_call(error: BaseException) -> traceback.FrameSummary | None:
+    """Our last frame, if an error arose there or in a general library, and not in the env."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [i for i, f in enumerate(frames) if is_ours(f.filename)]
+    if not ours or passes_through(frames[ours[-1]].filename):
+        return None
+    is_general = type(error).__module__.partition(".")[0] in ("builtins", "numpy")
+    below = (frame.filename for frame in frames[ours[-1] + 1 :])
+    return frames[ours[-1]] if is_general and all(map(_is_general, below)) else None
+
+
+def _is_general(file: str) -> bool:
+    """Whether a file is Python's or NumPy's."""
+    path, (python, *installed) = Path(file).resolve(), LIBRARIES
+    if any(path.is_relative_to(folder) for folder in installed):
+        return any(path.is_relative_to(folder / "numpy") for folder in installed)
+    return path.is_relative_to(python) or file.startswith("<frozen")
 
 
 def place(frames: list[traceback.FrameSummary]) -> dict[str, Any]:

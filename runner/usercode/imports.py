@@ -1,15 +1,19 @@
-"""Findings about a user's file that does not import, or should not be imported as it is."""
+"""Findings for exceptions in users' code, and for files that should not be imported as they are."""
 
 from __future__ import annotations
 
 import ast
 import re
+import sys
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from runner.data.findings import Finding, Level, brief, nearest
-from runner.usercode.frames import is_users, place, raised, relevant, short
+from runner.usercode.frames import is_users, our_failed_call, place, raised, relevant, short
+from runner.usercode.legacy import hooks
+from runner.usercode.repository import find_nearby, parse
 
 PIP_NAMES = {
     "Box2D": '"gymnasium[box2d]"',
@@ -17,12 +21,15 @@ PIP_NAMES = {
     "chess": "chess",
     "cv2": "opencv-python",
     "mujoco": '"gymnasium[mujoco]"',
+    "open_spiel": "open-spiel",
     "pygame": "pygame-ce",
     "pyspiel": "open-spiel",
     "sklearn": "scikit-learn",
+    "jaxmarl": "jaxmarl",
     **{name: name for name in ("lbforaging", "mpe2", "pymunk", "rlcard", "supersuit", "vmas")},
 }
 MAIN_GUARD = 'put it under a main guard: indent it below the line  if __name__ == "__main__":'
+OLD_PINS = "numpy==1.26.4 gymnasium==0.28.1 pettingzoo==1.24.3"
 NEVER_AT_IMPORT = re.compile(
     r"ray\.init|tune\.run|runner\.train|runner\.sweep|input|.*\.learn|.*Tuner"
 )
@@ -49,74 +56,63 @@ def explain_import(error: BaseException, name: str, key: str) -> Finding:
 
 
 def explain_exception(error: BaseException, doer: str) -> Finding:
-    """The finding for an exception in user code, with the fix if a package is missing or old."""
+    """The finding for an exception in user code, with the fix if a package is missing."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, ImportError):
         cause = cause.__cause__ or cause.__context__
     frames = relevant(traceback.extract_tb(error.__traceback__))
-    line = (frames[-1].line or "") if frames and is_users(frames[-1].filename) else ""
-    if legacy := re.match(r"(?:from|import)\s+(gym|ray)\b", line):
-        edits = "\n".join(_legacy_edits(Path(frames[-1].filename), legacy[1]))
-        return Finding(
-            "legacy-import",
-            f"`{line}` fails, and your env does not need it here",
-            where=place(frames)["where"],
-            got=f"{type(error).__name__}: {brief(error)}",
-            help=f"change these lines, and nothing else\n{edits}",
-        )
     if isinstance(cause, ModuleNotFoundError) and cause.name:
-        package = cause.name.partition(".")[0]
-        return Finding(
-            "missing-package",
-            f"{doer} needs the package {package}, which is not installed",
-            where=place(frames)["where"],
-            help=f"pip install {PIP_NAMES.get(package, package)}",
-        )
-    return raised(error, doer)
+        package, where = cause.name.partition(".")[0], place(frames)["where"]
+        is_imported = sys.modules.get(package) is not None  # so only a part of it is missing
+        importer = frames[-1].filename if frames and not is_imported else ""
+        if importer and is_users(importer) and (home := find_nearby(package, Path(importer))):
+            message = f"{doer} needs your own {package}, which is not on the import path"
+            help = f"add {home} to the environment variable PYTHONPATH"
+            return Finding("bad-target", message, where=where, help=help)
+        if not is_imported:
+            message = f"{doer} needs the package {package}, which is not installed"
+            help = f"pip install {PIP_NAMES.get(package, package)}"
+            return Finding("missing-package", message, where=where, help=help)
+    return raised(error, doer, help=_general_help(error))
 
 
-def _parse(file: Path) -> ast.Module:
-    try:
-        return ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return ast.Module([], [])  # importing it will say what is wrong
+def _general_help(error: BaseException) -> str:
+    """The way out of an exception, where its kind or the env's age suggests one."""
+    if isinstance(error, EOFError):
+        return "if it asks for input, turn that prompt off: a worker has no keyboard"
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if frames and frames[-1].f_globals.get("__name__", "").startswith("pettingzoo.utils.wrappers"):
+        names = frames[-1].f_locals
+        env = names.get("env", names.get("self"))
+        inner = type(getattr(env, "unwrapped", env))
+        if not inner.__module__.startswith("pettingzoo."):
+            return (
+                "this is one of PettingZoo's wrappers; if the env is older than it, name the"
+                f" class itself:\n    env._target_={inner.__module__}.{inner.__name__}"
+            )
+    is_from_change = isinstance(error, AttributeError | ImportError | OverflowError)
+    if is_from_change and hooks.any_used() and np.__version__ >= "2":
+        return f"if the env needs older libraries, marl-runner also runs with {OLD_PINS}"
+    return ""
 
 
-def _legacy_edits(file: Path, package: str) -> Iterator[str]:
-    """The edits, line by line, that free a file of its imports of `gym` or `ray`."""
-    tree, dropped = _parse(file), set[str]()
-    for node in ast.walk(tree):
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        old = ast.unparse(node)
-        if not re.match(rf"(from|import) {package}\b", old):
-            continue
-        if package == "gym":
-            new = re.sub(r"^import gym(\.\S+)?$", "import gymnasium as gym", old)
-            new = re.sub(r"^(from|import) gym\b", r"\1 gymnasium", new)
-        else:
-            names = [alias.asname or alias.name.partition(".")[0] for alias in node.names]
-            dropped.update(names)
-            new = "; ".join(map(_stand_in, names))
-        yield f"    line {node.lineno}: {old}\n      becomes: {new}"
-    for statement in tree.body:  # such as register_env(...)
-        if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
-            called = ast.unparse(call.func)
-            if called.partition(".")[0] in dropped:
-                yield f"    line {statement.lineno}: {called}(...)\n      delete it"
-
-
-def _stand_in(name: str) -> str:
-    """A line of code that defines a name which was imported from Ray."""
-    if name.endswith("Env"):  # RLlib's are Gymnasium envs, with `np_random` and a `reset` to call
-        return f"from gymnasium import Env as {name}"
-    return f"{name} = " + ("lambda _: lambda method: method" if name == "override" else "object")
+def explain_play(error: BaseException) -> Finding:
+    """The finding for an exception while an env is played, whether it is the env's or ours."""
+    if not (frame := our_failed_call(error)):
+        return explain_exception(error, "the env")
+    return Finding(
+        "failed-call",
+        f"marl-runner's own code failed on this env: {type(error).__name__}: {brief(error, 600)}",
+        trace=place([frame])["trace"],
+        help="if the env follows the API that adapter.api stands for, this is a bug"
+        " in marl-runner; please report it",
+    )
 
 
 def work_at_import(file: Path) -> Finding | None:
     """The first top-level statement that looks like an experiment rather than a definition."""
     hits: list[tuple[Level, ast.Call]] = []
-    for statement in _parse(file).body if is_users(str(file)) else []:
+    for statement in parse(file).body if is_users(str(file)) else []:
         definition = isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
         if definition or isinstance(statement, ast.If | ast.Try):
             continue

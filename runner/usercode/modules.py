@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from runner.usercode.frames import is_users
+from runner.usercode.repository import file_in
 
 # Packages that were imported inside `modules_from` and forgotten after it, by their place. They are
 # put back the next time, since a module may not bear being run twice.
@@ -88,9 +89,5 @@ def _unload(folders: Sequence[str], test: Callable[[str, Path], bool]) -> set[st
 
 def _file_in(folders: Sequence[str], name: str) -> Path | None:
     """The source that importing that module from those folders would run."""
-    for folder in folders:
-        place = Path(folder, *name.split("."))
-        for file in (place / "__init__.py", place.with_name(f"{place.name}.py")):
-            if file.is_file():
-                return file.resolve()
-    return None
+    files = (file_in(Path(folder), name) for folder in folders)
+    return next((file.resolve() for file in files if file), None)

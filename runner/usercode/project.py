@@ -12,7 +12,8 @@ from typing import Any
 from runner.data.settings import RANDOM
 from runner.usercode.frames import is_users
 from runner.usercode.modules import modules_from
-from runner.usercode.targets import file_of, import_folders
+from runner.usercode.repository import import_folders
+from runner.usercode.targets import file_of
 
 CODE_KEYS = ("_target_", "script", "function")
 

@@ -8,12 +8,15 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
 from runner.data.findings import Fault, fault, nearest
 from runner.data.settings import Target
 from runner.usercode.imports import explain_import
+from runner.usercode.legacy import hooks
+from runner.usercode.repository import file_in, import_empty, import_folders, own_imports, uncover
 
 PASS_AGAIN = (
     "it was defined in a script or notebook: pass it again in Python, as in"
@@ -23,6 +26,7 @@ PASS_AGAIN = (
 
 def locate(target: Target, key: str) -> Callable[..., Any]:
     """The callable for `module.Name`, `module:Name` or `path/file.py:Name`."""
+    hooks.install()
     if callable(target):
         return target
     if target.startswith("__main__.") or "<" in target:
@@ -50,14 +54,6 @@ def file_of(target: str) -> Path | None:
     return Path(file) if colon and file.endswith(".py") else None
 
 
-def import_folders(file: Path) -> list[Path]:
-    """What a file needs on the import path: the folder above its package, and its own."""
-    root = folder = file.resolve().parent
-    while (root / "__init__.py").exists():
-        root = root.parent
-    return list(dict.fromkeys([root, folder]))
-
-
 def _module(target: str, key: str) -> tuple[Any, list[str]]:
     """The module that a target begins with, and the names that follow it."""
     if file := file_of(target):
@@ -66,6 +62,11 @@ def _module(target: str, key: str) -> tuple[Any, list[str]]:
     if target.endswith(".py") or not all(name.isidentifier() for name in names):
         help = "write module.Name, or path/file.py:Name"
         raise fault("bad-target", f"{key}: {target} is not an import path", help=help)
+    for count in range(len(names) - 1, 0, -1):
+        name = ".".join(names[:count])
+        if name not in sys.modules and (file := file_in(Path.cwd(), name)):
+            _reach_imports(file, {name: Path.cwd()}, key)
+            break
     module = import_module(names.pop(0), key)
     while names and hasattr(module, "__path__"):
         # A package's function may hide the module that it is named after; a last name means it.
@@ -78,6 +79,16 @@ def _module(target: str, key: str) -> tuple[Any, list[str]]:
         else:
             break
     return module, names
+
+
+def _reach_imports(file: Path, homes: dict[str, Path], key: str) -> None:
+    """Let a file import from its repository. `homes` says where it is itself imported from."""
+    homes = homes | own_imports(file)
+    sys.path += [home for home in dict.fromkeys(map(str, homes.values())) if home not in sys.path]
+    try:
+        uncover(homes)
+    except (Exception, SystemExit) as error:
+        raise Fault(explain_import(error, file.stem, key)) from error
 
 
 def import_module(name: str, key: str) -> ModuleType:
@@ -94,11 +105,39 @@ def _load_file(file: Path, key: str) -> ModuleType:
             f"the working directory is {Path.cwd()}; use a project that has moved from its folder"
         )
         raise fault("bad-target", f"{key}: there is no file {file}", note=note, help=help)
-    file = file.resolve()
+    try:
+        return _import_file(file.resolve(), key)
+    except Fault as failure:
+        if not _skip_package_file(file.resolve(), failure.__cause__):
+            raise
+        try:
+            return _load_file(file, key)
+        except Fault as second:  # unless the file lacks a package too, it needs what was skipped
+            raise second if second.findings[0].code == "missing-package" else failure from None
+
+
+def _skip_package_file(file: Path, error: BaseException | None) -> bool:
+    """Put an empty package in the place of one whose `__init__.py` needs what is not installed.
+
+    In many repositories that file imports every env, and so every simulator.
+    """
+    if not isinstance(error, ModuleNotFoundError):
+        return False
+    frames = {Path(f.f_code.co_filename).resolve(): (f, n) for f, n in walk_tb(error.__traceback__)}
+    for init in (folder / "__init__.py" for folder in file.parents if file not in frames):
+        if init in frames and (name := frames[init][0].f_globals["__name__"]) not in sys.modules:
+            import_empty(name, init.parent)
+            hooks.record(hooks.Use(f"{name} without {error.name}", str(init), frames[init][1]))
+            return True
+    return False
+
+
+def _import_file(file: Path, key: str) -> ModuleType:
     folders = import_folders(file)
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
     # Within its package, so that relative imports work.
     name = ".".join(file.with_suffix("").relative_to(folders[0]).parts)
+    _reach_imports(file, {name: folders[0]} if "." in name else {}, key)
     if source_file(f"{name}.x") == file:
         return import_module(name, key)
     name = f"_{file.stem}_file"  # its own name is taken, or is not one that Python can import

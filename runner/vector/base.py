@@ -22,13 +22,14 @@ from runner.data.seeds import derive, episode_seed
 from runner.data.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.process.generators import seed_globals
 from runner.process.watchdog import WATCHDOG
+from runner.spaces.actions import action_form
 from runner.spaces.masks import check_masks
 from runner.spaces.observations import LeafArrays
 from runner.store.format import Stream
-from runner.usercode.imports import explain_exception
+from runner.usercode.imports import explain_play
 from runner.vector.central_state import CentralState
 from runner.vector.episode_log import EnvCopy, first_attributes, later_changes
-from runner.vector.factory import EnvFactory
+from runner.vector.factory import EnvFactory, WrappedEnv
 from runner.vector.metrics import MetricReader
 from runner.vector.seats import AgentSpaces, Seats
 from runner.vector.tick import NO_INDICES, ObsGroup, Tick
@@ -74,9 +75,10 @@ class VectorEnv(ABC):
         self.report, self.options, self.count = report, options, count
         self.findings = Findings(self.say)  # for what would otherwise be said on every step
         limits = [n for n in (options.max_steps, settings.adapter.max_episode_steps) if n]
+        self.action_form = action_form(settings.adapter.one_hot, agent_spaces.plain_actions)
         self.max_steps = min(limits, default=None)
         self.seats = Seats(agent_spaces, count)
-        self.metrics = MetricReader(settings.metrics, settings.adapter.mask_key)
+        self.metrics = MetricReader(settings.metrics, settings.adapter.mask_key, self.findings)
         self.attributes: Attributes = {}
         self.current: EnvCopy | None = None  # the copy whose episode a fault names
         self.method = "reset"  # the env's method that was called last
@@ -87,6 +89,14 @@ class VectorEnv(ABC):
     @abstractmethod
     def _build(self, first_copy: int) -> None:
         """Construct the env objects, and set `env_copies`."""
+
+    def _construct(self, number: int, count: int = 1) -> WrappedEnv:
+        """The env object with that number in this vector env."""
+        _, stream, *place = (*self.seeds, None)
+        in_worker = stream == Stream.TRAINING and self.factory.settings.resources.workers
+        worker_index = int(place[0] or 0) + 1 if in_worker else 0  # RLlib's count from 1
+        seed = derive(*self.seeds, Stream.CONSTRUCTION, number)
+        return self.factory.build(seed, count, worker_index, number)
 
     @abstractmethod
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
@@ -143,10 +153,27 @@ class VectorEnv(ABC):
 
     def _assign_attributes(self, env_copy: EnvCopy, values: Attributes) -> None:
         env_copy.changes.append((env_copy.steps, values))
+        self._assign(env_copy.wrapped.env, values)
+
+    def _assign(self, env: Any, values: Attributes) -> list[str]:
+        """Set the attributes. Returns the paths of those that had another value."""
         schedules = self.factory.settings.schedules
-        for path, value in values.items():
-            whole = path in schedules and schedules[path].whole
-            assign(env_copy.wrapped.env, path, value, whole)
+        whole = {path: path in schedules and schedules[path].whole for path in values}
+        return [path for path, value in values.items() if assign(env, path, value, whole[path])]
+
+    def _keep_attributes(self, env_copy: EnvCopy) -> None:
+        """After a reset, give back their values to the scheduled attributes that it wrote over."""
+        for path in self._assign(env_copy.wrapped.env, env_copy.changes[-1][1]):
+            self.findings.add(
+                Finding(
+                    "schedule-overwritten",
+                    f"reset writes over {path}, which a schedule sets; it is set again after reset",
+                    "warning",
+                    note="all that reset works out from it, such as the first observation, has"
+                    " the value that reset gave it",
+                    help=f"give {path} its first value in the constructor, and not in reset",
+                )
+            )
 
     def _begin_episode(self, env_copy: EnvCopy, seed: int | None = None) -> None:
         """Start the log of the copy's next episode. Its seed is derived, unless one is given."""
@@ -182,7 +209,7 @@ class VectorEnv(ABC):
     def blame(self, method: str, ours: bool = False) -> Iterator[None]:
         """A context in which faults get the line, episode and step at which they arose.
 
-        Other exceptions are put down to the env's `method` and become faults, unless the code
+        Other exceptions become faults too, which say whose code raised them, unless all the code
         inside is `ours`.
         """
         self.method = method
@@ -194,14 +221,16 @@ class VectorEnv(ABC):
         except (Exception, SystemExit) as error:
             if ours:
                 raise
-            raise self.explain(Fault(explain_exception(error, "the env"))) from error
+            raise self.explain(Fault(explain_play(error))) from error
 
     def explain(self, failure: Fault) -> Fault:
         """The fault with its place in the code, and with the episode that `replay` needs."""
         explained = Fault(*map(self._locate, failure.findings))
         if self.current:
-            log, api = self.episode(self.current), self.agent_spaces.api
-            explained.episode = FailedEpisode(log, self.seeds, self.current.index, self.count, api)
+            log, known = self.episode(self.current), self.agent_spaces
+            explained.episode = FailedEpisode(
+                log, self.seeds, self.current.index, self.count, known.api, known.plain_actions
+            )
         return explained
 
     def _locate(self, finding: Finding) -> Finding:

@@ -19,12 +19,12 @@ from runner.data.findings import Finding, fault, nearest
 from runner.data.seeds import derive
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, take_mask
+from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, part_at, take_mask
 from runner.spaces.values import numbers, sketch, squeezes_to
-from runner.store.format import Stream
 from runner.usercode.calls import VARIADIC, parameters
 from runner.vector.base import ResetOptions, VectorEnv
 from runner.vector.episode_log import EnvCopy
+from runner.vector.metrics import is_numeric
 from runner.vector.tick import NO_INDICES, ObsGroup, Tick
 
 
@@ -47,14 +47,12 @@ class BatchedVectorEnv(VectorEnv):
     steps_since = "since all began with"
 
     def _build(self, first_copy: int) -> None:
-        wrapped = self.factory.build(
-            derive(*self.seeds, Stream.CONSTRUCTION, first_copy), self.count
-        )
+        wrapped = self._construct(first_copy, self.count)
         self.env_copies = [EnvCopy(0, wrapped)]
-        self.env, self.all_copies = wrapped.env, np.arange(self.count)
+        self.env, self.all_copies = self._in_our_api(wrapped.env), np.arange(self.count)
         self.episode_steps = np.zeros(self.count, int)  # of each copy's open episode
         self.grid = np.empty((self.count, 0), int)  # the seat of each copy and agent
-        self.mask_method = mask_method(self.env)
+        self.mask_method = mask_method(self.env) if self.env is wrapped.env else None
         accepted = parameters(self.env.reset)
         is_variadic = any(parameter.kind in VARIADIC for parameter in accepted.values())
         if not is_variadic and not {"seed", "options"} <= set(accepted):
@@ -66,11 +64,19 @@ class BatchedVectorEnv(VectorEnv):
                 " or all if options is None",
             )
 
+    def _in_our_api(self, env: Any) -> Any:
+        """The env, or a bridge to it if it follows another library's batched API."""
+        return env
+
+    def _playing(self) -> slice | np.ndarray:
+        """An index of the copies that are in an episode."""
+        return slice(None)
+
     def env_copy(self, copy: int) -> EnvCopy:
         return self.env_copies[0]
 
     def due(self) -> np.ndarray:
-        return self.grid.ravel()
+        return self.grid[self._playing()].ravel()
 
     def view(self, seat: int) -> tuple[Any, Any, Any]:
         copy, agent = self.seats.copy[seat], self.seats.ids[seat]
@@ -126,8 +132,15 @@ class BatchedVectorEnv(VectorEnv):
             if not self.grid.size:
                 self._seat_agents()
             self._receive(*result)
-            tick = Tick(due=self._obs_groups(copies, masks=True), stepped=copies)
+            if self.attributes and env_copy.changes:
+                self._keep_attributes(env_copy)
+            tick = Tick(due=self._obs_groups(self._in_play(mask), masks=True), stepped=copies)
             return self._with_central_state(tick, after_reset=True)
+
+    def _in_play(self, marked: np.ndarray) -> np.ndarray:
+        """Those of the marked copies that are in an episode."""
+        playing = self.all_copies[self._playing()]
+        return playing[marked[playing]]
 
     def restarted_unasked(self, before: list[ObsGroup], asked: np.ndarray) -> bool:
         """Whether the last reset changed the other copies just as a reset of all of them does."""
@@ -148,11 +161,15 @@ class BatchedVectorEnv(VectorEnv):
         self.central_state.read_state_space(self.env)
 
     def step(self, values: np.ndarray) -> Tick:
-        env_copy = self.env_copies[0]
+        return self._step_all(values)
+
+    def _step_all(self, values: np.ndarray) -> Tick:
+        """`values` has a row for every seat. What becomes of copies that sit out is ignored."""
+        env_copy, playing = self.env_copies[0], self._playing()
         WATCHDOG.beats += 1
         with self.blame("step"):
             env_copy.steps += 1
-            self.episode_steps += 1
+            self.episode_steps[playing] += 1
             if env_copy.actions is not None:
                 env_copy.actions.append(values)
             result = self.env.step(self._actions(values))
@@ -161,20 +178,22 @@ class BatchedVectorEnv(VectorEnv):
                 raise malformed("step", expected, result)
             observations, rewards, terminations, truncations, infos = result
             self._receive(observations, infos)
-            terminated = self._for_each_copy(terminations, "terminated") != 0
-            truncated = (self._for_each_copy(truncations, "truncated") != 0) & ~terminated
+            stepped = np.zeros(self.count, bool)
+            stepped[playing] = True
+            terminated = (self._for_each_copy(terminations, "terminated") != 0) & stepped
+            truncated = (self._for_each_copy(truncations, "truncated") != 0) & stepped & ~terminated
             cut = (self.episode_steps == self.max_steps) & ~terminated & ~truncated
             over = terminated | truncated | cut
             tick = Tick(
-                due=self._obs_groups(self.all_copies[~over], masks=True),
+                due=self._obs_groups(self._in_play(~over), masks=True),
                 final=self._obs_groups(self.all_copies[truncated | cut], masks=False),
                 terminated=self.grid[terminated].ravel(),
-                paid=self.grid.ravel(),
-                rewards=self._rewards(rewards),
-                stepped=self.all_copies,
+                paid=self.grid[playing].ravel(),
+                rewards=self._rewards(rewards)[playing].ravel(),
+                stepped=self.all_copies[playing],
                 finished=self.all_copies[over],
                 cut=self.all_copies[cut],
-                metrics=self._metrics(),
+                metrics=self._metrics(playing),
             )
             self._check_rewards(tick.paid, tick.rewards)
             return self._with_central_state(tick, after_reset=False)
@@ -184,7 +203,7 @@ class BatchedVectorEnv(VectorEnv):
         rows = values.reshape(*self.grid.shape, -1)
         return {
             agent: self.codecs.action[self.roles[column]].unpack_batch(
-                rows[:, column], self.convert
+                rows[:, column], self.convert, self.action_form
             )
             for column, agent in enumerate(self.agents)
         }
@@ -221,7 +240,7 @@ class BatchedVectorEnv(VectorEnv):
     def _rewards(self, rewards: Any) -> np.ndarray:
         self._require_agents(rewards, "rewards")
         columns = [self._for_each_copy(rewards[agent], "a reward") for agent in self.agents]
-        return np.stack(columns, axis=1, dtype=np.float64).ravel()
+        return np.stack(columns, axis=1, dtype=np.float64)
 
     def _obs_groups(self, copies: np.ndarray, masks: bool) -> list[ObsGroup]:
         """The latest observations in those copies, and with `masks` their masks, by codec."""
@@ -252,7 +271,8 @@ class BatchedVectorEnv(VectorEnv):
         return groups
 
     def _mask(self, agent: Any, method: MaskMethod | None) -> Any:
-        observation, info = self.observations[agent], self.infos.get(agent)
+        path = self.codecs.mask_path[self.roles[self.agents.index(agent)]]
+        observation, info = part_at(self.observations[agent], path), self.infos.get(agent)
         key = self.codecs.mask_key
         return find_mask(key, observation, info, self.infos, method, agent, self._mask_entry)
 
@@ -263,7 +283,7 @@ class BatchedVectorEnv(VectorEnv):
             return masks[:, self.agents.index(agent)]
         return entry_by_agent(masks, agent)
 
-    def _metrics(self) -> np.ndarray:
+    def _metrics(self, playing: slice | np.ndarray) -> np.ndarray:
         """The rows of `Tick.metrics`, from the latest infos and the attributes that are logged."""
         no_seat = np.full(self.count, -1)
         shared = {key: value for key, value in self.infos.items() if key not in self.agents}
@@ -271,22 +291,28 @@ class BatchedVectorEnv(VectorEnv):
         sources += [
             (self.grid[:, i], self.infos.get(a) or NOTHING) for i, a in enumerate(self.agents)
         ]
-        found = [(no_seat, c, v) for c, v in self.metrics.read_attributes(self.env, self.count)]
+        attributes = self.metrics.read_attributes(self.env_copies[0].wrapped.env, self.count)
+        found = [(no_seat, column, values) for column, values in attributes]
+        gaps: list[tuple[int, np.ndarray]] = []  # a position in `found`, and who gave no value
         for seats, info in sources:
             for key, value in self.metrics.flatten(info):
-                array = numbers(value)
+                array = numbers(value) if is_numeric(value) or type(value) is list else None
                 # Shape (1,) is not for all: it may be a selection, such as `time[finished]`.
                 if array is None or (array.ndim and not squeezes_to(array.shape, (self.count,))):
                     self.metrics.skip(key)
-                else:
-                    found += [
-                        (seats, column, array.reshape(-1)) for column in self.metrics.columns(key)
-                    ]
+                    continue
+                for column in self.metrics.columns(key):
+                    if np.ma.isMaskedArray(value):
+                        gaps.append((len(found), np.ma.getmaskarray(value).reshape(-1)))
+                    found.append((seats, column, array.reshape(-1)))
         table = np.empty((4, len(found), self.count))
         table[0] = self.all_copies
         for i, entry in enumerate(found):
             table[1, i], table[2, i], table[3, i] = entry
-        return table.reshape(4, -1).T
+        for i, gap in gaps:
+            table[0, i, gap] = -1
+        rows = table[..., playing].reshape(4, -1).T
+        return self.metrics.finite(rows[rows[:, 0] >= 0] if gaps else rows)
 
     def _with_central_state(self, tick: Tick, after_reset: bool) -> Tick:
         codec = self.central_state.codec
@@ -302,7 +328,7 @@ class BatchedVectorEnv(VectorEnv):
         steps = np.split(np.asarray(episode.actions), episode.steps) if episode.steps else []
         for values in steps:
             self._redo_changes(env_copy, episode)
-            tick = self.step(values)
+            tick = self._step_all(values)
             yield tick
             if len(tick.finished):
                 yield self.reset(tick.finished)

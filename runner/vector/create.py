@@ -5,7 +5,7 @@ from __future__ import annotations
 from runner.data.findings import Report
 from runner.data.state import Seeds
 from runner.vector.base import VectorEnv, VectorOptions
-from runner.vector.batched import BatchedVectorEnv
+from runner.vector.bridged import BridgedVectorEnv
 from runner.vector.factory import EnvFactory
 from runner.vector.lockstep import LockstepVectorEnv
 from runner.vector.seats import AgentSpaces
@@ -19,5 +19,5 @@ def create_vector_env(
     options: VectorOptions,
 ) -> VectorEnv:
     """A vector env of the factory's env. Each finding about it goes to `report`."""
-    cls = BatchedVectorEnv if factory.batched else LockstepVectorEnv
+    cls = BridgedVectorEnv if factory.batched else LockstepVectorEnv
     return cls(factory, agent_spaces, seeds, report, options)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any
 
@@ -10,24 +12,28 @@ import numpy as np
 
 from runner.adapters.layers import holders, owners, read
 from runner.adapters.protocol import FINAL_KEYS, OLD_TIME_LIMIT
-from runner.data.findings import fault
+from runner.data.findings import Finding, Findings, fault, printable, some
+from runner.data.plan import name_of
 from runner.data.settings import MetricRule
-from runner.spaces.values import numbers, sketch
+from runner.spaces.values import NUMERIC, numbers, sketch
 
 MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
 PLAIN = (float, int, bool)  # told by their type, which is far quicker than by `isinstance`
+NUMBER_LIBRARIES = ("torch", "jax", "jaxlib", "tensorflow", "decimal", "fractions")
+LARGEST = sys.float_info.max
 DEEPEST = 8  # levels of nested dicts in an info
 
 
 class MetricReader:
     """A reader of env metrics, which gives each a column. Those with a config rule come first."""
 
-    def __init__(self, rules: dict[str, MetricRule], mask_key: str) -> None:
-        self.rules = rules
+    def __init__(self, rules: dict[str, MetricRule], mask_key: str, findings: Findings) -> None:
+        self.rules, self.findings = rules, findings
         self.names = list(rules)
         self.summed = {i for i, rule in enumerate(rules.values()) if rule.reduce == "sum"}
         self.unlogged = {mask_key, OLD_TIME_LIMIT, *FINAL_KEYS}
         self.skipped: dict[str, None] = {}  # keys that are not logged; an ordered set
+        self.dropped: dict[str, None] = {}  # the first keys that came past the limit
         self.columns_by_key: dict[str, tuple[int, ...]] = {}  # the columns that each info key feeds
         self.owners: dict[tuple[int, str], Any] = {}  # by an env's id and a path's first name
         self.attributes = [
@@ -51,37 +57,52 @@ class MetricReader:
                 if not rule.attribute and key in (source, source.replace(".", "/")):
                     columns.append(self.column(name))
             if not columns and len(self.columns_by_key) >= MOST_METRICS:
-                self.skip(f"(further keys, past the limit of {MOST_METRICS})")
+                if len(self.dropped) < MOST_METRICS:
+                    self.dropped[key] = None
                 return ()
             if key not in self.rules:
-                columns.append(self.column(key))
+                columns.append(self.column(printable(key)))  # a tag must be valid text
             self.columns_by_key[key] = tuple(columns)
         return self.columns_by_key[key]
 
     def skip(self, key: str) -> None:
         """Note a key that is not logged, for the probe to mention."""
-        if len(self.skipped) < MOST_METRICS or key.startswith("("):
+        if len(self.skipped) < MOST_METRICS:
             self.skipped[key] = None
 
     def flatten(self, info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Each value in a nested info, with its keys joined by slashes."""
         for key, value in info.items():
+            if type(key) is not str:
+                key = _key_text(key)
             if key in self.unlogged:
                 continue
             if type(value) not in PLAIN and isinstance(value, Mapping):
                 if prefix.count("/") < DEEPEST:
                     yield from self.flatten(value, f"{prefix}{key}/")
             else:
-                yield f"{prefix}{key}", value
+                yield prefix + key, value
 
     def read(self, info: Mapping[Any, Any]) -> Iterator[tuple[int, float]]:
         """Column and value of each number in one copy's info."""
         for key, value in self.flatten(info):
-            if type(value) not in PLAIN and (value := one_number(value)) is None:
+            is_plain = type(value) is float or (type(value) in PLAIN and -LARGEST < value < LARGEST)
+            if not is_plain and (value := one_number(value)) is None:
                 self.skip(key)
                 continue
             for column in self.columns_by_key.get(key) or self.columns(key):
                 yield column, value
+
+    def finite(self, rows: np.ndarray) -> np.ndarray:
+        """The rows of a tick's metrics that can be logged. It warns of all that cannot."""
+        if self.dropped and not self.findings.seen("too-many-metrics"):
+            self.findings.add(_too_many(self.dropped))
+        if not len(rows) or (is_finite := np.isfinite(rows[:, 3])).all():
+            return rows
+        for column, value in rows[~is_finite, 2:].tolist():
+            if not self.findings.seen("metric-not-finite", name := self.names[int(column)]):
+                self.findings.add(_not_finite(name, value))
+        return rows[is_finite]
 
     def read_attributes(self, env: Any, copies: int = 1) -> Iterator[tuple[int, Any]]:
         """Column and values of each metric that is an attribute, or a method, of the env."""
@@ -102,11 +123,54 @@ class MetricReader:
                 raise fault("bad-value", message, got=sketch(value))
 
 
+def is_numeric(value: Any) -> bool:
+    """Whether a value is a number or an array of some library, and not an object of the env's.
+
+    Such an object is never asked for its value, since its methods may do anything.
+    """
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in NUMERIC
+    library = type(value).__module__.partition(".")[0]
+    return isinstance(value, int | float) or library in NUMBER_LIBRARIES
+
+
 def one_number(value: Any) -> float | None:
     """The value as a float, or None if it is not a single number."""
-    if isinstance(value, int | np.floating | np.integer | np.bool_):
+    if isinstance(value, int):
+        return float(value) if abs(value) <= LARGEST else math.inf if value > 0 else -math.inf
+    if not is_numeric(value) or (isinstance(value, np.ndarray) and value.size != 1):
+        return None
+    if isinstance(value, float | np.generic):
         return float(value)
-    if isinstance(value, np.ndarray) and value.size != 1:
-        return None  # spares the copy of a large one
-    array = None if isinstance(value, list | tuple | str) else numbers(value)
+    array = numbers(value)
     return float(array.item()) if array is not None and array.size == 1 else None
+
+
+def _key_text(key: Any) -> str:
+    try:
+        return name_of(key)
+    except Exception:  # its `__str__` is the env's
+        return type(key).__name__
+
+
+def _too_many(dropped: Iterable[str]) -> Finding:
+    return Finding(
+        "too-many-metrics",
+        f"info has more than {MOST_METRICS} keys; these and all further ones are not logged:"
+        f" {some(dropped, 8)}",
+        "warning",
+        help="keep ids out of the keys; a key that has a rule is always logged, so to keep one,"
+        " add +metrics.KEY.reduce=mean",
+    )
+
+
+def _not_finite(name: str, value: float) -> Finding:
+    return Finding(
+        "metric-not-finite",
+        f"the metric {name} is sometimes a NaN or an infinity; those steps are left out of it",
+        "warning",
+        key=name,
+        got=str(value),
+        note="its mean is then that of the other steps, and it is not logged if there are none",
+        help="give a finite number; on a step where it has no meaning, leave the key out",
+    )

@@ -28,10 +28,12 @@ class AgentSpaces:
     agents: dict[str, int] = field(default_factory=dict)  # each one's role, by name
     facts: EnvFacts | None = None  # what the probe found; None while it runs
     ids: dict[str, Any] = field(default_factory=dict)  # the env's id for each name, in the probe
+    plain_actions: bool = True  # as in EnvFacts
 
     @classmethod
     def of(cls, facts: EnvFacts, mask_key: str) -> AgentSpaces:
-        return cls(facts.api, Codecs.of(facts, mask_key), facts.agents, facts)
+        codecs = Codecs.of(facts, mask_key)
+        return cls(facts.api, codecs, facts.agents, facts, plain_actions=facts.plain_actions)
 
     @property
     def open_ended(self) -> bool:

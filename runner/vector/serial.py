@@ -14,20 +14,20 @@ import numpy as np
 
 from runner.adapters.detect import adapt
 from runner.adapters.layers import find, layers
-from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step
+from runner.adapters.protocol import NOTHING, RESETS_IN_STEP, Adapter, ByAgent, Step
 from runner.data.findings import Fault, Finding, fault, nearest
 from runner.data.plan import name_of
-from runner.data.seeds import derive, episode_seed
+from runner.data.seeds import episode_seed
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.actions import ActionCodec
 from runner.spaces.masks import take_mask
 from runner.spaces.values import NUMERIC, numbers, sketch
-from runner.store.format import Stream
 from runner.vector.base import ResetOptions, VectorEnv, by_value
 from runner.vector.episode_log import EnvCopy
+from runner.vector.restarts import RestartWatch
 from runner.vector.tick import ObsGroup, Tick
 from runner.vector.tick_builder import ObsBuffer, TickBuilder
+from runner.vector.undeclared import SpaceReader
 
 MOST_IDLE_STEPS = 10_000
 ONE_A_PROCESS = "resources.envs_per_worker=1"
@@ -65,16 +65,18 @@ class SerialVectorEnv(VectorEnv):
 
     def _build(self, first_copy: int) -> None:
         self.env_copies = []
+        self.space_reader = SpaceReader(self.agent_spaces, self.factory.settings.adapter)
         innermost_ids = set[int]()
         for index in range(self.count):
-            seed = derive(*self.seeds, Stream.CONSTRUCTION, first_copy + index)
-            wrapped = self.factory.build(seed)
+            wrapped = self._construct(first_copy + index)
             innermost = layers(wrapped.env)[-1]
             if id(innermost) in innermost_ids:
                 raise same_object(wrapped.where("__init__"))
             innermost_ids.add(id(innermost))
-            adapter = adapt(wrapped.env, self.agent_spaces.api, self.codecs.mask_key, self.findings)
+            api, plain = self.agent_spaces.api, self.agent_spaces.plain_actions
+            adapter = adapt(wrapped.env, api, self.codecs.mask_key, self.findings, (), plain)
             self.env_copies.append(AdaptedCopy(index, wrapped, adapter=adapter))
+        self.restart_watch = RestartWatch(self.env_copies[0].adapter.layers)
 
     def env_copy(self, copy: int) -> AdaptedCopy:
         return self.env_copies[copy]
@@ -85,13 +87,16 @@ class SerialVectorEnv(VectorEnv):
     def view(self, seat: int) -> tuple[Any, Any, Any]:
         env_copy, agent = self.env_copies[self.seats.copy[seat]], self.seats.ids[seat]
         info = {**env_copy.last.shared, **env_copy.last.infos.get(agent, NOTHING)}
-        return env_copy.last.observations[agent], info, env_copy.adapter.spaces(agent)[1]
+        return env_copy.last.observations[agent], info, self._spaces(env_copy, agent)[1]
+
+    def _spaces(self, env_copy: AdaptedCopy, agent: Any) -> tuple[Any, Any]:
+        return self.space_reader.spaces(env_copy.adapter, agent, env_copy.last.observations)
 
     def check_spaces(self, copy: int) -> None:
         env_copy = self.current = self.env_copies[copy]
         with self.blame(self.method):
             for agent in env_copy.last.observations:
-                self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), new_copy=False)
+                self.agent_spaces.role(agent, self._spaces(env_copy, agent), new_copy=False)
 
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
         env_copies, builder = [self.env_copies[copy] for copy in copies.tolist()], TickBuilder()
@@ -104,6 +109,8 @@ class SerialVectorEnv(VectorEnv):
                 WATCHDOG.beats += 1
                 self._begin_episode(env_copy, seed)
                 self._reset_copy(env_copy, builder)
+                if self.attributes:
+                    self._keep_attributes(env_copy)
             return self._finish_tick(builder, copies, after_reset=True)
 
     def _reset_copy(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
@@ -112,24 +119,28 @@ class SerialVectorEnv(VectorEnv):
 
     def _after_reset(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
         """Seat the agents of a new episode, and buffer their first observations."""
-        env_copy.lockstep_seats = []
+        env_copy.lockstep_seats, env_copy.last = [], step
         if self.seats.dynamic_seats[env_copy.index] and not env_copy.keeps_seats:
             for seat in self.seats.release(env_copy.index):
                 del env_copy.seats[self.seats.ids[seat]]
         if env_copy.is_new:
-            self.central_state.read_state_space(env_copy.wrapped.env)
-            if self.central_state.codec:
-                env_copy.state = find(env_copy.wrapped.env, "state")
+            self._find_state(env_copy)
         probing = not self.agent_spaces.facts
         if env_copy.is_new or (probing and not env_copy.keeps_seats):
             ids, closed = env_copy.adapter.declared()
             if closed or probing:
                 for agent in ids:
-                    self._seat(env_copy, agent)
+                    if self.space_reader.can_tell(env_copy.adapter, agent, step.observations):
+                        self._seat(env_copy, agent)
             # Seating them anew would read every space again, in each episode of the probe.
             env_copy.keeps_seats = closed and probing
         self._set_due(env_copy, step, builder)
         env_copy.is_new = False
+
+    def _find_state(self, env_copy: AdaptedCopy) -> None:
+        if self.central_state.enabled:
+            self.central_state.read_state_space(source := env_copy.adapter.state_source())
+            env_copy.state = find(source, "state") if self.central_state.codec else None
 
     def step(self, values: np.ndarray) -> Tick:
         playing = [env_copy for env_copy in self.env_copies if not env_copy.last.over]
@@ -175,7 +186,7 @@ class SerialVectorEnv(VectorEnv):
         """The action for each seat, in the form that the env takes."""
         actions: list[Any] = [None] * len(seats)
         for role, which in by_value(self.seats.role[seats]):
-            unpacked = self.codecs.action[role].unpack(values[which])
+            unpacked = self.codecs.action[role].unpack(values[which], self.action_form)
             if isinstance(which, slice):
                 return unpacked
             for position, action in zip(which.tolist(), unpacked, strict=True):
@@ -185,7 +196,7 @@ class SerialVectorEnv(VectorEnv):
     def _seat(self, env_copy: AdaptedCopy, agent: Any) -> int:
         """The agent's seat. One that has none is given one, once its spaces have been checked."""
         if agent not in env_copy.seats:
-            spaces = env_copy.adapter.spaces(agent)
+            spaces = self._spaces(env_copy, agent)
             # Where new agents keep coming, they mostly bring the very objects that the last did.
             same_objects = all(map(operator.is_, spaces, env_copy.spaces))
             if not (self.agent_spaces.open_ended and same_objects):
@@ -255,7 +266,7 @@ class SerialVectorEnv(VectorEnv):
             if step and (
                 codec.space.nested or step.infos or step.shared or env_copy.adapter.mask_method
             ):
-                self._buffer_masks(env_copy, step, agents, self.codecs.action[reader], buffer)
+                self._buffer_masks(env_copy, step, agents, reader, buffer)
             buffer.seats += group_seats
 
     def _buffer_masks(
@@ -263,14 +274,15 @@ class SerialVectorEnv(VectorEnv):
         env_copy: AdaptedCopy,
         step: Step,
         agents: Iterable[Any],
-        codec: ActionCodec,
+        role: int,
         buffer: ObsBuffer,
     ) -> None:
         """Buffer the masks of the agents whose seats are about to be added to `buffer`."""
+        codec, path = self.codecs.action[role], self.codecs.mask_path[role]
         if not codec.layout.flags:
             return
         for position, agent in enumerate(agents, len(buffer.seats)):
-            if (mask := env_copy.adapter.mask(agent, step)) is not None:
+            if (mask := env_copy.adapter.mask(agent, step, path)) is not None:
                 report = partial(self.say, seat=env_copy.seats[agent])
                 buffer.offered.append(position)
                 buffer.masks.append(take_mask(codec, mask, report))
@@ -366,12 +378,23 @@ class SerialVectorEnv(VectorEnv):
             stepped=copies,
             finished=np.array(builder.finished, int),
             cut=np.array(builder.cut, int),
-            metrics=np.array(builder.metrics, np.float64).reshape(-1, 4),
+            metrics=self.metrics.finite(np.array(builder.metrics, np.float64).reshape(-1, 4)),
         )
         self._check_rewards(tick.paid, tick.rewards)
+        if self.restart_watch.active and len(copies) and copies[0] == 0:
+            self._watch_restarts(tick, after_reset)
         return self._add_central_state(
             tick, np.array(builder.state_copies, int), builder.states, after_reset
         )
+
+    def _watch_restarts(self, tick: Tick, after_reset: bool) -> None:
+        env_copy = self.env_copies[0]
+        if not after_reset:
+            last = env_copy.last
+            truncated = last.over and bool(last.truncated) and 0 not in tick.cut
+            self.restart_watch.after_step(last.over, truncated)
+        elif self.restart_watch.after_reset() and not self.findings.seen("auto-reset"):
+            self.findings.add(replace(RESETS_IN_STEP, where=env_copy.wrapped.where("step")))
 
     def _pack(self, buffers: dict[int, ObsBuffer]) -> list[ObsGroup]:
         groups = []
@@ -390,7 +413,7 @@ class SerialVectorEnv(VectorEnv):
                 failure = Fault(replace(finding, note=note, help="loop over actions.items()"))
             try:
                 for agent in env_copy.last.observations:
-                    self.agent_spaces.role(agent, env_copy.adapter.spaces(agent), new_copy=False)
+                    self.agent_spaces.role(agent, self._spaces(env_copy, agent), new_copy=False)
             except Fault as cause:
                 failure = cause
             except Exception:  # the env can no longer answer; the first exception says why
@@ -405,6 +428,8 @@ class SerialVectorEnv(VectorEnv):
                 WATCHDOG.beats += 1
                 self._begin_episode(env_copy, episode.seed)
                 self._reset_copy(env_copy, builder)
+                if self.attributes:
+                    self._keep_attributes(env_copy)
             tick = self._finish_tick(builder, np.arange(self.count), after_reset=True)
         yield tick
         remaining = [np.asarray(episode.actions) for episode in saved]

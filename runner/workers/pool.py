@@ -11,6 +11,7 @@ from runner.data.findings import Fault, Finding, Report, fault
 from runner.data.plan import Plan
 from runner.data.seeds import derive
 from runner.data.state import CollectorState
+from runner.process.hashing import has_fixed_hashes
 from runner.process.launcher import Lost, request
 from runner.process.remote import Link, Remote
 from runner.process.serve import CLOSING_SECONDS
@@ -44,7 +45,7 @@ class Pool:
         connect = connect or local_links(plan)
         self.remotes = [Remote(connect, partial(self._setup, i)) for i in range(plan.workers)]
         # Evaluation's process, if it needs one: where an env allows one copy in a process and
-        # training holds ours, or where a worker is left over from training.
+        # training holds ours, where a worker is left over from training, or for its hash seed.
         self.spare = Remote(local_links(plan), lambda _: request("serve", Worker, plan))
 
     def _setup(self, index: int, losses: int) -> bytes:
@@ -90,7 +91,7 @@ class Pool:
 
     def _play_episodes(self, play_request: PlayRequest) -> PlayResult:
         holds_its_one_copy = self.local.collector is not None and self.plan.copies == 1
-        if not (holds_its_one_copy or self.spare.link):
+        if not (holds_its_one_copy or self.spare.link or self._sets_differ_here()):
             return self.local.play(play_request)
         try:
             result: PlayResult = self.spare.call(request("play", play_request), retries=1)
@@ -98,6 +99,13 @@ class Pool:
             message = f"the process that evaluates died twice ({lost.how})"
             raise fault("crash", message, **lost.place) from None
         return result
+
+    def _sets_differ_here(self) -> bool:
+        """Whether a set may have another order in this process than it had in training."""
+        resources = self.plan.settings.resources
+        trains_here = not self.plan.workers and any(p.settings.learns for p in self.plan.policies)
+        needs_this_process = resources.step_timeout is None or resources.device != "cpu"
+        return not (has_fixed_hashes() or trains_here or needs_this_process)
 
     def close_training_envs(self) -> None:
         """Some envs allow only one copy in a process, or hold a licence.
@@ -107,7 +115,7 @@ class Pool:
         in their class or module, and what training left there must not reach the figures.
         """
         plan, resources = self.plan, self.plan.settings.resources
-        compared = plan.copies > 1 and plan.env.api != "batched"
+        compared = plan.copies > 1 and not plan.env.batched
         here = not resources.ray and resources.device == "cpu"
         if compared and here and self.remotes and self.remotes[0].link:
             with suppress(Lost, Fault):  # dead, or stuck in an env's close; its work is done

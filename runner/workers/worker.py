@@ -15,6 +15,7 @@ from runner.matchmaking.base import Assigner
 from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet, acting_policies
 from runner.process.generators import PrivateGenerators, globals_kept, seed_torch_on_import
+from runner.process.streams import any_character
 from runner.process.threads import Threads
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
@@ -59,7 +60,7 @@ class Worker:
         self.threads = Threads()
 
     def play(self, request: PlayRequest) -> PlayResult:
-        with WATCHDOG.watching(self.plan.settings.resources.step_timeout):
+        with WATCHDOG.watching(self.plan.settings.resources.step_timeout), any_character():
             if isinstance(request.until, Episodes):
                 with globals_kept(), self.threads.limited_to(self.plan.acting_threads):
                     return self._play_fresh(request, request.until)
@@ -85,7 +86,7 @@ class Worker:
     def _start(self) -> bool:
         """Builds training's collector. False if it was to go on from a state, and cannot."""
         # An env with an object for each copy gives too few rows at a time for a GPU.
-        device = self.device if self.plan.env.api == "batched" else "cpu"
+        device = self.device if self.plan.env.batched else "cpu"
         policy_set = acting_policies(self.plan, device, for_training=True)
         if self.state:
             self.collector = self._collector(policy_set, self.state.salt)

@@ -1,6 +1,5 @@
 """From config to an env object: binding keys, and files that do not import."""
 
-import re
 import sys
 
 import pytest
@@ -63,38 +62,6 @@ def test_a_target_is_found_whatever_has_been_imported_before(tmp_path, monkeypat
     monkeypatch.syspath_prepend(tmp_path)
     paths = ["nest.inner.make", "nest.inner.other.make", "nest.inner.make.make"]
     assert [locate(path, "env")() for path in paths] == ["make", "other", "make"]
-
-
-RLLIB = """from ray.rllib.env.multi_agent_env import MultiAgentEnv
-from ray.tune.registry import register_env
-class Env(MultiAgentEnv):
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.np_random.integers(1)
-register_env("mine", Env)
-"""
-GYM = """import gym
-from gym.spaces import Discrete
-class Env(gym.Env):
-    def reset(self, seed):
-        return Discrete(1).sample()
-"""
-
-
-@pytest.mark.parametrize("source", [RLLIB, GYM])
-def test_the_edits_for_an_old_import_work_as_printed(file, source, monkeypatch):
-    for name in [*(n for n in sys.modules if n.startswith(("ray.", "gym."))), "ray", "gym"]:
-        monkeypatch.setitem(sys.modules, name, None)
-    file.write_text(source, encoding="utf-8")
-    with pytest.raises(Fault, match="legacy-import") as refusal:
-        locate(f"{file}:Env", "env")
-    lines = source.splitlines()
-    for number, new in re.findall(
-        r"line (\d+): .*\n +(?:becomes: (.*)|delete)", str(refusal.value)
-    ):
-        lines[int(number) - 1] = new
-    file.write_text("\n".join(lines), encoding="utf-8")
-    assert locate(f"{file}:Env", "env")().reset(seed=0) == 0
 
 
 @pytest.mark.parametrize(

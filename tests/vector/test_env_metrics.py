@@ -1,5 +1,7 @@
 """From infos and attributes to tags, with known values."""
 
+from datetime import timedelta
+from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,7 +33,8 @@ def test_every_number_in_info_is_logged_unasked():
             rare = {"bonus": 7} if self.round == 2 else {"at_reset": 1} if not self.round else {}
             return {**numbers, **others, **rare, "yard": {"fill": np.float32(0.5)}, "nan": np.nan}
 
-    logged, (notice,) = tags(Chatty)
+    logged, (warning, notice) = tags(Chatty)
+    assert (warning.code, warning.key) == ("metric-not-finite", "nan")
     assert logged == {"round": 2.5, "late": 0.25, "boxed": 2.5, "bonus": 7, "yard/fill": 0.5}
     assert "text, list, array" in notice.message
     assert "+metrics.round.reduce=last" in notice.help
@@ -71,4 +74,22 @@ def test_the_number_of_tags_is_capped():
 
     logged, (notice,) = tags(Flooding)
     assert len(logged) == MOST_METRICS
-    assert "past the limit" in notice.message
+    assert "not logged: order_200, order_201" in notice.message
+
+
+def test_odd_values_are_passed_over_without_a_call_of_their_methods():
+    class Touchy:
+        def fail(self, *args, **kwargs):
+            pytest.fail("a method of the env's object was called")
+
+        __float__ = __array__ = __len__ = __iter__ = detach = fail
+
+    class Odd(Lone):
+        def info(self):
+            durations = {"numpy": np.timedelta64(3, "m"), "python": timedelta(seconds=1)}
+            numbers = {"file_\udce9": 1, (1, 2): 2, "exact": Fraction(1, 4), "huge": 2**1100}
+            return {**durations, **numbers, "own": Touchy(), "valid_moves": Touchy()}
+
+    logged, findings = tags(Odd)
+    assert logged == {"file_\\udce9": 1, "(1, 2)": 2, "exact": 0.25}
+    assert [f.key for f in findings if f.code == "metric-not-finite"] == ["huge"]

@@ -129,6 +129,7 @@ def explain_mismatch(
         *(f"    {line}" for line in code),
         "  and this at the top of the file",
         f"    import numpy as np; from gymnasium.spaces import {', '.join(kinds)}",
+        "  or leave the code as it is, and add adapter.infer_observations=true",
     ]
     return replace(finding, help="\n".join(lines))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import re
+import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,36 +12,35 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from runner.adapters.detect import detect
-from runner.data.findings import Fault, Finding, Findings, Report, fault
+from runner.adapters.layers import layers
+from runner.data.findings import Fault, Finding, Findings, fault
 from runner.data.plan import EnvFacts, name_of
-from runner.data.seeds import derive
 from runner.data.settings import Settings
 from runner.data.state import FailedEpisode
+from runner.process.streams import any_character
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
+from runner.resolver.probe.misreadings import cure, with_guess, works_with
+from runner.resolver.probe.peeling import PEELED, with_culprit
 from runner.resolver.probe.play import play
 from runner.resolver.probe.repeat import check_repeats
 from runner.resolver.probe.resets import check_reset_mask, check_restarts
 from runner.resolver.probe.survey import Survey
-from runner.spaces.codecs import Codecs
-from runner.store.format import Stream
-from runner.usercode.calls import parameters
+from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory
+from runner.resolver.probe.unread_keys import check_unread_keys
 from runner.usercode.frames import source_of
-from runner.usercode.imports import explain_exception
-from runner.usercode.targets import locate
-from runner.vector.base import VectorEnv, VectorOptions
-from runner.vector.create import create_vector_env
-from runner.vector.factory import EnvFactory, WrappedEnv
+from runner.usercode.legacy import hooks
+from runner.usercode.script_state import Values, lost_values, module_values
+from runner.vector.base import VectorEnv
+from runner.vector.factory import WrappedEnv
 from runner.vector.seats import AgentSpaces
 from runner.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
 from runner.vector.tick import Tick
 
-BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 FURTHER_COPIES = 4  # built only to compare their spaces
-COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
 MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
+MOST_PEELED = 3  # findings for which the layers are played one by one
 SMALL_CODES = Finding(
     "small-codes",
     "an observation is declared as an image, but holds small codes; it is normalised like other"
@@ -51,73 +50,31 @@ SMALL_CODES = Finding(
 
 
 def probe(
-    settings: Settings, central_state: bool, as_bytes: bool | None = None
+    settings: Settings,
+    central_state: bool,
+    as_bytes: bool | None = None,
+    script_values: Values | None = None,
 ) -> tuple[EnvFacts | None, list[Finding], FailedEpisode | None]:
-    """The env's facts, unless play could not go on; all findings; and an episode with a fault."""
-    found = Findings()
-    prober, facts, episode = None, None, None
-    try:
-        with WATCHDOG.watching(settings.resources.step_timeout):
-            prober = Probe(settings, found, central_state, as_bytes)
-            facts = prober.run()
-    except Fault as failure:
-        found.extend(failure.findings)
-        episode = failure.episode
-    findings = found.all()
-    if prober is None:
-        return facts, findings, episode
-    if note := _note_on_batching(prober.factory):
-        findings = [replace(f, note=f.note or note) if f.level == "error" else f for f in findings]
-    return facts, findings, episode or prober.episode
+    """The env's facts, unless play could not go on; all findings; and an episode with a fault.
 
-
-def _note_on_batching(factory: EnvFactory) -> str:
-    """A note for errors that may come from the env being batched, or not taken to be."""
-    if name := factory.replaced:
-        return f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
-    counts = list(filter(COUNT_LIKE.fullmatch, parameters(locate(factory.call.target, "env"))))
-    if counts and not factory.batched and factory.settings.adapter.api == "auto":
-        return f"if the env steps many copies at once, first rename {counts[0]} to num_envs"
-    return ""
-
-
-def _detect_api(factory: EnvFactory) -> str:
-    """The API that the env follows: as configured, or else as a throwaway copy behaves."""
-    settings = factory.settings
-    if factory.batched:
-        return "batched"
-    if settings.adapter.api != "auto":
-        return settings.adapter.api
-    seed = derive(settings.seed, Stream.DETECTION)
-    wrapped = factory.build(seed)
-    spies = Spies(wrapped)
-    try:
-        return detect(wrapped.env, seed)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, Fault):
-            finding = error.findings[0]
-        else:
-            finding = explain_exception(error, "the env")
-        placed = replace(finding, where=finding.where or wrapped.where("reset"))
-        raise Fault(spies.reset_without_result() or placed) from None
-    finally:
-        wrapped.close()
-
-
-def _open_vector(
-    factory: EnvFactory, agent_spaces: AgentSpaces, stream: int, report: Report, central_state: bool
-) -> VectorEnv:
-    """A small vector env. Two that have the same `stream` have the same seeds."""
-    count = BATCHED_COPIES if factory.batched else 1
-    seeds = (factory.settings.seed, Stream.PROBE, stream)
-    options = VectorOptions(count, central_state=central_state)
-    vector = create_vector_env(factory, agent_spaces, seeds, report, options)
-    vector.set_attributes(factory.settings.attributes_at(0))
-    return vector
-
-
-def _ignore(finding: Finding) -> None:
-    """The report for play whose findings are known already, or beside the point."""
+    `script_values` are those in the user's modules, in the process that asked for the probe.
+    """
+    with WATCHDOG.watching(settings.resources.step_timeout), any_character():
+        try:
+            factory = WatchedFactory(settings)
+        except Fault as failure:
+            return None, list(failure.findings), None
+        imported = module_values() if script_values else {}
+        prober = Probe(factory, central_state, as_bytes)
+        facts = prober.examine()
+        # Python's ints are what most envs expect, but some call NumPy's methods on an action.
+        if prober.opener and works_with(prober.opener, prober.found.faults(), plain_actions=False):
+            prober = Probe(factory, central_state, as_bytes, plain_actions=False)
+            facts = prober.examine()
+        findings = prober.explained()
+    if script_values:
+        findings += lost_values(script_values, imported, module_values())
+    return facts, [*hooks.new_findings(prober.source_files()), *findings], prober.episode
 
 
 class Probe:
@@ -132,10 +89,15 @@ class Probe:
     surveyed: VectorEnv  # the one that `_survey` plays
 
     def __init__(
-        self, settings: Settings, found: Findings, central_state: bool, as_bytes: bool | None = None
+        self,
+        factory: WatchedFactory,
+        central_state: bool,
+        as_bytes: bool | None = None,
+        plain_actions: bool = True,
     ) -> None:
-        self.settings, self.found, self.central_state = settings, found, central_state
-        self.factory = EnvFactory(settings)
+        self.factory, self.settings, self.central_state = factory, factory.settings, central_state
+        self.plain_actions, self.found = plain_actions, Findings()
+        self.opener: Opener | None = None  # once the API is known
         self.as_bytes = as_bytes is not False  # whether images can be stored as uint8
         self.bytes_given = as_bytes is not None  # by the weights that will be loaded
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
@@ -144,10 +106,54 @@ class Probe:
         self.finished_apart = False  # whether some copies of a batched env finished before others
         self.episode: FailedEpisode | None = None  # the first in which an error was found
 
+    def examine(self) -> EnvFacts | None:
+        """The env's facts, unless a fault stops play. All findings go to `found`."""
+        try:
+            return self.run()
+        except Fault as failure:
+            self.found.extend(failure.findings)
+            self.episode = failure.episode or self.episode
+            return None
+
+    def explained(self) -> list[Finding]:
+        """The findings, each with the layer that causes it and any guess of ours behind it."""
+        opener, findings = self.opener, self.found.all()
+        api = opener.agent_spaces.api if opener else None
+        help = cure(opener, self.found.faults()) if opener else ""
+        peeled = [finding for finding in findings if finding.code in PEELED][:MOST_PEELED]
+        for position, finding in enumerate(findings):
+            if help and finding.level == "error":
+                finding = replace(finding, help=help)
+            elif opener and finding in peeled:
+                with suppress(Fault):
+                    finding = with_culprit(finding, opener)
+            if finding.level == "error" and not help:
+                finding = with_guess(finding, self.factory, api)
+            findings[position] = finding
+        return findings
+
+    def source_files(self) -> Iterator[str]:
+        """The files that define the env's classes."""
+        env = self.surveyed.env_copy(0).wrapped.env if hasattr(self, "surveyed") else None
+        for cls in (base for layer in layers(env) for base in type(layer).__mro__):
+            with suppress(OSError, TypeError):
+                yield inspect.getfile(cls)
+
     def run(self) -> EnvFacts:
-        """The env's facts. Findings go to `found`; one that stops play is raised as a fault."""
-        codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
-        self.agent_spaces = AgentSpaces(_detect_api(self.factory), codecs)
+        """The env's facts. A finding that stops play is raised as a fault."""
+        self.opener = opener = Opener.of(
+            self.factory,
+            self._report_doubt,
+            as_bytes=self.as_bytes,
+            plain_actions=self.plain_actions,
+            central_state=self.central_state,
+        )
+        self.factory, self.agent_spaces, self._open = (
+            opener.factory,
+            opener.agent_spaces,
+            opener.open,
+        )
+        codecs = self.agent_spaces.codecs
         try:
             survey, open_ended = self._survey()
         except Fault as failure:
@@ -167,10 +173,11 @@ class Probe:
         vector = survey.vector
         wrapped, agents = vector.env_copy(0).wrapped, dict(self.agent_spaces.agents)
         vector.close()
-        self._compare_copies()
-        if self.factory.batched and 0 < survey.episodes < survey.steps:
+        self._compare_copies(opener)
+        self.found.extend(check_unread_keys(self.factory, wrapped.env))
+        if self.agent_spaces.api == "batched" and 0 < survey.episodes < survey.steps:
             steps = 2 * self.settings.check.steps
-            self.found.extend(check_restarts(self._open(0, _ignore), steps))
+            self.found.extend(check_restarts(self._open(), steps))
         if self.factory.replaced:
             self._compare_with_unbatched_form()
         return EnvFacts(
@@ -183,6 +190,7 @@ class Probe:
             state=vector.central_state.codec.space if vector.central_state.codec else None,
             as_bytes=self.as_bytes,
             source_hash=wrapped.source_hash(),
+            plain_actions=self.plain_actions,
             episode_length=survey.steps / survey.episodes if survey.episodes else None,
             lengths_vary=len(survey.lengths) > 1,
             rows_per_step=survey.decisions / max(survey.steps, 1),
@@ -194,8 +202,9 @@ class Probe:
             imports_torch="torch" in sys.modules,
         )
 
-    def _open(self, stream: int, report: Report) -> VectorEnv:
-        return _open_vector(self.factory, self.agent_spaces, stream, report, self.central_state)
+    def _report_doubt(self, finding: Finding) -> None:
+        """Take a finding about the API. The env may be correct, so `check.strict` lets it be."""
+        self.found.add(replace(finding, level="note") if self.settings.check.strict else finding)
 
     def _report(self, finding: Finding) -> None:
         """Take a finding from the survey's play."""
@@ -298,11 +307,11 @@ class Probe:
         wrapped = self._play_with_spies(find_culprit).wrapped
         roles = list(self.agent_spaces.codecs.roles)
         for finding in self.found.all():
-            if finding.code == "space-mismatch" and self.factory.batched:
+            if finding.code == "space-mismatch" and self.agent_spaces.api == "batched":
                 help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
                 help += " first axis, also when reset restarts only some; the space is one copy's"
                 self.found.amend(finding, replace(finding, help=help))
-            elif finding.code == "space-mismatch" and finding.agents:
+            elif finding.code == "space-mismatch" and finding.agents and not self.factory.batched:
                 role = self.agent_spaces.agents[finding.agents[0]]
                 blamed = culprits.get(finding.identity, (wrapped, wrapped.env, ""))
                 others = (agent for agent in self.fitting if agent not in finding.agents)
@@ -313,7 +322,7 @@ class Probe:
                 self.found.amend(finding, explained)
         self.mismatched = False
 
-    def _compare_copies(self) -> None:
+    def _compare_copies(self, opener: Opener) -> None:
         """Check that further copies have the same spaces, repeat from a seed and share nothing."""
 
         def report_new(finding: Finding) -> None:
@@ -326,22 +335,21 @@ class Probe:
             vector = self._open(stream, report_new)
             next(play(vector, 0))
             vector.close()
-        self.found.extend(check_repeats(lambda stream: self._open(stream, report_new), alone))
+        self.found.extend(check_repeats(opener, report_new, alone))
         self.found.extend(self._check_reset_mask())
 
     def _check_reset_mask(self) -> Iterator[Finding]:
         if self.finished_apart:
-            vector = self._open(0, _ignore)  # the survey has made the same moves
+            vector = self._open()  # the survey has made the same moves
             yield from check_reset_mask(vector, self.settings.check.steps)
 
     def _compare_with_unbatched_form(self) -> None:
         """Refuse a batched form whose agents or spaces differ from the env that it replaces."""
-        factory = EnvFactory(self.settings, unbatched=True)
-        codecs = Codecs([], self.as_bytes, self.settings.adapter.mask_key)
-        agent_spaces = AgentSpaces(_detect_api(factory), codecs)
-        with closing(_open_vector(factory, agent_spaces, 1, _ignore, self.central_state)) as vector:
+        opener = Opener.of(WatchedFactory(self.settings, unbatched=True))
+        with closing(opener.open(1)) as vector:
             next(play(vector, 0))
-        unbatched, batched = agent_spaces.roles_by_agent(), self.agent_spaces.roles_by_agent()
+        unbatched = opener.agent_spaces.roles_by_agent()
+        batched = self.agent_spaces.roles_by_agent()
         if names := [
             name for name in unbatched | batched if unbatched.get(name) != batched.get(name)
         ]:

@@ -4,22 +4,40 @@ from __future__ import annotations
 
 import inspect
 import pickle
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from runner.adapters.layers import by_user, layers
-from runner.data.findings import Fault, Finding, some
+from runner.data.findings import Fault, Finding, Report, some
 from runner.process.generators import get_globals, seed_globals, set_globals
+from runner.resolver.probe.peeling import find_culprit
 from runner.resolver.probe.play import play
+from runner.resolver.probe.trials import Opener
+from runner.usercode.attributes import numbers_held
 from runner.vector.base import VectorEnv
+from runner.vector.factory import WrappedEnv
 from runner.vector.serial import ONE_A_PROCESS, same_object
 from runner.vector.tick import Tick
 
 TICKS = 40
+# Old state may show only late in an episode, or in the next. So the first play goes on to the end
+# of the second episode, unless that takes this many seconds, or this many times check.steps.
+MOST_SECONDS, MOST_BUDGETS = 1.0, 10
+CONSTRUCTIONS = 6  # that are compared, if the constructor draws random numbers
+STALE_RESET = Finding(
+    "stale-reset",
+    "two resets with one seed differ in play or in info: reset leaves old state behind,"
+    " or ignores its seed",
+    "warning",
+    help="set every attribute that step changes in reset, and seed your generator there",
+)
 
 
 class Checksums(NamedTuple):
@@ -29,18 +47,26 @@ class Checksums(NamedTuple):
     metrics: list[int]
 
 
-def checksums(vector: VectorEnv, between: Callable[[], None] = lambda: None) -> Checksums:
+def checksums(
+    vector: VectorEnv, ticks: int | None = TICKS, between: Callable[[], None] = lambda: None
+) -> Checksums:
     """Play fixed moves from the first episode's seed, and call `between` after each tick.
 
-    Agents' ids are left out, since they may count up from one episode to the next.
+    Without a number of `ticks`, it plays whole episodes. Agents' ids are left out, since they may
+    count up from one episode to the next.
     """
     vector.rewind()
     seed_globals(0)
-    sums = Checksums([], [])
-    for tick in islice(play(vector, 0), TICKS):
+    sums, episodes, deadline = Checksums([], []), 0, time.monotonic() + MOST_SECONDS
+    most = ticks or max(TICKS, MOST_BUDGETS * vector.factory.settings.check.steps)
+    for count, tick in enumerate(islice(play(vector, 0), most), 1):
         sums.play.append(_checksum(tick))
         sums.metrics.append(zlib.crc32(tick.metrics[:, 3].tobytes()))
         between()
+        episodes += len(tick.finished)
+        is_enough = (len(tick.finished) and episodes >= 2) or time.monotonic() > deadline
+        if ticks is None and count >= TICKS and is_enough:
+            break
     return sums
 
 
@@ -51,43 +77,33 @@ def _checksum(tick: Tick) -> int:
     return zlib.crc32(b"".join(array.tobytes() for array in arrays))
 
 
-def check_repeats(build: Callable[[int], VectorEnv], alone: bool) -> Iterator[Finding]:
+def check_repeats(opener: Opener, report: Report, alone: bool) -> Iterator[Finding]:
     """Findings if play differs in a new copy, after a second reset, or beside another copy.
 
-    `build(n)` gives a new copy with the seeds of stream n. `alone` says that training will hold
-    only one env object in each process.
+    `report` hears what the play itself brings up. `alone` says that training will hold only one
+    env object in each process.
     """
-    first = build(0)
-    wrapped = first.env_copy(0).wrapped
-    baseline = checksums(first)
-    same_copy = checksums(first)
-    first.close()
-    second = build(0)
-    if not alone and layers(second.env_copy(0).wrapped.env)[-1] is layers(wrapped.env)[-1]:
-        raise same_object(wrapped.where("__init__"))
-    new_copy = checksums(second)
-    second.close()
+    build = partial(opener.open, report=report)
+    with closing(build(0)) as first:
+        wrapped = first.env_copy(0).wrapped
+        baseline = checksums(first, ticks=None)
+        same_copy = checksums(first, len(baseline.play))
+    if same_copy == baseline:  # all that follows shows in the first ticks, if at all
+        baseline = same_copy = Checksums(*(sums[:TICKS] for sums in baseline))
+    with closing(build(0)) as second:
+        if not alone and layers(second.env_copy(0).wrapped.env)[-1] is layers(wrapped.env)[-1]:
+            raise same_object(wrapped.where("__init__"))
+        new_copy = checksums(second, len(baseline.play))
     if baseline.play != new_copy.play:
-        yield Finding(
-            "not-reproducible",
-            "two fresh copies play differently from one seed, so `seed` does not fix the run",
-            "warning",
-            where=wrapped.where("reset"),
-            note="look for an unseeded generator, a space's sample(), the clock, or shared state",
-            help="draw all randomness from a generator that reset makes from its seed",
-        )
+        yield _not_reproducible(wrapped, resets_agree=baseline.play == same_copy.play)
         return
     # Metrics count only if fresh copies agree on them, since an info may hold a timing.
     if baseline.play != same_copy.play or new_copy.metrics == baseline.metrics != same_copy.metrics:
-        yield Finding(
-            "stale-reset",
-            "two resets with one seed differ in play or in info: reset leaves old state behind,"
-            " or ignores its seed",
-            "warning",
-            where=wrapped.where("reset"),
-            help="set every attribute that step changes in reset, and seed your generator there",
-        )
-    if not alone and not _same_beside_another(build, baseline.play):
+        yield _explain_stale_reset(opener, wrapped, baseline, new_copy == baseline)
+    elif opener.factory.draws and _constructions_differ(opener, baseline.play[:TICKS]):
+        help = "for one task in all copies, add adapter.construction_seed=0; for a new one in each"
+        yield _random_construction(wrapped, help=f"{help} episode, draw it in reset")
+    if not alone and not _same_beside_another(build, baseline.play[:TICKS]):
         note = "look for class attributes, globals or default arguments that the env changes"
         if names := _changing_names(build(0)):
             note = f"playing changes {some(names)}"
@@ -98,6 +114,93 @@ def check_repeats(build: Callable[[int], VectorEnv], alone: bool) -> Iterator[Fi
             note=note,
             help=f"keep that state on self; or give each copy a process with {ONE_A_PROCESS}",
         )
+
+
+def _not_reproducible(wrapped: WrappedEnv, resets_agree: bool) -> Finding:
+    finding = Finding(
+        "not-reproducible",
+        "two fresh copies play differently from one seed, so `seed` does not fix the run",
+        "warning",
+        where=wrapped.where("reset"),
+        note="look for an unseeded generator, a space's sample(), the clock, or shared state",
+        help="draw all randomness from a generator that reset makes from its seed",
+    )
+    if not resets_agree:
+        return finding
+    return replace(
+        finding,
+        where=wrapped.where("__init__"),
+        note="each copy repeats its own play, so the constructor draws something: each copy may be"
+        " another task, and evaluation yet another",
+        help="give the constructor's generator a fixed seed; adapter.construction_seed does that"
+        " only for the global ones of random, NumPy and torch",
+    )
+
+
+def _constructions_differ(opener: Opener, baseline: list[int]) -> bool:
+    for number in range(1, 1 + CONSTRUCTIONS):
+        with closing(opener.open(number=number)) as vector:
+            if checksums(vector).play != baseline:
+                return True
+    return False
+
+
+def _random_construction(wrapped: WrappedEnv, help: str) -> Finding:
+    return Finding(
+        "random-construction",
+        "the constructor draws at random what reset does not draw again, so each copy is another"
+        " task, and evaluation yet another",
+        "warning",
+        where=wrapped.where("__init__"),
+        note="a policy cannot tell the copies apart, unless it observes what was drawn",
+        help=help,
+    )
+
+
+def _explain_stale_reset(
+    opener: Opener, wrapped: WrappedEnv, baseline: Checksums, with_metrics: bool
+) -> Finding:
+    """The finding for a second play that differs: by a wrapper, by resets alone, or by steps."""
+
+    def differ(first: Checksums, second: Checksums) -> bool:
+        return first != second if with_metrics else first.play != second.play
+
+    def is_stale(peeled: Opener) -> bool:
+        with closing(peeled.open()) as vector:
+            return differ(*(checksums(vector, len(baseline.play)) for _ in range(2)))
+
+    culprit = find_culprit(opener, wrapped, is_stale)
+    if culprit and culprit.inner is not None:
+        return Finding(
+            "wrapper-state",
+            f"the wrapper {type(culprit.layer).__name__} keeps state from one episode to the next,"
+            " such as running statistics",
+            "warning",
+            where=culprit.where("reset"),
+            note="no checkpoint holds it, and evaluation, resume and export start without it",
+            help="if it normalises, drop it, since the runner does that and saves the statistics;"
+            " otherwise clear its state in reset",
+        )
+    where = culprit.where("reset") if culprit else wrapped.where("reset")
+    with closing(opener.open()) as vector:
+        readings = []
+        for _ in range(2):
+            vector.rewind()
+            seed_globals(0)
+            next(play(vector, 0))
+            readings.append(numbers_held(layers(vector.env_copy(0).wrapped.env)[-1]))
+        by_resets_alone = differ(baseline, checksums(vector, len(baseline.play)))
+    moved = [name for name, value in readings[0].items() if readings[1].get(name) != value]
+    if not by_resets_alone or (opener.factory.draws and not moved):
+        return replace(STALE_RESET, where=where)
+    return replace(
+        STALE_RESET,
+        message="reset goes through a sequence of its own, whatever its seed, so every copy and"
+        " every evaluation begins with the same episodes",
+        where=where,
+        note=f"each reset changes {some(moved)}" if moved else "",
+        help="draw each episode, or its place in the data, from a generator made from reset's seed",
+    )
 
 
 def _changing_names(vector: VectorEnv) -> list[str]:
@@ -139,7 +242,7 @@ def _same_beside_another(build: Callable[[int], VectorEnv], alone: list[int]) ->
     try:
         for _ in range(3):  # out of step with the other, so that a shared clock shows
             between()
-        return checksums(tested, between).play == alone
+        return checksums(tested, between=between).play == alone
     except Fault as failure:
         # Alone, the same play went through; but the other's seed may have found a new fault.
         if failure.episode and failure.episode.seeds == other.seeds:

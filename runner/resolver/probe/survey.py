@@ -18,6 +18,7 @@ from runner.data.space import KeyPath
 from runner.resolver.probe.lookalikes import Lookalikes
 from runner.spaces.values import numbers
 from runner.vector.base import VectorEnv
+from runner.vector.metrics import is_numeric
 from runner.vector.tick import ObsGroup, Tick
 
 MASK_LIKE = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)
@@ -45,6 +46,10 @@ class Survey:
         self.latest: dict[tuple[int, int, int], float] = {}  # by copy, seat and metric column
         self.rose, self.fell = set[int](), set[int]()  # metric columns, within an episode
         self.ages, self.lengths = np.zeros(vector.count, int), set[int]()  # open, and finished
+        *wrappers, inner = layers(vector.env_copy(0).wrapped.env)
+        is_wrapped_zoo = wrappers and vector.agent_spaces.api in ("parallel", "aec")
+        self.inner = inner if is_wrapped_zoo and hasattr(inner, "possible_agents") else None
+        self.steps_past_end = 0  # on which a wrapper went on, though that env had no agents left
         self.lookalikes = Lookalikes(vector)
         self.actions: dict[int, np.ndarray] = {}  # what each seat plays next
         self.byte_counts: dict[tuple[int, KeyPath], np.ndarray] = {}  # by layout and image
@@ -64,6 +69,8 @@ class Survey:
             self.initial_agents = set(self.vector.agent_spaces.agents)
         for group in tick.due:
             self._watch_group(group)
+        if tick.due and self.inner is not None and getattr(self.inner, "agents", None) == []:
+            self.steps_past_end += 1
         for copy, seat, column, value in tick.metrics[:1000].tolist():
             key = int(copy), int(seat), int(column)
             before = self.latest.get(key, value)
@@ -108,14 +115,13 @@ class Survey:
     def _find_mask_candidates(self, seat: int, flags: int) -> None:
         """Note the keys of an unmasked agent's observation and info that look like masks."""
         for source in self.vector.view(seat)[:2]:
-            for key, value in source.items() if isinstance(source, Mapping) else ():
-                if MASK_LIKE.search(name := str(key)):
-                    array, forms = numbers(value), set[str]()
-                    if array is not None and array.size == flags and np.isin(array, (0, 1)).all():
-                        forms.add("flags")
-                    if array is not None and array.ndim == 1 and MOVES_LIKE.fullmatch(name):
-                        forms.add("list")
-                    self.candidates[name] = self.candidates.get(name, forms) & forms
+            for name, value in _mask_like_entries(source):
+                array, forms = numbers(value), set[str]()
+                if array is not None and array.size == flags and np.isin(array, (0, 1)).all():
+                    forms.add("flags")
+                if array is not None and array.ndim == 1 and MOVES_LIKE.fullmatch(name):
+                    forms.add("list")
+                self.candidates[name] = self.candidates.get(name, forms) & forms
 
     def warm_up(self) -> dict[str, Moments]:
         """The moments of each agent's observations so far, from which its normaliser starts."""
@@ -130,6 +136,16 @@ class Survey:
         yield from self._mask_findings()
         yield from self._metric_findings()
         yield from self._padding_findings()
+        if self.steps_past_end > 1 and not self.episodes:
+            wrapped = self.vector.env_copy(0).wrapped
+            yield Finding(
+                "endless-episodes",
+                "a wrapper goes on after the env inside it has ended, so no episode ever ends",
+                "warning",
+                where=wrapped.where("step", wrapped.env),
+                help="in place of SuperSuit's black_death, use wrappers=black_death; in a wrapper"
+                " of your own, pass on the flags, and empty `agents` with the env's",
+            )
 
     def _unused_masks(self) -> Iterator[tuple[str, str, str]]:
         """What looks like a mask, where it is, and how to connect it."""
@@ -137,7 +153,7 @@ class Survey:
         flags = f'give a flag for each action in info["{key}"], or from a method action_masks()'
         for name, forms in self.candidates.items():
             if forms:
-                help = f"add adapter.mask_key={name}" if "flags" in forms else flags
+                help = f"add adapter.mask_key={name}" if "flags" in forms and name != key else flags
                 yield name, wrapped.where("step"), help
         if any(self.candidates.values()):
             return
@@ -221,6 +237,15 @@ class Survey:
                     where=wrapped.where("action_space", wrapped.env),
                     help="drop the padding and use mapping=by_prefix, or add model.agent_id=true",
                 )
+
+
+def _mask_like_entries(source: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """The numbers in an observation or an info, at any depth, whose key sounds like a mask."""
+    for key, value in source.items() if isinstance(source, Mapping) and depth < 4 else ():
+        is_numbers = is_numeric(value) or isinstance(value, list | tuple)
+        if is_numbers and isinstance(key, str) and MASK_LIKE.search(key):
+            yield key, value
+        yield from _mask_like_entries(value, depth + 1)
 
 
 def _declares(layer: Any, key: str) -> bool:

@@ -38,7 +38,8 @@ def likeliest_cause(evidence: Evidence, rows: Rows | None, progress: Progress, r
         return Cause("its rewards almost never come", help)
     if evidence.has_no_effect:
         seen = "its actions have no effect: from the same seed, random ones earn just the same"
-        return Cause(seen, f"look at what `step` does with an action; for the actions, {look}")
+        help = "look at what `step` does with an action, and if it reads a vector where it declares"
+        return Cause(seen, f"{help} Discrete, add adapter.one_hot=true; for the actions, {look}")
     if rows and len(rows) > 1 and _observations_are_constant(rows):
         help = f"look for a cast to int, or a value that is never updated; for them, {look}"
         return Cause("its observations never change", help)

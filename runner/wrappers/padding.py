@@ -10,17 +10,15 @@ import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from runner.adapters.dicts import ALL, COMMON
-from runner.adapters.protocol import mask_method
+from runner.adapters.protocol import MASK_METHODS, mask_method
 from runner.spaces.masks import MaskMethod, offered_masks
-
-__all__ = ["pad_and_mask"]
 
 MASK = "action_mask"
 
 # These describe the inner env's actions and observations, so they must not show through.
 _REPLACED = frozenset(
     {"observation_space", "observation_spaces", "get_observation_space"}
-    | {"action_space", "action_spaces", "get_action_space", "action_masks"}
+    | {"action_space", "action_spaces", "get_action_space", *MASK_METHODS}
 )
 
 

@@ -1,0 +1,135 @@
+"""The adapter for lists or tuples with an entry for each agent, in Gymnasium's API or old gym's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from runner.adapters.protocol import (
+    NOTHING,
+    OLD_TIME_LIMIT,
+    Adapter,
+    ByAgent,
+    Step,
+    flag,
+    malformed,
+    mask_method,
+    numbered,
+)
+from runner.spaces.declared import kind_of
+from runner.spaces.masks import MaskMethod
+from runner.spaces.values import numbers
+
+
+def is_sequence(values: Any) -> bool:
+    return isinstance(values, tuple | list) or np.ndim(values) > 0
+
+
+def lists_spaces(declared: Any) -> bool:
+    """Whether what an env declares is a list or tuple of spaces, and not of sizes."""
+    return isinstance(declared, list | tuple) and not all(map(np.isscalar, declared))
+
+
+class ListAdapter(Adapter):
+    """The adapter for an env whose sequences have an entry for each agent.
+
+    The agents are called `agent_0`, `agent_1` and so on. A space, reward or flag that is not a
+    sequence holds for all of them.
+    """
+
+    positions: dict[str, int] = {}  # of the agents, once an observation has shown them
+
+    def declared(self) -> tuple[Sequence[Any], bool]:
+        return list(self.positions), True
+
+    def spaces(self, agent: Any) -> tuple[Any, Any]:
+        return self._space("observation_space", agent), self._space("action_space", agent)
+
+    def _space(self, name: str, agent: Any) -> Any:
+        declared: Any = getattr(self.env, name, None)
+        by_position = kind_of(declared) == "Tuple" or lists_spaces(declared)
+        if isinstance(declared, list | tuple) and not by_position:  # a count for each agent?
+            by_position = all(isinstance(size, int | np.integer) and size > 1 for size in declared)
+        if by_position and len(declared) == len(self.positions):
+            return declared[self.positions[agent]]
+        return declared
+
+    def _count_agents(self, observations: Any) -> None:
+        declared: Any = getattr(self.env, "action_space", None)
+        entries = (
+            declared if kind_of(declared) == "Tuple" or lists_spaces(declared) else observations
+        )
+        if not is_sequence(entries) and kind_of(entries) != "Tuple":
+            raise malformed("the observation", "a list with an entry for each agent", entries)
+        self.positions = numbered(len(entries))
+        is_tuple = kind_of(declared) == "Tuple" or isinstance(declared, tuple)
+        self.container = list if self.plain_actions and not is_tuple else tuple
+
+    def entry(self, values: Any, agent: Any) -> Any:
+        if not self.positions:
+            self._count_agents(values)
+        return self._split(values, "the action mask")[agent]
+
+    def _mask_method(self) -> MaskMethod | None:
+        method = mask_method(self.env)
+        if method and method.takes_agent:  # the env knows its agents by position
+            return MaskMethod(lambda agent: method.call(self.positions[agent]), takes_agent=True)
+        return method
+
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
+        observations, info = self.read_reset(self.call_reset(seed, options))
+        if not self.positions:
+            self._count_agents(observations)
+        self.alive = dict.fromkeys(self.positions)
+        self.latest_actions: dict[Any, Any] = {}
+        return Step.first(self._split(observations, "the observation"), *self._split_infos(info))
+
+    def step(self, actions: dict[Any, Any]) -> Step:
+        self.latest_actions |= actions  # the env needs an entry for finished agents too
+        result = self.read_step(self.env.step(self.container(self.latest_actions.values())))
+        old_gym = result[3] is None
+        observations = self._split(result[0], "the observation")
+        rewards = self._split(result[1], "the reward", or_one=True)
+        infos, shared = self._split_infos(result[4])
+        terminations = self._split(result[2], "terminated", or_one=True)
+        truncations = self._split(False if old_gym else result[3], "truncated", or_one=True)
+        terminated, truncated = [], {}
+        for agent in list(self.alive):
+            terminates = flag(terminations[agent], "terminated")
+            truncates = flag(truncations[agent], "truncated")
+            if old_gym and terminates and {**shared, **infos.get(agent, {})}.get(OLD_TIME_LIMIT):
+                terminates, truncates = False, True
+            if terminates:
+                terminated.append(agent)
+            elif truncates:
+                truncated[agent] = observations[agent]
+            if terminates or truncates:
+                del self.alive[agent]
+        due = {agent: observations[agent] for agent in self.alive}
+        return Step(due, infos, shared, rewards, terminated, truncated, not due)
+
+    def read_step(self, result: Any) -> Sequence[Any]:
+        """Many envs that return lists have no info at all."""
+        has_no_info = isinstance(result, tuple) and len(result) == 3
+        is_flags = has_no_info and numbers(result[2]) is not None
+        return super().read_step((*result, None) if is_flags else result)
+
+    def _split(self, values: Any, name: str, or_one: bool = False) -> dict[Any, Any]:
+        """A sequence as a dict by agent. With `or_one`, a single value goes to every agent."""
+        by_position = is_sequence(values)
+        if or_one and not by_position:
+            return dict.fromkeys(self.positions, values)
+        if not by_position or len(values) != len(self.positions):
+            raise malformed(name, f"an entry for each of {len(self.positions)} agents", values)
+        return dict(zip(self.positions, values, strict=True))
+
+    def _split_infos(self, info: Any) -> tuple[ByAgent, ByAgent]:
+        """The agents' infos and the shared info. A single dict is about the env as a whole."""
+        if info is None or isinstance(info, Mapping):
+            return NOTHING, info or NOTHING
+        entries = self._split(info, "the info").items()
+        return {
+            agent: entry for agent, entry in entries if entry and isinstance(entry, Mapping)
+        }, NOTHING

@@ -1,0 +1,68 @@
+"""Faults that may come from how we read the env, and the settings that would mend them."""
+
+from __future__ import annotations
+
+import re
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from runner.adapters.detect import pays_two_agents
+from runner.data.findings import Fault, Finding
+from runner.data.plan import API_NAMES
+from runner.resolver.probe.trials import Opener
+from runner.usercode.calls import parameters
+from runner.usercode.targets import locate
+from runner.vector.factory import EnvFactory
+
+COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
+# What an env that is taken for the wrong API runs into.
+FROM_WRONG_API = (
+    *("exception", "failed-call", "bad-result", "bad-reward", "unknown-agent", "stalled"),
+    *("space-mismatch", "no-space", "unsupported-space", "bad-mask", "reset-returns-nothing"),
+)
+
+
+def works_with(opener: Opener, faults: list[Finding], **form: bool) -> bool:
+    """Whether faults in `step` go away when the actions come in another form."""
+    if any(finding.when.startswith("step") for finding in faults):
+        with suppress(Fault):
+            # The second trial shows that the faults are no matter of chance.
+            return opener.varied(**form).plays_without_fault() and not (
+                opener.varied().plays_without_fault()
+            )
+    return False
+
+
+def cure(opener: Opener, faults: list[Finding]) -> str:
+    """The help for faults that come from the form of the actions, if they do."""
+    if works_with(opener, faults, one_hot=True):
+        return "it plays if discrete actions come as one-hot vectors: add adapter.one_hot=true"
+    if opener.agent_spaces.api == "gymnasium" and any(f.when.startswith("step 1 ") for f in faults):
+        with suppress(Exception), closing(opener.factory.build(0)) as wrapped:
+            if pays_two_agents(wrapped.env, 0):
+                return (
+                    "step takes an action for each agent, but reset returns one observation;"
+                    " return a list with one for each agent, from the env or from a wrapper"
+                )
+    return ""
+
+
+def with_guess(finding: Finding, factory: EnvFactory, api: str | None) -> Finding:
+    """The fault with a note on how the env was read, if that was our guess."""
+    note = _note_on_batching(factory) if not finding.note else ""
+    guessed = (
+        api not in (None, "aec") and factory.settings.adapter.api == "auto" and not factory.replaced
+    )
+    if guessed and not note and finding.code in FROM_WRONG_API:
+        note = f"the API was taken to be {api} ({API_NAMES[str(api)]}); if not, set adapter.api"
+    return replace(finding, note="\nnote: ".join(filter(None, [finding.note, note])))
+
+
+def _note_on_batching(factory: EnvFactory) -> str:
+    """A note for errors that may come from the env being batched, or not taken to be."""
+    if name := factory.replaced:
+        return f"the batched_form of {name} stands in for it, unless adapter.api=parallel"
+    counts = list(filter(COUNT_LIKE.fullmatch, parameters(locate(factory.call.target, "env"))))
+    if counts and not factory.batched and factory.settings.adapter.api == "auto":
+        return f"if the env steps many copies at once, first rename {counts[0]} to num_envs"
+    return ""
