@@ -1,5 +1,7 @@
 """Hypothesis strategies for Gymnasium spaces, nested to any depth."""
 
+import inspect
+
 import numpy as np
 from gymnasium import spaces
 from hypothesis import strategies as st
@@ -23,7 +25,11 @@ def boxes(draw):
 def multi_discretes(draw):
     shape = draw(st.sampled_from([(1,), (3,), (2, 2)]))
     rng = np.random.default_rng(draw(st.integers(0, 99)))
-    return spaces.MultiDiscrete(rng.integers(1, 5, shape), start=rng.integers(-2, 3, shape))
+    counts, start = rng.integers(1, 5, shape), rng.integers(-2, 3, shape)
+    takes_start = "start" in inspect.signature(spaces.MultiDiscrete).parameters  # since 0.29
+    return (
+        spaces.MultiDiscrete(counts, start=start) if takes_start else spaces.MultiDiscrete(counts)
+    )
 
 
 leaves = st.one_of(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import runner
 from runner.collection.request import PlayRequest, Steps
+from runner.data.findings import Fault
 from runner.jobs.compose import Composer
 from runner.jobs.objects import Objects
 from runner.resolver.resolve import read_settings, resolve
@@ -45,6 +46,14 @@ def ignore(finding):
 
 def plan(env=None, *overrides):
     return resolve(settings(env, *overrides), ignore)
+
+
+def findings(env, *overrides):
+    """All that the resolver says of an env, whether it refuses it or not."""
+    try:
+        return list(plan(env, *overrides).findings)
+    except Fault as refusal:
+        return list(refusal.findings)
 
 
 def trainer(env=None, *overrides, **seams):

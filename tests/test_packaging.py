@@ -1,9 +1,12 @@
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -25,3 +28,15 @@ def test_the_wheel_trains_beside_a_users_own_envs_package(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=home, capture_output=True, text=True)
     assert done.stdout.endswith(f"{site / 'runner' / 'envs' / 'auction.py'} 1.0\n"), done.stderr
+
+
+def test_the_lowest_versions_that_are_tested_are_those_that_we_allow():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    required = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
+    allowed = dict(re.match(r"(.+)>=([\d.]+)", line).groups() for line in required)
+    pins = (ROOT / "constraints-lowest.txt").read_text(encoding="utf-8").lower()
+    tested = dict(re.findall(r"^(.+)==(.+)$", pins, re.M))
+    del allowed["torch"], tested["torch"]
+    assert {name: Version(text) for name, text in tested.items()} == {
+        name: Version(text) for name, text in allowed.items()
+    }

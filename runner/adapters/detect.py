@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from runner.adapters import gym_vector, jaxmarl
 from runner.adapters.dicts import DictAdapter, listed
 from runner.adapters.layers import find
-from runner.adapters.lists import ListAdapter, is_sequence, lists_spaces
+from runner.adapters.lists import ListAdapter, has_rows, is_sequence, lists_spaces
 from runner.adapters.openspiel import OpenSpielAdapter
 from runner.adapters.protocol import Adapter
 from runner.adapters.pymarl import PymarlAdapter
@@ -84,12 +87,12 @@ def detect(env: Any, seed: int, report: Report = lambda finding: None) -> str:
     if isinstance(observation, Mapping):
         by_agent = _is_by_agent(env, observation, observation_space, action_space)
         return "rllib" if by_agent else "gymnasium"
-    if lists_spaces(action_space):
+    if lists_spaces(action_space) or lists_spaces(observation_space):
         return "per_agent"
     if kind_of(observation_space) == kind_of(action_space) == "Tuple":
         by_position = _tuples_are_by_agent(env, observation_space, action_space, report)
     else:
-        by_position = _entries_are_agents(env, observation, observation_space, action_space)
+        by_position = _entries_are_agents(env, observation, observation_space, action_space, report)
     return "per_agent" if by_position else "gymnasium"
 
 
@@ -135,26 +138,30 @@ def _tuples_are_by_agent(env: Any, observations: Any, actions: Any, report: Repo
         return True
     if len(actions) > 1:
         alike = all(part == space[0] for space in (observations, actions) for part in space)
-        report(
-            Finding(
-                "one-agent-assumed",
-                f"the env's tuples have {len(actions)} entries, but there is one reward;"
-                " it is taken for one agent that chooses all actions",
-                "warning" if alike or _counts_agents(env, len(actions)) else "note",
-                help="if each entry is an agent, and the reward their team's, add"
-                " adapter.api=per_agent; if not, adapter.api=gymnasium says so",
-            )
-        )
+        report(_one_agent_assumed(len(actions), alike or _counts_agents(env, len(actions))))
     return False
 
 
-def _entries_are_agents(env: Any, observation: Any, observations: Any, actions: Any) -> bool:
+def _one_agent_assumed(count: int, is_doubtful: bool) -> Finding:
+    return Finding(
+        "one-agent-assumed",
+        f"observations and actions have {count} entries each, but there is one reward;"
+        " the env is taken for one agent that chooses all actions",
+        "warning" if is_doubtful else "note",
+        help="if each entry is an agent, and the reward their team's, add adapter.api=per_agent;"
+        " if not, adapter.api=gymnasium says so",
+    )
+
+
+def _entries_are_agents(
+    env: Any, observation: Any, observations: Any, actions: Any, report: Report
+) -> bool:
     """Whether the env declares one agent's spaces, or none, and returns a list of observations."""
     if not is_sequence(observation):
         return False
     is_list_of_one = isinstance(observation, list) and len(observation) == 1  # which always fits
     if kind_of(observations) and not is_list_of_one and _fits(observation, observations):
-        return False
+        return _rows_are_agents(env, len(observation), observations, actions, report)
     count, one = len(observation), _sample(actions)
     paid = _trial_reward(env, one if kind_of(actions) == "Tuple" else [one] * count)
     if count == 1:  # a lone agent's reward may come in an array of one, but not in a list
@@ -162,6 +169,20 @@ def _entries_are_agents(env: Any, observation: Any, observations: Any, actions: 
     if (reward := numbers(paid)) is not None and reward.ndim > 0:
         return len(reward) == count
     return isinstance(observation, list | tuple) and _counts_agents(env, count)
+
+
+def _rows_are_agents(env: Any, count: int, observations: Any, actions: Any, report: Report) -> bool:
+    """Whether one Box holds a row for each agent, which shows in a reward for each."""
+    if count < 2 or not has_rows(observations, count) or len(observations.shape) < 2:
+        return False
+    paid = _trial_reward(env, _sample(actions))
+    if not has_rows(actions, count):  # so it is one agent's action, or each agent's
+        lowest = 0 if kind_of(actions) == "Discrete" else _sample(actions)
+        paid = None if paid is not None else _trial_reward(env, [lowest] * count)
+    reward = numbers(paid)
+    if reward is not None and reward.size == 1 and has_rows(actions, count):
+        report(_one_agent_assumed(count, _counts_agents(env, count)))
+    return reward is not None and reward.shape == (count,)
 
 
 def pays_two_agents(env: Any, seed: int) -> bool:
@@ -194,8 +215,14 @@ def _sample(action_space: Any) -> Any:
 
 
 def _trial_reward(env: Any, action: Any) -> Any:
-    """The reward of one step, or None if the env takes no such action."""
-    try:
-        return env.step(action)[1]
-    except Exception:
-        return None
+    """The reward of one step, or None if the env takes that action in neither of our forms."""
+    for form in (action, _as_ints(action)):
+        with suppress(Exception):
+            return env.step(form)[1]
+    return None
+
+
+def _as_ints(action: Any) -> Any:
+    if isinstance(action, list | tuple):
+        return type(action)(map(_as_ints, action))
+    return int(action) if isinstance(action, np.integer) else action

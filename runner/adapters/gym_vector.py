@@ -15,7 +15,7 @@ import numpy as np
 
 from runner.adapters.protocol import FINAL_KEYS, LONE, RESETS_IN_STEP
 from runner.data.findings import Findings
-from runner.spaces.values import NUMERIC
+from runner.spaces.values import NUMERIC, is_numeric
 
 Infos = dict[str, np.ma.MaskedArray]  # by flat key; masked for the copies that gave none
 FINAL_INFO = "final_info"
@@ -143,7 +143,8 @@ class _Block:
             shown = _each_array(np.array, shown)
             for copy in np.flatnonzero(self.ended):
                 _each_array(lambda a, x, c=copy: a.__setitem__(c, x), shown, info[final_key][copy])
-            infos = _overlay(infos, self._final_infos(info.get(FINAL_INFO, {})), self.ended)
+            final_infos = dict(_flatten(_by_key(info.get(FINAL_INFO)), self.size))
+            infos = _overlay(infos, final_infos, self.ended)
         return shown, rewards, terminated, truncated, infos
 
     def _made_legal(self, actions: Any, idle: np.ndarray) -> Any:
@@ -162,12 +163,21 @@ class _Block:
         if self.masks_by_method:
             self.infos[self.mask_key] = np.ma.array(self.env.unwrapped.call("action_masks"))
 
-    def _final_infos(self, final: Any) -> Infos:
-        if not isinstance(final, Mapping):  # before Gymnasium 1.1, a dict or None for each copy
-            entries, final = final, {}
-            for copy, entry in enumerate(entries):
-                final = self.env.unwrapped._add_info(final, entry or {}, copy)
-        return dict(_flatten(final, self.size))
+
+def _by_key(value: Any) -> Any:
+    """An array with a dict or None for each copy, as before Gymnasium 1.0, as a dict of arrays."""
+    is_objects = isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 1
+    if not (is_objects and any(isinstance(entry, Mapping) for entry in value)):
+        return value
+    info = {}
+    for key in {key: None for entry in value for key in entry or ()}:
+        given = np.array([key in (entry or ()) for entry in value])
+        example = value[given.argmax()][key]
+        column = [entry[key] if has else example for entry, has in zip(value, given, strict=True)]
+        if isinstance(example, Mapping) or is_numeric(example):
+            with suppress(ValueError):  # their shapes differ
+                info[key], info[f"_{key}"] = np.array(column), given
+    return info
 
 
 def _flatten(info: Any, size: int, prefix: str = "") -> Iterator[tuple[str, np.ma.MaskedArray]]:
@@ -175,7 +185,7 @@ def _flatten(info: Any, size: int, prefix: str = "") -> Iterator[tuple[str, np.m
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if key in (FINAL_INFO, *FINAL_KEYS) or (str(key)[:1] == "_" and key[1:] in info):
             continue
-        if isinstance(value, Mapping):
+        if isinstance(value := _by_key(value), Mapping):
             yield from _flatten(value, size, f"{prefix}{key}/")
         elif isinstance(value, np.ndarray) and value.shape[:1] == (size,):
             given = info.get(f"_{key}", np.ones(size, bool))

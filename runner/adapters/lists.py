@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,14 +32,32 @@ def lists_spaces(declared: Any) -> bool:
     return isinstance(declared, list | tuple) and not all(map(np.isscalar, declared))
 
 
+def has_rows(space: Any, count: int, value: np.ndarray | None = None) -> bool:
+    """Whether a space has a first axis of that length, and the shape of the `value` if given."""
+    shape = tuple(space.shape) if kind_of(space) in ("Box", "MultiDiscrete") else ()
+    return shape[:1] == (count,) and (value is None or value.shape == shape)
+
+
+def _row_of(space: Any, position: int) -> Any:
+    from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+    if kind_of(space) == "Box":
+        low, high = np.asarray(space.low[position]), np.asarray(space.high[position])
+        return Box(low, high, low.shape, space.dtype)
+    counts = space.nvec[position]
+    return MultiDiscrete(counts) if np.ndim(counts) else Discrete(int(counts))
+
+
 class ListAdapter(Adapter):
     """The adapter for an env whose sequences have an entry for each agent.
 
     The agents are called `agent_0`, `agent_1` and so on. A space, reward or flag that is not a
-    sequence holds for all of them.
+    sequence holds for all of them, except a Box that describes all observations together.
     """
 
     positions: dict[str, int] = {}  # of the agents, once an observation has shown them
+    stacked: tuple[str, ...] = ()  # the names of the spaces that have a row for each agent
+    container: Callable[[Any], Any]  # of the actions
 
     def declared(self) -> tuple[Sequence[Any], bool]:
         return list(self.positions), True
@@ -49,23 +67,27 @@ class ListAdapter(Adapter):
 
     def _space(self, name: str, agent: Any) -> Any:
         declared: Any = getattr(self.env, name, None)
+        position, count = self.positions[agent], len(self.positions)
+        if name in self.stacked:
+            return _row_of(declared, position)
         by_position = kind_of(declared) == "Tuple" or lists_spaces(declared)
         if isinstance(declared, list | tuple) and not by_position:  # a count for each agent?
             by_position = all(isinstance(size, int | np.integer) and size > 1 for size in declared)
-        if by_position and len(declared) == len(self.positions):
-            return declared[self.positions[agent]]
-        return declared
+        return declared[position] if by_position and len(declared) == count else declared
 
     def _count_agents(self, observations: Any) -> None:
         declared: Any = getattr(self.env, "action_space", None)
-        entries = (
-            declared if kind_of(declared) == "Tuple" or lists_spaces(declared) else observations
-        )
-        if not is_sequence(entries) and kind_of(entries) != "Tuple":
+        is_tuple = kind_of(declared) == "Tuple" or isinstance(declared, tuple)
+        entries = declared if is_tuple or lists_spaces(declared) else observations
+        if not (is_tuple or is_sequence(entries)):
             raise malformed("the observation", "a list with an entry for each agent", entries)
         self.positions = numbered(len(entries))
-        is_tuple = kind_of(declared) == "Tuple" or isinstance(declared, tuple)
         self.container = list if self.plain_actions and not is_tuple else tuple
+        array, space = numbers(observations), getattr(self.env, "observation_space", None)
+        if array is not None and kind_of(space) == "Box" and has_rows(space, len(entries), array):
+            self.stacked = ("observation_space",)
+            if has_rows(declared, len(entries)):
+                self.stacked, self.container = (*self.stacked, "action_space"), np.array
 
     def entry(self, values: Any, agent: Any) -> Any:
         if not self.positions:
@@ -88,7 +110,7 @@ class ListAdapter(Adapter):
 
     def step(self, actions: dict[Any, Any]) -> Step:
         self.latest_actions |= actions  # the env needs an entry for finished agents too
-        result = self.read_step(self.env.step(self.container(self.latest_actions.values())))
+        result = self.read_step(self.env.step(self.container([*self.latest_actions.values()])))
         old_gym = result[3] is None
         observations = self._split(result[0], "the observation")
         rewards = self._split(result[1], "the reward", or_one=True)

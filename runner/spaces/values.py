@@ -10,6 +10,18 @@ import numpy as np
 from runner.data.findings import brief, some
 
 NUMERIC = "biuf"  # NumPy's codes for bool, signed, unsigned and float
+NUMBER_LIBRARIES = ("torch", "jax", "jaxlib", "tensorflow", "decimal", "fractions")
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether a value is a number or an array of some library, and not an object of the env's.
+
+    Such an object is never asked for its value, since its methods may do anything.
+    """
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in NUMERIC
+    library = type(value).__module__.partition(".")[0]
+    return isinstance(value, int | float) or library in NUMBER_LIBRARIES
 
 
 def numbers(value: Any) -> np.ndarray | None:

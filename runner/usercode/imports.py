@@ -22,6 +22,7 @@ PIP_NAMES = {
     "cv2": "opencv-python",
     "mujoco": '"gymnasium[mujoco]"',
     "open_spiel": "open-spiel",
+    "pkg_resources": '"setuptools<81"',
     "pygame": "pygame-ce",
     "pyspiel": "open-spiel",
     "sklearn": "scikit-learn",

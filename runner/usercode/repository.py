@@ -45,10 +45,9 @@ def own_imports(file: Path) -> dict[str, Path]:
     homes: dict[str, Path] = {}
     files = [file, *_package_files(package_root(file), file)] if _is_projects(file) else []
     for importer in files:  # which grows
-        for name, folders in _imports(importer):
-            if found := _find(name, folders, importer):
-                home, source = found
-                if folders[0] == importer.parent and len(folders) > 1:  # an absolute import
+        for names, folders in _imports(importer):
+            for name, home, source in _find(names, folders, importer):
+                if len(folders) > 1:  # or the import is relative, and needs no folder on the path
                     homes.setdefault(name, home)
                 reached = (source, *_package_files(home, source))
                 files += [f for f in reached if f not in files and len(files) < MOST_FILES]
@@ -65,27 +64,27 @@ def _package_files(root: Path, file: Path) -> list[Path]:
     return [init for folder in inside if (init := folder / "__init__.py").is_file()]
 
 
-def _imports(file: Path) -> Iterator[tuple[str, list[Path]]]:
-    """Each dotted name that may be a module which the file imports, and where it may lie."""
+def _imports(file: Path) -> Iterator[tuple[list[str], list[Path]]]:
+    """For each import in the file, the dotted names that may be modules, and where they may lie."""
     above = [place for folder in file.parents for place in (folder, folder / "src")]
     for node in ast.walk(parse(file)):
         if isinstance(node, ast.Import):
-            yield from ((alias.name, above) for alias in node.names)
+            yield from (([alias.name], above) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            folders = list(file.parents)[node.level - 1 : node.level] if node.level else above
-            for name in (*(alias.name for alias in node.names), ""):
-                yield ".".join(filter(None, [node.module, name])), folders
+            lasts = (*(alias.name for alias in node.names), "")
+            names = [".".join(filter(None, [node.module, last])) for last in lasts]
+            yield names, list(file.parents)[node.level - 1 : node.level] if node.level else above
 
 
-def _find(name: str, folders: list[Path], importer: Path) -> tuple[Path, Path] | None:
-    """The first of the folders that holds a module's source, and that source."""
-    package = name.partition(".")[0]
-    if not name or package in sys.stdlib_module_names or package == OURS.name:
-        return None
+def _find(names: list[str], folders: list[Path], importer: Path) -> list[tuple[str, Path, Path]]:
+    """Those of the modules that lie in the nearest folder with any, with that and their source."""
+    never = {"", OURS.name, *sys.stdlib_module_names}
+    names = [name for name in names if name.partition(".")[0] not in never]
     for folder in folders:
-        if (source := file_in(folder, name)) and source != importer:
-            return folder, source
-    return None
+        sources = ((name, file_in(folder, name)) for name in names)
+        if found := [(name, folder, file) for name, file in sources if file and file != importer]:
+            return found
+    return []
 
 
 def file_in(folder: Path, name: str) -> Path | None:

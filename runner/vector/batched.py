@@ -20,11 +20,10 @@ from runner.data.seeds import derive
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, part_at, take_mask
-from runner.spaces.values import numbers, sketch, squeezes_to
+from runner.spaces.values import is_numeric, numbers, sketch, squeezes_to
 from runner.usercode.calls import VARIADIC, parameters
 from runner.vector.base import ResetOptions, VectorEnv
 from runner.vector.episode_log import EnvCopy
-from runner.vector.metrics import is_numeric
 from runner.vector.tick import NO_INDICES, ObsGroup, Tick
 
 

@@ -15,11 +15,10 @@ from runner.adapters.protocol import FINAL_KEYS, OLD_TIME_LIMIT
 from runner.data.findings import Finding, Findings, fault, printable, some
 from runner.data.plan import name_of
 from runner.data.settings import MetricRule
-from runner.spaces.values import NUMERIC, numbers, sketch
+from runner.spaces.values import is_numeric, numbers, sketch
 
 MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
 PLAIN = (float, int, bool)  # told by their type, which is far quicker than by `isinstance`
-NUMBER_LIBRARIES = ("torch", "jax", "jaxlib", "tensorflow", "decimal", "fractions")
 LARGEST = sys.float_info.max
 DEEPEST = 8  # levels of nested dicts in an info
 
@@ -121,17 +120,6 @@ class MetricReader:
             elif value is not None:
                 message = f"metrics.{name}: the attribute {path} is not one number"
                 raise fault("bad-value", message, got=sketch(value))
-
-
-def is_numeric(value: Any) -> bool:
-    """Whether a value is a number or an array of some library, and not an object of the env's.
-
-    Such an object is never asked for its value, since its methods may do anything.
-    """
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in NUMERIC
-    library = type(value).__module__.partition(".")[0]
-    return isinstance(value, int | float) or library in NUMBER_LIBRARIES
 
 
 def one_number(value: Any) -> float | None:

@@ -1,11 +1,12 @@
 """The watch for an env whose `step` begins the next episode by itself.
 
-An env that truncates must count its steps. If all such *clocks* are back at their start when the
-episode's last step returns, then so is the env, and what it returned is no final observation.
+An env that truncates must count its steps. It has restarted if all such *clocks* are back at their
+start when the episode's last step returns, and the final observation looks like a first one.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,35 +14,48 @@ import numpy as np
 from runner.usercode.attributes import numbers_held
 
 FIRST_STEPS = 3  # from which clocks are told
+MOST_TRUNCATIONS = 8  # that are looked at
+Observed = Callable[[], np.ndarray]  # all agents' observations, end to end
 
 
 class RestartWatch:
-    """It follows one env copy, until it has seen a truncated episode and the next reset."""
+    """It follows one env copy through its first truncations."""
 
     def __init__(self, layers: list[Any]) -> None:
-        self.layers, self.active = layers, True
+        self.layers, self.active, self.learning, self.truncations = layers, True, True, 0
         self.readings: list[dict[Any, float]] = []  # after the first reset, and the first steps
-        self.learning = True
-        self.at_end: dict[Any, float] | None = None  # after a truncation
+        self.typical = np.empty(0)  # the first observation, with NaN where resets have differed
+        self.at_end: tuple[dict[Any, float], np.ndarray] | None = None  # after a truncation
 
-    def after_reset(self) -> bool:
+    def after_reset(self, observed: Observed) -> bool:
         """Whether the episode that has just ended had been restarted by `step`."""
         if not self.readings:
-            self.readings.append(self._read())
+            self.readings, self.typical = [self._read()], observed()
         if self.at_end is None:
             return False
-        self.active, start, now = False, self.readings[0], self._read()
+        (ended, final), start, now = self.at_end, self.readings[0], self._read()
         clocks = [name for name in self._clocks() if now.get(name) == start[name]]
         # The innermost env's, if it has any: a time limit around it knows of no restart.
         clocks = [name for name in clocks if name[0] == len(self.layers) - 1] or clocks
-        return bool(clocks) and all(self.at_end.get(name) == start[name] for name in clocks)
+        are_back = bool(clocks) and all(ended.get(name) == start[name] for name in clocks)
+        restarted = are_back and self._looks_first(final, observed())
+        self.at_end, self.truncations = None, self.truncations + 1
+        self.active = are_back and not restarted and self.truncations < MOST_TRUNCATIONS
+        return restarted
 
-    def after_step(self, over: bool, truncated: bool) -> None:
+    def after_step(self, over: bool, truncated: bool, observed: Observed) -> None:
         self.learning = self.learning and not over and len(self.readings) <= FIRST_STEPS
         if self.learning:
             self.readings.append(self._read())
         elif truncated:
-            self.at_end = self._read()
+            self.at_end = self._read(), observed()
+
+    def _looks_first(self, final: np.ndarray, first: np.ndarray) -> bool:
+        """Whether `final` has what all first observations have had. Some envs zero only a clock."""
+        if not final.shape == first.shape == self.typical.shape:
+            return False
+        self.typical = np.where(first == self.typical, first, np.nan)
+        return bool((np.isnan(self.typical) | (final == self.typical)).all())
 
     def _clocks(self) -> list[Any]:
         """The numbers that changed by one and the same amount on each of the first steps."""

@@ -389,11 +389,18 @@ class SerialVectorEnv(VectorEnv):
 
     def _watch_restarts(self, tick: Tick, after_reset: bool) -> None:
         env_copy = self.env_copies[0]
+
+        def observed() -> np.ndarray:
+            groups = tick.due if after_reset else tick.final
+            parts = [(g.inputs, self.seats.copy[g.seats] == 0) for g in groups]
+            rows = [(inputs.flat[here], inputs.image[here]) for inputs, here in parts]
+            return np.concatenate([[], *(array.ravel() for pair in rows for array in pair)])
+
         if not after_reset:
             last = env_copy.last
             truncated = last.over and bool(last.truncated) and 0 not in tick.cut
-            self.restart_watch.after_step(last.over, truncated)
-        elif self.restart_watch.after_reset() and not self.findings.seen("auto-reset"):
+            self.restart_watch.after_step(last.over, truncated, observed)
+        elif self.restart_watch.after_reset(observed) and not self.findings.seen("auto-reset"):
             self.findings.add(replace(RESETS_IN_STEP, where=env_copy.wrapped.where("step")))
 
     def _pack(self, buffers: dict[int, ObsBuffer]) -> list[ObsGroup]:

@@ -2,6 +2,7 @@
 
 import sys
 
+import pettingzoo
 import pytest
 
 from runner import registries
@@ -99,5 +100,6 @@ def test_registries():
     assert registries.gymnasium("FrozenLake-v1", map_name="8x8").observation_space.n == 64
     with pytest.raises(Fault, match="did you mean CartPole-v1"):
         registries.gymnasium("Cartpole-v1")
-    with pytest.raises(Fault, match="did you mean classic/tictactoe"):
+    words = "did you mean classic/tictactoe" if hasattr(pettingzoo, "make") else "env=custom"
+    with pytest.raises(Fault, match=words):
         registries.pettingzoo("tictactoe_v3")

@@ -18,6 +18,7 @@ from typing import Any
 from runner.adapters.detect import adapt
 from runner.adapters.layers import by_user, layers
 from runner.adapters.protocol import Adapter, has_info, reset_returned_nothing
+from runner.adapters.pymarl import PymarlAdapter
 from runner.data.findings import Fault, Finding, Findings, some
 from runner.data.plan import name_of
 from runner.data.space import Space
@@ -58,7 +59,9 @@ class Spies:
     def reset_without_result(self) -> Finding | None:
         """The innermost reset that returned None, however a wrapper then stumbled over it."""
         for depth in sorted(self.latest, reverse=True):
-            if self.latest[depth][1] is None and self.latest[depth][0] == "reset":
+            method, result = self.latest[depth]
+            must_return = not PymarlAdapter.recognises(self.layers[depth])
+            if result is None and method == "reset" and must_return:
                 where = self.wrapped.where("reset", self.layers[depth])
                 return reset_returned_nothing(where=where).findings[0]
         return None
@@ -129,9 +132,9 @@ def explain_mismatch(
         *(f"    {line}" for line in code),
         "  and this at the top of the file",
         f"    import numpy as np; from gymnasium.spaces import {', '.join(kinds)}",
-        "  or leave the code as it is, and add adapter.infer_observations=true",
     ]
-    return replace(finding, help="\n".join(lines))
+    unchanged = "to leave the code as it is, add adapter.infer_observations=true"
+    return replace(finding, note="; ".join(filter(None, [note, unchanged])), help="\n".join(lines))
 
 
 def _declaration(layer: Any, space: Space, declared: Space) -> tuple[str, list[str]]:

@@ -16,9 +16,8 @@ from runner.data.outliers import add_without_outliers
 from runner.data.plan import name_of
 from runner.data.space import KeyPath
 from runner.resolver.probe.lookalikes import Lookalikes
-from runner.spaces.values import numbers
+from runner.spaces.values import is_numeric, numbers
 from runner.vector.base import VectorEnv
-from runner.vector.metrics import is_numeric
 from runner.vector.tick import ObsGroup, Tick
 
 MASK_LIKE = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)

@@ -51,6 +51,32 @@ def set_level(level: int) -> None:
 prng = SimpleNamespace(np_random=np.random, seed=np.random.seed)
 
 
+class _LikeItsBase(type):
+    """The class of a stand-in space, which Gymnasium's own spaces count as instances of."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        is_stand_in = cls.__module__ == __name__
+        return (
+            isinstance(instance, cls.__bases__[-1]) if is_stand_in else cls in type(instance).mro()
+        )
+
+
+class _OldGenerator(metaclass=_LikeItsBase):
+    """A space whose generator is a `Generator` of ours."""
+
+    @property
+    def np_random(self: Any) -> Generator:
+        return Generator(super().np_random.bit_generator)  # type: ignore[misc]
+
+
+class Box(_OldGenerator, gymnasium.spaces.Box):
+    pass
+
+
+class Discrete(_OldGenerator, gymnasium.spaces.Discrete):
+    pass
+
+
 class Env(gymnasium.Env[Any, Any]):
     """gym's base class, which has a method `seed`."""
 

@@ -13,16 +13,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence, Tuple
 from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 from signal_envs import LAMPS, InDicts, InTuples, Lone, Pair, Passing, Turns, lit
-from support import plan
-
-from runner.data.findings import Fault
-
-
-def findings(env, *overrides):
-    try:
-        return list(plan(env, *overrides).findings)
-    except Fault as refusal:
-        return list(refusal.findings)
+from support import findings, plan
 
 
 def lone(**members):

@@ -1,0 +1,157 @@
+"""Other libraries' batched envs give the transitions that their copies would give alone."""
+
+from contextlib import closing
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete
+from support import findings, plan, play, train, trainer
+
+import runner
+from runner.collection.request import Episodes, Keep
+from runner.data.rows import TERMINAL
+
+HAS_MODES = hasattr(gymnasium.vector, "AutoresetMode")
+MODES = ["NextStep", "SameStep", "Disabled"] if HAS_MODES else [None]
+
+
+class Countdown(gymnasium.Env):
+    """It shows the steps left, of 2 to 5, and pays that number. Odd lengths are truncated."""
+
+    observation_space, action_space = Dict(left=Box(0, 5, (1,))), Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.length = int(self.np_random.integers(2, 6))
+        return {"left": np.float32([self.left])}, self.mask()
+
+    def mask(self):
+        return {"action_mask": np.int8([self.left % 2, 1 - self.left % 2])}
+
+    def step(self, action):
+        assert self.left > 0 and self.mask()["action_mask"][action]
+        reward, self.left = self.left, self.left - 1
+        over, cut = self.left == 0, self.length % 2 == 1
+        info = self.mask() | ({"end": {"length": self.length}} if over else {})
+        return {"left": np.float32([self.left])}, reward, over and not cut, over and cut, info
+
+
+def vectorised(mode, wrapped=False, size=None, env=Countdown):
+    def make(num_envs):
+        vector = gymnasium.vector.SyncVectorEnv(
+            [env] * num_envs, **({"autoreset_mode": mode} if mode else {})
+        )
+        return (
+            getattr(gymnasium.vector, "VectorWrapper", lambda v: v)(vector) if wrapped else vector
+        )
+
+    return (lambda: make(size)) if size else make
+
+
+FORMS = [
+    (mode, wrapped, size) for mode in MODES for wrapped, size in ((0, 0), (1, 0), (0, 3), (1, 3))
+]
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_rows_and_metrics_are_those_of_separate_copies(form):
+    with closing(trainer(vectorised(*form))) as made:
+        assert (made.plan.env.api, made.plan.findings) == ("gym_vector", ())
+        result = play(made, 60)
+    (rows,) = result.rows
+    left = rows.flat[:, 0]
+    linked, ended = rows.next >= 0, rows.next == TERMINAL
+    assert linked.sum() > 100 and ended.sum() > 10
+    assert np.array_equal(rows.reward[linked | ended], left[linked | ended])
+    assert np.array_equal(left[rows.next[linked]], left[linked] - 1)  # also the final ones, at 0
+    assert set(left[ended]) == {1} and (left == 0).sum() > 10
+    means = result.totals.means()
+    assert means["episode/length"] == means["env/end/length"]
+    assert result.findings == []
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_our_limit_cuts_an_episode_in_every_mode(form):
+    with closing(trainer(vectorised(*form))) as made:
+        episodes = play(
+            made, Episodes(30, (0, "test"), 4, max_steps=3), keep=Keep.EPISODES
+        ).episodes
+    earned = {(episode.metrics["episode/return"], episode.cut) for episode in episodes}
+    assert len(episodes) == 30 and earned == {(3, False), (6, False), (9, True), (12, True)}
+
+
+@pytest.mark.parametrize("form", FORMS[:2], ids=str)
+def test_a_resume_is_exact(form, tmp_path):
+    env, steady = vectorised(*form), "policy.anneal=false"
+    whole = train(tmp_path / "whole", env, steady)
+    half = train(tmp_path / "half", env, steady, "train.total_steps=64")
+    resumed = runner.resume(half, ["train.total_steps=128"], env=env)
+    assert resumed.metrics["entropy/agent"] == whole.metrics["entropy/agent"]
+
+
+@pytest.mark.skipif(not HAS_MODES, reason="a copy cannot be asked for its methods")
+def test_the_copies_method_for_masks_is_asked():
+    class Asked(Countdown):
+        def action_masks(self):
+            return self.mask()["action_mask"]
+
+        def reset(self, seed=None, options=None):
+            return super().reset(seed)[0], {}
+
+        def step(self, action):
+            return *super().step(action)[:4], {}
+
+    assert plan(vectorised("SameStep", env=Asked)).env.masked == {"agent"}
+
+
+@pytest.mark.skipif(not HAS_MODES, reason="the final observation has another key")
+def test_a_restart_with_no_final_observation_is_a_warning():
+    class Forgetful(gymnasium.vector.SyncVectorEnv):
+        def __init__(self, num_envs):
+            super().__init__([Countdown] * num_envs, autoreset_mode="SameStep")
+
+        def step(self, actions):
+            *result, info = super().step(actions)
+            return *result, {"action_mask": info["action_mask"]}
+
+    assert [finding.code for finding in findings(Forgetful)] == ["resets-in-step"]
+
+
+class Functional:
+    """`Countdown` in JaxMARL's convention, with a second agent that earns its action."""
+
+    agents = ["a", "b"]
+
+    def observation_space(self, agent):
+        return Box(0, 5, (1,))
+
+    def action_space(self, agent):
+        return Discrete(3)
+
+    def get_avail_actions(self, left):
+        return dict.fromkeys(self.agents, self.jnp.array([0, 0, 1]) + 0 * left)
+
+    def reset(self, key):
+        import jax
+
+        self.jnp, left = jax.numpy, jax.random.randint(key, (), 2, 6)
+        return dict.fromkeys([*self.agents, "world_state"], left[None]), left
+
+    def step(self, key, state, actions):
+        done = state == 1
+        left = self.jnp.where(done, self.reset(key)[1], state - 1)
+        observations = dict.fromkeys([*self.agents, "world_state"], left[None])
+        return observations, left, {"a": state, "b": actions["b"]}, {"__all__": done}, {"one": 1}
+
+
+@pytest.mark.slow
+def test_a_jaxmarl_env_is_played_in_a_batch():
+    pytest.importorskip("jax")
+    with closing(trainer(Functional)) as made:
+        assert (made.plan.env.api, made.plan.findings) == ("jaxmarl", ())
+        episodes = play(
+            made, Episodes(30, (0, "test"), 4, max_steps=3), keep=Keep.EPISODES
+        ).episodes
+    earned = {tuple(e.metrics[t] for t in ("return/a", "return/b", "env/one")) for e in episodes}
+    assert earned == {(3, 4, 1), (6, 6, 1), (9, 6, 1), (12, 6, 1)}
