@@ -1,12 +1,12 @@
 """Check the public registries' envs and train each for two tiny batches; print a Markdown table.
 
-python benchmarks/compatibility.py [WORD...]    only the ids that hold one of the words
+python benchmarks/compatibility.py [WORD...]    only the families and ids that hold one of the words
 """
 
 from __future__ import annotations
 
 import contextlib
-import importlib
+import importlib.util
 import io
 import os
 import sys
@@ -35,6 +35,16 @@ TINY = [
 ]
 # lbforaging registers one class under 1,920 ids. These hold each option's extremes.
 FORAGING = ["5x5-2p-1f", "8x8-2p-2f-coop", "2s-10x10-3p-3f", "2s-19x19-9p-4f-coop"]
+RLCARD = "env._target_=rlcard.make"
+CARD_GAMES = ["blackjack", "leduc-holdem", "limit-holdem", "no-limit-holdem", "uno", "gin-rummy"]
+OPENSPIEL = ["kuhn_poker", "tic_tac_toe", "backgammon", "goofspiel", "markov_soccer", "matrix_rps"]
+JAXMARL = [
+    "MPE_simple_spread_v3",
+    "MPE_simple_tag_v3",
+    "HeuristicEnemySMAX",
+    "hanabi",
+    "overcooked",
+]
 # Tried in turn, for as long as `check` refuses the plan for its size.
 SMALLER = [[], ["model=cnn", "mapping=shared", "train.batch_size=256"]]
 
@@ -51,6 +61,24 @@ def envs() -> Iterator[tuple[str, list[str]]]:
         for family in ("classic_control", "toy_text"):
             if f"gymnasium.envs.{family}." in str(spec.entry_point):
                 yield family, ["env=gymnasium", f"env.id={name}"]
+    yield from other_conventions()
+
+
+def other_conventions() -> Iterator[tuple[str, list[str]]]:
+    """A few envs of each further convention, if its package is installed."""
+    families = {
+        "rlcard": [["env=custom", f"+env.env_id={name}", RLCARD] for name in CARD_GAMES],
+        "pyspiel": [["env=openspiel", f"env.id={name}"] for name in OPENSPIEL],
+        "jaxmarl": [["env=jaxmarl", f"env.id={name}"] for name in JAXMARL],
+    }
+    for package, members in families.items():
+        if importlib.util.find_spec(package):
+            yield from ((package, chosen) for chosen in members)
+    vector = ["env=custom", "+env.id=CartPole-v1", "env._target_=gymnasium.make_vec"]
+    yield "VectorEnv", vector
+    for mode in ("NextStep", "SameStep", "Disabled"):
+        options = ["+env.vectorization_mode=sync", f"+env.vector_kwargs.autoreset_mode={mode}"]
+        yield "VectorEnv", [*vector, *options]
 
 
 def attempt(chosen: list[str]) -> tuple[str, list[Finding]]:
@@ -84,8 +112,8 @@ def main(words: list[str]) -> None:
     counts, details = Counter[tuple[str, str]](), []
     print("| Env | Result | Findings |\n| --- | --- | --- |")
     for family, chosen in list(envs()):
-        name = chosen[1].removeprefix("env.id=")
-        if words and not any(word in name for word in words):
+        name = chosen[1].partition("=")[2]
+        if words and not any(word in f"{family} {name}" for word in words):
             continue
         with contextlib.redirect_stdout(io.StringIO()):
             result, said = attempt(chosen)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
 import traceback
 from pathlib import Path
 
@@ -62,18 +61,16 @@ def explain_exception(error: BaseException, doer: str) -> Finding:
     while cause is not None and not isinstance(cause, ImportError):
         cause = cause.__cause__ or cause.__context__
     frames = relevant(traceback.extract_tb(error.__traceback__))
-    if isinstance(cause, ModuleNotFoundError) and cause.name:
-        package, where = cause.name.partition(".")[0], place(frames)["where"]
-        is_imported = sys.modules.get(package) is not None  # so only a part of it is missing
-        importer = frames[-1].filename if frames and not is_imported else ""
+    # With a dot in the name, the package is there, and only a part of it is missing.
+    if isinstance(cause, ModuleNotFoundError) and (package := cause.name) and "." not in package:
+        importer, where = frames[-1].filename if frames else "", place(frames)["where"]
         if importer and is_users(importer) and (home := find_nearby(package, Path(importer))):
             message = f"{doer} needs your own {package}, which is not on the import path"
             help = f"add {home} to the environment variable PYTHONPATH"
             return Finding("bad-target", message, where=where, help=help)
-        if not is_imported:
-            message = f"{doer} needs the package {package}, which is not installed"
-            help = f"pip install {PIP_NAMES.get(package, package)}"
-            return Finding("missing-package", message, where=where, help=help)
+        message = f"{doer} needs the package {package}, which is not installed"
+        help = f"pip install {PIP_NAMES.get(package, package)}"
+        return Finding("missing-package", message, where=where, help=help)
     return raised(error, doer, help=_general_help(error))
 
 

@@ -191,7 +191,9 @@ def _explain_stale_reset(
             readings.append(numbers_held(layers(vector.env_copy(0).wrapped.env)[-1]))
         by_resets_alone = differ(baseline, checksums(vector, len(baseline.play)))
     moved = [name for name, value in readings[0].items() if readings[1].get(name) != value]
-    if not by_resets_alone or (opener.factory.draws and not moved):
+    with closing(opener.open(stream=1)) as other_seeds:
+        begins_alike = bool(moved) or checksums(other_seeds).play == baseline.play[:TICKS]
+    if not (by_resets_alone and begins_alike):
         return replace(STALE_RESET, where=where)
     return replace(
         STALE_RESET,

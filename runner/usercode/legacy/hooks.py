@@ -65,6 +65,8 @@ def _record(name: str, frame: FrameType) -> None:
 @cache
 def install() -> None:
     """Hook into imports, and into each module of the table as soon as it is imported."""
+    # Warnings and tracebacks pass over frames with such a name, as they should over this one.
+    _import.__code__ = _import.__code__.replace(co_filename="<frozen importlib._bootstrap hook>")
     builtins.__import__ = partial(_import, builtins.__import__)
     for owner, names in ATTRIBUTES.items():
         module, _, cls = owner.partition(":")

@@ -51,30 +51,19 @@ def set_level(level: int) -> None:
 prng = SimpleNamespace(np_random=np.random, seed=np.random.seed)
 
 
-class _LikeItsBase(type):
-    """The class of a stand-in space, which Gymnasium's own spaces count as instances of."""
+class _AnyBox(type):
+    """The class of `Box`, which makes Gymnasium's own boxes count as its instances."""
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        is_stand_in = cls.__module__ == __name__
-        return (
-            isinstance(instance, cls.__bases__[-1]) if is_stand_in else cls in type(instance).mro()
-        )
+        return (gymnasium.spaces.Box if cls is Box else cls) in type(instance).__mro__
 
 
-class _OldGenerator(metaclass=_LikeItsBase):
-    """A space whose generator is a `Generator` of ours."""
+class Box(gymnasium.spaces.Box, metaclass=_AnyBox):
+    """Gymnasium's Box, whose generator has the old methods. Some envs draw their layout from it."""
 
     @property
-    def np_random(self: Any) -> Generator:
-        return Generator(super().np_random.bit_generator)  # type: ignore[misc]
-
-
-class Box(_OldGenerator, gymnasium.spaces.Box):
-    pass
-
-
-class Discrete(_OldGenerator, gymnasium.spaces.Discrete):
-    pass
+    def np_random(self) -> Generator:
+        return Generator(super().np_random.bit_generator)
 
 
 class Env(gymnasium.Env[Any, Any]):
