@@ -110,6 +110,7 @@ adapter:
   construction_seed: null # seed the global generators with this before building each copy
   max_episode_steps: null # truncate episodes here
   mask_key: action_mask # where observations or infos hold the action mask
+  plain_actions: auto # true: ints, in lists; false: NumPy's, in tuples; auto: false if true fails
   one_hot: false # send discrete actions as one-hot vectors
   infer_observations: false # from what the env returns, whatever space it declares
   actions: null # if the env declares none: their count, or [[low, high], ...] for real numbers

@@ -10,7 +10,10 @@ from runner.data.findings import fault, nearest
 from runner.usercode.legacy.table import GYM
 from runner.usercode.targets import import_module
 
-MODULE_FIRST = "write env.id=module:id if a module must be imported to register it"
+MODULE_FIRST = (
+    "write env.id=module:id if a module must be imported to register it; what a script has"
+    " registered is known only while that script runs"
+)
 
 
 def gymnasium(id: str, render_mode: str | None = None, **options: Any) -> Any:
@@ -64,7 +67,8 @@ def openspiel(id: str, **parameters: Any) -> Any:
     pyspiel = import_module("pyspiel", "env.id")
     from open_spiel.python import rl_environment
 
-    _require(str(id).partition("(")[0], pyspiel.registered_names(), "OpenSpiel", note="")
+    id = str(id)  # YAML reads 2048 as a number
+    _require(id.partition("(")[0], pyspiel.registered_names(), "OpenSpiel", note="")
     game = pyspiel.load_game(id, parameters) if parameters else pyspiel.load_game(id)
     return rl_environment.Environment(game)
 

@@ -34,12 +34,6 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "rlcard": RlcardAdapter,
     "openspiel": OpenSpielAdapter,
 }
-# The conventions that show in an env's methods, unless it has the spaces of another as well.
-BY_METHODS = {
-    "rlcard": RlcardAdapter.recognises,
-    "openspiel": OpenSpielAdapter.recognises,
-    "pymarl": PymarlAdapter.recognises,
-}
 # Attributes that only a multi-agent env has.
 BY_AGENT = ("possible_agents", "observation_spaces", "action_spaces", "_agent_ids")
 AGENT_COUNTS = ("n_agents", "num_agents", "n")
@@ -76,12 +70,14 @@ def detect(env: Any, seed: int, report: Report = lambda finding: None) -> str:
     action_space = getattr(env, "action_space", None)
     if callable(action_space):
         return "aec" if result is None and hasattr(env, "agent_selection") else "parallel"
-    has_spaces = (
-        kind_of(action_space) or lists_spaces(action_space) or hasattr(env, "action_spaces")
-    )
-    for api, recognises in BY_METHODS.items():
-        if recognises(env) and (not has_spaces or result is None or _returns_three(env, seed)):
-            return api
+    in_dicts = isinstance(action_space, Mapping) or getattr(env, "action_spaces", None)
+    has_spaces = kind_of(action_space) or lists_spaces(action_space) or in_dicts
+    if PymarlAdapter.recognises(env) and (not has_spaces or _steps_as_pymarl(env, result, seed)):
+        return "pymarl"
+    if RlcardAdapter.recognises(env) and not has_spaces:
+        return "rlcard"
+    if OpenSpielAdapter.recognises(env) and not has_spaces:
+        return "openspiel"
     observation, _ = adapter.read_reset(result)
     observation_space = getattr(env, "observation_space", None)
     if isinstance(observation, Mapping):
@@ -96,8 +92,10 @@ def detect(env: Any, seed: int, report: Report = lambda finding: None) -> str:
     return "per_agent" if by_position else "gymnasium"
 
 
-def _returns_three(env: Any, seed: int) -> bool:
-    """Whether `step` returns PyMARL's three values. The env is then reset again."""
+def _steps_as_pymarl(env: Any, first: Any, seed: int) -> bool:
+    """Whether reset returned nothing, or `step` returns three values. The env is left reset."""
+    if first is None:
+        return True
     try:
         legal = env.get_avail_actions()
         return len(env.step([list(flags).index(1) for flags in legal])) == 3

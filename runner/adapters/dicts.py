@@ -43,7 +43,7 @@ class DictAdapter(Adapter):
     closed: bool  # whether the env promises that no other ids will appear
     lists_agents: bool  # whether it keeps `env.agents` up to date
     fixed_agents: list[Any]  # all ids if both of those hold, or else none
-    keeps_agent_list: bool  # whether `env.agents` holds ids at all, in PettingZoo's API or not
+    list_holder: Any  # the layer with `agents`, if that holds ids, in PettingZoo's API or not
     empty_infos: dict[Any, Any]  # the infos of a step with nothing to report
 
     # Set by every reset.
@@ -122,9 +122,12 @@ class DictAdapter(Adapter):
         self.declared_ids = set(ids)
         is_pettingzoo = callable(getattr(self.env, "action_space", None))
         self.lists_agents = is_pettingzoo and _attribute(self.layers, "agents") is not None
-        self.keeps_agent_list = set(first_observations) <= set(
-            map(_key, listed(self.layers, "agents"))
+        present = listed(self.layers, "agents")
+        holds_ids = all(isinstance(entry, Hashable) for entry in present) and all(
+            agent in present for agent in first_observations
         )
+        holders = (layer for layer in self.layers if hasattr(layer, "agents"))
+        self.list_holder = next(holders, None) if holds_ids else None
         self.fixed_agents = list(ids) if self.lists_agents and self.closed else []
         self.empty_infos = {agent: {} for agent in ids}
 
@@ -161,7 +164,7 @@ class DictAdapter(Adapter):
         done = terminated + truncated
         is_dict = type(terminations) is dict or isinstance(terminations, Mapping)
         due, over = self._who_is_due(observations, done, is_dict and ALL in terminations, actions)
-        if self.absent or len(due) != len(self.alive) or done:
+        if self.list_holder is not None and (self.absent or self.alive.keys() != due.keys()):
             self._watch_absences(due)
         self._mark_alive(due)
         if not done and not over:
@@ -205,12 +208,11 @@ class DictAdapter(Adapter):
 
         It may have paused or died. Only the env's author knows, so the life goes on.
         """
-        if self.findings.seen("unflagged-exit") or not self.keeps_agent_list:
-            return
-        if returned := [agent for agent in self.absent if agent in due]:
-            self.findings.add(_unflagged_exit(returned[0]))
-        present = set(map(_key, listed(self.layers, "agents")))
-        self.absent = self.alive.keys() - present - self.finished - due.keys()
+        if not self.absent.isdisjoint(due):
+            self.findings.add(_unflagged_exit(next(a for a in due if a in self.absent)))
+            self.list_holder = None
+        elif waiting := self.alive.keys() - due.keys():
+            self.absent = waiting.difference(getattr(self.list_holder, "agents", ()), self.finished)
 
     def _note_lingering(self, done: list[Any], actions: ByAgent) -> None:
         """Keep the last action of each agent that has finished but is still in `env.agents`."""
@@ -321,11 +323,6 @@ def _split_old_done(
     if truncated and ALL in done:  # the time limit ended it for agents that were not due, too
         truncated.append(ALL)
     return [agent for agent in done if agent not in truncated], truncated
-
-
-def _key(agent: Any) -> Any:
-    """An entry of `env.agents` in a form that a set takes. Some envs keep objects there."""
-    return agent if isinstance(agent, Hashable) else id(agent)
 
 
 def _unflagged_exit(agent: Any) -> Finding:

@@ -22,8 +22,17 @@ FINAL_INFO = "final_info"
 
 
 def recognises(env: Any) -> bool:
-    has_copies = hasattr(env, "single_action_space") and hasattr(env, "num_envs")
+    has_copies = hasattr(env, "num_envs") and any(
+        hasattr(env, n) for n in ("single_action_space", "step_async")
+    )
     return has_copies and not hasattr(env, "possible_agents")
+
+
+def _single_space(env: Any, what: str) -> Any:
+    """One copy's space. SuperSuit's vector envs declare no other."""
+    return getattr(
+        env, f"single_{what}_space" if hasattr(env, "single_action_space") else f"{what}_space"
+    )
 
 
 class VectorBridge:
@@ -36,10 +45,10 @@ class VectorBridge:
         self.blocks = [_Block(env, mask_key, findings) for env in envs]
 
     def observation_space(self, agent: Any) -> Any:
-        return self.env.single_observation_space
+        return _single_space(self.env, "observation")
 
     def action_space(self, agent: Any) -> Any:
-        return self.env.single_action_space
+        return _single_space(self.env, "action")
 
     def waiting(self) -> np.ndarray:
         """For each copy, whether it has yet to show the first observation of its next episode."""
@@ -95,7 +104,9 @@ class _Block:
     def __init__(self, env: Any, mask_key: str, findings: Findings) -> None:
         self.env, self.mask_key, self.findings, self.size = env, mask_key, findings, env.num_envs
         inner = getattr(env, "unwrapped", env)
-        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        mode = getattr(inner, "autoreset_mode", None) or getattr(env, "metadata", {}).get(
+            "autoreset_mode"
+        )
         self.mode = getattr(mode, "value", mode)  # None before Gymnasium 1.1
         # Wrappers, and envs that are vectorised by hand, mostly restart all copies instead.
         is_plain = type(env).__name__ in ("SyncVectorEnv", "AsyncVectorEnv")
@@ -130,7 +141,7 @@ class _Block:
         observations, rewards, terminated, truncated, info = self.env.step(
             self._made_legal(actions, idle) if idle.any() else actions
         )
-        self._show(observations, info)
+        self._show(observations, info := _by_key(info))
         self.ended = np.logical_or(terminated, truncated)
         final_key = next((key for key in FINAL_KEYS if key in info), None)
         self.restarted = self.ended & bool(final_key or self.mode == "SameStep") & (not hold)
@@ -144,7 +155,7 @@ class _Block:
             for copy in np.flatnonzero(self.ended):
                 _each_array(lambda a, x, c=copy: a.__setitem__(c, x), shown, info[final_key][copy])
             final_infos = dict(_flatten(_by_key(info.get(FINAL_INFO)), self.size))
-            infos = _overlay(infos, final_infos, self.ended)
+            infos = _overlay(infos, final_infos, self.ended) if FINAL_INFO in info else infos
         return shown, rewards, terminated, truncated, infos
 
     def _made_legal(self, actions: Any, idle: np.ndarray) -> Any:
@@ -153,11 +164,11 @@ class _Block:
         masks = shown.get(self.mask_key, self.infos.get(self.mask_key))
         if masks is None or not isinstance(actions, np.ndarray) or actions.ndim > 1:
             return actions
-        first = getattr(self.env.single_action_space, "start", 0)
+        first = getattr(_single_space(self.env, "action"), "start", 0)
         return np.where(idle, first + np.asarray(masks).argmax(1), actions)
 
     def _show(self, observations: Any, info: Any, marked: np.ndarray | None = None) -> None:
-        infos = dict(_flatten(info, self.size))
+        infos = dict(_flatten(_by_key(info), self.size))
         self.observations = observations
         self.infos = infos if marked is None else _overlay(self.infos, infos, marked)
         if self.masks_by_method:
@@ -165,16 +176,22 @@ class _Block:
 
 
 def _by_key(value: Any) -> Any:
-    """An array with a dict or None for each copy, as before Gymnasium 1.0, as a dict of arrays."""
+    """A dict or None for each copy, as a dict of arrays. Any other value stays as it is."""
     is_objects = isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 1
-    if not (is_objects and any(isinstance(entry, Mapping) for entry in value)):
+    if not (
+        (is_objects or isinstance(value, list))
+        and any(isinstance(entry, Mapping) for entry in value)
+    ):
         return value
-    info = {}
+    info: dict[Any, Any] = {}
     for key in {key: None for entry in value for key in entry or ()}:
         given = np.array([key in (entry or ()) for entry in value])
         example = value[given.argmax()][key]
-        column = [entry[key] if has else example for entry, has in zip(value, given, strict=True)]
-        if isinstance(example, Mapping) or is_numeric(example):
+        filler = None if isinstance(example, Mapping) else example
+        column = [entry[key] if has else filler for entry, has in zip(value, given, strict=True)]
+        if key in FINAL_KEYS:
+            info[key] = column
+        elif isinstance(example, Mapping) or is_numeric(example):
             with suppress(ValueError):  # their shapes differ
                 info[key], info[f"_{key}"] = np.array(column), given
     return info

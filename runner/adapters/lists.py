@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from runner.adapters.protocol import (
+    MASK_METHODS,
     NOTHING,
     OLD_TIME_LIMIT,
     Adapter,
     ByAgent,
     Step,
+    by_position,
     flag,
     malformed,
     mask_method,
@@ -48,6 +50,22 @@ def _row_of(space: Any, position: int) -> Any:
     return MultiDiscrete(counts) if np.ndim(counts) else Discrete(int(counts))
 
 
+class ActionList(list[Any]):
+    """A list that also equals, and hashes as, the tuple of its entries.
+
+    Envs look a joint action up in both forms, and the wrong one would just never be found.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(list(other) if isinstance(other, tuple) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return super().__ne__(list(other) if isinstance(other, tuple) else other)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+
 class ListAdapter(Adapter):
     """The adapter for an env whose sequences have an entry for each agent.
 
@@ -70,10 +88,10 @@ class ListAdapter(Adapter):
         position, count = self.positions[agent], len(self.positions)
         if name in self.stacked:
             return _row_of(declared, position)
-        by_position = kind_of(declared) == "Tuple" or lists_spaces(declared)
-        if isinstance(declared, list | tuple) and not by_position:  # a count for each agent?
-            by_position = all(isinstance(size, int | np.integer) and size > 1 for size in declared)
-        return declared[position] if by_position and len(declared) == count else declared
+        is_listed = kind_of(declared) == "Tuple" or lists_spaces(declared)
+        if isinstance(declared, list | tuple) and not is_listed:  # a count for each agent?
+            is_listed = all(isinstance(size, int | np.integer) and size > 1 for size in declared)
+        return declared[position] if is_listed and len(declared) == count else declared
 
     def _count_agents(self, observations: Any) -> None:
         declared: Any = getattr(self.env, "action_space", None)
@@ -82,7 +100,7 @@ class ListAdapter(Adapter):
         if not (is_tuple or is_sequence(entries)):
             raise malformed("the observation", "a list with an entry for each agent", entries)
         self.positions = numbered(len(entries))
-        self.container = list if self.plain_actions and not is_tuple else tuple
+        self.container = ActionList if self.plain_actions and not is_tuple else tuple
         array, space = numbers(observations), getattr(self.env, "observation_space", None)
         if array is not None and kind_of(space) == "Box" and has_rows(space, len(entries), array):
             self.stacked = ("observation_space",)
@@ -95,10 +113,7 @@ class ListAdapter(Adapter):
         return self._split(values, "the action mask")[agent]
 
     def _mask_method(self) -> MaskMethod | None:
-        method = mask_method(self.env)
-        if method and method.takes_agent:  # the env knows its agents by position
-            return MaskMethod(lambda agent: method.call(self.positions[agent]), takes_agent=True)
-        return method
+        return by_position(mask_method(self.env, MASK_METHODS), lambda agent: self.positions[agent])
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         observations, info = self.read_reset(self.call_reset(seed, options))
@@ -140,10 +155,10 @@ class ListAdapter(Adapter):
 
     def _split(self, values: Any, name: str, or_one: bool = False) -> dict[Any, Any]:
         """A sequence as a dict by agent. With `or_one`, a single value goes to every agent."""
-        by_position = is_sequence(values)
-        if or_one and not by_position:
+        is_listed = is_sequence(values)
+        if or_one and not is_listed:
             return dict.fromkeys(self.positions, values)
-        if not by_position or len(values) != len(self.positions):
+        if not is_listed or len(values) != len(self.positions):
             raise malformed(name, f"an entry for each of {len(self.positions)} agents", values)
         return dict(zip(self.positions, values, strict=True))
 

@@ -14,13 +14,14 @@ from runner.adapters.layers import find, layers
 from runner.data.findings import Fault, Finding, Findings, fault
 from runner.data.space import KeyPath
 from runner.spaces.declared import kind_of
-from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, part_at
+from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask
 from runner.spaces.values import numbers, sketch
 from runner.usercode.calls import parameters
 
 ByAgent = Mapping[Any, Any]
 NOTHING: ByAgent = MappingProxyType({})
 LONE = "agent"  # the id of an env's only agent
+# Outside PyMARL's convention, methods with the last two names may give anything.
 MASK_METHODS = ("action_masks", "get_avail_actions", "get_avail_agent_actions")
 SEED_NAMES = ("seed", "random_seed")  # of reset's parameter
 OLD_TIME_LIMIT = "TimeLimit.truncated"  # the info key with which old gym marks a truncation
@@ -89,7 +90,8 @@ class Adapter(ABC):
         self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
         self.seed_name = _seed_name(self.layers)
         options = parameters(env.reset).get("options")
-        needs_options = options is not None and options.default is options.empty
+        is_named = options is not None and options.kind is not options.VAR_KEYWORD
+        needs_options = options and is_named and options.default is options.empty
         self.default_options = {"options": None} if needs_options else {}
         self.mask_method = self._mask_method()
         self._masks_of: tuple[Step | None, MaskMethod | None] = None, None
@@ -142,7 +144,7 @@ class Adapter(ABC):
 
     def _mask_method(self) -> MaskMethod | None:
         """The env's method for masks, made to take the ids that this adapter gives its agents."""
-        return mask_method(self.env)
+        return mask_method(self.env, MASK_METHODS)
 
     def knows(self, agent: Any) -> bool:
         """Whether the env has declared or shown this id, even if it never had to act."""
@@ -164,13 +166,23 @@ class Adapter(ABC):
 
         `path` leads to the part of the observation that holds it.
         """
-        observation, info = part_at(step.observations[agent], path), step.infos.get(agent)
+        observation, info = step.observations[agent], step.infos.get(agent)
         method = self.mask_method
         if method and len(step.observations) > 1:  # one call then serves them all
             if self._masks_of[0] is not step:
                 self._masks_of = step, method.for_one_step()
             method = self._masks_of[1]
-        return find_mask(self.mask_key, observation, info, step.shared, method, agent, self.entry)
+        return find_mask(
+            self.mask_key, observation, info, step.shared, method, agent, self.entry, path
+        )
+
+    def try_mask_method(self, agent: Any, are_flags: Callable[[Any], bool]) -> None:
+        """Forget a doubtful method for masks, unless it gives that agent flags."""
+        if (method := self.mask_method) and method.is_doubtful:
+            self.mask_method = None
+            with suppress(Exception):
+                if are_flags(find_mask("", None, None, None, method, agent, self.entry)):
+                    self.mask_method = method
 
     def call_reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
         """Call the env's `reset` with the arguments that it accepts, and return its raw result."""
@@ -232,13 +244,20 @@ def space_by_method(env: Any, what: str, agent: Any) -> Any:
         return None
 
 
-def mask_method(env: Any) -> MaskMethod | None:
-    """The first of `MASK_METHODS` that some layer has, since wrappers may hide it."""
-    for name in MASK_METHODS:
+def by_position(method: MaskMethod | None, position: Callable[[Any], int]) -> MaskMethod | None:
+    """A method for masks that takes our ids, for an env that knows its agents by position."""
+    if method is None or not method.takes_agent:
+        return method
+    return replace(method, call=lambda agent: method.call(position(agent)))
+
+
+def mask_method(env: Any, names: Sequence[str] = MASK_METHODS[:1]) -> MaskMethod | None:
+    """The first of those methods that some layer has, since wrappers may hide it."""
+    for name in names:
         if callable(method := find(env, name)) and not _is_stub(method):
             positional = [p for p in parameters(method).values() if p.kind < p.VAR_POSITIONAL]
             takes_agent = any(p.default is p.empty or "agent" in p.name for p in positional)
-            return MaskMethod(method, takes_agent)
+            return MaskMethod(method, takes_agent, is_doubtful=name != MASK_METHODS[0])
     return None
 
 

@@ -4,12 +4,28 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step, flag, malformed, numbered
+from runner.adapters.layers import find
+from runner.adapters.lists import lists_spaces
+from runner.adapters.protocol import (
+    MASK_METHODS,
+    NOTHING,
+    Adapter,
+    ByAgent,
+    Step,
+    by_position,
+    flag,
+    malformed,
+    mask_method,
+    numbered,
+)
+from runner.spaces.declared import kind_of
+from runner.spaces.masks import MaskMethod
 from runner.spaces.undeclared import unbounded
 
 AT_LIMIT = "episode_limit"  # the key of the limit in get_env_info, and of its flag in an info
@@ -27,15 +43,22 @@ class PymarlAdapter(Adapter):
     @staticmethod
     def recognises(env: Any) -> bool:
         """Whether it has the getters. Some Gymnasium envs have them too: see `detect`."""
-        names = (name for name in ("get_env_info", "get_avail_actions", "get_total_actions"))
+        names = ("get_env_info", "get_avail_actions", "get_total_actions")
         return hasattr(env, "get_obs") and any(hasattr(env, name) for name in names)
 
     def declared(self) -> tuple[Sequence[Any], bool]:
         return list(self.positions), True
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
-        # Its `obs_shape` counts the numbers, but need not be their shape.
-        return self.observation_spaces[self.positions[agent]], self.action_count
+        position, declared = self.positions[agent], find(self.env, "action_space")
+        if kind_of(declared) == "Tuple" or lists_spaces(declared):
+            declared = declared[position]  # as its forks for continuous actions have it
+        actions = declared if kind_of(declared) else self.action_count
+        return self.observation_spaces[position], actions  # `obs_shape` need not be their shape
+
+    def _mask_method(self) -> MaskMethod | None:
+        method = by_position(mask_method(self.env, MASK_METHODS), lambda a: self.positions[a])
+        return method and replace(method, is_doubtful=False)
 
     def state_source(self) -> Any:
         if not hasattr(self.env, "get_state"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from runner.adapters.protocol import (
@@ -13,7 +14,6 @@ from runner.adapters.protocol import (
     Step,
     flag,
     malformed,
-    mask_method,
 )
 from runner.spaces.masks import MaskMethod
 
@@ -31,8 +31,8 @@ class SingleAdapter(Adapter):
         return values
 
     def _mask_method(self) -> MaskMethod | None:
-        method = mask_method(self.env)
-        return MaskMethod(method.call, takes_agent=False) if method else None
+        method = super()._mask_method()
+        return replace(method, takes_agent=False) if method else None
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         observation, info = self.read_reset(self.call_reset(seed, options))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from runner.adapters.layers import by_user, layers, owners
@@ -34,6 +35,15 @@ class LastAdapter(TurnAdapter):
             tally[mover] = 0  # which some envs forget, and `last` would then pay it again
         self.env.step(action)
         return self._advance({}, stale=())
+
+    def step_and_cut(self, actions: dict[Any, Any]) -> tuple[Step, bool]:
+        """The agents that wait will have no further turn, so each is asked for its rewards now."""
+        step, was_cut = super().step_and_cut(actions)
+        paid = dict(step.rewards)
+        for agent in [a for a in self.env.agents if a not in paid] if was_cut else ():
+            self.aec_layers[-1].agent_selection = agent
+            paid[agent] = self.env.last()[1]
+        return replace(step, rewards=paid), was_cut
 
     def _advance(self, rewards: ByAgent, stale: Sequence[Any]) -> Step:
         env, paid, infos = self.env, dict[Any, Any](), dict[Any, Any]()

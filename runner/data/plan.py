@@ -124,6 +124,7 @@ class Plan:
     findings: tuple[Finding, ...] = ()  # repairs, warnings and notes
     opponents: str = ""  # the matchmaker's words for them, if the table of policies is not enough
     why_torch: str = ""  # if `resources.backend=auto` could not take the compiled one
+    fixed_hashes: bool = False  # whether training's envs have the hash seed of our own processes
 
     @property
     def workers(self) -> int:

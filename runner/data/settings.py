@@ -252,6 +252,7 @@ class AdapterSettings:
     construction_seed: Annotated[int, Range(0, 2**32 - 1)] | None
     max_episode_steps: Count | None
     mask_key: str
+    plain_actions: bool | Auto
     one_hot: bool
     infer_observations: bool
     actions: Count | tuple[tuple[float, ...], ...] | None

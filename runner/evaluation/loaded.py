@@ -18,7 +18,7 @@ from runner.matchmaking.registry import chosen_matchmaker
 from runner.policies.policy_set import acting_policies
 from runner.policies.starting import start_policies
 from runner.spaces.actions import ActionCodec, action_form
-from runner.spaces.masks import check_masks, find_mask, part_at, take_mask
+from runner.spaces.masks import check_masks, find_mask, take_mask
 
 GivenMapping = Callable[..., Any] | Mapping[Any, str] | str | None
 
@@ -77,7 +77,7 @@ class LoadedPolicies:
                 raise Fault(replace(finding, agents=(name,)))
 
         flat, image = reader.pack([reader.take_one(observation, report)], 1, report)
-        offered = find_mask(self._mask_key, part_at(observation, codecs.mask_path[role]), info)
+        offered = find_mask(self._mask_key, observation, info, path=codecs.mask_path[role])
         mask = self._mask(name, writer, offered, report)
         if script := policy_set.scripts.get(policy):
             context = {"agent": agent, "info": info, "mask": mask[0], "rng": self._rng}

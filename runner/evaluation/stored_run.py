@@ -43,6 +43,7 @@ def evaluate_run(
         raise fault("bad-load", f"the stored weights cannot follow a change of {some(changed)}")
     origin = replace(origin, settings=_without_given_loads(origin.settings, overrides))
     plan = resolve(_for_acting(settings, origin.settings), console.report, origin=origin)
+    plan = replace(plan, fixed_hashes=origin.folder.plan().fixed_hashes)
     console.report_all(finding for finding in plan.findings if finding.level == "warning")
     stored = checkpoints.load(origin.checkpoint).trainer
     matchmaker = chosen_matchmaker(settings)(plan.settings, plan.env)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 
 
 def with_fixed_hashes() -> dict[str, str]:
@@ -17,7 +18,8 @@ def with_fixed_hashes() -> dict[str, str]:
 
 def has_fixed_hashes() -> bool:
     """Whether this process hashes as its children will."""
-    return "PYTHONHASHSEED" in os.environ
+    seed = os.environ.get("PYTHONHASHSEED")  # which a script may have set after Python's start
+    return seed is not None and (seed != "0" or not sys.flags.hash_randomization)
 
 
 def restart_with_fixed_hashes() -> None:
@@ -27,7 +29,7 @@ def restart_with_fixed_hashes() -> None:
     """
     arguments = sys.argv[1:]
     launch = sys.orig_argv[: len(sys.orig_argv) - len(arguments)]
-    is_ours = launch[-2:] == ["-m", "runner"] or launch[1:] == sys.argv[:1]
+    is_ours = launch[-2:] == ["-m", "runner"] or Path(launch[-1]).name == "marl-runner"
     is_watched = sys.gettrace() or sys.getprofile()
-    if is_ours and not (has_fixed_hashes() or is_watched or sys.platform == "win32"):
+    if is_ours and not ("PYTHONHASHSEED" in os.environ or is_watched or sys.platform == "win32"):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], with_fixed_hashes())

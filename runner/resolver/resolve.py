@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from runner.algorithms.base import Algorithm
 from runner.algorithms.ppo import PPO
@@ -18,6 +17,7 @@ from runner.data.state import FailedEpisode
 from runner.matchmaking.base import Matchmaker
 from runner.matchmaking.registry import chosen_matchmaker
 from runner.process.generators import globals_kept
+from runner.process.hashing import has_fixed_hashes
 from runner.process.launcher import Lost, request
 from runner.process.machine import usable_cores
 from runner.process.remote import Remote
@@ -29,7 +29,7 @@ from runner.resolver.sources import Origin, stored_as_bytes
 from runner.resolver.tags import unknown_tags
 from runner.spaces.codecs import Codecs
 from runner.usercode.imports import MAIN_GUARD, work_at_import
-from runner.usercode.script_state import module_values
+from runner.usercode.script_state import Values, module_values
 from runner.usercode.targets import source_file
 
 ProbeResult = tuple[EnvFacts | None, list[Finding], FailedEpisode | None]
@@ -103,7 +103,7 @@ def _probe(
     step_timeout = settings.resources.step_timeout
     if settings.resources.workers == 0 and step_timeout is None:  # so that breakpoints work
         with globals_kept():
-            result = _run_probe(settings, central_state, as_bytes)
+            result = _run_probe(settings, central_state, as_bytes, {})
         meanwhile()  # not before: a thread would get in the way of a debugger
         return result
     prober = Remote(partial(start_child, step_timeout))
@@ -122,10 +122,12 @@ def _probe(
     return result
 
 
-def _run_probe(*arguments: Any) -> ProbeResult:
+def _run_probe(
+    settings: Settings, central_state: bool, as_bytes: bool | None, script_values: Values
+) -> ProbeResult:
     from runner.resolver.probe.probe import probe  # here, so that only the process that plays does
 
-    return probe(*arguments)
+    return probe(settings, central_state, as_bytes, script_values)
 
 
 def _plan(
@@ -148,6 +150,7 @@ def _plan(
     backend, why_torch = choose_backend(asked, chosen.device, policies)
     settings = replace(settings, resources=replace(chosen, backend=backend))
     plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch=why_torch)
+    plan = replace(plan, fixed_hashes=bool(plan.workers) or has_fixed_hashes())
     resources.require_memory(plan, codecs)  # before a user's model is built
     stored = origin.settings if origin else None
     found.extend(unknown_tags(plan, algorithm.tags, matchmaker.tags, stored))

@@ -24,6 +24,7 @@ class MaskMethod:
 
     call: Callable[..., Any]
     takes_agent: bool
+    is_doubtful: bool = False  # whether its name leaves open what it returns
 
     def for_one_step(self) -> MaskMethod:
         """The same method, but the env is asked for all agents' masks at most once."""
@@ -45,7 +46,7 @@ def nested_mask_path(space: Space, key: str, flags: int) -> KeyPath:
     return homes.pop() if len(homes) == 1 and sum(x.size for _, x in found) == flags else ()
 
 
-def part_at(observation: Any, path: KeyPath) -> Any:
+def _part_at(observation: Any, path: KeyPath) -> Any:
     """The part of an observation at a path, or None if it lacks that."""
     try:
         for key in path:
@@ -70,12 +71,14 @@ def offered_masks(
     method: MaskMethod | None = None,
     agent: Any = None,
     entry: Entry = entry_by_agent,
+    path: KeyPath = (),
 ) -> Iterator[Any]:
     """Each mask that an env offers for one agent, in order of precedence.
 
-    The order is: the observation, the agent's info, the info that all agents share, and the env's
-    method, which is called only if the caller reads that far. Where masks for all agents leave
-    this one out, its mask is None.
+    The order is: the observation, the agent's info, the info that all agents share, the env's
+    method, which is called only if the caller reads that far, and last the part of the observation
+    at `path`, which might be another agent's. Where masks for all agents leave this one out, its
+    mask is None.
     """
     for source in (observation, info):
         is_dict = type(source) is dict or (source is not None and isinstance(source, Mapping))
@@ -85,6 +88,8 @@ def offered_masks(
         yield entry(masks, agent)
     if method:
         yield method.call(agent) if method.takes_agent else entry(method.call(), agent)
+    if path:
+        yield _part_at(observation, (*path, key))
 
 
 def find_mask(
@@ -95,9 +100,12 @@ def find_mask(
     method: MaskMethod | None = None,
     agent: Any = None,
     entry: Entry = entry_by_agent,
+    path: KeyPath = (),
 ) -> Any:
     """The first of `offered_masks`, in the form that the env gave it, or None."""
-    return next(offered_masks(key, observation, info, shared_info, method, agent, entry), None)
+    return next(
+        offered_masks(key, observation, info, shared_info, method, agent, entry, path), None
+    )
 
 
 def take_mask(
@@ -122,6 +130,12 @@ def take_mask(
         )
     )
     return np.ones((*batch, flags), bool)
+
+
+def are_flags(codec: ActionCodec, mask: Any) -> bool:
+    """Whether a value is a mask for that action space."""
+    flags = None if mask is None else _flatten(codec.space, mask, ())
+    return flags is not None and bool(np.isin(flags, (0, 1)).all())
 
 
 def _flatten(space: Space, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:

@@ -180,6 +180,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "construction_seed": None,
         "max_episode_steps": None,
         "mask_key": "action_mask",
+        "plain_actions": False,
         "one_hot": False,
         "infer_observations": False,
         "actions": None,
@@ -289,6 +290,7 @@ class StoredPlan:
 
     env: EnvFacts
     policies: dict[str, StoredPolicy]
+    fixed_hashes: bool
 
 
 def write_plan(plan: Plan, project: Project) -> Json:
@@ -303,7 +305,8 @@ def write_plan(plan: Plan, project: Project) -> Json:
         | {"model": model_section(policy.model), "script": policy.settings.script}
         for policy in plan.policies
     }
-    return {"env": env, "policies": project.portable(storable(policies))}
+    policies = project.portable(storable(policies))
+    return {"env": env, "policies": policies, "fixed_hashes": plan.fixed_hashes}
 
 
 def read_plan(stored: Json, project: Project) -> StoredPlan:
@@ -322,7 +325,7 @@ def read_plan(stored: Json, project: Project) -> StoredPlan:
         )
         for policy_id, policy in stored["policies"].items()
     }
-    return StoredPlan(facts, policies)
+    return StoredPlan(facts, policies, stored.get("fixed_hashes", False))
 
 
 def _copy_of(policy_id: str, policy: Json) -> str | None:

@@ -21,6 +21,12 @@ class EnvContext(dict[str, Any]):
         self.worker_index, self.vector_index = worker_index, vector_index
         self.remote, self.num_workers = remote, num_workers
 
+    def __getattr__(self, name: str) -> Any:
+        """An option, for constructors that were written for argparse's result."""
+        if name.startswith("_") or name not in self:
+            raise AttributeError(f"the config has no {name}; give it as +env.{name}=VALUE")
+        return self[name]
+
     def holding(self, entries: Mapping[str, Any]) -> EnvContext:
         """A context of the same kind and copy, with those entries."""
         other = type(self)(entries)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 import traceback
 from pathlib import Path
+from types import FrameType
 
 import numpy as np
 
@@ -88,10 +90,19 @@ def _general_help(error: BaseException) -> str:
                 "this is one of PettingZoo's wrappers; if the env is older than it, name the"
                 f" class itself:\n    env._target_={inner.__module__}.{inner.__name__}"
             )
+    if _is_from_changed_gym(error, frames):
+        return "if the env is older than the installed gym, pip uninstall gym: we have a stand-in"
     is_from_change = isinstance(error, AttributeError | ImportError | OverflowError)
     if is_from_change and hooks.any_used() and np.__version__ >= "2":
         return f"if the env needs older libraries, marl-runner also runs with {OLD_PINS}"
     return ""
+
+
+def _is_from_changed_gym(error: BaseException, frames: list[FrameType]) -> bool:
+    """Whether gym 0.26, which dropped its old API, seems to be behind an exception."""
+    in_gym = bool(frames) and frames[-1].f_globals.get("__name__", "").startswith("gym.")
+    by_generator = isinstance(error, AttributeError) and isinstance(error.obj, np.random.Generator)
+    return bool(sys.modules.get("gym")) and (in_gym or by_generator)
 
 
 def explain_play(error: BaseException) -> Finding:

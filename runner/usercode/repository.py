@@ -133,7 +133,8 @@ def _hidden(name: str, home: Path) -> bool:
         return False
     if places == [OURS.parent / "envs"]:
         return True
-    return bool(rest) and not loaded and not any(file_in(place, rest) for place in places)
+    is_bare_folder = bool(rest) and not file_in(home, package)
+    return is_bare_folder and not loaded and not any(file_in(place, rest) for place in places)
 
 
 def find_nearby(package: str, importer: Path) -> Path | None:

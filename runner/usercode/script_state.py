@@ -38,17 +38,13 @@ DEEPEST, MOST_ENTRIES = 4, 100  # of a value, that are compared one by one
 
 
 def registered_envs() -> Registered:
-    """The entries of this process's registries that are not the libraries' own."""
+    """The entries of this process's registries. A script may have replaced built-in ones too."""
     found = []
     for module, name in REGISTRIES:
         registry = getattr(sys.modules.get(module), name, None)
-        built_in = f"{module.partition('.')[0]}."
         for env_id, spec in registry.items() if isinstance(registry, dict) else ():
-            entry_point = spec.entry_point
-            home = entry_point if isinstance(entry_point, str) else entry_point.__module__
-            if not str(home).startswith(built_in):
-                with suppress(Exception):  # if the run needs this one, its id will be missed
-                    found.append((module, name, env_id, cloudpickle.dumps(spec)))
+            with suppress(Exception):  # if the run needs this one, its id will be missed
+                found.append((module, name, env_id, cloudpickle.dumps(spec)))
     return found
 
 
@@ -99,14 +95,27 @@ def _describe(name: str, value: Any, module: str, depth: int) -> Iterator[tuple[
             yield from _describe(inner, entry, module, depth - 1)
 
 
+def _repeatable(names: list[str], values: Values) -> list[str]:
+    """Those that another import gives the same value, unlike a timestamp or a random draw."""
+    for module_name, module in list(sys.modules.items()) if names else ():
+        if any(name.removeprefix("len(").startswith(f"{module_name}.") for name in names):
+            with suppress(Exception):
+                importlib.reload(module)
+    again = module_values() if names else {}
+    return [name for name in names if again.get(name) == values[name]]
+
+
 def lost_values(in_script: Values, imported: Values, played: Values) -> Iterator[Finding]:
-    """A warning if the script's values differ from a new process's, which play did not change."""
+    """A warning if the script's values differ from a new process's, which play did not change.
+
+    It may import the user's modules again, so it must be the last thing that its process does.
+    """
     names = [
         name
         for name, value in played.items()
         if in_script.get(name, value) != value == imported.get(name, value)
     ]
-    if names:
+    if names := _repeatable(names, played):
         yield Finding(
             "script-value",
             f"your script has another value for {some(names)} than its file gives",

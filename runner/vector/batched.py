@@ -19,7 +19,8 @@ from runner.data.findings import Finding, fault, nearest
 from runner.data.seeds import derive
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, part_at, take_mask
+from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask, take_mask
+from runner.spaces.undeclared import space_of
 from runner.spaces.values import is_numeric, numbers, sketch, squeezes_to
 from runner.usercode.calls import VARIADIC, parameters
 from runner.vector.base import ResetOptions, VectorEnv
@@ -96,8 +97,13 @@ class BatchedVectorEnv(VectorEnv):
 
     def _read_roles(self, new_copy: bool) -> list[int]:
         env = self.env
-        spaces = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
+        spaces = {a: (self._observation_space(a), env.action_space(a)) for a in env.possible_agents}
         return [self.agent_spaces.role(agent, pair, new_copy) for agent, pair in spaces.items()]
+
+    def _observation_space(self, agent: Any) -> Any:
+        if self.factory.settings.adapter.infer_observations:
+            return space_of(_row(self.observations[agent], 0, self.count))
+        return self.env.observation_space(agent)
 
     def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
         if options:
@@ -129,6 +135,7 @@ class BatchedVectorEnv(VectorEnv):
             if not isinstance(result, tuple) or len(result) != 2:
                 raise malformed("reset", "observations, infos", result)
             if not self.grid.size:
+                self.observations = result[0]
                 self._seat_agents()
             self._receive(*result)
             if self.attributes and env_copy.changes:
@@ -271,9 +278,9 @@ class BatchedVectorEnv(VectorEnv):
 
     def _mask(self, agent: Any, method: MaskMethod | None) -> Any:
         path = self.codecs.mask_path[self.roles[self.agents.index(agent)]]
-        observation, info = part_at(self.observations[agent], path), self.infos.get(agent)
+        observation, info = self.observations[agent], self.infos.get(agent)
         key = self.codecs.mask_key
-        return find_mask(key, observation, info, self.infos, method, agent, self._mask_entry)
+        return find_mask(key, observation, info, self.infos, method, agent, self._mask_entry, path)
 
     def _mask_entry(self, masks: Any, agent: Any) -> Any:
         """One agent's masks, from a dict by agent or from an array [copies, agents, flags]."""

@@ -195,9 +195,8 @@ def _check_batched(settings: Settings, takes_count: bool) -> None:
             "env.num_envs is ours to set, since a constructor that takes it is batched",
             help="use resources.envs_per_worker; if the env is not batched, set adapter.api",
         )
-    if settings.adapter.actions or settings.adapter.infer_observations:
-        message = "a batched env must declare its spaces, so adapter.actions and"
-        raise fault("bad-value", f"{message} adapter.infer_observations do not apply to it")
+    if settings.adapter.actions:
+        raise fault("bad-value", "adapter.actions does not apply to a batched env")
     if script := _script_with_env(settings):
         raise fault(
             "bad-script",

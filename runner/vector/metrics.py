@@ -126,7 +126,11 @@ def one_number(value: Any) -> float | None:
     """The value as a float, or None if it is not a single number."""
     if isinstance(value, int):
         return float(value) if abs(value) <= LARGEST else math.inf if value > 0 else -math.inf
-    if not is_numeric(value) or (isinstance(value, np.ndarray) and value.size != 1):
+    if (
+        not is_numeric(value)
+        or value is np.ma.masked
+        or (isinstance(value, np.ndarray) and value.size != 1)
+    ):
         return None
     if isinstance(value, float | np.generic):
         return float(value)
@@ -144,9 +148,9 @@ def _key_text(key: Any) -> str:
 def _too_many(dropped: Iterable[str]) -> Finding:
     return Finding(
         "too-many-metrics",
-        f"info has more than {MOST_METRICS} keys; these and all further ones are not logged:"
-        f" {some(dropped, 8)}",
+        f"info has more than {MOST_METRICS} keys; the later ones are dropped, and not logged",
         "warning",
+        got=f"{some(dropped, 8)}, and any new key after that",
         help="keep ids out of the keys; a key that has a rule is always logged, so to keep one,"
         " add +metrics.KEY.reduce=mean",
     )

@@ -1,7 +1,8 @@
 """The watch for an env whose `step` begins the next episode by itself.
 
 An env that truncates must count its steps. It has restarted if all such *clocks* are back at their
-start when the episode's last step returns, and the final observation looks like a first one.
+start when the episode's last step returns, and the final observation looks like a first one. A
+lone clock that comes round may be the hour of the day, so that counts only if `step` names a reset.
 """
 
 from __future__ import annotations
@@ -38,6 +39,9 @@ class RestartWatch:
         # The innermost env's, if it has any: a time limit around it knows of no restart.
         clocks = [name for name in clocks if name[0] == len(self.layers) - 1] or clocks
         are_back = bool(clocks) and all(ended.get(name) == start[name] for name in clocks)
+        moved = {name for each in self.readings for name in start if each.get(name) != start[name]}
+        put_back = [name for name in moved if ended.get(name) == now.get(name) == start[name]]
+        are_back = are_back and (len(put_back) > 1 or any(map(_step_names_reset, self.layers)))
         restarted = are_back and self._looks_first(final, observed())
         self.at_end, self.truncations = None, self.truncations + 1
         self.active = are_back and not restarted and self.truncations < MOST_TRUNCATIONS
@@ -69,3 +73,10 @@ class RestartWatch:
     def _read(self) -> dict[Any, float]:
         held = (numbers_held(layer) for layer in self.layers)
         return {(depth, name): n for depth, each in enumerate(held) for name, n in each.items()}
+
+
+def _step_names_reset(layer: Any) -> bool:
+    """Whether the layer's `step`, in any of its classes, calls a method with reset in its name."""
+    codes = (getattr(vars(cls).get("step"), "__code__", None) for cls in type(layer).__mro__)
+    names = (name for code in codes if code for name in code.co_names)
+    return any("reset" in name and callable(getattr(type(layer), name, None)) for name in names)

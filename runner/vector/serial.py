@@ -20,7 +20,7 @@ from runner.data.plan import name_of
 from runner.data.seeds import episode_seed
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.masks import take_mask
+from runner.spaces.masks import are_flags, take_mask
 from runner.spaces.values import NUMERIC, numbers, sketch
 from runner.vector.base import ResetOptions, VectorEnv, by_value
 from runner.vector.episode_log import EnvCopy
@@ -134,6 +134,11 @@ class SerialVectorEnv(VectorEnv):
                         self._seat(env_copy, agent)
             # Seating them anew would read every space again, in each episode of the probe.
             env_copy.keeps_seats = closed and probing
+        if env_copy.is_new and step.observations:
+            agent = next(iter(step.observations))
+            seat = self._seat(env_copy, agent)
+            codec = self.codecs.action[self.seats.role[seat]]
+            env_copy.adapter.try_mask_method(agent, partial(are_flags, codec))
         self._set_due(env_copy, step, builder)
         env_copy.is_new = False
 

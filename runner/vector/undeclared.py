@@ -17,13 +17,13 @@ from runner.vector.seats import AgentSpaces
 
 @dataclass(frozen=True)
 class SpaceReader:
-    """The reader of agents' spaces. `shown` stands for the env copy's latest observations."""
+    """The reader of agents' spaces, which fills in those that the env does not declare."""
 
     known: AgentSpaces
     settings: AdapterSettings
 
     def spaces(self, adapter: Adapter, agent: Any, shown: ByAgent) -> tuple[Any, Any]:
-        """The agent's observation space and action space."""
+        """The agent's observation and action spaces. `shown` are the latest observations."""
         observations, actions = adapter.spaces(agent)
         if self._is_inferred(observations):
             observations = self._infer(adapter, agent, shown)

@@ -101,11 +101,11 @@ class Pool:
         return result
 
     def _sets_differ_here(self) -> bool:
-        """Whether a set may have another order in this process than it had in training."""
-        resources = self.plan.settings.resources
-        trains_here = not self.plan.workers and any(p.settings.learns for p in self.plan.policies)
-        needs_this_process = resources.step_timeout is None or resources.device != "cpu"
-        return not (has_fixed_hashes() or trains_here or needs_this_process)
+        """Whether to play in another process, where a set has the order that it had in training."""
+        plan, resources = self.plan, self.plan.settings.resources
+        has_script_values = any(finding.code == "script-value" for finding in plan.findings)
+        can_move = resources.step_timeout and resources.device == "cpu" and not has_script_values
+        return bool(can_move) and plan.fixed_hashes and not has_fixed_hashes()
 
     def close_training_envs(self) -> None:
         """Some envs allow only one copy in a process, or hold a licence.

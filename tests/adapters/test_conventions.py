@@ -85,6 +85,18 @@ def test_pymarls_limit_is_a_truncation_only_if_the_info_says_so(flags_limit):
     assert last.over and len(last.terminated) == (0 if flags_limit else 2)
 
 
+def test_pymarl_is_asked_for_masks_by_position_and_may_declare_real_actions():
+    class OneByOne(Team):
+        get_avail_actions = None
+
+        def get_avail_agent_actions(self, agent_id):
+            return [1, agent_id == 0, 0]
+
+    assert results(OneByOne)[1]["episode/return"] == 3
+    real = type("Real", (Team,), {"action_space": [Box(0, 1, (1,))] * 2})
+    assert plan(real).env.roles[0].action.kind == "Box"
+
+
 def test_pymarl_gets_a_tensor_if_it_needs_one():
     class Torchy(Team):
         def step(self, actions):
@@ -140,7 +152,7 @@ class Lists:
         return [np.zeros(2), np.ones(2)], self.pay(actions), [self.t == 2] * 2, {}
 
     def pay(self, actions):
-        assert type(actions) is list and {type(action) for action in actions} == {int}
+        assert isinstance(actions, list) and {type(action) for action in actions} == {int}
         return actions
 
 
@@ -230,6 +242,19 @@ def test_an_inferred_space_is_printed_and_then_held_to():
     assert (error.code, error.key) == ("space-mismatch", 'observation["log"]')
 
 
+def test_a_joint_action_is_found_as_a_list_and_as_a_tuple():
+    def pay(self, actions):
+        return [{(2, 3): 1}.get(actions, 0), float(actions in [[2, 3]] and actions == (2, 3))]
+
+    assert results(lists(pay=pay))[1]["episode/return"] == 2
+
+
+def test_an_env_that_tells_the_two_kinds_of_integer_apart_hears_which_it_gets():
+    env = lists(pay=lambda self, actions: [float(~(action == 0)) for action in actions])
+    assert "action-type" in [finding.code for finding in findings(env)]
+    assert results(env, "adapter.plain_actions=false")[1]["episode/return"] == 2
+
+
 def test_real_actions_take_their_bounds_from_the_config():
     env = lists(action_space=None, pay=lambda self, actions: [action[0] for action in actions])
     (role,) = plan(env, "adapter.actions=[[0,1],[-2,2]]").env.roles
@@ -284,6 +309,16 @@ def test_dicts_by_agent_may_list_their_masks_and_a_stub_is_no_mask():
 
     assert plan(Listing).env.masked == {"north", "south"}
     assert not plan(Stub).env.masked
+
+
+def test_a_method_that_lists_indices_is_not_taken_for_a_mask():
+    env = type("Indices", (Lone,), {"get_avail_actions": lambda self: [0, 1, 2]})
+    assert [finding.code for finding in findings(env)] == ["unused-mask"]
+
+
+def test_any_other_mask_comes_before_a_nested_one():
+    env = type("Both", (Nested,), {"info": lambda self: {"action_mask": [0, 0, 1]}})
+    assert results(env)[1]["episode/return"] == 8
 
 
 def test_results_may_be_named_tuples():
@@ -370,6 +405,10 @@ def test_a_turn_based_wrapper_pays_what_last_would(wrapper, earned):
     _, means = results(lambda: wrapper(Turns()), script=f"{__name__}.lamp")
     assert (means["return/north"], means["return/south"]) == (earned, earned)
     assert findings(lambda: wrapper(Turns())) == []
+    _, cut = results(
+        lambda: wrapper(Turns()), "adapter.max_episode_steps=2", script=f"{__name__}.lamp"
+    )
+    assert cut["return/north"] == earned / 2  # for its first move, while it waited
 
 
 def test_black_death_keeps_the_dead_and_ends_as_the_env_does():

@@ -4,16 +4,19 @@ import importlib
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import gymnasium
 import pytest
 from signal_envs import Lone
-from support import TESTS, cli, findings
+from support import TESTS, cli, findings, plan
 
 APART = "resources.step_timeout=60"  # so that the probe has a process of its own
 MINE = """
+import time
 import numpy as np
 from signal_envs import Lone
+START = time.time()
 PRICE, CONFIG, DEMAND, BUILT = 1.0, {"sizes": [1, 2]}, np.ones(20), []
 class Env(Lone):
     tax = 0
@@ -26,7 +29,10 @@ class Env(Lone):
 def test_an_env_that_the_script_registered_is_known_in_another_process(monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("Lamps-v0", Lone)
     monkeypatch.setitem(gymnasium.registry, "Lamps-v0", spec)
+    short = replace(gymnasium.spec("CartPole-v1"), max_episode_steps=3)
+    monkeypatch.setitem(gymnasium.registry, "CartPole-v1", short)
     assert findings(None, "env=gymnasium", "env.id=Lamps-v0", APART) == []
+    assert plan(None, "env=gymnasium", "env.id=CartPole-v1", APART).env.episode_length < 4
 
 
 def test_changed_values_are_named_and_a_modules_own_state_is_not(write):

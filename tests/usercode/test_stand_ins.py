@@ -155,6 +155,7 @@ def test_every_entry_of_the_table_leads_somewhere():
 REGISTERED = """
 import gym
 class Env(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
     def __init__(self, pay): self.pay = pay
     def _reset(self): return 0
     def _step(self, action): return 0, self.pay, False, {}
@@ -166,6 +167,7 @@ assert "Old-v0" in [spec.id for spec in gym.envs.registry.all()]
 def test_an_env_in_gyms_registry_keeps_its_api_and_its_time_limit(write):
     write({"old.py": REGISTERED})
     env = invoke(Call("env", registries.gymnasium, (), {"id": "old:Old-v0"}))
+    assert plan(None, "env=gymnasium", "env.id=old:Old-v0").env.episode_length == 2
     assert env.reset() == 0
     assert [env.step(0), env.step(0)] == [
         (0, 7, False, {}),

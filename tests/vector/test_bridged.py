@@ -1,6 +1,7 @@
 """Other libraries' batched envs give the transitions that their copies would give alone."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -88,6 +89,28 @@ def test_a_resume_is_exact(form, tmp_path):
     half = train(tmp_path / "half", env, steady, "train.total_steps=64")
     resumed = runner.resume(half, ["train.total_steps=128"], env=env)
     assert resumed.metrics["entropy/agent"] == whole.metrics["entropy/agent"]
+
+
+@pytest.mark.skipif(not HAS_MODES, reason="the wrapper is newer")
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_infos_may_come_as_a_list(mode):
+    def make(num_envs):
+        return gymnasium.wrappers.vector.DictInfoToList(vectorised(mode)(num_envs))
+
+    with closing(trainer(make)) as made:
+        result = play(made, 30)
+    assert result.findings == [] and made.plan.env.masked == {"agent"}
+    assert result.totals.means()["episode/length"] == result.totals.means()["env/end/length"]
+
+
+def test_wrong_observation_spaces_can_be_inferred_here_too():
+    def make(num_envs):
+        vector = vectorised(MODES[0])(num_envs)
+        kept = {n: getattr(vector, n) for n in ("reset", "step", "num_envs", "single_action_space")}
+        return SimpleNamespace(**kept, single_observation_space=Box(0, 1, (9,)))
+
+    assert "adapter.infer_observations=true" in findings(make)[0].help
+    assert plan(make, "adapter.infer_observations=true").env.roles[0].observation.kind == "Dict"
 
 
 @pytest.mark.skipif(not HAS_MODES, reason="a copy cannot be asked for its methods")

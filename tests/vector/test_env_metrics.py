@@ -74,7 +74,7 @@ def test_the_number_of_tags_is_capped():
 
     logged, (notice,) = tags(Flooding)
     assert len(logged) == MOST_METRICS
-    assert "not logged: order_200, order_201" in notice.message
+    assert notice.got.startswith("order_200, order_201")
 
 
 def test_odd_values_are_passed_over_without_a_call_of_their_methods():

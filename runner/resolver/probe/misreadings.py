@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 
 from runner.adapters.detect import pays_two_agents
-from runner.data.findings import Fault, Finding
+from runner.data.findings import Fault, Finding, Findings
 from runner.data.plan import API_NAMES
+from runner.data.settings import AUTO
+from runner.resolver.probe.checksums import checksums
 from runner.resolver.probe.trials import Opener
 from runner.usercode.calls import parameters
 from runner.usercode.targets import locate
@@ -37,7 +40,9 @@ def cure(opener: Opener, faults: list[Finding]) -> str:
     """The help for faults that come from the form of the actions, if they do."""
     if works_with(opener, faults, one_hot=True):
         return "it plays if discrete actions come as one-hot vectors: add adapter.one_hot=true"
-    if opener.agent_spaces.api == "gymnasium" and any(f.when.startswith("step 1 ") for f in faults):
+    if opener.agent_spaces.api == "gymnasium" and any(
+        f.code == "exception" and f.when.startswith("step 1 ") for f in faults
+    ):
         with suppress(Exception), closing(opener.factory.build(0)) as wrapped:
             if pays_two_agents(wrapped.env, 0):
                 return (
@@ -45,6 +50,37 @@ def cure(opener: Opener, faults: list[Finding]) -> str:
                     " return a list with one for each agent, from the env or from a wrapper"
                 )
     return ""
+
+
+def check_action_forms(opener: Opener) -> Iterator[Finding]:
+    """Findings if the env takes discrete actions with no fault, but seems to want another form."""
+    known, adapter = opener.agent_spaces, opener.factory.settings.adapter
+    chooses = any(actions.choices for _, actions in known.codecs.layouts)
+    if not chooses or adapter.one_hot or opener.factory.batched:
+        return
+    with closing(opener.open()) as vector:
+        where, usual = vector.env_copy(0).wrapped.where("step"), checksums(vector).play
+    if _play(opener, moves=1) == usual:  # so the actions have had no effect
+        one_hot = opener.varied(one_hot=True)
+        if None not in (plays := [_play(one_hot, 0), _play(one_hot, 1)]) and plays[0] != plays[1]:
+            message = "actions have no effect, but they do if they come as one-hot vectors"
+            help = "add adapter.one_hot=true; the argmax of a single number is always 0"
+            yield Finding("reads-one-hot", message, "warning", where, help=help)
+    elif adapter.plain_actions == AUTO and known.plain_actions:
+        numpy = replace(opener, agent_spaces=replace(known, plain_actions=False))
+        if _play(numpy, 0) not in (None, usual):
+            message = "the env plays differently on NumPy's integers; it gets Python's"
+            help = "if it was written for NumPy's, add adapter.plain_actions=false"
+            yield Finding("action-type", message, "note", where, help=help)
+
+
+def _play(opener: Opener, moves: int) -> list[int] | None:
+    """The checksums of a short play, or None if it has a fault."""
+    found = Findings()
+    with suppress(Fault), closing(opener.open(0, found.add)) as vector:
+        sums = checksums(vector, moves=moves).play
+        return None if found.faults() else sums
+    return None
 
 
 def with_guess(finding: Finding, factory: EnvFactory, api: str | None) -> Finding:

@@ -15,12 +15,12 @@ from typing import Any
 from runner.adapters.layers import layers
 from runner.data.findings import Fault, Finding, Findings, fault
 from runner.data.plan import EnvFacts, name_of
-from runner.data.settings import Settings
+from runner.data.settings import AUTO, Settings
 from runner.data.state import FailedEpisode
 from runner.process.streams import any_character
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
-from runner.resolver.probe.misreadings import cure, with_guess, works_with
+from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess, works_with
 from runner.resolver.probe.peeling import PEELED, with_culprit
 from runner.resolver.probe.play import play
 from runner.resolver.probe.repeat import check_repeats
@@ -65,10 +65,12 @@ def probe(
         except Fault as failure:
             return None, list(failure.findings), None
         imported = module_values() if script_values else {}
-        prober = Probe(factory, central_state, as_bytes)
+        asked = settings.adapter.plain_actions
+        prober = Probe(factory, central_state, as_bytes, plain_actions=asked is not False)
         facts = prober.examine()
+        opener = prober.opener if asked == AUTO else None
         # Python's ints are what most envs expect, but some call NumPy's methods on an action.
-        if prober.opener and works_with(prober.opener, prober.found.faults(), plain_actions=False):
+        if opener and works_with(opener, prober.found.faults(), plain_actions=False):
             prober = Probe(factory, central_state, as_bytes, plain_actions=False)
             facts = prober.examine()
         findings = prober.explained()
@@ -311,7 +313,10 @@ class Probe:
                 help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
                 help += " first axis, also when reset restarts only some; the space is one copy's"
                 self.found.amend(finding, replace(finding, help=help))
-            elif finding.code == "space-mismatch" and finding.agents and not self.factory.batched:
+            elif finding.code == "space-mismatch" and self.factory.batched:
+                help = "if the observations are right, add adapter.infer_observations=true"
+                self.found.amend(finding, replace(finding, help=help))
+            elif finding.code == "space-mismatch" and finding.agents:
                 role = self.agent_spaces.agents[finding.agents[0]]
                 blamed = culprits.get(finding.identity, (wrapped, wrapped.env, ""))
                 others = (agent for agent in self.fitting if agent not in finding.agents)
@@ -337,6 +342,9 @@ class Probe:
             vector.close()
         self.found.extend(check_repeats(opener, report_new, alone))
         self.found.extend(self._check_reset_mask())
+        is_repeatable = not any(f.code == "not-reproducible" for f in self.found.all())
+        if is_repeatable and not self.found.faults():
+            self.found.extend(check_action_forms(opener))
 
     def _check_reset_mask(self) -> Iterator[Finding]:
         if self.finished_apart:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import pickle
-import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,69 +11,20 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from runner.adapters.layers import by_user, layers
 from runner.data.findings import Fault, Finding, Report, some
-from runner.process.generators import get_globals, seed_globals, set_globals
-from runner.resolver.probe.peeling import find_culprit
+from runner.process.generators import get_globals, set_globals
+from runner.resolver.probe.checksums import TICKS, Checksums, checksums
 from runner.resolver.probe.play import play
+from runner.resolver.probe.stale import explain_stale_reset, reset_often
 from runner.resolver.probe.trials import Opener
-from runner.usercode.attributes import numbers_held
 from runner.vector.base import VectorEnv
 from runner.vector.factory import WrappedEnv
 from runner.vector.serial import ONE_A_PROCESS, same_object
-from runner.vector.tick import Tick
 
-TICKS = 40
-# Old state may show only late in an episode, or in the next. So the first play goes on to the end
-# of the second episode, unless that takes this many seconds, or this many times check.steps.
-MOST_SECONDS, MOST_BUDGETS = 1.0, 10
 CONSTRUCTIONS = 6  # that are compared, if the constructor draws random numbers
-STALE_RESET = Finding(
-    "stale-reset",
-    "two resets with one seed differ in play or in info: reset leaves old state behind,"
-    " or ignores its seed",
-    "warning",
-    help="set every attribute that step changes in reset, and seed your generator there",
-)
-
-
-class Checksums(NamedTuple):
-    """The fingerprint of some play, with an entry for each tick."""
-
-    play: list[int]  # of observations, masks, rewards and endings
-    metrics: list[int]
-
-
-def checksums(
-    vector: VectorEnv, ticks: int | None = TICKS, between: Callable[[], None] = lambda: None
-) -> Checksums:
-    """Play fixed moves from the first episode's seed, and call `between` after each tick.
-
-    Without a number of `ticks`, it plays whole episodes. Agents' ids are left out, since they may
-    count up from one episode to the next.
-    """
-    vector.rewind()
-    seed_globals(0)
-    sums, episodes, deadline = Checksums([], []), 0, time.monotonic() + MOST_SECONDS
-    most = ticks or max(TICKS, MOST_BUDGETS * vector.factory.settings.check.steps)
-    for count, tick in enumerate(islice(play(vector, 0), most), 1):
-        sums.play.append(_checksum(tick))
-        sums.metrics.append(zlib.crc32(tick.metrics[:, 3].tobytes()))
-        between()
-        episodes += len(tick.finished)
-        is_enough = (len(tick.finished) and episodes >= 2) or time.monotonic() > deadline
-        if ticks is None and count >= TICKS and is_enough:
-            break
-    return sums
-
-
-def _checksum(tick: Tick) -> int:
-    arrays = [tick.rewards, tick.finished]
-    for group in tick.due:
-        arrays += [group.inputs.flat, group.inputs.image, group.inputs.mask]
-    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
 
 
 def check_repeats(opener: Opener, report: Report, alone: bool) -> Iterator[Finding]:
@@ -88,7 +38,10 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Iterator[Findi
         wrapped = first.env_copy(0).wrapped
         baseline = checksums(first, ticks=None)
         same_copy = checksums(first, len(baseline.play))
-    if same_copy == baseline:  # all that follows shows in the first ticks, if at all
+        if same_copy == baseline and reset_often(first):  # it may move on only now and then
+            same_copy = checksums(first, len(baseline.play))
+    whole_episodes = baseline.play
+    if same_copy == baseline:  # what fresh copies do not repeat shows in the first ticks
         baseline = same_copy = Checksums(*(sums[:TICKS] for sums in baseline))
     with closing(build(0)) as second:
         if not alone and layers(second.env_copy(0).wrapped.env)[-1] is layers(wrapped.env)[-1]:
@@ -99,8 +52,8 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Iterator[Findi
         return
     # Metrics count only if fresh copies agree on them, since an info may hold a timing.
     if baseline.play != same_copy.play or new_copy.metrics == baseline.metrics != same_copy.metrics:
-        yield _explain_stale_reset(opener, wrapped, baseline, new_copy == baseline)
-    elif opener.factory.draws and _constructions_differ(opener, baseline.play[:TICKS]):
+        yield explain_stale_reset(opener, wrapped, baseline, new_copy == baseline)
+    elif opener.factory.draws and _constructions_differ(opener, whole_episodes):
         help = "for one task in all copies, add adapter.construction_seed=0; for a new one in each"
         yield _random_construction(wrapped, help=f"{help} episode, draw it in reset")
     if not alone and not _same_beside_another(build, baseline.play[:TICKS]):
@@ -139,8 +92,9 @@ def _not_reproducible(wrapped: WrappedEnv, resets_agree: bool) -> Finding:
 
 def _constructions_differ(opener: Opener, baseline: list[int]) -> bool:
     for number in range(1, 1 + CONSTRUCTIONS):
+        ticks = len(baseline) if number <= 2 else TICKS  # what is drawn may show only at the end
         with closing(opener.open(number=number)) as vector:
-            if checksums(vector).play != baseline:
+            if checksums(vector, ticks).play != baseline[:ticks]:
                 return True
     return False
 
@@ -154,54 +108,6 @@ def _random_construction(wrapped: WrappedEnv, help: str) -> Finding:
         where=wrapped.where("__init__"),
         note="a policy cannot tell the copies apart, unless it observes what was drawn",
         help=help,
-    )
-
-
-def _explain_stale_reset(
-    opener: Opener, wrapped: WrappedEnv, baseline: Checksums, with_metrics: bool
-) -> Finding:
-    """The finding for a second play that differs: by a wrapper, by resets alone, or by steps."""
-
-    def differ(first: Checksums, second: Checksums) -> bool:
-        return first != second if with_metrics else first.play != second.play
-
-    def is_stale(peeled: Opener) -> bool:
-        with closing(peeled.open()) as vector:
-            return differ(*(checksums(vector, len(baseline.play)) for _ in range(2)))
-
-    culprit = find_culprit(opener, wrapped, is_stale)
-    if culprit and culprit.inner is not None:
-        return Finding(
-            "wrapper-state",
-            f"the wrapper {type(culprit.layer).__name__} keeps state from one episode to the next,"
-            " such as running statistics",
-            "warning",
-            where=culprit.where("reset"),
-            note="no checkpoint holds it, and evaluation, resume and export start without it",
-            help="if it normalises, drop it, since the runner does that and saves the statistics;"
-            " otherwise clear its state in reset",
-        )
-    where = culprit.where("reset") if culprit else wrapped.where("reset")
-    with closing(opener.open()) as vector:
-        readings = []
-        for _ in range(2):
-            vector.rewind()
-            seed_globals(0)
-            next(play(vector, 0))
-            readings.append(numbers_held(layers(vector.env_copy(0).wrapped.env)[-1]))
-        by_resets_alone = differ(baseline, checksums(vector, len(baseline.play)))
-    moved = [name for name, value in readings[0].items() if readings[1].get(name) != value]
-    with closing(opener.open(stream=1)) as other_seeds:
-        begins_alike = bool(moved) or checksums(other_seeds).play == baseline.play[:TICKS]
-    if not (by_resets_alone and begins_alike):
-        return replace(STALE_RESET, where=where)
-    return replace(
-        STALE_RESET,
-        message="reset goes through a sequence of its own, whatever its seed, so every copy and"
-        " every evaluation begins with the same episodes",
-        where=where,
-        note=f"each reset changes {some(moved)}" if moved else "",
-        help="draw each episode, or its place in the data, from a generator made from reset's seed",
     )
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
+import inspect
 import linecache
 import re
 import sys
 from collections.abc import Iterator
+from difflib import get_close_matches
+from inspect import Parameter
 from typing import Any
 
 from runner.adapters.layers import layers
@@ -16,37 +18,63 @@ from runner.usercode import calls
 from runner.usercode.config_dict import EVERY_KEY
 from runner.usercode.frames import is_users, source_of
 
+QUOTED = r"""["'](\w+)["']"""
+
 
 def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
     """Warn of each key of a config dict, or of `**kwargs`, that the env has no use for.
 
-    A key that the env's source names may be read later, so it is let be.
+    Where we cannot see what is read, as in a copy of the dict, a key must look like a misspelling.
+    One that the env's source names may be read later, so it is let be.
     """
-    call, context = factory.call, factory.context
+    call, asked = factory.call, factory.context.asked
     named = calls.parameters(call.target) if callable(call.target) else {}
-    options = {key: f"env.{key}" for key in call.kwargs if key not in named}
-    for name in calls.CONFIG_NAMES:
-        if name in named and isinstance(section := call.kwargs.get(name), dict):
-            options |= {key: f"env.{name}.{key}" for key in section}
-    if not (unread := [key for key in options if key not in context.asked]):
+    direct = {(name,) for name in named}
+    unread = [path for path in _paths(call.kwargs) if path[-1] not in asked and path not in direct]
+    if not unread:
         return
     source = _source(call.target, env)
-    asked = sorted(key for key in context.asked if isinstance(key, str))
-    # Once the options are copied or walked through, we cannot see which are read.
-    is_certain = EVERY_KEY not in context.asked and not any(
-        parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()
-    )
-    words = set(re.findall(r"""["'](\w+)["']""" if is_certain else r"\w+", source))
-    for key in (key for key in unread if key not in words):
-        similar = difflib.get_close_matches(str(key), sorted(words), n=1, cutoff=0.8)
+    words, quoted = set(re.findall(r"\w+", source)), set(re.findall(QUOTED, source))
+    for path in unread:
+        is_by_name = path[0] in named and path[0] in calls.CONFIG_NAMES
+        is_in_config = len(path) == 2 if is_by_name else len(path) == 1
+        is_certain = is_in_config and _sees_all_reads(call.target, named, asked)
+        key = path[-1]
+        if key in (quoted if is_certain else words):
+            continue
+        # A number in a key suggests data, such as plant_2.
+        pool = quoted if len(path) > 1 else words
+        similar = [] if re.search(r"\d", key) else get_close_matches(key, sorted(pool), 1, 0.75)
         if is_certain or similar:
+            read = sorted(name for name in asked if isinstance(name, str))
             yield Finding(
                 "unread-key",
-                f"the env never reads {options[key]}, so it has no effect",
+                f"the env never reads env.{'.'.join(path)}, so it has no effect",
                 "warning",
                 where=source_of(call.target),
-                help=nearest(key, asked if is_certain else similar) or "it reads no key at all",
+                help=nearest(key, (is_certain and read) or similar) or "it reads no such key",
             )
+
+
+def _paths(options: dict[Any, Any]) -> Iterator[tuple[str, ...]]:
+    """The keys of nested dicts, each with those above it. An object's arguments are left out."""
+    for key, value in options.items():
+        if isinstance(key, str):
+            yield (key,)
+            if isinstance(value, dict) and "_target_" not in value:
+                yield from ((key, *below) for below in _paths(value))
+
+
+def _sees_all_reads(target: Any, named: dict[str, Parameter], asked: set[Any]) -> bool:
+    """Whether the options were neither copied nor walked through, nor handed on as `**kwargs`."""
+    rest = [name for name, parameter in named.items() if parameter.kind is Parameter.VAR_KEYWORD]
+    if not rest:
+        return EVERY_KEY not in asked
+    try:
+        constructor = inspect.getsource(target.__init__ if inspect.isclass(target) else target)
+    except (OSError, TypeError):
+        return False
+    return len(re.findall(rf"\b({rest[0]}|locals)\b", constructor)) == 1  # only its signature
 
 
 def _source(target: Any, env: Any) -> str:

@@ -1,6 +1,7 @@
 """The hooks that hand out stand-ins, and the record of which were used.
 
-Once installed they stay, but do nothing outside our own calls: see need.py.
+Once installed they stay. need.py says who gets a stand-in; a line that has had one keeps it. The
+modules in CALLED_MODULES can be called by anybody, since no code asks whether it can call a module.
 """
 
 from __future__ import annotations

@@ -41,6 +41,18 @@ class ZeroesItsClock(Timed):
         return result
 
 
+class HourOfDay(Timed):
+    lamp = 0
+
+    def show(self):
+        return np.float32([self.round % 4 / 4, self.np_random.random(), 0])
+
+    def step(self, action):
+        result = super().step(action)
+        self.round %= self.length
+        return result
+
+
 class RestartsPair(Pair):
     def step(self, actions):
         observations, rewards, ended, going, infos = super().step(actions)
@@ -106,6 +118,38 @@ class NextDay(Lone):
 
     def pay(self, action):
         return self.day
+
+
+class NextMonth(NextDay):
+    def pay(self, action):
+        return self.day // 90
+
+
+class CountsEpisodes(NextDay):
+    pay = Lone.pay
+
+
+class PaysItsDrawLate(DrawsItsTask, Timed):
+    length = 80
+
+    def pay(self, action):
+        return self.bonus * (self.round == self.length)
+
+
+class Argmax(Lone):
+    def pay(self, action):
+        return super().pay(np.argmax(action))
+
+
+class Ignores(Lone):
+    def __init__(self, **options):
+        super().__init__()
+
+
+class Argparse(Lone):
+    def __init__(self, args):
+        super().__init__()
+        self.prize = args.prize
 
 
 class Averaging(gymnasium.RewardWrapper):
@@ -176,6 +220,12 @@ PRISE, SALERY = "prize".replace("z", "s"), "salary".replace("ar", "er")
         (Reads, [f"+env.{PRISE}=3"], "unread-key", "did you mean prize"),
         (Reads, [f"+env.config.{PRISE}=3"], "unread-key", f"env.config.{PRISE}"),
         (Merges, [f"+env.{SALERY}=3"], "unread-key", "did you mean salary"),
+        (Merges, [f"+env.salary.{SALERY}=3"], "unread-key", f"env.salary.{SALERY}"),
+        (Ignores, [f"+env.{'q' * 5}=3"], "unread-key", "it reads no such key"),
+        (Argparse, ["+env.prize=3", f"+env.{PRISE}=3"], "unread-key", "did you mean prize"),
+        (NextMonth, [], "stale-reset", "each reset changes day"),
+        (PaysItsDrawLate, [], "random-construction", "__init__"),
+        (Argmax, [], "reads-one-hot", "adapter.one_hot=true"),
         (Overwrites, [SCHEDULE], "schedule-overwritten", "Overwrites.reset"),
     ],
 )
@@ -190,6 +240,9 @@ def test_each_gets_its_one_warning(env, overrides, code, words):
     [
         (Timed, []),
         (ZeroesItsClock, []),
+        (HourOfDay, []),
+        (CountsEpisodes, []),
+        (Argmax, ["adapter.one_hot=true"]),
         (Pauses, []),
         (DrawsAgain, []),
         (DrawsItsTask, ["adapter.construction_seed=0"]),
