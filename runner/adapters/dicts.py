@@ -144,6 +144,8 @@ class DictAdapter(Adapter):
 
     def after_step(self, result: Any, actions: ByAgent) -> Step:
         """The `Step` for what the env's `step` returned, given those actions."""
+        if type(result) is tuple and len(result) == 6:
+            result = _with_all(*result)
         observations, rewards, terminations, truncations, all_infos = self.read_step(result)
         for name, values in (("observations", observations), ("rewards", rewards)):
             if type(values) is not dict and not isinstance(values, Mapping):
@@ -164,22 +166,13 @@ class DictAdapter(Adapter):
         done = terminated + truncated
         is_dict = type(terminations) is dict or isinstance(terminations, Mapping)
         due, over = self._who_is_due(observations, done, is_dict and ALL in terminations, actions)
-        if self.list_holder is not None and (self.absent or self.alive.keys() != due.keys()):
+        if self.list_holder is not None and (self.absent or not self.alive.keys() <= due.keys()):
             self._watch_absences(due)
         self._mark_alive(due)
         if not done and not over:
             return Step(due, infos, shared, rewards, (), NOTHING, False)
         endings = self._end_agents(terminated, truncated, over, observations)
         return Step(due, infos, shared, rewards, *endings, over)
-
-    def read_step(self, result: Any) -> Sequence[Any]:
-        """POSGGym gives a sixth value before the infos, which is what `__all__` would say."""
-        if isinstance(result, tuple) and len(result) == 6 and isinstance(result[2], Mapping):
-            observations, rewards, terminations, truncations, over, infos = result
-            over, is_cut = flag(over, "all_done"), bool(_flagged(truncations, "truncated"))
-            terminations = {**terminations, ALL: over and not is_cut}
-            return observations, rewards, terminations, {**truncations, ALL: over and is_cut}, infos
-        return super().read_step(result)
 
     def _who_is_due(
         self, observations: ByAgent, done: list[Any], uses_all: bool, actions: ByAgent
@@ -311,6 +304,17 @@ def _flagged(flags: Any, name: str) -> list[Any]:
         return [ALL] if flags is not None and flag(flags, name) else []
     # Bools are told apart here, which spares a call for each agent.
     return [k for k, v in flags.items() if v is True or (v is not False and flag(v, name))]
+
+
+def _with_all(
+    observations: Any, rewards: Any, terminations: Any, truncations: Any, over: Any, infos: Any
+) -> tuple[Any, ...]:
+    """POSGGym's six values as five: its fifth is what `__all__` would say."""
+    if not (isinstance(terminations, Mapping) and isinstance(truncations, Mapping)):
+        return observations, rewards, terminations, truncations, over, infos  # and is refused
+    over, is_cut = flag(over, "all_done"), bool(_flagged(truncations, "truncated"))
+    terminations = {**terminations, ALL: over and not is_cut}
+    return observations, rewards, terminations, {**truncations, ALL: over and is_cut}, infos
 
 
 def _split_old_done(

@@ -7,6 +7,7 @@ import os
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +15,36 @@ from runner.data.findings import Finding, brief
 
 OURS = Path(__file__).resolve().parent.parent
 LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
-BETWEEN = ("wrappers", "usercode/legacy")
 MOST_FRAMES = 6
 
 
 def is_ours(file: str) -> bool:
     """Whether a file is the runner's. The bundled envs count as a user's code."""
-    if file.startswith("<"):  # frozen or generated code, which must not be taken for a path
-        return False
-    path = Path(file).resolve()
-    return path.is_relative_to(OURS) and not path.is_relative_to(OURS / "envs")
+    return _lies_in(file, OURS) and not _lies_in(file, OURS, "envs")
 
 
 def passes_through(file: str) -> bool:
     """Whether a file of ours holds wrappers or stand-ins, which lie between the user's frames."""
-    path = Path(file).resolve()
-    return any(path.is_relative_to(OURS / name) for name in BETWEEN)
+    return _lies_in(file, OURS, "wrappers") or _lies_in(file, OURS, "usercode", "legacy")
 
 
 def is_users(file: str) -> bool:
     """Whether a file is neither the runner's, nor Python's, nor an installed library's."""
     if file.startswith("<frozen") or is_ours(file):
         return False
-    return not any(Path(file).resolve().is_relative_to(library) for library in LIBRARIES)
+    return not any(_lies_in(file, library) for library in LIBRARIES)
+
+
+def _lies_in(file: str, *folder: str | Path) -> bool:
+    """By comparing texts, since it is asked of every imported module. `<string>` is no path."""
+    if file.startswith("<"):
+        return False
+    above, name = os.path.split(os.path.abspath(file))
+    path = os.path.join(_real_path(above), name, "")
+    return os.path.normcase(path).startswith(os.path.normcase(os.path.join(*folder, "")))
+
+
+_real_path = cache(os.path.realpath)
 
 
 def short(file: str) -> str:
@@ -70,10 +78,10 @@ def our_failed_call(error: BaseException) -> traceback.FrameSummary | None:
 
 def _is_general(file: str) -> bool:
     """Whether a file is Python's or NumPy's."""
-    path, (python, *installed) = Path(file).resolve(), LIBRARIES
-    if any(path.is_relative_to(folder) for folder in installed):
-        return any(path.is_relative_to(folder / "numpy") for folder in installed)
-    return path.is_relative_to(python) or file.startswith("<frozen")
+    python, *installed = LIBRARIES
+    if any(_lies_in(file, folder) for folder in installed):
+        return any(_lies_in(file, folder, "numpy") for folder in installed)
+    return _lies_in(file, python) or file.startswith("<frozen")
 
 
 def place(frames: list[traceback.FrameSummary]) -> dict[str, Any]:

@@ -13,7 +13,6 @@ import warnings
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -61,14 +60,11 @@ def module_values() -> Values:
     values: Values = {}
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-        if name != "__main__" and isinstance(file, str) and _is_users(file):
+        if name != "__main__" and isinstance(file, str) and is_users(file):
             for key, value in list(vars(module).items()):
                 if not key.startswith("__"):
                     values.update(_describe(f"{name}.{key}", value, name, DEEPEST))
     return values
-
-
-_is_users = cache(is_users)
 
 
 def _describe(name: str, value: Any, module: str, depth: int) -> Iterator[tuple[str, str]]:

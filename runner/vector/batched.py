@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.ma import MaskedArray
 
 from runner.adapters.layers import find
 from runner.adapters.protocol import NOTHING, malformed, mask_method, reset_returned_nothing
@@ -145,8 +146,8 @@ class BatchedVectorEnv(VectorEnv):
 
     def _in_play(self, marked: np.ndarray) -> np.ndarray:
         """Those of the marked copies that are in an episode."""
-        playing = self.all_copies[self._playing()]
-        return playing[marked[playing]]
+        playing = self._playing()
+        return self.all_copies[playing][marked[playing]]
 
     def restarted_unasked(self, before: list[ObsGroup], asked: np.ndarray) -> bool:
         """Whether the last reset changed the other copies just as a reset of all of them does."""
@@ -308,7 +309,7 @@ class BatchedVectorEnv(VectorEnv):
                     self.metrics.skip(key)
                     continue
                 for column in self.metrics.columns(key):
-                    if np.ma.isMaskedArray(value):
+                    if isinstance(value, MaskedArray):
                         gaps.append((len(found), np.ma.getmaskarray(value).reshape(-1)))
                     found.append((seats, column, array.reshape(-1)))
         table = np.empty((4, len(found), self.count))

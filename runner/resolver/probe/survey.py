@@ -49,13 +49,15 @@ class Survey:
         is_wrapped_zoo = wrappers and vector.agent_spaces.api in ("parallel", "aec")
         self.inner = inner if is_wrapped_zoo and hasattr(inner, "possible_agents") else None
         self.steps_past_end = 0  # on which a wrapper went on, though that env had no agents left
+        self.may_share = vector.factory.settings.mapping.kind != "independent"  # a policy
         self.lookalikes = Lookalikes(vector)
         self.actions: dict[int, np.ndarray] = {}  # what each seat plays next
         self.byte_counts: dict[tuple[int, KeyPath], np.ndarray] = {}  # by layout and image
 
     def watch(self, tick: Tick, after_reset: bool) -> None:
         """Record one tick."""
-        self.lookalikes.watch(tick, self.actions)
+        if self.may_share:
+            self.lookalikes.watch(tick, self.actions)
         self.episodes += len(tick.finished)
         if after_reset:
             self.latest.clear()
@@ -220,7 +222,7 @@ class Survey:
         """Warn if a wrapper pads unlike action spaces to one size for a shared policy."""
         wrapped, agent_spaces = self.vector.env_copy(0).wrapped, self.vector.agent_spaces
         settings = self.vector.factory.settings
-        shares = settings.mapping.kind != "independent" and not settings.model.agent_id
+        shares = self.may_share and not settings.model.agent_id
         inner: Any = layers(wrapped.env)[-1]
         if not shares or inner is wrapped.env or len(agent_spaces.codecs.layouts) > 1:
             return

@@ -18,7 +18,7 @@ from runner.usercode import calls
 from runner.usercode.config_dict import EVERY_KEY
 from runner.usercode.frames import is_users, source_of
 
-QUOTED = r"""["'](\w+)["']"""
+WORD, QUOTED = r"\w+", r"""["'](\w+)["']"""
 
 
 def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
@@ -31,14 +31,18 @@ def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
     named = calls.parameters(call.target) if callable(call.target) else {}
     direct = {(name,) for name in named}
     unread = [path for path in _paths(call.kwargs) if path[-1] not in asked and path not in direct]
-    if not unread:
+    # Most keys are named in the constructor's own file, which spares reading all the others.
+    own_file = getattr(inspect.getmodule(call.target), "__file__", None) or ""
+    nearby = set(re.findall(WORD, "".join(linecache.getlines(own_file)))) if unread else set()
+    is_watched = _sees_all_reads(call.target, named, asked) if unread else False
+    if not (unread := [path for path in unread if is_watched or path[-1] not in nearby]):
         return
     source = _source(call.target, env)
-    words, quoted = set(re.findall(r"\w+", source)), set(re.findall(QUOTED, source))
+    words, quoted = set(re.findall(WORD, source)), set(re.findall(QUOTED, source))
     for path in unread:
         is_by_name = path[0] in named and path[0] in calls.CONFIG_NAMES
         is_in_config = len(path) == 2 if is_by_name else len(path) == 1
-        is_certain = is_in_config and _sees_all_reads(call.target, named, asked)
+        is_certain = is_in_config and is_watched
         key = path[-1]
         if key in (quoted if is_certain else words):
             continue

@@ -14,8 +14,6 @@ from functools import cache, partial
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-import wrapt
-
 from runner.data.findings import Finding, some
 from runner.usercode.frames import short
 from runner.usercode.legacy.modules import StandIn, package_of
@@ -66,6 +64,8 @@ def _record(name: str, frame: FrameType) -> None:
 @cache
 def install() -> None:
     """Hook into imports, and into each module of the table as soon as it is imported."""
+    import wrapt  # only here, since the command line starts its first process sooner without it
+
     # Warnings and tracebacks pass over frames with such a name, as they should over this one.
     _import.__code__ = _import.__code__.replace(co_filename="<frozen importlib._bootstrap hook>")
     builtins.__import__ = partial(_import, builtins.__import__)
