@@ -16,6 +16,7 @@ from runner.adapters.protocol import (
     flag,
     malformed,
     space_by_method,
+    unflagged_exit,
 )
 from runner.data.findings import Finding, fault, nearest
 from runner.data.plan import name_of
@@ -197,12 +198,9 @@ class DictAdapter(Adapter):
         return due, over
 
     def _watch_absences(self, due: ByAgent) -> None:
-        """Warn of an agent that left `env.agents` with no flag, when its id is due again.
-
-        It may have paused or died. Only the env's author knows, so the life goes on.
-        """
+        """Warn of an agent that left `env.agents` with no flag, when its id is due again."""
         if not self.absent.isdisjoint(due):
-            self.findings.add(_unflagged_exit(next(a for a in due if a in self.absent)))
+            self.findings.add(unflagged_exit(next(a for a in due if a in self.absent)))
             self.list_holder = None
         elif waiting := self.alive.keys() - due.keys():
             self.absent = waiting.difference(getattr(self.list_holder, "agents", ()), self.finished)
@@ -327,18 +325,6 @@ def _split_old_done(
     if truncated and ALL in done:  # the time limit ended it for agents that were not due, too
         truncated.append(ALL)
     return [agent for agent in done if agent not in truncated], truncated
-
-
-def _unflagged_exit(agent: Any) -> Finding:
-    return Finding(
-        "unflagged-exit",
-        "an agent leaves env.agents with no flag, and its id comes back; that counts as one life",
-        "warning",
-        agents=(name_of(agent),),
-        note="if it died, it is credited with all that the next holder of its id earns",
-        help="set terminated for it on the step on which it leaves; if it only pauses, keep it in"
-        " env.agents and give it no observation",
-    )
 
 
 def _lingering_agent(agent: Any) -> Finding:

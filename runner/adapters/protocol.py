@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import dis
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from types import MappingProxyType
+from functools import cache, cached_property
+from types import CodeType, MappingProxyType
 from typing import Any
 
 from runner.adapters.layers import find, layers
 from runner.data.findings import Fault, Finding, Findings, fault
+from runner.data.plan import name_of
 from runner.data.space import KeyPath
 from runner.spaces.declared import kind_of
 from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask
@@ -191,15 +193,16 @@ class Adapter(ABC):
         if self.seed_name:
             return self.env.reset(**{self.seed_name: seed}, **extra)
         if self._seed_method:
-            with suppress(NotImplementedError):  # a stub, which its own trainer never calls
+            with suppress(NotImplementedError):  # from a stub further in
                 self._seed_method(seed)
         return self.env.reset(**extra)
 
     @cached_property
     def _seed_method(self) -> Callable[[int], Any] | None:
-        """The env's `seed`, unless that takes no argument and only tells the seed, as SMAC's."""
-        methods = [getattr(layer, "seed", None) for layer in self.layers]
-        return methods[0] if callable(methods[0]) and all(map(_takes_any, methods)) else None
+        """The env's `seed`, unless it is a stub, or takes no argument and only tells the seed."""
+        methods = list(filter(callable, (getattr(layer, "seed", None) for layer in self.layers)))
+        works = all(parameters(method) and not _is_stub(method) for method in methods)
+        return self.env.seed if works and callable(getattr(self.env, "seed", None)) else None
 
     def read_reset(self, result: Any) -> tuple[Any, Any]:
         """The observation and the info in what `reset` returned. Old gym returns no info."""
@@ -223,10 +226,6 @@ class Adapter(ABC):
         if not self.findings.seen("old-step"):
             self.findings.add(OLD_STEP)
         return *result[:3], None, result[3]
-
-
-def _takes_any(method: Any) -> bool:
-    return not callable(method) or bool(parameters(method))
 
 
 def numbered(count: int) -> dict[str, int]:
@@ -262,8 +261,14 @@ def mask_method(env: Any, names: Sequence[str] = MASK_METHODS[:1]) -> MaskMethod
 
 
 def _is_stub(method: Any) -> bool:
-    """Whether a method does nothing but raise NotImplementedError, as a base class's may."""
-    return getattr(getattr(method, "__code__", None), "co_names", ()) == ("NotImplementedError",)
+    """Whether a method can do nothing but raise, as a base class's may."""
+    code = getattr(method, "__code__", None)
+    return code is not None and not _can_return(code)
+
+
+@cache
+def _can_return(code: CodeType) -> bool:
+    return any(step.opname.startswith("RETURN") for step in dis.get_instructions(code))
 
 
 def _auto_reset(key: str) -> Finding:
@@ -306,6 +311,19 @@ def flag(value: Any, name: str) -> bool:
     if isinstance(value, Mapping) or (array is not None and array.size > 1):
         help = "if the env holds several agents, set adapter.api to rllib or per_agent"
     raise malformed(name, "True or False", value, help)
+
+
+def unflagged_exit(agent: Any) -> Finding:
+    """The warning for an agent that left with no flag. Only its author knows if it died."""
+    return Finding(
+        "unflagged-exit",
+        "an agent leaves env.agents with no flag, and its id comes back; that counts as one life",
+        "warning",
+        agents=(name_of(agent),),
+        note="if it died, it is credited with all that the next holder of its id earns",
+        help="set terminated for it on the step on which it leaves; if it only pauses, keep it in"
+        " env.agents",
+    )
 
 
 def malformed(what: str, expected: str, value: Any, help: str = "") -> Fault:

@@ -8,7 +8,14 @@ from itertools import takewhile
 from typing import Any
 
 from runner.adapters.layers import by_user, location
-from runner.adapters.protocol import NOTHING, Adapter, ByAgent, Step, space_by_method
+from runner.adapters.protocol import (
+    NOTHING,
+    Adapter,
+    ByAgent,
+    Step,
+    space_by_method,
+    unflagged_exit,
+)
 from runner.data.findings import Fault, Finding, fault
 from runner.data.plan import name_of
 from runner.spaces.values import numbers
@@ -47,6 +54,7 @@ class TurnAdapter(Adapter):
         if self.has_dones is None:
             self.has_dones = not hasattr(self.env, "terminations") and hasattr(self.env, "dones")
         self.is_first_move = True
+        self.absent = set[Any]()  # agents that have no flag, but have left env.agents
         self.last_rewards: ByAgent = NOTHING
         self.uses_rewards = False  # whether `env.rewards` has held anything in this episode
         # Below a conversion from the parallel API, turns mean something else.
@@ -140,8 +148,16 @@ class TurnAdapter(Adapter):
         raise keeps_finished_agent(env)
 
     def _check_turn(self, mover: Any) -> None:
-        """Refuse a selected agent that has left, or that a user's wrapper chose against its env."""
-        if mover not in self.env.agents:
+        """Refuse a selected agent that has left, or that a user's wrapper chose against its env.
+
+        Also warn of one that is back after leaving with no flag.
+        """
+        agents = self.env.agents
+        if mover in self.absent and not self.findings.seen("unflagged-exit"):
+            self.findings.add(unflagged_exit(mover))
+        if len(agents) < len(self.alive):
+            self.absent.update(self.alive.keys() - agents)
+        if mover not in agents:
             message = f"agent_selection is {mover!r}, which is not in env.agents"
             raise fault("turn-order", message, help="select a living agent at the end of step")
         inner = self.aec_layers[-1]

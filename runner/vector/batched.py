@@ -185,10 +185,11 @@ class BatchedVectorEnv(VectorEnv):
                 raise malformed("step", expected, result)
             observations, rewards, terminations, truncations, infos = result
             self._receive(observations, infos)
-            stepped = np.zeros(self.count, bool)
-            stepped[playing] = True
-            terminated = (self._for_each_copy(terminations, "terminated") != 0) & stepped
-            truncated = (self._for_each_copy(truncations, "truncated") != 0) & stepped & ~terminated
+            terminated = self._for_each_copy(terminations, "terminated") != 0
+            truncated = (self._for_each_copy(truncations, "truncated") != 0) & ~terminated
+            if not isinstance(playing, slice):
+                sat_out = np.setdiff1d(self.all_copies, playing)
+                terminated[sat_out] = truncated[sat_out] = False
             cut = (self.episode_steps == self.max_steps) & ~terminated & ~truncated
             over = terminated | truncated | cut
             tick = Tick(

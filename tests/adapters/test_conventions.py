@@ -48,8 +48,8 @@ class Team:
     def get_env_info(self):
         return {"n_agents": 2, "n_actions": 3, "episode_limit": 3}
 
-    def seed(self):
-        raise NotImplementedError
+    def seed(self, seed):
+        raise RuntimeError("not supported")
 
     def reset(self):
         self.t = 0

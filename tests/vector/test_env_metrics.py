@@ -82,7 +82,7 @@ def test_odd_values_are_passed_over_without_a_call_of_their_methods():
         def fail(self, *args, **kwargs):
             pytest.fail("a method of the env's object was called")
 
-        __float__ = __array__ = __len__ = __iter__ = detach = fail
+        __float__ = __array__ = __len__ = __iter__ = __deepcopy__ = detach = fail
 
     class Odd(Lone):
         def info(self):

@@ -50,6 +50,8 @@ class Spies:
             with suppress(Exception):  # copied, since the next layer may change it in place
                 if method == "observe":
                     self.observed[depth, (*args, *kwargs.values())[0]] = copy.deepcopy(result)
+                elif isinstance(result, tuple):  # but not the info, which may hold anything
+                    self.latest[depth] = method, (copy.deepcopy(result[0]), *result[1:])
                 else:
                     self.latest[depth] = method, copy.deepcopy(result)
             return result

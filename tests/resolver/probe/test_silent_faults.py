@@ -68,6 +68,12 @@ class Respawns(Pair):
         return super().step({"north": 0, **actions})
 
 
+class RespawnsInTurn(Turns):
+    def step(self, action):
+        super().step(action)
+        self.agents = ["south"] if len(self.hits) == 2 else list(self.possible_agents)
+
+
 class Pauses(Pair):
     def step(self, actions):
         observations, *rest = super().step({"north": 0, **actions})
@@ -210,6 +216,7 @@ PRISE, SALERY = "prize".replace("z", "s"), "salary".replace("ar", "er")
         (Restarts, [], "resets-in-step", "Restarts.step"),
         (RestartsPair, [], "resets-in-step", "RestartsPair.step"),
         (Respawns, [], "unflagged-exit", "agents:   north"),
+        (RespawnsInTurn, [], "unflagged-exit", "agents:   north"),
         (DrawsItsTask, [], "random-construction", "adapter.construction_seed=0"),
         (DrawsUnseeded, [], "not-reproducible", "DrawsItsTask.__init__|DrawsUnseeded.__init__"),
         (WearsLate, [], "stale-reset", "leaves old state"),
