@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 from runner.adapters.layers import layers
-from runner.data.findings import Fault, Finding, Findings, fault
+from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import EnvFacts, name_of
 from runner.data.settings import AUTO, Settings
 from runner.data.state import FailedEpisode
@@ -26,7 +26,7 @@ from runner.resolver.probe.play import play
 from runner.resolver.probe.repeat import check_repeats
 from runner.resolver.probe.resets import check_reset_mask, check_restarts
 from runner.resolver.probe.survey import Survey
-from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory
+from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory, ignore
 from runner.resolver.probe.unread_keys import check_unread_keys
 from runner.usercode.frames import source_of
 from runner.usercode.legacy import hooks
@@ -150,11 +150,7 @@ class Probe:
             plain_actions=self.plain_actions,
             central_state=self.central_state,
         )
-        self.factory, self.agent_spaces, self._open = (
-            opener.factory,
-            opener.agent_spaces,
-            opener.open,
-        )
+        self.factory, self.agent_spaces = opener.factory, opener.agent_spaces
         codecs = self.agent_spaces.codecs
         try:
             survey, open_ended = self._survey()
@@ -203,6 +199,10 @@ class Probe:
             lookalikes=tuple(survey.lookalikes.pairs()),
             imports_torch="torch" in sys.modules,
         )
+
+    def _open(self, stream: int = 0, report: Report = ignore) -> VectorEnv:
+        assert self.opener
+        return self.opener.open(stream, report)
 
     def _report_doubt(self, finding: Finding) -> None:
         """Take a finding about the API. The env may be correct, so `check.strict` lets it be."""

@@ -37,7 +37,8 @@ def explain_stale_reset(
         with closing(peeled.open()) as vector:
             return differ(*(checksums(vector, len(baseline.play)) for _ in range(2)))
 
-    culprit = find_culprit(opener, wrapped, is_stale)
+    # What shows only after many resets, or by chance, must not be put down to the outermost layer.
+    culprit = find_culprit(opener, wrapped, is_stale) if is_stale(opener) else None
     if culprit and culprit.inner is not None:
         return Finding(
             "wrapper-state",
@@ -79,7 +80,10 @@ def _differing(before: dict[str, float], after: dict[str, float]) -> list[str]:
 
 def reset_often(vector: VectorEnv) -> list[str]:
     """The attributes that count resets. If there are any, the env is reset many times."""
-    counters = _differing(_after_reset(vector), _after_reset(vector))
+    first, second = _after_reset(vector), _after_reset(vector)
+    changed = [name for name in _differing(first, second) if name in second]
+    third = _after_reset(vector) if changed else {}
+    counters = [name for name in changed if third.get(name) == 2 * second[name] - first[name]]
     deadline = time.monotonic() + MOST_SECONDS / 2
     for _ in range(RESETS if counters else 0):
         if time.monotonic() < deadline:

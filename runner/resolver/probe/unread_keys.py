@@ -31,11 +31,12 @@ def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
     named = calls.parameters(call.target) if callable(call.target) else {}
     direct = {(name,) for name in named}
     unread = [path for path in _paths(call.kwargs) if path[-1] not in asked and path not in direct]
-    # Most keys are named in the constructor's own file, which spares reading all the others.
-    own_file = getattr(inspect.getmodule(call.target), "__file__", None) or ""
-    nearby = set(re.findall(WORD, "".join(linecache.getlines(own_file)))) if unread else set()
-    is_watched = _sees_all_reads(call.target, named, asked) if unread else False
-    if not (unread := [path for path in unread if is_watched or path[-1] not in nearby]):
+    is_watched = bool(unread) and _sees_all_reads(call.target, named, asked)
+    if unread and not is_watched:  # most are named in one file, which spares reading all others
+        own_file = getattr(inspect.getmodule(call.target), "__file__", None) or ""
+        nearby = set(re.findall(WORD, "".join(linecache.getlines(own_file))))
+        unread = [path for path in unread if path[-1] not in nearby]
+    if not unread:
         return
     source = _source(call.target, env)
     words, quoted = set(re.findall(WORD, source)), set(re.findall(QUOTED, source))
