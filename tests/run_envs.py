@@ -62,7 +62,7 @@ class Homely(Cue):
 
     def close(self):
         Homely.open -= 1
-        if self.played > 150:  # more than in the check or an evaluation
+        if self.played > 400:  # more than in the check or an evaluation
             with open(Path(self.folder) / "closed", "a", encoding="utf-8") as file:
                 file.write("closed\n")
             time.sleep(600 * self.stuck)

@@ -129,7 +129,7 @@ def test_a_run_can_be_compared_with_the_weights_that_it_began_with(tmp_path):
 
 
 def homely(folder, copies, *overrides):
-    own = ["resources.workers=1", f"resources.envs_per_worker={copies}", "train.total_steps=320"]
+    own = ["resources.workers=1", f"resources.envs_per_worker={copies}", "train.total_steps=960"]
     metrics = train(folder, Homely, *own, f"+env.folder={folder}", *overrides).metrics
     assert runner.evaluate(folder).metrics["eval/episode/return"] == metrics["eval/episode/return"]
     return metrics
