@@ -69,6 +69,7 @@ resources:
   backend: auto # of the update: compiled, torch, or auto for compiled wherever it can be used
   step_timeout: 60 # seconds that one call of the env may take; null waits for ever
   restarts: 3 # how often a run replaces a worker that died
+  skip_episodes: 0 # how many episodes a run may give up at an error of the env, instead of ending
   ray: false # run the workers on Ray
   address: null # of a Ray cluster; null starts a local instance
 
@@ -87,13 +88,14 @@ eval:
   episodes: 100
   greedy: false # take the most likely action instead of sampling
   every: null # steps between evaluations during training; a final one always runs
-  max_steps: null # cut episodes here; null is the larger of 1,000 and twice training's longest
+  max_steps: null # cut episodes here; null follows the env's own length, as docs/runs.md says
   opponent: past # self_play: past, learner, random, or an id under `policies`
-  gif: false # put a GIF of one episode in TensorBoard with each evaluation
+  gif: false # a GIF in TensorBoard with each evaluation; `evaluate` makes one unless you type false
   trace: 1 # episodes that the `evaluate` command also writes step by step
 
 checkpoint:
   every: 100000 # steps; null writes only at the end, on Ctrl-C and on a fault
+  seconds: 300 # also write one after this long, unless `every` is null
   keep: 3 # how many of the latest to keep
   # best.pt earned this tag's highest value; -TAG for lowest; null for none. episode/return
   # averages over opponents too, so in a contest name return/POLICY.

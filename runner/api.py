@@ -28,6 +28,7 @@ from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
 from runner.resolver.sources import Origin
 from runner.resolver.stored_plan import stored_plan
+from runner.store.checks import Checks
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.training.session import RunSpec, Session
 
@@ -107,8 +108,8 @@ def _train(command: Composition) -> Run:
     read_settings(config)  # before a folder is made
     console.report_all(command.notes())
     folder = RunFolder(command.folder(config))
-    Session(RunSpec(folder, config, command.given, command.project()), console).run()
-    return _finished(folder)
+    spec = RunSpec(folder, config, command.given, command.project())
+    return _finished(Session(spec, console).run())
 
 
 def _sweep(command: Composition) -> Sweep:
@@ -136,7 +137,7 @@ def check(
     console.report_all(command.notes())
     if command.is_sweep:
         combinations = Combinations.of(command)
-        first, *_ = combinations.resolve(console)
+        first, *_ = combinations.resolve(console, Checks())
         console.say(f"all {len(combinations.jobs)} combinations resolve")
         return first
     with command.project().active(command.config()) as config, console.checking():
@@ -166,8 +167,7 @@ def resume(
     folder = RunFolder.existing(Path(run), planned=False)
     opened = reopen(folder, overrides, objects)
     spec = RunSpec(folder, opened.config, opened.given, opened.project, opened.stored)
-    Session(spec, Console()).run()
-    return _finished(folder)
+    return _finished(Session(spec, Console()).run())
 
 
 def evaluate(

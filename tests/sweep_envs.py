@@ -40,3 +40,10 @@ class Levers(gymnasium.Env):
         for process in (os.getpid(), os.getppid()):  # as Slurm warns a job of its time limit
             os.kill(process, signal.SIGUSR2)
         time.sleep(60)
+
+
+class NotesItsGpus(Levers):
+    def __init__(self):
+        super().__init__()
+        with open("gpus", "a", encoding="utf-8") as file:
+            print(repr(os.environ.get("CUDA_VISIBLE_DEVICES")), file=file)

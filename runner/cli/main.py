@@ -19,7 +19,7 @@ def run(argv: list[str]) -> int:
     def dispatch() -> None:
         # The probe's process starts first: it can import while Hydra composes.
         probes = not any(word.startswith("-") or word in WITHOUT_PROBE for word in argv)
-        with started_early(int(probes), "runner.resolver.probe.probe", "gymnasium", "pettingzoo"):
+        with started_early(int(probes), "runner.resolver.probe.prober", "gymnasium", "pettingzoo"):
             from runner.cli.commands import COMMANDS
 
             name, *arguments = argv if argv and argv[0] in COMMANDS else ["train", *argv]

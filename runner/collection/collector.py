@@ -17,11 +17,11 @@ from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult, S
 from runner.collection.seating import Seating
 from runner.data.findings import Fault, Finding, Findings, as_fault
 from runner.data.plan import Plan
-from runner.data.seeds import generator
+from runner.data.seeds import derive, generator
 from runner.data.state import CollectorState, Seeds
 from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet
-from runner.process.generators import get_globals, set_globals
+from runner.process.generators import get_globals, seed_globals, set_globals
 from runner.store.format import Stream
 from runner.usercode.legacy import hooks
 from runner.vector.base import VectorOptions
@@ -31,27 +31,31 @@ from runner.vector.seats import AgentSpaces
 from runner.vector.tick import Tick
 
 
+def planned_spaces(plan: Plan, factory: EnvFactory) -> AgentSpaces:
+    facts = plan.env if factory.batched else plan.env.unbatched()
+    return AgentSpaces.of(facts, plan.settings.adapter.mask_key)
+
+
 class Collector:
     """Steps env copies, lets the policies act, and books what happens.
 
-    All its random streams come from `seeds`. With `render`, the envs are built to draw.
+    All its random streams come from `seeds`.
     """
 
     def __init__(
         self,
         plan: Plan,
         policy_set: PolicySet[Stack],
+        factory: EnvFactory,
         seeds: Seeds,
         options: VectorOptions,
-        render: bool = False,
     ) -> None:
         self.plan, self.policy_set, self.seeds = plan, policy_set, seeds
         self.new_findings: list[Finding] = []
         self.findings = Findings(self.new_findings.append)
-        factory = EnvFactory(plan.settings, render, api=plan.env.api)
-        facts = plan.env if factory.batched else plan.env.unbatched()
-        agent_spaces = AgentSpaces.of(facts, plan.settings.adapter.mask_key)
-        self.vector = create_vector_env(factory, agent_spaces, seeds, self._report, options)
+        self.vector = create_vector_env(
+            factory, planned_spaces(plan, factory), seeds, self._report, options
+        )
         self.seating = Seating(plan, policy_set, self.vector, seeds)
         self.decisions = DecisionTable(plan, self.vector, policy_set.memory_size)
         self.stats = EpisodeStats(plan, self.vector, self.decisions)
@@ -69,7 +73,11 @@ class Collector:
         start, self.env_seconds = time.perf_counter(), 0.0
         self.policy_set.load_state(request.actors, request.critics)
         self.recorders = recorders_for(request.keep, self.vector)
-        self.actors.random_seats = random_seats = self._random_seats(request)
+        seeds = self.seeds
+        if isinstance(request.until, Episodes):
+            seeds = self._begin_round(request.until)
+        self.actors.random_seats = random_seats = self._random_seats(request, seeds)
+        self.vector.allow_skipping(request.may_skip)
         with self.vector.blame("step"):
             self.vector.set_attributes(request.attributes)
         if isinstance(request.until, Steps):
@@ -90,47 +98,61 @@ class Collector:
         self.new_findings.clear()
         return result
 
-    def _random_seats(self, request: PlayRequest) -> RandomSeats | None:
+    def _begin_round(self, until: Episodes) -> Seeds:
+        """Puts every random stream where that round begins, and returns the round's seeds."""
+        seeds = (*self.seeds, until.round) if until.round else self.seeds
+        self.vector.rewind(until.round)
+        self.seating.load_state(until.round * until.copies, np.zeros(self.vector.count, int))
+        self.rng.bit_generator.state = generator(*seeds, Stream.ACTIONS).bit_generator.state
+        seed_globals(derive(*seeds, Stream.GLOBAL_GENERATORS))
+        return seeds
+
+    def _random_seats(self, request: PlayRequest, seeds: Seeds) -> RandomSeats | None:
         if not request.random_seats:
             return None
-        rng = generator(*self.seeds, Stream.RANDOM_SEATS)
+        rng = generator(*seeds, Stream.RANDOM_SEATS)
         return RandomSeats(request.random_seats, self.plan, self.decisions, rng)
 
     def _play_steps(self, request: PlayRequest, until: Steps) -> int:
         count = self.vector.count
         if not self.seating.episodes_begun:
-            self._begin_episodes(request, np.arange(count))
+            self._restart(request, self._begin_episodes(request, np.arange(count)))
         for _ in range(until.count):
-            tick = self._step(request)
-            if len(tick.finished):
-                self._end_episodes(request, tick, counted=tick.finished)
-                self._begin_episodes(request, tick.finished)
+            self._restart(request, self._step(request))
         self.vector.check_spaces(self.seating.episodes_begun % count)  # one copy a batch is cheap
         return until.count * count
 
+    def _restart(self, request: PlayRequest, tick: Tick) -> None:
+        """The copies that have finished. An episode that is skipped may finish in its reset."""
+        while len(tick.finished):
+            self._end_episodes(request, tick, counted=tick.finished)
+            tick = self._begin_episodes(request, tick.finished)
+
     def _play_episodes(self, request: PlayRequest, until: Episodes) -> int:
         """Counts the first episodes to begin, not to end: that would favour the short ones."""
-        seating, wanted, steps = self.seating, until.count, 0
-        self._begin_episodes(request, np.arange(self.vector.count))
-        while self.stats.totals.episodes < wanted and not any(r.full for r in self.recorders):
-            tick = self._step(request)
-            steps += len(tick.stepped)
-            if len(finished := tick.finished):
-                counted = finished[seating.episode_numbers[finished] < wanted]
-                self._end_episodes(request, tick, counted)
+        seating, idle = self.seating, np.arange(self.vector.count)
+        end, to_end, steps = seating.episodes_begun + until.count, until.count, 0
+        while to_end and not any(recorder.full for recorder in self.recorders):
             if not self.vector.factory.batched:  # a batched env cannot leave a copy idle
-                finished = finished[: max(0, wanted - seating.episodes_begun)]
-            if len(finished) and self.stats.totals.episodes < wanted:
-                self._begin_episodes(request, finished)
+                idle = idle[: max(0, end - seating.episodes_begun)]
+            if len(idle):
+                tick = self._begin_episodes(request, idle)
+            else:
+                tick = self._step(request)
+                steps += len(tick.stepped)
+            if len(idle := tick.finished):
+                counted = idle[seating.episode_numbers[idle] < end]
+                self._end_episodes(request, tick, counted)
+                to_end -= len(counted)
             self.decisions.drop_closed_rows()
         return steps
 
-    def _begin_episodes(self, request: PlayRequest, copies: np.ndarray) -> None:
+    def _begin_episodes(self, request: PlayRequest, copies: np.ndarray) -> Tick:
         numbers, choices = self.seating.begin_episodes(copies), request.reset_options
         options = [choices[number % len(choices)] for number in numbers] if choices else []
         if self.actors.random_seats:
             self.actors.random_seats.begin_episodes(copies, numbers)
-        self._book(request, lambda: self.vector.reset(copies, options), None)
+        return self._book(request, lambda: self.vector.reset(copies, options), None)
 
     def _step(self, request: PlayRequest) -> Tick:
         actions = self.actors.act(request, self.vector.due(), self.stats.steps)
@@ -151,6 +173,9 @@ class Collector:
         return tick
 
     def _end_episodes(self, request: PlayRequest, tick: Tick, counted: np.ndarray) -> None:
+        if len(tick.skipped):
+            counted = np.setdiff1d(counted, tick.skipped)
+            self.stats.totals.skipped += len(tick.skipped)
         self.stats.finish(counted, tick.cut, request.assigner, Keep.EPISODES in request.keep)
         if self.actors.random_seats:
             self.actors.random_seats.end_episodes(counted)
@@ -181,6 +206,3 @@ class Collector:
         self.rng.bit_generator.state = state.action_generator
         set_globals(state.global_generators)
         return True
-
-    def close(self) -> None:
-        self.vector.close()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import Any, NamedTuple
 
@@ -23,12 +23,20 @@ class Steps:
 
 @dataclass(frozen=True)
 class Episodes:
-    """Play whole episodes in fresh env copies, which leaves training as it was."""
+    """Play whole episodes in env copies that are as good as new, apart from training's."""
 
     count: int
     seeds: Seeds  # equal seeds give equal episodes
     copies: int
     max_steps: int  # episodes are cut here
+    round: int = 0  # its place among `rounds`
+
+    def rounds(self) -> list[Episodes]:
+        """Parts with one episode in each copy. None depends on another, or on its process."""
+        return [
+            replace(self, count=min(self.copies, self.count - first), round=number)
+            for number, first in enumerate(range(0, self.count, self.copies))
+        ]
 
 
 class Keep(Flag):
@@ -70,6 +78,7 @@ class PlayRequest:
     repeat_chances: tuple[float, ...] = ()  # for each policy, that it repeats its previous action
     forced: ForcedMove | None = None
     random_seats: tuple[RandomSeat, ...] = ()  # the episodes take them in turn
+    may_skip: int = 0  # episodes, at an error of the env
     keep: Keep = Keep.NOTHING
 
 
@@ -88,3 +97,13 @@ class PlayResult:
     random_agents: list[str | None] = field(default_factory=list)  # one for each of `episodes`
     trace: list[dict[str, Any]] = field(default_factory=list)
     gif: bytes | None = None
+
+    def absorb(self, later: PlayResult) -> None:
+        """Adds the next round of an evaluation."""
+        self.steps += later.steps
+        self.totals.absorb(later.totals)
+        self.findings += later.findings
+        self.env_seconds += later.env_seconds
+        self.acting_seconds += later.acting_seconds
+        self.episodes += later.episodes
+        self.random_agents += later.random_agents

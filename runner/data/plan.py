@@ -43,6 +43,16 @@ class Role:
 
 
 @dataclass(frozen=True)
+class Costs:
+    """The seconds that the env took in the probe. Advice may depend on them, and no choice does."""
+
+    construction: float = 0.0
+    step: float = 0.0  # with its share of the resets; of all copies, if the env is batched
+    waiting: float = 0.0  # the share of a step in which the env's process was idle
+    slowest: float = 0.0  # of any call
+
+
+@dataclass(frozen=True)
 class EnvFacts:
     """What the probe learned about the env by playing it at random."""
 
@@ -56,7 +66,8 @@ class EnvFacts:
     as_bytes: bool  # images hold whole numbers, so they can be stored as bytes
     source_hash: str
     plain_actions: bool = True  # it takes ints, in lists; otherwise NumPy's integers, in tuples
-    # What follows serves only to start a run, and is not stored.
+    probe_seed: int | None = None  # None is the run's own
+    # What follows serves only to start a session, and is not in plan.json.
     episode_length: float | None = None  # under random play; None if no episode ended
     lengths_vary: bool = False  # of those episodes
     rows_per_step: float = 1.0
@@ -66,6 +77,14 @@ class EnvFacts:
     state_warm_up: Moments | None = None
     lookalikes: tuple[tuple[str, str, str], ...] = ()  # two agents, and what differs between them
     imports_torch: bool = True  # whether torch was loaded by the end of the probe
+    reproducible: bool = True  # whether two new copies play alike from one seed
+    # Checksums of some play, which a used copy must repeat to stand in for a new one.
+    fingerprint: tuple[int, ...] = ()  # empty if a used copy is known not to
+    second_copy: Finding | None = None  # what goes wrong with two copies in one process
+    built_once: bool = False  # a process cannot close a copy and then build another
+    external: bool = False  # a copy holds a process or a connection of its own
+    inputs: dict[str, str] = field(default_factory=dict)  # hashes of the user's files, by path
+    costs: Costs = field(default=Costs(), compare=False)
 
     @property
     def slots(self) -> int:
@@ -91,10 +110,21 @@ class Columns:
 
 
 @dataclass(frozen=True)
+class CheckpointFile:
+    """A checkpoint as it was when it was chosen. A live run may since have removed it."""
+
+    path: Path
+    content: bytes = field(default=b"", repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckpointFile, (self.path,)  # workers get weights with each request
+
+
+@dataclass(frozen=True)
 class Source:
     """Where a policy's first weights are stored."""
 
-    checkpoint: Path
+    checkpoint: CheckpointFile
     policy: str
 
 
@@ -125,6 +155,8 @@ class Plan:
     opponents: str = ""  # the matchmaker's words for them, if the table of policies is not enough
     why_torch: str = ""  # if `resources.backend=auto` could not take the compiled one
     fixed_hashes: bool = False  # whether training's envs have the hash seed of our own processes
+    # Whether evaluation is split into rounds. A run that was stored without keeps its figures.
+    in_rounds: bool = True
 
     @property
     def workers(self) -> int:

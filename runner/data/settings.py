@@ -14,6 +14,7 @@ Config = dict[str, Any]  # the composed config, before it is typed
 RANDOM = "random"  # the `script` that plays legal actions evenly
 AUTO: Final = "auto"  # leaves a setting to the algorithm
 DEFAULT_TOTAL_STEPS = 300_000
+ONE_A_PROCESS = "resources.envs_per_worker=1"  # as findings advise it
 ORDERED_SECTIONS = ("wrappers", "mapping.rules")  # the order of their keys changes a run
 
 
@@ -166,6 +167,7 @@ class ResourceSettings:
     backend: Literal["auto", "compiled", "torch"]
     step_timeout: Positive | None
     restarts: Whole
+    skip_episodes: Whole
     ray: bool
     address: str | None
 
@@ -219,6 +221,7 @@ class CheckpointSettings:
     """The `checkpoint` section."""
 
     every: Count | None
+    seconds: Positive | None
     keep: Count
     best: str | None
 

@@ -133,3 +133,5 @@ class Checkpoint:
     trainer: TrainerState
     log_sizes: dict[str, int]  # by file name; a resume cuts the logs back to these
     circumstances: dict[str, str]  # what an exact resume depends on
+    # Its iteration's tags, if they wait for an evaluation before they go into the logs.
+    unlogged: dict[str, float] = field(default_factory=dict)

@@ -8,6 +8,8 @@ import numpy as np
 
 EVALUATION_PREFIX = "eval/"  # of the tags of episodes that were played in an evaluation
 BASELINE_PREFIX = "baseline/return/"  # of what random play earns in a policy's seat
+SKIPPED = "episode/skipped"  # how many, over the whole run or the whole evaluation
+CUT, CUT_AT = "episode/cut", "episode/cut_at"  # the share of an evaluation's episodes; the step
 
 
 @dataclass
@@ -16,6 +18,7 @@ class Totals:
 
     episodes: int = 0
     cut: int = 0  # episodes that our step limit ended
+    skipped: int = 0  # episodes that were given up at an error, and are in no other count
     longest: int = 0  # steps of the longest finished episode
     oldest: int = 0  # steps of the longest open episode
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)  # with how many were added
@@ -29,6 +32,7 @@ class Totals:
     def absorb(self, other: Totals) -> None:
         self.episodes += other.episodes
         self.cut += other.cut
+        self.skipped += other.skipped
         self.longest = max(self.longest, other.longest)
         self.oldest = max(self.oldest, other.oldest)
         self.detail |= other.detail

@@ -18,7 +18,8 @@ from runner.matchmaking.base import Assigner
 from runner.store.format import Stream
 from runner.workers.pool import Pool
 
-LEAST_MAX_STEPS = 1000
+# Where episodes are cut, by how long random play takes. Training has no say, so runs compare.
+IF_ENDLESS, IF_SHORT, IF_LONG = 1000, 10_000, 100_000
 
 
 class Evaluator:
@@ -34,8 +35,7 @@ class Evaluator:
     ) -> None:
         self.settings, self.copies, self.pool = plan.settings, plan.copies, pool
         self.actors, self.assigner, self.progress = actors, assigner, progress
-        max_steps = self.settings.eval.max_steps or max(LEAST_MAX_STEPS, 2 * progress.longest)
-        self.max_steps = min(max_steps, self.settings.adapter.max_episode_steps or max_steps)
+        self.max_steps = _max_steps(plan, pool)
         self.stream = Stream.EVALUATION
 
     def with_other_seeds(self) -> Evaluator:
@@ -89,7 +89,20 @@ class Evaluator:
             attributes=settings.attributes_at(self.progress.steps),
             greedy=settings.eval.greedy and not sampled,
             random_seats=random_seats,
+            may_skip=settings.resources.skip_episodes,
             keep=keep,
         )
         (result,) = self.pool.play(request)
         return result
+
+
+def _max_steps(plan: Plan, pool: Pool) -> int:
+    """The step at which an episode is cut."""
+    if limits := [
+        n for n in (plan.settings.eval.max_steps, plan.settings.adapter.max_episode_steps) if n
+    ]:
+        return min(limits)
+    length = plan.env.episode_length or pool.hosts.random_episode_length
+    if length is None:
+        return IF_ENDLESS
+    return IF_SHORT if 2 * length <= IF_SHORT else IF_LONG

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from contextlib import closing
-
 from runner.algorithms.ppo import PPO
 from runner.data.findings import Fault, Finding
 from runner.data.settings import Settings
 from runner.data.state import FailedEpisode
 from runner.process.console import Console
+from runner.process.descendants import ending_what_envs_start
 from runner.process.generators import globals_kept
+from runner.process.watchdog import WATCHDOG
 from runner.resolver.resolve import needs_central_state
 from runner.spaces.codecs import Codecs
 from runner.vector.base import VectorOptions
 from runner.vector.create import create_vector_env
 from runner.vector.factory import EnvFactory
+from runner.vector.open_envs import OpenEnvs
 from runner.vector.seats import AgentSpaces
 
 
@@ -25,7 +26,8 @@ def replay_episode(settings: Settings, episode: FailedEpisode, console: Console)
         if finding.level == "error":
             raise Fault(finding)
 
-    factory = EnvFactory(settings, api=episode.api)
+    envs = OpenEnvs()
+    factory = EnvFactory(settings, envs, api=episode.api)
     codecs = Codecs([], False, settings.adapter.mask_key)
     agent_spaces = AgentSpaces(episode.api, codecs, plain_actions=episode.plain_actions)
     options = VectorOptions(
@@ -34,12 +36,14 @@ def replay_episode(settings: Settings, episode: FailedEpisode, console: Console)
         first_copy=episode.copy,
     )
     console.say(f"replaying {episode.log.steps:,} steps from reset(seed={episode.log.seed})")
-    with (
-        globals_kept(),
-        closing(create_vector_env(factory, agent_spaces, episode.seeds, report, options)) as vector,
-    ):
-        for _ in vector.replay([episode.log]):
-            vector.check_spaces(0)
+    with ending_what_envs_start(WATCHDOG.owns_process), globals_kept():
+        try:
+            with envs.in_use():
+                vector = create_vector_env(factory, agent_spaces, episode.seeds, report, options)
+                for _ in vector.replay([episode.log]):
+                    vector.check_spaces(0)
+        finally:
+            envs.close_in_time(None)
     console.say(
         "no fault this time: either it is fixed, or it depends on more than this episode's seed and"
         " actions,\nsuch as earlier episodes or a global random generator. To meet it again in one"

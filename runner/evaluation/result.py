@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.data.findings import Finding
 from runner.data.plan import Plan
-from runner.data.totals import EVALUATION_PREFIX, EpisodeRecord, Totals
+from runner.data.totals import CUT, CUT_AT, EVALUATION_PREFIX, SKIPPED, EpisodeRecord, Totals
 from runner.resolver.display import table
 
 MOST_ROWS = 24  # of the table
@@ -25,7 +25,12 @@ class EvalResult:
     gif: bytes | None = None
 
     def tags(self) -> dict[str, float]:
-        return {EVALUATION_PREFIX + tag: mean for tag, mean in self.totals.means().items()}
+        totals, tags = self.totals, self.totals.means()
+        if totals.cut:
+            tags |= {CUT: totals.cut / totals.episodes, CUT_AT: self.max_steps}
+        if totals.skipped:
+            tags[SKIPPED] = totals.skipped
+        return {EVALUATION_PREFIX + tag: value for tag, value in tags.items()}
 
     def half_width(self, tag: str) -> float | None:
         """Of the 95% Student-t interval of a tag's mean over episodes."""
@@ -62,6 +67,8 @@ class EvalResult:
             lines.append(
                 f"{totals.cut:,} of the episodes were cut at {self.max_steps:,} steps ({key})"
             )
+        if totals.skipped:
+            lines.append(f"{totals.skipped:,} more were skipped at an error of the env")
         return "\n".join(lines)
 
     def _most_telling(self, tags: list[str]) -> list[str]:

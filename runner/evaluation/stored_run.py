@@ -17,12 +17,17 @@ from runner.evaluation.evaluator import Evaluator
 from runner.matchmaking.registry import chosen_matchmaker
 from runner.policies.starting import start_policies
 from runner.process.console import Console
+from runner.process.descendants import ending_what_envs_start
+from runner.process.interrupts import Interrupts
+from runner.process.watchdog import WATCHDOG
 from runner.resolver.resolve import resolve
 from runner.resolver.sources import Origin, changed_models
 from runner.store import checkpoints
+from runner.store.checks import Checks
 from runner.store.files import new_folder, write_bytes, write_json, write_text
 from runner.store.format import write_episode_record
 from runner.usercode.frames import short
+from runner.workers.janitor import janitor
 from runner.workers.pool import Pool
 
 
@@ -42,39 +47,59 @@ def evaluate_run(
     if changed := changed_models(origin.settings, settings):
         raise fault("bad-load", f"the stored weights cannot follow a change of {some(changed)}")
     origin = replace(origin, settings=_without_given_loads(origin.settings, overrides))
-    plan = resolve(_for_acting(settings, origin.settings), console.report, origin=origin)
-    plan = replace(plan, fixed_hashes=origin.folder.plan().fixed_hashes)
+    with (
+        Interrupts(),
+        ending_what_envs_start(WATCHDOG.owns_process),
+        Checks([origin.folder.path]).trusted() as checks,
+    ):
+        with console.checking():
+            acting = _for_acting(settings, origin.settings, overrides)
+            plan = resolve(acting, console.report, origin=origin, checks=checks)
+        plan = replace(plan, fixed_hashes=origin.folder.plan().fixed_hashes)
+        with (
+            console.patience("evaluating"),
+            janitor(plan),
+            closing(Pool(plan, console.report)) as pool,
+        ):
+            pool.end_training()
+            return _evaluate(origin, pool, overrides, console)
+
+
+def _evaluate(origin: Origin, pool: Pool, overrides: Sequence[str], console: Console) -> Evaluation:
+    plan, settings = pool.plan, pool.plan.settings
     console.report_all(finding for finding in plan.findings if finding.level == "warning")
     stored = checkpoints.load(origin.checkpoint).trainer
     matchmaker = chosen_matchmaker(settings)(plan.settings, plan.env)
     matchmaker.load_state(stored.matchmaker)
     actors, assigner = start_policies(plan)[0].state(), matchmaker.assigner(evaluating=True)
 
-    with closing(Pool(plan, console.report)) as pool:
-        evaluator = Evaluator(plan, pool, actors, assigner, stored.progress)
-        with console.patience("evaluating"):
-            result = evaluator.evaluate()
-        console.report_all(result.findings)
-        other_game = any(key_of(o).startswith(("env", "polic", "wrappers")) for o in overrides)
-        if not other_game:  # where a gap to training's returns may be meant
-            console.report_all(advice.on_evaluation(result, stored.progress, matchmaker))
-        console.say(f"{short(str(origin.checkpoint))}, after {stored.progress.steps:,} steps")
-        console.say(result.describe(plan) + "\n")
+    evaluator = Evaluator(plan, pool, actors, assigner, stored.progress)
+    result = evaluator.evaluate()
+    console.report_all(result.findings)
+    other_game = any(key_of(o).startswith(("env", "polic", "wrappers")) for o in overrides)
+    if not other_game:  # where a gap to training's returns may be meant
+        console.report_all(advice.on_evaluation(result, stored.progress, matchmaker))
+    console.say(f"{short(str(origin.checkpoint.path))}, after {stored.progress.steps:,} steps")
+    console.say(result.describe(plan) + "\n")
 
-        folder = new_folder(origin.folder.path / "evaluations" / time.strftime("%Y-%m-%d_%H-%M-%S"))
-        evaluation = Evaluation(folder, result.tags(), result.intervals())
-        summary = {
-            "checkpoint": origin.checkpoint.name,
-            "steps": stored.progress.steps,
-            "overrides": list(overrides),
-            "metrics": evaluation.metrics,
-            "intervals": evaluation.intervals,
-        }
-        write_json(folder / "evaluation.json", summary)
-        _write_lines(folder / "episodes.jsonl", list(map(write_episode_record, result.episodes)))
-        if settings.eval.trace:
-            _write_lines(folder / "steps.jsonl", evaluator.trace(settings.eval.trace))
-        gif, notes = evaluator.gif()
+    folder = new_folder(origin.folder.path / "evaluations" / time.strftime("%Y-%m-%d_%H-%M-%S"))
+    evaluation = Evaluation(folder, result.tags(), result.intervals())
+    summary = {
+        "checkpoint": origin.checkpoint.path.name,
+        "steps": stored.progress.steps,
+        "overrides": list(overrides),
+        "metrics": evaluation.metrics,
+        "intervals": evaluation.intervals,
+    }
+    write_json(folder / "evaluation.json", summary)
+    _write_lines(folder / "episodes.jsonl", list(map(write_episode_record, result.episodes)))
+    if settings.eval.trace:
+        _write_lines(folder / "steps.jsonl", evaluator.trace(settings.eval.trace))
+    # In training `eval.gif` is off by default, and here a GIF is made unless the user has said no.
+    declined = not settings.eval.gif and "eval.gif" in map(
+        key_of, [*origin.folder.overrides(), *overrides]
+    )
+    gif, notes = (None, []) if declined else evaluator.gif()
     console.report_all(notes)
     if gif:
         write_bytes(folder / "episode.gif", gif)
@@ -83,9 +108,11 @@ def evaluate_run(
     return evaluation
 
 
-def _for_acting(settings: Settings, stored: Settings) -> Settings:
-    """Only acting happens here, in this process: no critic, no workers, and any machine will do."""
-    resources = replace(settings.resources, workers=0, ray=False, address=None)
+def _for_acting(settings: Settings, stored: Settings, overrides: Sequence[str]) -> Settings:
+    """Only acting happens here: no critic, workers only if asked for, and any machine will do."""
+    is_asked = "resources.workers" in map(key_of, overrides)
+    workers = settings.resources.workers if is_asked else 0
+    resources = replace(settings.resources, workers=workers, ray=False, address=None)
     if resources.device == stored.resources.device:
         resources = replace(resources, device="cpu")
     frozen = settings.with_policies(lambda key, policy: replace(policy, train=False))

@@ -130,7 +130,7 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program) -> dict[str, 
     roles = {agent: plan.env.roles[plan.env.agents[agent]] for agent in policy.agents}
     return {
         "policy": policy.id,
-        "checkpoint": policy.source.checkpoint.name,
+        "checkpoint": policy.source.checkpoint.path.name,
         "env": plan.env.call,
         "mask_key": plan.settings.adapter.mask_key,
         "wrappers": [

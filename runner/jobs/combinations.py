@@ -13,8 +13,10 @@ from runner.data.plan import Plan
 from runner.data.settings import comparable, key_of
 from runner.jobs.compose import Composition
 from runner.jobs.manifest import PlannedJob
+from runner.jobs.submitit import is_slurm
 from runner.process.console import Console
 from runner.resolver.resolve import read_settings, resolve
+from runner.store.checks import Checks
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,19 @@ class Combinations:
             for job in self.jobs
         ]
 
-    def resolve(self, console: Console) -> list[Plan]:
+    def resolve(self, console: Console, checks: Checks) -> list[Plan]:
         """Raises the faults of all together. Seeds of one setting are resolved once."""
         found, seen, plans = Findings(), list[object](), []
         for job in self.jobs:
-            config = job.config()
+            config, elsewhere = job.config(), is_slurm(job.composed.hydra)
             try:
-                with job.project().active(config) as located:
+                with job.project().active(config) as located, console.checking():
                     settings = read_settings(located)
                     if (unseeded := comparable({**config, "seed": 0})) not in seen:
                         seen.append(unseeded)
-                        plans.append(resolve(settings, console.report))
+                        plans.append(
+                            resolve(settings, console.report, checks=checks, elsewhere=elsewhere)
+                        )
                         console.report_all(plans[-1].findings)
             except Fault as refusal:
                 where = self._describe(job)

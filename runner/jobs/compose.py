@@ -118,13 +118,17 @@ class Composition:
         with self.composer.resolving(self.composed):
             return str(self.composed.hydra.sweep.subdir)
 
-    def folder(self, config: Config) -> Path:
-        """The one that the user chose; or outputs/<env>/<time>, newly made."""
+    def chosen_folder(self) -> Path | None:
         hydra = self.composed.hydra
         with self.composer.resolving(self.composed):
-            if chosen := hydra.sweep.dir if self.is_sweep else hydra.run.dir:
-                return Path(chosen).expanduser().absolute()
-        env = hydra.runtime.choices.get("env") or "env"
+            chosen = hydra.sweep.dir if self.is_sweep else hydra.run.dir
+        return Path(chosen).expanduser().absolute() if chosen else None
+
+    def folder(self, config: Config) -> Path:
+        """The one that the user chose; or outputs/<env>/<time>, newly made."""
+        if chosen := self.chosen_folder():
+            return chosen
+        env = self.composed.hydra.runtime.choices.get("env") or "env"
         if env in ("custom", "gymnasium", "pettingzoo"):
             env = re.split(r"[:/]", str(config["env"].get("id", "")))[-1]
             env = env or re.split(r"[.:]", path_of(config["env"]["_target_"]))[-1]

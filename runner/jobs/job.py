@@ -6,13 +6,15 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import psutil
 
 from runner.data.findings import printable
+from runner.jobs.submitit import JobInterrupted
 from runner.process.console import Console
 from runner.process.exits import leave, run_command
 from runner.process.interrupts import Interrupts
@@ -31,6 +33,8 @@ class Machine:
     cores: int | None = None  # its share; None is all
     at_once: int = 1  # jobs that share the terminal, which their displays would garble
     owner: int | None = None  # the sweep's process, where a launcher's worker stands between
+    submitted: bool = False  # whether submitit stands between
+    variables: Mapping[str, str | None] = field(default_factory=dict)  # to restore; None unsets
 
 
 def attempt(spec: RunSpec, machine: Machine) -> bool:
@@ -42,12 +46,15 @@ def attempt(spec: RunSpec, machine: Machine) -> bool:
 
     if machine.owner not in (None, os.getpid()):
         _end_with(machine.owner)
+    for name, value in machine.variables.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
     if folder.summary()["status"] == "finished":
         say("has already finished")
         return True
     say("starts")
     if (status := run_apart(spec, quiet=machine.at_once > 1)) == INTERRUPTED:
-        raise KeyboardInterrupt
+        raise JobInterrupted
     summary = folder.summary()
     if summary["status"] == "finished":
         say("finished")

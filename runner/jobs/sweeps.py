@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
+import signal
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from runner.data.findings import Fault, brief, fault
 from runner.data.settings import Config, comparable
+from runner.jobs import submitit
 from runner.jobs.combinations import Combinations, without_hydras
 from runner.jobs.compose import SWEEP, Composition, as_config, variables
 from runner.jobs.job import JobsFirst, Machine, attempt
@@ -25,6 +28,7 @@ from runner.jobs.overrides import quoted
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
+from runner.store.checks import Checks
 from runner.store.folder import RunFolder
 from runner.store.format import storable
 from runner.training.session import RunSpec
@@ -56,8 +60,12 @@ class Task:
             message = f"{run} holds a job with another config"
             help = "choose another hydra.sweep.dir, or a hydra.sweep.subdir that differs by job"
             raise fault("folder-in-use", message, help=help)
-        spec = RunSpec(run, config, overrides, project, cores=self.machine.cores)
-        if not attempt(_going_on(spec, self.objects), self.machine):
+        spec = RunSpec(run, config, overrides, project, cores=self.machine.cores, sweep=self.folder)
+
+        def go_on() -> bool:
+            return attempt(_going_on(spec, self.objects), self.machine)
+
+        if not (submitit.saving_at_sigterm(go_on) if self.machine.submitted else go_on()):
             return self.worst
         return float(run.summary()["metrics"].get(config["objective"], self.worst))
 
@@ -72,21 +80,23 @@ def _going_on(spec: RunSpec, objects: Objects) -> RunSpec:
     if not spec.folder.holds_run or spec.folder.summary()["status"] == "finished":
         return spec
     stored = objects.put_into(spec.folder.config())
-    return RunSpec(spec.folder, stored, [], spec.folder.project(), stored, spec.cores)
+    return RunSpec(spec.folder, stored, [], spec.folder.project(), stored, spec.cores, spec.sweep)
 
 
 def run_sweep(sweep: Composition, console: Console) -> tuple[Path, list[str]]:
     """Returns the sweep's folder, and the names of its jobs."""
     hydra, composer, combinations = sweep.composed.hydra, sweep.composer, Combinations.of(sweep)
-    if combinations.complete:  # other sweepers have yet to draw values, which the env may require
-        combinations.resolve(console)
     first, planned = combinations.jobs[0], combinations.planned()
+    checks = Checks(list(filter(None, [first.chosen_folder()])))
+    if combinations.complete:  # other sweepers have yet to draw values, which the env may require
+        combinations.resolve(console, checks)
     folder, project = first.folder(first.config()), first.project()
     manifest = Manifest(folder, project)
     names = manifest.add(combinations.swept, planned)
     to_do = [name for name in names if RunFolder(folder / name).summary()["status"] != "finished"]
     machine = _machine(hydra, len(to_do) if combinations.complete else usable_cores())
     manifest.write(machine.cores)
+    checks.save(folder)
 
     worst = -math.inf if maximises(hydra.sweeper) else math.inf
     by_overrides = {tuple(job.overrides): name for job, name in zip(planned, names, strict=True)}
@@ -98,9 +108,27 @@ def run_sweep(sweep: Composition, console: Console) -> tuple[Path, list[str]]:
         ours.append(f"hydra.launcher.n_jobs={machine.at_once}")
     console.say(f"sweep: {short(str(folder))}")
     interrupts = JobsFirst() if machine.owner else Interrupts()
-    with interrupts, _launching(folder), composer.explaining(sweep.tidied):
+    with (
+        interrupts,
+        _launching(folder, submitit.is_slurm(hydra)),
+        _cancelling(first, folder, interrupts),
+        composer.explaining(sweep.tidied),
+    ):
         Hydra("runner", composer.loader).multirun(composer.name, task, [*sweep.tidied, *ours])
-    return _conclude(folder, names or _begun(folder), console)
+    return _conclude(folder, names or _begun(folder), console, submitit.is_slurm(hydra))
+
+
+def _cancelling(
+    job: Composition, folder: Path, interrupts: Interrupts
+) -> AbstractContextManager[None]:
+    if not submitit.is_slurm(job.composed.hydra):
+        return nullcontext()
+    composed = copy.deepcopy(job.composed)
+    with read_write(composed.hydra):
+        composed.hydra.sweep.dir = str(folder)
+    with job.composer.resolving(composed):
+        submitted_in = Path(composed.hydra.launcher.submitit_folder.partition("%")[0])
+    return submitit.cancelling_at_ctrl_c(submitted_in, lambda: interrupts.received == signal.SIGINT)
 
 
 def finish_sweep(folder: Path, objects: Objects, console: Console) -> tuple[Path, list[str]]:
@@ -116,7 +144,7 @@ def finish_sweep(folder: Path, objects: Objects, console: Console) -> tuple[Path
                 config = objects.put_into(manifest.config(name)) if name not in drawn else {}
                 overrides = sweep.overrides.get(name, [])
                 project = replace(sweep.project, variables=sweep.variables.get(name, {}))
-                spec = RunSpec(run, config, overrides, project, cores=machine.cores)
+                spec = RunSpec(run, config, overrides, project, cores=machine.cores, sweep=folder)
                 attempt(_going_on(spec, objects), machine)
     return _conclude(folder, [*sweep.overrides, *drawn], console)
 
@@ -133,23 +161,23 @@ def maximises(sweeper: DictConfig) -> bool:
 def _machine(hydra: DictConfig, jobs: int) -> Machine:
     """How jobs share this machine, under the launchers that run several on it at once."""
     launcher, cores = hydra.launcher._target_, usable_cores()
-    if launcher.endswith(".LocalLauncher"):
-        return Machine(max(1, cores // max(1, jobs)))
+    if submitit.is_local(hydra):
+        share = max(1, cores // max(1, jobs))
+        return Machine(share, submitted=True, variables=submitit.hidden_gpus(hydra))
     if not launcher.endswith(".JoblibLauncher"):
-        return Machine()
+        return Machine(submitted=submitit.is_slurm(hydra))
     asked = hydra.launcher.n_jobs or 1  # a negative number counts back from all cores
     at_once = max(1, min(jobs, asked if asked > 0 else cores + 1 + asked))
     return Machine(max(1, cores // at_once), at_once, owner=os.getpid())
 
 
 @contextmanager
-def _launching(folder: Path) -> Iterator[None]:
+def _launching(folder: Path, on_slurm: bool = False) -> Iterator[None]:
     """A plugin's trouble, such as a missing Slurm or a cancelled job, is not our bug."""
-    again = f'python -m runner resume "{short(str(folder))}"'
     try:
         yield
     except KeyboardInterrupt:
-        print(f"\nthe sweep was interrupted; finish it with:  {again}", flush=True)
+        print(f"\nthe sweep was interrupted; {_way_to_finish(folder, on_slurm)}", flush=True)
         raise
     except Exception as error:
         files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
@@ -158,8 +186,16 @@ def _launching(folder: Path) -> Iterator[None]:
         raise fault(
             "jobs-failed",
             f"Hydra's launcher or sweeper gave up: {type(error).__name__}: {brief(error, 600)}",
-            help=f"repeat the command with this hydra.sweep.dir, or finish here with:  {again}",
+            help=_way_to_finish(folder, on_slurm),
         ) from error
+
+
+def _way_to_finish(folder: Path, on_slurm: bool) -> str:
+    """`resume` trains where it is typed, which on a cluster is the login node."""
+    place = short(str(folder))
+    if on_slurm:
+        return f'to submit what is left, repeat the command with "hydra.sweep.dir={place}"'
+    return f'finish it with:  python -m runner resume "{place}"'
 
 
 def _begun(folder: Path) -> list[str]:
@@ -169,7 +205,9 @@ def _begun(folder: Path) -> list[str]:
     return [place.relative_to(folder).as_posix() for place in outermost]
 
 
-def _conclude(folder: Path, names: list[str], console: Console) -> tuple[Path, list[str]]:
+def _conclude(
+    folder: Path, names: list[str], console: Console, on_slurm: bool = False
+) -> tuple[Path, list[str]]:
     place = short(str(folder))
     summaries = {name: RunFolder(folder / name).summary() for name in names}
     failed = [
@@ -185,6 +223,6 @@ def _conclude(folder: Path, names: list[str], console: Console) -> tuple[Path, l
             "jobs-failed",
             f"{len(failed)} of the sweep's jobs failed",
             trace="\n".join(failed),
-            help=f'after a fix, finish them with:  python -m runner resume "{place}"',
+            help=f"after a fix, {_way_to_finish(folder, on_slurm)}",
         )
     return folder, names

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from runner.data.findings import Finding, Findings, printable
 from runner.data.progress import Progress
+from runner.process.news import Activity, News, listening
 
+FIRST_REMINDER = 5  # seconds of silence; each further reminder waits twice as long
 QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
 MOST_RETURNS = 6  # policies whose own returns fit beside the mean
 
@@ -22,18 +24,24 @@ class Console:
     """Where a command's words go: to the terminal or pipe, and while a run trains, to its log."""
 
     def __init__(self) -> None:
-        self.log: Path | None = None
+        self.log: IO[str] | None = None
+        self.activity: Activity | None = None  # the latest that has not been shown
         self.findings = Findings(lambda finding: self.say(f"{finding}\n"))
         self.bar: Any = None
         self.spoke = time.monotonic()
 
     @contextmanager
     def logging_to(self, file: Path) -> Iterator[None]:
-        self.log = file
+        """The file stays open, so that it is the same one if its folder is renamed."""
+        with suppress(OSError):
+            self.log = file.open("a", encoding="utf-8", errors="backslashreplace")
         try:
             yield
         finally:
-            self.log = None
+            log, self.log = self.log, None
+            if log:
+                with suppress(OSError):
+                    log.close()
 
     def say(self, text: str = "") -> None:
         self.spoke = time.monotonic()
@@ -47,12 +55,9 @@ class Console:
 
     def record(self, text: str) -> None:
         """In the log alone."""
-        if self.log:
-            with (
-                suppress(OSError),
-                self.log.open("a", encoding="utf-8", errors="backslashreplace") as file,
-            ):
-                print(text, file=file)
+        if log := self.log:
+            with suppress(OSError, ValueError):  # another thread may have closed it
+                print(text, file=log, flush=True)
 
     def report(self, finding: Finding) -> None:
         """Each finding is said once, however many copies and workers make it."""
@@ -62,24 +67,38 @@ class Console:
         self.findings.extend(findings)
 
     def checking(self) -> AbstractContextManager[None]:
-        return self.patience("checking the env; a smaller check.steps shortens this")
+        return self.patience("checking the env")
 
     @contextmanager
     def patience(self, doing: str) -> Iterator[None]:
-        """Says that we are still at it, if an env is so slow that nothing else does."""
+        """Shows the news of slow work, or at least that we are still at it."""
         done = threading.Event()
 
         def remind() -> None:
-            while not done.wait(15):
-                longest_silence = QUIET_SECONDS if self.log else 14
-                if not self.bar and time.monotonic() - self.spoke >= longest_silence:
-                    self.say(f"still {doing}")
+            interval, began = FIRST_REMINDER, time.monotonic()
+            while not done.wait(1):
+                silence = time.monotonic() - max(self.spoke, began)
+                activity = self.activity
+                if bar := self.bar:
+                    if activity:
+                        bar.update(self.task, description=printable(activity))
+                elif silence >= (interval if activity else QUIET_SECONDS):
+                    self.say(printable(f"{doing}: {activity}") if activity else f"still {doing}")
+                    self.activity, interval = None, min(2 * interval, QUIET_SECONDS)
 
         threading.Thread(target=remind, daemon=True).start()
         try:
-            yield
+            with listening(self._hear):
+                yield
         finally:
             done.set()
+            self.activity = None
+
+    def _hear(self, news: News) -> None:
+        if isinstance(news, Finding):
+            self.report(news)
+        else:
+            self.activity = news
 
     @contextmanager
     def following(self, start: Progress) -> Iterator[None]:
@@ -99,7 +118,7 @@ class Console:
             self.task = self.bar.add_task("starting", total=None)
             self.bar.start()
         try:
-            with self.patience("playing; the env is slow, or has many agents"):
+            with self.patience("training"):
                 yield
         finally:
             self.end_bar()
@@ -112,7 +131,7 @@ class Console:
                 bar.stop()
 
     def advance(self, progress: Progress, share: float | None) -> None:
-        start = self.start
+        start, self.activity = self.start, None
         if progress.iteration == start.iteration + 1:  # compiling says nothing of the time left
             self.began = time.monotonic() - (progress.seconds - start.seconds)
         rate = (progress.steps - start.steps) / (time.monotonic() - self.began)

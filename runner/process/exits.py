@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from runner.data.findings import Fault
+from runner.process.ending import end_process
 from runner.process.serve import DONE, INTERRUPTED, OUR_BUG, USERS_FAULT, collect_garbage_rarely
 from runner.process.startup import exit_quickly
 from runner.process.streams import print_any_character
@@ -41,4 +42,4 @@ def leave(status: int) -> NoReturn:
     except OSError:  # a closed pager: Python would flush again at exit, and change the status
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     exit_quickly(status)
-    sys.exit(status)
+    end_process(status)

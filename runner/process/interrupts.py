@@ -1,8 +1,10 @@
-"""Every polite request to stop, as one KeyboardInterrupt."""
+"""Every polite request to stop, as one KeyboardInterrupt that no env can swallow."""
 
 from __future__ import annotations
 
+import _signal
 import math
+import os
 import signal
 import threading
 import time
@@ -11,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 ECHO = 1.0  # seconds. One key press may reach us twice: from the terminal, and from a sweep
+_entered: list[Interrupts] = []  # on the main thread, innermost last
 
 
 class Interrupts:
@@ -18,27 +21,54 @@ class Interrupts:
 
     def __enter__(self) -> Interrupts:
         self.deaf, self.latest = False, -math.inf
+        self.received: int | None = None  # the signal, once one has come
+        self.process, self.thread = os.getpid(), threading.get_ident()
         numbers = [signal.SIGINT, signal.SIGTERM]
         for name in ("SIGHUP", "SIGBREAK"):  # a closed terminal, unless under nohup; Ctrl-Break
             if (number := getattr(signal, name, None)) and not signal.getsignal(number):
                 numbers.append(number)
-        main = threading.current_thread() is threading.main_thread()
-        self.before = {number: signal.signal(number, self._handle) for number in numbers if main}
+        self.before = {}
+        if threading.current_thread() is threading.main_thread():
+            self.before = {number: signal.signal(number, self._handle) for number in numbers}
+            _entered.append(self)
         return self
 
     def _handle(self, number: int, frame: Any) -> None:
+        if os.getpid() != self.process:  # a fork of the env's has inherited this handler
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        self.received = number
         if not self.deaf and time.monotonic() - self.latest > ECHO:
             self.latest = time.monotonic()
             raise KeyboardInterrupt
 
     @contextmanager
     def ignored(self) -> Iterator[None]:
-        self.deaf = True
+        """Inside, a signal is only noted."""
+        was_deaf, self.deaf = self.deaf, True
         try:
             yield
         finally:
-            self.deaf = False
+            self.deaf = was_deaf
 
     def __exit__(self, *error: object) -> None:
         for number, handler in self.before.items():
             signal.signal(number, handler if handler is not None else signal.SIG_DFL)
+        if self in _entered:
+            _entered.remove(self)
+
+
+def heed_interrupts() -> None:
+    """For after a call of an env, which may have caught the interrupt or replaced our handlers."""
+    if _entered and (interrupts := _entered[-1]).thread == threading.get_ident():
+        # Always anew, since Python does not see a handler that a C library has set.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            _signal.signal(number, interrupts._handle)  # signal.signal takes ten times as long
+        if interrupts.received:
+            raise KeyboardInterrupt
+
+
+def forget_interrupt() -> None:
+    """For one that we raised ourselves, and that is no request to stop."""
+    for interrupts in _entered:
+        interrupts.received = None

@@ -6,6 +6,7 @@ import contextlib
 import io
 import json
 import marshal
+import math
 import os
 import pickle
 import queue
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,10 +25,12 @@ from typing import Any
 
 import cloudpickle
 
-from runner.data.findings import brief, fault
+from runner.data.findings import Fault, Finding, brief, fault
+from runner.process.descendants import TIME_TO_END, Mark, descendants, end
 from runner.process.hashing import with_fixed_hashes
-from runner.process.serve import CLOSING_SECONDS, GREETING, read_message, write_message
-from runner.process.watchdog import end_descendants, hang
+from runner.process.news import Activity, close_failed, tell
+from runner.process.serve import GREETING, NEWS, read_message, write_message
+from runner.process.watchdog import GRACE, hang
 from runner.usercode.frames import place, relevant
 from runner.usercode.script_state import registered_envs
 
@@ -34,6 +38,7 @@ THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS"),
 )
+TIME_TO_LEAVE = 3 * GRACE + TIME_TO_END  # seconds for a child that has no env to close
 BOOT = (
     "import json, sys; _, path, entry, *arguments = sys.argv; sys.path[:] = json.loads(path); "
     "del sys.argv[1:]; from runner.process import serve; getattr(serve, entry)(*arguments)"
@@ -55,6 +60,10 @@ class Lost(Exception):  # noqa: N818
     ) -> None:
         super().__init__(how, place, counts, status)
         self.how, self.place, self.counts, self.status = how, place or {}, counts, status
+
+    @property
+    def finding(self) -> Finding:
+        return Finding("crash", f"the env ended its process ({self.how})", **self.place)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -102,7 +111,8 @@ class Child:
         self.step_timeout = step_timeout
         handle, self.dump = tempfile.mkstemp(prefix="marl-runner-")
         os.close(handle)
-        variables = with_fixed_hashes() | {"MARL_RUNNER_CHILD": str(os.getpid())}
+        self.mark = Mark()
+        variables = with_fixed_hashes() | {self.mark.name: "1"}
         variables |= dict.fromkeys(THREAD_VARIABLES, "1")
         # In a group of its own, so that Ctrl-C reaches only us, and we end it in order.
         apart: dict[str, Any] = {"start_new_session": True}
@@ -110,13 +120,16 @@ class Child:
             apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         self._start([self.dump, *preload], stdout=subprocess.PIPE, env=variables, **apart)
         self.inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        threading.Thread(target=self._read, daemon=True).start()
+        self.activity: Activity | None = None  # the latest, until a reply ends it
+        self.heard = 0.0  # when that began
+        self.reader = threading.Thread(target=self._read, daemon=True)
+        self.reader.start()
+        self.mark.skip_present_processes()
 
     def _start(self, arguments: list[str], **options: Any) -> None:
         path = json.dumps([os.path.abspath(entry) for entry in sys.path])
         command = [sys.executable, "-P", "-c", BOOT, path, self.entry, *arguments]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, **options)
-        self.pending = 0
         self.outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Threads, because a pipe holds little and Windows cannot wait on one with a deadline.
         threading.Thread(target=self._write, daemon=True).start()
@@ -127,7 +140,6 @@ class Child:
         return self
 
     def send(self, message: bytes) -> None:
-        self.pending += 1
         self.outbox.put(message)
 
     def receive(self) -> bytes:
@@ -139,8 +151,8 @@ class Child:
                 self._end_orphans()  # one that it forked holds its pipe open
         if reply is None:
             self.inbox.put(None)
+            self.activity = None  # so that `join` does not tell of this death again
             raise self._post_mortem()
-        self.pending -= 1
         return reply
 
     def close(self) -> None:
@@ -148,18 +160,40 @@ class Child:
         self.outbox.put(None)
 
     def join(self) -> None:
+        """Waits while it closes its envs, unless Ctrl-C comes, and ends all that it leaves."""
         self.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(0 if self.pending else CLOSING_SECONDS + 1)
-        if self.process.poll() is None:
-            end_descendants(self.process.pid)
-            self.process.kill()
-        self.process.wait()
-        self._end_orphans()
-        with contextlib.suppress(OSError):
-            os.unlink(self.dump)
+        try:
+            self._wait_for_exit()
+        finally:
+            if self.process.poll() is None:
+                left = descendants(self.process.pid)
+                self.process.kill()
+                end(left)
+            self.process.wait()
+            self._end_orphans()
+            with contextlib.suppress(OSError):
+                os.unlink(self.dump)
+
+    def _wait_for_exit(self) -> None:
+        self.heard = time.monotonic()
+        while self.process.poll() is None and time.monotonic() < self._deadline():
+            self.reader.join(0.2)
+            time.sleep(0.002)
+        if self.process.poll():
+            self.reader.join(GRACE)  # for its last news
+            if self._is_closing():
+                death = self._post_mortem()
+                tell(close_failed(death.findings[0] if isinstance(death, Fault) else death.finding))
+
+    def _deadline(self) -> float:
+        closing = (self.step_timeout or math.inf) if self._is_closing() else 0
+        return self.heard + closing + TIME_TO_LEAVE
+
+    def _is_closing(self) -> bool:
+        return bool(self.activity and self.activity.verb == "closing")
 
     def _end_orphans(self) -> None:
+        self.mark.close()
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -176,10 +210,16 @@ class Child:
             while (line := pipe.readline()) and not line.endswith(GREETING):
                 pass  # whatever Python printed while it started
             while (message := read_message(pipe)) is not None:
-                self.inbox.put(message)
+                if not message.startswith(NEWS):
+                    self.activity = None
+                    self.inbox.put(message)
+                    continue
+                if isinstance(news := pickle.loads(message[len(NEWS) :]), Activity):
+                    self.activity, self.heard = news, time.monotonic()
+                tell(news)
         self.inbox.put(None)
 
-    def _post_mortem(self) -> Exception:
+    def _post_mortem(self) -> Fault | Lost:
         """What became of it, from the stack that faulthandler wrote."""
         status, dump = self.process.wait(), ""
         with contextlib.suppress(OSError):

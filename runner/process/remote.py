@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 from runner.process.launcher import Lost, answer
@@ -73,3 +74,11 @@ class Remote:
         link, self.link = self.link, None
         if link:
             link.join()
+
+
+def end_all(remotes: Sequence[Remote]) -> None:
+    """They close their envs at the same time. Each starts anew if it is called again."""
+    with ExitStack() as joins:  # all of them, even after an interrupt
+        for remote in remotes:
+            remote.close()
+            joins.callback(remote.join)

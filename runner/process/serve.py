@@ -13,14 +13,19 @@ import struct
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any, NoReturn
 
 import cloudpickle
 
 from runner.data.findings import Fault, brief, fault
+from runner.process.descendants import ENV_MARK, descendants, end
+from runner.process.ending import abort_process, end_process
+from runner.process.interrupts import Interrupts
+from runner.process.news import News, close_failed, listening
 from runner.process.streams import print_any_character
-from runner.process.watchdog import WATCHDOG, end_descendants, interrupt_main
+from runner.process.watchdog import GRACE, WATCHDOG, interrupt_main
 from runner.usercode.legacy import hooks
 from runner.usercode.script_state import register_envs
 
@@ -30,7 +35,7 @@ if sys.platform == "linux":
 DONE, OUR_BUG, USERS_FAULT, INTERRUPTED = 0, 1, 2, 130  # exit statuses
 GREETING = b"marl-runner child\n"
 HEADER = struct.Struct("<Q")
-CLOSING_SECONDS = 2.0  # seconds for an idle child to close its envs
+NEWS = b"news"  # begins a message that is no reply
 
 
 def collect_garbage_rarely() -> None:
@@ -85,69 +90,114 @@ def run_job() -> None:
 
 def answer_requests(dump_file: str, *preload: str) -> NoReturn:
     """A Child's side."""
-    # The user's prints and input() must not touch the pipes, so those move to other descriptors.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    print_any_character()
-    if sys.platform == "linux":  # a batch then goes at once, not in turns with its reader
-        for pipe in (replies, requests):
-            with suppress(OSError):
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
-    replies.write(GREETING)
-    inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-
-    def reply(outcome: str, value: Any) -> None:
-        with suppress(OSError):
-            sys.stdout.flush()
-        try:
-            write_message(replies, cloudpickle.dumps((outcome, value), pickle.HIGHEST_PROTOCOL))
-        except OSError:
-            leave()
-
-    def leave() -> NoReturn:
-        end_descendants()
-        with suppress(OSError):  # the parent may be dead, and unable to
-            os.unlink(dump_file)
-        os._exit(0)
-
-    def listen() -> None:
-        while (message := read_message(requests)) is not None:
-            inbox.put(message)
-        inbox.put(None)
-        threading.Event().wait(CLOSING_SECONDS)
-        leave()
-
-    def give_up(stuck: Fault) -> None:
-        reply("fault", stuck)
-        leave()
-
-    dump = open(dump_file, "w", encoding="utf-8")  # noqa: SIM115  (open until we exit)
-    WATCHDOG.serve_parent(give_up, dump)
-    faulthandler.enable(dump, all_threads=False)
-    threading.Thread(target=listen, daemon=True).start()
+    server = Server(dump_file)
     collect_garbage_rarely()
-    for module in preload:
-        with suppress(Exception):  # the request that needs it will say what is wrong
-            import_for_good(module)
-    served: Any = None
-    while (message := inbox.get()) is not None:
+    with server.interrupts, listening(server.pass_on):
+        status = server.serve(preload)
+        server.close()
+    end_process(status)
+
+
+class Server:
+    """What answers the parent's requests, and closes the served object when they end."""
+
+    running = False  # whether this process has one
+
+    def __init__(self, dump_file: str) -> None:
+        Server.running = True
+        # The user's prints and input() must not touch the pipes, so those get other descriptors.
+        self.requests, self.replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        print_any_character()
+        if sys.platform == "linux":  # a batch then goes at once, not in turns with its reader
+            for pipe in (self.replies, self.requests):
+                with suppress(OSError):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+        self.replies.write(GREETING)
+        self.inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self.interrupts, self.stopped = Interrupts(), threading.Event()
+        self.writing = threading.Lock()
+        self.served: Any = None
+        self.dump = open(dump_file, "w", encoding="utf-8")  # noqa: SIM115  (open until we exit)
+        WATCHDOG.serve_parent(self._give_up, self.dump)
+        faulthandler.enable(self.dump, all_threads=False)
+
+    def serve(self, preload: Sequence[str]) -> int:
+        """Returns the exit status."""
+        try:
+            threading.Thread(target=self._listen, daemon=True).start()
+            for module in preload:
+                with suppress(Exception):  # the request that needs it will say what is wrong
+                    import_for_good(module)
+            while (message := self.inbox.get()) is not None and not self.interrupts.received:
+                self._reply(*self._outcome(message))
+        except KeyboardInterrupt:
+            pass
+        self.stopped.set()
+        return INTERRUPTED if self.interrupts.received == signal.SIGTERM else DONE
+
+    def _outcome(self, message: bytes) -> tuple[str, Any]:
         try:
             function, args = _unpack(message)
             if function == "serve":
-                served, result = args[0](*args[1:]), None
-            else:
-                result = (function if callable(function) else getattr(served, function))(*args)
-            reply("done", result)
+                self.served = args[0](*args[1:])
+                return "done", None
+            function = function if callable(function) else getattr(self.served, function)
+            return "done", function(*args)
         except Fault as refusal:
-            reply("fault", refusal)
+            return "fault", refusal
         except Exception:
-            reply("bug", traceback.format_exc())
-    if hasattr(served, "close"):
-        served.close()
-    with suppress(OSError):
-        sys.stdout.flush()
-    leave()
+            return "bug", traceback.format_exc()
+
+    def close(self) -> None:
+        with suppress(KeyboardInterrupt):
+            if hasattr(self.served, "close"):
+                self.served.close()
+            self.served = None  # so that the files which only it holds are closed
+            end([*descendants(), *ENV_MARK.bearers()])
+        self._remove_dump()
+
+    def pass_on(self, news: News) -> None:
+        self._write(NEWS + pickle.dumps(news))
+
+    def _reply(self, outcome: str, value: Any) -> None:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        try:
+            message = cloudpickle.dumps((outcome, value), pickle.HIGHEST_PROTOCOL)
+        except Exception:
+            message = pickle.dumps(("bug", traceback.format_exc()))
+        self._write(message)
+
+    def _write(self, message: bytes) -> None:
+        """If the parent is dead, `_listen` finds out."""
+        with self.interrupts.ignored(), self.writing, suppress(OSError):
+            write_message(self.replies, message)
+
+    def _listen(self) -> None:
+        """When the requests end, the env's present call gets time to return, then an interrupt."""
+        while (message := read_message(self.requests)) is not None:
+            self.inbox.put(message)
+        self.interrupts.received = self.interrupts.received or signal.SIGINT
+        self.inbox.put(None)
+        if not self.stopped.wait(GRACE):
+            interrupt_main()
+            if not self.stopped.wait(GRACE):
+                self._remove_dump()
+                abort_process(INTERRUPTED)
+
+    def _give_up(self, stuck: Fault) -> None:
+        if self.stopped.is_set():
+            self.pass_on(close_failed(stuck.findings[0]))
+        else:
+            self._reply("fault", stuck)
+        self._remove_dump()
+        abort_process(DONE)
+
+    def _remove_dump(self) -> None:
+        with suppress(OSError):  # the parent may be dead, and unable to
+            os.unlink(self.dump.name)
 
 
 def _load(message: bytes) -> tuple[Any, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import os
 import sys
@@ -10,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from runner.process.ending import flush_open_files
 from runner.process.launcher import Child
 from runner.process.serve import import_for_good
 from runner.process.watchdog import WATCHDOG
@@ -39,10 +39,10 @@ def wait_for_torch() -> None:
 
 
 def exit_quickly(status: int) -> None:
-    """Ends a failed process at once if that thread is at work, and shortens any other exit."""
+    """Ends a failed process at once if that thread is at work."""
     if status and any(thread.name == IMPORTER for thread in threading.enumerate()):
+        flush_open_files()
         os._exit(status)  # Python would wait seconds for it
-    gc.freeze()  # spares the exit a last pass over all of torch's objects
 
 
 @contextmanager

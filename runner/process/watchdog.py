@@ -10,10 +10,12 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO
 
 from runner.data.findings import Fault, fault
+from runner.process.ending import abort_process
+from runner.process.interrupts import forget_interrupt
 from runner.usercode.frames import place, relevant
 from runner.usercode.imports import MAIN_GUARD
 
@@ -43,7 +45,6 @@ class Watchdog:
     def __init__(self) -> None:
         self.beats = 0
         self.explain: Callable[[Fault], Fault] = lambda stuck: stuck  # adds the episode
-        self.interrupts = True  # whether to try raising the fault in the stuck thread first
         self.give_up: Callable[[Fault], None] | None = None  # ends the process; must not return
         self.dump: IO[str] | None = None  # for the stack of a call that never lets Python run
         self.last_words: Callable[[Fault], None] | None = None
@@ -74,6 +75,7 @@ class Watchdog:
             self._arm(None)
             self.explain = lambda stuck: stuck
         if stuck:
+            forget_interrupt()
             raise stuck[0]
 
     def explain_by(self, explain: Callable[[Fault], Fault]) -> None:
@@ -81,8 +83,8 @@ class Watchdog:
         self.explain = explain
 
     def serve_parent(self, give_up: Callable[[Fault], None], dump: IO[str]) -> None:
-        """For a child process, which tells its parent of a stuck call and ends."""
-        self.interrupts, self.give_up, self.dump = False, give_up, dump
+        """For a child process, where a call that heeds no interrupt is told to the parent."""
+        self.give_up, self.dump = give_up, dump
 
     @contextmanager
     def before_exit(self, last_words: Callable[[Fault], None]) -> Iterator[None]:
@@ -101,8 +103,7 @@ class Watchdog:
             if self.last_words:
                 self.last_words(stuck)
             print(stuck, file=sys.stderr, flush=True)
-            end_descendants()
-            os._exit(2)
+            abort_process(2)
 
         self.give_up, self.dump = give_up, sys.__stderr__
         try:
@@ -150,23 +151,13 @@ class Watchdog:
             if waited < IMPORT_ALLOWANCE and any(f.name == "_find_and_load" for f in frames):
                 continue
             stuck.append(self.explain(hang(frames, seconds)))
-            if self.interrupts and watched is threading.main_thread():
+            if watched is threading.main_thread():
                 interrupt_main()
                 done.wait(GRACE)
             self._arm(None)  # Python runs, and the last checkpoint may take its time
             if self.give_up and not done.is_set():
                 self.give_up(stuck[0])
             return
-
-
-def end_descendants(pid: int | None = None) -> None:
-    """Of that process or this one, such as a simulator that an env started."""
-    import psutil
-
-    with suppress(psutil.Error):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                descendant.kill()
 
 
 def interrupt_main() -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from runner.data.findings import brief, printable
 from runner.data.settings import ORDERED_SECTIONS
+from runner.data.totals import CUT, CUT_AT
 from runner.reporting.runs import Run
 
 T = TypeVar("T")
@@ -29,6 +30,15 @@ class Group:
     @property
     def finished(self) -> list[Run]:
         return [run for run in self.runs if not run.problem]
+
+    @property
+    def cut(self) -> str:
+        """The share of its evaluations' episodes that were cut, and where. Empty if none was."""
+        finals = [run.final for run in self.finished]
+        if not (steps := sorted({final[CUT_AT] for final in finals if CUT_AT in final})):
+            return ""
+        share = sum(final.get(CUT, 0) for final in finals) / len(finals)
+        return f"{100 * share:.3g}% at {' or '.join(f'{n:,.0f}' for n in steps)} steps"
 
     def setting(self, key: str) -> str:
         return self.settings.get(key, "unset")

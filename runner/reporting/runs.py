@@ -7,7 +7,7 @@ import math
 import os
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from runner.data.findings import Fault, brief, fault, some
 from runner.data.schema import typed
 from runner.data.settings import AUTO
 from runner.store import yaml_files
+from runner.store.folder import FINISHED
 from runner.store.format import read_config, read_project
 
 RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
@@ -31,6 +32,8 @@ class Run:
     final: dict[str, float] = field(default_factory=dict)  # the last evaluation, without `eval/`
     history: dict[str, dict[float, float]] = field(default_factory=dict)  # by tag, then steps
     warned: list[str] = field(default_factory=list)  # the codes of its verdict's warnings
+    inputs: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each file's hashes
+    extension: str = ""  # how an attempt to train on stands, whose steps are not in the figures
 
     @property
     def seed(self) -> str:
@@ -70,15 +73,25 @@ def find_runs(roots: list[Path]) -> list[Run]:
 
 
 def read_run(folder: Path) -> Run:
-    made = parse_json(read(folder / "provenance.json"))
-    try:
-        config = parse_config(yaml_files.read_text(folder / "config.yaml"), made)
-    except Fault:
-        config = {}
+    """One that is being extended counts as it was when it had finished."""
+    texts = {name: read(folder / name) for name in ("provenance.json", "summary.json")}
+    with suppress(Fault):
+        texts["config.yaml"] = yaml_files.read_text(folder / "config.yaml")
+    run = _described(folder, texts)
+    earlier = table(parse_json(read(folder / FINISHED)).get("files"))
+    if run.problem and earlier:
+        finished = _described(folder, {name: str(text) for name, text in earlier.items()})
+        return run if finished.problem else replace(finished, extension=run.problem)
+    return run
+
+
+def _described(folder: Path, texts: dict[str, str]) -> Run:
+    made = parse_json(texts.get("provenance.json", ""))
+    config = parse_config(texts.get("config.yaml", ""), made)
     if not config:
         return Run(folder, "unreadable: config.yaml is missing or damaged")
 
-    summary = parse_json(read(folder / "summary.json"))
+    summary = parse_json(texts.get("summary.json", ""))
     status, reason = summary.get("status"), summary.get("reason")
     if status is None:
         return Run(folder, "unfinished: summary.json is missing or damaged", config)
@@ -96,15 +109,20 @@ def read_run(folder: Path) -> Run:
         return Run(folder, "finished, but summary.json holds no evaluation", config)
 
     history: dict[str, dict[float, float]] = defaultdict(dict)
+    last_step = (
+        numbers(summary).get("steps", math.inf) if (folder / FINISHED).exists() else math.inf
+    )
     for line in read(folder / "metrics.jsonl").split("\n"):
         row = numbers(parse_json(line))
-        if (steps := row.pop("steps", None)) is not None:
+        if (steps := row.pop("steps", None)) is not None and steps <= last_step:
             for tag, value in row.items():
                 history[tag][steps] = value
     verdicts = table(summary.get("verdict")).values()
     warned = sorted({code for each in verdicts for code in table(table(each).get("warnings"))})
     env_source = str(made.get("env_source_hash") or "")
-    return Run(folder, "", config, env_source, final, dict(history), warned)
+    recorded = table(made.get("inputs")).items()
+    inputs = {name: tuple(map(str, each)) for name, each in recorded if isinstance(each, list)}
+    return Run(folder, "", config, env_source, final, dict(history), warned, inputs)
 
 
 def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:

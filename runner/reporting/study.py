@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,10 +9,10 @@ from statistics import fmean
 
 from runner.data.findings import fault, nearest, some
 from runner.reporting import statistics
+from runner.reporting.doubts import warnings_about
 from runner.reporting.groups import Group, group_runs, rank, split
 from runner.reporting.runs import Run
 from runner.reporting.statistics import ENOUGH_SEEDS, Curve, Estimate
-from runner.usercode.frames import short
 
 HEADLINE = "episode/return"
 MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
@@ -59,7 +57,7 @@ def make_study(
     tags = matching_tags(runs, patterns) if patterns else default_tags(runs)
     results = {tag: compare(groups, baseline, tag, confidence) for tag in tags}
     shown = tags if patterns else tags[:MOST_METRICS]
-    warnings = [text for group in groups for text in (*warned(group), *doubts(group, shown))]
+    warnings = list(warnings_about(groups, shown))
     if few := [group.label for group in groups if count_seeds(group.finished) < ENOUGH_SEEDS]:
         warnings.append(
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
@@ -145,40 +143,6 @@ def summarise(group: Group, tag: str, confidence: float) -> Result:
         series = [[{0: value}] for value in values.values()]
     curve = statistics.curve(series, confidence) if series else None
     return Result(group, values, final, curve, flat)
-
-
-def warned(group: Group) -> Iterator[str]:
-    """The group's runs whose verdict had a warning. They count in its figures all the same."""
-    for code in sorted({code for run in group.finished for code in run.warned}):
-        runs = [run for run in group.finished if code in run.warned]
-        names = (f"{short(str(run.folder))} (seed {run.seed})" for run in runs)
-        yield f"in {group.label!r}, these runs were warned of {code}: {some(names, 10)}"
-
-
-def doubts(group: Group, tags: list[str]) -> Iterator[str]:
-    """Warnings that a group's runs may not be independent samples of one experiment."""
-    runs = group.finished
-    if repeated := [seed for seed, n in Counter(run.seed for run in runs).items() if n > 1]:
-        yield (
-            f"{group.label!r} has several runs with seed {some(repeated)}: they are not "
-            "independent samples, so each seed's runs are averaged and count once"
-        )
-    sources = split([run for run in runs if run.env_source], lambda run: run.env_source)
-    if len(sources) > 1:
-        versions = "; ".join(
-            " then ".join(digest[:8] for digest in part[0].env_source.split())
-            + f" for seed {some(run.seed for run in part)}"
-            for part in sources
-        )
-        yield f"the runs of {group.label!r} had different env source: {versions}"
-    nameless = [k for k, v in group.settings.items() if k.endswith("_target_") and v[:1] == "<"]
-    if nameless and len(runs) > 1:
-        yield (
-            f"the runs of {group.label!r} may not be alike: {some(nameless)} was a lambda or "
-            "another object with no import path; give each setting its own `name`"
-        )
-    if patchy := [tag for tag in tags if 0 < sum(tag in run.final for run in runs) < len(runs)]:
-        yield f"some runs of {group.label!r} have no final value of {some(patchy)}"
 
 
 def by_seed(runs: list[Run]) -> list[list[Run]]:

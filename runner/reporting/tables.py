@@ -23,7 +23,8 @@ def metric_table(study: Study, tag: str) -> list[list[str]]:
     rows = [["group", "seeds", "mean", study.interval, "difference", study.interval, "verdict"]]
     for result in results:
         figures = [*rounded(result.final), *rounded(result.difference, "+")]
-        rows.append([result.group.label, str(len(result.values)), *figures, result.verdict])
+        cut = f" (episodes cut: {result.group.cut})" if result.group.cut else ""
+        rows.append([result.group.label + cut, str(len(result.values)), *figures, result.verdict])
     return rows if study.baseline else [row[:MEAN_COLUMNS] for row in rows]
 
 
@@ -53,6 +54,7 @@ def report_rows(study: Study) -> Iterator[Row]:
     yield (
         *("group", "metric", "seeds", "runs_left_out", "confidence", "mean", "low", "high"),
         *("baseline", "difference", "difference_low", "difference_high", "verdict", "values"),
+        "episodes_cut",
     )
     absent = ("", "", "")
     for tag, results in study.results.items():
@@ -64,6 +66,7 @@ def report_rows(study: Study) -> Iterator[Row]:
                 study.baseline.label if study.baseline else "",
                 *(*(result.difference or absent), result.verdict),
                 "; ".join(f"seed {seed}: {value!r}" for seed, value in result.values.items()),
+                group.cut,
             )
 
 

@@ -12,12 +12,17 @@ LARGE_NETWORK = 1_000_000  # parameters from which `auto` looks for a GPU
 OTHER_BUILD = "see https://pytorch.org/get-started/locally/"
 
 
-def choose_device(asked: str, policies: Sequence[PolicyPlan], found: Findings) -> str:
+def choose_device(
+    asked: str, policies: Sequence[PolicyPlan], found: Findings, elsewhere: bool = False
+) -> str:
+    """For a run that will be `elsewhere`, only the name is checked."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", asked):
         raise fault("bad-value", f"resources.device must be auto, cpu, cuda or mps, not {asked}")
     large = any(p.parameters > LARGE_NETWORK or p.model.kind == "cnn" for p in policies)
     if asked == "cpu" or (asked == "auto" and not large):
         return "cpu"
+    if elsewhere:
+        return "cpu" if asked == "auto" else asked
     import torch
 
     from runner.policies.devices import device_problem

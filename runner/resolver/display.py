@@ -8,6 +8,7 @@ from runner.data.findings import brief, printable, some
 from runner.data.plan import API_NAMES, Plan, PolicyPlan
 from runner.data.settings import TrainSettings
 from runner.resolver.backend import ONLY_THE_MLP
+from runner.resolver.cost import cost_lines
 from runner.usercode.targets import path_of
 
 MOST_ROWS = 12
@@ -48,6 +49,7 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         f"backend    {_backend(plan)}",
         f"training   {limits(plan.settings.train, any(p.settings.anneal for p in plan.policies))}",
     ]
+    lines += [f"{'' if n else 'cost':11}{line}" for n, line in enumerate(cost_lines(plan))]
     if plan.central:
         sees = "state()" if plan.env.state else "the latest observations of all agents"
         lines.append(f"critic     sees {sees}")

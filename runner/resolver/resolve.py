@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 from runner.algorithms.base import Algorithm
 from runner.algorithms.ppo import PPO
+from runner.data.check import Check, ProbeOrder
 from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import EnvFacts, Plan
 from runner.data.schema import typed
 from runner.data.settings import Config, Settings
-from runner.data.state import FailedEpisode
 from runner.matchmaking.base import Matchmaker
 from runner.matchmaking.registry import chosen_matchmaker
-from runner.process.generators import globals_kept
 from runner.process.hashing import has_fixed_hashes
-from runner.process.launcher import Lost, request
 from runner.process.machine import usable_cores
-from runner.process.remote import Remote
-from runner.process.startup import start_child
+from runner.process.serve import Server
 from runner.resolver import resources
 from runner.resolver.backend import choose_backend, compiler_problem, may_compile
+from runner.resolver.checking import check_env
+from runner.resolver.device import choose_device
 from runner.resolver.policies import plan_policies, with_tried_model
 from runner.resolver.sources import Origin, stored_as_bytes
 from runner.resolver.tags import unknown_tags
 from runner.spaces.codecs import Codecs
+from runner.store.checks import Checks
 from runner.usercode.imports import MAIN_GUARD, work_at_import
-from runner.usercode.script_state import Values, module_values
+from runner.usercode.project import active_variables
 from runner.usercode.targets import source_file
-
-ProbeResult = tuple[EnvFacts | None, list[Finding], FailedEpisode | None]
 
 
 def read_settings(config: Config) -> Settings:
@@ -55,14 +51,17 @@ def resolve(
     facts: EnvFacts | None = None,
     algorithm: type[Algorithm] = PPO,
     matchmaker: type[Matchmaker] | None = None,
+    checks: Checks | None = None,
+    elsewhere: bool = False,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Plan:
-    """Probes the env, unless its `facts` are given, and plans the policies and resources.
+    """Probes the env, unless `facts` or `checks` spare that, and plans policies and resources.
 
     `report` hears what cannot wait for the probe; `meanwhile` is called once that has begun.
-    The other findings are in the plan.
+    The other findings are in the plan. If the run will be `elsewhere`, this machine's devices and
+    memory say nothing about it.
     """
-    if os.environ.get("MARL_RUNNER_CHILD") == str(os.getppid()):
+    if Server.running:
         raise fault("work-at-import", "a file starts a run when it is imported", help=MAIN_GUARD)
     found, episode, strict = Findings(), None, settings.check.strict
     if facts is None:
@@ -70,14 +69,14 @@ def resolve(
         found.raise_faults(strict)
         for finding in found.all():
             report(finding)
-        central_state = needs_central_state(settings, algorithm)
-        as_bytes = stored_as_bytes(settings, origin)
-        facts, findings, episode = _probe(settings, central_state, as_bytes, meanwhile)
-        found.extend(findings)
+        order = _order(settings, algorithm, origin)
+        check = _check(order, checks or Checks(), meanwhile)
+        facts, episode = check.facts, check.episode
+        found.extend(check.findings)
     try:
         if facts:
             chosen = (matchmaker or chosen_matchmaker(settings))(settings, facts)
-            plan = _plan(chosen, algorithm, origin, cores or usable_cores(), found)
+            plan = _plan(chosen, algorithm, origin, cores or usable_cores(), elsewhere, found)
     except Fault as refusal:
         found.extend(refusal.findings)
     try:
@@ -96,38 +95,28 @@ def _before_import(settings: Settings) -> Iterator[Finding]:
             yield finding
 
 
-def _probe(
-    settings: Settings, central_state: bool, as_bytes: bool | None, meanwhile: Callable[[], None]
-) -> ProbeResult:
-    """In a process of its own, since envs hang and crash."""
-    step_timeout = settings.resources.step_timeout
-    if settings.resources.workers == 0 and step_timeout is None:  # so that breakpoints work
-        with globals_kept():
-            result = _run_probe(settings, central_state, as_bytes, {})
-        meanwhile()  # not before: a thread would get in the way of a debugger
-        return result
-    prober = Remote(partial(start_child, step_timeout))
-    try:
-        prober.send(request(_run_probe, settings, central_state, as_bytes, module_values()))
-        if may_compile(settings):
-            compiler_problem()  # imports Numba, while we would only be waiting
+def _order(settings: Settings, algorithm: type[Algorithm], origin: Origin | None) -> ProbeOrder:
+    seed = origin.folder.plan().env.probe_seed if origin else 0  # so that it meets the same agents
+    return ProbeOrder(
+        settings,
+        needs_central_state(settings, algorithm),
+        stored_as_bytes(settings, origin),
+        origin.settings.seed if origin and seed is None else seed or 0,
+        active_variables(),
+    )
+
+
+def _check(order: ProbeOrder, checks: Checks, meanwhile: Callable[[], None]) -> Check:
+    def while_waiting() -> None:
+        if may_compile(order.settings):
+            compiler_problem()  # imports Numba
         meanwhile()
-        result = prober.receive(retries=0)
-    except Lost as lost:
-        message = f"the env ended its process ({lost.how})"
-        help = "to debug it in one process, use resources=debug"
-        raise fault("crash", message, **lost.place, help=help) from None
-    finally:
-        prober.join()
-    return result
 
-
-def _run_probe(
-    settings: Settings, central_state: bool, as_bytes: bool | None, script_values: Values
-) -> ProbeResult:
-    from runner.resolver.probe.probe import probe  # here, so that only the process that plays does
-
-    return probe(settings, central_state, as_bytes, script_values)
+    if check := checks.find(order):
+        while_waiting()
+        return check
+    checks.add(order, check := check_env(order, while_waiting))
+    return check
 
 
 def _plan(
@@ -135,6 +124,7 @@ def _plan(
     algorithm: type[Algorithm],
     origin: Origin | None,
     cores: int,
+    elsewhere: bool,
     found: Findings,
 ) -> Plan:
     settings, facts = matchmaker.settings, matchmaker.facts
@@ -143,7 +133,8 @@ def _plan(
         help = "return observations from reset"
         raise fault("stalled", "no agent was ever due to act", help=help)
     policies = plan_policies(matchmaker, algorithm, codecs, origin, found)
-    chosen = resources.choose(settings, facts, codecs, policies, cores, found)
+    chosen = resources.choose(settings, facts, codecs, cores, found)
+    chosen = replace(chosen, device=choose_device(chosen.device, policies, found, elsewhere))
     asked = settings.resources.backend
     if origin and asked == origin.settings.resources.backend == "compiled":
         asked = "auto"  # a stored run goes on where its backend is not to be had
@@ -151,7 +142,9 @@ def _plan(
     settings = replace(settings, resources=replace(chosen, backend=backend))
     plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch=why_torch)
     plan = replace(plan, fixed_hashes=bool(plan.workers) or has_fixed_hashes())
-    resources.require_memory(plan, codecs)  # before a user's model is built
+    plan = replace(plan, in_rounds=origin.folder.plan().in_rounds if origin else True)
+    if not elsewhere:
+        resources.require_memory(plan, codecs)  # before a user's model is built
     stored = origin.settings if origin else None
     found.extend(unknown_tags(plan, algorithm.tags, matchmaker.tags, stored))
     return replace(plan, policies=tuple(with_tried_model(p, facts, codecs) for p in policies))

@@ -1,4 +1,4 @@
-"""Choosing workers, copies, threads and device, and refusing what will not fit in memory.
+"""Choosing workers, copies and threads, and refusing what will not fit in memory.
 
 The choice depends on the usable cores and the plan alone, never on a clock, so that one command
 gives one result on one machine.
@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from runner.data.findings import Findings, brief, fault
-from runner.data.plan import EnvFacts, Plan, PolicyPlan
+from runner.data.plan import EnvFacts, Plan
 from runner.data.settings import ResourceSettings, Settings
 from runner.policies.sizes import Sizes
 from runner.process.machine import threads_allowed, usable_memory
-from runner.resolver.device import choose_device
+from runner.resolver.one_a_process import as_settled
 from runner.spaces.codecs import Codecs
 
 MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batches gain little
@@ -31,7 +31,6 @@ def choose(
     settings: Settings,
     facts: EnvFacts,
     codecs: Codecs,
-    policies: list[PolicyPlan],
     cores: int,
     found: Findings,
 ) -> ResourceSettings:
@@ -43,6 +42,8 @@ def choose(
     if asked.ray and not workers:
         raise fault("bad-value", "resources=ray needs resources.workers of 1 or more")
     collectors = max(workers, 1)
+    if facts.second_copy and asked.envs_per_worker != 1:
+        found.add(as_settled(facts.second_copy, asked.envs_per_worker))
     copies = asked.envs_per_worker or _copies(batch // collectors, facts, codecs)
     if copies * collectors > batch:
         raise fault(
@@ -55,7 +56,6 @@ def choose(
         workers=workers,
         envs_per_worker=copies,
         threads=asked.threads or min(cores, MOST_THREADS, threads_allowed() or cores),
-        device=choose_device(asked.device, policies, found),
     )
 
 
@@ -69,6 +69,8 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     ticks = max(32, int(length) // 4)
     if facts.batched:
         return max(1, share if length <= 2 else share // ticks)
+    if facts.second_copy or facts.external:  # beside a simulator, acting costs next to nothing
+        return 1
     if facts.lengths_vary and any(actions.bounded for _, actions in codecs.layouts):
         ticks = max(ticks, CONTROL_TICKS)
     large = max(observations.features for observations, _ in codecs.layouts) > LARGE_OBSERVATION

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from runner.data.findings import Fault, Finding, Report, fault, nearest, some
-from runner.data.plan import EnvFacts, PolicyPlan, Source
+from runner.data.plan import CheckpointFile, EnvFacts, PolicyPlan, Source
 from runner.data.schema import model_section, typed_model
 from runner.data.settings import ModelSettings, Settings
 from runner.spaces.codecs import Codecs
@@ -21,7 +20,7 @@ class Origin:
     """The run that is being resumed or evaluated, with its settings before any overrides."""
 
     folder: RunFolder
-    checkpoint: Path
+    checkpoint: CheckpointFile
     settings: Settings
 
 
@@ -117,7 +116,7 @@ def _changed_bounds(
 
 def _where(
     policy: PolicyPlan, origin: Origin | None, report: Report
-) -> tuple[RunFolder, Path, str | None] | None:
+) -> tuple[RunFolder, CheckpointFile, str | None] | None:
     """The run and checkpoint that hold its weights, and the id there if the user has named one."""
     settings = policy.settings
     if origin:

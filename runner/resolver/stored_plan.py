@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from pathlib import Path
 
-from runner.data.plan import Plan, PolicyPlan, Source
+from runner.data.plan import CheckpointFile, Plan, PolicyPlan, Source
 from runner.data.schema import typed, typed_model
 from runner.data.settings import Config
 from runner.store.folder import RunFolder
@@ -15,7 +14,7 @@ from runner.usercode.project import names_code
 
 
 @contextmanager
-def stored_plan(folder: RunFolder, checkpoint: Path) -> Iterator[Plan]:
+def stored_plan(folder: RunFolder, checkpoint: CheckpointFile) -> Iterator[Plan]:
     """With every policy frozen at the checkpoint. Inside, its code can be imported."""
     stored, settings, project = folder.plan(), typed(folder.config()), folder.project()
     # Where new agents keep coming, no table of agents can replace a mapping function.

@@ -8,17 +8,18 @@ from runner.collection.episode_stats import episode_tags
 from runner.data.findings import Finding, Level, nearest
 from runner.data.plan import Plan
 from runner.data.settings import Settings
-from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX
+from runner.data.totals import BASELINE_PREFIX, CUT, CUT_AT, EVALUATION_PREFIX, SKIPPED
 from runner.workers.tags import RESTARTS, TIME_TAGS
 
 
 def logged_tags(plan: Plan, algorithm_tags: Sequence[str], scores: Sequence[str]) -> list[str]:
     """As each producer declares them."""
     played = [*episode_tags(plan), *scores]
+    played += [SKIPPED] if plan.settings.resources.skip_episodes else []
     learners = [policy.id for policy in plan.policies if policy.settings.learns]
     return [
         *played,
-        *(EVALUATION_PREFIX + tag for tag in played),
+        *(EVALUATION_PREFIX + tag for tag in (*played, CUT, CUT_AT)),
         *(f"{name}/{policy_id}" for name in algorithm_tags for policy_id in learners),
         *(BASELINE_PREFIX + policy_id for policy_id in learners),
         *plan.settings.schedule_tags(0),

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from runner.data.findings import brief, fault
+from runner.data.plan import CheckpointFile
 from runner.data.state import Checkpoint
 from runner.store.files import write_bytes
 from runner.store.format import FORMAT, read_checkpoint, require_format, write_checkpoint
@@ -25,9 +26,11 @@ def save(file: Path, checkpoint: Checkpoint) -> None:
     write_bytes(file, buffer.getbuffer())
 
 
-def load(file: Path) -> Checkpoint:
+def load(chosen: CheckpointFile) -> Checkpoint:
+    file = chosen.path
     try:
-        state = torch.load(file, map_location="cpu", weights_only=True)
+        source = io.BytesIO(chosen.content) if chosen.content else file
+        state = torch.load(source, map_location="cpu", weights_only=True)
         version = state["format"]
     except Exception as error:
         message = f"{short(str(file))} is not a checkpoint of ours: {brief(error, 120)}"

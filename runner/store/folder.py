@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import io
+import json
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.data.findings import Finding, Report, fault, nearest
-from runner.data.plan import Plan
+from runner.data.plan import CheckpointFile, Plan
 from runner.data.progress import Progress
 from runner.data.settings import Config
 from runner.data.state import FailedEpisode
 from runner.store import format, yaml_files
-from runner.store.files import read_json, write_json, write_text, writing
+from runner.store.files import read_json, write_json, write_text
 from runner.store.format import StoredPlan, storable
 from runner.store.provenance import provenance
 from runner.usercode.frames import short
 from runner.usercode.project import Project
 
 FAILED_EPISODE = "failed_episode.json"
+# While a finished run trains on, this holds the files that described it when it had finished.
+FINISHED = "finished.json"
+DESCRIPTIONS = (
+    *("config.yaml", "overrides.yaml", "plan.txt", "plan.json"),
+    *("provenance.json", "summary.json"),
+)
 
 
 @dataclass(frozen=True)
@@ -59,24 +66,6 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / "plan.json").is_file()
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock when the process ends, however it ends."""
-        import filelock
-
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / ".lock")
-            try:
-                lock.acquire(timeout=2)
-            except filelock.Timeout:
-                help = "wait for that process or stop it; or choose another hydra.run.dir"
-                raise fault("run-in-use", f"another process is writing {self}", help=help) from None
-        try:
-            yield
-        finally:
-            lock.release()
-
     def claim(self, config: Config, overrides: Sequence[str], project: Project) -> None:
         """For a new run. Writes enough for `resume`, in case we are killed before it has a plan."""
         path, other = self.path, "choose another hydra.run.dir"
@@ -102,13 +91,22 @@ class RunFolder:
     ) -> None:
         """Writes what a session has resolved, before it trains."""
         path = self.path
+        if self.holds_run and self.summary()["status"] == "finished":
+            files = (path / name for name in DESCRIPTIONS)
+            texts = {file.name: yaml_files.read_text(file) for file in files if file.exists()}
+            write_json(path / FINISHED, {"files": texts})
         write_text(path / "config.yaml", yaml_files.dump(project.portable(config)))
         write_text(path / "plan.txt", plan_text + "\n")
         if not progress.iteration or not progress.limit_reached(plan.settings.train):
             made = read_json(path / "provenance.json") | format.write_project(project)
             earlier = made.get("env_source_hash", "").split() if progress.iteration else []
             hashes = " ".join(dict.fromkeys([*earlier, plan.env.source_hash]))
-            write_json(path / "provenance.json", made | {"env_source_hash": hashes})
+            inputs = self.inputs() if progress.iteration else {}
+            for source, digest in plan.env.inputs.items():
+                versions = inputs.setdefault(project.name_of(source), [])
+                versions += [] if versions[-1:] == [digest] else [digest]
+            made |= {"env_source_hash": hashes, "inputs": inputs}
+            write_json(path / "provenance.json", made)
         if resumed_with:
             file = path / "overrides.yaml"
             before = yaml_files.read_text(file).removeprefix("[]\n") if file.exists() else ""
@@ -118,6 +116,22 @@ class RunFolder:
         write_json(path / "plan.json", format.write_plan(plan, project), format.FORMAT)
         (path / FAILED_EPISODE).unlink(missing_ok=True)
         self.write_summary("running", "", progress.steps, progress.metrics)
+
+    def inputs(self) -> dict[str, list[str]]:
+        """The hashes that each of the user's files has had in training, oldest first."""
+        file = self.path / "provenance.json"
+        return dict(read_json(file).get("inputs", {})) if file.exists() else {}
+
+    def back_to_finished(self, steps: int) -> bool:
+        """Undoes `begin`, if the run had finished at those steps. Returns whether it had."""
+        file = self.path / FINISHED
+        texts = read_json(file)["files"] if file.exists() else {}
+        if json.loads(texts.get("summary.json", "{}")).get("steps") != steps:
+            return False
+        for name in (name for name in DESCRIPTIONS if name in texts):
+            write_text(self.path / name, texts[name])
+        file.unlink()
+        return True
 
     def project(self) -> Project:
         """Without provenance.json, the run's code is looked for in the working directory alone."""
@@ -172,6 +186,8 @@ class RunFolder:
             "metrics": dict(sorted(metrics.items())),
         }
         write_json(self.path / "summary.json", summary | ({"verdict": verdict} if verdict else {}))
+        if status == "finished":
+            (self.path / FINISHED).unlink(missing_ok=True)
 
     def summary(self) -> dict[str, Any]:
         file = self.path / "summary.json"
@@ -195,22 +211,32 @@ class RunFolder:
         ]
         return sorted(found, key=lambda file: int(file.stem[5:]))
 
-    def latest_checkpoint(self, report: Report) -> Path | None:
+    def latest_checkpoint(self, report: Report) -> CheckpointFile | None:
         """The newest one that is whole."""
-        for file in reversed(self.checkpoints()):
-            if is_whole(file):
-                return file
+        for file in reversed(listed := self.checkpoints()):
+            if whole := _read_whole(file):
+                return whole
+            if self.checkpoints() != listed:  # the run is going on, and has just removed it
+                return self.latest_checkpoint(report)
             message = f"{short(str(file))} is damaged, and is passed over for the one before it"
             report(Finding("damaged-checkpoint", message, "warning"))
         return None
 
-    def checkpoint(self, which: str | int | Path, report: Report) -> Path:
+    def whole_best(self) -> CheckpointFile | None:
+        return _read_whole(self.best_checkpoint)
+
+    def checkpoint(self, which: str | int | Path, report: Report) -> CheckpointFile:
         """`which` is latest, best, a number of steps, or a file's name or path."""
         name = str(which)
         if name == "latest":
-            if file := self.latest_checkpoint(report):
-                return file
-            raise fault("bad-run", f"{self} has no whole checkpoint", help=self.resume_command)
+            if latest := self.latest_checkpoint(report):
+                return latest
+            help = (
+                "best.pt is whole: add checkpoint=best"
+                if self.whole_best()
+                else self.resume_command
+            )
+            raise fault("bad-run", f"{self} has no whole checkpoint of its latest steps", help=help)
         directory = self.path / "checkpoints"
         places = (
             [self.checkpoint_at(int(name))]
@@ -221,16 +247,16 @@ class RunFolder:
         if file is None:
             known = ["latest", *sorted(other.stem for other in directory.glob("*.pt"))]
             raise fault("bad-run", f"{self} has no checkpoint {name}", help=nearest(name, known))
-        if not is_whole(file):
+        if not (whole := _read_whole(file)):
             raise fault(
                 "damaged-checkpoint", f"{short(str(file))} is damaged", help="choose another"
             )
-        return file.absolute()
+        return whole
 
 
 def run_and_checkpoint(
     path: str | Path, which: str | int, report: Report
-) -> tuple[RunFolder, Path]:
+) -> tuple[RunFolder, CheckpointFile]:
     """`path` is a run's folder, or one checkpoint in it."""
     given = Path(path).expanduser().absolute()
     if given.parent.name == "checkpoints" and not given.is_dir():
@@ -239,10 +265,11 @@ def run_and_checkpoint(
     return folder, folder.checkpoint(which, report)
 
 
-def is_whole(file: Path) -> bool:
-    """torch.load does not check the archive's checksums."""
+def _read_whole(file: Path) -> CheckpointFile | None:
+    """None if it is damaged. torch.load does not check the archive's checksums."""
     try:
-        with zipfile.ZipFile(file) as archive:
-            return archive.testzip() is None and bool(archive.namelist())
+        with zipfile.ZipFile(io.BytesIO(content := file.read_bytes())) as archive:
+            is_whole = archive.testzip() is None and archive.namelist()
     except Exception:  # a damaged archive can fail in zipfile, zlib, struct or the codecs
-        return False
+        return None
+    return CheckpointFile(file.absolute(), content) if is_whole else None

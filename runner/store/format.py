@@ -154,6 +154,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "backend": "auto",  # both compute the same update
         "step_timeout": 60,
         "restarts": 3,
+        "skip_episodes": 0,
         "ray": False,
         "address": None,
     },
@@ -173,7 +174,8 @@ SETTINGS_WHEN_ABSENT: Config = {
         "gif": False,
         "trace": 1,
     },
-    "checkpoint": {"every": 100000, "keep": 3, "best": "episode/return"},
+    # `seconds` changes no result.
+    "checkpoint": {"every": 100000, "seconds": 300, "keep": 3, "best": "episode/return"},
     "check": {"strict": False, "steps": 300},
     "adapter": {
         "api": "auto",
@@ -267,6 +269,7 @@ ENV_FACTS = {
     "open_ended": "open_ended",
     "as_bytes": "as_bytes",
     "source_hash": "source_hash",
+    "probe_seed": "probe_seed",
     "plain_actions": "plain_actions",
 }
 POLICY = {"label": "label", "role": "role", "agents": "agents", "copy_of": "copy_of"}
@@ -284,6 +287,9 @@ class StoredPolicy:
     script: Any
 
 
+PLAN_FLAGS = ("fixed_hashes", "in_rounds")  # false where they are not stored
+
+
 @dataclass(frozen=True)
 class StoredPlan:
     """What plan.json holds."""
@@ -291,6 +297,7 @@ class StoredPlan:
     env: EnvFacts
     policies: dict[str, StoredPolicy]
     fixed_hashes: bool
+    in_rounds: bool
 
 
 def write_plan(plan: Plan, project: Project) -> Json:
@@ -306,13 +313,13 @@ def write_plan(plan: Plan, project: Project) -> Json:
         for policy in plan.policies
     }
     policies = project.portable(storable(policies))
-    return {"env": env, "policies": policies, "fixed_hashes": plan.fixed_hashes}
+    return {"env": env, "policies": policies} | {flag: getattr(plan, flag) for flag in PLAN_FLAGS}
 
 
 def read_plan(stored: Json, project: Project) -> StoredPlan:
     env = stored["env"]
     facts = EnvFacts(
-        **_read({"plain_actions": False} | env, ENV_FACTS),
+        **_read({"plain_actions": False, "probe_seed": None} | env, ENV_FACTS),
         roles=tuple(Role(*map(read_space, role)) for role in env["roles"]),
         masked=frozenset(env["masked"]),
         state=env["state"] and read_space(env["state"]),
@@ -325,7 +332,7 @@ def read_plan(stored: Json, project: Project) -> StoredPlan:
         )
         for policy_id, policy in stored["policies"].items()
     }
-    return StoredPlan(facts, policies, stored.get("fixed_hashes", False))
+    return StoredPlan(facts, policies, **{flag: stored.get(flag, False) for flag in PLAN_FLAGS})
 
 
 def _copy_of(policy_id: str, policy: Json) -> str | None:
@@ -454,6 +461,7 @@ PROGRESS = {
     "differing": "differing",
     "metrics": "metrics",
     "verdict": "verdict",
+    "skipped": "skipped",
 }
 MOMENTS = {"count": "count", "mean": "mean", "squares": "squares", "precise": "precise"}
 ROWS = {
@@ -504,13 +512,14 @@ def write_checkpoint(checkpoint: Checkpoint) -> Json:
         "collectors": [each and _write_collector(each) for each in state.collectors],
         "logs": checkpoint.log_sizes,
         "circumstances": checkpoint.circumstances,
+        "unlogged": checkpoint.unlogged,
     }
 
 
 def read_checkpoint(stored: Json) -> Checkpoint:
     policies = stored["policies"].items()
     state = TrainerState(
-        progress=Progress(**_read({"verdict": {}} | stored["progress"], PROGRESS)),
+        progress=Progress(**_read({"verdict": {}, "skipped": 0} | stored["progress"], PROGRESS)),
         actors={
             policy_id: ActorState(policy["actor"], _read_moments(policy["observations"]))
             for policy_id, policy in policies
@@ -519,7 +528,7 @@ def read_checkpoint(stored: Json) -> Checkpoint:
         matchmaker=stored.get("matchmaker", {"versions": stored["progress"]["versions"]}),
         collectors=[each and _read_collector(each) for each in stored["collectors"]],
     )
-    return Checkpoint(state, stored["logs"], stored["circumstances"])
+    return Checkpoint(state, stored["logs"], stored["circumstances"], stored.get("unlogged", {}))
 
 
 def _write_moments(moments: Moments) -> Json:
@@ -620,6 +629,8 @@ MILD_CIRCUMSTANCES = (
     "the env's source",
     "torch's version",
 )
+# After a change of these, scores do not compare with earlier ones.
+OF_THE_TASK = ("env", "wrappers", "adapter", "adapter.one_hot", "metrics", "the env's source")
 
 
 def circumstances(plan: Plan) -> dict[str, str]:

@@ -12,14 +12,18 @@ from typing import Any
 PACKAGES = ("marl-runner", "torch", "numba", "numpy", "gymnasium", "pettingzoo", "hydra-core")
 
 
-def provenance() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
+            found[package] = metadata.version(package)
+    return found
+
+
+def provenance() -> dict[str, Any]:
     commit = None
     with suppress(OSError, subprocess.SubprocessError):
         command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
         done = subprocess.run(command, capture_output=True, timeout=10, stdin=subprocess.DEVNULL)
         commit = done.stdout.decode("ascii", "replace").strip() or None
-    return {"versions": versions, "platform": sys.platform, "git_commit": commit}
+    return {"versions": versions(), "platform": sys.platform, "git_commit": commit}

@@ -1,9 +1,13 @@
-"""Checkpoints: which iteration they hold, and how many stay on disk."""
+"""Checkpoints: which iteration they hold, when they are due, and how many stay on disk."""
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
+from dataclasses import replace
 
+from runner.data.findings import Fault
+from runner.data.progress import Progress, crossed
 from runner.data.state import Checkpoint
 from runner.data.totals import EVALUATION_PREFIX
 from runner.store import checkpoints
@@ -19,20 +23,24 @@ class Checkpointer:
     So a fault or an interrupt in the middle of an iteration still leaves a sound checkpoint.
     """
 
-    def __init__(self, trainer: Trainer, folder: RunFolder, logs: Logs) -> None:
-        self.trainer, self.folder, self.logs = trainer, folder, logs
+    def __init__(self, trainer: Trainer, logs: Logs, unlogged: Tags) -> None:
+        self.trainer, self.logs = trainer, logs
         self.settings, self.circumstances = trainer.settings.checkpoint, circumstances(trainer.plan)
-        self.latest = self._checkpoint()
+        self.latest = self._checkpoint(unlogged)
         # A new run's first weights count, so that even a fault in its first update leaves some.
         self.unsaved = {} if trainer.progress.iteration else {"latest": self.latest}
+        self.on_disk: Progress = self.latest.trainer.progress  # from where a resume would go on
+        self.saved_at = time.monotonic()
+        self.stopgap: int | None = None  # the steps of one that only the clock asked for
 
-    def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.trainer.state(), self.logs.sizes(), self.circumstances)
+    def _checkpoint(self, unlogged: Tags) -> Checkpoint:
+        return Checkpoint(self.trainer.state(), self.logs.sizes(), self.circumstances, unlogged)
 
-    def note_iteration(self, tags: Tags) -> None:
+    def note(self, new_tags: Tags, logged: bool = True) -> None:
+        """Makes the trainer's present state the one to write."""
         rule = self.settings.best or ""
-        is_record = self.trainer.progress.beats_best(rule, tags)
-        new = {"latest": self._checkpoint()}
+        is_record = self.trainer.progress.beats_best(rule, new_tags)
+        new = {"latest": self._checkpoint({} if logged else dict(new_tags))}
         if is_record:
             # Training's scores were earned before the update, which may have ruined the weights.
             evaluated = rule.removeprefix("-").startswith(EVALUATION_PREFIX)
@@ -40,16 +48,41 @@ class Checkpointer:
         # One statement, so that an interrupt cannot leave half of it.
         self.unsaved, self.latest = self.unsaved | new, new["latest"]
 
-    def save(self) -> None:
+    def save_if_due(self, folder: RunFolder, steps_before: int) -> bool:
+        """One that is due by the clock lasts only until the next, and pushes no other out."""
+        every, seconds = self.settings.every, self.settings.seconds
+        steps = self.latest.trainer.progress.steps
+        by_steps = crossed(every, steps_before, steps)
+        by_clock = bool(every and seconds and time.monotonic() - self.saved_at >= seconds)
+        if by_steps or by_clock:
+            self.save(folder, stopgap=not by_steps)
+        return by_steps or by_clock
+
+    def save(self, folder: RunFolder, stopgap: bool = False) -> None:
         """The best comes first: the latest records its score, so a resume would not redo it."""
         self.logs.sync()  # a checkpoint must not tell of lines that a power cut could lose
+        left = {}
         if best := self.unsaved.get("best"):
-            checkpoints.save(self.folder.best_checkpoint, best)
+            try:
+                checkpoints.save(folder.best_checkpoint, best)
+            except Fault as refusal:  # the latest matters more, and the next save tries again
+                self.trainer.report(replace(refusal.findings[0], level="warning", note="", help=""))
+                left["best"] = best
         if latest := self.unsaved.get("latest"):
-            newest = self.folder.checkpoint_at(latest.trainer.progress.steps)
-            checkpoints.save(newest, latest)
-            up_to_now = [file for file in self.folder.checkpoints() if file.name <= newest.name]
-            for file in up_to_now[: -self.settings.keep]:
-                with suppress(OSError):  # on Windows, a reader may hold it open
-                    file.unlink()
-        self.unsaved = {}
+            progress = latest.trainer.progress
+            checkpoints.save(folder.checkpoint_at(progress.steps), latest)
+            self.on_disk, self.saved_at = progress, time.monotonic()
+            self._rotate(folder, progress.steps, stopgap)
+        self.unsaved = left
+
+    def _rotate(self, folder: RunFolder, steps: int, stopgap: bool) -> None:
+        newest = folder.checkpoint_at(steps)
+        outdated = [folder.checkpoint_at(self.stopgap)] if self.stopgap else []
+        self.stopgap = steps if stopgap else None
+        if not stopgap:
+            up_to_now = (file for file in folder.checkpoints() if file.name <= newest.name)
+            lasting = [file for file in up_to_now if file == newest or file not in outdated]
+            outdated += lasting[: -self.settings.keep]
+        for file in set(outdated) - {newest}:
+            with suppress(OSError):  # on Windows, a reader may hold it open
+                file.unlink()

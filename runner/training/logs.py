@@ -75,9 +75,12 @@ class Logs:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in tags.items()]
         self._event(steps, summary=Summary(value=values))
 
-    def history(self) -> Iterator[dict[str, float]]:
-        """The tags that were logged so far, batch by batch. A damaged line is passed over."""
-        with suppress(OSError), (self.folder / LINES).open("rb") as lines:
+    def history(self, folder: Path) -> Iterator[dict[str, float]]:
+        """The tags that were logged so far, batch by batch. A damaged line is passed over.
+
+        `folder` is where the run is now.
+        """
+        with suppress(OSError), (folder / LINES).open("rb") as lines:
             for line in lines:
                 with suppress(ValueError):
                     yield json.loads(line)

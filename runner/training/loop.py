@@ -7,7 +7,7 @@ from itertools import chain
 from runner.data.progress import crossed
 from runner.evaluation.result import EvalResult
 from runner.process.console import Console
-from runner.store.folder import RunFolder
+from runner.store.lock import FolderLock
 from runner.training.checkpointer import Checkpointer
 from runner.training.logs import Logs
 from runner.training.trainer import Tags, Trainer
@@ -18,9 +18,12 @@ from runner.workers.tags import PHASES
 class Loop:
     """Drives a trainer, and writes what it does into a run's folder."""
 
-    def __init__(self, trainer: Trainer, folder: RunFolder, logs: Logs, console: Console) -> None:
-        self.trainer, self.folder, self.logs, self.console = trainer, folder, logs, console
-        self.checkpointer = Checkpointer(trainer, folder, logs)
+    def __init__(
+        self, trainer: Trainer, lock: FolderLock, logs: Logs, console: Console, unlogged: Tags
+    ) -> None:
+        """`unlogged` are the tags of an iteration that was stopped in its evaluation."""
+        self.trainer, self.lock, self.logs, self.console = trainer, lock, logs, console
+        self.checkpointer = Checkpointer(trainer, logs, unlogged)
         self.evaluation: EvalResult | None = None  # the latest
         self.verdict: Verdict | None = None
         self.seconds = dict.fromkeys(PHASES, 0.0)
@@ -28,29 +31,43 @@ class Loop:
     def run(self) -> str:
         """Returns the key of the limit that ended it."""
         settings, progress = self.trainer.settings, self.trainer.progress
-        limit = progress.limit_reached(settings.train)
-        if limit and not progress.evaluated:
-            tags = self._evaluate(final=True)
-            self._conclude(tags | self._judge(tags))
+        limit, unlogged = progress.limit_reached(settings.train), self.checkpointer.latest.unlogged
+        if not progress.evaluated and (limit or (unlogged and settings.eval.every)):
+            limit = self._conclude_with_evaluation(unlogged, limit)
+        elif unlogged:
+            self._log(unlogged)
+            self.checkpointer.note({})
         while not limit:
             before = progress.steps
             tags = self.trainer.step()
-            if crossed(settings.eval.every, before, progress.steps):
-                tags |= self._evaluate()
+            for phase in PHASES:
+                self.seconds[phase] += tags[f"time/{phase}"]
             limit = progress.limit_reached(settings.train)
+            if is_evaluated := limit or crossed(settings.eval.every, before, progress.steps):
+                self.checkpointer.note(tags, logged=False)
+            else:
+                self._log(tags)
+                self.checkpointer.note(tags)
             self.console.advance(progress, progress.share(settings.train))
-            if limit and not progress.evaluated:
-                tags |= self._evaluate(final=True)
-            if limit:
-                tags |= self._judge(tags)
-            self._conclude(tags)
-            if crossed(settings.checkpoint.every, before, progress.steps):
-                self.checkpointer.save()
-                self.folder.write_summary("running", "", progress.steps, progress.metrics)
-        self.checkpointer.save()
+            if is_evaluated:
+                limit = self._conclude_with_evaluation(tags, limit)
+            if not limit and self.checkpointer.save_if_due(folder := self.lock.folder, before):
+                folder.write_summary("running", "", progress.steps, progress.metrics)
+        self.checkpointer.save(self.lock.folder)
         return limit
 
-    def _evaluate(self, final: bool = False) -> Tags:
+    def _conclude_with_evaluation(self, tags: Tags, limit: str | None) -> str | None:
+        """Of the iteration with those tags. Returns the limit, which an evaluation may reach."""
+        if limit:  # an env may take the whole process down with it
+            self.checkpointer.save(self.lock.folder)
+        evaluated = self._evaluate(final=bool(limit))
+        if limit := limit or self.trainer.progress.limit_reached(self.trainer.settings.train):
+            evaluated |= self._judge(tags | evaluated)
+        self._log(tags | evaluated)
+        self.checkpointer.note(evaluated)
+        return limit
+
+    def _evaluate(self, final: bool) -> Tags:
         self.evaluation = self.trainer.evaluate(final)
         if self.evaluation.gif:
             self.logs.gif(self.trainer.progress.steps, self.evaluation.gif)
@@ -61,15 +78,12 @@ class Loop:
         trainer, progress = self.trainer, self.trainer.progress
         if not (self.evaluation and progress.iteration and trainer.policy_set.learning_stacks):
             return {}
-        history = chain(self.logs.history(), [last_tags])
-        self.verdict = judge(trainer, self.evaluation, history, str(self.folder))
+        folder = self.lock.folder
+        history = chain(self.logs.history(folder.path), [last_tags])
+        self.verdict = judge(trainer, self.evaluation, history, str(folder))
         progress.verdict = self.verdict.summary()
         progress.metrics |= self.verdict.tags()
         return self.verdict.tags()
 
-    def _conclude(self, tags: Tags) -> None:
-        """Logs the iteration, and makes it the one that a checkpoint would hold."""
-        for phase in PHASES:
-            self.seconds[phase] += tags.get(f"time/{phase}", 0.0)
+    def _log(self, tags: Tags) -> None:
         self.logs.scalars(self.trainer.progress.steps, dict(sorted(tags.items())))
-        self.checkpointer.note_iteration(tags)

@@ -10,11 +10,13 @@ from runner.data.findings import Finding, Report, fault, some
 from runner.data.plan import Plan
 from runner.data.progress import Progress
 from runner.data.settings import Settings
-from runner.data.state import Checkpoint
+from runner.data.state import Checkpoint, TrainerState
 from runner.process.console import Console
 from runner.resolver.sources import Origin, changed_models
+from runner.store.files import write_bytes
 from runner.store.folder import RunFolder
-from runner.store.format import MILD_CIRCUMSTANCES, circumstances, storable
+from runner.store.format import MILD_CIRCUMSTANCES, OF_THE_TASK, circumstances, storable
+from runner.usercode.inputs import differing
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
 
@@ -26,7 +28,7 @@ def resume_from(
 
     `before` and `after` are its settings without and with the overrides.
     """
-    checkpoint = folder.latest_checkpoint(report)
+    checkpoint = folder.latest_checkpoint(report) or folder.whole_best()
     if checkpoint is None:
         if folder.checkpoints() or folder.summary().get("steps"):
             raise fault(
@@ -59,13 +61,42 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
             help=NEW_RUN,
         )
     _require_effect(state.progress, origin.settings, plan.settings)
-    console.say(f"resuming {origin.folder} at step {state.progress.steps:,}")
-    if changed := _changed_circumstances(checkpoint, plan, origin):
+    is_best = origin.checkpoint.path == origin.folder.best_checkpoint
+    source = ", from best.pt, since no later checkpoint is whole" if is_best else ""
+    console.say(f"resuming {origin.folder} at step {state.progress.steps:,}{source}")
+    changed, edited = _changed_circumstances(checkpoint, plan, origin), _edited(plan, origin)
+    if edited:
+        message = f"the env's source or data has changed since this run trained: {some(edited)}"
+        note = "its curve and its weights come from both versions, and `report` will say so"
+        console.report(Finding("changed-inputs", message, "warning", note=note))
+    if (edited or set(changed) & set(OF_THE_TASK)) and state.progress.best:
+        state = _without_record(state, origin, plan, console)
+        checkpoint = replace(checkpoint, trainer=state)
+    if changed:
         message = f"{some(changed)} changed, so this is no longer an exact continuation"
         console.report(Finding("inexact-resume", message, "note"))
     if set(changed) - set(MILD_CIRCUMSTANCES):
         return replace(checkpoint, trainer=replace(state, collectors=[]))
     return checkpoint
+
+
+def _edited(plan: Plan, origin: Origin) -> list[str]:
+    """The user's files that differ from what the run last trained with."""
+    project = origin.folder.project()
+    then = {name: versions[-1] for name, versions in origin.folder.inputs().items()}
+    return differing([then, {project.name_of(file): h for file, h in plan.env.inputs.items()}])
+
+
+def _without_record(
+    state: TrainerState, origin: Origin, plan: Plan, console: Console
+) -> TrainerState:
+    """For a changed task. The weights that hold the old record are kept under another name."""
+    progress, best = state.progress, origin.folder.whole_best()
+    if best and not (progress.evaluated and progress.limit_reached(plan.settings.train)):
+        kept = best.path.with_name(f"best_until_{progress.steps}.pt")
+        write_bytes(kept, best.content)
+        console.say(f"the env has changed, so best.pt starts a new record; the old is {kept.name}")
+    return replace(state, progress=replace(progress, best={}))
 
 
 def _changed_circumstances(checkpoint: Checkpoint, plan: Plan, origin: Origin) -> list[str]:

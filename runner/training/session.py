@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.data.findings import Fault
 from runner.data.plan import Plan
-from runner.data.progress import Progress
 from runner.data.settings import Config, Settings
 from runner.process.console import Console
+from runner.process.descendants import ending_what_envs_start
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
 from runner.process.remote import Link
@@ -23,15 +24,21 @@ from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
 from runner.resolver.sources import Origin
 from runner.store import yaml_files
+from runner.store.checks import Checks
+from runner.store.files import new_folder
 from runner.store.folder import RunFolder
 from runner.store.format import storable
+from runner.store.lock import FolderLock
+from runner.training.failure import add_note, add_ways_on, headline, record_failure
 from runner.training.resuming import checkpoint_for, resume_from
 from runner.training.time_advice import time_spent
 from runner.usercode.project import Project
+from runner.workers.janitor import janitor
 from runner.workers.worker import worker_imports
 
 if TYPE_CHECKING:
     from runner.training.loop import Loop
+    from runner.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -44,41 +51,52 @@ class RunSpec:
     project: Project
     stored: Config | None = None  # to resume a run: its config before the overrides
     cores: int | None = None  # of a sweep's job that shares the machine
+    sweep: Path | None = None  # that job's sweep, whose checks it may use
 
 
 class Session:
     """Locks the folder, resolves the config, runs the loop, and saves what it can if that fails."""
 
     def __init__(self, spec: RunSpec, console: Console) -> None:
-        self.spec, self.folder, self.console = spec, spec.folder, console
+        self.spec, self.console, self.lock = spec, console, FolderLock(spec.folder)
+        self.checks = Checks([spec.folder.path, *filter(None, [spec.sweep])])
         self.loop: Loop | None = None
+        self.ended = False  # whether the folder says how
 
-    def run(self) -> None:
+    @property
+    def folder(self) -> RunFolder:
+        return self.lock.folder
+
+    def run(self) -> RunFolder:
+        """Returns the folder, which the user may have renamed meanwhile."""
         spec, console = self.spec, self.console
         configs = {"now": spec.config, "stored": spec.stored}
         with spec.project.active(configs) as configs, globals_kept():
             settings, origin = read_settings(configs["now"]), None
-            with self.folder.locked(), Interrupts() as interrupts, ExitStack() as cleanup:
+            with self.lock, Interrupts() as interrupts, ExitStack() as cleanup:
                 if spec.stored:
                     before = read_settings(configs["stored"])
                     origin = resume_from(self.folder, before, settings, console.report)
                 else:
                     self.folder.claim(spec.config, spec.overrides, spec.project)
+                cleanup.enter_context(ending_what_envs_start(WATCHDOG.owns_process))
                 cleanup.enter_context(WATCHDOG.before_exit(self._fail))
                 try:
-                    loop, limit = self._train(settings, origin, cleanup)
+                    with self.checks.trusted():
+                        loop = self._start(settings, origin, cleanup)
+                        with console.following(loop.trainer.progress):
+                            limit = loop.run()
+                    self._finish(loop, limit)
                 except BaseException as error:
                     with interrupts.ignored():  # they would cut the last checkpoint short
                         self._fail(error)
                     if not WATCHDOG.owns_process:  # or it ends at once, without that thread
                         wait_for_torch()
                     raise
-                self._finish(loop, limit)
+                return self.folder
 
-    def _train(
-        self, settings: Settings, origin: Origin | None, cleanup: ExitStack
-    ) -> tuple[Loop, str]:
-        """Resolves, starts the workers, and runs the loop. Also returns the limit reached."""
+    def _start(self, settings: Settings, origin: Origin | None, cleanup: ExitStack) -> Loop:
+        """Resolves, starts the workers, and writes what the run will do."""
         console = self.console
         with console.checking():
             plan = resolve(
@@ -86,9 +104,13 @@ class Session:
                 console.report,
                 origin=origin,
                 cores=self.spec.cores,
+                checks=self.checks,
                 meanwhile=partial(import_torch_in_background, partial(self._compile, settings)),
             )
+        for folder in filter(None, [self.folder.path, self.spec.sweep]):
+            self.checks.save(folder)
         connect = cleanup.enter_context(_worker_links(plan))
+        cleanup.enter_context(janitor(plan))
         # Only now, so that the workers' processes start while we wait for torch.
         from runner.training.logs import Logs
         from runner.training.loop import Loop
@@ -101,25 +123,32 @@ class Session:
         console.report_all(plan.findings)
         console.say(describe(plan) + "\n")
         state, log_sizes = (checkpoint.trainer, checkpoint.log_sizes) if checkpoint else (None, {})
+        unlogged = checkpoint.unlogged if checkpoint else {}
         trainer = Trainer(plan, console.report, state, connect=connect)
-        cleanup.callback(trainer.close)
+        cleanup.callback(self._close, trainer)
         del checkpoint, state  # a second copy of all weights
-        progress = trainer.progress
-        logs = cleanup.enter_context(closing(Logs(self.folder.path, log_sizes, progress.steps)))
-
-        config = storable(_with_choices(self.spec.config, plan.settings))
-        resumed_with = self.spec.overrides if self.spec.stored else ()
-        texts = {"config": yaml_files.dump(config), "plan": describe(plan, None)}
-        self.folder.begin(plan, config, self.spec.project, progress, texts["plan"], resumed_with)
-        logs.describe(config, texts, progress.steps)
-        self.loop = Loop(trainer, self.folder, logs, console)
-        with console.following(progress):
-            limit = self.loop.run()
-        trainer.close()
-        self.folder.write_summary(
-            "finished", limit, progress.steps, progress.metrics, progress.verdict
+        steps = trainer.progress.steps
+        logs = cleanup.enter_context(closing(Logs(self.folder.path, log_sizes, steps)))
+        config = self._begin(self.folder, trainer)
+        logs.describe(
+            config, {"config": yaml_files.dump(config), "plan": describe(plan, None)}, steps
         )
-        return self.loop, limit
+        self.loop = Loop(trainer, self.lock, logs, console, unlogged)
+        return self.loop
+
+    def _begin(self, folder: RunFolder, trainer: Trainer) -> Config:
+        """Returns the config as it is stored."""
+        spec, plan = self.spec, trainer.plan
+        config = storable(_with_choices(spec.config, plan.settings))
+        resumed_with = spec.overrides if spec.stored else ()
+        folder.begin(
+            plan, config, spec.project, trainer.progress, describe(plan, None), resumed_with
+        )
+        return config
+
+    def _close(self, trainer: Trainer) -> None:
+        with self.console.patience("ending"):
+            trainer.close()
 
     def _compile(self, settings: Settings) -> None:
         """Ahead of the first update, which does it again and shows the error if this fails."""
@@ -134,6 +163,11 @@ class Session:
 
         trainer, say = loop.trainer, self.console.say
         progress = trainer.progress
+        # Before the envs are closed, which may take the process down.
+        self.folder.write_summary(
+            "finished", limit, progress.steps, progress.metrics, progress.verdict
+        )
+        self.ended = True
         say()
         if loop.evaluation:
             advice = list(on_evaluation(loop.evaluation, progress, trainer.matchmaker))
@@ -154,39 +188,42 @@ class Session:
 
     def _fail(self, error: BaseException) -> None:
         """Saves what can be saved. Nothing here may hide the error itself."""
-        console = self.console
+        console, checkpointer = self.console, self.loop.checkpointer if self.loop else None
         console.end_bar()
-        status, reason = "failed", f"{type(error).__name__}: {error}"
-        if isinstance(error, KeyboardInterrupt):
-            status = reason = "interrupted"
-        elif isinstance(error, Fault):
-            reason = str(error.findings[0]).partition("\n")[0]
-        console.record(str(error) if isinstance(error, Fault) else reason)
-        if not self.loop and self.folder.holds_run:
-            return  # a resume that was refused leaves the run as it was
-        last = Progress()
-        if self.loop:
-            last = self.loop.checkpointer.latest.trainer.progress
-            try:
-                self.loop.checkpointer.save()
-            except Fault as refusal:
-                if refusal.findings != getattr(error, "findings", None):
-                    console.report(refusal.findings[0])
+        console.record(str(error) if isinstance(error, Fault) else headline(error))
+        if self.ended:
+            return
+        self.ended = True
         with suppress(Fault):
-            self.folder.write_summary(status, reason, last.steps, last.metrics)
+            folder = self._folder_or_refuge()
+            if not checkpointer and folder.holds_run:
+                return  # a resume that was refused leaves the run as it was
+            record_failure(error, folder, checkpointer, console)
             if isinstance(error, Fault):
-                self._save_episode(error)
-        if status == "interrupted":
-            console.say(f"\ninterrupted at step {last.steps:,}")
-            console.say(f"continue with:  {self.folder.resume_command}")
+                self._save_episode(error, folder)
+                if checkpointer:
+                    add_ways_on(error, folder, checkpointer)
 
-    def _save_episode(self, error: Fault) -> None:
+    def _folder_or_refuge(self) -> RunFolder:
+        """If the run has lost its folder, a new one beside it, for what it has trained."""
+        try:
+            return self.folder
+        except Fault:
+            if not (self.loop and self.loop.trainer.progress.iteration):
+                raise
+        spec, lost = self.spec, self.spec.folder.path
+        refuge = RunFolder(new_folder(lost.with_name(f"{lost.name}_rescued")))
+        refuge.claim(spec.config, spec.overrides, spec.project)
+        self._begin(refuge, self.loop.trainer)
+        self.loop.checkpointer.unsaved["latest"] = self.loop.checkpointer.latest
+        self.console.say(f"the weights go to {refuge}; continue with:  {refuge.resume_command}")
+        return refuge
+
+    def _save_episode(self, error: Fault, folder: RunFolder) -> None:
         if error.episode and error.episode.log.actions is not None:
-            self.folder.write_failed_episode(error.episode, self.spec.config, self.spec.project)
-            command = f'python -m runner replay "{self.folder}"'
-            first = error.findings[0]
-            note = f"{first.note}\n      to play the episode again in one process:  {command}"
-            error.amend(replace(first, note=note.strip()))
+            folder.write_failed_episode(error.episode, self.spec.config, self.spec.project)
+            command = f'python -m runner replay "{folder}"'
+            add_note(error, f"to play the episode again in one process:  {command}")
 
 
 def _with_choices(config: Config, chosen: Settings) -> Config:

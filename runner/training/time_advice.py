@@ -5,6 +5,7 @@ from __future__ import annotations
 from runner.data.plan import Plan
 from runner.data.settings import RANDOM
 from runner.process.machine import usable_cores
+from runner.resolver.cost import waits_for_a_simulator
 
 
 def time_spent(plan: Plan, seconds: dict[str, float]) -> str:
@@ -21,6 +22,8 @@ def time_spent(plan: Plan, seconds: dict[str, float]) -> str:
 
 
 def _for_the_env(plan: Plan) -> str:
+    if waits_for_a_simulator(plan):
+        return "more resources.workers, even beyond the cores, since a step mostly waits"
     if max(plan.workers, 1) >= usable_cores():
         return "a faster env, or more cores for resources.workers"
     workers = f"resources.workers={usable_cores()}"

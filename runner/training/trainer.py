@@ -19,7 +19,7 @@ from runner.data.progress import Progress
 from runner.data.rows import Rows
 from runner.data.settings import Settings
 from runner.data.state import AlgorithmState, TrainerState
-from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, Totals
+from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SKIPPED, Totals
 from runner.evaluation import advice
 from runner.evaluation.evaluator import Evaluator
 from runner.evaluation.result import EvalResult
@@ -112,6 +112,7 @@ class Trainer:
             critics=self.updater.critics_with_memory(),
             attributes=self.settings.attributes_at(self.progress.steps),
             repeat_chances=self.updater.repeat_chances(),
+            may_skip=max(0, self.settings.resources.skip_episodes - self.progress.skipped),
             keep=Keep.EPISODES if self.matchmaker.reads_episodes else Keep.NOTHING,
         )
 
@@ -123,6 +124,7 @@ class Trainer:
             progress.steps += result.steps
         progress.iteration += 1
         progress.episodes += totals.episodes
+        progress.skipped += totals.skipped
         progress.longest = max(progress.longest, totals.longest)
         progress.differing = sorted(totals.differing)
         progress.evaluated = False
@@ -132,15 +134,16 @@ class Trainer:
         findings = [finding for result in results for finding in result.findings]
         for finding in (*findings, *advice.on_batch(totals, progress)):
             self.report(finding)
-        return totals.means() | ({RESTARTS: self.pool.restarts} if self.pool.restarts else {})
+        mishaps = {RESTARTS: self.pool.restarts, SKIPPED: progress.skipped}
+        return totals.means() | {tag: count for tag, count in mishaps.items() if count}
 
     def evaluate(self, final: bool = False) -> EvalResult:
         """Plays the present weights, which leaves training as it was.
 
-        Before a `final` evaluation training's envs are closed, and no step may follow it.
+        A `final` evaluation has the use of training's workers and envs, and no step may follow it.
         """
         if final:
-            self.pool.close_training_envs()
+            self.pool.end_training()
         progress, result = self.progress, self.evaluator().evaluate(gif=self.settings.eval.gif)
         for finding in result.findings:
             self.report(finding)

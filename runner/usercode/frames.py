@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.data.findings import Finding, brief
+from runner.usercode.working_folder import working_folder
 
 OURS = Path(__file__).resolve().parent.parent
 LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
@@ -49,7 +50,7 @@ _real_path = cache(os.path.realpath)
 
 def short(file: str) -> str:
     """The path from the working directory, if the file lies below it."""
-    path, here = Path(file), Path(os.getcwd())
+    path, here = Path(file), Path(working_folder())
     return str(path.relative_to(here)) if path.is_relative_to(here) else file
 
 

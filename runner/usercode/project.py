@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from runner.data.settings import RANDOM
@@ -16,6 +17,7 @@ from runner.usercode.repository import import_folders
 from runner.usercode.targets import file_of
 
 CODE_KEYS = ("_target_", "script", "function")
+_set_by_configs: list[Mapping[str, str]] = []  # of the projects that are active
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,13 @@ class Project:
 
         return _map_texts(config, relative)
 
+    def name_of(self, path: str) -> str:
+        """A file's name in a run's records, which stays the same if the project is moved."""
+        for folder in (self.working_folder, os.getcwd()):
+            if folder and Path(path).is_relative_to(folder):
+                return Path(path).relative_to(folder).as_posix()
+        return path
+
     def _locate(self, text: str) -> str:
         if file := file_of(text):
             there = self.working_folder / file
@@ -115,13 +124,20 @@ def _texts(config: Any) -> list[str]:
     return found
 
 
+def active_variables() -> tuple[tuple[str, str], ...]:
+    """The environment variables that the active project has set."""
+    return tuple(item for variables in _set_by_configs for item in variables.items())
+
+
 @contextmanager
 def _variables(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
+    _set_by_configs.append(variables)
     try:
         yield
     finally:
+        _set_by_configs.remove(variables)
         for name in variables:
             os.environ.pop(name, None)
         os.environ.update(before)

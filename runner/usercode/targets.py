@@ -17,6 +17,7 @@ from runner.data.settings import Target
 from runner.usercode.imports import explain_import
 from runner.usercode.legacy import hooks
 from runner.usercode.repository import file_in, import_empty, import_folders, own_imports, uncover
+from runner.usercode.working_folder import working_folder
 
 PASS_AGAIN = (
     "it was defined in a script or notebook: pass it again in Python, as in"
@@ -62,10 +63,11 @@ def _module(target: str, key: str) -> tuple[Any, list[str]]:
     if target.endswith(".py") or not all(name.isidentifier() for name in names):
         help = "write module.Name, or path/file.py:Name"
         raise fault("bad-target", f"{key}: {target} is not an import path", help=help)
+    here = Path(working_folder())
     for count in range(len(names) - 1, 0, -1):
         name = ".".join(names[:count])
-        if name not in sys.modules and (file := file_in(Path.cwd(), name)):
-            _reach_imports(file, {name: Path.cwd()}, key)
+        if name not in sys.modules and (file := file_in(here, name)):
+            _reach_imports(file, {name: here}, key)
             break
     module = import_module(names.pop(0), key)
     while names and hasattr(module, "__path__"):
@@ -99,16 +101,16 @@ def import_module(name: str, key: str) -> ModuleType:
 
 
 def _load_file(file: Path, key: str) -> ModuleType:
-    if not file.is_file():
-        help = nearest(file.name, (other.name for other in file.parent.glob("*.py")))
-        note = (
-            f"the working directory is {Path.cwd()}; use a project that has moved from its folder"
-        )
+    whole = Path(working_folder(), file).resolve()
+    if not whole.is_file():
+        help = nearest(file.name, (other.name for other in whole.parent.glob("*.py")))
+        note = f"the working directory is {working_folder()}; use a project that has moved from"
+        note += " its folder"
         raise fault("bad-target", f"{key}: there is no file {file}", note=note, help=help)
     try:
-        return _import_file(file.resolve(), key)
+        return _import_file(whole, key)
     except Fault as failure:
-        if not _skip_package_file(file.resolve(), failure.__cause__):
+        if not _skip_package_file(whole, failure.__cause__):
             raise
         try:
             return _load_file(file, key)
@@ -156,7 +158,8 @@ def _import_file(file: Path, key: str) -> ModuleType:
 def source_file(target: str) -> Path | None:
     """The file that importing `target` would run, found without running anything."""
     if file := file_of(target):
-        return file.resolve() if file.is_file() else None
+        whole = Path(working_folder(), file)
+        return whole.resolve() if whole.is_file() else None
     origin, folders = None, None
     for name in target.replace(":", ".").split(".")[:-1]:
         if folders is None and name in sys.modules:

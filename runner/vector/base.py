@@ -21,6 +21,7 @@ from runner.data.rows import Inputs
 from runner.data.seeds import derive, episode_seed
 from runner.data.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.process.generators import seed_globals
+from runner.process.interrupts import heed_interrupts
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.actions import action_form
 from runner.spaces.masks import check_masks
@@ -29,10 +30,11 @@ from runner.store.format import Stream
 from runner.usercode.imports import explain_play
 from runner.vector.central_state import CentralState
 from runner.vector.episode_log import EnvCopy, first_attributes, later_changes
-from runner.vector.factory import EnvFactory, WrappedEnv
+from runner.vector.factory import EnvFactory
 from runner.vector.metrics import MetricReader
 from runner.vector.seats import AgentSpaces, Seats
 from runner.vector.tick import NO_INDICES, ObsGroup, Tick
+from runner.vector.wrapped import WrappedEnv
 
 ResetOptions = Sequence[dict[str, Any]]  # `options` for the reset of each of some copies
 
@@ -45,6 +47,7 @@ class VectorOptions:
     max_steps: int | None = None  # it truncates episodes here
     central_state: bool = False  # whether each row gets a central critic's input
     keep_views: bool = True  # whether `view` may be called, which costs a little on every step
+    may_skip: int = 0  # episodes, at an error; `resources.skip_episodes` must allow it
     first_copy: int = 0  # the number of its first copy, so that a replay can rebuild just one
 
 
@@ -54,7 +57,8 @@ class VectorEnv(ABC):
     A caller resets the copies, chooses a row of actions for each seat in `due()`, and passes the
     rows to `step`. It resets the copies in the tick's `finished` itself.
 
-    `report` is given each finding. It may raise on an error, or let play go on.
+    `report` is given each finding. It may raise on an error, or let play go on. The env objects
+    belong to the factory's `envs`, whose owner closes them.
     """
 
     env_copies: Sequence[EnvCopy]
@@ -80,6 +84,7 @@ class VectorEnv(ABC):
         self.seats = Seats(agent_spaces, count)
         self.metrics = MetricReader(settings.metrics, settings.adapter.mask_key, self.findings)
         self.attributes: Attributes = {}
+        self.may_skip = options.may_skip
         self.current: EnvCopy | None = None  # the copy whose episode a fault names
         self.method = "reset"  # the env's method that was called last
         self.central_state = CentralState(options.central_state, agent_spaces, self.seats, count)
@@ -134,10 +139,13 @@ class VectorEnv(ABC):
             values[which, : codec.layout.width] = codec.scale(rows[which, : codec.layout.width])
         return values
 
-    def rewind(self) -> None:
-        """Make each copy's next episode its first again, with that episode's seed."""
+    def allow_skipping(self, episodes: int) -> None:
+        self.may_skip = episodes
+
+    def rewind(self, episodes: int = 0) -> None:
+        """Give each copy's next episode the seed that it has when that many have begun."""
         for env_copy in self.env_copies:
-            env_copy.rewind(0)
+            env_copy.rewind(episodes)
 
     def set_attributes(self, values: Attributes) -> None:
         """Give scheduled attributes of the env these values, now and at each later reset."""
@@ -196,10 +204,6 @@ class VectorEnv(ABC):
         """The log of the copy's open episode, which `replay` can play again."""
         return env_copy.episode_log(self.codecs.action_width, self.most_logged)
 
-    def close(self) -> None:
-        for env_copy in self.env_copies:
-            env_copy.wrapped.close()
-
     def focus(self, copy: int) -> EnvCopy:
         """Make that copy the one whose episode a fault names, and return it."""
         self.current = self.env_copy(copy)
@@ -222,6 +226,8 @@ class VectorEnv(ABC):
             if ours:
                 raise
             raise self.explain(Fault(explain_play(error))) from error
+        if not ours:
+            heed_interrupts()
 
     def explain(self, failure: Fault) -> Fault:
         """The fault with its place in the code, and with the episode that `replay` needs."""

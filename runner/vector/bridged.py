@@ -12,8 +12,8 @@ from runner.data.findings import fault
 from runner.data.state import Attributes
 from runner.vector.base import ResetOptions
 from runner.vector.batched import BatchedVectorEnv
-from runner.vector.factory import WrappedEnv
 from runner.vector.tick import Tick
+from runner.vector.wrapped import WrappedEnv
 
 
 class BridgedVectorEnv(BatchedVectorEnv):
@@ -61,8 +61,3 @@ class BridgedVectorEnv(BatchedVectorEnv):
         for wrapped in self.further:
             super()._assign(wrapped.env, values)
         return super()._assign(env, values)
-
-    def close(self) -> None:
-        for wrapped in self.further:
-            wrapped.close()
-        super().close()

@@ -9,6 +9,7 @@ from runner.vector.bridged import BridgedVectorEnv
 from runner.vector.factory import EnvFactory
 from runner.vector.lockstep import LockstepVectorEnv
 from runner.vector.seats import AgentSpaces
+from runner.vector.skipping import SkippingVectorEnv
 
 
 def create_vector_env(
@@ -19,5 +20,6 @@ def create_vector_env(
     options: VectorOptions,
 ) -> VectorEnv:
     """A vector env of the factory's env. Each finding about it goes to `report`."""
-    cls = BridgedVectorEnv if factory.batched else LockstepVectorEnv
+    serial = SkippingVectorEnv if factory.settings.resources.skip_episodes else LockstepVectorEnv
+    cls = BridgedVectorEnv if factory.batched else serial
     return cls(factory, agent_spaces, seeds, report, options)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from runner.data.state import Attributes, EpisodeLog
-from runner.vector.factory import WrappedEnv
+from runner.vector.wrapped import WrappedEnv
 
 
 @dataclass

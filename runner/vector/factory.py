@@ -2,87 +2,39 @@
 
 from __future__ import annotations
 
-import hashlib
-import inspect
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import os
+from dataclasses import replace
 from typing import Any
 
-from runner.adapters.layers import declaration, layers, location, suspect
-from runner.adapters.protocol import MASK_METHODS
-from runner.data.findings import Finding, fault
+from runner.adapters.layers import layers
+from runner.data.findings import fault
 from runner.data.plan import BRIDGED
 from runner.data.seeds import derive
 from runner.data.settings import Call, Settings
 from runner.process.generators import globals_kept, seed_globals
+from runner.process.interrupts import heed_interrupts
+from runner.process.news import Activity, tell
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.values import sketch
 from runner.store.format import Stream
 from runner.usercode import calls
 from runner.usercode.config_dict import EnvContext
-from runner.usercode.frames import is_users, source_of
-from runner.usercode.targets import locate
+from runner.usercode.frames import source_of
+from runner.usercode.targets import locate, path_of
+from runner.usercode.working_folder import EnvFolder, working_folder
+from runner.vector.open_envs import OpenEnvs
+from runner.vector.wrapped import WrappedEnv
 
-# The codes of findings that point at the line which declares a space.
-ABOUT_SPACES = ("unsupported-space", "too-large", "copies-disagree", "space-changed", "no-space")
-# The methods in which an env or a wrapper may produce each part of a result.
-HOOKS = {
-    "observation": ("observation", "observe"),
-    "reward": ("reward",),
-    "state": ("state",),
-    "action mask": (*MASK_METHODS, "observe"),
-}
 OPENSPIEL = "for an OpenSpiel game, use env=openspiel env.id=NAME, or an rl_environment of it"
 
 
-def hooks_for(finding: Finding) -> tuple[str, ...]:
-    """The methods, beside reset and step, in which the value that a finding is about may arise."""
-    return HOOKS.get(finding.key.partition("[")[0], ())
-
-
-@dataclass
-class WrappedEnv:
-    """An env inside its wrappers, which can say what line of which layer a finding is about."""
-
-    env: Any
-    keys: dict[int, str]  # each layer's place in the config, by the layer's id
-    places: dict[Any, str] = field(default_factory=dict)  # the answers of `place` so far
-
-    def where(self, method: str, layer: Any = None) -> str:
-        """A finding's `where` for a method of that layer, or else of the likeliest one."""
-        layer = suspect(self.env, (method,))[0] if layer is None else layer
-        return location(layer, method, self.keys.get(id(layer), "env"))
-
-    def place(self, finding: Finding, method: str) -> str:
-        """The likeliest line to fix, for a finding about what `method` returned."""
-        root = finding.key.partition("[")[0]
-        if finding.code in ABOUT_SPACES:
-            if root and (found := declaration(self.env, root, finding.code == "space-changed")):
-                layer, line = found
-                return f"{line}  {type(layer).__name__} ({self.keys.get(id(layer), 'env')})"
-            method = method if finding.code == "space-changed" else "__init__"
-        hooks = hooks_for(finding)
-        if (hooks, method) not in self.places:  # reading source is slow, and findings repeat
-            layer, name = suspect(self.env, (*hooks, method))
-            self.places[hooks, method] = self.where(name, layer)
-        return self.places[hooks, method]
-
-    def close(self) -> None:
-        with suppress(Exception):  # many envs have no working close, and all is done by now
-            self.env.close()
-
-    def source_hash(self) -> str:
-        """A hash of the innermost env's file, and of the user's files that define any layer."""
-        digest, stack = hashlib.sha256(), layers(self.env)
-        for cls in (base for layer in stack for base in type(layer).__mro__):
-            with suppress(OSError, TypeError):
-                if cls is type(stack[-1]) or is_users(inspect.getfile(cls)):
-                    digest.update(inspect.getsource(inspect.getmodule(cls) or cls).encode())
-        return digest.hexdigest()[:16]
+# Where importing a target has taken the process, by where it was and the target. A module is
+# imported only once, but each of its envs may count on that folder.
+_FOLDERS_AFTER_IMPORT: dict[tuple[str, str], str] = {}
 
 
 class EnvFactory:
-    """A builder of env copies, which has located the config's targets once.
+    """A builder of env copies, which has located the config's targets once. `envs` holds them.
 
     An env may name a `batched_form`, which then stands in for it where the settings allow. With
     `render` or `unbatched` it never does. `api` is the env's, once that is known. The
@@ -94,22 +46,23 @@ class EnvFactory:
     def __init__(
         self,
         settings: Settings,
+        envs: OpenEnvs,
         render: bool = False,
         unbatched: bool = False,
         api: str = "auto",
         peeled: int = 0,
     ) -> None:
-        self.settings, self.render, self.peeled = settings, render, peeled
+        self.settings, self.envs, self.render, self.peeled = settings, envs, render, peeled
         self.context = self.context_class()
         self.api = api if api in BRIDGED else settings.adapter.api
         self.stateless: WrappedEnv | None = None  # an env that can serve as every copy
         # Locating a target imports the user's files, which may draw random numbers as they load.
-        with globals_kept():
-            seed_globals(derive(settings.seed, Stream.IMPORT))
-            target = locate(settings.env.target, "env._target_")
+        imported_in = EnvFolder()
+        with globals_kept(), imported_in.entered():
+            target, *wrappers = self._import()
             self.wrappers = [
-                replace(call, target=locate(call.target, f"{call.key}._target_"))
-                for call in settings.wrappers.values()
+                replace(call, target=wrapper)
+                for call, wrapper in zip(settings.wrappers.values(), wrappers, strict=True)
             ]
             batched_form = None if render or unbatched else _usable_batched_form(target, settings)
             constructor = batched_form or target
@@ -122,17 +75,39 @@ class EnvFactory:
             self.batched = is_batched or self.api in BRIDGED
             if self.batched:
                 _check_batched(settings, self.takes_count)
+        key = working_folder(), path_of(settings.env.target)
+        if imported_in.path:
+            _FOLDERS_AFTER_IMPORT[key] = imported_in.path
+        self.start_folder = _FOLDERS_AFTER_IMPORT.get(key, key[0])  # of each constructor
+
+    def _import(self) -> list[Any]:
+        """The env's target, and then the wrappers'."""
+        seed_globals(derive(self.settings.seed, Stream.IMPORT))
+        every = self.settings.env, *self.settings.wrappers.values()
+        return [locate(call.target, f"{call.key}._target_") for call in every]
 
     def build(
         self, seed: int, count: int = 1, worker_index: int = 0, vector_index: int = 0
     ) -> WrappedEnv:
-        """A new env inside its wrappers. A batched env holds `count` copies.
+        """An env inside its wrappers: an idle one, or a new one.
 
-        It seeds the global generators, since constructors may draw from them. The indices are
-        RLlib's, for a constructor that takes a config.
+        A batched env holds `count` copies. The indices are RLlib's, for a constructor's config.
         """
         if self.stateless:
             return self.stateless
+        idle = self.envs.idle
+        wrapped = idle.pop(0) if idle else self._construct(seed, count, worker_index, vector_index)
+        if self.peeled:
+            wrapped = WrappedEnv(layers(wrapped.env)[self.peeled], wrapped.keys)
+        if self.api == "jaxmarl":  # and JAX would compile anew for another object
+            self.stateless = wrapped
+        return wrapped
+
+    def _construct(self, seed: int, count: int, worker_index: int, vector_index: int) -> WrappedEnv:
+        """It seeds the global generators, since constructors may draw from them."""
+        self.envs.built += 1
+        tell(Activity("building", f"env copy {self.envs.built}"))
+        os.chdir(self.start_folder)
         context = self.context.holding({})
         context.worker_index, context.vector_index = worker_index, vector_index
         context.num_workers = self.settings.resources.workers or 0
@@ -142,26 +117,17 @@ class EnvFactory:
         if self.render:
             extra |= calls.offered(locate(self.call.target, "env"), render_mode="rgb_array")
         env_call = replace(self.call, kwargs={**self.call.kwargs, **extra})
-        env: Any = None
-        config_keys: dict[int, str] = {}
+        wrapped = WrappedEnv(None, {})
         for call in (env_call, *self.wrappers):
             WATCHDOG.beats += 1
-            env = (
-                calls.invoke(call, context=context) if call is env_call else calls.invoke(call, env)
-            )
-            if not all(callable(getattr(env, name, None)) for name in ("reset", "step")):
-                raise fault(
-                    "not-an-env",
-                    f"{call.key}._target_ must give an object with the methods reset and step",
-                    where=source_of(call.target),
-                    got=sketch(env),
-                    help=OPENSPIEL if hasattr(env, "new_initial_state") else "",
-                )
-            for layer in layers(env):
-                config_keys.setdefault(id(layer), call.key)
-        wrapped = WrappedEnv(layers(env)[self.peeled], config_keys)
-        if self.api == "jaxmarl":  # and JAX would compile anew for another object
-            self.stateless = wrapped
+            if call is env_call:
+                wrapped.env = _as_env(calls.invoke(call, context=context), call)
+                self.envs.add(wrapped)  # now, so that it is closed if a wrapper fails
+            else:
+                wrapped.env = _as_env(calls.invoke(call, wrapped.env), call)
+            for layer in layers(wrapped.env):
+                wrapped.keys.setdefault(id(layer), call.key)
+        heed_interrupts()
         return wrapped
 
     def describe(self) -> str:
@@ -174,6 +140,18 @@ class EnvFactory:
         return f"{text}, the batched_form of {self.replaced}" if self.replaced else text
 
 
+def _as_env(result: Any, call: Call) -> Any:
+    if not all(callable(getattr(result, name, None)) for name in ("reset", "step")):
+        raise fault(
+            "not-an-env",
+            f"{call.key}._target_ must give an object with the methods reset and step",
+            where=source_of(call.target),
+            got=sketch(result),
+            help=OPENSPIEL if hasattr(result, "new_initial_state") else "",
+        )
+    return result
+
+
 def _usable_batched_form(target: Any, settings: Settings) -> Any:
     """The target's `batched_form`, if it has one and the settings need no separate env objects."""
     # Not inherited: a subclass's changes would be missing from its parent's batched form.
@@ -182,7 +160,9 @@ def _usable_batched_form(target: Any, settings: Settings) -> Any:
         return None
     if settings.adapter.actions or settings.adapter.infer_observations or settings.adapter.one_hot:
         return None
-    if settings.wrappers or settings.resources.envs_per_worker == 1 or _script_with_env(settings):
+    if settings.resources.envs_per_worker == 1 or settings.resources.skip_episodes:
+        return None
+    if settings.wrappers or _script_with_env(settings):
         return None
     return batched_form
 
@@ -197,6 +177,9 @@ def _check_batched(settings: Settings, takes_count: bool) -> None:
         )
     if settings.adapter.actions:
         raise fault("bad-value", "adapter.actions does not apply to a batched env")
+    if settings.resources.skip_episodes:
+        message = "resources.skip_episodes does not apply to a batched env"
+        raise fault("bad-value", message, note="an error in it is one of all its copies")
     if script := _script_with_env(settings):
         raise fault(
             "bad-script",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
@@ -18,6 +18,7 @@ from runner.adapters.protocol import NOTHING, RESETS_IN_STEP, Adapter, ByAgent, 
 from runner.data.findings import Fault, Finding, fault, nearest
 from runner.data.plan import name_of
 from runner.data.seeds import episode_seed
+from runner.data.settings import ONE_A_PROCESS
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import are_flags, take_mask
@@ -30,7 +31,6 @@ from runner.vector.tick_builder import ObsBuffer, TickBuilder
 from runner.vector.undeclared import SpaceReader
 
 MOST_IDLE_STEPS = 10_000
-ONE_A_PROCESS = "resources.envs_per_worker=1"
 OVER = Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)  # a copy between episodes
 NO_AGENT = object()  # stands for the owner of the shared info, since any value may be an id
 
@@ -268,29 +268,29 @@ class SerialVectorEnv(VectorEnv):
                     codec.take_one(value, partial(self.say, seat=seat))
                     for value, seat in zip(values, group_seats, strict=True)
                 ]
+            buffer.seats += group_seats
             if step and (
                 codec.space.nested or step.infos or step.shared or env_copy.adapter.mask_method
             ):
                 self._buffer_masks(env_copy, step, agents, reader, buffer)
-            buffer.seats += group_seats
 
     def _buffer_masks(
         self,
         env_copy: AdaptedCopy,
         step: Step,
-        agents: Iterable[Any],
+        agents: Collection[Any],
         role: int,
         buffer: ObsBuffer,
     ) -> None:
-        """Buffer the masks of the agents whose seats are about to be added to `buffer`."""
+        """Buffer the masks of the agents whose seats were the last to be added to `buffer`."""
         codec, path = self.codecs.action[role], self.codecs.mask_path[role]
         if not codec.layout.flags:
             return
-        for position, agent in enumerate(agents, len(buffer.seats)):
+        for position, agent in enumerate(agents, len(buffer.seats) - len(agents)):
             if (mask := env_copy.adapter.mask(agent, step, path)) is not None:
                 report = partial(self.say, seat=env_copy.seats[agent])
-                buffer.offered.append(position)
                 buffer.masks.append(take_mask(codec, mask, report))
+                buffer.offered.append(position)
 
     def _buffer_outcome(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
         """Buffer the step's rewards, and which agents finished and how."""

@@ -39,6 +39,7 @@ class Tick:
     stepped: np.ndarray = field(default_factory=lambda: NO_INDICES)  # or reset
     finished: np.ndarray = field(default_factory=lambda: NO_INDICES)  # their episode is over
     cut: np.ndarray = field(default_factory=lambda: NO_INDICES)  # finished by our step limit
+    skipped: np.ndarray = field(default_factory=lambda: NO_INDICES)  # cut by an error of the env
 
     # Each row is an env copy, a seat (-1 for the env as a whole), a metric's column and a value.
     metrics: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))

@@ -6,6 +6,7 @@ So deadlines, crashes, threads and random streams are exactly those of a local w
 from __future__ import annotations
 
 import logging
+import math
 import os
 import signal
 import socket
@@ -22,17 +23,21 @@ from typing import Any
 from runner.data.findings import Fault, brief, fault
 from runner.data.plan import Plan
 from runner.process.launcher import Child, Lost
+from runner.process.machine import GPUS
 from runner.workers.shipping import CodeArchive
 
 LEAST_PATIENCE = 30.0  # seconds for the cluster to place a worker; a longer step_timeout raises it
-STOPPING_SECONDS = 10.0  # seconds for an actor to end its child and remove its files
+STOPPING_SECONDS = 30.0  # for an actor to end its child and remove its files, once envs are closed
 
 
 class Relay:
     """The actor. `code` is an archive, or on a local instance the driver's folder and path."""
 
     def __init__(
-        self, code: CodeArchive | tuple[str, list[str]], step_timeout: float | None
+        self,
+        code: CodeArchive | tuple[str, list[str]],
+        step_timeout: float | None,
+        gpus: dict[str, str],
     ) -> None:
         self.scratch = None
         if isinstance(code, CodeArchive):
@@ -43,6 +48,9 @@ class Relay:
         else:
             os.chdir(code[0])
             sys.path[:] = code[1]
+        if os.environ.get(GPUS) == "":  # older Rays hide all from an actor that asks for none
+            del os.environ[GPUS]
+        os.environ.update(gpus)
         self.child = Child(step_timeout)
 
     def node(self) -> str:
@@ -73,6 +81,9 @@ class Cluster:
         options = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
         self.actors = ray.remote(**options, concurrency_groups={"stop": 1})(Relay)
         self.links: list[RayLink] = []
+        # The driver's choice of cards holds on its own machine, and "none" holds everywhere.
+        is_binding = os.environ.get(GPUS) == "" or not isinstance(code, CodeArchive)
+        self.gpus = {GPUS: os.environ[GPUS]} if is_binding and GPUS in os.environ else {}
         self.latest: tuple[bytes, Any] = b"", None
 
     def connect(self) -> RayLink:
@@ -99,7 +110,7 @@ class RayLink:
 
     def _place(self) -> None:
         step_timeout = self.cluster.plan.settings.resources.step_timeout
-        self.actor = self.cluster.actors.remote(self.cluster.code, step_timeout)
+        self.actor = self.cluster.actors.remote(self.cluster.code, step_timeout, self.cluster.gpus)
         self.placed = self.actor.node.remote()
         self.unanswered = deque(self._ask(stored) for stored, _ in self.unanswered)
 
@@ -170,7 +181,11 @@ class RayLink:
             self.cluster.links.remove(self)
             self.close()
             if self.node or self._ready(self.placed):
-                self.ray.wait([self.stopped], timeout=STOPPING_SECONDS)
+                plan = self.cluster.plan
+                closing = plan.copies * (plan.settings.resources.step_timeout or math.inf)
+                deadline = time.monotonic() + closing + STOPPING_SECONDS
+                while not self._ready(self.stopped) and time.monotonic() < deadline:
+                    pass
             self.ray.kill(self.actor)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from runner.collection.request import Episodes, PlayRequest, PlayResult
@@ -11,11 +11,10 @@ from runner.data.findings import Fault, Finding, Report, fault
 from runner.data.plan import Plan
 from runner.data.seeds import derive
 from runner.data.state import CollectorState
-from runner.process.hashing import has_fixed_hashes
 from runner.process.launcher import Lost, request
-from runner.process.remote import Link, Remote
-from runner.process.serve import CLOSING_SECONDS
+from runner.process.remote import Link, Remote, end_all
 from runner.process.startup import start_child
+from runner.workers.hosts import Hosts
 from runner.workers.worker import Worker
 
 
@@ -44,9 +43,7 @@ class Pool:
         self.local = Worker(plan, 0, self.states[0], iteration, plan.settings.resources.device)
         connect = connect or local_links(plan)
         self.remotes = [Remote(connect, partial(self._setup, i)) for i in range(plan.workers)]
-        # Evaluation's process, if it needs one: where an env allows one copy in a process and
-        # training holds ours, where a worker is left over from training, or for its hash seed.
-        self.spare = Remote(local_links(plan), lambda _: request("serve", Worker, plan))
+        self.hosts = Hosts(plan, self.local, self.remotes)
 
     def _setup(self, index: int, losses: int) -> bytes:
         """A replacement first goes on exactly. If it dies too, the episode may be the cause."""
@@ -55,9 +52,23 @@ class Pool:
         return request("serve", Worker, self.plan, index, self.states[index], self.iteration)
 
     def play(self, play_request: PlayRequest) -> list[PlayResult]:
-        """Steps are played by every worker, and episodes by one."""
-        if isinstance(play_request.until, Episodes):
-            return [self._play_episodes(play_request)]
+        """Steps give a result for each worker, and episodes one in all."""
+        if isinstance(until := play_request.until, Episodes):
+            results = [self.hosts.play(play_request, until)]
+        else:
+            results = self._play_steps(play_request)
+        # Each worker was allowed them all, since none knows what the others will need.
+        if sum(result.totals.skipped for result in results) > play_request.may_skip:
+            most = self.plan.settings.resources.skip_episodes
+            message = f"more episodes have failed than resources.skip_episodes={most} allows"
+            skips = (
+                f for result in results for f in result.findings if f.code == "skipped-episode"
+            )
+            cause = next(skips, Finding("skipped-episode", ""))
+            raise Fault(replace(cause, message=message, level="error", note="", help="raise it"))
+        return results
+
+    def _play_steps(self, play_request: PlayRequest) -> list[PlayResult]:
         if self.plan.workers:
             message = request("play", play_request)
             for remote in self.remotes:
@@ -89,49 +100,15 @@ class Pool:
             ) from None
         return result
 
-    def _play_episodes(self, play_request: PlayRequest) -> PlayResult:
-        holds_its_one_copy = self.local.collector is not None and self.plan.copies == 1
-        if not (holds_its_one_copy or self.spare.link or self._sets_differ_here()):
-            return self.local.play(play_request)
-        try:
-            result: PlayResult = self.spare.call(request("play", play_request), retries=1)
-        except Lost as lost:
-            message = f"the process that evaluates died twice ({lost.how})"
-            raise fault("crash", message, **lost.place) from None
-        return result
-
-    def _sets_differ_here(self) -> bool:
-        """Whether to play in another process, where a set has the order that it had in training."""
-        plan, resources = self.plan, self.plan.settings.resources
-        has_script_values = any(finding.code == "script-value" for finding in plan.findings)
-        can_move = resources.step_timeout and resources.device == "cpu" and not has_script_values
-        return bool(can_move) and plan.fixed_hashes and not has_fixed_hashes()
-
-    def close_training_envs(self) -> None:
-        """Some envs allow only one copy in a process, or hold a licence.
-
-        One worker may stay for evaluation, since it has imported the env, which can take seconds.
-        That is only where the probe has compared copies side by side. Other envs may keep state
-        in their class or module, and what training left there must not reach the figures.
-        """
-        plan, resources = self.plan, self.plan.settings.resources
-        compared = plan.copies > 1 and not plan.env.batched
-        here = not resources.ray and resources.device == "cpu"
-        if compared and here and self.remotes and self.remotes[0].link:
-            with suppress(Lost, Fault):  # dead, or stuck in an env's close; its work is done
-                self.remotes[0].call(request("close", CLOSING_SECONDS))
-                self.spare = self.remotes.pop(0)
-        self._close(self.remotes)
+    def end_training(self) -> None:
+        """No steps may follow. Evaluation then has the workers, and perhaps their copies."""
+        self.hosts.end_training(trained_earlier=self.iteration > 0 and not self.local.collector)
 
     def close(self) -> None:
-        self._close([*self.remotes, self.spare])
-
-    def _close(self, remotes: list[Remote]) -> None:
+        remotes = [*self.remotes, self.hosts.spare]
         try:
-            self.local.close()
-        finally:
             for remote in remotes:
                 remote.close()
-            for remote in remotes:
-                with suppress(Lost):
-                    remote.join()
+            self.local.close()
+        finally:
+            end_all(remotes)

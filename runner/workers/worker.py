@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import importlib
-from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from runner.collection.collector import Collector
-from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
+from runner.collection.request import PlayRequest, PlayResult
 from runner.data.findings import Finding
 from runner.data.plan import Plan
 from runner.data.state import CollectorState
 from runner.matchmaking.base import Assigner
 from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet, acting_policies
-from runner.process.generators import PrivateGenerators, globals_kept, seed_torch_on_import
+from runner.process.generators import PrivateGenerators, seed_torch_on_import
+from runner.process.news import Activity, tell
 from runner.process.streams import any_character
 from runner.process.threads import Threads
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
 from runner.vector.base import VectorOptions
+from runner.vector.factory import EnvFactory
+from runner.vector.open_envs import OpenEnvs
+from runner.workers.evaluation_copies import EvaluationCopies
 
 FRESH_EPISODES = Finding(
     "inexact-resume",
@@ -57,56 +61,67 @@ class Worker:
         for module in worker_imports(plan):
             importlib.import_module(module)
         seed_torch_on_import()
-        self.threads = Threads()
+        self.threads, self.step_timeout = Threads(), plan.settings.resources.step_timeout
+        self.envs = OpenEnvs()  # training's
+        self.evaluation = EvaluationCopies(plan, device, self.threads)
 
     def play(self, request: PlayRequest) -> PlayResult:
-        with WATCHDOG.watching(self.plan.settings.resources.step_timeout), any_character():
-            if isinstance(request.until, Episodes):
-                with globals_kept(), self.threads.limited_to(self.plan.acting_threads):
-                    return self._play_fresh(request, request.until)
-            threads = 1 if self.plan.workers else self.plan.acting_threads
-            with self.global_generators.in_use(), self.threads.limited_to(threads):
-                return self._play_on(request)
-
-    def _play_fresh(self, request: PlayRequest, until: Episodes) -> PlayResult:
-        policy_set, render = acting_policies(self.plan, self.device), Keep.GIF in request.keep
-        options = VectorOptions(until.copies, until.max_steps)
-        with closing(Collector(self.plan, policy_set, until.seeds, options, render)) as collector:
-            return collector.play(request)
-
-    def _play_on(self, request: PlayRequest) -> PlayResult:
-        exact = self.collector is not None or self._start()
-        assert self.collector
-        if self.assigner is None or request.assigner != self.assigner:
-            self.assigner = request.assigner
-        result = self.collector.play(replace(request, assigner=self.assigner))
-        findings = result.findings if exact else [FRESH_EPISODES, *result.findings]
-        return replace(result, state=self.collector.state(self.salt), findings=findings)
+        """Steps of training."""
+        threads = 1 if self.plan.workers else self.plan.acting_threads
+        with (
+            WATCHDOG.watching(self.step_timeout),
+            any_character(),
+            self.global_generators.in_use(),
+            self.threads.limited_to(threads),
+        ):
+            exact = True
+            if self.collector is None:
+                exact = self._start()
+                tell(Activity("playing", "the first batch"))
+            assert self.collector
+            if self.assigner is None or request.assigner != self.assigner:
+                self.assigner = request.assigner
+            with self.envs.in_use():
+                result = self.collector.play(replace(request, assigner=self.assigner))
+            findings = result.findings if exact else [FRESH_EPISODES, *result.findings]
+            return replace(result, state=self.collector.state(self.salt), findings=findings)
 
     def _start(self) -> bool:
         """Builds training's collector. False if it was to go on from a state, and cannot."""
         # An env with an object for each copy gives too few rows at a time for a GPU.
         device = self.device if self.plan.env.batched else "cpu"
         policy_set = acting_policies(self.plan, device, for_training=True)
-        if self.state:
-            self.collector = self._collector(policy_set, self.state.salt)
-            if self.collector.load_state(self.state):
-                self.salt = self.state.salt
-                return True
-            self.collector.close()
-        self.collector = self._collector(policy_set, self.salt)
+        factory = EnvFactory(self.plan.settings, self.envs, api=self.plan.env.api)
+        with self.envs.in_use():
+            if self.state:
+                self.collector = self._collector(policy_set, factory, self.state.salt)
+                if self.collector.load_state(self.state):
+                    self.salt = self.state.salt
+                    return True
+            self.envs.release()
+            self.collector = self._collector(policy_set, factory, self.salt)
         return self.state is None
 
-    def _collector(self, policy_set: PolicySet[Stack], salt: int) -> Collector:
+    def _collector(self, policy_set: PolicySet[Stack], factory: EnvFactory, salt: int) -> Collector:
         plan = self.plan
         seeds = plan.settings.seed, Stream.TRAINING, self.index, salt
         scripted = bool(policy_set.scripts)
         options = VectorOptions(plan.copies, central_state=plan.central, keep_views=scripted)
-        return Collector(plan, policy_set, seeds, options)
+        return Collector(plan, policy_set, factory, seeds, options)
 
-    def close(self, seconds: float | None = None) -> None:
-        """Closes training's envs, once. The worker can still play fresh episodes."""
-        collector, self.collector = self.collector, None
-        if collector:
-            with WATCHDOG.watching(seconds or self.plan.settings.resources.step_timeout):
-                collector.close()
+    def end_training(self) -> None:
+        """Its copies are evaluation's from here on."""
+        used, self.envs, self.collector = self.envs, OpenEnvs(), None
+        self.evaluation.take_over(used)
+
+    def evaluate(self, method: str, *args: Any) -> Any:
+        """A call of its EvaluationCopies."""
+        return getattr(self.evaluation, method)(*args)
+
+    def close(self) -> None:
+        self.collector = None
+        try:
+            with any_character():
+                self.envs.close_in_time(self.step_timeout)
+        finally:
+            self.evaluation.close()

@@ -8,6 +8,7 @@ import torch
 from runner.algorithms.adam import Adam
 from runner.algorithms.base import Algorithm
 from runner.algorithms.links import gae
+from runner.data.plan import CheckpointFile
 from runner.data.rows import OPEN, rows_by_member
 from runner.data.state import AlgorithmState, Checkpoint
 from runner.policies.stack import Tensors
@@ -76,7 +77,7 @@ def test_it_goes_on_exactly_from_a_checkpoint(tmp_path):
     first = learner()
     first.step()
     checkpoints.save(tmp_path / "a.pt", Checkpoint(first.state(), {}, {}))
-    second = learner(state=checkpoints.load(tmp_path / "a.pt").trainer)
+    second = learner(state=checkpoints.load(CheckpointFile(tmp_path / "a.pt")).trainer)
     for trainer in (first, second):
         trainer.step()
     np.testing.assert_equal(*(t.state().actors["red_1"].weights for t in (first, second)))

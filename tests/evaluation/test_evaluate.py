@@ -152,7 +152,7 @@ def test_it_shuns_a_worker_that_may_hold_state_or_is_stuck(tmp_path, case):
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_it_survives_the_death_of_that_worker(tmp_path, monkeypatch, moment):
-    close = Pool.close_training_envs
+    close = Pool.end_training
 
     def deadly(pool):
         process = pool.remotes[0].link.process
@@ -161,6 +161,6 @@ def test_it_survives_the_death_of_that_worker(tmp_path, monkeypatch, moment):
         close(pool)
         process.kill()
 
-    monkeypatch.setattr(Pool, "close_training_envs", deadly)
+    monkeypatch.setattr(Pool, "end_training", deadly)
     metrics = homely(tmp_path, 2)
     assert metrics["eval/env/process"] != metrics["env/process"]

@@ -50,3 +50,15 @@ def test_omp_num_threads_limits_the_updates_threads(monkeypatch, variable, threa
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert chosen(team_envs.Echo, 4)[2] == threads
     assert chosen(team_envs.Echo, 4, "resources.threads=3")[2] == 3
+
+
+def test_a_slurm_jobs_limits_are_read_under_version_1_of_cgroups(tmp_path, monkeypatch):
+    job = tmp_path / "memory" / "slurm" / "job_7"
+    (job / "step_0").mkdir(parents=True)
+    (job / "memory.limit_in_bytes").write_text("1000\n", encoding="utf-8")
+    (job / "step_0" / "memory.limit_in_bytes").write_text(f"{2**63}\n", encoding="utf-8")
+    (tmp_path / "ours").write_text("5:cpuset:/\n4:memory:/slurm/job_7/step_0\n", encoding="utf-8")
+    monkeypatch.setattr(machine, "CGROUP", tmp_path)
+    monkeypatch.setattr(machine, "OUR_GROUPS", tmp_path / "ours")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert (machine.usable_cores(), machine.usable_memory()) == (1, 1000)

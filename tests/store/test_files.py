@@ -7,6 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from runner import Fault
+from runner.data.plan import CheckpointFile
 from runner.store import checkpoints, yaml_files
 from runner.store.files import file_name, new_folder, read_json, write_atomically
 from runner.store.folder import RunFolder
@@ -82,7 +83,7 @@ def test_what_we_store_is_read_back_as_it_was(tmp_path, text):
 def test_a_checkpoint_with_other_objects_is_refused(tmp_path):
     torch.save({"format": 1, "object": Path("a")}, tmp_path / "a.pt")
     with pytest.raises(Fault, match="not a checkpoint of ours"):
-        checkpoints.load(tmp_path / "a.pt")
+        checkpoints.load(CheckpointFile(tmp_path / "a.pt"))
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):

@@ -9,6 +9,7 @@ from support import train
 import runner
 from runner.store.files import read_json
 from runner.store.folder import RunFolder
+from runner.store.lock import FolderLock
 from runner.training import session
 
 LONGER = ["train.total_steps=384", "checkpoint.every=128", "model.hidden=[8]"]
@@ -201,7 +202,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(whole, tmp_path, monke
 
 
 def test_two_writers_cannot_share_a_run(finished):
-    with RunFolder(finished).locked():
+    with FolderLock(RunFolder(finished)):
         assert refusal(runner.resume, finished).code == "run-in-use"
 
 
@@ -234,7 +235,8 @@ def test_an_env_that_was_edited_before_a_resume_is_on_record(finished, monkeypat
         return read_json(finished / "provenance.json")["env_source_hash"].split()
 
     (first,) = hashes()
-    monkeypatch.setattr("runner.vector.factory.WrappedEnv.source_hash", lambda built: "edited")
+    monkeypatch.setattr("runner.vector.wrapped.WrappedEnv.source_hash", lambda built: "edited")
+    shutil.rmtree(finished / ".checks")  # which a real edit would have put out of date
     runner.resume(finished)
     assert hashes() == [first]
     runner.resume(finished, ["train.total_steps=448"])

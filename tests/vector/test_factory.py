@@ -9,6 +9,7 @@ from support import plan
 
 from runner.envs.auction import Auction
 from runner.vector.factory import EnvFactory
+from runner.vector.open_envs import OpenEnvs
 
 DRAWS_AT_IMPORT = """
 import random
@@ -35,13 +36,14 @@ def test_building_a_factory_leaves_the_global_generators_alone(tmp_path, monkeyp
         action()
         return random.random(), np.random.random()
 
-    assert draws_after(lambda: EnvFactory(settings)) == draws_after(lambda: None)
+    assert draws_after(lambda: EnvFactory(settings, OpenEnvs())) == draws_after(lambda: None)
     assert sys.modules.pop("draws_at_import")
 
 
 def test_the_batched_form_stands_in_unless_the_factory_is_told_otherwise():
     settings = plan(Auction).settings
     factories = [
-        EnvFactory(settings, **mode) for mode in ({}, {"render": True}, {"unbatched": True})
+        EnvFactory(settings, OpenEnvs(), **mode)
+        for mode in ({}, {"render": True}, {"unbatched": True})
     ]
     assert [factory.batched for factory in factories] == [True, False, False]

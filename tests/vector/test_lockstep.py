@@ -18,6 +18,7 @@ from runner.spaces.codecs import Codecs
 from runner.vector.base import VectorOptions
 from runner.vector.factory import EnvFactory
 from runner.vector.lockstep import LockstepVectorEnv
+from runner.vector.open_envs import OpenEnvs
 from runner.vector.seats import AgentSpaces
 from runner.vector.serial import SerialVectorEnv
 
@@ -112,7 +113,9 @@ def record(vector_class, episodes, critic="local", max_steps=None, probing=False
     if probing:
         agent_spaces = AgentSpaces("parallel", Codecs([], False, "action_mask"))
     options = VectorOptions(2, max_steps, critic == "central", keep_views=probing)
-    vector = vector_class(EnvFactory(chosen.settings), agent_spaces, (0,), results.append, options)
+    vector = vector_class(
+        EnvFactory(chosen.settings, OpenEnvs()), agent_spaces, (0,), results.append, options
+    )
     try:
         results.append(vector.reset(np.arange(2)))
         for time in range(12):

@@ -95,6 +95,17 @@ def test_the_archive_past_the_limit_names_its_largest_file(env, monkeypatch):
         packed(env)
 
 
+@pytest.mark.parametrize("drivers", [{}, {"CUDA_VISIBLE_DEVICES": "2"}])
+def test_a_worker_sees_the_gpus_that_an_older_ray_hides(monkeypatch, drivers):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    relay = cluster.Relay((os.getcwd(), list(sys.path)), None, drivers)
+    try:
+        relay.child.send(request(os.getenv, "CUDA_VISIBLE_DEVICES"))
+        assert answer(relay.child.receive()) == drivers.get("CUDA_VISIBLE_DEVICES")
+    finally:
+        relay.child.join()
+
+
 def test_a_missing_ray_gets_the_pip_command(env, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(Fault, match="pip install ray"), cluster.ray_links(plan(None, *env)):

@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from support import plan
 
+from runner.data.findings import Fault
 from runner.process.launcher import Child, answer, request
 
 
@@ -28,3 +30,19 @@ def test_torchs_idle_threads_sleep_unless_the_user_has_chosen(tmp_path, monkeypa
     assert subprocess.check_output([sys.executable, "-c", start], cwd=tmp_path).split() == [
         seen.encode()
     ]
+
+
+def test_a_child_starts_no_run_even_with_a_redirector_between_us(tmp_path, monkeypatch):
+    """In a Windows venv, python.exe starts the real Python and waits for it."""
+    redirector = tmp_path / "python"
+    redirector.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n', encoding="utf-8")
+    redirector.chmod(0o755)
+    if sys.platform != "win32":
+        monkeypatch.setattr(sys, "executable", str(redirector))
+    child = Child()
+    try:
+        child.send(request(plan, None, "env=auction"))
+        with pytest.raises(Fault, match="work-at-import"):
+            answer(child.receive())
+    finally:
+        child.join()

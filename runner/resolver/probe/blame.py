@@ -25,7 +25,7 @@ from runner.data.space import Space
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.declared import KINDS, infer_space, read_space
 from runner.spaces.observations import ObservationCodec
-from runner.vector.factory import WrappedEnv
+from runner.vector.wrapped import WrappedEnv
 
 RESETS = 50  # to find the largest action space
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from runner.adapters.detect import pays_two_agents
 from runner.data.findings import Fault, Finding, Findings
 from runner.data.plan import API_NAMES
 from runner.data.settings import AUTO
-from runner.resolver.probe.checksums import checksums
 from runner.resolver.probe.trials import Opener
 from runner.usercode.calls import parameters
 from runner.usercode.targets import locate
+from runner.vector.checksums import checksums
 from runner.vector.factory import EnvFactory
 
 COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
@@ -43,8 +43,8 @@ def cure(opener: Opener, faults: list[Finding]) -> str:
     if opener.agent_spaces.api == "gymnasium" and any(
         f.code == "exception" and f.when.startswith("step 1 ") for f in faults
     ):
-        with suppress(Exception), closing(opener.factory.build(0)) as wrapped:
-            if pays_two_agents(wrapped.env, 0):
+        with suppress(Exception):
+            if pays_two_agents(opener.build().env, 0):
                 return (
                     "step takes an action for each agent, but reset returns one observation;"
                     " return a list with one for each agent, from the env or from a wrapper"
@@ -52,14 +52,15 @@ def cure(opener: Opener, faults: list[Finding]) -> str:
     return ""
 
 
-def check_action_forms(opener: Opener) -> Iterator[Finding]:
-    """Findings if the env takes discrete actions with no fault, but seems to want another form."""
+def check_action_forms(opener: Opener, where: str, usual: list[int]) -> Iterator[Finding]:
+    """Findings if the env takes discrete actions with no fault, but seems to want another form.
+
+    `usual` are the checksums of its play with the form that it gets.
+    """
     known, adapter = opener.agent_spaces, opener.factory.settings.adapter
     chooses = any(actions.choices for _, actions in known.codecs.layouts)
     if not chooses or adapter.one_hot or opener.factory.batched:
         return
-    with closing(opener.open()) as vector:
-        where, usual = vector.env_copy(0).wrapped.where("step"), checksums(vector).play
     if _play(opener, moves=1) == usual:  # so the actions have had no effect
         one_hot = opener.varied(one_hot=True)
         if None not in (plays := [_play(one_hot, 0), _play(one_hot, 1)]) and plays[0] != plays[1]:
@@ -77,8 +78,8 @@ def check_action_forms(opener: Opener) -> Iterator[Finding]:
 def _play(opener: Opener, moves: int) -> list[int] | None:
     """The checksums of a short play, or None if it has a fault."""
     found = Findings()
-    with suppress(Fault), closing(opener.open(0, found.add)) as vector:
-        sums = checksums(vector, moves=moves).play
+    with suppress(Fault):
+        sums = checksums(opener.open(0, found.add), moves=moves).play
         return None if found.faults() else sums
     return None
 

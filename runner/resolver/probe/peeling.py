@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from runner.adapters.layers import layers
 from runner.data.findings import Finding
 from runner.resolver.probe.trials import Opener
-from runner.vector.factory import WrappedEnv, hooks_for
+from runner.vector.wrapped import WrappedEnv, hooks_for
 
 # Findings about what an env does, which any layer may have caused.
 PEELED = (
@@ -59,8 +58,7 @@ def with_culprit(finding: Finding, opener: Opener) -> Finding:
             return True
         return None if any(f.level == "error" for f in found) else False
 
-    with closing(opener.open()) as vector:
-        wrapped = vector.env_copy(0).wrapped
+    wrapped = opener.open().env_copy(0).wrapped
     if len(layers(wrapped.env)) == 1 or not (culprit := find_culprit(opener, wrapped, shows)):
         return finding
     called = "step" if finding.when.startswith("step") else "reset"

@@ -1,4 +1,4 @@
-"""The probe from start to end. It runs in a separate process, since envs hang and crash."""
+"""The probe's examination of an env, one copy at a time."""
 
 from __future__ import annotations
 
@@ -7,37 +7,35 @@ import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from runner.adapters.layers import layers
+from runner.data.check import ProbeOrder
 from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import EnvFacts, name_of
-from runner.data.settings import AUTO, Settings
 from runner.data.state import FailedEpisode
-from runner.process.streams import any_character
-from runner.process.watchdog import WATCHDOG
+from runner.process.news import Activity, tell
 from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
-from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess, works_with
+from runner.resolver.probe.footprint import Stopwatch, held_outside
+from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess
 from runner.resolver.probe.peeling import PEELED, with_culprit
-from runner.resolver.probe.play import play
-from runner.resolver.probe.repeat import check_repeats
+from runner.resolver.probe.repeat import Repeats, check_repeats
 from runner.resolver.probe.resets import check_reset_mask, check_restarts
 from runner.resolver.probe.survey import Survey
 from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory, ignore
 from runner.resolver.probe.unread_keys import check_unread_keys
 from runner.usercode.frames import source_of
-from runner.usercode.legacy import hooks
-from runner.usercode.script_state import Values, lost_values, module_values
 from runner.vector.base import VectorEnv
-from runner.vector.factory import WrappedEnv
+from runner.vector.random_play import play
 from runner.vector.seats import AgentSpaces
 from runner.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
 from runner.vector.tick import Tick
+from runner.vector.wrapped import WrappedEnv
 
-FURTHER_COPIES = 4  # built only to compare their spaces
+FURTHER_COPIES = 4  # built only to compare their spaces, if copies differ in their play
 MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
 MOST_PEELED = 3  # findings for which the layers are played one by one
@@ -49,59 +47,23 @@ SMALL_CODES = Finding(
 )
 
 
-def probe(
-    settings: Settings,
-    central_state: bool,
-    as_bytes: bool | None = None,
-    script_values: Values | None = None,
-) -> tuple[EnvFacts | None, list[Finding], FailedEpisode | None]:
-    """The env's facts, unless play could not go on; all findings; and an episode with a fault.
-
-    `script_values` are those in the user's modules, in the process that asked for the probe.
-    """
-    with WATCHDOG.watching(settings.resources.step_timeout), any_character():
-        try:
-            factory = WatchedFactory(settings)
-        except Fault as failure:
-            return None, list(failure.findings), None
-        imported = module_values() if script_values else {}
-        asked = settings.adapter.plain_actions
-        prober = Probe(factory, central_state, as_bytes, plain_actions=asked is not False)
-        facts = prober.examine()
-        opener = prober.opener if asked == AUTO else None
-        # Python's ints are what most envs expect, but some call NumPy's methods on an action.
-        if opener and works_with(opener, prober.found.faults(), plain_actions=False):
-            prober = Probe(factory, central_state, as_bytes, plain_actions=False)
-            facts = prober.examine()
-        findings = prober.explained()
-    if script_values:
-        findings += lost_values(script_values, imported, module_values())
-    return facts, [*hooks.new_findings(prober.source_files()), *findings], prober.episode
-
-
 class Probe:
     """One examination of an env, by random play through the code that training uses.
 
-    It surveys the env's agents, spaces and metrics, then checks that copies of it agree, repeat
-    from a seed and share no state. After an error it plays on where it can, so that one report
-    names every cause.
+    It surveys the env's agents, spaces and metrics, then checks that copies of it agree, and repeat
+    from a seed. After an error it plays on where it can, so that one report names every cause.
     """
 
     agent_spaces: AgentSpaces  # filled as `run` meets agents
     surveyed: VectorEnv  # the one that `_survey` plays
+    repeats: Repeats  # once `run` has given facts
 
-    def __init__(
-        self,
-        factory: WatchedFactory,
-        central_state: bool,
-        as_bytes: bool | None = None,
-        plain_actions: bool = True,
-    ) -> None:
-        self.factory, self.settings, self.central_state = factory, factory.settings, central_state
+    def __init__(self, factory: WatchedFactory, order: ProbeOrder, plain_actions: bool) -> None:
+        self.factory, self.settings, self.order = factory, factory.settings, order
         self.plain_actions, self.found = plain_actions, Findings()
         self.opener: Opener | None = None  # once the API is known
-        self.as_bytes = as_bytes is not False  # whether images can be stored as uint8
-        self.bytes_given = as_bytes is not None  # by the weights that will be loaded
+        self.as_bytes = order.as_bytes is not False  # whether images can be stored as uint8
+        self.bytes_given = order.as_bytes is not None
         self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
         self.mismatched = False  # whether a space-mismatch still needs explaining
         self.fitting: dict[str, None] = {}  # agents that were seen to fit while others did not
@@ -143,17 +105,20 @@ class Probe:
 
     def run(self) -> EnvFacts:
         """The env's facts. A finding that stops play is raised as a fault."""
+        held_before, stopwatch = held_outside(), Stopwatch()
         self.opener = opener = Opener.of(
             self.factory,
+            self.order.seed,
+            self.order.one_copy,
             self._report_doubt,
             as_bytes=self.as_bytes,
             plain_actions=self.plain_actions,
-            central_state=self.central_state,
+            central_state=self.order.central_state,
         )
         self.factory, self.agent_spaces = opener.factory, opener.agent_spaces
         codecs = self.agent_spaces.codecs
         try:
-            survey, open_ended = self._survey()
+            survey, open_ended = self._survey(stopwatch)
         except Fault as failure:
             if not self.as_bytes and codecs.as_bytes:
                 return self.run()  # an image held fractions: again, keeping the real values
@@ -163,20 +128,20 @@ class Probe:
         finally:
             self._explain_mismatches()
         if self.as_bytes and not self.bytes_given and survey.has_small_codes():
-            survey.vector.close()
             self.found.add(SMALL_CODES)
             self.as_bytes = False
             return self.run()
         self.found.extend(survey.findings())
         vector = survey.vector
         wrapped, agents = vector.env_copy(0).wrapped, dict(self.agent_spaces.agents)
-        vector.close()
+        external = bool(held_outside() - held_before)
+        costs = stopwatch.costs(self.factory.seconds, survey.steps / vector.count)
         self._compare_copies(opener)
         self.found.extend(check_unread_keys(self.factory, wrapped.env))
         if self.agent_spaces.api == "batched" and 0 < survey.episodes < survey.steps:
             steps = 2 * self.settings.check.steps
             self.found.extend(check_restarts(self._open(), steps))
-        if self.factory.replaced:
+        if self.factory.replaced and not opener.reuses:
             self._compare_with_unbatched_form()
         return EnvFacts(
             api=self.agent_spaces.api,
@@ -198,6 +163,12 @@ class Probe:
             state_warm_up=survey.states,
             lookalikes=tuple(survey.lookalikes.pairs()),
             imports_torch="torch" in sys.modules,
+            probe_seed=self.order.seed,
+            reproducible=self.repeats.reproducible,
+            fingerprint=() if self.factory.batched else self.repeats.fingerprint,
+            built_once=self.order.one_copy,
+            external=external,
+            costs=costs,
         )
 
     def _open(self, stream: int = 0, report: Report = ignore) -> VectorEnv:
@@ -218,7 +189,7 @@ class Probe:
         if finding.level == "error" and not self.episode:
             self.episode = self.surveyed.explain(Fault(finding)).episode
 
-    def _survey(self) -> tuple[Survey, bool]:
+    def _survey(self, stopwatch: Stopwatch) -> tuple[Survey, bool]:
         """Play for `check.steps`. Also say whether new ids were still turning up at the end."""
         vector, budget = self._open(0, self._report), self.settings.check.steps
         self.surveyed = vector
@@ -228,7 +199,8 @@ class Probe:
         # Two halves, so that a second reset is seen even if episodes are long.
         for half in range(2):
             agents_at_halfway, moves = len(self.agent_spaces.agents), 0
-            for count, tick in enumerate(play(vector, half, chosen=survey.actions)):
+            ticks = stopwatch.timing(play(vector, half, chosen=survey.actions))
+            for count, tick in enumerate(ticks):
                 after_reset = vector.method == "reset"
                 survey.watch(tick, after_reset)
                 self._sample_mismatches(vector, tick)
@@ -241,6 +213,9 @@ class Probe:
                     ids_collide |= len(set(map(name_of, ids))) < len(ids)
                 if not after_reset and (tick.due or len(tick.finished)):
                     moves += 1
+                    if moves % 10 == 0:
+                        done = half * (budget // 2) + moves
+                        tell(Activity("playing", f"at random, step {done:,} of {budget:,}"))
                 if moves >= budget // 2 or count > budget + MOST_IDLE_STEPS:
                     break
         adapter = getattr(vector.env_copy(0), "adapter", None)
@@ -272,7 +247,6 @@ class Probe:
         with suppress(Fault):
             for _ in islice(play(vector, 0), self.settings.check.steps if self.mismatched else 1):
                 pass
-        vector.close()
         return spies
 
     def _blame_reset(self, failure: Fault) -> Fault:
@@ -287,7 +261,8 @@ class Probe:
         """For an action space that changes, add the largest one to the help."""
         if (finding := failure.findings[0]).code == "space-changed" and not self.factory.batched:
             # A failure here only costs the help a line.
-            with suppress(Exception), closing(self._open(0, self._report)) as vector:
+            with suppress(Exception):
+                vector = self._open(0, self._report)
                 assert isinstance(vector, SerialVectorEnv)
                 failure.amend(explain_change(finding, vector.env_copy(0).adapter))
         return failure
@@ -328,23 +303,29 @@ class Probe:
         self.mismatched = False
 
     def _compare_copies(self, opener: Opener) -> None:
-        """Check that further copies have the same spaces, repeat from a seed and share nothing."""
+        """Check that further copies have the same spaces, and repeat from a seed."""
 
         def report_new(finding: Finding) -> None:
             if finding.code != "space-mismatch" or not self.found.faults():  # or it is a repeat
                 self.found.add(finding)
 
-        alone = self.settings.resources.envs_per_worker == 1 or self.factory.batched
-        further_copies = 1 if self.factory.batched else FURTHER_COPIES
+        alone = self.order.alone or self.factory.batched
+        self.repeats = repeats = check_repeats(opener, report_new, alone)
+        if repeats.finding:
+            self.found.add(repeats.finding)
+        may_differ = not repeats.reproducible or (repeats.finding and self.factory.draws)
+        further_copies = 1 if self.factory.batched else FURTHER_COPIES if may_differ else 0
         for stream in range(1, 1 + further_copies):
-            vector = self._open(stream, report_new)
-            next(play(vector, 0))
-            vector.close()
-        self.found.extend(check_repeats(opener, report_new, alone))
+            next(play(self._open(stream, report_new), 0))
         self.found.extend(self._check_reset_mask())
-        is_repeatable = not any(f.code == "not-reproducible" for f in self.found.all())
-        if is_repeatable and not self.found.faults():
-            self.found.extend(check_action_forms(opener))
+        if repeats.reproducible and not self.found.faults():
+            where = repeats.wrapped.where("step")
+            self.found.extend(check_action_forms(self.thrifty_opener(), where, repeats.play))
+
+    def thrifty_opener(self) -> Opener:
+        """One that plays the last copy again, if that is as good as a new one."""
+        assert self.opener
+        return replace(self.opener, reuses=self.opener.reuses or bool(self.repeats.fingerprint))
 
     def _check_reset_mask(self) -> Iterator[Finding]:
         if self.finished_apart:
@@ -353,9 +334,9 @@ class Probe:
 
     def _compare_with_unbatched_form(self) -> None:
         """Refuse a batched form whose agents or spaces differ from the env that it replaces."""
-        opener = Opener.of(WatchedFactory(self.settings, unbatched=True))
-        with closing(opener.open(1)) as vector:
-            next(play(vector, 0))
+        factory = WatchedFactory(self.settings, self.factory.envs, unbatched=True)
+        opener = Opener.of(factory, self.order.seed, reuses=False)
+        next(play(opener.open(1), 0))
         unbatched = opener.agent_spaces.roles_by_agent()
         batched = self.agent_spaces.roles_by_agent()
         if names := [

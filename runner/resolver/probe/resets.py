@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import islice
 
 from runner.data.findings import Fault, Finding
-from runner.resolver.probe.play import play
 from runner.vector.base import VectorEnv
 from runner.vector.batched import BatchedVectorEnv
+from runner.vector.random_play import play
 
 
 def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
@@ -19,26 +19,25 @@ def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
     """
     assert isinstance(vector, BatchedVectorEnv)
     before = None
-    with closing(vector):
-        for tick in islice(play(vector, 0), ticks):
-            if before and vector.method == "reset" and len(asked := tick.stepped) < vector.count:
-                if vector.restarted_unasked(before.due, asked):
-                    yield Finding(
-                        "reset-mask-ignored",
-                        "reset seems to restart all copies, also those in the middle of an episode",
-                        "warning",
-                        where=vector.env_copy(0).wrapped.where("reset"),
-                        help='if options is not None, restart only those in options["reset_mask"]',
-                    )
-                return
-            before = tick
+    for tick in islice(play(vector, 0), ticks):
+        if before and vector.method == "reset" and len(asked := tick.stepped) < vector.count:
+            if vector.restarted_unasked(before.due, asked):
+                yield Finding(
+                    "reset-mask-ignored",
+                    "reset seems to restart all copies, also those in the middle of an episode",
+                    "warning",
+                    where=vector.env_copy(0).wrapped.where("reset"),
+                    help='if options is not None, restart only those in options["reset_mask"]',
+                )
+            return
+        before = tick
 
 
 def check_restarts(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
     """Warn if `step` restarts a finished copy, as most vectorised simulators do."""
     assert isinstance(vector, BatchedVectorEnv)
     found = False
-    with closing(vector), suppress(Fault):  # an env is free to refuse a step past the end
+    with suppress(Fault):  # an env is free to refuse a step past the end
         found = _plays_on_unasked(vector, ticks)
     if found:
         yield Finding(

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import time
-from contextlib import closing
 from dataclasses import replace
 
 from runner.adapters.layers import layers
 from runner.data.findings import Finding, some
-from runner.resolver.probe.checksums import MOST_SECONDS, TICKS, Checksums, checksums
 from runner.resolver.probe.peeling import find_culprit
 from runner.resolver.probe.trials import Opener
 from runner.usercode.attributes import numbers_held
 from runner.vector.base import VectorEnv
-from runner.vector.factory import WrappedEnv
+from runner.vector.checksums import MOST_SECONDS, TICKS, Checksums, checksums
+from runner.vector.wrapped import WrappedEnv
 
 RESETS = 101  # a prime, so that a cycle of resets does not just come round
 STALE_RESET = Finding(
@@ -34,8 +33,8 @@ def explain_stale_reset(
         return first != second if with_metrics else first.play != second.play
 
     def is_stale(peeled: Opener) -> bool:
-        with closing(peeled.open()) as vector:
-            return differ(*(checksums(vector, len(baseline.play)) for _ in range(2)))
+        vector = peeled.open()
+        return differ(*(checksums(vector, len(baseline.play)) for _ in range(2)))
 
     # What shows only after many resets, or by chance, must not be put down to the outermost layer.
     culprit = find_culprit(opener, wrapped, is_stale) if is_stale(opener) else None
@@ -51,11 +50,9 @@ def explain_stale_reset(
             " otherwise clear its state in reset",
         )
     where = culprit.where("reset") if culprit else wrapped.where("reset")
-    with closing(opener.open()) as vector:
-        moved = reset_often(vector)
-        by_resets_alone = differ(baseline, checksums(vector, len(baseline.play)))
-    with closing(opener.open(stream=1)) as other_seeds:
-        begins_alike = bool(moved) or checksums(other_seeds).play == baseline.play[:TICKS]
+    moved = reset_often(vector := opener.open())
+    by_resets_alone = differ(baseline, checksums(vector, len(baseline.play)))
+    begins_alike = bool(moved) or checksums(opener.open(stream=1)).play == baseline.play[:TICKS]
     if not (by_resets_alone and begins_alike):
         return replace(STALE_RESET, where=where, note=_left_behind(opener, len(baseline.play)))
     return replace(
@@ -92,8 +89,7 @@ def reset_often(vector: VectorEnv) -> list[str]:
 
 
 def _left_behind(opener: Opener, ticks: int) -> str:
-    with closing(opener.open()) as vector:
-        fresh = _after_reset(vector)
-        checksums(vector, ticks)
-        names = _differing(fresh, _after_reset(vector))
+    fresh = _after_reset(vector := opener.open())
+    checksums(vector, ticks)
+    names = _differing(fresh, _after_reset(vector))
     return f"reset does not restore {some(names)}" if names else ""

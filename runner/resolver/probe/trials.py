@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from contextlib import closing
+import time
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -15,15 +15,16 @@ from runner.data.seeds import derive
 from runner.data.settings import Settings
 from runner.process.generators import get_globals, seed_globals, set_globals
 from runner.resolver.probe.blame import Spies
-from runner.resolver.probe.play import play
 from runner.spaces.codecs import Codecs
 from runner.store.format import Stream
 from runner.usercode.config_dict import WatchedContext
 from runner.usercode.imports import explain_play
 from runner.vector.base import VectorEnv, VectorOptions
 from runner.vector.create import create_vector_env
-from runner.vector.factory import EnvFactory, WrappedEnv
+from runner.vector.factory import EnvFactory
+from runner.vector.random_play import play
 from runner.vector.seats import AgentSpaces
+from runner.vector.wrapped import WrappedEnv
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 
@@ -33,33 +34,55 @@ def ignore(finding: Finding) -> None:
 
 
 class WatchedFactory(EnvFactory):
-    """A factory that notes which keys of its config the env asks for, and if building draws."""
+    """A factory that notes which keys of its config the env asks for, and how building goes."""
 
     context: WatchedContext
     context_class = WatchedContext
-    draws = False  # from the global generators
+    import_draws = draws = False  # from the global generators
+    seconds = 0.0  # of the latest construction
 
-    def build(self, seed: int, *others: Any) -> WrappedEnv:
-        wrapped, after = super().build(seed, *others), get_globals()
-        if self.settings.adapter.construction_seed is None and not self.stateless:
-            seed_globals(seed)
-            self.draws |= pickle.dumps(get_globals()) != pickle.dumps(after)
-            set_globals(after)
+    def _import(self) -> list[Any]:
+        targets = super()._import()
+        self.import_draws = _has_drawn(derive(self.settings.seed, Stream.IMPORT))
+        return targets
+
+    def _construct(self, seed: int, *others: Any) -> WrappedEnv:
+        start = time.perf_counter()
+        wrapped = super()._construct(seed, *others)
+        self.seconds = time.perf_counter() - start
+        if self.settings.adapter.construction_seed is None:
+            self.draws |= _has_drawn(seed)
         return wrapped
+
+
+def _has_drawn(seed: int) -> bool:
+    """Whether the global generators have moved since they got that seed."""
+    now = get_globals()
+    seed_globals(seed)
+    seeded = get_globals()
+    set_globals(now)
+    return pickle.dumps(seeded) != pickle.dumps(now)
 
 
 @dataclass
 class Opener:
-    """What opens small vector envs of one env. They fill one table of agents between them."""
+    """What opens small vector envs of one env. They fill one table of agents between them.
+
+    Opening one ends the one before. Its copy is closed, or if the opener `reuses`, played again.
+    """
 
     factory: WatchedFactory
     agent_spaces: AgentSpaces
+    seed: int
+    reuses: bool = False
     central_state: bool = False
 
     @classmethod
     def of(
         cls,
         factory: WatchedFactory,
+        seed: int,
+        reuses: bool,
         report: Report = ignore,
         *,
         as_bytes: bool = False,
@@ -67,37 +90,54 @@ class Opener:
         central_state: bool = False,
     ) -> Opener:
         """For the API that is configured, or that the env shows. `report` hears of any doubt."""
-        settings, api = factory.settings, _detect_api(factory, report)
+        settings, api = factory.settings, _detect_api(factory, seed, reuses, report)
         if api in BRIDGED and not factory.batched:
-            factory = WatchedFactory(settings, api=api, peeled=factory.peeled)
+            factory = WatchedFactory(settings, factory.envs, api=api, peeled=factory.peeled)
         codecs = Codecs([], as_bytes, settings.adapter.mask_key)
-        return cls(factory, AgentSpaces(api, codecs, plain_actions=plain_actions), central_state)
+        agent_spaces = AgentSpaces(api, codecs, plain_actions=plain_actions)
+        return cls(factory, agent_spaces, seed, reuses, central_state)
 
     def open(self, stream: int = 0, report: Report = ignore, number: int = 0) -> VectorEnv:
         """Two with one `stream` play the same seeds. With one `number` they are built alike."""
+        _make_room(self.factory, self.reuses)
+        return self.open_beside(stream, report, number)
+
+    def open_beside(self, stream: int, report: Report = ignore, number: int = 0) -> VectorEnv:
+        """With a new copy, while those before it stay in use."""
         settings, count = self.factory.settings, BATCHED_COPIES if self.factory.batched else 1
-        options = VectorOptions(count, central_state=self.central_state, first_copy=number)
-        seeds = (settings.seed, Stream.PROBE, stream)
+        options = VectorOptions(
+            count,
+            central_state=self.central_state,
+            may_skip=settings.resources.skip_episodes,
+            first_copy=number,
+        )
+        seeds = (self.seed, Stream.PROBE, stream)
         vector = create_vector_env(self.factory, self.agent_spaces, seeds, report, options)
         vector.set_attributes(settings.attributes_at(0))
         return vector
+
+    def build(self) -> WrappedEnv:
+        """A copy with no vector env around it."""
+        _make_room(self.factory, self.reuses)
+        return self.factory.build(self.seed)
 
     def varied(self, peeled: int = 0, **changes: Any) -> Opener:
         """An opener without the outermost layers, with other `plain_actions`, or with `one_hot`."""
         settings: Settings = self.factory.settings
         plain_actions = changes.pop("plain_actions", self.agent_spaces.plain_actions)
-        changes |= {"api": "auto"} if peeled else {}  # a wrapper may have changed it
+        changes["api"] = "auto" if peeled else self.agent_spaces.api  # a wrapper may change it
         settings = replace(settings, adapter=replace(settings.adapter, **changes))
-        return Opener.of(WatchedFactory(settings, peeled=peeled), plain_actions=plain_actions)
+        factory = WatchedFactory(settings, self.factory.envs, peeled=peeled)
+        return Opener.of(factory, self.seed, self.reuses, plain_actions=plain_actions)
 
     def findings(self) -> list[Finding]:
         """What the survey's moves bring up, as far as the first fault."""
         found = Findings()
         try:
-            with closing(self.open(0, found.add)) as vector:
-                for half in range(2):
-                    for _ in islice(play(vector, half), self.factory.settings.check.steps):
-                        found.raise_faults()
+            vector = self.open(0, found.add)
+            for half in range(2):
+                for _ in islice(play(vector, half), self.factory.settings.check.steps):
+                    found.raise_faults()
         except Fault as failure:
             found.extend(failure.findings)
         return found.all()
@@ -106,13 +146,21 @@ class Opener:
         return all(finding.level != "error" for finding in self.findings())
 
 
-def _detect_api(factory: EnvFactory, report: Report) -> str:
+def _make_room(factory: EnvFactory, reuses: bool) -> None:
+    if reuses:
+        factory.envs.release()
+    else:
+        factory.envs.close()
+
+
+def _detect_api(factory: EnvFactory, seed: int, reuses: bool, report: Report) -> str:
     """The API that the env follows: as configured, or else as a throwaway copy behaves."""
     if factory.api != "auto":
         return factory.api
     if factory.batched:
         return "batched"
-    seed = derive(factory.settings.seed, Stream.DETECTION)
+    seed = derive(seed, Stream.DETECTION)
+    _make_room(factory, reuses)
     wrapped = factory.build(seed)
     spies = Spies(wrapped)
 
@@ -125,5 +173,3 @@ def _detect_api(factory: EnvFactory, report: Report) -> str:
         finding = error.findings[0] if isinstance(error, Fault) else explain_play(error)
         placed = replace(finding, where=finding.where or wrapped.where("reset"))
         raise Fault(spies.reset_without_result() or placed) from None
-    finally:
-        wrapped.close()

@@ -1,4 +1,4 @@
-"""Checksums of fixed play, by which the probe tells whether two plays were the same."""
+"""Checksums of fixed play, which tell whether two plays were the same."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from runner.process.generators import seed_globals
-from runner.resolver.probe.play import play
 from runner.vector.base import VectorEnv
+from runner.vector.random_play import play
 from runner.vector.tick import Tick
 
 TICKS = 40
@@ -20,10 +20,14 @@ MOST_SECONDS, MOST_BUDGETS = 1.0, 10
 
 
 class Checksums(NamedTuple):
-    """The fingerprint of some play, with an entry for each tick."""
+    """Of some play, with an entry for each tick."""
 
     play: list[int]  # of observations, masks, rewards and endings
     metrics: list[int]
+
+    def fingerprint(self, with_metrics: bool = True) -> tuple[int, ...]:
+        """Of the first ticks. The one without metrics is the beginning of the one with them."""
+        return (*self.play[:TICKS], *(self.metrics[:TICKS] if with_metrics else ()))
 
 
 def checksums(

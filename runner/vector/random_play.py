@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from runner.data.seeds import generator
+from runner.process.news import Activity, tell
 from runner.store.format import Stream
 from runner.vector.base import VectorEnv
 from runner.vector.tick import Tick
@@ -27,6 +28,7 @@ def play(
     rng = generator(seed, Stream.PROBE)
     chosen = {} if chosen is None else chosen
     tick = vector.reset(np.arange(vector.count))
+    tell(Activity("playing", "at random"))
     while True:
         for group in tick.due:
             _, action_layout = vector.codecs.layouts[group.layout]

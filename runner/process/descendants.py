@@ -1,0 +1,126 @@
+"""Finding and ending the processes that an env has started, such as a simulator."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+TIME_TO_END = 3.0  # seconds between asking a process to end and killing it
+# Python's own helpers serve the whole process, and end with it.
+HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
+
+
+class Mark:
+    """An environment variable with a name of its own, which processes inherit.
+
+    It finds them even if they have left their process group, and their parent is dead.
+    """
+
+    def __init__(self) -> None:
+        self.name = f"MARL_RUNNER_MARK_{os.urandom(8).hex().upper()}"
+        self.older: set[int] = set()  # ids of processes that need not be asked
+
+    def skip_present_processes(self) -> None:
+        import psutil
+
+        self.older = set(psutil.pids())
+
+    @contextmanager
+    def passed_on(self) -> Iterator[None]:
+        """Inside, the processes that this one starts get the mark."""
+        os.environ[self.name] = "1"
+        try:
+            yield
+        finally:
+            os.environ.pop(self.name, None)
+
+    def bearers(self) -> list[Any]:
+        import psutil
+
+        found = []
+        for pid in set(psutil.pids()) - self.older - {os.getpid()}:
+            with suppress(psutil.Error, OSError):
+                if self.name in (process := psutil.Process(pid)).environ():
+                    found.append(process)
+        return found
+
+    def close(self) -> None:
+        """Ends the processes that bear it."""
+        end(self.bearers())
+
+
+ENV_MARK = Mark()  # of what envs start in this process
+
+
+def descendants(pid: int | None = None) -> list[Any]:
+    """Of that process, or of this one."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
+
+
+def without_helpers(processes: Iterable[Any]) -> list[Any]:
+    """Those that still run, and are not Python's own."""
+    import psutil
+
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            is_helper = any(helper in word for word in process.cmdline() for helper in HELPERS)
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE and not is_helper:
+                found.append(process)
+    return found
+
+
+def end(processes: Iterable[Any]) -> None:
+    """Asks them to end, so that they can write their files, and kills those that do not."""
+    import psutil
+
+    left, deadline = without_helpers(set(processes)), time.monotonic() + TIME_TO_END
+    try:
+        for process in left:
+            with suppress(psutil.Error):
+                process.terminate()
+        while (left := without_helpers(left)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+    finally:
+        for process in left:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+_commands: list[object] = []  # that are under way, on any thread
+
+
+@contextmanager
+def ending_what_envs_start(owns_process: bool) -> Iterator[None]:
+    """Around a command that may play envs in this process.
+
+    In a user's process, only what bears the mark or comes from `multiprocessing` is ours to end.
+    """
+
+    def children() -> set[Any]:
+        if owns_process:
+            return set(descendants())
+        multiprocessing = sys.modules.get("multiprocessing")
+        forks = (
+            {child.pid for child in multiprocessing.active_children()} if multiprocessing else ()
+        )
+        return {process for process in descendants() if process.pid in forks} if forks else set()
+
+    if not _commands:
+        ENV_MARK.skip_present_processes()
+    before = children()
+    _commands.append(command := object())
+    try:
+        yield
+    finally:
+        _commands.remove(command)
+        if not _commands:
+            end([*ENV_MARK.bearers(), *children() - before])

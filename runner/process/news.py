@@ -1,0 +1,54 @@
+"""News from long work: what it is doing just now, and findings that have no result to travel in.
+
+A child process passes its news to its parent, so they reach the console from anywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from runner.data.findings import Finding
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What a process has begun to do with an env."""
+
+    verb: Literal["building", "playing", "closing"]
+    what: str
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.what}"
+
+
+News = Activity | Finding
+_listeners: list[Callable[[News], None]] = []
+
+
+def close_failed(cause: Finding) -> Finding:
+    """What a hang, a crash or an exception is worth if it comes in an env's `close`."""
+    return replace(
+        cause,
+        code="close-failed",
+        message=f"an env could not be closed: {cause.message}",
+        level="note" if cause.code == "exception" else "warning",
+        note="this changes no result, but the env's own files may be incomplete",
+    )
+
+
+def tell(news: News) -> None:
+    for listener in list(_listeners):
+        listener(news)
+
+
+@contextmanager
+def listening(listener: Callable[[News], None]) -> Iterator[None]:
+    """Inside, it hears all news of this process and its children, on any thread."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)

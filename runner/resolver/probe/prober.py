@@ -1,0 +1,90 @@
+"""The probe's side of a check. It is served by a separate process, since envs hang and crash."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from runner.data.check import Check, ProbeOrder
+from runner.data.findings import Fault, Finding
+from runner.data.settings import AUTO
+from runner.process.streams import any_character
+from runner.process.watchdog import WATCHDOG
+from runner.resolver.probe.misreadings import works_with
+from runner.resolver.probe.probe import Probe
+from runner.resolver.probe.second_copy import check_second_copy
+from runner.resolver.probe.trials import WatchedFactory
+from runner.usercode.inputs import hashes_of, named_files, users_modules
+from runner.usercode.legacy import hooks
+from runner.usercode.script_state import Values, lost_values, module_values
+from runner.vector.open_envs import OpenEnvs
+
+# Beside another copy, a call is taken to hang once it has had this many seconds, and this many
+# times as long as any call before it. Or each run of such an env would wait out the whole timeout.
+LEAST_PATIENCE, SLOWDOWN = 10, 50
+
+
+class Prober:
+    """The parts of a check, in their order. Each has a call, so that a crash ends only its own.
+
+    `script_values` are those in the user's modules, in the process that asked for the check.
+    """
+
+    probe: Probe
+
+    def __init__(self, order: ProbeOrder, script_values: Values) -> None:
+        self.order, self.script_values = order, script_values
+        self.step_timeout = order.settings.resources.step_timeout
+        self.envs = OpenEnvs()
+        self.imported: Values = {}  # those in this process, before any play
+
+    @contextmanager
+    def _watching(self, seconds: float | None) -> Iterator[None]:
+        with WATCHDOG.watching(seconds), any_character(), self.envs.in_use():
+            yield
+
+    def examine(self) -> Check:
+        order, settings = self.order, self.order.settings
+        named = hashes_of(named_files(settings))
+        with self._watching(self.step_timeout):
+            try:
+                factory = WatchedFactory(settings, self.envs)
+            except Fault as failure:
+                return Check(None, failure.findings)
+            self.imported = module_values() if self.script_values else {}
+            asked = settings.adapter.plain_actions
+            self.probe = Probe(factory, order, plain_actions=asked is not False)
+            facts = self.probe.examine()
+            opener = self.probe.opener if asked == AUTO else None
+            # Python's ints are what most envs expect, but some call NumPy's methods on an action.
+            if opener and works_with(opener, self.probe.found.faults(), plain_actions=False):
+                self.probe = Probe(factory, order, plain_actions=False)
+                facts = self.probe.examine()
+            findings = self.probe.explained()
+        sources = list(self.probe.source_files())
+        read_only = dict(named.items() & hashes_of(named).items())  # the others are its output
+        return Check(
+            facts and replace(facts, inputs=hashes_of(users_modules()) | read_only),
+            (*hooks.new_findings(sources), *findings),
+            self.probe.episode,
+            alone=order.alone,
+            bytes_given=order.as_bytes is not None,
+            only_for_seed=settings.seed if factory.import_draws else None,
+            sources=hashes_of(sources),
+        )
+
+    def second_copy(self, slowest: float) -> Finding | None:
+        patience = max(LEAST_PATIENCE, SLOWDOWN * slowest)
+        with self._watching(self.step_timeout and min(self.step_timeout, patience)):
+            probe = self.probe
+            return check_second_copy(probe.thrifty_opener(), probe.repeats, fresh=probe.opener)
+
+    def lost_values(self) -> list[Finding]:
+        played = module_values() if self.imported else {}
+        self.close()  # while the user's modules are as the envs know them
+        return list(lost_values(self.script_values, self.imported, played))
+
+    def close(self) -> None:
+        with any_character():
+            self.envs.close_in_time(self.step_timeout)

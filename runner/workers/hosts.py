@@ -1,0 +1,140 @@
+"""Where whole episodes are played: in this process, in a spare one, or in training's workers.
+
+Rounds of episodes do not depend on each other, and a used copy plays only if it is as good as a new
+one. So the choice changes no result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
+from runner.data.findings import fault
+from runner.data.plan import Plan
+from runner.process.hashing import has_fixed_hashes
+from runner.process.launcher import Lost, request
+from runner.process.remote import Remote, end_all
+from runner.process.startup import start_child
+from runner.workers.worker import Worker
+
+MOST_RANDOM_STEPS = 50_000  # after which an episode is taken to be endless
+Call = tuple[Any, ...]  # the name of a method of EvaluationCopies, and its arguments
+
+
+class Hosts:
+    """The processes that evaluate for a pool. `local` is the worker of this one."""
+
+    def __init__(self, plan: Plan, local: Worker, workers: list[Remote]) -> None:
+        self.plan, self.local, self.workers = plan, local, workers
+        start = partial(start_child, plan.settings.resources.step_timeout)
+        self.spare = Remote(start, lambda _: request("serve", Worker, plan))
+        self.training = True  # whether training may go on, and so needs its copies
+        self.reuses = bool(plan.env.fingerprint)
+        self.apart = self._may_move() and plan.fixed_hashes and not has_fixed_hashes()
+
+    def _may_move(self) -> bool:
+        """Whether the settings let play move from this process to another."""
+        plan, resources = self.plan, self.plan.settings.resources
+        has_script_values = any(finding.code == "script-value" for finding in plan.findings)
+        return bool(resources.step_timeout) and resources.device == "cpu" and not has_script_values
+
+    def end_training(self, trained_earlier: bool) -> None:
+        """After an earlier session's training, the evaluation may be what ended that process."""
+        self.training = False
+        self.apart |= trained_earlier and self._may_move()
+        self.local.end_training()
+        if self.workers:
+            self.spare.join()
+        if self._remotes():  # the env may hold a licence, or a port
+            self.local.close()
+        if self.reuses:
+            started = [worker for worker in self.workers if worker.link]
+            _ask_each(started, [request("end_training")] * len(started))
+        else:
+            end_all(self.workers)
+
+    def _remotes(self) -> list[Remote]:
+        """The processes that may evaluate now. None at all means this one."""
+        plan = self.plan
+        if self.workers and not self.training:
+            # What an env carries from episode to episode must not depend on their number.
+            return self.workers if self.reuses or not plan.env.reproducible else self.workers[:1]
+        holds_its_one_copy = self.local.collector is not None and plan.copies == 1
+        cannot_build = plan.env.built_once and not self.reuses
+        is_apart = self.workers or self.apart or self.spare.link
+        return [self.spare] if is_apart or holds_its_one_copy or cannot_build else []
+
+    def play(self, play_request: PlayRequest, until: Episodes) -> PlayResult:
+        if Keep.GIF in play_request.keep:
+            return self._record(play_request, until)
+        is_whole = (
+            self.plan.env.batched or not self.plan.in_rounds or Keep.TRACE in play_request.keep
+        )
+        rounds = [until] if is_whole else until.rounds()
+        remotes = self._prepared(len(rounds))
+        count = max(len(remotes), 1)
+        shares = _ask(
+            self.local, remotes, [("play", play_request, rounds[n::count]) for n in range(count)]
+        )
+        result: PlayResult = shares[0][0]
+        for number in range(1, len(rounds)):
+            result.absorb(shares[number % count][number // count])
+        return result
+
+    def _record(self, play_request: PlayRequest, until: Episodes) -> PlayResult:
+        """A GIF takes a copy that was built to render, and that serves nothing else."""
+        remotes = self._remotes()[:1] or ([self.spare] if self.plan.env.built_once else [])
+        self._clear(remotes)
+        try:
+            result: PlayResult = _ask(self.local, remotes, [("play", play_request, [until])])[0][0]
+        finally:
+            self._clear(remotes)
+        return result
+
+    @cached_property
+    def random_episode_length(self) -> int | None:
+        """None if it has no end."""
+        call = ("random_episode_length", MOST_RANDOM_STEPS)
+        length: int | None = _ask(self.local, self._prepared(1), [call])[0]
+        return length
+
+    def _prepared(self, most: int) -> list[Remote]:
+        """Up to that many of `_remotes`, with no copy left in them that is not as good as new."""
+        remotes = self._remotes()[:most]
+        if self.reuses:
+            if all(_ask(self.local, remotes, [("play_as_new",)] * max(len(remotes), 1))):
+                return remotes
+            self.reuses = False
+            self.local.evaluation.close()
+            end_all(self._remotes() if self.training else [*self.workers, self.spare])
+            remotes = self._remotes()[:most]  # new ones, since the state may be a module's
+        self._clear(remotes)
+        return remotes
+
+    def _clear(self, remotes: list[Remote]) -> None:
+        """Closes their copies for evaluation."""
+        started = [remote for remote in remotes if remote.link]
+        if self.plan.env.built_once:
+            end_all(started)
+        else:
+            _ask_each(started, [request("evaluate", "close")] * len(started))
+        self.local.evaluation.close()
+
+
+def _ask(local: Worker, remotes: Sequence[Remote], calls: Sequence[Call]) -> list[Any]:
+    if not remotes:
+        return [local.evaluate(*call) for call in calls]
+    return _ask_each(remotes, [request("evaluate", *call) for call in calls])
+
+
+def _ask_each(remotes: Sequence[Remote], messages: Sequence[bytes]) -> list[Any]:
+    """All at once. A process that dies is replaced once."""
+    for remote, each in zip(remotes, messages, strict=True):
+        remote.send(each)
+    try:
+        return [remote.receive(retries=1) for remote in remotes]
+    except Lost as lost:
+        message = f"the process that evaluates died twice ({lost.how})"
+        raise fault("crash", message, **lost.place) from None
