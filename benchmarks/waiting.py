@@ -15,7 +15,7 @@ from pathlib import Path
 
 import measure
 
-from runner.envs import Auction
+from runner.envs.auction import Auction
 
 BATCH, ITERATIONS = 256, 6
 COLLECTING = ("time/env", "time/acting", "time/waiting")

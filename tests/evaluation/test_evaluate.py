@@ -48,6 +48,15 @@ def test_it_repeats_the_final_evaluation_and_writes_it_down(run):
     assert gif.convert("RGB").getpixel((0, 0)) == (250, 250, 250)
 
 
+def test_nothing_is_rendered_if_no_gif_is_wanted(run, monkeypatch):
+    calls = []
+    monkeypatch.setattr(Drawn, "render", lambda env: calls.append(env))
+    runner.evaluate(run.dir, ["eval.gif=false"])
+    assert not calls
+    runner.evaluate(run.dir)
+    assert calls
+
+
 def test_scripts_and_other_runs_can_take_a_seat(run, tmp_path):
     scripts = ["+policies.left.script=run_envs.copy_the_cue", "+policies.right.script=random"]
     result = runner.evaluate(run.dir, [*scripts, "eval.episodes=300"])
