@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -135,6 +136,20 @@ class Wearing(Simulator):
         return observations, dict.fromkeys(actions, 100.0 - self.episodes), *rest
 
 
+class WearingLate(Simulator):
+    """Pays at an episode's end alone: 10, or 1 once this copy has taken `lasts` steps."""
+
+    def __init__(self, folder, length, lasts):
+        super().__init__(folder, length)
+        self.lasts = lasts
+
+    def step(self, actions):
+        self.lasts -= 1
+        observations, _, *rest = super().step(actions)
+        pay = (10.0 if self.lasts > 0 else 1.0) * (self.steps == self.length)
+        return observations, dict.fromkeys(actions, pay), *rest
+
+
 class Sabotaged(Simulator):
     """Does `trouble` in the method `place`, whenever a file named `armed` is in its folder."""
 
@@ -154,6 +169,7 @@ class Sabotaged(Simulator):
     def close(self):
         super().close()
         self.strike("close")
+        self.journal.write("tidied", self.name)
 
 
 class SabotagedWithServer(Sabotaged):
@@ -161,6 +177,15 @@ class SabotagedWithServer(Sabotaged):
         super().__init__(folder, place, trouble)
         self.server = subprocess.Popen(SLEEPER, start_new_session=True)
         self.journal.write("process", self.server.pid)
+
+
+class SabotagedWithDaemon(Sabotaged):
+    """Has a shell start its server, which is then no child of ours."""
+
+    def __init__(self, folder, place, trouble):
+        super().__init__(folder, place, trouble)
+        command = f"{shlex.join(SLEEPER)} >/dev/null 2>&1 & echo $!"
+        self.journal.write("process", int(subprocess.check_output(command, shell=True)))
 
 
 class Deaf(Sabotaged):
@@ -195,6 +220,12 @@ def signal_the_command(name):
     time.sleep(1)  # a call that is under way when the signal comes
 
 
+def signal_once():
+    if not Path("signalled").exists():
+        Path("signalled").touch()
+        signal_the_command("SIGTERM")
+
+
 def swallow(name):
     try:  # noqa: SIM105
         signal_the_command(name)
@@ -211,6 +242,7 @@ TROUBLES = {
     "thread": lambda: threading.Thread(target=time.sleep, args=[600]).start(),
     "SIGINT": lambda: signal_the_command("SIGINT"),
     "SIGTERM": lambda: signal_the_command("SIGTERM"),
+    "one_SIGTERM": signal_once,
     "SIGKILL": lambda: signal_the_command("SIGKILL"),
     "swallow_SIGINT": lambda: swallow("SIGINT"),
     "swallow_SIGTERM": lambda: swallow("SIGTERM"),

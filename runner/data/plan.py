@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.data.findings import Finding
 from runner.data.moments import Moments
@@ -52,6 +52,15 @@ class Costs:
     slowest: float = 0.0  # of any call
 
 
+class Fingerprint(NamedTuple):
+    """Checksums of a new copy's first episode, which a used copy must repeat to stand in for it."""
+
+    ticks: int
+    whole: bool  # whether the episode ended within them
+    play: int
+    metrics: int | None  # None if new copies disagree on them, as on a timing
+
+
 @dataclass(frozen=True)
 class EnvFacts:
     """What the probe learned about the env by playing it at random."""
@@ -78,8 +87,8 @@ class EnvFacts:
     lookalikes: tuple[tuple[str, str, str], ...] = ()  # two agents, and what differs between them
     imports_torch: bool = True  # whether torch was loaded by the end of the probe
     reproducible: bool = True  # whether two new copies play alike from one seed
-    # Checksums of some play, which a used copy must repeat to stand in for a new one.
-    fingerprint: tuple[int, ...] = ()  # empty if a used copy is known not to
+    carries_state: bool = False  # from one episode to the next
+    fingerprint: Fingerprint | None = None  # None if a used copy is known to be unlike a new one
     second_copy: Finding | None = None  # what goes wrong with two copies in one process
     built_once: bool = False  # a process cannot close a copy and then build another
     external: bool = False  # a copy holds a process or a connection of its own

@@ -300,6 +300,13 @@ class Settings:
         """The common settings, then those of each policy that has settings of its own."""
         return [self.policy, *(policy for policy, _ in self.policies.values())]
 
+    @property
+    def evaluation_limit(self) -> int | None:
+        """The step at which the user has asked evaluation to cut an episode."""
+        return min(
+            filter(None, [self.eval.max_steps, self.adapter.max_episode_steps]), default=None
+        )
+
     def attributes_at(self, step: int) -> dict[str, float]:
         """What the schedules set the env's attributes to."""
         return {path: schedule.at(step) for path, schedule in self.schedules.items()}

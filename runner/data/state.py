@@ -135,3 +135,4 @@ class Checkpoint:
     circumstances: dict[str, str]  # what an exact resume depends on
     # Its iteration's tags, if they wait for an evaluation before they go into the logs.
     unlogged: dict[str, float] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)  # the hashes of the user's files

@@ -31,6 +31,19 @@ def on_evaluation(
     totals = result.totals
     if progress.steps and not progress.episodes and totals.cut == totals.episodes:
         yield ENDLESS
+    if (
+        totals.cut
+        and progress.longest > result.max_steps
+        and not matchmaker.settings.eval.max_steps
+    ):
+        yield Finding(
+            "episodes-cut",
+            f"evaluation cut episodes at {result.max_steps:,} steps, though some of training's"
+            f" ended after as many as {progress.longest:,}",
+            "warning",
+            note="the limit follows random play, so that all runs of one env get the same",
+            help=f"give all runs and baselines eval.max_steps={2 * progress.longest}",
+        )
     trained, evaluated = progress.metrics.get(RETURN), totals.means().get(RETURN)
     same_opponents = matchmaker.assigner(evaluating=True) == matchmaker.assigner()
     greedy = matchmaker.settings.eval.greedy

@@ -98,11 +98,9 @@ class Evaluator:
 
 def _max_steps(plan: Plan, pool: Pool) -> int:
     """The step at which an episode is cut."""
-    if limits := [
-        n for n in (plan.settings.eval.max_steps, plan.settings.adapter.max_episode_steps) if n
-    ]:
-        return min(limits)
-    length = plan.env.episode_length or pool.hosts.random_episode_length
+    if limit := plan.settings.evaluation_limit:
+        return limit
+    length = plan.env.episode_length or pool.hosts.random_episode_length()
     if length is None:
         return IF_ENDLESS
     return IF_SHORT if 2 * length <= IF_SHORT else IF_LONG

@@ -17,9 +17,7 @@ from runner.evaluation.evaluator import Evaluator
 from runner.matchmaking.registry import chosen_matchmaker
 from runner.policies.starting import start_policies
 from runner.process.console import Console
-from runner.process.descendants import ending_what_envs_start
 from runner.process.interrupts import Interrupts
-from runner.process.watchdog import WATCHDOG
 from runner.resolver.resolve import resolve
 from runner.resolver.sources import Origin, changed_models
 from runner.store import checkpoints
@@ -47,11 +45,7 @@ def evaluate_run(
     if changed := changed_models(origin.settings, settings):
         raise fault("bad-load", f"the stored weights cannot follow a change of {some(changed)}")
     origin = replace(origin, settings=_without_given_loads(origin.settings, overrides))
-    with (
-        Interrupts(),
-        ending_what_envs_start(WATCHDOG.owns_process),
-        Checks([origin.folder.path]).trusted() as checks,
-    ):
+    with Interrupts(), Checks([origin.folder.path]).trusted() as checks:
         with console.checking():
             acting = _for_acting(settings, origin.settings, overrides)
             plan = resolve(acting, console.report, origin=origin, checks=checks)

@@ -21,6 +21,7 @@ class Interrupts:
 
     def __enter__(self) -> Interrupts:
         self.deaf, self.latest = False, -math.inf
+        self.defers = False  # whether a first signal has to wait
         self.received: int | None = None  # the signal, once one has come
         self.process, self.thread = os.getpid(), threading.get_ident()
         numbers = [signal.SIGINT, signal.SIGTERM]
@@ -39,8 +40,9 @@ class Interrupts:
             signal.raise_signal(number)
         self.received = number
         if not self.deaf and time.monotonic() - self.latest > ECHO:
-            self.latest = time.monotonic()
-            raise KeyboardInterrupt
+            is_first, self.latest = self.latest == -math.inf, time.monotonic()
+            if not (is_first and self.defers):
+                raise KeyboardInterrupt
 
     @contextmanager
     def ignored(self) -> Iterator[None]:
@@ -58,9 +60,34 @@ class Interrupts:
             _entered.remove(self)
 
 
+def _of_this_thread() -> Interrupts | None:
+    return _entered[-1] if _entered and _entered[-1].thread == threading.get_ident() else None
+
+
+@contextmanager
+def first_interrupt_deferred() -> Iterator[None]:
+    """Around closing envs. A first signal takes effect at the end, and a second one at once."""
+    if not (interrupts := _of_this_thread()):
+        yield
+        return
+    before, interrupts.defers = interrupts.latest, True
+    try:
+        yield
+    finally:
+        interrupts.defers = False
+    if interrupts.received and interrupts.latest != before:
+        raise KeyboardInterrupt
+
+
+def stop_deferring() -> None:
+    """For an interrupt that we are about to raise ourselves, to end a call that hangs."""
+    for interrupts in _entered:
+        interrupts.defers = False
+
+
 def heed_interrupts() -> None:
     """For after a call of an env, which may have caught the interrupt or replaced our handlers."""
-    if _entered and (interrupts := _entered[-1]).thread == threading.get_ident():
+    if interrupts := _of_this_thread():
         # Always anew, since Python does not see a handler that a C library has set.
         for number in (signal.SIGINT, signal.SIGTERM):
             _signal.signal(number, interrupts._handle)  # signal.signal takes ten times as long

@@ -28,6 +28,7 @@ import cloudpickle
 from runner.data.findings import Fault, Finding, brief, fault
 from runner.process.descendants import TIME_TO_END, Mark, descendants, end
 from runner.process.hashing import with_fixed_hashes
+from runner.process.interrupts import first_interrupt_deferred
 from runner.process.news import Activity, close_failed, tell
 from runner.process.serve import GREETING, NEWS, read_message, write_message
 from runner.process.watchdog import GRACE, hang
@@ -160,10 +161,11 @@ class Child:
         self.outbox.put(None)
 
     def join(self) -> None:
-        """Waits while it closes its envs, unless Ctrl-C comes, and ends all that it leaves."""
+        """Waits while it closes its envs, unless Ctrl-C comes twice, and ends all it leaves."""
         self.close()
         try:
-            self._wait_for_exit()
+            with first_interrupt_deferred():
+                self._wait_for_exit()
         finally:
             if self.process.poll() is None:
                 left = descendants(self.process.pid)

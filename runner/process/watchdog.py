@@ -15,7 +15,7 @@ from typing import IO
 
 from runner.data.findings import Fault, fault
 from runner.process.ending import abort_process
-from runner.process.interrupts import forget_interrupt
+from runner.process.interrupts import forget_interrupt, stop_deferring
 from runner.usercode.frames import place, relevant
 from runner.usercode.imports import MAIN_GUARD
 
@@ -152,6 +152,7 @@ class Watchdog:
                 continue
             stuck.append(self.explain(hang(frames, seconds)))
             if watched is threading.main_thread():
+                stop_deferring()
                 interrupt_main()
                 done.wait(GRACE)
             self._arm(None)  # Python runs, and the last checkpoint may take its time

@@ -12,12 +12,15 @@ from runner.reporting.runs import Run
 from runner.usercode.frames import short
 from runner.usercode.inputs import differing
 
+LEAST_UNRECORDED_CUT = 1000  # steps
+
 
 def warnings_about(groups: list[Group], tags: list[str]) -> Iterator[str]:
     for group in groups:
         yield from _of_single_runs(group)
         yield from _of_samples(group, tags)
     yield from _between_groups(groups)
+    yield from _of_unrecorded_cuts([run for group in groups for run in group.finished])
 
 
 def _names(runs: list[Run]) -> str:
@@ -34,6 +37,19 @@ def _of_single_runs(group: Group) -> Iterator[str]:
         yield f"{prefix} skipped episodes at an error of the env ({SKIPPED}): {_names(runs)}"
     for run in (run for run in finished if run.extension):
         yield f"{_names([run])} counts as it had finished; training it on is {run.extension}"
+
+
+def _of_unrecorded_cuts(runs: list[Run]) -> Iterator[str]:
+    lengths = [run.final.get("episode/length", 0) for run in runs]
+    if cut := [
+        run
+        for run, length in zip(runs, lengths, strict=True)
+        if not run.records_cuts and LEAST_UNRECORDED_CUT <= length < max(lengths)
+    ]:
+        yield (
+            "these runs are from a release that may have cut their episodes without a record, and"
+            f" others played longer; `evaluate` plays theirs to the end: {_names(cut)}"
+        )
 
 
 def _of_samples(group: Group, tags: list[str]) -> Iterator[str]:

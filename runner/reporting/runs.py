@@ -33,6 +33,7 @@ class Run:
     history: dict[str, dict[float, float]] = field(default_factory=dict)  # by tag, then steps
     warned: list[str] = field(default_factory=list)  # the codes of its verdict's warnings
     inputs: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each file's hashes
+    records_cuts: bool = True  # the first release did not
     extension: str = ""  # how an attempt to train on stands, whose steps are not in the figures
 
     @property
@@ -122,7 +123,8 @@ def _described(folder: Path, texts: dict[str, str]) -> Run:
     env_source = str(made.get("env_source_hash") or "")
     recorded = table(made.get("inputs")).items()
     inputs = {name: tuple(map(str, each)) for name, each in recorded if isinstance(each, list)}
-    return Run(folder, "", config, env_source, final, dict(history), warned, inputs)
+    records_cuts = "inputs" in made  # both came with one release
+    return Run(folder, "", config, env_source, final, dict(history), warned, inputs, records_cuts)
 
 
 def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:

@@ -77,11 +77,11 @@ def _in_one_copy(order: ProbeOrder, failed: Check, activities: list[Activity]) -
     verbs = [activity.verb for activity in activities]
     ended_the_probe = cause.code in ("hang", "crash")
     in_closing = ended_the_probe and verbs[-1:] == ["closing"]
-    in_building = verbs.count("building") > 1 and (
-        verbs[-1] == "building"
-        if ended_the_probe
-        else cause.code == "exception" and not cause.when.startswith("step")
-    )
+    if ended_the_probe:
+        as_a_copy_began = verbs[-1:] == ["building"]
+    else:
+        as_a_copy_began = cause.code == "exception" and not cause.when.startswith("step")
+    in_building = as_a_copy_began and verbs.count("building") > 1
     if not (in_closing or in_building):
         return None
     with _prober_apart(replace(order, one_copy=True), lambda: None) as ask:

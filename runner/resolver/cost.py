@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from runner.data.plan import Plan
 from runner.data.settings import ONE_A_PROCESS
 from runner.resolver.resources import LONG_EPISODE
+from runner.workers.hosts import MOST_RANDOM_STEPS
 
 SLOW_STEP, SLOW_START = 0.002, 20  # seconds
 MOSTLY_WAITING = 0.75
@@ -29,6 +30,11 @@ def cost_lines(plan: Plan) -> Iterator[str]:
         yield f"{line}; {what} will spend about {total} in the env"
     if building > SLOW_START and objects > 1:
         yield f"building the copies takes {duration(building)}, which {ONE_A_PROCESS} would spare"
+    if costs.step > SLOW_STEP and not (plan.env.episode_length or settings.evaluation_limit):
+        yield (
+            f"no episode ended in the check, so evaluation first plays one at random, for up to"
+            f" {duration(MOST_RANDOM_STEPS * costs.step)}; eval.max_steps limits that"
+        )
     if waits_for_a_simulator(plan):
         yield f"a step mostly waits, so resources.workers={2 * workers} or more may be faster"
 

@@ -19,7 +19,7 @@ import numpy as np
 from runner.data.check import Check, ProbeOrder
 from runner.data.findings import Fault, Finding
 from runner.data.moments import Moments
-from runner.data.plan import Costs, EnvFacts, Role
+from runner.data.plan import Costs, EnvFacts, Fingerprint, Role
 from runner.data.settings import RANDOM
 from runner.store.files import read_json, write_json
 from runner.store.format import Json, read_space, storable, write_space
@@ -138,7 +138,8 @@ def _read(stored: Json) -> Check:
         "second_copy": facts["second_copy"] and _read_finding(facts["second_copy"]),
         "costs": Costs(**facts["costs"]),
         "lookalikes": tuple(map(tuple, facts["lookalikes"])),
-        **{name: tuple(facts[name]) for name in ("metrics", "ids", "fingerprint")},
+        "fingerprint": facts["fingerprint"] and Fingerprint(*facts["fingerprint"]),
+        **{name: tuple(facts[name]) for name in ("metrics", "ids")},
     }
     findings = tuple(map(_read_finding, stored["findings"]))
     return replace(Check(**stored), facts=EnvFacts(**facts), findings=findings)

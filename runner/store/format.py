@@ -513,6 +513,7 @@ def write_checkpoint(checkpoint: Checkpoint) -> Json:
         "logs": checkpoint.log_sizes,
         "circumstances": checkpoint.circumstances,
         "unlogged": checkpoint.unlogged,
+        "inputs": checkpoint.inputs,
     }
 
 
@@ -528,7 +529,8 @@ def read_checkpoint(stored: Json) -> Checkpoint:
         matchmaker=stored.get("matchmaker", {"versions": stored["progress"]["versions"]}),
         collectors=[each and _read_collector(each) for each in stored["collectors"]],
     )
-    return Checkpoint(state, stored["logs"], stored["circumstances"], stored.get("unlogged", {}))
+    unlogged, inputs = stored.get("unlogged", {}), stored.get("inputs", [])
+    return Checkpoint(state, stored["logs"], stored["circumstances"], unlogged, inputs)
 
 
 def _write_moments(moments: Moments) -> Json:

@@ -34,7 +34,8 @@ class Checkpointer:
         self.stopgap: int | None = None  # the steps of one that only the clock asked for
 
     def _checkpoint(self, unlogged: Tags) -> Checkpoint:
-        return Checkpoint(self.trainer.state(), self.logs.sizes(), self.circumstances, unlogged)
+        state, inputs = self.trainer.state(), list(self.trainer.plan.env.inputs.values())
+        return Checkpoint(state, self.logs.sizes(), self.circumstances, unlogged, inputs)
 
     def note(self, new_tags: Tags, logged: bool = True) -> None:
         """Makes the trainer's present state the one to write."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from runner.data.findings import Fault
 from runner.data.progress import Progress
+from runner.data.settings import key_of
 from runner.process.console import Console
 from runner.store.folder import RunFolder
 
@@ -53,14 +55,18 @@ def add_note(error: Fault, note: str) -> None:
     error.amend(replace(first, note=f"{first.note}\n      {note}".strip()))
 
 
-def add_ways_on(error: Fault, folder: RunFolder, checkpointer: Checkpointer) -> None:
-    """For a fault after the check has passed."""
+def add_ways_on(
+    error: Fault, folder: RunFolder, checkpointer: Checkpointer, overrides: Sequence[str]
+) -> None:
+    """For a fault after the check has passed. `overrides` are this session's."""
     plan, first, saved = checkpointer.trainer.plan, error.findings[0], checkpointer.on_disk
     if saved.iteration and saved.limit_reached(plan.settings.train) and not saved.evaluated:
         add_note(error, f"all training is saved; to evaluate it:  {folder.resume_command}")
     if error.episode and first.code not in NOT_OF_AN_EPISODE and not plan.env.batched:
         more = max(10, 2 * plan.settings.resources.skip_episodes)
-        command = f"{folder.resume_command} resources.skip_episodes={more}"
+        undone = overrides if folder.summary()["status"] == "finished" else []
+        again = [f'"{o}"' for o in undone if key_of(o) != "resources.skip_episodes"]
+        command = " ".join([folder.resume_command, *again, f"resources.skip_episodes={more}"])
         add_note(error, f"to go on past such episodes, and count them:  {command}")
     is_first_contact = not (saved.iteration or first.when.startswith("step"))
     if is_first_contact and first.code in ("exception", "hang") and plan.workers > 1:

@@ -16,7 +16,6 @@ from runner.resolver.sources import Origin, changed_models
 from runner.store.files import write_bytes
 from runner.store.folder import RunFolder
 from runner.store.format import MILD_CIRCUMSTANCES, OF_THE_TASK, circumstances, storable
-from runner.usercode.inputs import differing
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
 
@@ -64,7 +63,8 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
     is_best = origin.checkpoint.path == origin.folder.best_checkpoint
     source = ", from best.pt, since no later checkpoint is whole" if is_best else ""
     console.say(f"resuming {origin.folder} at step {state.progress.steps:,}{source}")
-    changed, edited = _changed_circumstances(checkpoint, plan, origin), _edited(plan, origin)
+    changed = _changed_circumstances(checkpoint, plan, origin)
+    edited = _edited(checkpoint, plan, origin)
     if edited:
         message = f"the env's source or data has changed since this run trained: {some(edited)}"
         note = "its curve and its weights come from both versions, and `report` will say so"
@@ -80,11 +80,15 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
     return checkpoint
 
 
-def _edited(plan: Plan, origin: Origin) -> list[str]:
-    """The user's files that differ from what the run last trained with."""
-    project = origin.folder.project()
-    then = {name: versions[-1] for name, versions in origin.folder.inputs().items()}
-    return differing([then, {project.name_of(file): h for file, h in plan.env.inputs.items()}])
+def _edited(checkpoint: Checkpoint, plan: Plan, origin: Origin) -> list[str]:
+    """The user's files that differ from what the checkpoint was trained with."""
+    project, versions = origin.folder.project(), origin.folder.inputs()
+    now = {project.name_of(file): digest for file, digest in plan.env.inputs.items()}
+    return [
+        name
+        for name, digest in now.items()
+        if digest not in checkpoint.inputs and set(versions.get(name, [])) - {digest}
+    ]
 
 
 def _without_record(

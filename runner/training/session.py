@@ -13,7 +13,6 @@ from runner.data.findings import Fault
 from runner.data.plan import Plan
 from runner.data.settings import Config, Settings
 from runner.process.console import Console
-from runner.process.descendants import ending_what_envs_start
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
 from runner.process.remote import Link
@@ -79,7 +78,6 @@ class Session:
                     origin = resume_from(self.folder, before, settings, console.report)
                 else:
                     self.folder.claim(spec.config, spec.overrides, spec.project)
-                cleanup.enter_context(ending_what_envs_start(WATCHDOG.owns_process))
                 cleanup.enter_context(WATCHDOG.before_exit(self._fail))
                 try:
                     with self.checks.trusted():
@@ -109,8 +107,8 @@ class Session:
             )
         for folder in filter(None, [self.folder.path, self.spec.sweep]):
             self.checks.save(folder)
-        connect = cleanup.enter_context(_worker_links(plan))
         cleanup.enter_context(janitor(plan))
+        connect = cleanup.enter_context(_worker_links(plan))
         # Only now, so that the workers' processes start while we wait for torch.
         from runner.training.logs import Logs
         from runner.training.loop import Loop
@@ -202,7 +200,7 @@ class Session:
             if isinstance(error, Fault):
                 self._save_episode(error, folder)
                 if checkpointer:
-                    add_ways_on(error, folder, checkpointer)
+                    add_ways_on(error, folder, checkpointer, self.spec.overrides)
 
     def _folder_or_refuge(self) -> RunFolder:
         """If the run has lost its folder, a new one beside it, for what it has trained."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from runner.data.plan import Fingerprint
 from runner.process.generators import seed_globals
 from runner.vector.base import VectorEnv
 from runner.vector.random_play import play
@@ -24,10 +25,20 @@ class Checksums(NamedTuple):
 
     play: list[int]  # of observations, masks, rewards and endings
     metrics: list[int]
+    endings: list[int]  # how many episodes ended
 
-    def fingerprint(self, with_metrics: bool = True) -> tuple[int, ...]:
-        """Of the first ticks. The one without metrics is the beginning of the one with them."""
-        return (*self.play[:TICKS], *(self.metrics[:TICKS] if with_metrics else ()))
+    def first(self, ticks: int) -> Checksums:
+        return Checksums(self.play[:ticks], self.metrics[:ticks], self.endings[:ticks])
+
+    def fingerprint(self, ticks: int, with_metrics: bool) -> Fingerprint:
+        play, metrics, endings = self.first(ticks)
+        of_play, of_metrics = (zlib.crc32(repr(sums).encode()) for sums in (play, metrics))
+        return Fingerprint(len(play), any(endings), of_play, of_metrics if with_metrics else None)
+
+    @property
+    def first_episode(self) -> int | None:
+        """Its ticks, if it has ended."""
+        return next((ticks for ticks, ended in enumerate(self.endings, 1) if ended), None)
 
 
 def checksums(
@@ -41,19 +52,27 @@ def checksums(
     `moves` is the seed of the random moves. Without a number of `ticks`, it plays whole episodes.
     Agents' ids are left out, since they may count up from one episode to the next.
     """
-    vector.rewind()
-    seed_globals(0)
-    sums, episodes, deadline = Checksums([], []), 0, time.monotonic() + MOST_SECONDS
+    episodes, deadline = 0, time.monotonic() + MOST_SECONDS
     most = ticks or max(TICKS, MOST_BUDGETS * vector.factory.settings.check.steps)
-    for count, tick in enumerate(islice(play(vector, moves), most), 1):
-        sums.play.append(_checksum(tick))
-        sums.metrics.append(zlib.crc32(tick.metrics[:, 3].tobytes()))
+    for sums in islice(growing_checksums(vector, moves), most):
         between()
-        episodes += len(tick.finished)
-        is_enough = (len(tick.finished) and episodes >= 2) or time.monotonic() > deadline
-        if ticks is None and count >= TICKS and is_enough:
+        episodes += sums.endings[-1]
+        is_enough = (sums.endings[-1] and episodes >= 2) or time.monotonic() > deadline
+        if ticks is None and len(sums.play) >= TICKS and is_enough:
             break
     return sums
+
+
+def growing_checksums(vector: VectorEnv, moves: int = 0) -> Iterator[Checksums]:
+    """One object, after each further tick of play from the first episode's seed."""
+    vector.rewind()
+    seed_globals(0)
+    sums = Checksums([], [], [])
+    for tick in play(vector, moves):
+        sums.play.append(_checksum(tick))
+        sums.metrics.append(zlib.crc32(tick.metrics[:, 3].tobytes()))
+        sums.endings.append(len(tick.finished))
+        yield sums
 
 
 def _checksum(tick: Tick) -> int:

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from runner.adapters.layers import layers, owners
 from runner.data.findings import Fault
 from runner.process.descendants import ENV_MARK
+from runner.process.interrupts import first_interrupt_deferred
 from runner.process.news import Activity, close_failed, tell
 from runner.process.watchdog import WATCHDOG
 from runner.usercode.frames import raised
@@ -47,11 +48,12 @@ class OpenEnvs:
     def close(self) -> None:
         """For use under the watchdog, and inside `in_use`."""
         self.idle, count = [], len(self.objects)
-        while self.objects:
-            wrapped = self.objects.pop(0)
-            tell(Activity("closing", f"env copy {count - len(self.objects)} of {count}"))
-            WATCHDOG.beats += 1
-            _close(wrapped)
+        with first_interrupt_deferred():
+            while self.objects:
+                wrapped = self.objects.pop(0)
+                tell(Activity("closing", f"env copy {count - len(self.objects)} of {count}"))
+                WATCHDOG.beats += 1
+                _close(wrapped)
 
     def close_in_time(self, step_timeout: float | None) -> None:
         """Each `close` gets the whole timeout. One that hangs is worth only a warning."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 
 from runner.collection.collector import Collector, planned_spaces
 from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
 from runner.data.findings import Fault, Finding
-from runner.data.plan import Plan
+from runner.data.plan import Fingerprint, Plan
 from runner.policies.policy_set import acting_policies
 from runner.process.generators import globals_kept
 from runner.process.news import Activity, tell
@@ -19,11 +18,10 @@ from runner.process.threads import Threads
 from runner.process.watchdog import WATCHDOG
 from runner.store.format import Stream
 from runner.vector.base import VectorEnv, VectorOptions
-from runner.vector.checksums import checksums
+from runner.vector.checksums import Checksums, checksums, growing_checksums
 from runner.vector.create import create_vector_env
 from runner.vector.factory import EnvFactory
 from runner.vector.open_envs import OpenEnvs
-from runner.vector.random_play import play
 
 
 class EvaluationCopies:
@@ -41,29 +39,28 @@ class EvaluationCopies:
         else:
             self.envs = used
 
-    def play_as_new(self) -> bool:
-        """Whether the first copy, if there is one, still plays as a new one did in the probe."""
-        expected = self.plan.env.fingerprint
+    def play_as_new(self, expected: Fingerprint) -> bool:
+        """Whether the first copy, if there is one, still plays as a new one did."""
         if not self.envs.objects:
             return True
         try:
             with self._factory() as factory:
-                played = checksums(self._as_in_the_probe(factory)).fingerprint()
+                played = checksums(self._as_in_the_probe(factory), expected.ticks)
         except Fault as failure:
             if failure.findings[0].code == "hang":
                 raise
             return False
-        return played[: len(expected)] == expected
+        return played.fingerprint(expected.ticks, expected.metrics is not None) == expected
 
-    def random_episode_length(self, most: int) -> int | None:
-        """The steps of one episode of random play, or None if it takes more than that."""
+    def random_episode(self, most_steps: int) -> Checksums:
+        """The probe's first episode of random play, to its end or to that many steps."""
         with self._factory() as factory:
-            for steps, tick in enumerate(islice(play(self._as_in_the_probe(factory), 0), most + 1)):
-                if len(tick.finished):
-                    return steps
+            for steps, sums in enumerate(growing_checksums(self._as_in_the_probe(factory))):
+                if sums.endings[-1] or steps == most_steps:
+                    break
                 if steps % 100 == 0:
                     tell(Activity("playing", f"an episode at random, to its end: step {steps:,}"))
-        return None
+        return sums
 
     def play(self, request: PlayRequest, rounds: Sequence[Episodes]) -> list[PlayResult]:
         results, first = list[PlayResult](), rounds[0]

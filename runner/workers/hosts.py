@@ -2,6 +2,11 @@
 
 Rounds of episodes do not depend on each other, and a used copy plays only if it is as good as a new
 one. So the choice changes no result.
+
+    with workers, during training     the spare process
+    with workers, after training      all workers; only the first if the env carries state
+    without workers                   this process; the spare one if this one has no room for
+                                      another copy, or `apart` is set
 """
 
 from __future__ import annotations
@@ -12,11 +17,12 @@ from typing import Any
 
 from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
 from runner.data.findings import fault
-from runner.data.plan import Plan
+from runner.data.plan import Fingerprint, Plan
 from runner.process.hashing import has_fixed_hashes
 from runner.process.launcher import Lost, request
 from runner.process.remote import Remote, end_all
 from runner.process.startup import start_child
+from runner.vector.checksums import Checksums
 from runner.workers.worker import Worker
 
 MOST_RANDOM_STEPS = 50_000  # after which an episode is taken to be endless
@@ -31,7 +37,9 @@ class Hosts:
         start = partial(start_child, plan.settings.resources.step_timeout)
         self.spare = Remote(start, lambda _: request("serve", Worker, plan))
         self.training = True  # whether training may go on, and so needs its copies
-        self.reuses = bool(plan.env.fingerprint)
+        self.reuses = bool(plan.env.fingerprint)  # whether used copies may stand in for new ones
+        self.carries_state = plan.env.carries_state
+        # Whether to keep play out of this process, which may hash text otherwise than training's.
         self.apart = self._may_move() and plan.fixed_hashes and not has_fixed_hashes()
 
     def _may_move(self) -> bool:
@@ -60,7 +68,7 @@ class Hosts:
         plan = self.plan
         if self.workers and not self.training:
             # What an env carries from episode to episode must not depend on their number.
-            return self.workers if self.reuses or not plan.env.reproducible else self.workers[:1]
+            return self.workers[:1] if self.carries_state else self.workers
         holds_its_one_copy = self.local.collector is not None and plan.copies == 1
         cannot_build = plan.env.built_once and not self.reuses
         is_apart = self.workers or self.apart or self.spare.link
@@ -73,7 +81,7 @@ class Hosts:
             self.plan.env.batched or not self.plan.in_rounds or Keep.TRACE in play_request.keep
         )
         rounds = [until] if is_whole else until.rounds()
-        remotes = self._prepared(len(rounds))
+        remotes = self._prepared(len(rounds), until.max_steps)
         count = max(len(remotes), 1)
         shares = _ask(
             self.local, remotes, [("play", play_request, rounds[n::count]) for n in range(count)]
@@ -93,20 +101,37 @@ class Hosts:
             self._clear(remotes)
         return result
 
-    @cached_property
     def random_episode_length(self) -> int | None:
-        """None if it has no end."""
-        call = ("random_episode_length", MOST_RANDOM_STEPS)
-        length: int | None = _ask(self.local, self._prepared(1), [call])[0]
-        return length
+        """About how many steps random play takes. None if it has no end."""
+        known = self.plan.env.fingerprint
+        return known.ticks if known and known.whole else self._random_episode.first_episode
 
-    def _prepared(self, most: int) -> list[Remote]:
+    @cached_property
+    def _random_episode(self) -> Checksums:
+        """Played in a new copy, for an env whose episodes are too long for the probe."""
+        most = self.plan.settings.evaluation_limit or MOST_RANDOM_STEPS
+        remotes = self._remotes()[:1]
+        self._clear(remotes)
+        played: Checksums = _ask(self.local, remotes, [("random_episode", most)])[0]
+        self._clear(remotes)  # that episode may have left its mark
+        return played
+
+    def _fingerprint(self, max_steps: int) -> Fingerprint:
+        """Of as much of an episode as evaluation sees, since only its last reward may differ."""
+        known = self.plan.env.fingerprint
+        assert known
+        if known.whole or known.ticks > max_steps:
+            return known
+        return self._random_episode.fingerprint(max_steps + 1, known.metrics is not None)
+
+    def _prepared(self, most: int, max_steps: int) -> list[Remote]:
         """Up to that many of `_remotes`, with no copy left in them that is not as good as new."""
         remotes = self._remotes()[:most]
         if self.reuses:
-            if all(_ask(self.local, remotes, [("play_as_new",)] * max(len(remotes), 1))):
+            call = ("play_as_new", self._fingerprint(max_steps))
+            if all(_ask(self.local, remotes, [call] * max(len(remotes), 1))):
                 return remotes
-            self.reuses = False
+            self.reuses, self.carries_state = False, True
             self.local.evaluation.close()
             end_all(self._remotes() if self.training else [*self.workers, self.spare])
             remotes = self._remotes()[:most]  # new ones, since the state may be a module's

@@ -1,6 +1,7 @@
 """Evaluation plays episodes to their end, and says so where it does not."""
 
 import csv
+import json
 
 import pytest
 from run_envs import Paid
@@ -38,3 +39,24 @@ def test_an_endless_env_is_cut_at_1000_steps(tmp_path, monkeypatch):
     monkeypatch.setattr("runner.workers.hosts.MOST_RANDOM_STEPS", 3000)
     run = train(tmp_path, Paid, *ONE_A_STEP, "+env.length=1000000", *SCRIPTED)
     assert run.metrics["eval/episode/return"] == run.metrics["eval/episode/cut_at"] == 1000
+
+
+def test_a_cut_below_what_training_played_gets_a_warning(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("runner.workers.hosts.MOST_RANDOM_STEPS", 500)
+    own = ["+env.length=1200", "resources.envs_per_worker=1", "train.batch_size=1280"]
+    train(tmp_path, Paid, *ONE_A_STEP, *own, "policy.script=random")
+    printed = capsys.readouterr().out
+    assert "warning[episodes-cut]" in printed and "eval.max_steps=2400" in printed
+
+
+def test_a_report_warns_of_cuts_that_an_earlier_release_did_not_record(tmp_path, capsys):
+    for length in (1000, 1100):
+        train(tmp_path / str(length), Paid, *ONE_A_STEP, f"+env.length={length}", *SCRIPTED)
+    runner.report(tmp_path)
+    assert "without a record" not in capsys.readouterr().out
+    file = tmp_path / "1000" / "provenance.json"
+    made = json.loads(file.read_text(encoding="utf-8"))
+    del made["inputs"]
+    file.write_text(json.dumps(made), encoding="utf-8")
+    runner.report(tmp_path)
+    assert "without a record" in capsys.readouterr().out

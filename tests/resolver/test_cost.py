@@ -28,6 +28,11 @@ def test_more_workers_are_advised_for_an_env_that_waits(waiting, advised):
     assert ("resources.workers=2" in lines(Costs(step=0.1, waiting=waiting))[-1]) == advised
 
 
+def test_the_search_for_an_episodes_end_is_named():
+    assert "for up to 17 min" in lines(Costs(step=0.02), "+env.length=999")[-1]
+    assert len(lines(Costs(step=0.02), "+env.length=999", "eval.max_steps=500")) == 1
+
+
 @pytest.mark.parametrize(
     ("seconds", "words"), [(0, "0.01 ms"), (0.0036, "3.6 ms"), (89, "89 s"), (7200, "2 h")]
 )

@@ -4,6 +4,7 @@ import csv
 import errno
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from run_envs import Cue, Paid, checkpoint, latest, summary, untimed, weights
@@ -134,8 +135,9 @@ def test_a_failed_attempt_to_train_on_leaves_a_run_that_counts(tmp_path, monkeyp
     run = train(tmp_path / "run", Sabotaged, *own)
     before = summary(run.dir)
     arm_at(phase, tmp_path, monkeypatch.setattr)
-    with pytest.raises(runner.Fault, match="the simulator has failed"):
+    with pytest.raises(runner.Fault, match="the simulator has failed") as failure:
         runner.resume(run.dir, ["train.total_steps=384"])
+    assert ('"train.total_steps=384"' in str(failure.value)) == (phase == "first batch")
     assert (summary(run.dir) == before) == (phase == "first batch")
     runner.report(run.dir)
     with open(tmp_path / "run" / "report.csv", encoding="utf-8-sig") as file:
@@ -149,3 +151,22 @@ def test_a_resume_into_another_env_starts_a_new_record(tmp_path):
     assert list(latest(tmp_path)["progress"]["best"].values()) == [5]
     assert checkpoint(tmp_path / "checkpoints" / "best.pt")["progress"]["steps"] >= 128
     assert (tmp_path / "checkpoints" / "best_until_128.pt").exists()
+
+
+class PaidByFile(Paid):
+    def __init__(self, file):
+        super().__init__([int(Path(file).read_text(encoding="utf-8"))])
+
+
+def test_changed_data_starts_a_new_record_even_after_an_interrupt(tmp_path, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    (data := tmp_path / "pay.txt").write_text("9", encoding="utf-8")
+    run = train(tmp_path / "run", PaidByFile, f"+env.file={data}")
+    data.write_text("1", encoding="utf-8")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        before_batch(patch, 1, interrupt)
+        runner.resume(run.dir, ["train.total_steps=320"])
+    runner.resume(run.dir)
+    assert list(latest(run.dir)["progress"]["best"].values()) == [5]

@@ -101,3 +101,19 @@ def test_the_server_of_a_worker_that_crashes_is_ended(tmp_path):
     own = ["resources.workers=1", "resources.restarts=0"]
     assert stopped(tmp_path, "second batch", "segfault", *own, env="SabotagedWithServer")[0] == 2
     assert not Journal(tmp_path).survivors()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    ("trouble", "is_obeyed_at_once"), [("one_SIGTERM", False), ("SIGTERM", True)]
+)
+def test_only_a_second_signal_cuts_closing_short(tmp_path, workers, trouble, is_obeyed_at_once):
+    own = [f"resources.workers={workers}", "resources.envs_per_worker=4"]
+    status, _ = stopped(tmp_path, "closing", trouble, *own)
+    built, tidied = (set(Journal(tmp_path).subjects(event)) for event in ("built", "tidied"))
+    assert (status, tidied < built) == (130, is_obeyed_at_once)
+
+
+def test_a_server_that_a_shell_started_ends_when_the_command_is_killed(tmp_path):
+    assert stopped(tmp_path, "second batch", "SIGKILL", env="SabotagedWithDaemon")[0] == -9
+    assert not Journal(tmp_path).survivors()

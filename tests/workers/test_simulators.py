@@ -15,6 +15,7 @@ from simulator_envs import (
     Simulator,
     Untidy,
     Wearing,
+    WearingLate,
     WithServer,
 )
 from support import findings, plan, train
@@ -65,6 +66,25 @@ def test_used_copies_evaluate_as_new_ones_do(tmp_path, here, env, workers):
         assert anew.metrics["eval/episode/return"] > 5 * 96.5
 
 
+@pytest.mark.parametrize("workers", IN_WORKERS)
+@pytest.mark.parametrize("length", [60, 500], ids=["within the check", "beyond it"])
+def test_wear_that_shows_only_at_an_episodes_end_is_noticed(tmp_path, here, length, workers):
+    own = [f"+env.length={length}", "+env.lasts=3000", "policy.script=random"]
+    steps = f"train.total_steps={3200 * max(workers, 1)}"
+    own += [f"resources.workers={workers}", "resources.envs_per_worker=1", "train.batch_size=1600"]
+    run = train(tmp_path / "run", WearingLate, here, steps, *own)
+    assert (run.metrics["episode/return"] < 10, run.metrics["eval/episode/return"]) == (True, 10)
+
+
+def test_a_check_that_runs_out_of_time_changes_no_figure(tmp_path, here, monkeypatch):
+    own = ["+env.length=60", "+env.lasts=100", "resources.envs_per_worker=1"]
+    unhurried = train(tmp_path / "unhurried", WearingLate, here, *own)
+    monkeypatch.setattr("runner.vector.checksums.MOST_SECONDS", 0)
+    hurried = train(tmp_path / "hurried", WearingLate, here, *own)
+    figures = [run.metrics["eval/episode/return"] for run in (unhurried, hurried)]
+    assert figures == [(10 + 1 + 1 + 1) / 4] * 2
+
+
 def test_each_copy_is_closed_once_after_a_fault(tmp_path, journal, here, monkeypatch):
     arm_at("second batch", tmp_path, monkeypatch.setattr)
     with pytest.raises(runner.Fault, match="the simulator has failed"):
@@ -94,6 +114,22 @@ def test_an_env_with_a_server_gets_one_copy_and_its_servers_end(tmp_path, journa
 def test_a_process_that_the_user_started_is_left_alone(tmp_path, here):
     with subprocess.Popen(SLEEPER) as own:
         train(tmp_path / "run", WithServer, here, AUTO)
+        still_runs = own.poll() is None
+        own.kill()
+    assert still_runs
+
+
+def test_what_the_users_other_threads_start_meanwhile_is_left_alone(tmp_path, monkeypatch):
+    started, step = [], Cue.step
+
+    def step_beside_a_thread(env, actions):
+        if not started and (tmp_path / "plan.json").exists():
+            started.append(subprocess.Popen(SLEEPER))
+        return step(env, actions)
+
+    monkeypatch.setattr(Cue, "step", step_beside_a_thread)
+    train(tmp_path, Cue)
+    with started[0] as own:
         still_runs = own.poll() is None
         own.kill()
     assert still_runs

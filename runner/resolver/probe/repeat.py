@@ -7,9 +7,10 @@ from functools import partial
 
 from runner.adapters.layers import layers
 from runner.data.findings import Finding, Report
+from runner.data.plan import Fingerprint
 from runner.resolver.probe.stale import explain_stale_reset, reset_often
 from runner.resolver.probe.trials import Opener
-from runner.vector.checksums import TICKS, Checksums, checksums
+from runner.vector.checksums import TICKS, checksums
 from runner.vector.serial import same_object
 from runner.vector.wrapped import WrappedEnv
 
@@ -23,11 +24,15 @@ class Repeats:
     wrapped: WrappedEnv  # the first copy, which is closed by now
     play: list[int]  # the checksums of a new copy's first ticks
     finding: Finding | None = None  # if an episode depends on more than its seed and the moves
-    fingerprint: tuple[int, ...] = ()  # if it does not
+    fingerprint: Fingerprint | None = None  # if it does not
 
     @property
     def reproducible(self) -> bool:
         return not (self.finding and self.finding.code == "not-reproducible")
+
+    @property
+    def carries_state(self) -> bool:
+        return bool(self.finding and self.finding.code in ("stale-reset", "wrapper-state"))
 
 
 def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
@@ -42,9 +47,9 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
     same_copy = checksums(first, len(baseline.play))
     if same_copy == baseline and reset_often(first):  # it may move on only now and then
         same_copy = checksums(first, len(baseline.play))
-    whole_episodes, result = baseline.play, partial(Repeats, wrapped, baseline.play[:TICKS])
+    whole_episodes, result = baseline, partial(Repeats, wrapped, baseline.play[:TICKS])
     if same_copy == baseline:  # what fresh copies do not repeat shows in the first ticks
-        baseline = same_copy = Checksums(*(sums[:TICKS] for sums in baseline))
+        baseline = same_copy = baseline.first(TICKS)
     second = opener.open(report=report)
     is_same_object = layers(second.env_copy(0).wrapped.env)[-1] is layers(wrapped.env)[-1]
     if is_same_object and not (alone or opener.reuses):
@@ -55,9 +60,10 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
     # Metrics count only if fresh copies agree on them, since an info may hold a timing.
     if baseline.play != same_copy.play or new_copy.metrics == baseline.metrics != same_copy.metrics:
         return result(explain_stale_reset(opener, wrapped, baseline, new_copy == baseline))
-    if opener.factory.draws and _constructions_differ(opener, whole_episodes):
+    if opener.factory.draws and _constructions_differ(opener, whole_episodes.play):
         return result(_random_construction(wrapped))
-    return result(fingerprint=baseline.fingerprint(with_metrics=new_copy == baseline))
+    ticks = max(TICKS, whole_episodes.first_episode or 0)
+    return result(fingerprint=whole_episodes.fingerprint(ticks, with_metrics=new_copy == baseline))
 
 
 def _not_reproducible(wrapped: WrappedEnv, resets_agree: bool) -> Finding:
