@@ -70,7 +70,7 @@ class EvaluationCopies:
         with self._factory(render=Keep.GIF in request.keep) as factory:
             collector = Collector(self.plan, policy_set, factory, first.seeds, options)
             for until in rounds:
-                tell(Activity("playing", f"episode {until.round * until.copies + 1:,}"))
+                tell(Activity("playing", f"evaluation episode {until.round * until.copies + 1:,}"))
                 may_skip = request.may_skip - sum(result.totals.skipped for result in results)
                 results.append(collector.play(replace(request, until=until, may_skip=may_skip)))
         return results
