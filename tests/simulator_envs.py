@@ -197,15 +197,20 @@ class Deaf(Sabotaged):
 
 
 class Unlucky(Simulator):
-    """Once armed, raises in each episode whose seed divides by four, after a step that pays 50."""
+    """Once armed, dies in each episode whose seed divides by four, after a step that pays 50."""
+
+    is_dead = False
 
     def reset(self, seed=None, options=None):
+        if self.is_dead:
+            raise BrokenPipeError
         self.doomed = seed % 4 == 0 and (self.folder / "armed").exists()
         return super().reset(seed)
 
     def step(self, actions):
         if self.doomed and self.steps:
             self.journal.write("struck")
+            self.is_dead = True
             raise ArithmeticError("the power flow does not converge")
         observations, _, *rest = super().step(actions)
         return observations, dict.fromkeys(actions, 50.0 if self.doomed else 1.0), *rest

@@ -68,7 +68,7 @@ class EvalResult:
                 f"{totals.cut:,} of the episodes were cut at {self.max_steps:,} steps ({key})"
             )
         if totals.skipped:
-            lines.append(f"{totals.skipped:,} more were skipped at an error of the env")
+            lines.append(f"skipped at an error of the env, and not among them: {totals.skipped:,}")
         return "\n".join(lines)
 
     def _most_telling(self, tags: list[str]) -> list[str]:

@@ -19,7 +19,7 @@ from runner.policies.starting import start_policies
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
 from runner.resolver.resolve import resolve
-from runner.resolver.sources import Origin, changed_models
+from runner.resolver.sources import Origin, changed_inputs, changed_models
 from runner.store import checkpoints
 from runner.store.checks import Checks
 from runner.store.files import new_folder, write_bytes, write_json, write_text
@@ -62,7 +62,10 @@ def evaluate_run(
 def _evaluate(origin: Origin, pool: Pool, overrides: Sequence[str], console: Console) -> Evaluation:
     plan, settings = pool.plan, pool.plan.settings
     console.report_all(finding for finding in plan.findings if finding.level == "warning")
-    stored = checkpoints.load(origin.checkpoint).trainer
+    checkpoint = checkpoints.load(origin.checkpoint)
+    if edited := changed_inputs(origin, checkpoint, plan):
+        console.report(edited)
+    stored = checkpoint.trainer
     matchmaker = chosen_matchmaker(settings)(plan.settings, plan.env)
     matchmaker.load_state(stored.matchmaker)
     actors, assigner = start_policies(plan)[0].state(), matchmaker.assigner(evaluating=True)

@@ -22,7 +22,7 @@ def cost_lines(plan: Plan) -> Iterator[str]:
     what, steps = "100,000 steps", 100_000
     if (horizon := settings.train.horizon) is not None:
         evaluation = settings.eval.episodes * int(plan.env.episode_length or LONG_EPISODE)
-        what, steps = "the run", horizon + evaluation
+        what, steps = "the whole run", horizon + evaluation
     total = duration(building + steps * per_step)
     if costs.step > SLOW_STEP and not plan.env.batched:
         yield f"{line}; {what} will take about {total}"

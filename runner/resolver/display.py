@@ -92,6 +92,10 @@ def limits(train: TrainSettings, anneal: bool) -> str:
         for sign, n in ((">=", stop.at_least), ("<=", stop.at_most))
         if n is not None
     ]
-    rate = f"the rate anneals over {over}" if anneal and over else "the rate is constant"
+    rate = (
+        f"the rate anneals over {over}"
+        if anneal and over and horizon != 0
+        else "the rate is constant"
+    )
     first = ", whichever comes first" if len(ends) > 1 else ""
     return f"until {' or '.join(ends)}{first}, in batches of {train.batch_size:,}; {rate}"

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from runner.data.findings import Fault, Finding, Report, fault, nearest, some
-from runner.data.plan import CheckpointFile, EnvFacts, PolicyPlan, Source
+from runner.data.plan import CheckpointFile, EnvFacts, Plan, PolicyPlan, Source
 from runner.data.schema import model_section, typed_model
 from runner.data.settings import ModelSettings, Settings
+from runner.data.state import Checkpoint
 from runner.spaces.codecs import Codecs
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.store.format import StoredPlan, StoredPolicy, storable
@@ -33,6 +34,19 @@ def changed_models(before: Settings, after: Settings) -> list[str]:
         names = [name for name in old | new if old.get(name) != new.get(name) and name != "chunk"]
         changed += [f"{section}.{name}" for name in names]
     return changed
+
+
+def changed_inputs(origin: Origin, checkpoint: Checkpoint, plan: Plan) -> Finding | None:
+    """A warning of the user's files that differ from what the checkpoint was trained with."""
+    project, versions = origin.folder.project(), origin.folder.inputs()
+    now = {project.name_of(file): digest for file, digest in plan.env.inputs.items()}
+    edited = [
+        name
+        for name, digest in now.items()
+        if digest not in checkpoint.inputs and set(versions.get(name, [])) - {digest}
+    ]
+    message = f"the env's source or data has changed since this run trained: {some(edited)}"
+    return Finding("changed-inputs", message, "warning") if edited else None
 
 
 def stored_as_bytes(settings: Settings, origin: Origin | None) -> bool | None:

@@ -12,7 +12,7 @@ from runner.data.progress import Progress
 from runner.data.settings import Settings
 from runner.data.state import Checkpoint, TrainerState
 from runner.process.console import Console
-from runner.resolver.sources import Origin, changed_models
+from runner.resolver.sources import Origin, changed_inputs, changed_models
 from runner.store.files import write_bytes
 from runner.store.folder import RunFolder
 from runner.store.format import MILD_CIRCUMSTANCES, OF_THE_TASK, circumstances, storable
@@ -64,11 +64,9 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
     source = ", from best.pt, since no later checkpoint is whole" if is_best else ""
     console.say(f"resuming {origin.folder} at step {state.progress.steps:,}{source}")
     changed = _changed_circumstances(checkpoint, plan, origin)
-    edited = _edited(checkpoint, plan, origin)
-    if edited:
-        message = f"the env's source or data has changed since this run trained: {some(edited)}"
-        note = "its curve and its weights come from both versions, and `report` will say so"
-        console.report(Finding("changed-inputs", message, "warning", note=note))
+    note = "if it trains on, its weights come from both versions, and `report` will say so"
+    if edited := changed_inputs(origin, checkpoint, plan):
+        console.report(replace(edited, note=note))
     if (edited or set(changed) & set(OF_THE_TASK)) and state.progress.best:
         state = _without_record(state, origin, plan, console)
         checkpoint = replace(checkpoint, trainer=state)
@@ -78,17 +76,6 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
     if set(changed) - set(MILD_CIRCUMSTANCES):
         return replace(checkpoint, trainer=replace(state, collectors=[]))
     return checkpoint
-
-
-def _edited(checkpoint: Checkpoint, plan: Plan, origin: Origin) -> list[str]:
-    """The user's files that differ from what the checkpoint was trained with."""
-    project, versions = origin.folder.project(), origin.folder.inputs()
-    now = {project.name_of(file): digest for file, digest in plan.env.inputs.items()}
-    return [
-        name
-        for name, digest in now.items()
-        if digest not in checkpoint.inputs and set(versions.get(name, [])) - {digest}
-    ]
 
 
 def _without_record(

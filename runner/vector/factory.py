@@ -134,6 +134,8 @@ class EnvFactory:
         """The env and its wrappers as Python code, for the plan."""
         count = {"num_envs": ...} if self.takes_count else {}
         text = calls.describe(replace(self.call, kwargs={**count, **self.call.kwargs}))
+        if (nameless := path_of(self.call.target)).startswith("<") and not self.replaced:
+            text = text.replace(nameless, path_of(self.settings.env.target), 1)
         text = text.replace("num_envs=Ellipsis", "num_envs=...")
         for wrapper in self.wrappers:
             text = calls.describe(wrapper, text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from runner.adapters.layers import layers, owners
@@ -45,13 +45,14 @@ class OpenEnvs:
         """Whoever played them is done, and the next vector env gets them, in the same order."""
         self.idle = list(self.objects)
 
-    def close(self) -> None:
-        """For use under the watchdog, and inside `in_use`."""
-        self.idle, count = [], len(self.objects)
+    def close(self, only: Sequence[WrappedEnv] = ()) -> None:
+        """All of them, or `only` those. For use under the watchdog, and inside `in_use`."""
+        chosen = list(only or self.objects)
+        self.idle = self.idle if only else []
         with first_interrupt_deferred():
-            while self.objects:
-                wrapped = self.objects.pop(0)
-                tell(Activity("closing", f"env copy {count - len(self.objects)} of {count}"))
+            for number, wrapped in enumerate(chosen, 1):
+                self.objects = [other for other in self.objects if other is not wrapped]
+                tell(Activity("closing", f"env copy {number} of {len(chosen)}"))
                 WATCHDOG.beats += 1
                 _close(wrapped)
 

@@ -73,10 +73,12 @@ class SerialVectorEnv(VectorEnv):
             if id(innermost) in innermost_ids:
                 raise same_object(wrapped.where("__init__"))
             innermost_ids.add(id(innermost))
-            api, plain = self.agent_spaces.api, self.agent_spaces.plain_actions
-            adapter = adapt(wrapped.env, api, self.codecs.mask_key, self.findings, (), plain)
-            self.env_copies.append(AdaptedCopy(index, wrapped, adapter=adapter))
+            self.env_copies.append(AdaptedCopy(index, wrapped, adapter=self._adapt(wrapped.env)))
         self.restart_watch = RestartWatch(self.env_copies[0].adapter.layers)
+
+    def _adapt(self, env: Any) -> Adapter:
+        api, plain = self.agent_spaces.api, self.agent_spaces.plain_actions
+        return adapt(env, api, self.codecs.mask_key, self.findings, (), plain)
 
     def env_copy(self, copy: int) -> AdaptedCopy:
         return self.env_copies[copy]

@@ -29,8 +29,8 @@ FRESH_EPISODES = Finding(
     "inexact-resume",
     "the open episodes did not replay as they were, so fresh ones begin",
     "note",
-    note="exact replay needs an env that draws only from its reset seed, and episodes that are"
-    " short enough to log",
+    note="exact replay needs an unchanged env that draws only from its reset seed, and episodes"
+    " that are short enough to log",
 )
 
 

@@ -18,7 +18,7 @@ def lines(costs, *overrides):
 def test_the_run_takes_its_constructions_its_training_and_its_evaluation():
     # 4 copies take 120 s, and 6,380 steps with 4 episodes of 5 take 640 s.
     assert lines(Costs(construction=30, step=0.1)) == [
-        "a step takes 100 ms, a construction 30 s; the run will take about 13 min",
+        "a step takes 100 ms, a construction 30 s; the whole run will take about 13 min",
         "building the copies takes 2 min, which resources.envs_per_worker=1 would spare",
     ]
 

@@ -51,4 +51,5 @@ def test_an_edit_is_named_by_report_and_resume(tmp_path, command, file, text):
     assert warnings("report", "runs/before", "runs/same group")
     assert warnings("report", "runs/before", "runs/other group")
     assert not warnings("report", "runs/same group", "runs/other group")
+    assert "changed-inputs" in warnings("evaluate", "runs/before")[0]
     assert "changed-inputs" in warnings("resume", "runs/before", "train.total_steps=256")[0]

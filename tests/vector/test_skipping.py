@@ -35,6 +35,7 @@ def test_skipped_episodes_are_counted_and_left_out_of_the_means(tmp_path, failed
     assert in_training and in_evaluation
     assert in_training + in_evaluation <= len(journal.subjects("struck")) - before
     assert {row["episode/return"] for row in rows} == {run.metrics["eval/episode/return"]} == {5}
+    assert journal.closed_each_copy_once()
     runner.report(run.dir)
     assert "skipped episodes" in capsys.readouterr().out
 
