@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,8 @@ from runner.cli.main import run
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORT = [*support.QUICK[1:], "resources.workers=0", "resources.step_timeout=null"]
-# A synopsis, and what the tests of replay and of Ray run with the set-up that it needs.
-ELSEWHERE = re.compile(r"\.\.\.|runner replay|resources=ray")
+# A synopsis, SUMO, and what the tests of replay and of Ray run with the set-up that it needs.
+ELSEWHERE = re.compile(r"\.\.\.|runner replay|resources=ray|sumo_rl")
 
 
 def commands(page):
@@ -38,6 +39,7 @@ def test_the_commands_of_a_page_work(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     Path("my_env.py").write_text(MY_ENV, encoding="utf-8")
+    shutil.copytree(ROOT / "examples", "examples")
     for command in commands(page):
         for name in re.findall(r"\b(?:OTHER_)?RUN\b", command):
             own = ["mapping=self_play"] if "opponent" in command else []
