@@ -13,6 +13,8 @@ from runner.vector.base import VectorEnv
 
 def replays_as_stored(vector: VectorEnv, decisions: DecisionTable, state: CollectorState) -> bool:
     """Replays the logs and loads the table. Says whether the envs then agree with the table."""
+    if len(state.episodes) != len(vector.env_copies):  # one of them is an env's batched form
+        return False
     if any(log.actions is None for log in state.episodes):
         return False
     shown: dict[int, bytes] = {}  # by seat

@@ -42,3 +42,10 @@ def test_skipped_episodes_are_counted_and_left_out_of_the_means(tmp_path, failed
 
 def test_one_more_than_is_allowed_ends_the_run(failed):
     assert "the power flow does not converge" in failed("resources.skip_episodes=2")
+
+
+def test_a_run_of_a_batched_form_goes_on_in_the_form_that_can_skip(tmp_path, capsys):
+    train(tmp_path, None, "env=auction")
+    run = runner.resume(tmp_path, ["resources.skip_episodes=5", "train.total_steps=192"])
+    assert run.history[-1]["steps"] == 192
+    assert "note[inexact-resume]" in capsys.readouterr().out
