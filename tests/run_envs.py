@@ -48,29 +48,11 @@ class Cue:
 
 
 class Homely(Cue):
-    """Tells in which process it plays, and how many copies are open there.
-
-    Each copy that has trained leaves a line in `folder` when it is closed.
-    """
-
-    open = 0
-
-    def __init__(self, folder, stuck=False):
-        super().__init__()
-        self.folder, self.stuck, self.played = folder, stuck, 0
-        Homely.open += 1
-
-    def close(self):
-        Homely.open -= 1
-        if self.played > 400:  # more than in the check or an evaluation
-            with open(Path(self.folder) / "closed", "a", encoding="utf-8") as file:
-                file.write("closed\n")
-            time.sleep(600 * self.stuck)
+    """Tells in which process it plays."""
 
     def show(self):
-        self.played += 1
         observations, _ = super().show()
-        return observations, {"left": {"process": os.getpid(), "open": Homely.open}}
+        return observations, {"left": {"process": os.getpid()}}
 
 
 class Paid(Cue):

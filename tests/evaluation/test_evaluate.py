@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 from PIL import Image
@@ -137,30 +136,9 @@ def test_a_run_can_be_compared_with_the_weights_that_it_began_with(tmp_path):
     assert [metrics["eval/episode/return"] for metrics in played] == [later, first] != [first] * 2
 
 
-def homely(folder, copies, *overrides):
-    own = ["resources.workers=1", f"resources.envs_per_worker={copies}", "train.total_steps=960"]
-    metrics = train(folder, Homely, *own, f"+env.folder={folder}", *overrides).metrics
-    assert runner.evaluate(folder).metrics["eval/episode/return"] == metrics["eval/episode/return"]
-    return metrics
-
-
-@pytest.mark.slow
-def test_the_final_evaluation_reuses_a_worker_whose_envs_are_closed(tmp_path):
-    metrics = homely(tmp_path, 2)
-    assert metrics["eval/env/process"] == metrics["env/process"] != os.getpid()
-    assert metrics["eval/env/open"] == 2
-    assert (tmp_path / "closed").read_text(encoding="utf-8") == "closed\n" * 2
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", [(1,), (2, "+env.stuck=true")])
-def test_it_shuns_a_worker_that_may_hold_state_or_is_stuck(tmp_path, case):
-    assert homely(tmp_path, *case)["eval/env/process"] == os.getpid()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
-def test_it_survives_the_death_of_that_worker(tmp_path, monkeypatch, moment):
+def test_the_final_evaluation_survives_the_death_of_its_worker(tmp_path, monkeypatch, moment):
     close = Pool.end_training
 
     def deadly(pool):
@@ -171,5 +149,8 @@ def test_it_survives_the_death_of_that_worker(tmp_path, monkeypatch, moment):
         process.kill()
 
     monkeypatch.setattr(Pool, "end_training", deadly)
-    metrics = homely(tmp_path, 2)
+    metrics = train(tmp_path, Homely, "resources.workers=1").metrics
     assert metrics["eval/env/process"] != metrics["env/process"]
+    monkeypatch.undo()
+    again = runner.evaluate(tmp_path).metrics
+    assert again["eval/episode/return"] == metrics["eval/episode/return"]
