@@ -27,6 +27,7 @@ QUICK = [
     "policy.minibatches=2",
     "eval.episodes=4",
 ]
+LONGER = ["train.total_steps=384", "checkpoint.every=128", "model.hidden=[8]"]
 
 
 @functools.cache

@@ -86,7 +86,6 @@ class EnvFacts:
     state_warm_up: Moments | None = None
     lookalikes: tuple[tuple[str, str, str], ...] = ()  # two agents, and what differs between them
     imports_torch: bool = True  # whether torch was loaded by the end of the probe
-    reproducible: bool = True  # whether two new copies play alike from one seed
     carries_state: bool = False  # from one episode to the next
     fingerprint: Fingerprint | None = None  # None if a used copy is known to be unlike a new one
     second_copy: Finding | None = None  # what goes wrong with two copies in one process

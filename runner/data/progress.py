@@ -17,7 +17,7 @@ class Progress:
     episodes: int = 0
     skipped: int = 0  # episodes, at an error of the env
     seconds: float = 0.0
-    longest: int = 0  # steps of the longest episode; earlier releases cut evaluations by it
+    longest: int = 0  # steps of the longest episode
     evaluated: bool = False  # after this very iteration
     best: dict[str, float] = field(default_factory=dict)  # checkpoint.best, with its record
     differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy

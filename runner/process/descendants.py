@@ -65,6 +65,11 @@ def descendants(pid: int | None = None) -> list[Any]:
     return []
 
 
+def started_here() -> list[Any]:
+    """This process's descendants, and what its envs have started that is no longer one."""
+    return [*descendants(), *ENV_MARK.bearers()]
+
+
 def without_helpers(processes: Iterable[Any]) -> list[Any]:
     """Those that still run, and are not Python's own."""
     import psutil

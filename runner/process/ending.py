@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from runner.process.descendants import ENV_MARK, descendants, end
+from runner.process.descendants import end, started_here
 
 TIME_FOR_THREADS = 3.0  # seconds
 WRITTEN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
@@ -44,6 +44,6 @@ def end_process(status: int) -> NoReturn:
 
 def abort_process(status: int) -> NoReturn:
     """From any thread, while the main one is stuck in an env."""
-    end([*descendants(), *ENV_MARK.bearers()])
+    end(started_here())
     flush_open_files()
     os._exit(status)

@@ -20,7 +20,7 @@ from typing import IO, Any, NoReturn
 import cloudpickle
 
 from runner.data.findings import Fault, brief, fault
-from runner.process.descendants import ENV_MARK, descendants, end
+from runner.process.descendants import end, started_here
 from runner.process.ending import abort_process, end_process
 from runner.process.interrupts import Interrupts
 from runner.process.news import News, close_failed, listening
@@ -155,7 +155,7 @@ class Server:
             if hasattr(self.served, "close"):
                 self.served.close()
             self.served = None  # so that the files which only it holds are closed
-            end([*descendants(), *ENV_MARK.bearers()])
+            end(started_here())
         self._remove_dump()
 
     def pass_on(self, news: News) -> None:

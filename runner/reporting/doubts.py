@@ -10,7 +10,6 @@ from runner.data.totals import SKIPPED
 from runner.reporting.groups import Group, split
 from runner.reporting.runs import Run
 from runner.usercode.frames import short
-from runner.usercode.inputs import differing
 
 LEAST_UNRECORDED_CUT = 1000  # steps
 
@@ -82,8 +81,11 @@ def _of_samples(group: Group, tags: list[str]) -> Iterator[str]:
 
 def _edited(runs: list[Run]) -> list[str]:
     """The files that had more than one content, in those runs or within one."""
-    hashes = [{name: each} for run in runs for name, all_ in run.inputs.items() for each in all_]
-    return differing(hashes)
+    seen: dict[str, set[str]] = {}
+    for run in runs:
+        for name, hashes in run.inputs.items():
+            seen.setdefault(name, set()).update(hashes)
+    return [name for name, hashes in seen.items() if len(hashes) > 1]
 
 
 def _version(hashes: tuple[str, ...], runs: list[Run]) -> str:

@@ -51,12 +51,3 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _texts(item)
-
-
-def differing(versions: Iterable[Mapping[str, str]]) -> list[str]:
-    """The files that have more than one hash among those."""
-    seen: dict[str, set[str]] = {}
-    for hashes in versions:
-        for path, digest in hashes.items():
-            seen.setdefault(path, set()).add(digest)
-    return [path for path, digests in seen.items() if len(digests) > 1]

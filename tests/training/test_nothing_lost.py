@@ -10,23 +10,11 @@ import pytest
 from run_envs import Cue, Paid, checkpoint, latest, summary, untimed, weights
 from sabotage import arm_at
 from simulator_envs import Sabotaged
-from support import train
+from support import LONGER, train
 
 import runner
 from runner.store import checkpoints
 from runner.training.trainer import Trainer
-
-LONGER = ["train.total_steps=384", "checkpoint.every=128", "model.hidden=[8]"]
-
-
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("whole"), Cue, *LONGER).dir
-
-
-@pytest.fixture
-def finished(whole, tmp_path):
-    return shutil.copytree(whole, tmp_path / "run")
 
 
 def fill_the_disk(patch, folder, pattern):

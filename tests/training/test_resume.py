@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from run_envs import Cue, Unseeded, events, latest, summary, untimed, weights
-from support import train
+from support import LONGER, train
 
 import runner
 from runner.store.files import read_json
@@ -12,18 +12,7 @@ from runner.store.folder import RunFolder
 from runner.store.lock import FolderLock
 from runner.training import session
 
-LONGER = ["train.total_steps=384", "checkpoint.every=128", "model.hidden=[8]"]
 TICTACTOE = ["env=pettingzoo", "env.id=classic/tictactoe-v3"]
-
-
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    return train(tmp_path_factory.mktemp("whole"), Cue, *LONGER).dir
-
-
-@pytest.fixture
-def finished(whole, tmp_path):
-    return shutil.copytree(whole, tmp_path / "moved")
 
 
 def assert_same(folder, reference):

@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from runner.data.plan import Costs
-from runner.process.descendants import ENV_MARK, descendants, without_helpers
+from runner.process.descendants import started_here, without_helpers
 from runner.vector.tick import Tick
 
 
@@ -37,7 +37,7 @@ class Stopwatch:
 
 def held_outside() -> set[Any]:
     """This process's network connections, and what its envs have started, also through a shell."""
-    held = set(without_helpers([*descendants(), *ENV_MARK.bearers()]))
+    held = set(without_helpers(started_here()))
     with suppress(psutil.Error, OSError):
         held |= {connection.laddr for connection in psutil.Process().net_connections()}
     return held

@@ -164,7 +164,6 @@ class Probe:
             lookalikes=tuple(survey.lookalikes.pairs()),
             imports_torch="torch" in sys.modules,
             probe_seed=self.order.seed,
-            reproducible=self.repeats.reproducible,
             carries_state=self.repeats.carries_state,
             fingerprint=None if self.factory.batched else self.repeats.fingerprint,
             built_once=self.order.one_copy,
