@@ -36,6 +36,7 @@ policy:
   load: null # start from this run's folder, or from one checkpoint file in it
   load_policy: null # the policy's id in that run, if it differs
   script: null # play `random`, or a function module.name, instead of a network
+  script_args: {} # further arguments of that function
   revision: 2 # of the algorithm; a stored run keeps its own, and 1 is the first release's
 
 model:
@@ -83,6 +84,7 @@ train:
     metric: null # a tag, such as episode/return, with at_least or at_most
     at_least: null
     at_most: null
+  scenarios: [] # dicts for reset(options=...), of which each episode draws one; or their YAML file
 
 eval:
   episodes: 100
@@ -92,6 +94,9 @@ eval:
   opponent: past # self_play: past, learner, random, or an id under `policies`
   gif: false # a GIF in TensorBoard with each evaluation; `evaluate` makes one unless you type false
   trace: 1 # episodes that the `evaluate` command also writes step by step
+  scenarios: null # each is played equally often; null takes those of training
+  env: {} # the env's arguments that differ in evaluation
+  force: null # {agent: ID, step: N, action: A} replaces one move in every episode
 
 checkpoint:
   every: 100000 # steps; null writes only at the end, on Ctrl-C and on a fault
@@ -117,7 +122,8 @@ adapter:
   infer_observations: false # from what the env returns, whatever space it declares
   actions: null # if the env declares none: their count, or [[low, high], ...] for real numbers
 
-metrics: {} # NAME: {info: KEY or attribute: a.dotted.path, reduce: last, sum, mean, min or max}
+# NAME: {info: KEY or attribute: a.dotted.path, reduce: last, sum, mean, min or max, by: agent}
+metrics: {}
 schedules: {} # an env attribute's dotted path: [[step, value], ...], linear in between
 
 hydra:
@@ -139,7 +145,9 @@ hydra:
         python -m runner check OVERRIDES...      resolve only: print the plan, or every fault
         python -m runner replay RUN              the episode that failed, in one process
         python -m runner resume RUN [OVERRIDES]  continue a run or a sweep, in the same folder
-        python -m runner evaluate RUN [checkpoint=best] [OVERRIDES]
+        python -m runner evaluate RUN|SWEEP [name=NAME] [checkpoint=best] [-m] [OVERRIDES]
+        python -m runner explain RUN|SWEEP [OVERRIDES]   pictures of what was learned
+        python -m runner tune OVERRIDES...       search for settings, then confirm them
         python -m runner export RUN [checkpoint=best]
         python -m runner report DIR... [OPTIONS] compare runs; see report --help
 

@@ -3,7 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runner.api import Run, check, evaluate, export, load, replay, report, resume, sweep, train
+    from runner.api import (
+        Run,
+        check,
+        evaluate,
+        explain,
+        export,
+        load,
+        replay,
+        report,
+        resume,
+        sweep,
+        train,
+        tune,
+    )
     from runner.data.findings import Fault
 
 __all__ = [
@@ -11,6 +24,7 @@ __all__ = [
     "Run",
     "check",
     "evaluate",
+    "explain",
     "export",
     "load",
     "replay",
@@ -18,6 +32,7 @@ __all__ = [
     "resume",
     "sweep",
     "train",
+    "tune",
 ]
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,19 +21,19 @@ from runner.jobs.combinations import Combinations
 from runner.jobs.compose import SWEEP, Composer, Composition
 from runner.jobs.manifest import MANIFEST
 from runner.jobs.objects import Objects, Wrappers
-from runner.jobs.overrides import as_list
+from runner.jobs.overrides import as_list, text_of
 from runner.jobs.stored_config import reopen
 from runner.jobs.sweeps import finish_sweep, run_sweep
 from runner.process.console import Console
 from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
-from runner.resolver.sources import Origin
 from runner.resolver.stored_plan import stored_plan
 from runner.store.checks import Checks
-from runner.store.folder import RunFolder, run_and_checkpoint
+from runner.store.folder import TUNING, RunFolder, run_and_checkpoint
 from runner.training.session import RunSpec, Session
 
 if TYPE_CHECKING:
+    from runner.analysis.tune.command import Tuning
     from runner.evaluation.loaded import GivenMapping, LoadedPolicies
     from runner.evaluation.stored_run import Evaluation
 
@@ -155,9 +156,14 @@ def resume(
     env: Target | None = None,
     mapping: Target | None = None,
     wrappers: Wrappers = (),
-) -> Run | Sweep:
-    """Continue a run, or finish a sweep. Pass again only the callables with no import path."""
+) -> Run | Sweep | Tuning:
+    """Continue a run, a sweep or a tuning. Pass again only the callables with no import path."""
     objects, path = Objects(env, mapping, wrappers), Path(run).expanduser().absolute()
+    if (path / TUNING).is_file():
+        _require_optuna()
+        from runner.analysis.tune.command import resume_tuning
+
+        return resume_tuning(path, overrides, objects)
     if (path / MANIFEST).is_file():
         if overrides or objects.options():
             help = "to change a job, resume that job's folder"
@@ -175,20 +181,61 @@ def evaluate(
     overrides: Sequence[str] = (),
     *,
     checkpoint: str | int = "latest",
+    name: str | None = None,
+    multirun: bool = False,
     env: Target | None = None,
     mapping: Target | None = None,
     wrappers: Wrappers = (),
-) -> Evaluation:
-    """Play a checkpoint's policies again, and write the results below the run's folder."""
-    checkpoint, overrides = _split_checkpoint(overrides, checkpoint)
-    console = Console()
-    folder, file = run_and_checkpoint(Path(run), checkpoint, console.report)
-    opened = reopen(folder, overrides, Objects(env, mapping, wrappers))
-    from runner.evaluation.stored_run import evaluate_run
+) -> Evaluation | list[Evaluation]:
+    """Play a checkpoint's policies again, and write the results below the run's folder.
 
-    with opened.project.active({"stored": opened.stored, "now": opened.config}) as configs:
-        origin = Origin(folder, file, read_settings(configs["stored"]))
-        return evaluate_run(origin, read_settings(configs["now"]), opened.given, console)
+    For a sweep, or with `multirun` for a grid of overrides, it returns a list.
+    """
+    from runner.analysis.evaluate import evaluate_many, evaluate_one
+    from runner.analysis.questions import Questions
+
+    given = [*as_list(overrides), SWEEP] if multirun else overrides
+    questions = Questions.of(Path(run), given, checkpoint, name, Objects(env, mapping, wrappers))
+    if questions.is_single:
+        return evaluate_one(questions.each[0], questions.name, Console())
+    return evaluate_many(questions, Console())
+
+
+def explain(
+    run: Place,
+    overrides: Sequence[str] = (),
+    *,
+    checkpoint: str | int = "latest",
+    labels: Mapping[str, str] | None = None,
+    env: Target | None = None,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+) -> Path:
+    """Draw what the policies of a run, or of a sweep's runs, have learned. Returns the page."""
+    from runner.analysis.explain import command
+    from runner.analysis.questions import Questions
+    from runner.reporting.labels import Labels
+
+    questions = Questions.of(
+        Path(run), overrides, checkpoint, None, Objects(env, mapping, wrappers)
+    )
+    return command.explain(questions, Labels(labels or {}), Console())
+
+
+def tune(
+    env: Target | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+    config_dir: Place | None = None,
+    config_name: str | None = None,
+) -> Tuning:
+    """Search for better settings, and compare the best few with the defaults on fresh seeds."""
+    _require_optuna()
+    from runner.analysis.tune.command import start_tuning
+
+    return start_tuning(overrides, Objects(env, mapping, wrappers), config_dir, config_name)
 
 
 def load(
@@ -209,8 +256,8 @@ def export(
     run: Place, overrides: Sequence[str] = (), *, checkpoint: str | int = "latest"
 ) -> dict[str, Path]:
     """Write each policy as a program that runs without us. Returns their folders, by policy id."""
-    checkpoint, others = _split_checkpoint(overrides, checkpoint)
-    if others:
+    checkpoint = text_of("checkpoint", as_list(overrides), None) or checkpoint
+    if others := [override for override in overrides if key_of(override) != "checkpoint"]:
         help = "it takes only checkpoint=..."
         raise fault("bad-override", f"export takes no {others[0]}", help=help)
     console = Console()
@@ -226,12 +273,18 @@ def report(
     baseline: str | None = None,
     metrics: Sequence[str] = (),
     confidence: float = 0.95,
+    evaluation: str | None = None,
+    x: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Path:
     """Compare the runs below some folders across seeds. Returns the page, in the first folder."""
     from runner.reporting.command import report_runs
+    from runner.reporting.labels import Labels
+    from runner.reporting.study import Options
 
     tags = [metrics] if isinstance(metrics, str) else list(metrics)
-    return report_runs([Path(folder) for folder in folders], baseline, tags, confidence)
+    options = Options(baseline, tags, confidence, evaluation, x, Labels(labels or {}))
+    return report_runs([Path(folder) for folder in folders], options)
 
 
 def replay(run: Place) -> None:
@@ -243,11 +296,10 @@ def replay(run: Place) -> None:
         replay_episode(read_settings(located), episode, Console())
 
 
-def _split_checkpoint(overrides: Sequence[str], default: str | int) -> tuple[str | int, list[str]]:
-    """What `checkpoint=...` chooses, and the other overrides."""
-    named = [o.partition("=")[2] for o in as_list(overrides) if key_of(o) == "checkpoint"]
-    others = [override for override in overrides if key_of(override) != "checkpoint"]
-    return named[-1] if named else default, others
+def _require_optuna() -> None:
+    if not find_spec("optuna"):
+        help = 'pip install optuna, or the extra: pip install ".[tune]"'
+        raise fault("missing-package", "tune needs Optuna, which is not installed", help=help)
 
 
 def _finished(folder: RunFolder) -> Run:

@@ -46,15 +46,21 @@ def adapt(
     findings: Findings,
     first_agents: Sequence[Any] = (),
     plain_actions: bool = True,
+    scenario: dict[str, Any] | None = None,
 ) -> Adapter:
     """The adapter for an env with that API. It adds its warnings and repairs to `findings`."""
     if api == "per_agent" and kind_of(getattr(env, "action_space", None)) == "Dict":
         api = "rllib"  # with a Dict, the only difference from RLlib is the missing `__all__`
     cls = LastAdapter if api == "aec" and LastAdapter.recognises(env) else ADAPTERS[api]
-    return cls(env, mask_key, findings, first_agents, plain_actions)
+    return cls(env, mask_key, findings, first_agents, plain_actions, scenario)
 
 
-def detect(env: Any, seed: int, report: Report = lambda finding: None) -> str:
+def detect(
+    env: Any,
+    seed: int,
+    report: Report = lambda finding: None,
+    scenario: dict[str, Any] | None = None,
+) -> str:
     """The env's API. It resets the env, and steps it where only the reward can tell.
 
     `report` hears if the env could as well be read in another way.
@@ -65,14 +71,16 @@ def detect(env: Any, seed: int, report: Report = lambda finding: None) -> str:
         return "jaxmarl"
     if hasattr(env, "agent_iter"):
         return "aec"
-    adapter = SingleAdapter(env, "", Findings())
+    adapter = SingleAdapter(env, "", Findings(), scenario=scenario)
     result = adapter.call_reset(seed)
     action_space = getattr(env, "action_space", None)
     if callable(action_space):
         return "aec" if result is None and hasattr(env, "agent_selection") else "parallel"
     in_dicts = isinstance(action_space, Mapping) or getattr(env, "action_spaces", None)
     has_spaces = kind_of(action_space) or lists_spaces(action_space) or in_dicts
-    if PymarlAdapter.recognises(env) and (not has_spaces or _steps_as_pymarl(env, result, seed)):
+    if PymarlAdapter.recognises(env) and (
+        not has_spaces or _steps_as_pymarl(adapter, result, seed)
+    ):
         return "pymarl"
     if RlcardAdapter.recognises(env) and not has_spaces:
         return "rlcard"
@@ -92,17 +100,17 @@ def detect(env: Any, seed: int, report: Report = lambda finding: None) -> str:
     return "per_agent" if by_position else "gymnasium"
 
 
-def _steps_as_pymarl(env: Any, first: Any, seed: int) -> bool:
+def _steps_as_pymarl(adapter: Adapter, first: Any, seed: int) -> bool:
     """Whether reset returned nothing, or `step` returns three values. The env is left reset."""
     if first is None:
         return True
     try:
-        legal = env.get_avail_actions()
-        return len(env.step([list(flags).index(1) for flags in legal])) == 3
+        legal = adapter.env.get_avail_actions()
+        return len(adapter.env.step([list(flags).index(1) for flags in legal])) == 3
     except Exception:
         return False
     finally:
-        SingleAdapter(env, "", Findings()).call_reset(seed)
+        adapter.call_reset(seed)
 
 
 def _is_by_agent(

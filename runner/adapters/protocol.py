@@ -6,6 +6,7 @@ import dis
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from types import CodeType, MappingProxyType
@@ -85,7 +86,9 @@ class Adapter(ABC):
         findings: Findings,
         first_agents: Sequence[Any] = (),
         plain_actions: bool = True,
+        scenario: dict[str, Any] | None = None,
     ) -> None:
+        self.scenario = scenario  # the options of a reset that is given none
         self.env, self.mask_key, self.findings = env, mask_key, findings
         self.first_agents = first_agents  # the ids that the env's first reset showed
         self.layers, self.plain_actions = layers(env), plain_actions
@@ -188,7 +191,9 @@ class Adapter(ABC):
 
     def call_reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
         """Call the env's `reset` with the arguments that it accepts, and return its raw result."""
-        extra: Any = self.default_options if options is None else {"options": options}
+        options = self.scenario if options is None else options
+        # A copy, since the env may change what it is given.
+        extra: Any = self.default_options if options is None else {"options": deepcopy(options)}
         self.alive = {}
         if self.seed_name:
             return self.env.reset(**{self.seed_name: seed}, **extra)

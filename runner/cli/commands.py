@@ -21,15 +21,34 @@ def check(argv: list[str]) -> None:
 
 
 def resume(argv: list[str]) -> None:
-    parser = _about_a_run("resume", "Continue a run, or finish a sweep.", "train.total_steps=2e6")
+    parser = _about_a_run("resume", "Continue a run, a sweep or a tuning.", "train.total_steps=2e6")
     arguments = parser.parse_args(argv)
     api.resume(arguments.run, arguments.overrides)
 
 
 def evaluate(argv: list[str]) -> None:
-    examples = "checkpoint=best, eval.episodes=1000, env.rounds=3, +policies.ID.script=random"
-    arguments = _about_a_run("evaluate", "Play a run's policies again.", examples).parse_args(argv)
-    api.evaluate(arguments.run, arguments.overrides)
+    purpose = "Play the policies of a run again, or those of every run of a sweep."
+    examples = "name=heldout, checkpoint=best, eval.episodes=1000, env.rounds=3, jobs=1"
+    parser = _about_a_run("evaluate", purpose, examples)
+    parser.add_argument(
+        "-m", "--multirun", action="store_true", help="play every combination of listed values"
+    )
+    arguments = parser.parse_intermixed_args(argv)
+    api.evaluate(arguments.run, arguments.overrides, multirun=arguments.multirun)
+
+
+def explain(argv: list[str]) -> None:
+    purpose = "Draw what the policies of a run, or of a sweep's runs, have learned."
+    examples = 'checkpoint=best, eval.greedy=true, "eval.force={agent:a,step:5,action:0}"'
+    parser = _about_a_run("explain", purpose, examples)
+    _take_labels(parser, "a feature, an action, an agent or a group")
+    arguments = parser.parse_intermixed_args(argv)
+    api.explain(arguments.run, arguments.overrides, labels=dict(arguments.label))
+
+
+def tune(argv: list[str]) -> None:
+    if arguments := parse_hydra_command(argv):
+        api.tune(**arguments)
 
 
 def export(argv: list[str]) -> None:
@@ -57,8 +76,13 @@ def report(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(f"{PROGRAM} report", description=purpose)
     parser.add_argument("folders", nargs="+", metavar="DIR", help="a run's folder, or any above it")
     parser.add_argument(
-        "--baseline", metavar="GROUP", help="compare with this group: its label or its folder"
+        "--baseline",
+        metavar="GROUP",
+        help="compare with this: a label, a name, KEY=VALUE or a folder",
     )
+    parser.add_argument("--evaluation", metavar="NAME", help="in place of each run's final one")
+    parser.add_argument("--x", metavar="KEY", help="draw each metric against this setting")
+    _take_labels(parser, "a metric, a setting or a group")
     parser.add_argument(
         "--metric",
         action="append",
@@ -75,6 +99,16 @@ def report(argv: list[str]) -> None:
         baseline=arguments.baseline,
         metrics=arguments.metric,
         confidence=arguments.confidence,
+        evaluation=arguments.evaluation,
+        x=arguments.x,
+        labels=dict(arguments.label),
+    )
+
+
+def _take_labels(parser: argparse.ArgumentParser, what: str) -> None:
+    help = f"your own words for {what}; may be repeated"
+    parser.add_argument(
+        "--label", nargs=2, action="append", default=[], metavar=("NAME", "TEXT"), help=help
     )
 
 
@@ -89,5 +123,5 @@ def _about_a_run(command: str, purpose: str, examples: str = "") -> argparse.Arg
 
 COMMANDS: dict[str, Callable[[list[str]], None]] = {
     command.__name__: command
-    for command in (train, check, resume, evaluate, export, replay, report)
+    for command in (train, check, resume, evaluate, explain, tune, export, replay, report)
 }

@@ -6,12 +6,14 @@ import numpy as np
 
 from runner.collection.decisions import DecisionTable
 from runner.collection.random_seats import RandomSeats
-from runner.collection.request import ForcedMove, PlayRequest
+from runner.collection.request import PlayRequest
 from runner.data.findings import brief, fault
 from runner.data.plan import name_of
+from runner.data.settings import ForcedMove
 from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet
 from runner.process.watchdog import WATCHDOG
+from runner.spaces.actions import ActionCodec
 from runner.vector.base import VectorEnv
 
 
@@ -27,6 +29,7 @@ class Actors:
     ) -> None:
         self.policy_set, self.vector, self.decisions, self.rng = policy_set, vector, decisions, rng
         self.random_seats: RandomSeats | None = None  # of the request that is being played
+        self.forced = 0  # moves of that request that were replaced
 
     def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
@@ -34,6 +37,7 @@ class Actors:
         decisions, scripts = self.decisions, self.policy_set.scripts
         chosen = np.zeros((len(seats), self.vector.codecs.action_width), np.float32)
         scripted: list[tuple[int, np.ndarray]] = []  # a position among the seats, and its mask
+        masks: dict[int, np.ndarray] = {}  # by seat, if a move may be forced
         for layout, which in decisions.by_layout(seats):
             policy, inputs, memory = decisions.open_rows(layout, seats[which])
             action, log_prob = self.policy_set.act(
@@ -46,6 +50,8 @@ class Actors:
                 self.random_seats.replace_actions(layout, seats[which], inputs.mask, action)
             decisions.decide(layout, seats[which], action, log_prob, memory)
             chosen[which, : action.shape[1]] = action
+            if request.forced:
+                masks.update(zip(seats[which].tolist(), inputs.mask, strict=True))
             if scripts:
                 by_script = np.isin(policy, list(scripts))
                 positions = np.arange(len(seats))[which][by_script]
@@ -55,7 +61,7 @@ class Actors:
             row = self._ask_script(seats[position], mask)
             actions[position, : len(row)] = row
         if request.forced:
-            self._force(request.forced, seats, steps, actions)
+            self._force(request.forced, seats, steps, masks, actions)
         return actions
 
     def _ask_script(self, seat: int, mask: np.ndarray) -> np.ndarray:
@@ -76,7 +82,12 @@ class Actors:
             )
 
     def _force(
-        self, move: ForcedMove, due: np.ndarray, steps: np.ndarray, actions: np.ndarray
+        self,
+        move: ForcedMove,
+        due: np.ndarray,
+        steps: np.ndarray,
+        masks: dict[int, np.ndarray],
+        actions: np.ndarray,
     ) -> None:
         """The policy has drawn its action all the same, so later draws are those of free play."""
         seats = self.vector.seats
@@ -84,12 +95,21 @@ class Actors:
             at_step = steps[seats.copy[seat]] == move.step
             if at_step and name_of(seats.ids[seat]) == move.agent:
                 codec = self.vector.codecs.action[seats.role[seat]]
-                if (row := codec.pack(move.action)) is None:
-                    raise fault(
-                        "bad-value",
-                        "the forced action is outside the agent's space",
-                        agents=(move.agent,),
-                        expected=str(codec.space),
-                        got=brief(repr(move.action)),
-                    )
+                row = forced_row(move, codec)
+                if not codec.allows(row, masks[seat]):
+                    continue
+                self.forced += 1
                 actions[position, : len(row)] = row
+
+
+def forced_row(move: ForcedMove, codec: ActionCodec) -> np.ndarray:
+    """The move's action, in the units of the space."""
+    if (row := codec.pack(move.action)) is None:
+        raise fault(
+            "bad-value",
+            "eval.force.action is outside the agent's space",
+            agents=(move.agent,),
+            expected=str(codec.space),
+            got=brief(repr(move.action)),
+        )
+    return row

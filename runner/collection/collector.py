@@ -72,7 +72,8 @@ class Collector:
     def play(self, request: PlayRequest) -> PlayResult:
         start, self.env_seconds = time.perf_counter(), 0.0
         self.policy_set.load_state(request.actors, request.critics)
-        self.recorders = recorders_for(request.keep, self.vector)
+        self.recorders = recorders_for(request, self.seating, self.decisions)
+        self.actors.forced = 0
         seeds = self.seeds
         if isinstance(request.until, Episodes):
             seeds = self._begin_round(request.until)
@@ -88,7 +89,7 @@ class Collector:
         totals, episodes = self.stats.take()
         acting_seconds = time.perf_counter() - start - self.env_seconds
         result = PlayResult(steps, totals, [], self.env_seconds, acting_seconds, rows)
-        result.episodes = episodes
+        result.episodes, result.forced = episodes, self.actors.forced
         result.random_agents = random_seats.agents if random_seats else []
         for recorder in self.recorders:
             recorder.add_to(result)
@@ -148,11 +149,17 @@ class Collector:
         return steps
 
     def _begin_episodes(self, request: PlayRequest, copies: np.ndarray) -> Tick:
-        numbers, choices = self.seating.begin_episodes(copies), request.reset_options
-        options = [choices[number % len(choices)] for number in numbers] if choices else []
+        numbers = self.seating.begin_episodes(copies)
         if self.actors.random_seats:
             self.actors.random_seats.begin_episodes(copies, numbers)
-        return self._book(request, lambda: self.vector.reset(copies, options), None)
+        options, seeds = [], []
+        if request.scenarios:
+            chosen = [request.scenario_of(number, self.seeds) for number in numbers.tolist()]
+            self.stats.scenarios.update(zip(copies.tolist(), chosen, strict=True))
+            options = [request.scenarios[position] for position in chosen]
+        if isinstance(request.until, Episodes) and (common := request.until.common_seeds):
+            seeds = [derive(*common, number) for number in numbers.tolist()]
+        return self._book(request, lambda: self.vector.reset(copies, options, seeds), None)
 
     def _step(self, request: PlayRequest) -> Tick:
         actions = self.actors.act(request, self.vector.due(), self.stats.steps)

@@ -10,23 +10,27 @@ import numpy as np
 
 from runner.collection.decisions import DecisionTable
 from runner.data.plan import Plan, name_of
+from runner.data.settings import MetricRule
 from runner.data.state import EpisodeStatsState
 from runner.data.totals import AgentResult, EpisodeRecord, EpisodeReturns, Totals
 from runner.matchmaking.base import Assigner
 from runner.vector.base import VectorEnv
 from runner.vector.tick import Tick
 
-RETURN, LENGTH = "episode/return", "episode/length"
+RETURN, TOTAL_RETURN, LENGTH = "episode/return", "episode/total_return", "episode/length"
 # The other rules add up their values: `sum`, and `mean`, which divides when the episode ends.
 REDUCERS: dict[str, Any] = {"last": lambda old, new: new, "min": np.minimum, "max": np.maximum}
 
 
 def episode_tags(plan: Plan) -> Iterator[str]:
     """What EpisodeStats logs, as far as the probe has seen the env's metrics."""
-    yield from (RETURN, LENGTH, *map(return_tag, plan.labels))
+    yield from (RETURN, TOTAL_RETURN, LENGTH, *map(return_tag, plan.labels))
     for name in plan.env.metrics:
         yield _metric_tag(name)
-        yield from (_metric_tag(name, label) for label in plan.labels)
+        by_agent = plan.settings.metrics.get(name, MetricRule()).by == "agent"
+        yield from (
+            _metric_tag(name, who) for who in (plan.env.agents if by_agent else plan.labels)
+        )
 
 
 def return_tag(label: str) -> str:
@@ -49,7 +53,9 @@ class EpisodeStats:
         # The extra entry serves index -1: an agent with no policy yet.
         positions = [self.labels.index(policy.label) for policy in plan.policies]
         self.label_of = np.array([*positions, len(self.labels)])
-        self.reductions = [rule.reduce for rule in vector.metrics.rules.values()]
+        self.rules: list[MetricRule] = []  # of each metric that there is room for
+        self.reducers: dict[int, Any] = {}  # by column
+        self.scenarios: dict[int, int] = {}  # by copy, the one that its open episode plays
         self.steps = np.zeros(vector.count, int)
         self.values = np.zeros((vector.count, 0, len(self.labels) + 1))
         self.reports = np.zeros_like(self.values)  # how many steps have given a value
@@ -60,24 +66,38 @@ class EpisodeStats:
         self.steps[tick.stepped] += 1
         if not len(tick.metrics):
             return
+        table = self._with_agents_apart(tick.metrics)
         self._make_room()
-        table = tick.metrics
         copy, seat, metric = table[:, :3].T.astype(int)
         label = self.label_of[np.where(seat >= 0, self.decisions.policy[seat], -1)]
         index = np.ravel_multi_index((copy, metric, label), self.values.shape)
         sums, counts = _sums_and_counts(index, table[:, 3], self.values.shape)
         sums[..., -1], counts[..., -1] = sums.sum(-1), counts.sum(-1)
         mean, reported = sums / np.maximum(counts, 1), counts > 0
-        for i, reduction in enumerate(self.reductions):
-            if reduction in REDUCERS:
-                old, new = self.values[:, i], mean[:, i]
-                reduced = np.where(self.reports[:, i] > 0, REDUCERS[reduction](old, new), new)
-                self.values[:, i], mean[:, i] = np.where(reported[:, i], reduced, old), 0
+        for i, reducer in self.reducers.items():
+            old, new = self.values[:, i], mean[:, i]
+            reduced = np.where(self.reports[:, i] > 0, reducer(old, new), new)
+            self.values[:, i], mean[:, i] = np.where(reported[:, i], reduced, old), 0
         self.values += mean
         self.reports += reported
 
+    def _with_agents_apart(self, table: np.ndarray) -> np.ndarray:
+        """A tick's metrics. Those that go by agent are repeated, in a column for each agent."""
+        metrics, ids = self.vector.metrics, self.vector.seats.ids
+        if not metrics.by_agent:
+            return table
+        apart = table[np.isin(table[:, 2], metrics.by_agent) & (table[:, 1] >= 0)]
+        pairs, pair_of_row = np.unique(apart[:, 1:3].astype(int), axis=0, return_inverse=True)
+        columns = [metrics.column_of_agent(column, ids[seat]) for seat, column in pairs.tolist()]
+        apart[:, 2] = np.array(columns, float)[pair_of_row.ravel()]  # None becomes NaN
+        return np.concatenate([table, apart[~np.isnan(apart[:, 2])]])
+
     def _make_room(self) -> None:
-        if more := len(self.vector.metrics.names) - self.values.shape[1]:
+        metrics = self.vector.metrics
+        if more := len(metrics.names) - self.values.shape[1]:
+            self.rules += map(metrics.rule, metrics.names[-more:])
+            reductions = enumerate(rule.reduce for rule in self.rules)
+            self.reducers = {i: REDUCERS[each] for i, each in reductions if each in REDUCERS}
             padding = (0, 0), (0, more), (0, 0)
             self.values, self.reports = np.pad(self.values, padding), np.pad(self.reports, padding)
 
@@ -90,7 +110,7 @@ class EpisodeStats:
         returns, totals = self._returns(copies), self.totals
         by_tag = {return_tag(label): values for label, values in returns.by_label().items()}
         by_tag |= {RETURN: returns.of_all(), **assigner.scores(returns), **self._metrics(copies)}
-        by_tag[LENGTH] = self.steps[copies].astype(float)
+        by_tag |= {TOTAL_RETURN: returns.total(), LENGTH: self.steps[copies].astype(float)}
         table = np.array(list(by_tag.values()))  # [tags, episodes]; NaN where there is no value
         known = ~np.isnan(table)
         sums, counts = np.where(known, table, 0).sum(1).tolist(), known.sum(1).tolist()
@@ -120,8 +140,7 @@ class EpisodeStats:
         if not names:
             return {}
         reports = self.reports[copies]
-        reductions = self.reductions + ["mean"] * (len(names) - len(self.reductions))
-        averaged = np.array(reductions)[:, None] == "mean"
+        averaged = np.array([[rule.reduce == "mean"] for rule in self.rules])
         values = np.where(reports > 0, self.values[copies], np.nan)
         values /= np.where(averaged, np.maximum(reports, 1), 1)
         by_label, overall = values[..., :-1], values[..., -1:]
@@ -129,6 +148,8 @@ class EpisodeStats:
         by_tag, reported = {}, reports.any(0)
         for i, name in enumerate(names):
             by_tag[tag := _metric_tag(name)] = values[:, i, -1]
+            if self.rules[i].by == "agent":
+                continue
             if differs[i]:
                 self.totals.differing.add(tag)
             for label in np.flatnonzero(reported[i, :-1]) if len(self.labels) > 1 else ():
@@ -142,7 +163,8 @@ class EpisodeStats:
             policy = self.policies[decisions.policy[seat]]
             result = AgentResult(policy.id, policy.label, float(decisions.earned[seat]))
             agents[name_of(self.vector.seats.ids[seat])] = result
-        return EpisodeRecord(self.vector.env_copy(copy).seed, cut, agents, metrics)
+        seed = self.vector.env_copy(copy).seed
+        return EpisodeRecord(seed, cut, agents, metrics, self.scenarios.get(copy))
 
     def take(self) -> tuple[Totals, list[EpisodeRecord]]:
         """Of the episodes that have finished since the last call."""

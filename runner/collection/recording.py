@@ -8,7 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from runner.adapters.layers import find
-from runner.collection.request import Keep, PlayResult
+from runner.collection.decisions import DecisionTable
+from runner.collection.move_recorder import MoveRecorder
+from runner.collection.request import Keep, PlayRequest, PlayResult
+from runner.collection.seating import Seating
 from runner.data.findings import Fault, Finding
 from runner.data.plan import name_of
 from runner.spaces.values import numbers
@@ -30,8 +33,13 @@ class Recorder(Protocol):
     def add_to(self, result: PlayResult) -> None: ...
 
 
-def recorders_for(keep: Keep, vector: VectorEnv) -> list[Recorder]:
+def recorders_for(
+    request: PlayRequest, seating: Seating, decisions: DecisionTable
+) -> list[Recorder]:
+    keep, vector = request.keep, seating.vector
     recorders: list[Recorder] = []
+    if Keep.MOVES in keep:
+        recorders.append(MoveRecorder(seating, decisions))
     if Keep.TRACE in keep:
         recorders.append(TraceRecorder(vector))
     if Keep.GIF in keep:

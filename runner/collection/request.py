@@ -8,10 +8,14 @@ from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from runner.data.findings import Finding
+from runner.data.moves import Moves
 from runner.data.rows import Rows
+from runner.data.seeds import derive
+from runner.data.settings import ForcedMove, Scenarios
 from runner.data.state import ActorState, Attributes, CollectorState, CriticState, Seeds
 from runner.data.totals import EpisodeRecord, Totals
 from runner.matchmaking.base import Assigner
+from runner.store.format import Stream
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Episodes:
     copies: int
     max_steps: int  # episodes are cut here
     round: int = 0  # its place among `rounds`
+    # If given, the env's seeds come from these and the episode's number, whatever the copies.
+    common_seeds: Seeds = ()
 
     def rounds(self) -> list[Episodes]:
         """Parts with one episode in each copy. None depends on another, or on its process."""
@@ -45,16 +51,8 @@ class Keep(Flag):
     NOTHING = 0
     EPISODES = auto()  # a record of each finished episode
     TRACE = auto()  # each step's observations, actions and rewards, of a single copy
+    MOVES = auto()  # the same as arrays, of any number of copies
     GIF = auto()  # what the first copy renders
-
-
-@dataclass(frozen=True)
-class ForcedMove:
-    """An action that replaces an agent's choice in every episode, once `step` steps have passed."""
-
-    agent: str
-    step: int
-    action: Any
 
 
 class RandomSeat(NamedTuple):
@@ -73,13 +71,21 @@ class PlayRequest:
     until: Steps | Episodes
     critics: Mapping[str, CriticState] = field(default_factory=dict)  # those with a memory
     attributes: Attributes = field(default_factory=dict)  # to set on the env
-    reset_options: tuple[dict[str, Any], ...] = ()  # the episodes take them in turn
+    scenarios: Scenarios = ()
     greedy: bool = False
     repeat_chances: tuple[float, ...] = ()  # for each policy, that it repeats its previous action
     forced: ForcedMove | None = None
     random_seats: tuple[RandomSeat, ...] = ()  # the episodes take them in turn
     may_skip: int = 0  # episodes, at an error of the env
     keep: Keep = Keep.NOTHING
+
+    def scenario_of(self, episode: int, seeds: Seeds) -> int:
+        """Its position. Training draws one; whole episodes go through the list again and again."""
+        count = len(self.scenarios)
+        if isinstance(self.until, Steps):
+            return derive(*seeds, Stream.SCENARIO, episode) % count
+        # Each pass begins one further on, since seats go round too and must not keep in step.
+        return (episode + episode // count) % count
 
 
 @dataclass
@@ -96,7 +102,9 @@ class PlayResult:
     episodes: list[EpisodeRecord] = field(default_factory=list)
     random_agents: list[str | None] = field(default_factory=list)  # one for each of `episodes`
     trace: list[dict[str, Any]] = field(default_factory=list)
+    moves: list[Moves] = field(default_factory=list)
     gif: bytes | None = None
+    forced: int = 0  # moves that were replaced
 
     def absorb(self, later: PlayResult) -> None:
         """Adds the next round of an evaluation."""
@@ -107,3 +115,5 @@ class PlayResult:
         self.acting_seconds += later.acting_seconds
         self.episodes += later.episodes
         self.random_agents += later.random_agents
+        self.moves += later.moves
+        self.forced += later.forced

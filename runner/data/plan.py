@@ -165,6 +165,12 @@ class Plan:
     fixed_hashes: bool = False  # whether training's envs have the hash seed of our own processes
     # Whether evaluation is split into rounds. A run that was stored without keeps its figures.
     in_rounds: bool = True
+    evaluation: Plan | None = None  # if that has another env, or other scenarios
+
+    @property
+    def evaluated(self) -> Plan:
+        """The plan by which evaluation plays."""
+        return self.evaluation or self
 
     @property
     def workers(self) -> int:

@@ -8,7 +8,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from runner.data.batch_size import LARGEST_BATCH, with_chosen_batch
 from runner.data.findings import Fault, Finding, brief, nearest
@@ -21,8 +21,10 @@ from runner.data.settings import (
     Range,
     Schedule,
     Settings,
+    merged,
 )
 
+T = TypeVar("T")
 MISSING = "???"
 CHOSEN_RESOURCES = ("workers", "envs_per_worker", "threads")  # for these, `auto` means null
 WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -46,12 +48,17 @@ def typed(config: Config) -> Settings:
     return with_chosen_batch(settings) if choose_batch else settings
 
 
-def typed_model(section: Config) -> ModelSettings:
+def typed_section(cls: type[T], section: Config, key: str) -> T:
+    """One section, as the dataclass that describes it."""
     reader = _Reader()
-    model: ModelSettings = reader.read(ModelSettings, section, "model")
+    record: T = reader.read(cls, section, key)
     if reader.found:
         raise Fault(*reader.found)
-    return model
+    return record
+
+
+def typed_model(section: Config) -> ModelSettings:
+    return typed_section(ModelSettings, section, "model")
 
 
 def model_section(model: ModelSettings) -> Config:
@@ -74,8 +81,12 @@ def _policy(reader: _Reader, config: Config, entry: Any, key: str) -> tuple[Any,
     inherited = config["model"]
     if "kind" in model or "_target_" in model:  # another network must not get these arguments
         inherited = {k: v for k, v in inherited.items() if k in _hints(ModelSettings)}
+    common = config["policy"]
+    has_other_script = "script" in changes and common["script"] not in (None, changes["script"])
+    if has_other_script or not changes.get("script", common["script"]):
+        common = {**common, "script_args": {}}  # they are meant for another policy's script
     return (
-        reader.read(_hints(Settings)["policy"], {**config["policy"], **changes}, key),
+        reader.read(_hints(Settings)["policy"], merged(common, changes), key),
         reader.read(ModelSettings, {**inherited, **model}, f"{key}.model"),
     )
 
@@ -103,6 +114,18 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
     for name, rule in settings.metrics.items():
         if rule.info and rule.attribute:
             yield clash(f"metrics.{name} has both info and attribute", "keep one of them")
+        if rule.by == "agent" and rule.attribute:
+            message = f"metrics.{name} is an attribute of the whole env, so it has no agents"
+            yield clash(message, "put the number into each agent's info")
+    if settings.policy.script_args and not any(each.script for each in settings.every_policy):
+        yield clash("policy.script_args has no effect without a script", "add policy.script=...")
+    for policy_id, (policy, _) in settings.policies.items():
+        if policy.script_args and not policy.script:
+            key = f"policies.{policy_id}.script"
+            yield clash(f"{key}_args has no effect without a script", f"add +{key}=...")
+    if reserved := [key for key in ("_target_", "_args_") if key in settings.eval.env]:
+        message = f"eval.env holds only arguments by name, and no {reserved[0]}"
+        yield clash(message, "give another env to the evaluate command")
 
 
 @functools.cache
@@ -144,6 +167,10 @@ class _Reader:
         if origin is tuple:
             items = value if isinstance(value, list | tuple) else [value]
             return tuple(self.read(args[0], item, key) for item in items)
+        if hint is Any:
+            return value
+        if origin is dict and args[1] is Any:
+            return {str(k): _argument(v) for k, v in self.section(value, key).items()}
         if origin is dict:
             section = self.section(value or {}, key)
             entries = _dotted(section) if args[1] is Schedule else section.items()

@@ -11,6 +11,8 @@ import numpy as np
 
 Target = str | Callable[..., Any]  # an import path, or from the Python API the object itself
 Config = dict[str, Any]  # the composed config, before it is typed
+Arguments = dict[str, Any]  # for the user's code, as they were written
+Scenarios = tuple[Arguments, ...]  # problem instances: each is the `options` of a reset
 RANDOM = "random"  # the `script` that plays legal actions evenly
 AUTO: Final = "auto"  # leaves a setting to the algorithm
 DEFAULT_TOTAL_STEPS = 300_000
@@ -110,6 +112,7 @@ class PolicySettings:
     load: str | None
     load_policy: str | None
     script: Target | None
+    script_args: Arguments
     revision: Annotated[int, Range(1, 2)]
 
     @property
@@ -191,6 +194,7 @@ class TrainSettings:
     total_steps: Whole | None
     batch_size: Count
     stop: StopSettings
+    scenarios: Scenarios
 
     @property
     def horizon(self) -> int | None:
@@ -204,6 +208,15 @@ class TrainSettings:
 
 
 @dataclass(frozen=True)
+class ForcedMove:
+    """An action that replaces an agent's choice in every episode, once `step` steps have passed."""
+
+    agent: str
+    step: Whole
+    action: Any
+
+
+@dataclass(frozen=True)
 class EvalSettings:
     """The `eval` section."""
 
@@ -214,6 +227,9 @@ class EvalSettings:
     opponent: str
     gif: bool
     trace: Whole
+    scenarios: Scenarios | None
+    env: Arguments
+    force: ForcedMove | None
 
 
 @dataclass(frozen=True)
@@ -268,6 +284,7 @@ class MetricRule:
     info: str | None = None
     attribute: str | None = None
     reduce: Literal["last", "sum", "mean", "min", "max"] = "mean"
+    by: Literal["policy", "agent"] = "policy"
 
 
 @dataclass(frozen=True)
@@ -306,6 +323,33 @@ class Settings:
         return min(
             filter(None, [self.eval.max_steps, self.adapter.max_episode_steps]), default=None
         )
+
+    @property
+    def first_scenario(self) -> Arguments | None:
+        """What a reset gets where no scenario was chosen, as in the probe."""
+        return next(iter(self.train.scenarios), None)
+
+    def for_evaluation(self) -> Settings:
+        """With evaluation's env and scenarios in the place of training's."""
+        asked = self.eval
+        scenarios = self.train.scenarios if asked.scenarios is None else asked.scenarios
+        return replace(
+            self,
+            env=replace(self.env, kwargs=merged(self.env.kwargs, asked.env)),
+            train=replace(self.train, scenarios=scenarios),
+            eval=replace(asked, env={}, scenarios=None),
+        )
+
+    @property
+    def evaluates_elsewhere(self) -> bool:
+        """Whether evaluation has another env than training, or other scenarios."""
+        other = self.for_evaluation()
+        return (other.env, other.train) != (self.env, self.train)
+
+    @property
+    def evaluates_as_it_trains(self) -> bool:
+        """Whether the two play the same game, so that their returns compare."""
+        return not (self.evaluates_elsewhere or self.eval.force)
 
     def attributes_at(self, step: int) -> dict[str, float]:
         """What the schedules set the env's attributes to."""

@@ -60,6 +60,9 @@ class EpisodeReturns:
     def of_all(self) -> np.ndarray:
         return _mean(self.sums.sum(1), self.agents.sum(1))
 
+    def total(self) -> np.ndarray:
+        return np.where(self.agents.any(1), self.sums.sum(1), np.nan)
+
     def by_label(self) -> dict[str, np.ndarray]:
         return dict(zip(self.labels, _mean(self.sums, self.agents).T, strict=False))
 
@@ -91,3 +94,4 @@ class EpisodeRecord:
     cut: bool
     agents: dict[str, AgentResult]
     metrics: dict[str, float]  # by tag
+    scenario: int | None = None  # its position in the list

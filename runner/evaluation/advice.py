@@ -46,8 +46,13 @@ def on_evaluation(
         )
     trained, evaluated = progress.metrics.get(RETURN), totals.means().get(RETURN)
     same_opponents = matchmaker.assigner(evaluating=True) == matchmaker.assigner()
-    greedy = matchmaker.settings.eval.greedy
-    if not (greedy and same_opponents) or totals.cut or trained is None or evaluated is None:
+    same_game = same_opponents and matchmaker.settings.evaluates_as_it_trains
+    if (
+        not (matchmaker.settings.eval.greedy and same_game)
+        or totals.cut
+        or trained is None
+        or evaluated is None
+    ):
         return
     margin = 0.25 * abs(trained) + 2 * (result.half_width(RETURN) or 0)
     if evaluated < trained - margin:

@@ -23,7 +23,10 @@ IF_ENDLESS, IF_SHORT, IF_LONG = 1000, 10_000, 100_000
 
 
 class Evaluator:
-    """Plays some weights as they stood at `progress`. Its seeds never vary, so figures compare."""
+    """Plays some weights as they stood at `progress`. Its seeds never vary, so figures compare.
+
+    `plan` is one for evaluation: its env and scenarios are the ones that are played.
+    """
 
     def __init__(
         self,
@@ -36,31 +39,51 @@ class Evaluator:
         self.settings, self.copies, self.pool = plan.settings, plan.copies, pool
         self.actors, self.assigner, self.progress = actors, assigner, progress
         self.max_steps = _max_steps(plan, pool)
-        self.stream = Stream.EVALUATION
+        self.stream, self.forced = Stream.EVALUATION, self.settings.eval.force
+        self.scenarios = self.settings.train.scenarios
 
     def with_other_seeds(self) -> Evaluator:
         other = copy(self)
         other.stream = Stream.FURTHER_EVALUATION
         return other
 
+    def without_forced_move(self) -> Evaluator:
+        other = copy(self)
+        other.forced = None
+        return other
+
     def evaluate(self, gif: bool = False) -> EvalResult:
-        episodes = self.settings.eval.episodes
-        played = self._play(episodes, min(episodes, self.copies), Keep.EPISODES)
+        played = self._play_evenly(self.settings.eval.episodes, Keep.EPISODES)
         totals = Totals(differing=set(self.progress.differing))  # by policy even if they tie here
         totals.absorb(played.totals)
         image, notes = self.gif() if gif else (None, [])
-        return EvalResult(totals, played.episodes, self.max_steps, played.findings + notes, image)
+        findings = [*played.findings, *self.unforced(played), *notes]
+        return EvalResult(totals, played.episodes, self.max_steps, findings, image)
 
     def episodes(self, count: int, sampled: bool = False) -> list[EpisodeRecord]:
         """With `sampled` actions even where the settings ask for greedy ones."""
-        return self._play(count, min(count, self.copies), Keep.EPISODES, sampled=sampled).episodes
+        return self._play_evenly(count, Keep.EPISODES, sampled=sampled).episodes
 
     def with_random_seats(
         self, count: int, seats: tuple[RandomSeat, ...]
     ) -> list[tuple[EpisodeRecord, str | None]]:
         """Each episode, with the agent that played it at random. None if its seat stayed empty."""
-        played = self._play(count, min(count, self.copies), Keep.EPISODES, random_seats=seats)
+        played = self._play_evenly(count, Keep.EPISODES, random_seats=seats)
         return list(zip(played.episodes, played.random_agents, strict=True))
+
+    def moves(self, episodes: int) -> PlayResult:
+        return self._play_evenly(episodes, Keep.MOVES)
+
+    def unforced(self, played: PlayResult) -> list[Finding]:
+        """A warning, if some of those episodes went by without the forced move."""
+        if not (move := self.forced) or played.forced >= played.totals.episodes:
+            return []
+        message = f"eval.force took effect in {played.forced} of {played.totals.episodes} episodes"
+        note = (
+            f"in the others, {move.agent} had no move after {move.step} steps, or its mask forbade"
+            " the action; they count all the same"
+        )
+        return [Finding("unforced-move", message, "warning", note=note)]
 
     def trace(self, episodes: int) -> list[dict[str, Any]]:
         return self._play(episodes, 1, Keep.TRACE).trace
@@ -73,6 +96,11 @@ class Evaluator:
             return None, [no_gif(refusal.findings[0].message)]
         return played.gif, [finding for finding in played.findings if finding.level == "note"]
 
+    def _play_evenly(self, least: int, keep: Keep, **how: Any) -> PlayResult:
+        """At least so many episodes, and equally many of each scenario."""
+        episodes = least + -least % (len(self.scenarios) or 1)
+        return self._play(episodes, min(episodes, self.copies), keep, **how)
+
     def _play(
         self,
         episodes: int,
@@ -82,12 +110,15 @@ class Evaluator:
         random_seats: tuple[RandomSeat, ...] = (),
     ) -> PlayResult:
         settings = self.settings
+        seeds, common = (settings.seed, self.stream), (self.stream,) if self.scenarios else ()
         request = PlayRequest(
             self.actors,
             self.assigner,
-            Episodes(episodes, (settings.seed, self.stream), copies, self.max_steps),
+            Episodes(episodes, seeds, copies, self.max_steps, common_seeds=common),
             attributes=settings.attributes_at(self.progress.steps),
             greedy=settings.eval.greedy and not sampled,
+            scenarios=self.scenarios,
+            forced=self.forced,
             random_seats=random_seats,
             may_skip=settings.resources.skip_episodes,
             keep=keep,

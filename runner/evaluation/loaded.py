@@ -12,11 +12,11 @@ from runner.data.findings import Fault, Finding, Report, fault, nearest
 from runner.data.plan import Plan, name_of
 from runner.data.rows import Inputs
 from runner.data.seeds import derive
+from runner.evaluation.insight import Insight, Sight
 from runner.matchmaking.base import Assigner, Episode
 from runner.matchmaking.mappings import FunctionAssigner
 from runner.matchmaking.registry import chosen_matchmaker
 from runner.policies.policy_set import acting_policies
-from runner.policies.starting import start_policies
 from runner.spaces.actions import ActionCodec, action_form
 from runner.spaces.masks import check_masks, find_mask, take_mask
 
@@ -30,7 +30,8 @@ class LoadedPolicies:
         self._facts, self._mask_key = plan.env, plan.settings.adapter.mask_key
         self._form = action_form(plan.settings.adapter.one_hot, plan.env.plain_actions)
         self._policy_set = acting_policies(plan)
-        self._policy_set.load_state(start_policies(plan)[0].state())
+        self._insight = Insight(plan)
+        self._policy_set.load_state(self._insight.policy_set.state())
         self._assigner = _assigner(plan, mapping)
         self._rng, self._seed = np.random.default_rng(seed), seed or 0
         self._positions = {name: position for position, name in enumerate(plan.env.agents)}
@@ -48,6 +49,7 @@ class LoadedPolicies:
             self._episode += 1
             self._assigned, self._memory = {}, {}
         self._memory.pop(agent, None)
+        self._insight.forget(agent)
 
     def act(
         self,
@@ -56,15 +58,47 @@ class LoadedPolicies:
         greedy: bool = True,
     ) -> dict[Any, Any]:
         """An action for each agent in `observations`, in the same order."""
-        if not isinstance(observations, Mapping):
-            help = 'a lone agent is {"agent": observation}'
-            raise fault("bad-value", "act takes a dict by agent", help=help)
+        sights = self._sights(observations, infos)
+        actions = {sight.agent: self._act(sight, greedy) for sight in sights}
+        self._insight.follow(sights)
+        return actions
+
+    def probabilities(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
+    ) -> dict[Any, np.ndarray]:
+        """For each agent, the chance of each option of its discrete action. No memory moves on.
+
+        Of an action with several choices, their options lie end to end, as in a mask.
+        """
         return {
-            agent: self._act(agent, observation, (infos or {}).get(agent) or {}, greedy)
-            for agent, observation in observations.items()
+            sight.agent: self._insight.probabilities(sight, self._memory_of(sight.agent))
+            for sight in self._sights(observations, infos)
         }
 
-    def _act(self, agent: Any, observation: Any, info: Mapping[Any, Any], greedy: bool) -> Any:
+    def values(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any] | None = None,
+        state: Any = None,
+    ) -> dict[Any, float]:
+        """For each agent, the discounted return that its critic expects. No memory moves on.
+
+        `state` is the env's `state()`, for a central critic that was trained on that.
+        """
+        return self._insight.values(self._sights(observations, infos, masked=False), state)
+
+    def _sights(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None, masked: bool = True
+    ) -> list[Sight]:
+        if not isinstance(observations, Mapping):
+            help = 'a lone agent is {"agent": observation}'
+            raise fault("bad-value", "observations must be a dict by agent", help=help)
+        return [
+            self._sight(agent, observation, (infos or {}).get(agent) or {}, masked)
+            for agent, observation in observations.items()
+        ]
+
+    def _sight(self, agent: Any, observation: Any, info: Mapping[Any, Any], masked: bool) -> Sight:
         name, policy_set, codecs = name_of(agent), self._policy_set, self._policy_set.codecs
         if agent not in self._assigned:
             self._assigned[agent] = self._assign(agent)
@@ -77,17 +111,29 @@ class LoadedPolicies:
                 raise Fault(replace(finding, agents=(name,)))
 
         flat, image = reader.pack([reader.take_one(observation, report)], 1, report)
-        offered = find_mask(self._mask_key, observation, info, path=codecs.mask_path[role])
-        mask = self._mask(name, writer, offered, report)
-        if script := policy_set.scripts.get(policy):
-            context = {"agent": agent, "info": info, "mask": mask[0], "rng": self._rng}
-            chosen = script.act(writer, observation, **context, action_space=None, env=None)
-            return next(writer.unpack(chosen[None], self._form))
+        mask = np.ones((1, writer.layout.flags), bool)
+        if masked:
+            offered = find_mask(self._mask_key, observation, info, path=codecs.mask_path[role])
+            mask = self._mask(name, writer, offered, report)
         no_state, position = flat[:, :0], np.array([self._positions.get(name, -1)])
         inputs = Inputs(flat, image, mask, no_state, position)
-        memory = self._memory.setdefault(agent, np.zeros((1, policy_set.memory_size), np.float32))
-        layout = codecs.layout_of[role]
-        row, _ = policy_set.act(layout, np.array([policy]), inputs, memory, self._rng, greedy)
+        return Sight(agent, policy, role, observation, info, inputs)
+
+    def _memory_of(self, agent: Any) -> np.ndarray:
+        size = self._policy_set.memory_size
+        return self._memory.setdefault(agent, np.zeros((1, size), np.float32))
+
+    def _act(self, sight: Sight, greedy: bool) -> Any:
+        policy_set, codecs, inputs = self._policy_set, self._policy_set.codecs, sight.inputs
+        writer = codecs.action[sight.role]
+        if script := policy_set.scripts.get(sight.policy):
+            context = {"agent": sight.agent, "info": sight.info, "mask": inputs.mask[0]}
+            context |= {"rng": self._rng, "action_space": None, "env": None}
+            chosen = script.act(writer, sight.observation, **context)
+            return next(writer.unpack(chosen[None], self._form))
+        layout, policy = codecs.layout_of[sight.role], np.array([sight.policy])
+        memory = self._memory_of(sight.agent)
+        row, _ = policy_set.act(layout, policy, inputs, memory, self._rng, greedy)
         return next(writer.unpack(writer.scale(row), self._form))
 
     def _mask(self, name: str, codec: ActionCodec, offered: Any, report: Report) -> np.ndarray:
@@ -98,7 +144,7 @@ class LoadedPolicies:
         if name in facts.masked or (name not in facts.agents and facts.masked):
             raise fault(
                 "missing-mask",
-                "training had an action mask, and act got none",
+                "training had an action mask, and now there is none",
                 agents=(name,),
                 help=f'pass it as infos={{agent: {{"{self._mask_key}": mask}}}}',
             )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 
@@ -24,8 +27,35 @@ class EvalResult:
     findings: list[Finding]
     gif: bytes | None = None
 
+    @cached_property
+    def by_scenario(self) -> dict[int, dict[str, float]]:
+        """Each scenario's means, by its position in the list."""
+        totals: dict[int, Totals] = defaultdict(Totals)
+        for episode in self.episodes:
+            if episode.scenario is not None:
+                for tag, value in episode.metrics.items():
+                    totals[episode.scenario].add(tag, value, 1)
+        return {scenario: totals[scenario].means() for scenario in sorted(totals)}
+
+    @property
+    def is_over_scenarios(self) -> bool:
+        """Whether a sample is a scenario, and not an episode."""
+        return len(self.by_scenario) > 1
+
+    def _samples(self, tag: str) -> list[float]:
+        episodes = (episode.metrics for episode in self.episodes)
+        samples = self.by_scenario.values() if self.is_over_scenarios else episodes
+        return [sample[tag] for sample in samples if tag in sample]
+
+    def means(self) -> dict[str, float]:
+        """Each scenario counts alike, also if some of its episodes were skipped or lack a tag."""
+        means = self.totals.means()
+        return (
+            {tag: fmean(self._samples(tag)) for tag in means} if self.is_over_scenarios else means
+        )
+
     def tags(self) -> dict[str, float]:
-        totals, tags = self.totals, self.totals.means()
+        totals, tags = self.totals, self.means()
         if totals.cut:
             tags |= {CUT: totals.cut / totals.episodes, CUT_AT: self.max_steps}
         if totals.skipped:
@@ -33,9 +63,8 @@ class EvalResult:
         return {EVALUATION_PREFIX + tag: value for tag, value in tags.items()}
 
     def half_width(self, tag: str) -> float | None:
-        """Of the 95% Student-t interval of a tag's mean over episodes."""
-        name = tag.removeprefix(EVALUATION_PREFIX)
-        values = [episode.metrics[name] for episode in self.episodes if name in episode.metrics]
+        """Of the 95% Student-t interval of a tag's mean over episodes, or over scenarios."""
+        values = self._samples(tag.removeprefix(EVALUATION_PREFIX))
         if len(values) < 2:
             return None
         from scipy.special import stdtrit
@@ -43,7 +72,7 @@ class EvalResult:
         return float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5)
 
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """For the tags that two episodes or more have."""
+        """For the tags that two samples or more have."""
         return {
             tag: (mean - half, mean + half)
             for tag, mean in self.tags().items()
@@ -51,13 +80,16 @@ class EvalResult:
         }
 
     def describe(self, plan: Plan) -> str:
-        totals, means, rows = self.totals, self.totals.means(), []
+        totals, means, rows = self.totals, self.means(), []
         for tag in self._most_telling(list(means)):
             half = self.half_width(tag)
             interval = "" if half is None else f"+/- {half:.2g}"
             rows.append([EVALUATION_PREFIX + tag, f"{means[tag]:.5g}", interval])
         how = "greedy" if plan.settings.eval.greedy else "sampled"
-        lines = [f"evaluation over {totals.episodes:,} episodes, with {how} actions"]
+        played = f"{totals.episodes:,} episode{'s' * (totals.episodes != 1)}"
+        lines = [f"evaluation over {played}, with {how} actions"]
+        if self.is_over_scenarios:
+            lines[0] += f"; the intervals are over its {len(self.by_scenario):,} scenarios"
         lines.append(table(["tag", "mean", "95% interval"], rows))
         if len(means) > len(rows):
             lines.append(f"... and {len(means) - len(rows)} more in summary.json")

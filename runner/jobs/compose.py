@@ -22,6 +22,7 @@ from runner.data.settings import Config
 from runner.jobs.config_files import PRIMARY, make_loader
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import as_list, tidy, with_env_option
+from runner.store import yaml_files
 from runner.store.files import file_name, new_folder
 from runner.usercode.project import Project
 from runner.usercode.targets import path_of
@@ -124,7 +125,7 @@ class Composition:
             chosen = hydra.sweep.dir if self.is_sweep else hydra.run.dir
         return Path(chosen).expanduser().absolute() if chosen else None
 
-    def folder(self, config: Config) -> Path:
+    def folder(self, config: Config, kind: str = "") -> Path:
         """The one that the user chose; or outputs/<env>/<time>, newly made."""
         if chosen := self.chosen_folder():
             return chosen
@@ -132,7 +133,11 @@ class Composition:
         if env in ("custom", "gymnasium", "pettingzoo"):
             env = re.split(r"[:/]", str(config["env"].get("id", "")))[-1]
             env = env or re.split(r"[.:]", path_of(config["env"]["_target_"]))[-1]
-        parts = [time.strftime("%Y-%m-%d_%H-%M-%S"), config["name"], self.is_sweep and "sweep"]
+        parts = [
+            time.strftime("%Y-%m-%d_%H-%M-%S"),
+            config["name"],
+            kind or (self.is_sweep and "sweep"),
+        ]
         name = "_".join(str(part) for part in parts if part)
         return new_folder(Path("outputs", file_name(env), file_name(name)).absolute())
 
@@ -144,14 +149,31 @@ def variables(hydra: Any) -> dict[str, str]:
 
 
 def as_config(composed: DictConfig) -> Config:
-    """Without Hydra's own part, with interpolations resolved, and with whole paths to load from."""
+    """Without Hydra's own part, and with interpolations, paths and files of scenarios resolved."""
     ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     config: Any = OmegaConf.to_container(ours, resolve=True)
     by_id = config.get("policies")
     for section in (config.get("policy"), *(by_id.values() if isinstance(by_id, dict) else ())):
         if isinstance(section, dict) and section.get("load") not in (None, "None"):
             section["load"] = os.path.abspath(os.path.expanduser(str(section["load"])))
+    for section in (config.get("train"), config.get("eval")):
+        name = section.get("scenarios") if isinstance(section, dict) else None
+        if isinstance(name, str) and name != "None":
+            section["scenarios"] = _scenarios_in(file := Path(name).expanduser())
+            yaml_files.require_storable(config, file)
     return dict(config)
+
+
+def _scenarios_in(file: Path) -> list[Any]:
+    if not file.is_file():
+        beside = (str(p) for p in file.parent.glob("*") if p.suffix in (".yaml", ".yml", ".json"))
+        help = nearest(file, sorted(beside)) or 'give a list, as in "[{size:3},{size:5}]"'
+        raise fault("bad-value", f"there is no file of scenarios {file}", help=help)
+    scenarios = yaml_files.parse_value(yaml_files.read_text(file), file)
+    if not scenarios or not isinstance(scenarios, list):
+        help = "write a line such as `- {size: 3}` for each"
+        raise fault("bad-value", f"{file} must hold a list of scenarios", help=help)
+    return scenarios
 
 
 @contextmanager

@@ -9,18 +9,18 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 import psutil
 
 from runner.data.findings import printable
+from runner.jobs.side_by_side import Job
 from runner.jobs.submitit import JobInterrupted
 from runner.process.console import Console
-from runner.process.exits import leave, run_command
 from runner.process.interrupts import Interrupts
-from runner.process.launcher import JobChild, Lost, request
-from runner.process.remote import Remote
-from runner.process.serve import DONE, INTERRUPTED, USERS_FAULT
+from runner.process.launcher import JobChild
+from runner.process.serve import INTERRUPTED, USERS_FAULT
+from runner.store.folder import RunFolder
 from runner.training.session import RunSpec, Session
 
 TIME_TO_SAVE = 30.0  # seconds
@@ -55,35 +55,39 @@ def attempt(spec: RunSpec, machine: Machine) -> bool:
     say("starts")
     if (status := run_apart(spec, quiet=machine.at_once > 1)) == INTERRUPTED:
         raise JobInterrupted
+    reason = failure_of(folder, status)
+    say(f"FAILED: {reason}" if reason else "finished")
+    return not reason
+
+
+def failure_of(folder: RunFolder, status: int | None) -> str:
+    """Why a job that has ended with that status failed, which its summary then says; or nothing."""
     summary = folder.summary()
     if summary["status"] == "finished":
-        say("finished")
-        return True
+        return ""
     reason = summary["reason"] if summary["status"] == "failed" else ""
     # A refusal leaves a run as it was: another process may be writing it.
     if not reason and (status != USERS_FAULT or not folder.holds_run):
         reason = "it was refused" if status == USERS_FAULT else f"it ended with status {status}"
         folder.write_summary("failed", reason, summary.get("steps", 0), summary["metrics"])
-    say(f"FAILED: {reason or 'it was refused'}")
-    return False
+    return str(reason or "it was refused")
+
+
+def training_job(spec: RunSpec) -> Job:
+    return Job(functools.partial(_train, spec), spec.project, spec.config)
+
+
+def _train(spec: RunSpec) -> None:
+    Session(spec, Console()).run()
 
 
 def run_apart(spec: RunSpec, quiet: bool) -> int | None:
     """Returns the exit status of the job's process."""
-    process = Remote(functools.partial(JobChild, quiet))
+    child = training_job(spec).start(quiet)
     try:
-        with spec.project.active(spec.config):  # so that it can unpickle the project's objects
-            process.send(request(_train, spec))
-        process.receive(retries=0)
-    except Lost as lost:
-        return lost.status
+        return child.process.wait()
     finally:
-        process.join()
-    return DONE
-
-
-def _train(spec: RunSpec) -> NoReturn:
-    leave(run_command(lambda: Session(spec, Console()).run()))
+        child.join()
 
 
 @functools.cache

@@ -86,6 +86,13 @@ class Manifest:
         return _hashed(name, name) if taken else name
 
 
+def begun_jobs(folder: Path) -> list[str]:
+    """The jobs that have left a summary, also those that a sweeper drew."""
+    found = sorted(file.parent for file in folder.rglob("summary.json"))
+    outermost = [place for place in found if set(found).isdisjoint(place.parents)]
+    return [place.relative_to(folder).as_posix() for place in outermost]
+
+
 def job_name(overrides: list[str], varying: list[str]) -> str:
     """Such as lr-0.001_seed-0. A hash keeps apart what a path cannot spell."""
     values, ends = _values(overrides), [key.rpartition(".")[2] for key in varying]

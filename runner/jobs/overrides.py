@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -13,7 +14,7 @@ from runner.data.findings import fault, nearest
 from runner.data.settings import key_of
 from runner.jobs.config_files import GROUPS
 
-COMMANDS = ("train", "check", "replay", "resume", "evaluate", "export", "report")
+COMMANDS = ("train", "check", "replay", "resume", "evaluate", "explain", "tune", "export", "report")
 # Our own keys that hold text, whatever it looks like. An env's `load` or `dir` may be a number.
 TEXT_KEYS = re.compile(
     r"name|hydra\..*\.dir|(policy|policies\..*)\.(load|script)|mapping\.function|.*\._target_"
@@ -29,6 +30,23 @@ def as_list(overrides: Sequence[str]) -> list[str]:
         help = 'for example overrides=["seed=1", "policy.lr=0.001"]'
         raise fault("bad-override", "overrides must be a list of texts", help=help)
     return list(overrides)
+
+
+def text_of(key: str, overrides: Sequence[str], default: str | None) -> str | None:
+    """The last value that the overrides give a key which is a command's own, and no setting."""
+    values = [override.partition("=")[2] for override in overrides if key_of(override) == key]
+    return re.sub(r"""^(['"])(.*)\1$""", r"\2", values[-1]) if values else default
+
+
+def for_shell(words: Sequence[str]) -> str:
+    """A command line to print. Double quotes serve in Windows' shells too, so they come first."""
+
+    def protected(word: str) -> str:
+        if re.fullmatch(r"[\w.+=/:-]+", word):
+            return word
+        return shlex.quote(word) if re.search(r'["$`!]', word) else f'"{word}"'
+
+    return " ".join(map(protected, words))
 
 
 def with_env_option(overrides: list[str]) -> list[str]:

@@ -22,7 +22,7 @@ from runner.jobs import submitit
 from runner.jobs.combinations import Combinations, without_hydras
 from runner.jobs.compose import SWEEP, Composition, as_config, variables
 from runner.jobs.job import JobsFirst, Machine, attempt
-from runner.jobs.manifest import Manifest, job_name
+from runner.jobs.manifest import Manifest, begun_jobs, job_name
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import quoted
 from runner.process.console import Console
@@ -63,7 +63,7 @@ class Task:
         spec = RunSpec(run, config, overrides, project, cores=self.machine.cores, sweep=self.folder)
 
         def go_on() -> bool:
-            return attempt(_going_on(spec, self.objects), self.machine)
+            return attempt(going_on(spec, self.objects), self.machine)
 
         if not (submitit.saving_at_sigterm(go_on) if self.machine.submitted else go_on()):
             return self.worst
@@ -75,7 +75,7 @@ def _without_resources(config: Config) -> object:
     return comparable({**config, "resources": None})
 
 
-def _going_on(spec: RunSpec, objects: Objects) -> RunSpec:
+def going_on(spec: RunSpec, objects: Objects) -> RunSpec:
     """A job that has begun goes on with what its folder holds."""
     if not spec.folder.holds_run or spec.folder.summary()["status"] == "finished":
         return spec
@@ -115,7 +115,7 @@ def run_sweep(sweep: Composition, console: Console) -> tuple[Path, list[str]]:
         composer.explaining(sweep.tidied),
     ):
         Hydra("runner", composer.loader).multirun(composer.name, task, [*sweep.tidied, *ours])
-    return _conclude(folder, names or _begun(folder), console, submitit.is_slurm(hydra))
+    return _conclude(folder, names or begun_jobs(folder), console, submitit.is_slurm(hydra))
 
 
 def _cancelling(
@@ -136,7 +136,7 @@ def finish_sweep(folder: Path, objects: Objects, console: Console) -> tuple[Path
     manifest = Manifest(folder, Project.here())
     sweep = manifest.sweep
     machine = Machine(sweep.cores)  # as its other jobs had, since that decides the workers
-    drawn = [name for name in _begun(folder) if name not in sweep.overrides]
+    drawn = [name for name in begun_jobs(folder) if name not in sweep.overrides]
     with Interrupts(), _launching(folder):
         for name in (*sweep.overrides, *drawn):
             run = RunFolder(folder / name)
@@ -145,7 +145,7 @@ def finish_sweep(folder: Path, objects: Objects, console: Console) -> tuple[Path
                 overrides = sweep.overrides.get(name, [])
                 project = replace(sweep.project, variables=sweep.variables.get(name, {}))
                 spec = RunSpec(run, config, overrides, project, cores=machine.cores, sweep=folder)
-                attempt(_going_on(spec, objects), machine)
+                attempt(going_on(spec, objects), machine)
     return _conclude(folder, [*sweep.overrides, *drawn], console)
 
 
@@ -196,13 +196,6 @@ def _way_to_finish(folder: Path, on_slurm: bool) -> str:
     if on_slurm:
         return f'to submit what is left, repeat the command with "hydra.sweep.dir={place}"'
     return f'finish it with:  python -m runner resume "{place}"'
-
-
-def _begun(folder: Path) -> list[str]:
-    """The jobs that have left a summary, also those that a sweeper drew."""
-    found = sorted(file.parent for file in folder.rglob("summary.json"))
-    outermost = [place for place in found if set(found).isdisjoint(place.parents)]
-    return [place.relative_to(folder).as_posix() for place in outermost]
 
 
 def _conclude(

@@ -90,6 +90,14 @@ class Matchmaker(ABC):
     def load_state(self, state: dict[str, Any]) -> None:  # noqa: B027  (most have no state)
         """The inverse of `state`."""
 
+    def in_env(self, facts: EnvFacts) -> Matchmaker:
+        """One in the same state, for an env that may have other agents."""
+        if facts is self.facts:
+            return self
+        other = type(self)(self.settings, facts)
+        other.load_state(self.state())
+        return other
+
     def policy(self, policy_id: str, agents: Iterable[str]) -> PolicyPlan:
         """A policy for those agents, with the settings that the config gives its id."""
         agents = tuple(agents)

@@ -47,7 +47,7 @@ class PolicySet(Generic[S]):
         self.layout_of = np.array([self.codecs.layout_of[policy.role] for policy in plan.policies])
         self.plays_at_random = np.array([p.settings.script == RANDOM for p in plan.policies])
         self.scripts = {
-            i: Script(policy.settings.script, policy.id)
+            i: Script(policy)
             for i, policy in enumerate(plan.policies)
             if policy.settings.script not in (None, RANDOM)
         }

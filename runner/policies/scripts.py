@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
-from runner.data.findings import Fault, brief, fault
-from runner.data.settings import Target
+from runner.data.findings import Fault, brief, fault, nearest
+from runner.data.plan import PolicyPlan
 from runner.spaces.actions import ActionCodec
-from runner.usercode.calls import parameters
+from runner.usercode.calls import VARIADIC, parameters
 from runner.usercode.frames import raised, source_of
 from runner.usercode.targets import locate
 
@@ -19,38 +21,46 @@ OFFERED = ("agent", "info", "mask", "action_space", "rng", "env")
 class Script:
     """A user's function from an observation to an action. Its arguments and results are checked."""
 
-    def __init__(self, target: Target, policy_id: str) -> None:
-        self.id, self.function = policy_id, locate(target, "script")
+    def __init__(self, policy: PolicyPlan) -> None:
+        assert policy.settings.script
+        self.id, self.function = policy.id, locate(policy.settings.script, "script")
+        self.arguments = copy.deepcopy(policy.settings.script_args)
         takes = list(parameters(self.function).values())
         self.wanted = [p.name for p in takes[1:] if p.name in OFFERED]
-        unknown = [
-            p.name
-            for p in takes[1:]
-            if p.default is p.empty
-            and p.name not in OFFERED
-            and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        ]
-        if unknown or not takes:
+        own = [p for p in takes[1:] if p.name not in OFFERED and p.kind not in VARIADIC]
+        self._require_known_arguments(takes, [p.name for p in own])
+        unfilled = [p.name for p in own if p.default is p.empty and p.name not in self.arguments]
+        if unfilled or not takes:
             raise fault(
                 "bad-script",
-                f"the script of policy {policy_id} has parameters that we cannot fill",
+                f"the script of policy {self.id} has parameters that we cannot fill",
                 where=source_of(self.function),
                 expected=f"the observation, then any of {', '.join(OFFERED)}",
                 got=", ".join(p.name for p in takes) or "none",
+                help=" ".join(f"+policy.script_args.{name}=..." for name in unfilled),
             )
+
+    def _require_known_arguments(self, takes: list[Parameter], own: list[str]) -> None:
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in takes)
+        for name in self.arguments:
+            if name not in own and (name in OFFERED or not takes_any):
+                raise fault(
+                    "unknown-key",
+                    f"the script of policy {self.id} has no parameter {name} for script_args",
+                    where=source_of(self.function),
+                    help=nearest(name, own) or "it takes no arguments of its own",
+                )
 
     def act(self, codec: ActionCodec, observation: Any, **context: Any) -> np.ndarray:
         """The action's row, in the units of the space."""
         agents = (str(context["agent"]),)
         try:
-            action = self.function(observation, **{name: context[name] for name in self.wanted})
+            offered = {name: context[name] for name in self.wanted}
+            action = self.function(observation, **offered, **self.arguments)
         except Exception as error:
             raise Fault(raised(error, f"the script of policy {self.id}", agents=agents)) from error
         row = codec.pack(action)
-        if (
-            row is None
-            or not codec.layout.legal((row - codec.first)[None], context["mask"][None])[0]
-        ):
+        if row is None or not codec.allows(row, context["mask"]):
             problem = "is outside its space" if row is None else "the mask forbids"
             raise fault(
                 "bad-script",

@@ -246,11 +246,6 @@ class JobChild(Child):
     def __init__(self, quiet: bool) -> None:
         self._start([], stdout=subprocess.DEVNULL if quiet else None, env=with_fixed_hashes())
 
-    def receive(self) -> bytes:
-        if status := self.process.wait():
-            raise Lost(f"it ended with status {status}", status=status)
-        return pickle.dumps(("done", None))
-
     def join(self) -> None:
         self.close()
         self.process.wait()

@@ -10,23 +10,22 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from runner.data.findings import fault, printable
-from runner.reporting import charts, page, tables
+from runner.reporting import charts, latex, page, tables
 from runner.reporting.runs import find_runs
-from runner.reporting.study import Study, make_study
+from runner.reporting.study import Options, Study, make_study
 
 CHARTS = "report-charts"
 
 
-def report_runs(
-    folders: list[Path], baseline: str | None, metrics: list[str], confidence: float
-) -> Path:
+def report_runs(folders: list[Path], options: Options) -> Path:
     """Writes the report into the first folder, prints its tables, and returns its page."""
+    confidence = options.confidence
     if not 0 < confidence < 1:
         message = f"--confidence must lie between 0 and 1, not {confidence:g}"
         raise fault("report-input", message, help="for a 95% interval, pass --confidence 0.95")
     if not folders:
         raise fault("report-input", "a report needs at least one folder")
-    study = make_study(find_runs(folders), baseline, metrics, confidence)
+    study = make_study(find_runs(folders), options)
     write(study, folders[0])
     show(study, folders[0])
     return folders[0] / "report.html"
@@ -36,6 +35,7 @@ def write(study: Study, folder: Path) -> None:
     try:
         tables.write_csv(folder / "report.csv", tables.report_rows(study))
         tables.write_csv(folder / "curves.csv", tables.curve_rows(study))
+        (folder / "report.tex").write_text(latex.render(study), encoding="utf-8")
         pictures = charts.write_charts(study, folder / CHARTS)
         html = page.render(study, f"Report on {folder.resolve().name}", pictures)
         (folder / "report.html").write_text(html, encoding="utf-8")
@@ -57,29 +57,34 @@ def show(study: Study, folder: Path) -> None:
         encoded = printable(value).encode(console.encoding, "backslashreplace")
         return Text(encoded.decode(console.encoding), style)
 
+    names = tables.name_columns(study)  # only these wrap
     for tag in study.shown:
         if rows := tables.metric_table(study, tag):
-            console.print(text(tag, "bold"))
-            for header, *body in fitted(rows, console.width):
-                columns = [Column(header[0], overflow="fold", min_width=8)]  # only labels wrap
-                columns += [Column(name, justify="right", no_wrap=True) for name in header[1:]]
+            console.print(text(study.labels(tag), "bold"))
+            for header, *body in fitted(rows, names, console.width):
+                columns = [Column(text(n), overflow="fold", min_width=8) for n in header[:names]]
+                columns += [Column(name, justify="right", no_wrap=True) for name in header[names:]]
                 table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
                 for row in body:
                     table.add_row(*map(text, row))
                 console.print(table, "", crop=False)
-    lines = [text(f"left out: {run.folder} ({run.problem})", "yellow") for run in study.left_out]
+    left_out = dict.fromkeys(f"left out: {run.folder} ({run.problem})" for run in study.left_out)
+    lines = [text(line, "yellow") for line in left_out]
     lines += [text(f"warning: {warning}", "yellow") for warning in study.warnings]
-    if len(study.groups) > 1 and not study.baseline:
-        lines.append(text(f'for differences, add e.g. --baseline "{study.groups[0].label}"'))
-    lines.append(text(f"wrote {folder / 'report.html'}, report.csv, curves.csv and {CHARTS}"))
+    if len(study.groups) > 1 and not study.baselines:
+        first = study.axis.lines[0] if names > 1 and study.axis else study.groups[0]
+        lines.append(text(f'for differences, add e.g. --baseline "{first.label}"'))
+    files = f"report.tex, report.csv, curves.csv and {CHARTS}"
+    lines.append(text(f"wrote {folder / 'report.html'}, {files}"))
     for line in lines:
         console.print(line, soft_wrap=True)
 
 
-def fitted(rows: list[list[str]], width: int) -> list[list[list[str]]]:
+def fitted(rows: list[list[str]], names: int, width: int) -> list[list[list[str]]]:
     """The table, or its means and its differences apart if together they are too wide."""
     needed = sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
-    differences = [row[:1] + row[tables.MEAN_COLUMNS :] for row in rows]
-    if needed <= width or len(differences[0]) == 1:
+    means = names + tables.MEAN_COLUMNS
+    differences = [row[:names] + row[means:] for row in rows]
+    if needed <= width or len(differences[0]) == names:
         return [rows]
-    return [[row[: tables.MEAN_COLUMNS] for row in rows], differences]
+    return [[row[:means] for row in rows], differences]

@@ -16,6 +16,7 @@ from runner.reporting.runs import Run
 T = TypeVar("T")
 IGNORED = {"seed", "resources", "checkpoint", "check", "objective"}
 IGNORED |= {"eval.every", "eval.gif", "eval.trace"}
+UNSET = "unset"
 MOST_KEYS = 3  # shown in full; past that, a label holds only enough to tell groups apart
 
 
@@ -41,18 +42,26 @@ class Group:
         return f"{100 * share:.3g}% at {' or '.join(f'{n:,.0f}' for n in steps)} steps"
 
     def setting(self, key: str) -> str:
-        return self.settings.get(key, "unset")
+        return self.settings.get(key, UNSET)
+
+
+def settings_of(run: Run) -> dict[str, str]:
+    """Those that decide its group."""
+    return flatten(run.config) | run.further_settings
 
 
 def group_runs(runs: list[Run]) -> list[Group]:
-    alike = split(
-        [run for run in runs if run.config], lambda run: frozenset(flatten(run.config).items())
-    )
+    alike = split([run for run in runs if run.config], lambda r: frozenset(settings_of(r).items()))
     groups = [
-        Group(flatten(part[0].config), sorted(part, key=lambda r: rank(r.seed))) for part in alike
+        Group(settings_of(part[0]), sorted(part, key=lambda r: rank(r.seed))) for part in alike
     ]
+    give_labels(groups)
+    return sorted(groups, key=lambda group: rank(group.label))
+
+
+def give_labels(groups: list[Group]) -> None:
     for group in groups:
-        name = group.runs[0].config.get("name")
+        name = group.runs[0].config.get("name") if "name" in group.settings else None
         group.label = "" if name is None else str(name)
     for namesakes in split(groups, lambda group: group.label):
         tell_apart(namesakes)
@@ -61,7 +70,6 @@ def group_runs(runs: list[Run]) -> list[Group]:
         label = printable(group.label or "all runs" * (len(groups) == 1) or "unnamed")
         taken[label] += 1  # shortened values can coincide
         group.label = label if taken[label] == 1 else f"{label} ({taken[label]})"
-    return sorted(groups, key=lambda group: rank(group.label))
 
 
 def tell_apart(groups: list[Group]) -> None:
@@ -94,16 +102,18 @@ def describe(key: str, value: str) -> str:
     return f"{key.removesuffix('._target_').removesuffix('.kind')}={brief(value, 40)}"
 
 
-def flatten(section: dict[str, Any], prefix: str = "") -> dict[str, str]:
+def flatten(
+    section: dict[str, Any], prefix: str = "", ignored: set[str] = IGNORED
+) -> dict[str, str]:
     flat = {}
     for name, value in section.items():
         key = f"{prefix}{name}"
-        if key in IGNORED:
+        if key in ignored:
             continue
         if isinstance(value, dict):
             if key in ORDERED_SECTIONS:
                 flat[key] = as_text(list(value))
-            flat |= flatten(value, f"{key}.")
+            flat |= flatten(value, f"{key}.", ignored)
         else:
             flat[key] = as_text(value)
     return flat
@@ -120,7 +130,14 @@ def as_text(value: object) -> str:
             return repr(value).removesuffix(".0")
         case list():
             return f"[{','.join(map(as_text, value))}]"
+        case dict():
+            return "{" + ",".join(sorted(f"{k}:{as_text(v)}" for k, v in value.items())) + "}"
     return str(value)
+
+
+def as_number(text: str) -> float | None:
+    """The setting as a number, if it is one."""
+    return float(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?", text) else None
 
 
 def rank(text: str) -> list[str | float]:

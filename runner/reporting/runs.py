@@ -35,6 +35,8 @@ class Run:
     inputs: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each file's hashes
     records_cuts: bool = True  # the first release did not
     extension: str = ""  # how an attempt to train on stands, whose steps are not in the figures
+    steps: float = 0
+    further_settings: dict[str, str] = field(default_factory=dict)  # that its config lacks
 
     @property
     def seed(self) -> str:
@@ -101,11 +103,7 @@ def _described(folder: Path, texts: dict[str, str]) -> Run:
     if status != "finished":
         problem = f"{status}: {reason}" if reason and reason != status else status
         return Run(folder, brief(problem, 200), config)
-    final = {
-        tag.removeprefix("eval/"): value
-        for tag, value in numbers(table(summary.get("metrics"))).items()
-        if tag.startswith("eval/")
-    }
+    final = final_figures(table(summary.get("metrics")))
     if not final:
         return Run(folder, "finished, but summary.json holds no evaluation", config)
 
@@ -124,7 +122,17 @@ def _described(folder: Path, texts: dict[str, str]) -> Run:
     recorded = table(made.get("inputs")).items()
     inputs = {name: tuple(map(str, each)) for name, each in recorded if isinstance(each, list)}
     records_cuts = "inputs" in made  # both came with one release
-    return Run(folder, "", config, env_source, final, dict(history), warned, inputs, records_cuts)
+    run = Run(folder, "", config, env_source, final, dict(history), warned, inputs, records_cuts)
+    return replace(run, steps=numbers(summary).get("steps", 0))
+
+
+def final_figures(metrics: dict[str, Any]) -> dict[str, float]:
+    """Those of evaluation, without `eval/`."""
+    return {
+        tag.removeprefix("eval/"): value
+        for tag, value in numbers(metrics).items()
+        if tag.startswith("eval/")
+    }
 
 
 def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
 from statistics import fmean
 
 from runner.data.findings import fault, nearest, some
 from runner.reporting import statistics
+from runner.reporting.axis import Axis, with_setting
+from runner.reporting.baselines import Baselines
 from runner.reporting.doubts import warnings_about
+from runner.reporting.evaluated import as_evaluated
 from runner.reporting.groups import Group, group_runs, rank, split
+from runner.reporting.labels import Labels
 from runner.reporting.runs import Run
 from runner.reporting.statistics import ENOUGH_SEEDS, Curve, Estimate
 
-HEADLINE = "episode/return"
+HEADLINE, TOTAL = "episode/return", "episode/total_return"
 MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
 
 
@@ -31,33 +35,60 @@ class Result:
     verdict: str = ""
 
 
+@dataclass(frozen=True)
+class Options:
+    """What a report is asked for."""
+
+    baseline: str | None = None
+    metrics: Sequence[str] = ()  # tags or patterns
+    confidence: float = 0.95
+    evaluation: str | None = None
+    x: str | None = None
+    labels: Labels = field(default_factory=Labels)
+
+
 @dataclass
 class Study:
     """The comparison of some groups of runs: every metric's results, and the warnings."""
 
-    confidence: float
+    options: Options
     groups: list[Group]
-    baseline: Group | None
+    baselines: Baselines | None
+    axis: Axis | None
     results: dict[str, list[Result]]  # by tag
     shown: list[str]  # the tags in tables and charts; the CSV files hold all
     left_out: list[Run]
     warnings: list[str]
 
     @property
+    def labels(self) -> Labels:
+        return self.options.labels
+
+    @property
     def interval(self) -> str:
-        return f"{self.confidence * 100:g}% interval"
+        return f"{self.options.confidence * 100:g}% interval"
+
+    def is_baseline(self, group: Group) -> bool:
+        return bool(self.baselines and group in self.baselines.groups)
 
 
-def make_study(
-    runs: list[Run], baseline_name: str | None, patterns: list[str], confidence: float
-) -> Study:
-    """Group the runs, and compare the groups on the metrics that match `patterns`."""
+def make_study(runs: list[Run], options: Options) -> Study:
+    """Group the runs, and compare the groups on the metrics that were asked for."""
+    if options.evaluation is not None:
+        runs = as_evaluated(runs, options.evaluation)
+    if options.x is not None:
+        runs = with_setting(runs, options.x)
     groups = group_runs(runs)
-    baseline = None if baseline_name is None else find_baseline(groups, baseline_name)
-    tags = matching_tags(runs, patterns) if patterns else default_tags(runs)
-    results = {tag: compare(groups, baseline, tag, confidence) for tag in tags}
-    shown = tags if patterns else tags[:MOST_METRICS]
+    axis = None if options.x is None else Axis.of(groups, options.x)
+    groups = axis.in_order() if axis else groups
+    baselines = None if options.baseline is None else Baselines.find(groups, options.baseline)
+    tags = matching_tags(runs, options.metrics) if options.metrics else default_tags(runs)
+    options.labels.require_known(_names(runs, groups, axis, baselines), "report-input")
+    results = {tag: compare(groups, baselines, tag, options.confidence) for tag in tags}
+    shown = tags if options.metrics else tags[:MOST_METRICS]
     warnings = list(warnings_about(groups, shown))
+    warnings += baselines.warnings(groups) if baselines else []
+    warnings += axis.warnings if axis else []
     if few := [group.label for group in groups if count_seeds(group.finished) < ENOUGH_SEEDS]:
         warnings.append(
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
@@ -66,41 +97,34 @@ def make_study(
     if hidden := tags[len(shown) :]:
         warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")
     left_out = [run for run in runs if run.problem]
-    return Study(confidence, groups, baseline, results, shown, left_out, warnings)
+    return Study(options, groups, baselines, axis, results, shown, left_out, warnings)
 
 
-def find_baseline(groups: list[Group], name: str) -> Group:
-    """The group that `--baseline` names, by its label or by a folder of its runs."""
-    found = [group for group in groups if group.label == name]
-    found = found or [group for group in groups if rank(group.label) == rank(name)]  # 1e-3
-    if not found and name:
-        folder = Path(name).resolve()
-        found = [
-            g for g in groups if any(r.folder.resolve().is_relative_to(folder) for r in g.runs)
-        ]
-    if len(found) != 1:
-        raise fault(
-            "report-input",
-            f"--baseline {name} is neither a group's label nor a folder of one group's runs",
-            help=nearest(name, [f'"{group.label}"' for group in groups]),
-        )
-    if not found[0].finished:
-        raise fault("report-input", f"the baseline {found[0].label} has no finished run")
-    return found[0]
+def _names(
+    runs: list[Run], groups: list[Group], axis: Axis | None, baselines: Baselines | None
+) -> Iterator[str]:
+    """All that a label may be given to."""
+    yield from dict.fromkeys(tag for run in runs for tag in (*run.final, *run.history))
+    yield from (group.label for group in groups)
+    yield from [baselines.name] if baselines else []
+    yield from [axis.key, *axis.values, *(line.label for line in axis.lines)] if axis else []
 
 
 def default_tags(runs: list[Run]) -> list[str]:
-    """The return, then the env's metrics, then returns by policy."""
+    """The return, the env's metrics, the total return, then returns by policy."""
     tags = sorted({tag for run in runs for tag in run.final}, key=rank)
     env_tags = [tag for tag in tags if tag.startswith("env/")]
     returns = [tag for tag in tags if tag.startswith("return/")]
     # A lone policy's return repeats the headline, and a metric by policy is detail.
     returns = returns if len(returns) > 1 else []
     detail = [tag for tag in env_tags if tag.rpartition("/")[0] in env_tags]
-    return [HEADLINE, *(tag for tag in env_tags if tag not in detail), *returns, *detail]
+    # So does the total of a lone agent.
+    adds_up = any(run.final.get(TOTAL) not in (None, run.final.get(HEADLINE)) for run in runs)
+    overall = [tag for tag in env_tags if tag not in detail] + [TOTAL] * adds_up
+    return [HEADLINE, *overall, *returns, *detail]
 
 
-def matching_tags(runs: list[Run], patterns: list[str]) -> list[str]:
+def matching_tags(runs: list[Run], patterns: Sequence[str]) -> list[str]:
     """The tags that match the `--metric` patterns, each of which must match one."""
     tags = {tag.removeprefix("eval/") for run in runs for tag in [*run.final, *run.history]}
     known, chosen = sorted(tags, key=rank), []
@@ -114,15 +138,19 @@ def matching_tags(runs: list[Run], patterns: list[str]) -> list[str]:
 
 
 def compare(
-    groups: list[Group], baseline: Group | None, tag: str, confidence: float
+    groups: list[Group], baselines: Baselines | None, tag: str, confidence: float
 ) -> list[Result]:
-    """Each group's result on one metric, with its difference from the baseline."""
+    """Each group's result on one metric, with its difference from its baseline."""
     results = [summarise(group, tag, confidence) for group in groups]
-    baseline_values = [v for r in results if r.group is baseline for v in r.values.values()]
-    for result in results:
-        if result.group is baseline:
+    values_of = {result.group: list(result.values.values()) for result in results}
+    for result in results if baselines else ():
+        assert baselines
+        values, baseline = values_of[result.group], baselines.of.get(result.group)
+        if result.group in baselines.groups:
             result.verdict = "baseline"
-        elif baseline_values and (values := list(result.values.values())):
+        elif not baseline:
+            result.verdict = "no match" if values else ""
+        elif values and (baseline_values := values_of[baseline]):
             result.difference = statistics.difference(values, baseline_values, confidence)
             result.verdict = statistics.verdict(
                 result.difference, min(len(values), len(baseline_values))

@@ -7,25 +7,41 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from runner.data.findings import printable
+from runner.data.findings import brief, printable
+from runner.reporting.groups import Group, as_number, differing_keys
 from runner.reporting.statistics import Estimate
 from runner.reporting.study import Study
 
 Row = Sequence[object]
-MEAN_COLUMNS = 4  # of a metric's table; the rest compare with the baseline
+MEAN_COLUMNS = 3  # of a metric's table, after the names; the rest compare with the baseline
+
+
+def name_columns(study: Study) -> int:
+    """How many columns of a metric's table say which group a row is about."""
+    return 2 if study.axis and len(study.axis.lines) > 1 else 1
 
 
 def metric_table(study: Study, tag: str) -> list[list[str]]:
     """A header and a row for each group, or nothing for a metric that evaluation lacks."""
-    results = study.results[tag]
+    results, names = study.results[tag], name_columns(study)
     if all(result.curve and not result.final for result in results):
         return []
-    rows = [["group", "seeds", "mean", study.interval, "difference", study.interval, "verdict"]]
+    header = [study.labels(study.axis.key), "group"][:names] if study.axis else ["group"]
+    rows = [[*header, "seeds", "mean", study.interval, "difference", study.interval, "verdict"]]
     for result in results:
         figures = [*rounded(result.final), *rounded(result.difference, "+")]
+        *first, last = _names(study, result.group)[:names]
         cut = f" (episodes cut: {result.group.cut})" if result.group.cut else ""
-        rows.append([result.group.label + cut, str(len(result.values)), *figures, result.verdict])
-    return rows if study.baseline else [row[:MEAN_COLUMNS] for row in rows]
+        rows.append([*first, last + cut, str(len(result.values)), *figures, result.verdict])
+    return rows if study.baselines else [row[: names + MEAN_COLUMNS] for row in rows]
+
+
+def _names(study: Study, group: Group) -> list[str]:
+    if not (axis := study.axis):
+        return [study.labels(group.label)]
+    line = axis.line_of(group)
+    value = "any" if line.is_level else brief(group.setting(axis.key), 40)
+    return [study.labels(value), study.labels(line.label)]
 
 
 def rounded(estimate: Estimate | None, sign: str = "") -> tuple[str, str]:
@@ -44,30 +60,46 @@ def number(value: float, error: float, sign: str = "") -> str:
 
 
 def left_out_table(study: Study) -> list[list[str]]:
-    labels = {run.folder: group.label for group in study.groups for run in group.runs}
-    rows = [[str(run.folder), labels.get(run.folder, ""), run.problem] for run in study.left_out]
+    labels = {id(run): group.label for group in study.groups for run in group.runs}
+    rows = [[str(run.folder), labels.get(id(run), ""), run.problem] for run in study.left_out]
     return [["folder", "group", "why"], *rows] if rows else []
 
 
 def report_rows(study: Study) -> Iterator[Row]:
     """The rows of report.csv, header first."""
+    keys = setting_columns(study)
     yield (
         *("group", "metric", "seeds", "runs_left_out", "confidence", "mean", "low", "high"),
         *("baseline", "difference", "difference_low", "difference_high", "verdict", "values"),
-        "episodes_cut",
+        *("episodes_cut", *keys),
     )
     absent = ("", "", "")
     for tag, results in study.results.items():
         for result in results:
-            group = result.group
+            group, baselines = result.group, study.baselines
+            baseline = group if study.is_baseline(group) else baselines and baselines.of.get(group)
             yield (
                 *(group.label, tag, len(result.values), len(group.runs) - len(group.finished)),
-                *(study.confidence, *(result.final or absent)),
-                study.baseline.label if study.baseline else "",
+                *(study.options.confidence, *(result.final or absent)),
+                baseline.label if baseline else "",
                 *(*(result.difference or absent), result.verdict),
                 "; ".join(f"seed {seed}: {value!r}" for seed, value in result.values.items()),
-                group.cut,
+                *(group.cut, *(_setting(group, key) for key in keys)),
             )
+
+
+def setting_columns(study: Study) -> list[str]:
+    """The axis's key, and every other that varies."""
+    names = ["name"] if len({group.setting("name") for group in study.groups}) > 1 else []
+    axis = [study.axis.key] if study.axis else []
+    return list(dict.fromkeys([*axis, *names, *differing_keys(study.groups)]))
+
+
+def _setting(group: Group, key: str) -> object:
+    text = group.settings.get(key, "")
+    if as_number(text) is None or key == "name":
+        return text
+    return int(text) if text.lstrip("-").isdigit() else float(text)
 
 
 def curve_rows(study: Study) -> Iterator[Row]:

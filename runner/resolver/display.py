@@ -50,6 +50,12 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         f"training   {limits(plan.settings.train, any(p.settings.anneal for p in plan.policies))}",
     ]
     lines += [f"{'' if n else 'cost':11}{line}" for n, line in enumerate(cost_lines(plan))]
+    if scenarios := plan.settings.train.scenarios:
+        lines.append(f"scenarios  {len(scenarios):,}")
+    if other := plan.evaluation:
+        scenarios = other.settings.train.scenarios
+        played = f", scenarios: {len(scenarios):,}" if scenarios else ""
+        lines.append(f"evaluation {printable(other.env.call)}{played}")
     if plan.central:
         sees = "state()" if plan.env.state else "the latest observations of all agents"
         lines.append(f"critic     sees {sees}")

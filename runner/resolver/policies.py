@@ -131,7 +131,7 @@ def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:
         raise fault("unsupported-space", message, agents=policy.agents, help=help)
     if script is not None:
         if script != RANDOM:
-            Script(script, policy.id)  # checks its parameters
+            Script(policy)  # checks its parameters
         return policy
     if policy.model.kind == "cnn" and not policy.model.network and not grids(sizes.entries()):
         message = "model=cnn needs an image or grid: a Box with two axes or more"

@@ -21,6 +21,7 @@ from runner.resolver import resources
 from runner.resolver.backend import choose_backend, compiler_problem, may_compile
 from runner.resolver.checking import check_env
 from runner.resolver.device import choose_device
+from runner.resolver.evaluation import evaluation_order, require_forcible, with_evaluation
 from runner.resolver.policies import plan_policies, with_tried_model
 from runner.resolver.sources import Origin, stored_as_bytes
 from runner.resolver.tags import unknown_tags
@@ -64,19 +65,26 @@ def resolve(
     if Server.running:
         raise fault("work-at-import", "a file starts a run when it is imported", help=MAIN_GUARD)
     found, episode, strict = Findings(), None, settings.check.strict
+    checks = checks or Checks()
     if facts is None:
         found.extend(_before_import(settings))
         found.raise_faults(strict)
         for finding in found.all():
             report(finding)
         order = _order(settings, algorithm, origin)
-        check = _check(order, checks or Checks(), meanwhile)
+        check = _check(order, checks, meanwhile)
         facts, episode = check.facts, check.episode
         found.extend(check.findings)
     try:
         if facts:
             chosen = (matchmaker or chosen_matchmaker(settings))(settings, facts)
             plan = _plan(chosen, algorithm, origin, cores or usable_cores(), elsewhere, found)
+            if settings.evaluates_elsewhere and not found.faults():
+                check = _check(evaluation_order(plan), checks, lambda: None)
+                plan = with_evaluation(plan, check, type(chosen), found)
+            require_forcible(plan.evaluated)
+            stored = origin.settings if origin else None
+            found.extend(unknown_tags(plan, algorithm.tags, chosen.tags, stored))
     except Fault as refusal:
         found.extend(refusal.findings)
     try:
@@ -145,6 +153,4 @@ def _plan(
     plan = replace(plan, in_rounds=origin.folder.plan().in_rounds if origin else True)
     if not elsewhere:
         resources.require_memory(plan, codecs)  # before a user's model is built
-    stored = origin.settings if origin else None
-    found.extend(unknown_tags(plan, algorithm.tags, matchmaker.tags, stored))
     return replace(plan, policies=tuple(with_tried_model(p, facts, codecs) for p in policies))

@@ -85,7 +85,7 @@ def with_source(
             got=f"{new.observation} -> {new.action}",
             help="use the env settings and wrappers of that run",
         )
-    for finding in _changed_bounds(policy, facts, stored.env, entry):
+    for finding in changed_bounds(policy.agents, facts, entry, stored.env):
         report(finding)
     model = policy.model
     if _described(model, folder) != _described(typed_model(entry.model), folder):
@@ -105,12 +105,12 @@ def with_source(
     return replace(policy, model=model, source=Source(checkpoint, name))
 
 
-def _changed_bounds(
-    policy: PolicyPlan, facts: EnvFacts, before: EnvFacts, entry: StoredPolicy
+def changed_bounds(
+    agents: tuple[str, ...], facts: EnvFacts, entry: StoredPolicy | PolicyPlan, before: EnvFacts
 ) -> Iterator[Finding]:
     """Warn of action bounds that the policy never had. It chooses a share of the range."""
     trained = {before.roles[before.agents[agent]].action for agent in entry.agents}
-    for agent in policy.agents:
+    for agent in agents:
         now = facts.roles[facts.agents[agent]].action
         then = before.roles[before.agents[agent] if agent in entry.agents else entry.role].action
         is_familiar = agent not in entry.agents and now in trained

@@ -14,12 +14,12 @@ from runner.workers.tags import RESTARTS, TIME_TAGS
 
 def logged_tags(plan: Plan, algorithm_tags: Sequence[str], scores: Sequence[str]) -> list[str]:
     """As each producer declares them."""
-    played = [*episode_tags(plan), *scores]
-    played += [SKIPPED] if plan.settings.resources.skip_episodes else []
+    others = [*scores, SKIPPED] if plan.settings.resources.skip_episodes else [*scores]
     learners = [policy.id for policy in plan.policies if policy.settings.learns]
     return [
-        *played,
-        *(EVALUATION_PREFIX + tag for tag in (*played, CUT, CUT_AT)),
+        *episode_tags(plan),
+        *others,
+        *(EVALUATION_PREFIX + tag for tag in (*episode_tags(plan.evaluated), *others, CUT, CUT_AT)),
         *(f"{name}/{policy_id}" for name in algorithm_tags for policy_id in learners),
         *(BASELINE_PREFIX + policy_id for policy_id in learners),
         *plan.settings.schedule_tags(0),

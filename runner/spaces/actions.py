@@ -187,6 +187,10 @@ class ActionCodec:
         inside = (row >= low) & (row <= high) & np.isfinite(row) & (~whole | (row == row.round()))
         return row if inside.all() else None
 
+    def allows(self, row: np.ndarray, mask: np.ndarray) -> bool:
+        """Whether the mask allows a row from `pack`."""
+        return bool(self.layout.legal((row - self.first)[None], mask[None])[0])
+
     def _leaves_of(self, action: Any) -> Iterator[tuple[KeyPath, Space, np.ndarray | None]]:
         """Each leaf of the space with the action's numbers for it, or None if it has none."""
         for path, leaf in self.space.leaves():

@@ -91,6 +91,7 @@ def _name(order: ProbeOrder) -> str | None:
         *(settings.adapter, settings.metrics, settings.attributes_at(0), settings.check),
         (settings.mapping.kind == "independent", bool(settings.mapping.function)),
         (settings.model.agent_id, settings.resources.skip_episodes),
+        storable(settings.train.scenarios),
         *(order.central_state, order.seed, os.getcwd(), sys.prefix, versions()),
     ]
     return hashlib.sha256(ascii(conditions).encode()).hexdigest()[:16] + ".json"

@@ -22,6 +22,7 @@ from runner.store.provenance import provenance
 from runner.usercode.frames import short
 from runner.usercode.project import Project
 
+TUNING = "tune.json"  # marks the folder of a tuning
 FAILED_EPISODE = "failed_episode.json"
 # While a finished run trains on, this holds the files that described it when it had finished.
 FINISHED = "finished.json"

@@ -8,6 +8,7 @@ tests/fixtures holds runs that earlier releases wrote.
 
 from __future__ import annotations
 
+import hashlib
 import math
 import re
 from collections.abc import Mapping
@@ -92,6 +93,8 @@ class Stream:
     POOL = "pool"
     RANDOM_SEATS = "random"
     FURTHER_EVALUATION = "further"
+    SCENARIO = "scenario"
+    TUNING = "tune"
 
 
 # config.yaml
@@ -122,6 +125,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "load": None,
         "load_policy": None,
         "script": None,
+        "script_args": {},
         "revision": 1,
     },
     "model": {
@@ -164,6 +168,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "stop": dict.fromkeys(
             ("episodes", "iterations", "seconds", "metric", "at_least", "at_most")
         ),
+        "scenarios": [],
     },
     "eval": {
         "episodes": 100,
@@ -173,6 +178,9 @@ SETTINGS_WHEN_ABSENT: Config = {
         "opponent": "past",
         "gif": False,
         "trace": 1,
+        "scenarios": None,
+        "env": {},
+        "force": None,
     },
     # `seconds` changes no result.
     "checkpoint": {"every": 100000, "seconds": 300, "keep": 3, "best": "episode/return"},
@@ -258,6 +266,37 @@ def write_sweep(sweep: StoredSweep) -> Json:
 
 def read_sweep(stored: Json) -> StoredSweep:
     return StoredSweep(read_project(stored["folders"]), **_read({"env_set": {}, **stored}, SWEEP))
+
+
+# tune.json
+
+TUNING = {
+    "overrides": "overrides",
+    "config_dir": "config_dir",
+    "config_name": "config_name",
+    "config": "config",
+    "trials": "trials",
+}
+
+
+@dataclass
+class StoredTuning:
+    """What tune.json holds. Each trial's result is in its own folder."""
+
+    project: Project
+    overrides: list[str]
+    config_dir: str | None
+    config_name: str | None
+    config: str  # YAML of what they composed, without the searched values
+    trials: list[Json] = field(default_factory=list)  # each one's values, by key
+
+
+def write_tuning(tuning: StoredTuning) -> Json:
+    return _write(tuning, TUNING) | {"folders": write_project(tuning.project)}
+
+
+def read_tuning(stored: Json) -> StoredTuning:
+    return StoredTuning(read_project(stored["folders"]), **_read(stored, TUNING))
 
 
 # plan.json
@@ -411,7 +450,57 @@ def write_episode_record(record: EpisodeRecord) -> Json:
         name: {"policy": agent.label, "return": agent.episode_return}
         for name, agent in record.agents.items()
     }
-    return {"seed": record.seed, "cut": record.cut, "agents": agents, "metrics": record.metrics}
+    line = {"seed": record.seed, "cut": record.cut, "agents": agents, "metrics": record.metrics}
+    return line if record.scenario is None else line | {"scenario": record.scenario}
+
+
+# evaluation.json. The first release wrote only `checkpoint`, `steps`, `overrides`, `metrics` and
+# `intervals`, and no name; nothing of ours reads one without a name.
+
+EVALUATION = {
+    "name": "name",
+    "checkpoint": "checkpoint",
+    "steps": "steps",
+    "overrides": "overrides",
+    "metrics": "metrics",
+    "intervals": "intervals",
+    "scenarios": "scenarios",
+    "warnings": "warnings",
+    "asked_checkpoint": "asked_checkpoint",
+    "swept": "swept",
+    "time": "time",
+    "question": "question",
+    "inputs": "inputs",
+    "config": "config",
+}
+
+
+@dataclass(frozen=True)
+class EvaluationRecord:
+    """What evaluation.json holds."""
+
+    name: str | None
+    checkpoint: str  # the file's name
+    steps: int
+    overrides: list[str]
+    metrics: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+    scenarios: list[Json]  # each one's `options` and `metrics`
+    warnings: dict[str, str]  # a message by its code
+    asked_checkpoint: str  # such as latest or best
+    swept: list[str]  # the keys of the grid that it is a point of
+    time: float  # in seconds since 1970, when it ended
+    question: str  # a hash of the config and the weights
+    inputs: dict[str, str]  # hashes of the user's files, by path
+    config: str  # with the overrides. YAML, since JSON's keys are all text
+
+
+def write_evaluation(record: EvaluationRecord) -> Json:
+    return _write(record, EVALUATION)
+
+
+def read_evaluation(stored: Json) -> EvaluationRecord:
+    return EvaluationRecord(**_read(stored, EVALUATION))
 
 
 # The names of weights in a checkpoint
@@ -630,9 +719,13 @@ MILD_CIRCUMSTANCES = (
     "resources.backend",
     "the env's source",
     "torch's version",
+    "evaluation's task",
 )
 # After a change of these, scores do not compare with earlier ones.
-OF_THE_TASK = ("env", "wrappers", "adapter", "adapter.one_hot", "metrics", "the env's source")
+OF_THE_TASK = (
+    *("env", "wrappers", "adapter", "adapter.one_hot", "metrics", "the env's source"),
+    *("train.scenarios", "evaluation's task"),
+)
 
 
 def circumstances(plan: Plan) -> dict[str, str]:
@@ -650,7 +743,10 @@ def circumstances(plan: Plan) -> dict[str, str]:
         fields = ", ".join(f"{key}={item!r}" for key, item in _write(value, keys).items())
         return f"{title}({fields})"
 
-    settings, resources = plan.settings, plan.settings.resources
+    def digest(value: Any) -> str:
+        return hashlib.sha256(ascii(storable(value)).encode()).hexdigest()[:16]
+
+    settings, resources, asked = plan.settings, plan.settings.resources, plan.settings.eval
     rules = (
         f"{name!r}: {record('MetricRule', rule, METRIC_RULE)}"
         for name, rule in settings.metrics.items()
@@ -666,6 +762,10 @@ def circumstances(plan: Plan) -> dict[str, str]:
         "adapter": record("AdapterSettings", settings.adapter, ADAPTER),
         "adapter.one_hot": str(settings.adapter.one_hot),
         "metrics": "{" + ", ".join(rules) + "}",
+        "train.scenarios": digest(settings.train.scenarios),
+        "evaluation's task": digest(
+            (asked.env, asked.scenarios, asked.force and vars(asked.force))
+        ),
         "the policies": repr([policy.id for policy in plan.policies]),
         "the spaces": repr(_write_roles(plan.env)),
         "the env's source": plan.env.source_hash,

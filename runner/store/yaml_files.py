@@ -5,6 +5,7 @@ from __future__ import annotations
 import locale
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,16 @@ for _class in (Loader, Dumper):  # the dumper, so that it quotes text that looks
 
 def dump(data: Any) -> str:
     return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+
+
+def require_storable(config: Any, source: Path) -> None:
+    """Refuses a config that, with what `source` has added to it, could not be read back."""
+    text = dump(config)
+    with suppress(Fault):
+        if len(text.encode(errors="replace")) <= MOST_BYTES and parse(text, source):
+            return
+    help = "keep the data in files of its own, and let each entry name one"
+    raise bad(source, None, "it is too large to be stored with a run's config", help)
 
 
 def read_text(file: Path) -> str:

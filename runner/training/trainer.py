@@ -111,6 +111,7 @@ class Trainer:
             Steps(math.ceil(self.updater.next_batch_size(self.progress) / all_copies)),
             critics=self.updater.critics_with_memory(),
             attributes=self.settings.attributes_at(self.progress.steps),
+            scenarios=self.settings.train.scenarios,
             repeat_chances=self.updater.repeat_chances(),
             may_skip=max(0, self.settings.resources.skip_episodes - self.progress.skipped),
             keep=Keep.EPISODES if self.matchmaker.reads_episodes else Keep.NOTHING,
@@ -154,8 +155,9 @@ class Trainer:
 
     def evaluator(self) -> Evaluator:
         """Of the present weights."""
-        assigner = self.matchmaker.assigner(evaluating=True)
-        return Evaluator(self.plan, self.pool, self.policy_set.state(), assigner, self.progress)
+        plan = self.plan.evaluated
+        assigner = self.matchmaker.in_env(plan.env).assigner(evaluating=True)
+        return Evaluator(plan, self.pool, self.policy_set.state(), assigner, self.progress)
 
     def last_rows_of(self, policy: PolicyPlan) -> Rows | None:
         """Its decisions in the latest batch, if it had any."""

@@ -39,10 +39,10 @@ def users_modules() -> Iterator[str]:
 
 
 def named_files(settings: Settings) -> Iterator[str]:
-    """Each text among the arguments of the env and its wrappers, read as a path."""
-    for call in (settings.env, *settings.wrappers.values()):
-        for text in _texts([call.args, call.kwargs]):
-            yield os.path.normpath(os.path.join(working_folder(), os.path.expanduser(text)))
+    """Each text among the arguments of the env, its wrappers and its resets, read as a path."""
+    arguments = [[call.args, call.kwargs] for call in (settings.env, *settings.wrappers.values())]
+    for text in _texts([arguments, settings.train.scenarios]):
+        yield os.path.normpath(os.path.join(working_folder(), os.path.expanduser(text)))
 
 
 def _texts(value: Any) -> Iterator[str]:

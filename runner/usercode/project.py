@@ -102,6 +102,11 @@ def names_code(config: Any) -> bool:
     )
 
 
+def names_unstored_code(stored: Any) -> bool:
+    """Whether a stored config names a lambda, or code of a script, which no file vouches for."""
+    return any(text.startswith(("<", "__main__.")) for text in _texts(stored))
+
+
 def _from_main(text: str) -> Any:
     """`__main__.Name` as the object, if the script or notebook has it. Workers get it pickled."""
     if not text.startswith("__main__."):

@@ -104,8 +104,10 @@ class VectorEnv(ABC):
         return self.factory.build(seed, count, worker_index, number)
 
     @abstractmethod
-    def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
-        """Begin new episodes in those copies."""
+    def reset(
+        self, copies: np.ndarray, options: ResetOptions = (), seeds: Sequence[int] = ()
+    ) -> Tick:
+        """Begin new episodes in those copies. Their seeds are derived, unless `seeds` has them."""
 
     @abstractmethod
     def due(self) -> np.ndarray:

@@ -6,7 +6,7 @@ docs/speed.md describes the API that such an env follows.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -106,8 +106,10 @@ class BatchedVectorEnv(VectorEnv):
             return space_of(_row(self.observations[agent], 0, self.count))
         return self.env.observation_space(agent)
 
-    def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
-        if options:
+    def reset(
+        self, copies: np.ndarray, options: ResetOptions = (), seeds: Sequence[int] = ()
+    ) -> Tick:
+        if options or seeds:
             message = "a batched env's reset serves many copies, so it takes no options for one"
             raise fault("bad-value", message, help="give the env's unbatched form, if it has one")
         return self._reset(copies)

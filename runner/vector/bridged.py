@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,10 @@ class BridgedVectorEnv(BatchedVectorEnv):
     def _playing(self) -> slice | np.ndarray:
         return np.flatnonzero(~self.bridge.waiting()) if self.bridge else slice(None)
 
-    def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
-        tick = super().reset(copies, options)
+    def reset(
+        self, copies: np.ndarray, options: ResetOptions = (), seeds: Sequence[int] = ()
+    ) -> Tick:
+        tick = super().reset(copies, options, seeds)
         if self.bridge and self.bridge.waiting().all():
             return super().reset(self.all_copies)
         return tick

@@ -127,6 +127,8 @@ class EnvFactory:
                 wrapped.env = _as_env(calls.invoke(call, wrapped.env), call)
             for layer in layers(wrapped.env):
                 wrapped.keys.setdefault(id(layer), call.key)
+        if self.settings.train.scenarios:
+            _require_options(wrapped)
         heed_interrupts()
         return wrapped
 
@@ -154,6 +156,17 @@ def _as_env(result: Any, call: Call) -> Any:
     return result
 
 
+def _require_options(wrapped: WrappedEnv) -> None:
+    accepted = calls.parameters(wrapped.env.reset)
+    if "options" not in accepted and all(p.kind is not p.VAR_KEYWORD for p in accepted.values()):
+        raise fault(
+            "bad-value",
+            "scenarios are given to reset as `options`, which this env's reset does not take",
+            where=wrapped.where("reset", wrapped.env),
+            help="def reset(self, seed=None, options=None)",
+        )
+
+
 def _usable_batched_form(target: Any, settings: Settings) -> Any:
     """The target's `batched_form`, if it has one and the settings need no separate env objects."""
     # Not inherited: a subclass's changes would be missing from its parent's batched form.
@@ -164,7 +177,7 @@ def _usable_batched_form(target: Any, settings: Settings) -> Any:
         return None
     if settings.resources.envs_per_worker == 1 or settings.resources.skip_episodes:
         return None
-    if settings.wrappers or _script_with_env(settings):
+    if settings.wrappers or settings.train.scenarios or _script_with_env(settings):
         return None
     return batched_form
 
@@ -179,6 +192,9 @@ def _check_batched(settings: Settings, takes_count: bool) -> None:
         )
     if settings.adapter.actions:
         raise fault("bad-value", "adapter.actions does not apply to a batched env")
+    if settings.train.scenarios:
+        message = "scenarios do not apply to a batched env, whose one reset serves all copies"
+        raise fault("bad-value", message, help="vary its arguments, with eval.env or `evaluate -m`")
     if settings.resources.skip_episodes:
         message = "resources.skip_episodes does not apply to a batched env"
         raise fault("bad-value", message, note="an error in it is one of all its copies")

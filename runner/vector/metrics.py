@@ -18,6 +18,7 @@ from runner.data.settings import MetricRule
 from runner.spaces.values import is_numeric, numbers, sketch
 
 MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
+MOST_BY_AGENT = 1000  # further ones, for the rules that keep agents apart
 PLAIN = (float, int, bool)  # told by their type, which is far quicker than by `isinstance`
 LARGEST = sys.float_info.max
 DEEPEST = 8  # levels of nested dicts in an info
@@ -30,6 +31,7 @@ class MetricReader:
         self.rules, self.findings = rules, findings
         self.names = list(rules)
         self.summed = {i for i, rule in enumerate(rules.values()) if rule.reduce == "sum"}
+        self.by_agent = [i for i, rule in enumerate(rules.values()) if rule.by == "agent"]
         self.unlogged = {mask_key, OLD_TIME_LIMIT, *FINAL_KEYS}
         self.skipped: dict[str, None] = {}  # keys that are not logged; an ordered set
         self.dropped: dict[str, None] = {}  # the first keys that came past the limit
@@ -63,6 +65,20 @@ class MetricReader:
                 columns.append(self.column(printable(key)))  # a tag must be valid text
             self.columns_by_key[key] = tuple(columns)
         return self.columns_by_key[key]
+
+    def column_of_agent(self, column: int, agent: Any) -> int | None:
+        """Where one agent's share of a metric is kept apart. None once there are too many."""
+        name = f"{self.names[column]}/{printable(name_of(agent))}"
+        if name not in self.names and len(self.names) >= MOST_METRICS + MOST_BY_AGENT:
+            if len(self.dropped) < MOST_METRICS:
+                self.dropped[name] = None
+            return None
+        return self.column(name)
+
+    def rule(self, name: str) -> MetricRule:
+        """An agent's share of a metric has the rule of the whole."""
+        wholes = (self.names[c] for c in self.by_agent if name.startswith(f"{self.names[c]}/"))
+        return self.rules.get(name) or self.rules.get(next(wholes, "")) or MetricRule()
 
     def skip(self, key: str) -> None:
         """Note a key that is not logged, for the probe to mention."""

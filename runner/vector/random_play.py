@@ -9,7 +9,7 @@ import numpy as np
 from runner.data.seeds import generator
 from runner.process.news import Activity, tell
 from runner.store.format import Stream
-from runner.vector.base import VectorEnv
+from runner.vector.base import ResetOptions, VectorEnv
 from runner.vector.tick import Tick
 
 
@@ -18,16 +18,17 @@ def play(
     seed: int,
     restart: Callable[[np.ndarray], Tick] | None = None,
     chosen: dict[int, np.ndarray] | None = None,
+    options: ResetOptions = (),
 ) -> Iterator[Tick]:
     """Every tick from a reset on, for as long as the caller asks for more.
 
     Copies that finish are passed to `restart`, which by default resets them. In `chosen` the
-    caller can see the action that each seat plays next.
+    caller can see the action that each seat plays next. `options` are for the first reset.
     """
     restart = restart or vector.reset
     rng = generator(seed, Stream.PROBE)
     chosen = {} if chosen is None else chosen
-    tick = vector.reset(np.arange(vector.count))
+    tick = vector.reset(np.arange(vector.count), options)
     tell(Activity("playing", "at random"))
     while True:
         for group in tick.due:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
@@ -78,7 +78,8 @@ class SerialVectorEnv(VectorEnv):
 
     def _adapt(self, env: Any) -> Adapter:
         api, plain = self.agent_spaces.api, self.agent_spaces.plain_actions
-        return adapt(env, api, self.codecs.mask_key, self.findings, (), plain)
+        scenario = self.factory.settings.first_scenario
+        return adapt(env, api, self.codecs.mask_key, self.findings, (), plain, scenario)
 
     def env_copy(self, copy: int) -> AdaptedCopy:
         return self.env_copies[copy]
@@ -100,12 +101,14 @@ class SerialVectorEnv(VectorEnv):
             for agent in env_copy.last.observations:
                 self.agent_spaces.role(agent, self._spaces(env_copy, agent), new_copy=False)
 
-    def reset(self, copies: np.ndarray, options: ResetOptions = ()) -> Tick:
+    def reset(
+        self, copies: np.ndarray, options: ResetOptions = (), seeds: Sequence[int] = ()
+    ) -> Tick:
         env_copies, builder = [self.env_copies[copy] for copy in copies.tolist()], TickBuilder()
         for env_copy, reset_options in zip_longest(env_copies, options):
             env_copy.reset_options = reset_options
         episodes = np.array([env_copy.episodes for env_copy in env_copies], np.uint64)
-        seeds = episode_seed(self.root_seed, copies.astype(np.uint64), episodes).tolist()
+        seeds = seeds or episode_seed(self.root_seed, copies.astype(np.uint64), episodes).tolist()
         with self.blame("reset"):
             for env_copy, seed in zip(env_copies, seeds, strict=True):
                 WATCHDOG.beats += 1

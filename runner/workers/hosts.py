@@ -33,12 +33,13 @@ class Hosts:
     """The processes that evaluate for a pool. `local` is the worker of this one."""
 
     def __init__(self, plan: Plan, local: Worker, workers: list[Remote]) -> None:
-        self.plan, self.local, self.workers = plan, local, workers
+        self.plan, self.local, self.workers = plan.evaluated, local, workers
         start = partial(start_child, plan.settings.resources.step_timeout)
         self.spare = Remote(start, lambda _: request("serve", Worker, plan))
         self.training = True  # whether training may go on, and so needs its copies
-        self.reuses = bool(plan.env.fingerprint)  # whether used copies may stand in for new ones
-        self.carries_state = plan.env.carries_state
+        # Whether used copies may stand in for new ones.
+        self.reuses = bool(plan.env.fingerprint) and not plan.evaluation
+        self.carries_state = self.plan.env.carries_state
         # Whether to keep play out of this process, which may hash text otherwise than training's.
         self.apart = self._may_move() and plan.fixed_hashes and not has_fixed_hashes()
 

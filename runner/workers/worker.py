@@ -63,7 +63,7 @@ class Worker:
         seed_torch_on_import()
         self.threads, self.step_timeout = Threads(), plan.settings.resources.step_timeout
         self.envs = OpenEnvs()  # training's
-        self.evaluation = EvaluationCopies(plan, device, self.threads)
+        self.evaluation = EvaluationCopies(plan.evaluated, device, self.threads)
 
     def play(self, request: PlayRequest) -> PlayResult:
         """Steps of training."""
@@ -110,9 +110,12 @@ class Worker:
         return Collector(plan, policy_set, factory, seeds, options)
 
     def end_training(self) -> None:
-        """Its copies are evaluation's from here on."""
+        """Its copies are evaluation's from here on, unless that has another env."""
         used, self.envs, self.collector = self.envs, OpenEnvs(), None
-        self.evaluation.take_over(used)
+        if self.plan.evaluation:
+            used.close_in_time(self.step_timeout)
+        else:
+            self.evaluation.take_over(used)
 
     def evaluate(self, method: str, *args: Any) -> Any:
         """A call of its EvaluationCopies."""

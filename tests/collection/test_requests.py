@@ -5,7 +5,8 @@ import support
 from run_envs import Cue
 
 from runner import Fault
-from runner.collection.request import Episodes, ForcedMove, Keep
+from runner.collection.request import Episodes, Keep
+from runner.data.settings import ForcedMove
 
 
 class Optional(Cue):
@@ -35,14 +36,14 @@ def test_equal_seeds_give_equal_episodes():
 def test_episodes_take_the_reset_options_in_turn():
     options = ({"length": 1}, {"length": 2}, {"length": 3})
     result = support.play(
-        support.trainer(Optional), episodes(6, copies=2), reset_options=options, keep=Keep.EPISODES
+        support.trainer(Optional), episodes(6, copies=2), scenarios=options, keep=Keep.EPISODES
     )
     assert sorted(lengths(result)) == [1, 1, 2, 2, 3, 3]
 
 
 def test_reset_options_end_with_their_request_and_survive_a_resume():
     trainer = support.trainer(Optional)
-    support.play(trainer, 1, reset_options=({"length": 3},))
+    support.play(trainer, 1, scenarios=({"length": 3},))
     resumed = support.trainer(Optional, state=trainer.state())
     for each in (trainer, resumed):
         assert lengths(support.play(each, 7, keep=Keep.EPISODES)) == [3] * 4 + [5] * 4
@@ -50,7 +51,7 @@ def test_reset_options_end_with_their_request_and_survive_a_resume():
 
 def test_a_batched_env_refuses_reset_options():
     with pytest.raises(Fault, match="takes no options"):
-        support.play(support.trainer(), episodes(2, copies=2), reset_options=({"a": 1},))
+        support.play(support.trainer(), episodes(2, copies=2), scenarios=({"a": 1},))
 
 
 def test_a_forced_move_changes_that_move_and_no_other():

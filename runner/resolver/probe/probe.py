@@ -24,6 +24,7 @@ from runner.resolver.probe.misreadings import check_action_forms, cure, with_gue
 from runner.resolver.probe.peeling import PEELED, with_culprit
 from runner.resolver.probe.repeat import Repeats, check_repeats
 from runner.resolver.probe.resets import check_reset_mask, check_restarts
+from runner.resolver.probe.scenarios import check_scenarios
 from runner.resolver.probe.survey import Survey
 from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory, ignore
 from runner.resolver.probe.unread_keys import check_unread_keys
@@ -138,6 +139,10 @@ class Probe:
         costs = stopwatch.costs(self.factory.seconds, survey.steps / vector.count)
         self._compare_copies(opener)
         self.found.extend(check_unread_keys(self.factory, wrapped.env))
+        if self.settings.train.scenarios and not self.found.faults():
+            played = self.thrifty_opener().open(0, self.found.add)
+            self.found.extend(check_scenarios(played))
+            agents = dict(self.agent_spaces.agents)
         if self.agent_spaces.api == "batched" and 0 < survey.episodes < survey.steps:
             steps = 2 * self.settings.check.steps
             self.found.extend(check_restarts(self._open(), steps))

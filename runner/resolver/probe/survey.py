@@ -44,6 +44,7 @@ class Survey:
         self.initial_agents = set[str]()  # the ids that were known after the first reset
         self.latest: dict[tuple[int, int, int], float] = {}  # by copy, seat and metric column
         self.rose, self.fell = set[int](), set[int]()  # metric columns, within an episode
+        self.of_agents = set[int]()  # metric columns that came from an agent's own info
         self.ages, self.lengths = np.zeros(vector.count, int), set[int]()  # open, and finished
         *wrappers, inner = layers(vector.env_copy(0).wrapped.env)
         is_wrapped_zoo = wrappers and vector.agent_spaces.api in ("parallel", "aec")
@@ -72,6 +73,7 @@ class Survey:
             self._watch_group(group)
         if tick.due and self.inner is not None and getattr(self.inner, "agents", None) == []:
             self.steps_past_end += 1
+        self.of_agents.update(tick.metrics[tick.metrics[:, 1] >= 0, 2].astype(int).tolist())
         for copy, seat, column, value in tick.metrics[:1000].tolist():
             key = int(copy), int(seat), int(column)
             before = self.latest.get(key, value)
@@ -198,6 +200,10 @@ class Survey:
                     help=nearest(rule.info or name, metrics.columns_by_key)
                     or "put it in step's info",
                 )
+        for column in fed.intersection(metrics.by_agent) - self.of_agents:
+            message = f"metrics.{metrics.names[column]} goes by agent, but is in no agent's info"
+            help = "give each agent an info of its own, or drop `by`"
+            yield Finding("unseen-metric", message, "warning", help=help)
         ruled = {rule.info or name for name, rule in metrics.rules.items()}
         rising = [
             metrics.names[c] for c in sorted(self.rose - self.fell) if c >= len(metrics.rules)

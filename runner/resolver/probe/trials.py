@@ -168,7 +168,7 @@ def _detect_api(factory: EnvFactory, seed: int, reuses: bool, report: Report) ->
         report(replace(finding, where=wrapped.where("step")))
 
     try:
-        return detect(wrapped.env, seed, report_at_step)
+        return detect(wrapped.env, seed, report_at_step, factory.settings.first_scenario)
     except (Exception, SystemExit) as error:
         finding = error.findings[0] if isinstance(error, Fault) else explain_play(error)
         placed = replace(finding, where=finding.where or wrapped.where("reset"))

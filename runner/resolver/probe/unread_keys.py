@@ -38,7 +38,7 @@ def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
         unread = [path for path in unread if path[-1] not in nearby]
     if not unread:
         return
-    source = _source(call.target, env)
+    source = env_source(call.target, env)
     words, quoted = set(re.findall(WORD, source)), set(re.findall(QUOTED, source))
     for path in unread:
         is_by_name = path[0] in named and path[0] in calls.CONFIG_NAMES
@@ -82,7 +82,7 @@ def _sees_all_reads(target: Any, named: dict[str, Parameter], asked: set[Any]) -
     return len(re.findall(rf"\b({rest[0]}|locals)\b", constructor)) == 1  # only its signature
 
 
-def _source(target: Any, env: Any) -> str:
+def env_source(target: Any, env: Any) -> str:
     """The source of all imported modules of the packages that the env's code lies in."""
     things = [target, *(cls for layer in layers(env) for cls in type(layer).__mro__)]
     packages = {str(getattr(thing, "__module__", "")).partition(".")[0] for thing in things}

@@ -110,7 +110,8 @@ def _common_reward(evaluation: EvalResult) -> bool:
 def _is_like_training(trainer: Trainer, evaluation: EvalResult) -> bool:
     same_limit = evaluation.max_steps == trainer.settings.adapter.max_episode_steps
     same_opponents = trainer.matchmaker.assigner(evaluating=True) == trainer.matchmaker.assigner()
-    return same_opponents and (same_limit or not evaluation.totals.cut)
+    same_game = same_opponents and trainer.settings.evaluates_as_it_trains
+    return same_game and (same_limit or not evaluation.totals.cut)
 
 
 def _warnings(

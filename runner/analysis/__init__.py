@@ -1,0 +1,1 @@
+"""Questions about stored runs, and searches over many: evaluate, explain and tune."""

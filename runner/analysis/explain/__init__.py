@@ -1,0 +1,1 @@
+"""`explain`: pictures of what policies have learned."""

@@ -1,0 +1,82 @@
+"""The `explain` command: playing each run, and gathering the seeds of each setting on one page."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from runner.analysis.explain.behaviour import Behaviour, observe
+from runner.analysis.explain.page import Section, write_page
+from runner.analysis.questions import (
+    Question,
+    Questions,
+    answer_side_by_side,
+    resolve_all,
+    some_failed,
+)
+from runner.data.findings import Fault, fault
+from runner.process.console import Console
+from runner.reporting.groups import group_runs
+from runner.reporting.labels import Labels
+from runner.reporting.runs import Run
+from runner.store.evaluations import timed_folder
+from runner.usercode.frames import short
+
+FOLDER = "explanations"
+
+
+def explain(questions: Questions, labels: Labels, console: Console) -> Path:
+    """Returns the page."""
+    if any(question.point for question in questions.each):
+        raise fault("bad-override", "explain takes one value for each key, and no grid")
+    resolve_all(questions.each, console)
+    behaviours, failed = _observe_all(questions, console)
+    runs = [Run(q.folder.path, config=q.opened.stored) for q in questions.each if q not in failed]
+    if not runs:
+        raise Fault(some_failed(failed, len(failed), "their faults are above"))
+    sections = [
+        Section(group.label, {run.seed: behaviours[run.folder] for run in group.runs})
+        for group in group_runs(runs)
+    ]
+    labels.require_known((name for each in sections for name in each.names()), "bad-value")
+    warnings = [
+        f"left out: {job}" for job in (*questions.left_out, *map("{} (failed)".format, failed))
+    ]
+    warnings += dict.fromkeys(each for found in behaviours.values() for each in found.warnings)
+    folder = timed_folder(questions.folder / FOLDER, questions.name)
+    title, given = f"What was learned in {questions.folder.name}", questions.each[0].opened.given
+    page = write_page(folder, title, given, sections, warnings, labels)
+    for warning in [] if questions.is_single else warnings:  # a single run has said them
+        console.say(f"warning: {warning}")
+    console.say(f"wrote {short(str(page))}, with a PDF and a CSV file of each chart")
+    if failed:
+        raise Fault(some_failed(failed, len(questions.each), "the page holds the others"))
+    return page
+
+
+def _observe_all(
+    questions: Questions, console: Console
+) -> tuple[dict[Path, Behaviour], list[Question]]:
+    """By each run's folder; and those that failed."""
+    if questions.is_single:
+        with questions.each[0].play(console) as play:
+            return {questions.folder: observe(play)}, []
+    behaviours, failed = {}, []
+    with tempfile.TemporaryDirectory(prefix="marl-runner-") as scratch:
+        files = {q.folder.path: Path(scratch, str(n)) for n, q in enumerate(questions.each)}
+        answers = answer_side_by_side(questions.each, partial(_observe_into, files), questions.jobs)
+        for number, (question, succeeded) in enumerate(answers, 1):
+            console.say(f"{number}/{len(files)} {question}{'' if succeeded else ': FAILED'}")
+            if succeeded:
+                run = question.folder.path
+                behaviours[run] = pickle.loads(files[run].read_bytes())
+            else:
+                failed.append(question)
+    return behaviours, failed
+
+
+def _observe_into(files: dict[Path, Path], question: Question) -> None:
+    with question.play(Console()) as play:
+        files[question.folder.path].write_bytes(pickle.dumps(observe(play)))

@@ -1,0 +1,143 @@
+"""An explanation as one HTML page, with a PDF and a CSV file of each chart beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.analysis.explain.behaviour import Behaviour
+from runner.analysis.explain.chart import Chart
+from runner.analysis.explain.course import course, responses
+from runner.analysis.explain.strategy import Strategy
+from runner.data.findings import some
+from runner.reporting import drawing, markup
+from runner.reporting.labels import Labels
+from runner.reporting.markup import text
+from runner.reporting.tables import write_csv
+from runner.store.files import write_text, writing
+
+PAGE = "explain.html"
+MOST_POLICIES, MOST_ACTIONS, MOST_RANKED = 6, 4, 8
+METHOD = (
+    "The charts show the states that the policies visit in evaluation, and say nothing of others."
+    " A feature's range is cut into equal stretches, and grey bars show how often each is visited."
+    " A line joins the mean action in each; its band holds 80% of the actions. Features are ranked"
+    " by the share of the action's variance that their stretches explain. That is association: a"
+    " feature that moves with the one that a policy reads ranks high too. A discrete action with"
+    " many options is averaged as a number, as is any in a response."
+)
+
+
+@dataclass
+class Part:
+    """A heading, with its words and its charts."""
+
+    title: str
+    words: list[str]
+    charts: list[Chart]
+
+
+@dataclass
+class Section:
+    """The runs of one setting."""
+
+    label: str
+    by_seed: dict[str, Behaviour]
+    parts: list[Part] = field(init=False)
+
+    def __post_init__(self) -> None:
+        (seed, first), *_ = self.by_seed.items()
+        policies = list(dict.fromkeys(m.policy for b in self.by_seed.values() for m in b.free))
+        strategies = [s for policy in policies[:MOST_POLICIES] for s in self._strategies(policy)]
+        self.parts = [Part(f"{s.policy}: {s.action}", _words(s), [*s.charts()]) for s in strategies]
+        if hidden := policies[MOST_POLICIES:]:
+            self.parts.append(Part("Further policies", [f"Not drawn: {some(hidden, 12)}."], []))
+        leading = [s.names.features[s.ranking[0][0]] for s in strategies if s.ranking]
+        if first.free:
+            self.parts.append(Part("One episode", [], [course(first, leading[:2], seed)]))
+        if first.move:
+            charts = list(responses(self.by_seed))
+            words = [] if charts else ["No episode came near the forced step."]
+            self.parts.append(Part("The response to a forced move", words, charts))
+
+    def _strategies(self, policy: str) -> Iterator[Strategy]:
+        played = {s: moves for s, b in self.by_seed.items() if (moves := b.of_policy(policy))}
+        seed, moves = next(iter(played.items()))
+        names = self.by_seed[seed].names[moves.role]
+        for column in range(min(MOST_ACTIONS, len(names.actions))):
+            yield Strategy(policy, names, column, played)
+
+    def names(self) -> Iterator[str]:
+        """All that a label may be given to."""
+        yield self.label
+        for behaviour in self.by_seed.values():
+            yield from (name for each in behaviour.names for name in each.features + each.actions)
+            yield from (name for moves in behaviour.free for name in (moves.agent, moves.policy))
+        for chart in (chart for part in self.parts for chart in part.charts):
+            yield from (chart.x, *(series.panel for series in chart.series))
+
+
+def _words(strategy: Strategy) -> list[str]:
+    names, words = strategy.names, []
+    if ranked := strategy.ranking[:MOST_RANKED]:
+        shares = ", ".join(f"{names.features[feature]} {share:.0%}" for feature, share in ranked)
+        words.append(f"The share of its variance that each feature explains: {shares}.")
+    elif names.features:
+        words.append("No feature of the observation varies.")
+    if names.has_images:
+        words.append("The observation's images are left out.")
+    if strategy.column == MOST_ACTIONS - 1 and (hidden := names.actions[MOST_ACTIONS:]):
+        words.append(f"Not drawn: {some(hidden)}.")
+    return words
+
+
+def write_page(
+    folder: Path,
+    title: str,
+    overrides: list[str],
+    sections: list[Section],
+    warnings: list[str],
+    labels: Labels,
+) -> Path:
+    is_alone = len(sections) == 1
+    named = [
+        chart.name if is_alone else f"{section.label[:24]} {chart.name}"
+        for section in sections
+        for part in section.parts
+        for chart in part.charts
+    ]
+    stems, html = iter(drawing.file_stems(named)), markup.beginning(title)
+    html += [f"<p>Played with {text(' '.join(overrides))}</p>"] if overrides else []
+    if not is_alone:
+        links = (f'<a href="#s{n}">{text(labels(s.label))}</a>' for n, s in enumerate(sections))
+        html.append(f"<nav>{' '.join(links)}</nav>")
+    html += map(markup.warning, warnings)
+    for number, section in enumerate(sections):
+        html += [] if is_alone else [f'<h2 id="s{number}">{text(labels(section.label))}</h2>']
+        html.append(f"<p>{text(_counts(section))}</p>")
+        for part in section.parts:
+            heading = ": ".join(map(labels, part.title.split(": ")))
+            html += [f"<h3>{text(heading)}</h3>", *(f"<p>{text(each)}</p>" for each in part.words)]
+            figures = [_figure(chart, folder, next(stems), labels) for chart in part.charts]
+            html += ['<div class="charts">', *figures, "</div>"]
+    html += ["<h2>How to read this</h2>", f"<p>{text(METHOD)}</p>", "</html>\n"]
+    write_text(folder / PAGE, "\n".join(html))
+    return folder / PAGE
+
+
+def _counts(section: Section) -> str:
+    behaviours = list(section.by_seed.values())
+    how = "greedy" if behaviours[0].greedy else "sampled"
+    episodes = sum(behaviour.episodes for behaviour in behaviours)
+    return f"Seeds: {some(section.by_seed, 12)}. Episodes in all: {episodes:,}, with {how} actions."
+
+
+def _figure(chart: Chart, folder: Path, stem: str, labels: Labels) -> str:
+    """Writes the chart's files, and returns its HTML."""
+    with writing(folder / stem), drawing.our_style():
+        write_csv(folder / f"{stem}.csv", chart.rows())
+        svg = drawing.save(chart.figure(labels), folder / f"{stem}.pdf")
+    links = f'<a href="{stem}.pdf">PDF</a><a href="{stem}.csv">CSV</a>'
+    caption = f"<figcaption>{text(chart.caption)}{links}</figcaption>"
+    return f"<figure>{markup.image(svg, chart.name)}{caption}</figure>"

@@ -1,0 +1,148 @@
+"""A question: one stored run with one set of overrides. A command puts one to each of its runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from runner.data.findings import Fault, Finding, Findings, fault, printable
+from runner.data.settings import comparable, key_of
+from runner.evaluation.stored_play import StoredPlay
+from runner.jobs.compose import SWEEP
+from runner.jobs.manifest import MANIFEST, Manifest, begun_jobs
+from runner.jobs.objects import Objects
+from runner.jobs.overrides import as_list, text_of
+from runner.jobs.ranges import grid
+from runner.jobs.side_by_side import Job, SideBySide
+from runner.jobs.stored_config import Reopened, reopen
+from runner.process.console import Console
+from runner.process.machine import usable_cores
+from runner.process.serve import DONE
+from runner.resolver.resolve import read_settings
+from runner.resolver.sources import Origin
+from runner.store.checks import Checks
+from runner.store.folder import RunFolder, run_and_checkpoint
+from runner.usercode.frames import short
+from runner.usercode.project import Project
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """A run's checkpoint, to be played with some overrides."""
+
+    folder: RunFolder
+    checkpoint: str  # as it was asked for
+    opened: Reopened
+    point: tuple[str, ...] = ()  # the overrides that set it apart within a grid
+    checks: Checks = field(default_factory=Checks)
+
+    def __str__(self) -> str:
+        return printable(" ".join([self.folder.path.name, *self.point]))
+
+    @contextmanager
+    def play(self, console: Console) -> Iterator[StoredPlay]:
+        """Inside, the run's code can be imported."""
+        opened, file = self.opened, self.folder.checkpoint(self.checkpoint, console.report)
+        self.checks.folders = [self.folder.path]
+        with opened.project.active({"stored": opened.stored, "now": opened.config}) as configs:
+            origin = Origin(self.folder, file, read_settings(configs["stored"]))
+            settings = read_settings(configs["now"])
+            yield StoredPlay(origin, settings, opened.given, self.checks, console)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """All that one command asks."""
+
+    folder: Path  # of the run, or of the sweep
+    each: list[Question]
+    name: str | None
+    jobs: int  # how many may be answered at once
+    is_single: bool  # neither a sweep nor a grid
+    left_out: list[str]  # the sweep's jobs that have not finished, each with the reason
+
+    @classmethod
+    def of(
+        cls,
+        place: Path,
+        overrides: Sequence[str],
+        checkpoint: str | int,
+        name: str | None,
+        objects: Objects,
+    ) -> Questions:
+        """`checkpoint=`, `name=` and `jobs=` among the overrides are the command's own."""
+        given, folder = as_list(overrides), place.expanduser().absolute()
+        is_grid, is_sweep = SWEEP in given, (folder / MANIFEST).is_file()
+        name, jobs = text_of("name", given, name), text_of("jobs", given, str(usable_cores()))
+        if not (jobs and jobs.isdecimal() and int(jobs)):
+            raise fault("bad-value", f"jobs must be a whole number of at least 1, not {jobs}")
+        given = [o for o in given if o != SWEEP and key_of(o) not in ("name", "jobs")]
+        runs, left_out = _finished_jobs(folder) if is_sweep else ([place], [])
+        points = grid(given) if is_grid else [given]
+        checks, each = Checks(), []
+        for run in runs:
+            for point in points:
+                which = text_of("checkpoint", point, None) or str(checkpoint)
+                run_folder, file = run_and_checkpoint(run, which, lambda finding: None)
+                which = which if Path(run).expanduser().is_dir() else file.path.name
+                others = [override for override in point if key_of(override) != "checkpoint"]
+                opened = reopen(run_folder, others, objects)
+                own = tuple(o for o in point if any(o not in other for other in points))
+                each.append(Question(run_folder, which, opened, own, checks))
+        folder = folder if is_sweep else each[0].folder.path
+        return cls(folder, each, name or None, int(jobs), not (is_sweep or is_grid), left_out)
+
+
+def _finished_jobs(sweep: Path) -> tuple[list[Path], list[str]]:
+    """Their folders, and what is the matter with each of the others."""
+    names = dict.fromkeys([*Manifest(sweep, Project.here()).sweep.overrides, *begun_jobs(sweep)])
+    finished, others = [], []
+    for name in names:
+        try:
+            status = RunFolder(sweep / name).summary()["status"]
+        except Fault:
+            status = "summary.json is damaged"
+        if status == "finished":
+            finished.append(sweep / name)
+        else:
+            others.append(printable(f"{name} ({status})"))
+    if not finished:
+        help = f'finish it with:  python -m runner resume "{short(str(sweep))}"'
+        raise fault("bad-run", f"no job of {short(str(sweep))} has finished", help=help)
+    return finished, others
+
+
+def resolve_all(questions: Sequence[Question], console: Console) -> None:
+    """Raises the faults of all together. Seeds of one setting are resolved once."""
+    found, seen = Findings(), list[object]()
+    for question in questions:
+        configs = question.opened.stored, question.opened.config
+        if (unseeded := [comparable({**config, "seed": 0}) for config in configs]) in seen:
+            continue
+        seen.append(unseeded)
+        try:
+            with question.play(console) as play:
+                play.resolve()
+        except Fault as refusal:
+            for finding in refusal.findings:
+                note = "; ".join(filter(None, [f"for {question}", finding.note]))
+                found.add(replace(finding, note=note))
+    found.raise_faults()
+
+
+def answer_side_by_side(
+    questions: Sequence[Question], answer: Callable[[Question], object], jobs: int
+) -> Iterator[tuple[Question, bool]]:
+    """Calls `answer` for each in a process of its own. Yields each as it ends, and its success."""
+    work = [(q, Job(partial(answer, q), q.opened.project, q.opened.config)) for q in questions]
+    with SideBySide[Question](jobs) as side_by_side:
+        for question, status in side_by_side.run(work):
+            yield question, status == DONE
+
+
+def some_failed(failed: Sequence[Question], of: int, help: str) -> Finding:
+    message, trace = f"{len(failed)} of {of} jobs failed", "\n".join(map(str, failed))
+    return Finding("jobs-failed", message, trace=trace, help=help)

@@ -1,0 +1,180 @@
+"""The `tune` command: its folder, its three stages, and what it says at the end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runner.analysis.tune.comparison import Comparison, Entry
+from runner.analysis.tune.experiment import overrides_for, write_experiment
+from runner.analysis.tune.problem import Problem, as_overrides, is_own
+from runner.analysis.tune.trials import CONFIRMATION, Trials
+from runner.data.findings import fault, printable, some
+from runner.data.settings import key_of
+from runner.jobs.compose import Composer
+from runner.jobs.manifest import MANIFEST
+from runner.jobs.objects import Objects
+from runner.jobs.overrides import as_list, for_shell, text_of
+from runner.process.console import Console
+from runner.reporting.tables import write_csv
+from runner.store import yaml_files
+from runner.store.checks import Checks
+from runner.store.files import read_json, write_json, writing
+from runner.store.folder import TUNING, RunFolder
+from runner.store.format import StoredTuning, read_config, read_tuning, storable, write_tuning
+from runner.store.lock import FolderLock
+from runner.usercode.frames import short
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `runner.tune` returns. It can stand for its folder."""
+
+    dir: Path
+    overrides: list[str]  # that were found to be better; none if the defaults are as good
+    experiment: Path | None  # the file that holds them
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
+
+def start_tuning(
+    overrides: Sequence[str],
+    objects: Objects,
+    config_dir: str | os.PathLike[str] | None,
+    config_name: str | None,
+) -> Tuning:
+    """Or goes on with the same one, if the command names its folder."""
+    problem = Problem.of(Composer.here(config_dir, config_name), overrides, objects, None)
+    checks, console = Checks(), Console()
+    has_defaults = problem.check(checks, console)
+    config, chosen = problem.base.config(), text_of("hydra.sweep.dir", overrides, None)
+    folder = Path(chosen).expanduser().absolute() if chosen else problem.base.folder(config, "tune")
+    if RunFolder(folder).holds_run or (folder / MANIFEST).exists():
+        message = f"{short(str(folder))} holds a run or a sweep, not a tuning"
+        raise fault("folder-in-use", message, help="choose another hydra.sweep.dir")
+    given = [*objects.options(), *overrides]
+    place = config_dir and os.path.abspath(config_dir)
+    described = yaml_files.dump(problem.project.portable(storable(config)))
+    stored = StoredTuning(problem.project, given, place or None, config_name, described)
+    if (folder / TUNING).is_file():
+        earlier = read_tuning(read_json(folder / TUNING))
+        _require_the_same(problem, given, earlier, folder)
+        stored.trials = earlier.trials
+    return _tune(problem, stored, folder, has_defaults, checks, console)
+
+
+def resume_tuning(folder: Path, overrides: Sequence[str], objects: Objects) -> Tuning:
+    if others := [override for override in as_list(overrides) if not is_own(override)]:
+        help = "of a tuning, only the tune. keys can change, as in tune.trials=40"
+        raise fault("bad-override", f"{others[0]} would make it another tuning", help=help)
+    stored = read_tuning(read_json(folder / TUNING))
+    stored = replace(stored, overrides=[*stored.overrides, *overrides])
+    composer = Composer([str(_config_dir(stored)), _users_conf(stored)], stored.config_name)
+    problem = Problem.of(composer, stored.overrides, objects, stored.project)
+    _require_the_same(problem, stored.overrides, stored, folder)
+    checks, console = Checks([folder]), Console()
+    return _tune(problem, stored, folder, problem.check(checks, console), checks, console)
+
+
+def _users_conf(stored: StoredTuning) -> str:
+    return os.path.join(stored.project.working_folder, "conf")
+
+
+def _config_dir(stored: StoredTuning) -> Path:
+    return Path(stored.config_dir or _users_conf(stored))
+
+
+def _require_the_same(
+    problem: Problem, given: list[str], stored: StoredTuning, folder: Path
+) -> None:
+    """Or the trials of two problems would be ranked together."""
+
+    def task(overrides: list[str]) -> list[str]:
+        folders = ("hydra.run.dir", "hydra.sweep.dir")
+        return sorted(o for o in overrides if not is_own(o) and key_of(o) not in folders)
+
+    then = read_config(yaml_files.parse(stored.config, folder / TUNING), stored.project)
+    now = read_config(storable(problem.base.config()), stored.project)
+    if task(given) != task(stored.overrides) or then != now:
+        raise fault(
+            "folder-in-use",
+            f"{short(str(folder))} holds a tuning with another config, or with other ranges",
+            expected=" ".join(task(stored.overrides)),
+            note="a config file may have changed; from Python, pass the same env and mapping again",
+            help="choose another hydra.sweep.dir",
+        )
+
+
+def _tune(
+    problem: Problem,
+    stored: StoredTuning,
+    folder: Path,
+    has_defaults: bool,
+    checks: Checks,
+    console: Console,
+) -> Tuning:
+    trials, place = Trials(problem, stored, folder, console), short(str(folder))
+    with FolderLock(RunFolder(folder)):
+        write_json(folder / TUNING, write_tuning(stored))
+        checks.save(folder)
+        keys = some((key_of(each.key) for each in problem.space.dimensions), 12)
+        console.say(f"tuning: {place}")
+        console.say(printable(f"to {problem.settings.direction} {trials.objective} over {keys}"))
+        try:
+            trials.search(has_defaults)
+            comparison = _confirm(trials, console)
+        except KeyboardInterrupt:
+            print(f'\nthe tuning was interrupted; go on with:  python -m runner resume "{place}"')
+            raise
+        with writing(file := folder / "comparison.csv"):
+            write_csv(file, comparison.rows())
+    console.say(f"\n{comparison.describe()}\n")
+    if trials.failed:
+        names = some((path.name for path in trials.failed), 12)
+        console.say(f"failed, and tried again by `resume`: {names}")
+    curves = for_shell(["report", short(str(folder / CONFIRMATION))])
+    console.say(f"curves: python -m runner {curves}")
+    return _conclude(problem, stored, folder, comparison, console)
+
+
+def _confirm(trials: Trials, console: Console) -> Comparison:
+    if not trials.ranked():
+        reasons = "\n".join(f"{path.name}: {reason}" for path, reason in trials.failed.items())
+        help = f'after a fix, go on with:  python -m runner resume "{short(str(trials.folder))}"'
+        raise fault("jobs-failed", "every trial has failed", trace=reasons, help=help)
+    defaults = [trial for trial in trials.all if not trial.point]
+    entrants = defaults + trials.finalists()
+    names = ", ".join(trial.name for trial in entrants)
+    seeds = trials.problem.seeds
+    console.say(f"\nthe best trial is partly luck, so {seeds} fresh seeds each for {names}")
+    trials.confirm(entrants)
+    entries = [
+        Entry(t, trials.value(trials.searched(t)), list(map(trials.value, trials.confirming(t))))
+        for t in entrants
+    ]
+    return Comparison(entries, trials.problem.sign)
+
+
+def _conclude(
+    problem: Problem, stored: StoredTuning, folder: Path, comparison: Comparison, console: Console
+) -> Tuning:
+    if not (winner := comparison.winner):
+        if not comparison.defaults:
+            raise fault("jobs-failed", "no finalist has finished on all its fresh seeds")
+        console.say("the defaults are as good: no finalist is better by more than the seeds' noise")
+        if any(comparison.verdict(entry) == "cannot tell" for entry in comparison.finalists):
+            more = f"tune.seeds={2 * problem.seeds}"
+            console.say(f'to look closer:  python -m runner resume "{short(str(folder))}" {more}')
+        return Tuning(folder, [], None)
+    point = winner.trial.point
+    file = write_experiment(problem, point, _config_dir(stored))
+    flags = ["--config-dir", short(stored.config_dir)] if stored.config_dir else []
+    flags += ["--config-name", stored.config_name] if stored.config_name else []
+    how = "better than the defaults" if comparison.defaults else "the best on fresh seeds"
+    console.say(f"{winner.trial.name} is {how}; wrote {short(str(file))}")
+    command = for_shell([*flags, *overrides_for(problem, point, file)])
+    console.say(printable(f"use it with:  python -m runner {command}"))
+    return Tuning(folder, as_overrides(point), file)

@@ -1,0 +1,140 @@
+"""What a `tune` command asks: the fixed overrides, the space, and the budget."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from runner.analysis.tune.search import ALTERNATIVES, Point, Space
+from runner.data.findings import Fault, fault
+from runner.data.schema import typed_section
+from runner.data.settings import Config, Count, Positive, Range, key_of
+from runner.jobs.compose import SWEEP, Composer, Composition
+from runner.jobs.objects import Objects
+from runner.jobs.overrides import as_list
+from runner.jobs.ranges import Choices, split_ranges
+from runner.process.console import Console
+from runner.reporting.groups import flatten
+from runner.resolver.resolve import read_settings, resolve
+from runner.store.checks import Checks
+from runner.usercode.project import Project
+
+PREFIX = "tune."
+SEEDS, SEEDS_WITHOUT_TRAINING = 5, 10
+NOT_SEARCHED = ("seed", "name", "objective", "experiment", "hydra")
+
+
+@dataclass(frozen=True)
+class TuneSettings:
+    """The `tune.` keys, which docs/tune.md describes. They belong to no run's config."""
+
+    trials: Count = 24
+    seconds: Positive | None = None
+    finalists: Count = 3
+    seeds: Annotated[int, Range(3)] | None = None
+    direction: Literal["maximize", "minimize"] = "maximize"
+    jobs: Count | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A command's overrides, sorted out."""
+
+    settings: TuneSettings
+    base: Composition  # of the fixed overrides
+    space: Space
+    project: Project
+
+    @classmethod
+    def of(
+        cls, composer: Composer, overrides: Sequence[str], objects: Objects, project: Project | None
+    ) -> Problem:
+        given = [override for override in as_list(overrides) if override != SWEEP]
+        own = {key_of(o): o.partition("=")[2] for o in given if is_own(o)}
+        section = {key.removeprefix(PREFIX): value for key, value in own.items() if value != "null"}
+        settings = typed_section(TuneSettings, section, "tune")
+        fixed, ranges = split_ranges(composer, [o for o in given if not is_own(o)])
+        for key in (key_of(each.key) for each in ranges):
+            if key.partition(".")[0] in NOT_SEARCHED:
+                help = (
+                    "tune.seeds sets the number of seeds" if key == "seed" else "give it one value"
+                )
+                raise fault("bad-override", f"{key} is no setting to search", help=help)
+        base = composer.command(fixed, objects)
+        if base.is_sweep:
+            message = "the config is a sweep (hydra.mode is MULTIRUN), and tune needs one run's"
+            raise fault("bad-value", message, help="add hydra.mode=RUN")
+        space = Space(ranges) if ranges else _around_defaults(base)
+        return cls(settings, base, space, project or base.project())
+
+    @property
+    def seeds(self) -> int:
+        """For each finalist. A run that does not train costs little, so it gets more."""
+        trains = self.base.config()["train"]["total_steps"] != 0
+        return self.settings.seeds or (SEEDS if trains else SEEDS_WITHOUT_TRAINING)
+
+    @property
+    def sign(self) -> int:
+        """What makes the objective a score, of which more is better."""
+        return 1 if self.settings.direction == "maximize" else -1
+
+    def compose(self, point: Point, *more: str) -> Composition:
+        base = self.base
+        options = base.objects.options()  # which `command` adds itself
+        given = [override for override in base.given if override not in options]
+        return base.composer.command([*given, *as_overrides(point), *more], base.objects)
+
+    def check(self, checks: Checks, console: Console) -> bool:
+        """Refuses what is mistyped. Returns whether there are defaults, which a script may lack."""
+        points = list(self.space.extremes())
+        for point in points:
+            read_settings(self.compose(point).config())
+        refusal = self._refusal({}, checks, console)
+        if self.space.around_defaults:
+            if refusal:
+                raise refusal
+            return True
+        first = self._refusal(points[0], checks, console)
+        # An env may refuse some values of the range, and then those trials fail.
+        if first and all(self._refusal(point, checks, console) for point in points[1:]):
+            raise first
+        if refusal:
+            console.say(f"there are no defaults to compare with: {refusal.findings[0].message}")
+        return not refusal
+
+    def _refusal(self, point: Point, checks: Checks, console: Console) -> Fault | None:
+        try:
+            with self.project.active(self.compose(point).config()) as config, console.checking():
+                plan = resolve(read_settings(config), console.report, checks=checks)
+        except Fault as refusal:
+            return refusal
+        console.report_all(finding for finding in plan.findings if finding.level == "warning")
+        if self.space.around_defaults and not any(p.settings.learns for p in plan.policies):
+            help = 'give a range, as in "policy.script_args.level=range(10,50)"'
+            return fault(
+                "missing-value", "no policy learns, so there is nothing to tune", help=help
+            )
+        return None
+
+
+def is_own(override: str) -> bool:
+    return key_of(override).startswith(PREFIX)
+
+
+def as_overrides(point: Point) -> list[str]:
+    return [f"{key}={value}" for key, value in point.items()]
+
+
+def _around_defaults(base: Composition) -> Space:
+    """PPO's settings, but for those that the user has set."""
+    config: Config = base.config()
+    ours = flatten(replace(base, composed=Composer().compose([]), objects=Objects()).config())
+    now, typed = flatten(config), set(map(key_of, base.given))
+    keys = [key for key in ALTERNATIVES if key not in typed and now.get(key) == ours[key]]
+    if config["policy"].get("load") or config["model"].get("_target_"):
+        keys = [key for key in keys if key != "model.hidden"]  # the network is given
+    if not keys:
+        help = 'give a range, as in "policy.lr=tag(log,interval(1e-4,1e-2))"'
+        raise fault("missing-value", "every setting that tune would search is set", help=help)
+    return Space([Choices(key, (ours[key], *ALTERNATIVES[key])) for key in keys], True)

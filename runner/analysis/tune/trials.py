@@ -1,0 +1,163 @@
+"""The runs of a tuning: the search's trials, and the finalists on fresh seeds."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from runner.analysis.tune.problem import Problem, as_overrides
+from runner.analysis.tune.search import Point
+from runner.data.findings import brief, printable
+from runner.data.seeds import derive
+from runner.data.settings import comparable
+from runner.jobs.job import failure_of, training_job
+from runner.jobs.side_by_side import Job, SideBySide
+from runner.jobs.sweeps import going_on
+from runner.process.console import Console
+from runner.process.machine import usable_cores
+from runner.store.files import write_json
+from runner.store.folder import TUNING, RunFolder
+from runner.store.format import StoredTuning, Stream, storable, write_tuning
+from runner.training.session import RunSpec
+
+SEARCH, CONFIRMATION = "search", "confirmation"  # folders
+MOST_FAILURES_AT_FIRST = 8  # trials, after which the fault is taken to lie with all
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A point with its number. The defaults are the one that changes nothing."""
+
+    number: int
+    point: Point
+
+    @property
+    def name(self) -> str:
+        return f"trial-{self.number}" if self.point else "defaults"
+
+    @property
+    def changes(self) -> str:
+        return " ".join(override.lstrip("+") for override in as_overrides(self.point))
+
+
+@dataclass(frozen=True)
+class TrialRun:
+    """One seed of a trial."""
+
+    trial: Trial
+    seed: int
+    folder: RunFolder
+
+
+class Trials:
+    """Runs what a tuning's folder still lacks, side by side."""
+
+    def __init__(self, problem: Problem, stored: StoredTuning, folder: Path, console: Console):
+        self.problem, self.stored, self.folder, self.console = problem, stored, folder, console
+        config = problem.base.config()
+        self.objective, self.seed = str(config["objective"]), int(config["seed"])
+        self.at_once = problem.settings.jobs or usable_cores()
+        self.failed: dict[Path, str] = {}  # by a run's folder, the reason
+
+    @property
+    def all(self) -> list[Trial]:
+        return [Trial(number, point) for number, point in enumerate(self.stored.trials)]
+
+    def searched(self, trial: Trial) -> TrialRun:
+        """All trials have one seed, so that luck favours none by its episodes."""
+        return TrialRun(trial, self.seed, RunFolder(self.folder / SEARCH / trial.name))
+
+    def confirming(self, trial: Trial) -> list[TrialRun]:
+        seeds = range(self.seed + 1, self.seed + 1 + self.problem.seeds)
+        place = self.folder / CONFIRMATION
+        return [TrialRun(trial, s, RunFolder(place / f"{trial.name}_seed-{s}")) for s in seeds]
+
+    def value(self, run: TrialRun) -> float | None:
+        """Of the objective. None unless the run has finished, and has logged it."""
+        summary = run.folder.summary()
+        value = summary["metrics"].get(self.objective) if summary["status"] == "finished" else None
+        return float(value) if value is not None and math.isfinite(value) else None
+
+    def ranked(self) -> list[Trial]:
+        """Those that have a value, the best first."""
+        values = [(trial, self.value(self.searched(trial))) for trial in self.all]
+        scores = [(trial, self.problem.sign * v) for trial, v in values if v is not None]
+        return [trial for trial, _ in sorted(scores, key=lambda pair: -pair[1])]
+
+    def finalists(self) -> list[Trial]:
+        """The best few. Trials with the very same metrics are one, as is a script's default."""
+        by_result: dict[object, Trial] = {}
+        for trial in sorted(self.ranked(), key=lambda trial: bool(trial.point)):  # defaults first
+            metrics = self.searched(trial).folder.summary()["metrics"]
+            result = sorted(each for each in metrics.items() if not each[0].startswith("time/"))
+            by_result.setdefault(tuple(result), trial)
+        best = [trial for trial in by_result.values() if trial.point]
+        return best[: self.problem.settings.finalists]
+
+    def search(self, with_defaults: bool) -> None:
+        if with_defaults and {} not in self.stored.trials:
+            self._add({})
+        self._run(chain(map(self.searched, self.all), self._new_trials()))
+
+    def confirm(self, finalists: list[Trial]) -> None:
+        self._run(run for trial in finalists for run in self.confirming(trial))
+
+    def _add(self, point: Point) -> Trial:
+        self.stored.trials.append(point)
+        write_json(self.folder / TUNING, write_tuning(self.stored))
+        return self.all[-1]
+
+    def _new_trials(self) -> Iterator[TrialRun]:
+        settings, start = self.problem.settings, time.monotonic()
+        tried = [self._identity(trial.point) for trial in self.all]
+        while (begun := len(self.stored.trials)) < settings.trials:
+            if settings.seconds and begun > 1 and time.monotonic() - start > settings.seconds:
+                return self.console.say("tune.seconds is used up")
+            if len(self.failed) >= MOST_FAILURES_AT_FIRST and not self.ranked():
+                return
+            seed = derive(self.seed, Stream.TUNING, begun)
+            proposals = self.problem.space.proposals(self._scores(), begun, settings.trials, seed)
+            fresh = (point for point in proposals if point not in self.stored.trials)
+            point = next((each for each in fresh if self._identity(each) not in tried), None)
+            if point is None:
+                return self.console.say("no point is left to try")
+            tried.append(self._identity(point))
+            yield self.searched(self._add(point))
+
+    def _identity(self, point: Point) -> object:
+        """A range may hold the default, which is not to be run twice."""
+        return comparable(storable(self.problem.compose(point).config()))
+
+    def _scores(self) -> list[tuple[Point, float]]:
+        """One that failed has the worst, so that the search keeps away from it."""
+        scores = []
+        for run in map(self.searched, self.all):
+            if (value := self.value(run)) is not None:
+                scores.append((run.trial.point, self.problem.sign * value))
+            elif run.folder.path in self.failed:
+                scores.append((run.trial.point, -math.inf))
+        return scores
+
+    def _run(self, runs: Iterable[TrialRun]) -> None:
+        to_do = (run for run in runs if run.folder.summary()["status"] != "finished")
+        with SideBySide[TrialRun](self.at_once) as side_by_side:
+            for run, status in side_by_side.run((run, self._job(run)) for run in to_do):
+                reason, value = failure_of(run.folder, status), self.value(run)
+                if value is None:
+                    self.failed[run.folder.path] = reason or f"it logged no {self.objective}"
+                failure = f"FAILED ({brief(self.failed.get(run.folder.path), 200)})"
+                result = failure if value is None else f"{value:.5g}"
+                line = f"{run.folder.path.name}: {result}  {run.trial.changes}"
+                self.console.say(printable(line.rstrip()))
+
+    def _job(self, run: TrialRun) -> Job:
+        problem = self.problem
+        composed = problem.compose(run.trial.point, f"seed={run.seed}", f"name={run.trial.name}")
+        cores = max(1, usable_cores() // self.at_once)
+        config, given = composed.config(), composed.given
+        spec = RunSpec(run.folder, config, given, problem.project, cores=cores, sweep=self.folder)
+        return training_job(going_on(spec, problem.base.objects))

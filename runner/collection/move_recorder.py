@@ -1,0 +1,80 @@
+"""The recorder that keeps every decision of whole episodes, as Moves."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.collection.decisions import DecisionTable
+from runner.collection.request import PlayResult
+from runner.collection.seating import Seating
+from runner.data.moves import Moves
+from runner.data.plan import name_of
+from runner.vector.tick import Tick
+
+
+@dataclass
+class _Move:
+    player: tuple[str, str, int]  # the agent, its policy's label, and its role
+    episode: int
+    step: int
+    observation: np.ndarray
+    action: np.ndarray | None = None
+    reward: float = 0.0
+
+
+class MoveRecorder:
+    """Follows every copy. It keeps the episodes that finish, and are not skipped."""
+
+    full = False
+
+    def __init__(self, seating: Seating, decisions: DecisionTable) -> None:
+        self.seating, self.vector, self.decisions = seating, seating.vector, decisions
+        self.steps = np.zeros(self.vector.count, int)
+        self.latest: dict[int, _Move] = {}  # by seat
+        self.due: list[int] = []  # the seats whose actions come with the next step
+        self.open: dict[int, list[_Move]] = defaultdict(list)  # by copy
+        self.finished: list[_Move] = []
+
+    def observe(self, tick: Tick, actions: np.ndarray | None) -> None:
+        seats = self.vector.seats
+        if actions is None:
+            self.steps[tick.stepped] = 0
+            for seat in seats.of(tick.stepped).tolist():
+                self.latest.pop(seat, None)
+        else:
+            self.steps[tick.stepped] += 1
+            for seat, row in zip(self.due, actions, strict=True):
+                self.latest[seat].action = row.copy()
+        for seat, reward in zip(tick.paid.tolist(), tick.rewards.tolist(), strict=True):
+            # Where ids come and go, the seat may be another agent's by now.
+            if (move := self.latest.get(seat)) and move.player[0] == name_of(seats.ids[seat]):
+                move.reward += reward
+        for group in tick.due:
+            for seat, row in zip(group.seats.tolist(), group.inputs.flat, strict=True):
+                self._begin_move(seat, row)
+        for copy in tick.finished.tolist():
+            moves = self.open.pop(copy, [])
+            if copy not in tick.skipped:
+                self.finished += [move for move in moves if move.action is not None]
+        self.due = self.vector.due().tolist()
+
+    def _begin_move(self, seat: int, observation: np.ndarray) -> None:
+        seats, seating = self.vector.seats, self.seating
+        copy, policy = int(seats.copy[seat]), seating.plan.policies[self.decisions.policy[seat]]
+        player = name_of(seats.ids[seat]), policy.label, int(seats.role[seat])
+        episode, step = int(seating.episode_numbers[copy]), int(self.steps[copy])
+        self.latest[seat] = move = _Move(player, episode, step, observation.copy())
+        self.open[copy].append(move)
+
+    def add_to(self, result: PlayResult) -> None:
+        by_player: dict[tuple[str, str, int], list[_Move]] = defaultdict(list)
+        for move in self.finished:
+            by_player[move.player].append(move)
+        columns = ("episode", "step", "observation", "action", "reward")
+        result.moves = [
+            Moves(*player, *(np.array([getattr(move, name) for move in moves]) for name in columns))
+            for player, moves in by_player.items()
+        ]

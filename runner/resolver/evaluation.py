@@ -1,0 +1,94 @@
+"""Planning an evaluation that differs from training, by its env, scenarios or a forced move."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from runner.collection.acting import forced_row
+from runner.data.check import Check, ProbeOrder
+from runner.data.findings import Fault, Findings, fault, nearest, some
+from runner.data.plan import Columns, EnvFacts, Plan, PolicyPlan
+from runner.matchmaking.base import Matchmaker
+from runner.resolver.sources import changed_bounds
+from runner.spaces.actions import ActionCodec
+from runner.spaces.codecs import Codecs
+from runner.usercode.project import active_variables
+
+IN_EVALUATION = "in evaluation, with eval.env and eval.scenarios"
+
+
+def evaluation_order(plan: Plan) -> ProbeOrder:
+    """For the probe of evaluation's env."""
+    settings, facts = plan.settings.for_evaluation(), plan.env
+    return ProbeOrder(settings, False, facts.as_bytes, facts.probe_seed or 0, active_variables())
+
+
+def with_evaluation(
+    plan: Plan, check: Check, matchmaker: type[Matchmaker], found: Findings
+) -> Plan:
+    """The plan, with one for the env of that check, in which its policies must be able to play."""
+    settings, theirs, policies = plan.settings.for_evaluation(), Findings(), []
+    theirs.extend(check.findings)
+    try:
+        if check.facts and check.passed:
+            policies = list(_seated(plan, matchmaker(settings, check.facts), theirs))
+    except Fault as refusal:
+        theirs.extend(refusal.findings)
+    for finding in theirs.all():
+        found.add(replace(finding, note="; ".join(filter(None, [IN_EVALUATION, finding.note]))))
+    if not check.facts or theirs.faults():
+        raise Fault(*found.faults())
+    evaluation = replace(plan, settings=settings, env=check.facts, policies=tuple(policies))
+    facts = replace(plan.env, inputs=check.facts.inputs | plan.env.inputs)
+    return replace(plan, env=facts, evaluation=evaluation)
+
+
+def _seated(plan: Plan, matchmaker: Matchmaker, found: Findings) -> Iterator[PolicyPlan]:
+    """The plan's policies, each with the agents that it has in the matchmaker's env."""
+    trained = {policy.id: policy for policy in plan.policies}
+    needed = {policy.id: policy for policy in matchmaker.policies(found)}
+    if untrained := [policy_id for policy_id in needed if policy_id not in trained]:
+        help = "to evaluate with other agents than training's, use mapping=shared or by_prefix"
+        raise fault("unknown-policy", f"training has no policy {some(untrained)}", help=help)
+    for policy in plan.policies:
+        agents = needed[policy.id].agents if policy.id in needed else ()
+        if roles := _fitting_roles(policy, agents, plan, matchmaker.facts):
+            if policy.settings.script is None:
+                found.extend(changed_bounds(agents, matchmaker.facts, policy, plan.env))
+            yield replace(policy, agents=agents, role=roles[0], columns=Columns())
+
+
+def _fitting_roles(
+    policy: PolicyPlan, agents: tuple[str, ...], plan: Plan, facts: EnvFacts
+) -> list[int]:
+    """The roles of the other env that the policy fits. Those of its `agents` must be among them."""
+    mask_key = plan.settings.adapter.mask_key
+    before, now = Codecs.of(plan.env, mask_key), Codecs.of(facts, mask_key)
+    if policy.settings.script is not None:
+        return [facts.agents[agent] for agent in agents] or [0]
+    layout = before.layouts[before.layout_of[policy.role]]
+    fitting = [role for role, own in enumerate(now.layout_of) if now.layouts[own] == layout]
+    if misfits := tuple(agent for agent in agents if facts.agents[agent] not in fitting):
+        old, new = plan.env.roles[policy.role], facts.roles[facts.agents[misfits[0]]]
+        raise fault(
+            "agents-do-not-fit",
+            f"policy {policy.id} trains on spaces of other shapes",
+            agents=misfits,
+            expected=f"{old.observation} -> {old.action}",
+            got=f"{new.observation} -> {new.action}",
+        )
+    if policy.model.agent_id and list(facts.agents) != list(plan.env.agents):
+        message = f"policy {policy.id} is told which agent it is, and the agents differ"
+        raise fault("agents-do-not-fit", message, help="use model.agent_id=false")
+    return fitting
+
+
+def require_forcible(plan: Plan) -> None:
+    """Refuses an `eval.force` whose agent or action does not exist."""
+    move, facts = plan.settings.eval.force, plan.env
+    if move and move.agent in facts.agents:
+        forced_row(move, ActionCodec(facts.roles[facts.agents[move.agent]].action))
+    elif move and not facts.open_ended:
+        message = f"eval.force.agent: the env has no agent {move.agent}"
+        raise fault("unknown-agent", message, help=nearest(move.agent, facts.agents))

@@ -1,0 +1,73 @@
+"""The check of scenarios: that the env can begin each, and reads what they say."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any
+
+from runner.data.findings import Fault, Finding, brief, nearest, some
+from runner.process.news import Activity, tell
+from runner.resolver.probe.unread_keys import QUOTED, WORD, env_source
+from runner.usercode.config_dict import EVERY_KEY, WatchedContext
+from runner.vector.base import VectorEnv
+from runner.vector.random_play import play
+
+
+class _WatchedOptions(WatchedContext):
+    """Options that note which keys are asked for, in their deep copies too."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.holding(deepcopy(dict(dict.items(self)), memo))
+
+
+def check_scenarios(vector: VectorEnv) -> Iterator[Finding]:
+    """Resets the env with each scenario, and plays on in those that bring a new key."""
+    settings, watched = vector.factory.settings, _WatchedOptions()
+    scenarios, keys = settings.train.scenarios, dict[str, None]()
+    for number, scenario in enumerate(scenarios):
+        tell(Activity("playing", f"scenario {number + 1:,} of {len(scenarios):,}"))
+        ticks = 1 if keys.keys() >= scenario.keys() else settings.check.steps
+        keys |= dict.fromkeys(scenario)
+        try:
+            for tick in islice(play(vector, 0, options=[watched.holding(scenario)]), ticks):
+                if len(tick.finished):
+                    break
+            vector.check_spaces(0)
+        except Fault as failure:
+            first, where = failure.findings[0], f"in the scenario {brief(scenario, 200)}"
+            failure.amend(replace(first, note="; ".join(filter(None, [where, first.note]))))
+            if failure.episode:  # which is stored, and so must be plain
+                log = replace(failure.episode.log, reset_options=scenario)
+                failure.episode = replace(failure.episode, log=log)
+            raise
+    yield from _unread(vector, list(keys), watched.asked)
+
+
+def _unread(vector: VectorEnv, keys: list[str], asked: set[Any]) -> Iterator[Finding]:
+    wrapped = vector.env_copy(0).wrapped
+    where = wrapped.where("reset")
+    if keys and not asked:
+        message = "the env ignores reset's options, so all scenarios are the same"
+        help = f'in reset, read options["{keys[0]}"]; a wrapper must pass `options` on'
+        yield Finding("ignored-options", message, "warning", where, got=some(keys), help=help)
+        return
+    source = env_source(vector.factory.call.target, wrapped.env)
+    # Of options that were copied or walked through, only the source tells what is read.
+    is_watched, quoted = EVERY_KEY not in asked, set(re.findall(QUOTED, source))
+    named = quoted if is_watched else set(re.findall(WORD, source))
+    known = sorted(key for key in asked if isinstance(key, str)) if is_watched else sorted(quoted)
+    for key in (key for key in keys if key not in asked and key not in named):
+        # A number in a key suggests data, such as plant_2.
+        similar = [] if re.search(r"\d", key) else get_close_matches(key, known, 1, 0.75)
+        if similar and is_watched:
+            message = f"a scenario has the key {key}, which the env never reads"
+            yield Finding("unknown-key", message, where=where, help=nearest(key, known))
+        elif similar or is_watched:
+            message = f"the env never reads the scenarios' key {key}, so it has no effect"
+            help = nearest(key, similar or known)
+            yield Finding("ignored-options", message, "warning", where, help=help)
