@@ -24,12 +24,21 @@ def commands(page):
 
 def shortened(command):
     words = shlex.split(re.sub(r"seed=(0,1,2|range\(\d+\))", "seed=0", command))
-    if "-m" in words and "check" not in words and not any("sweep.dir" in word for word in words):
+    words = [re.sub(r"(=[\d.]+,[\d.]+)(,[\d.]+)+$", r"\1", word) for word in words]
+    if (
+        "-m" in words
+        and words[0] not in ("check", "evaluate")
+        and not any("sweep.dir" in word for word in words)
+    ):
         words.append("hydra.sweep.dir=SWEEP")
     if words[0] in ("report", "export", "--help") or words == ["resume", "SWEEP"]:
         return words
-    if words[0] == "evaluate":
+    if words[0] in ("evaluate", "explain"):
         return [*words, "eval.episodes=4"]
+    if words[0] == "tune":  # tests/analysis runs whole tunings, which take long
+        return ["check", *(word for word in words[1:] if not word.startswith("tune.")), *SHORT]
+    if "train.total_steps=0" in words:
+        return [*words, *SHORT, "train.total_steps=0"]
     return [*words, *SHORT] + (["train.total_steps=192"] if words[0] == "resume" else [])
 
 

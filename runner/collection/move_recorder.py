@@ -26,11 +26,15 @@ class _Move:
 
 
 class MoveRecorder:
-    """Follows every copy. It keeps the episodes that finish, and are not skipped."""
+    """Follows every copy. It keeps the episodes that finish, and are not skipped.
+
+    Those from the number `end` on do not count: a batched env plays them only to fill its copies.
+    """
 
     full = False
 
-    def __init__(self, seating: Seating, decisions: DecisionTable) -> None:
+    def __init__(self, seating: Seating, decisions: DecisionTable, end: int) -> None:
+        self.end = end
         self.seating, self.vector, self.decisions = seating, seating.vector, decisions
         self.steps = np.zeros(self.vector.count, int)
         self.latest: dict[int, _Move] = {}  # by seat
@@ -57,7 +61,7 @@ class MoveRecorder:
                 self._begin_move(seat, row)
         for copy in tick.finished.tolist():
             moves = self.open.pop(copy, [])
-            if copy not in tick.skipped:
+            if copy not in tick.skipped and self.seating.episode_numbers[copy] < self.end:
                 self.finished += [move for move in moves if move.action is not None]
         self.due = self.vector.due().tolist()
 

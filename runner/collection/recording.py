@@ -10,7 +10,7 @@ import numpy as np
 from runner.adapters.layers import find
 from runner.collection.decisions import DecisionTable
 from runner.collection.move_recorder import MoveRecorder
-from runner.collection.request import Keep, PlayRequest, PlayResult
+from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult
 from runner.collection.seating import Seating
 from runner.data.findings import Fault, Finding
 from runner.data.plan import name_of
@@ -38,8 +38,8 @@ def recorders_for(
 ) -> list[Recorder]:
     keep, vector = request.keep, seating.vector
     recorders: list[Recorder] = []
-    if Keep.MOVES in keep:
-        recorders.append(MoveRecorder(seating, decisions))
+    if Keep.MOVES in keep and isinstance(until := request.until, Episodes):
+        recorders.append(MoveRecorder(seating, decisions, until.round * until.copies + until.count))
     if Keep.TRACE in keep:
         recorders.append(TraceRecorder(vector))
     if Keep.GIF in keep:

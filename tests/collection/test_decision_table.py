@@ -254,6 +254,7 @@ def test_team_reward_changes_the_table_and_not_the_logs():
     assert batch.totals.means() == {
         "episode/length": 4,
         "episode/return": 22,
+        "episode/total_return": 44,
         "return/north": 4,
         "return/south": 40,
     }

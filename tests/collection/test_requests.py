@@ -33,7 +33,7 @@ def test_equal_seeds_give_equal_episodes():
     assert len(trace(0)) == 15
 
 
-def test_episodes_take_the_reset_options_in_turn():
+def test_episodes_take_each_scenario_equally_often():
     options = ({"length": 1}, {"length": 2}, {"length": 3})
     result = support.play(
         support.trainer(Optional), episodes(6, copies=2), scenarios=options, keep=Keep.EPISODES

@@ -13,7 +13,7 @@ from hydra.utils import get_class
 from runner.wrappers import pad_and_mask
 
 CONF = Path(__file__).parents[2] / "conf" / "env"
-NAMES = ["auction", "plant", "dispatch", "job_queue"]
+NAMES = ["auction", "plant", "dispatch", "job_queue", "bertrand"]
 
 
 def configured(name):
@@ -43,7 +43,7 @@ def play(env, seed, script=None):
         space = spaces(env, agent)[1]
         if script:
             return script(seen)
-        if isinstance(seen, dict):
+        if isinstance(seen, dict) and "action_mask" in seen:
             return rng.choice(np.flatnonzero(seen["action_mask"]))
         return rng.uniform(space.low, space.high) if space.shape else rng.integers(space.n)
 
@@ -101,7 +101,7 @@ def test_the_heuristic_clearly_beats_random_play(name, margin):
     assert np.mean(gains) > margin
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "bertrand"])
 def test_the_picture_follows_the_episode(name):
     env = build(name, render_mode="rgb_array")
     env.reset(seed=0)
@@ -125,6 +125,9 @@ def test_the_picture_follows_the_episode(name):
         ("auction", "pricing", "dutch"),
         ("auction", "private_values", "no"),
         ("auction", "max_value", 0),
+        ("bertrand", "firms", 1),
+        ("bertrand", "differentiation", 0),
+        ("bertrand", "max_price", 0.5),
         ("plant", "yard_size", 4),
         ("plant", "demand_rate", 2),
         ("dispatch", "headway", -1),
