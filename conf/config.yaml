@@ -95,6 +95,7 @@ eval:
   gif: false # a GIF in TensorBoard with each evaluation; `evaluate` makes one unless you type false
   trace: 1 # episodes that the `evaluate` command also writes step by step
   scenarios: null # each is played equally often; null takes those of training
+  scenario_seed: 0 # with scenarios, evaluation's episodes follow this in place of `seed`
   env: {} # the env's arguments that differ in evaluation
   force: null # {agent: ID, step: N, action: A} replaces one move in every episode
 

@@ -52,6 +52,24 @@ class WithoutOptions(Wages):
         return super().reset(seed)
 
 
+class Overpaying(Wages):
+    def step(self, actions):
+        assert self.wage < 5 or self.steps < 500, "bankrupt"
+        return super().step(actions)
+
+
+class Quitting(Wages):
+    """Action 1 ends the episode."""
+
+    def step(self, actions):
+        self.steps += self.length * any(actions.values())
+        return super().step(actions)
+
+
+def stay(observation):
+    return 0
+
+
 class Mirror:
     """Two agents see a cue, noise, and the other's last action. Each earns what it plays."""
 
@@ -103,3 +121,7 @@ def hill(observation, level=3):
 
 def hill_without_default(observation, level):
     return hill(observation, level)
+
+
+def share_in_file(observation, file):
+    return np.float32([np.loadtxt(file)])

@@ -68,9 +68,9 @@ def evaluate_many(questions: Questions, console: Console) -> list[Evaluation]:
 
 
 def _play(question: Question, name: str | None, console: Console | None = None) -> Evaluation:
-    swept, opened = list(map(key_of, question.point)), question.opened
+    opened = question.opened
     config = opened.project.portable(storable(opened.config))
-    asked = Asked(name, question.checkpoint, swept, config, _digest(question))
+    asked = Asked(name, question.checkpoint, list(question.swept), config, _digest(question))
     with question.play(console or Console()) as play:
         return evaluate_run(play, asked)
 
@@ -85,6 +85,8 @@ def _done(question: Question, name: str) -> StoredEvaluation | None:
     """Its answer, if playing again would give the same."""
     found = _latest(question, name)
     if not found or names_unstored_code(storable(question.opened.config)):
+        return None
+    if found.is_outdated(question.folder.summary().get("steps", 0)):
         return None
     return found if hashes_of(found.record.inputs) == found.record.inputs else None
 

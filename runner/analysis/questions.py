@@ -28,6 +28,9 @@ from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.usercode.frames import short
 from runner.usercode.project import Project
 
+# Another value of these measures the same thing again, and is no further point of a grid.
+OF_MEASURING = ("eval.episodes", "eval.gif", "eval.trace", "resources.", "check.")
+
 
 @dataclass(frozen=True, eq=False)
 class Question:
@@ -37,6 +40,7 @@ class Question:
     checkpoint: str  # as it was asked for
     opened: Reopened
     point: tuple[str, ...] = ()  # the overrides that set it apart within a grid
+    swept: tuple[str, ...] = ()  # the grid's keys, also those to which a later one may add values
     checks: Checks = field(default_factory=Checks)
 
     def __str__(self) -> str:
@@ -91,7 +95,9 @@ class Questions:
                 others = [override for override in point if key_of(override) != "checkpoint"]
                 opened = reopen(run_folder, others, objects)
                 own = tuple(o for o in point if any(o not in other for other in points))
-                each.append(Question(run_folder, which, opened, own, checks))
+                swept = [o for o in point if o in own or not key_of(o).startswith(OF_MEASURING)]
+                keys = tuple(map(key_of, swept)) if is_grid else ()
+                each.append(Question(run_folder, which, opened, own, keys, checks))
         folder = folder if is_sweep else each[0].folder.path
         return cls(folder, each, name or None, int(jobs), not (is_sweep or is_grid), left_out)
 

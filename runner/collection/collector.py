@@ -105,7 +105,8 @@ class Collector:
         self.vector.rewind(until.round)
         self.seating.load_state(until.round * until.copies, np.zeros(self.vector.count, int))
         self.rng.bit_generator.state = generator(*seeds, Stream.ACTIONS).bit_generator.state
-        seed_globals(derive(*seeds, Stream.GLOBAL_GENERATORS))
+        of_the_env = (*until.common_seeds, until.round) if until.common_seeds else seeds
+        seed_globals(derive(*of_the_env, Stream.GLOBAL_GENERATORS))
         return seeds
 
     def _random_seats(self, request: PlayRequest, seeds: Seeds) -> RandomSeats | None:

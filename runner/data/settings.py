@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Final, Literal
 
@@ -228,6 +228,7 @@ class EvalSettings:
     gif: bool
     trace: Whole
     scenarios: Scenarios | None
+    scenario_seed: Whole
     env: Arguments
     force: ForcedMove | None
 
@@ -329,12 +330,17 @@ class Settings:
         """What a reset gets where no scenario was chosen, as in the probe."""
         return next(iter(self.train.scenarios), None)
 
+    def without_schedules_of(self, arguments: Collection[str]) -> Settings:
+        """So that those arguments of the env keep the values that they were given."""
+        kept = {path: each for path, each in self.schedules.items() if path not in arguments}
+        return replace(self, schedules=kept)
+
     def for_evaluation(self) -> Settings:
         """With evaluation's env and scenarios in the place of training's."""
         asked = self.eval
         scenarios = self.train.scenarios if asked.scenarios is None else asked.scenarios
         return replace(
-            self,
+            self.without_schedules_of(asked.env),
             env=replace(self.env, kwargs=merged(self.env.kwargs, asked.env)),
             train=replace(self.train, scenarios=scenarios),
             eval=replace(asked, env={}, scenarios=None),
@@ -344,7 +350,7 @@ class Settings:
     def evaluates_elsewhere(self) -> bool:
         """Whether evaluation has another env than training, or other scenarios."""
         other = self.for_evaluation()
-        return (other.env, other.train) != (self.env, self.train)
+        return (other.env, other.train, other.schedules) != (self.env, self.train, self.schedules)
 
     @property
     def evaluates_as_it_trains(self) -> bool:

@@ -38,6 +38,7 @@ class FailedEpisode:
     copies: int
     api: str
     plain_actions: bool = True
+    in_evaluation: bool = False  # whose env may have other arguments
 
 
 @dataclass

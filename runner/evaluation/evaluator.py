@@ -110,7 +110,8 @@ class Evaluator:
         random_seats: tuple[RandomSeat, ...] = (),
     ) -> PlayResult:
         settings = self.settings
-        seeds, common = (settings.seed, self.stream), (self.stream,) if self.scenarios else ()
+        seeds = (settings.seed, self.stream)
+        common = (settings.eval.scenario_seed, self.stream) if self.scenarios else ()
         request = PlayRequest(
             self.actors,
             self.assigner,

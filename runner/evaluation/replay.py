@@ -26,6 +26,7 @@ def replay_episode(settings: Settings, episode: FailedEpisode, console: Console)
         if finding.level == "error":
             raise Fault(finding)
 
+    settings = settings.for_evaluation() if episode.in_evaluation else settings
     envs = OpenEnvs()
     factory = EnvFactory(settings, envs, api=episode.api)
     codecs = Codecs([], False, settings.adapter.mask_key)

@@ -38,7 +38,9 @@ class StoredPlay:
             raise fault("bad-load", f"the stored weights cannot follow a change of {some(changed)}")
         _require_effect(settings, overrides)
         self.origin = replace(origin, settings=_without_given_loads(origin.settings, overrides))
-        self.settings, self.overrides = settings, overrides
+        keys = [key for key in map(key_of, overrides) if key.startswith("env.")]
+        self.settings = settings.without_schedules_of([key.removeprefix("env.") for key in keys])
+        self.overrides = overrides
         self.checks, self.console = checks, console
 
     def resolve(self) -> Plan:

@@ -19,7 +19,7 @@ from runner.store.evaluations import FOLDER, StoredEvaluation, timed_folder
 from runner.store.files import write_bytes, write_text
 from runner.store.format import EvaluationRecord, storable, write_episode_record
 from runner.usercode.frames import short
-from runner.usercode.inputs import hashes_of, users_modules
+from runner.usercode.inputs import hashes_in_use
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,11 @@ def _record(
         scenarios=scenarios,
         warnings={finding.code: finding.message for finding in warnings},
         asked_checkpoint=asked.checkpoint,
+        run_steps=max(evaluator.progress.steps, play.origin.folder.summary().get("steps", 0)),
         swept=asked.swept,
         time=time.time(),
         question=asked.digest,
-        inputs=hashes_of(users_modules()) | evaluator.pool.plan.env.inputs,
+        inputs=hashes_in_use(evaluator.pool.plan),
         config=yaml_files.dump(asked.config),
     )
 

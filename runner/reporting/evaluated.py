@@ -38,13 +38,16 @@ def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
     record = evaluation.record
     # A sample is a training's seed, whichever seed its evaluation was given.
     config = parse_config(record.config, {}) | {"seed": run.config.get("seed")}
-    is_outdated = record.asked_checkpoint == "latest" and record.steps < run.steps
+    played_with = {f"{file}, when evaluated": (digest,) for file, digest in record.inputs.items()}
     return replace(
         run,
-        problem="it has trained on since that evaluation" if is_outdated else "",
+        problem="it has trained on since that evaluation"
+        if evaluation.is_outdated(run.steps)
+        else "",
         config=config,
         final=final_figures(record.metrics),
         history={},
+        inputs=run.inputs | played_with,
         warned=sorted({*run.warned, *record.warnings}),
         records_cuts=True,
         further_settings={"checkpoint": record.asked_checkpoint},
@@ -54,7 +57,7 @@ def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
 def _keep_trainings_values(pairs: list[tuple[Run, Run]]) -> None:
     """Or runs that trained in different envs, and were tested in one, would be pooled."""
     flat = [(flatten(run.config), flatten(evaluated.config)) for run, evaluated in pairs]
-    changed = {key for then, now in flat for key in then if then[key] != now.get(key)}
+    changed = {key for then, now in flat for key, _ in then.items() ^ now.items()}
     for (then, _), (_, evaluated) in zip(flat, pairs, strict=True):
         evaluated.further_settings |= {TRAINED + key: then[key] for key in then if key in changed}
 

@@ -15,7 +15,7 @@ from runner.reporting.runs import Run
 
 T = TypeVar("T")
 IGNORED = {"seed", "resources", "checkpoint", "check", "objective"}
-IGNORED |= {"eval.every", "eval.gif", "eval.trace"}
+IGNORED |= {"eval.every", "eval.gif", "eval.trace", "eval.scenario_seed"}
 UNSET = "unset"
 MOST_KEYS = 3  # shown in full; past that, a label holds only enough to tell groups apart
 

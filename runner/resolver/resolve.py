@@ -81,6 +81,7 @@ def resolve(
             plan = _plan(chosen, algorithm, origin, cores or usable_cores(), elsewhere, found)
             if settings.evaluates_elsewhere and not found.faults():
                 check = _check(evaluation_order(plan), checks, lambda: None)
+                episode = check.episode and replace(check.episode, in_evaluation=True)
                 plan = with_evaluation(plan, check, type(chosen), found)
             require_forcible(plan.evaluated)
             stored = origin.settings if origin else None

@@ -28,6 +28,11 @@ class StoredEvaluation:
         typed = {key_of(override): override.partition("=")[2] for override in self.record.overrides}
         return typed | {"checkpoint": self.record.asked_checkpoint}
 
+    def is_outdated(self, run_steps: float) -> bool:
+        """Whether the run has trained on, so that the checkpoint's name may mean other weights."""
+        record = self.record
+        return record.asked_checkpoint in ("latest", "best") and record.run_steps < run_steps
+
     def write(self) -> None:
         write_json(self.folder / FILE, write_evaluation(self.record))
 

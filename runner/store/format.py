@@ -179,6 +179,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "gif": False,
         "trace": 1,
         "scenarios": None,
+        "scenario_seed": 0,
         "env": {},
         "force": None,
     },
@@ -276,6 +277,7 @@ TUNING = {
     "config_name": "config_name",
     "config": "config",
     "trials": "trials",
+    "inputs": "inputs",
 }
 
 
@@ -289,6 +291,7 @@ class StoredTuning:
     config_name: str | None
     config: str  # YAML of what they composed, without the searched values
     trials: list[Json] = field(default_factory=list)  # each one's values, by key
+    inputs: dict[str, str] = field(default_factory=dict)  # hashes of the user's files, by name
 
 
 def write_tuning(tuning: StoredTuning) -> Json:
@@ -422,6 +425,7 @@ FAILED_EPISODE = {
     "count": "copies",
     "api": "api",
     "plain_actions": "plain_actions",
+    "in_evaluation": "in_evaluation",
 }
 
 
@@ -440,7 +444,7 @@ def write_failed_episode(episode: FailedEpisode) -> Json:
 
 def read_failed_episode(stored: Json) -> FailedEpisode:
     log = read_episode_log({**stored, "actions": np.array(stored["actions"], float, ndmin=2)})
-    fields = _read({"plain_actions": False} | stored, FAILED_EPISODE)
+    fields = _read({"plain_actions": False, "in_evaluation": False} | stored, FAILED_EPISODE)
     return FailedEpisode(log, tuple(stored["stream"]), **fields)
 
 
@@ -467,6 +471,7 @@ EVALUATION = {
     "scenarios": "scenarios",
     "warnings": "warnings",
     "asked_checkpoint": "asked_checkpoint",
+    "run_steps": "run_steps",
     "swept": "swept",
     "time": "time",
     "question": "question",
@@ -488,6 +493,7 @@ class EvaluationRecord:
     scenarios: list[Json]  # each one's `options` and `metrics`
     warnings: dict[str, str]  # a message by its code
     asked_checkpoint: str  # such as latest or best
+    run_steps: int  # how far the run had come
     swept: list[str]  # the keys of the grid that it is a point of
     time: float  # in seconds since 1970, when it ended
     question: str  # a hash of the config and the weights
@@ -748,7 +754,7 @@ def circumstances(plan: Plan) -> dict[str, str]:
 
     settings, resources, asked = plan.settings, plan.settings.resources, plan.settings.eval
     rules = (
-        f"{name!r}: {record('MetricRule', rule, METRIC_RULE)}"
+        f"{name!r}: {record('MetricRule', rule, METRIC_RULE)}" + " by agent" * (rule.by == "agent")
         for name, rule in settings.metrics.items()
     )
     return {
@@ -764,7 +770,7 @@ def circumstances(plan: Plan) -> dict[str, str]:
         "metrics": "{" + ", ".join(rules) + "}",
         "train.scenarios": digest(settings.train.scenarios),
         "evaluation's task": digest(
-            (asked.env, asked.scenarios, asked.force and vars(asked.force))
+            (asked.env, asked.scenarios, asked.scenario_seed, asked.force and vars(asked.force))
         ),
         "the policies": repr([policy.id for policy in plan.policies]),
         "the spaces": repr(_write_roles(plan.env)),

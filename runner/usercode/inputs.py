@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from runner.data.plan import Plan
 from runner.data.settings import Settings
 from runner.usercode.frames import is_users
 from runner.usercode.working_folder import working_folder
@@ -41,7 +42,17 @@ def users_modules() -> Iterator[str]:
 def named_files(settings: Settings) -> Iterator[str]:
     """Each text among the arguments of the env, its wrappers and its resets, read as a path."""
     arguments = [[call.args, call.kwargs] for call in (settings.env, *settings.wrappers.values())]
-    for text in _texts([arguments, settings.train.scenarios]):
+    return _as_paths([arguments, settings.train.scenarios])
+
+
+def hashes_in_use(plan: Plan) -> Hashes:
+    """Of all that play by a resolved plan rests on: the env's files, and those of its scripts."""
+    arguments = [policy.settings.script_args for policy in plan.policies]
+    return hashes_of([*users_modules(), *_as_paths(arguments)]) | plan.env.inputs
+
+
+def _as_paths(arguments: Any) -> Iterator[str]:
+    for text in _texts(arguments):
         yield os.path.normpath(os.path.join(working_folder(), os.path.expanduser(text)))
 
 

@@ -90,8 +90,12 @@ class EvaluationCopies:
         ):
             factory = EnvFactory(self.plan.settings, self.envs, render, api=self.plan.env.api)
             self.envs.release()
-            with self.envs.in_use():
-                yield factory
+            try:
+                with self.envs.in_use():
+                    yield factory
+            except Fault as failure:
+                failure.episode = failure.episode and replace(failure.episode, in_evaluation=True)
+                raise
 
     def _as_in_the_probe(self, factory: EnvFactory) -> VectorEnv:
         def report(finding: Finding) -> None:

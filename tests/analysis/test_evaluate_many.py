@@ -3,7 +3,7 @@
 import csv
 
 import pytest
-from study_envs import Wages
+from study_envs import Mirror, Wages
 from support import TESTS, train
 
 import runner
@@ -87,13 +87,31 @@ def test_runs_that_trained_apart_are_not_pooled_by_a_common_test(tmp_path):
     assert returns(tmp_path, "trained.env.wage", evaluation="x") == expected
 
 
-def test_an_evaluation_is_played_again_after_more_training(tmp_path, capsys):
+def test_a_run_that_left_the_key_unset_is_not_pooled_either(tmp_path):
+    for seed, own in enumerate([[], ["+env.wage=2"]]):
+        run = train(tmp_path / str(seed), Wages, *SCRIPTED, *own, f"seed={seed}")
+        runner.evaluate(run, ["++env.wage=2"], name="x")
+    assert returns(tmp_path, evaluation="x") == [("1", "12.0")] * 2
+
+
+@pytest.mark.slow
+def test_a_grid_grows_one_value_at_a_time_and_more_episodes_replace_a_point(tmp_path):
+    run = train(tmp_path, Wages, *SCRIPTED)
+    for wage, episodes in ((2, 4), (3, 4), (3, 6)):
+        own = [f"+env.wage={wage}", f"eval.episodes={episodes}"]
+        runner.evaluate(run, own, name="g", multirun=True)
+    found = returns(tmp_path, "env.wage", "eval.episodes", evaluation="g")
+    assert found == [("2", "4", "1", "12.0"), ("3", "6", "1", "18.0")]
+
+
+@pytest.mark.parametrize("checkpoint", ["latest", "best"])
+def test_an_evaluation_is_played_again_after_more_training(tmp_path, capsys, checkpoint):
     run = train(tmp_path, Wages)
-    runner.evaluate(run, name="x")
+    runner.evaluate(run, name="x", checkpoint=checkpoint)
     runner.resume(run, ["train.total_steps=192"])
     assert returns(tmp_path, evaluation="x") == [("0", "")]
     assert "trained on since" in capsys.readouterr().out
-    runner.evaluate(run, name="x")
+    runner.evaluate(run, name="x", checkpoint=checkpoint)
     assert returns(tmp_path, evaluation="x") == [("1", "6.0")]
 
 
@@ -105,3 +123,16 @@ def test_an_evaluation_is_played_again_after_an_edit_of_the_env(tmp_path):
     file.write_text(source + "# edited\n", encoding="utf-8")
     runner.evaluate(run, name="x")
     assert count(tmp_path) == 2
+
+
+def test_an_edit_of_a_scripts_data_is_played_again_and_reported(tmp_path, capsys):
+    file = tmp_path / "share.txt"
+    own = ["policy.script=study_envs.share_in_file", f"+policy.script_args.file={file}"]
+    file.write_text("0.5", encoding="utf-8")
+    runs = [train(tmp_path / n, Mirror, *own, "train.total_steps=0", f"seed={n}") for n in "01"]
+    for run in runs:
+        runner.evaluate(run, name="x")
+    file.write_text("0.25", encoding="utf-8")
+    assert runner.evaluate(runs[0], name="x").metrics["eval/episode/return"] == 1.5
+    returns(tmp_path, evaluation="x")
+    assert "share.txt, when evaluated" in "".join(capsys.readouterr())

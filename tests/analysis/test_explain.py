@@ -6,7 +6,7 @@ import pytest
 import support
 from pytest import approx
 from run_envs import Cue
-from study_envs import Mirror
+from study_envs import Mirror, Quitting
 from support import train
 from team_envs import MixedBatched, MixedParallel, MixedTurns
 
@@ -75,6 +75,13 @@ def test_the_response_to_a_forced_move_by_hand(tmp_path):
             assert changes == approx(expected, abs=1e-6)
     free = [float(p["value"]) for p in rows(page, "left-response") if p["play"] == "free"]
     assert free == approx([0.8] * 12)
+
+
+def test_a_forced_move_that_ends_the_episode_loses_its_later_rewards(tmp_path):
+    run = scripted(tmp_path, Quitting, "study_envs.stay", "mapping=shared")
+    page = runner.explain(run, ["eval.episodes=3", "eval.force={agent:worker_1,step:1,action:1}"])
+    points = rows(page, "worker-1-response-difference")
+    assert [float(p["value"]) for p in points if p["quantity"] == "reward"] == [0, 0, -2, -2]
 
 
 @pytest.mark.parametrize("env", [MixedTurns, MixedParallel, MixedBatched, None])

@@ -4,6 +4,7 @@ import shlex
 import pytest
 from pytest import approx
 from study_envs import Mirror, Wages
+from support import TESTS
 
 import runner
 from runner.analysis.tune.comparison import Comparison, Entry
@@ -75,6 +76,10 @@ def test_a_finalist_with_a_failed_seed_cannot_win():
     assert comparison([0, 0, 0], [9, 9, None]).winner is None
 
 
+def test_nothing_wins_against_defaults_with_a_failed_seed():
+    assert comparison([9, 9, None], [0, 0, 0]).winner is None
+
+
 @pytest.mark.parametrize(
     ("fixed", "point"),
     [
@@ -142,3 +147,25 @@ def test_where_nothing_helps_the_defaults_are_as_good(tmp_path, capsys):
     assert runner.tune(Wages, [*own, *FEW]).experiment is None
     assert "the defaults are as good" in capsys.readouterr().out
     assert not (tmp_path / "conf").exists()
+
+
+@pytest.mark.slow
+def test_fresh_seeds_meet_fresh_episodes_and_are_repeated_after_an_edit(tmp_path, capsys):
+    source = (TESTS / "study_envs.py").read_text(encoding="utf-8")
+    (file := tmp_path / "edited_hill.py").write_text(source, encoding="utf-8")
+    own = [*HILL, *FEW, f"policy.script={file}:hill", "policy.script_args.level=3,7"]
+    runner.tune(Mirror, [*own, "eval.scenarios=[{}]"])
+
+    def returns(pattern):
+        files = sorted(tmp_path.glob(f"tuning/{pattern}/summary.json"))
+        summaries = [json.loads(file.read_text(encoding="utf-8")) for file in files]
+        return [summary["metrics"]["eval/episode/return"] for summary in summaries]
+
+    before = returns("confirmation/defaults*")
+    assert len({*before, *returns("search/defaults")}) == 4
+    assert returns("confirmation/trial*") == approx([each + 2.4 for each in before], abs=1e-4)
+    file.write_text(source.replace("[1 - abs", "[0.9 - abs"), encoding="utf-8")
+    runner.resume("tuning", env=Mirror)
+    assert "edited_hill.py" in "".join(capsys.readouterr()).rpartition("changed-inputs")[2]
+    assert returns("confirmation/defaults*") == approx([each - 0.6 for each in before], abs=1e-4)
+    assert returns("outdated/confirmation/defaults*") == before

@@ -7,7 +7,7 @@ import pytest
 import support
 from pytest import approx
 from run_envs import Cue, weights
-from study_envs import Deaf, Insisting, Wages, WithoutOptions
+from study_envs import Deaf, Insisting, Overpaying, Wages, WithoutOptions
 from support import findings, train
 
 import runner
@@ -46,6 +46,8 @@ def test_all_policies_meet_the_same_scenarios_and_seeds(run, tmp_path):
         for overrides in [[f"eval.scenarios={THREE}", "eval.episodes=9"]]
     ]
     assert met[0] == met[1] and len(met[0]) == 9
+    again = runner.evaluate(run, [f"eval.scenarios={THREE}", "eval.scenario_seed=1"])
+    assert met[0].isdisjoint((e["scenario"], e["seed"]) for e in episodes(again))
 
 
 def test_scenarios_do_not_keep_in_step_with_seats():
@@ -136,6 +138,23 @@ def test_training_is_validated_on_another_env(tmp_path, workers):
     assert runner.evaluate(run, checkpoint="best").metrics["eval/episode/total_return"] == 240
     with pytest.raises(runner.Fault, match=r"set eval\.env\.wage instead"):
         runner.evaluate(run, ["+env.wage=2"])
+
+
+def test_evaluations_own_argument_outranks_a_schedule(tmp_path):
+    schedule = "+schedules.wage=[[0,3.0]]"
+    run = train(tmp_path, Wages, schedule, "+env.wage=1.0")
+    assert run.metrics["eval/episode/return"] == 18
+    assert runner.evaluate(run, ["env.wage=2"]).metrics["eval/episode/return"] == 12
+    trainer = support.trainer(Wages, schedule, "+env.wage=1.0", "eval.env.wage=1.0")
+    assert trainer.step()["episode/return"] == 18
+    assert trainer.evaluate().tags()["eval/episode/return"] == 6
+
+
+def test_a_fault_in_evaluation_is_replayed_in_evaluations_env(tmp_path):
+    with pytest.raises(runner.Fault, match=r"(?s)bankrupt.*runner replay"):
+        train(tmp_path, Overpaying, "eval.env.wage=9", "eval.env.length=600")
+    with pytest.raises(runner.Fault, match="bankrupt"):
+        runner.replay(tmp_path)
 
 
 @pytest.mark.parametrize(("step", "action", "earned"), [(2, 0, None), (9, 0, 5), (2, 2, 5)])

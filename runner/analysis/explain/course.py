@@ -15,7 +15,7 @@ from runner.reporting.statistics import column_means
 
 MOST_AGENTS, MOST_RESPONDERS, MOST_ACTIONS, MOST_PANELS = 6, 3, 2, 5
 STEPS_BEFORE, STEPS_AFTER = 3, 15  # around a forced move
-STEP = "step"
+STEP, REWARD = "step", "reward"
 
 
 def course(behaviour: Behaviour, features: list[str], seed: str) -> Chart:
@@ -67,7 +67,7 @@ def _by_agent(players: list[Moves]) -> list[Moves]:
 
 def _quantities(behaviour: Behaviour, moves: Moves) -> dict[str, np.ndarray]:
     actions = behaviour.names[moves.role].actions[:MOST_ACTIONS]
-    return {**dict(zip(actions, moves.action.T, strict=False)), "reward": moves.reward}
+    return {**dict(zip(actions, moves.action.T, strict=False)), REWARD: moves.reward}
 
 
 def _both_plays(
@@ -89,7 +89,10 @@ def _both_plays(
 
     with_move = _quantities(behaviour, forced)
     for name, values in _quantities(behaviour, free).items():
-        yield name, as_table(free, values), as_table(forced, with_move[name])
+        tables = np.array([as_table(free, values), as_table(forced, with_move[name])])
+        if name == REWARD:  # or an episode that the forced move ends would not count against it
+            tables = np.where(np.isnan(tables).all(0), np.nan, np.nan_to_num(tables))
+        yield name, tables[0], tables[1]
 
 
 def _mean(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from runner.analysis.tune.comparison import Comparison, Entry
 from runner.analysis.tune.experiment import overrides_for, write_experiment
-from runner.analysis.tune.problem import Problem, as_overrides, is_own
+from runner.analysis.tune.problem import Checked, Problem, as_overrides, is_own
 from runner.analysis.tune.trials import CONFIRMATION, Trials
-from runner.data.findings import fault, printable, some
+from runner.data.findings import Finding, fault, printable, some
 from runner.data.settings import key_of
 from runner.jobs.compose import Composer
 from runner.jobs.manifest import MANIFEST
@@ -21,11 +21,12 @@ from runner.process.console import Console
 from runner.reporting.tables import write_csv
 from runner.store import yaml_files
 from runner.store.checks import Checks
-from runner.store.files import read_json, write_json, writing
+from runner.store.files import new_folder, read_json, write_json, writing
 from runner.store.folder import TUNING, RunFolder
 from runner.store.format import StoredTuning, read_config, read_tuning, storable, write_tuning
 from runner.store.lock import FolderLock
 from runner.usercode.frames import short
+from runner.usercode.inputs import Hashes
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def start_tuning(
     """Or goes on with the same one, if the command names its folder."""
     problem = Problem.of(Composer.here(config_dir, config_name), overrides, objects, None)
     checks, console = Checks(), Console()
-    has_defaults = problem.check(checks, console)
+    checked = problem.check(checks, console)
     config, chosen = problem.base.config(), text_of("hydra.sweep.dir", overrides, None)
     folder = Path(chosen).expanduser().absolute() if chosen else problem.base.folder(config, "tune")
     if RunFolder(folder).holds_run or (folder / MANIFEST).exists():
@@ -62,8 +63,8 @@ def start_tuning(
     if (folder / TUNING).is_file():
         earlier = read_tuning(read_json(folder / TUNING))
         _require_the_same(problem, given, earlier, folder)
-        stored.trials = earlier.trials
-    return _tune(problem, stored, folder, has_defaults, checks, console)
+        stored.trials, stored.inputs = earlier.trials, earlier.inputs
+    return _tune(problem, stored, folder, checked, checks, console)
 
 
 def resume_tuning(folder: Path, overrides: Sequence[str], objects: Objects) -> Tuning:
@@ -112,19 +113,21 @@ def _tune(
     problem: Problem,
     stored: StoredTuning,
     folder: Path,
-    has_defaults: bool,
+    checked: Checked,
     checks: Checks,
     console: Console,
 ) -> Tuning:
     trials, place = Trials(problem, stored, folder, console), short(str(folder))
     with FolderLock(RunFolder(folder)):
+        _heed_edits(stored.inputs, checked.inputs, folder, console)
+        stored.inputs = checked.inputs
         write_json(folder / TUNING, write_tuning(stored))
         checks.save(folder)
         keys = some((key_of(each.key) for each in problem.space.dimensions), 12)
         console.say(f"tuning: {place}")
         console.say(printable(f"to {problem.settings.direction} {trials.objective} over {keys}"))
         try:
-            trials.search(has_defaults)
+            trials.search(checked.has_defaults)
             comparison = _confirm(trials, console)
         except KeyboardInterrupt:
             print(f'\nthe tuning was interrupted; go on with:  python -m runner resume "{place}"')
@@ -134,16 +137,34 @@ def _tune(
     console.say(f"\n{comparison.describe()}\n")
     if trials.failed:
         names = some((path.name for path in trials.failed), 12)
-        console.say(f"failed, and tried again by `resume`: {names}")
+        console.say(f"failed: {names}; `resume` goes on with those that did not finish")
     curves = for_shell(["report", short(str(folder / CONFIRMATION))])
     console.say(f"curves: python -m runner {curves}")
     return _conclude(problem, stored, folder, comparison, console)
 
 
+def _heed_edits(then: Hashes, now: Hashes, folder: Path, console: Console) -> None:
+    """The search only picks the finalists, but their comparison must rest on one set of files."""
+    if not (edited := [name for name in now if then.get(name, now[name]) != now[name]]):
+        return
+    note = "the trials so far still count in choosing the finalists"
+    if (confirmation := folder / CONFIRMATION).exists():
+        aside = new_folder(folder / "outdated")
+        with writing(confirmation):
+            confirmation.rename(aside / CONFIRMATION)
+        note += f"; their fresh seeds are run again, and the earlier ones are in {aside.name}"
+    message = f"files have changed since this tuning last ran: {some(edited)}"
+    console.report(Finding("changed-inputs", message, "warning", note=note))
+
+
+def _after_a_fix(folder: Path) -> str:
+    return f'after a fix, go on with:  python -m runner resume "{short(str(folder))}"'
+
+
 def _confirm(trials: Trials, console: Console) -> Comparison:
     if not trials.ranked():
         reasons = "\n".join(f"{path.name}: {reason}" for path, reason in trials.failed.items())
-        help = f'after a fix, go on with:  python -m runner resume "{short(str(trials.folder))}"'
+        help = _after_a_fix(trials.folder)
         raise fault("jobs-failed", "every trial has failed", trace=reasons, help=help)
     defaults = [trial for trial in trials.all if not trial.point]
     entrants = defaults + trials.finalists()
@@ -163,7 +184,8 @@ def _conclude(
 ) -> Tuning:
     if not (winner := comparison.winner):
         if not comparison.defaults:
-            raise fault("jobs-failed", "no finalist has finished on all its fresh seeds")
+            message = "fresh seeds have failed, so that nothing can be compared"
+            raise fault("jobs-failed", message, help=_after_a_fix(folder))
         console.say("the defaults are as good: no finalist is better by more than the seeds' noise")
         if any(comparison.verdict(entry) == "cannot tell" for entry in comparison.finalists):
             more = f"tune.seeds={2 * problem.seeds}"

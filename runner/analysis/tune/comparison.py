@@ -72,7 +72,8 @@ class Comparison:
     @property
     def winner(self) -> Entry | None:
         """The best of those that beat the defaults; or, where there are none, of all."""
-        fit = [e for e in self.finalists if self.verdict(e) == ("better" if self.defaults else "")]
+        has_defaults = len(self.finalists) < len(self.entries)
+        fit = [e for e in self.finalists if self.verdict(e) == ("better" if has_defaults else "")]
         return max(fit, key=lambda e: self.sign * np.array(e.values, float).mean(), default=None)
 
     def describe(self) -> str:

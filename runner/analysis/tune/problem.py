@@ -18,6 +18,7 @@ from runner.process.console import Console
 from runner.reporting.groups import flatten
 from runner.resolver.resolve import read_settings, resolve
 from runner.store.checks import Checks
+from runner.usercode.inputs import Hashes, hashes_in_use
 from runner.usercode.project import Project
 
 PREFIX = "tune."
@@ -35,6 +36,14 @@ class TuneSettings:
     seeds: Annotated[int, Range(3)] | None = None
     direction: Literal["maximize", "minimize"] = "maximize"
     jobs: Count | None = None
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What the check of a problem has found."""
+
+    has_defaults: bool  # a script may lack them
+    inputs: Hashes  # of the user's files, by their names in the project
 
 
 @dataclass(frozen=True)
@@ -85,37 +94,39 @@ class Problem:
         given = [override for override in base.given if override not in options]
         return base.composer.command([*given, *as_overrides(point), *more], base.objects)
 
-    def check(self, checks: Checks, console: Console) -> bool:
-        """Refuses what is mistyped. Returns whether there are defaults, which a script may lack."""
+    def check(self, checks: Checks, console: Console) -> Checked:
+        """Refuses what is mistyped."""
         points = list(self.space.extremes())
         for point in points:
             read_settings(self.compose(point).config())
-        refusal = self._refusal({}, checks, console)
         if self.space.around_defaults:
-            if refusal:
-                raise refusal
-            return True
-        first = self._refusal(points[0], checks, console)
-        # An env may refuse some values of the range, and then those trials fail.
-        if first and all(self._refusal(point, checks, console) for point in points[1:]):
-            raise first
-        if refusal:
-            console.say(f"there are no defaults to compare with: {refusal.findings[0].message}")
-        return not refusal
-
-    def _refusal(self, point: Point, checks: Checks, console: Console) -> Fault | None:
+            return Checked(True, self._resolve({}, checks, console))
+        inputs = self._resolve_any(points, checks, console)
         try:
-            with self.project.active(self.compose(point).config()) as config, console.checking():
-                plan = resolve(read_settings(config), console.report, checks=checks)
+            return Checked(True, inputs | self._resolve({}, checks, console))
         except Fault as refusal:
-            return refusal
+            console.say(f"there are no defaults to compare with: {refusal.findings[0].message}")
+            return Checked(False, inputs)
+
+    def _resolve_any(self, points: list[Point], checks: Checks, console: Console) -> Hashes:
+        """An env may refuse some values of the range, and then those trials fail."""
+        refusals = []
+        for point in points:
+            try:
+                return self._resolve(point, checks, console)
+            except Fault as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def _resolve(self, point: Point, checks: Checks, console: Console) -> Hashes:
+        with self.project.active(self.compose(point).config()) as config, console.checking():
+            plan = resolve(read_settings(config), console.report, checks=checks)
+            inputs = hashes_in_use(plan)
         console.report_all(finding for finding in plan.findings if finding.level == "warning")
         if self.space.around_defaults and not any(p.settings.learns for p in plan.policies):
             help = 'give a range, as in "policy.script_args.level=range(10,50)"'
-            return fault(
-                "missing-value", "no policy learns, so there is nothing to tune", help=help
-            )
-        return None
+            raise fault("missing-value", "no policy learns, so there is nothing to tune", help=help)
+        return {self.project.name_of(file): digest for file, digest in inputs.items()}
 
 
 def is_own(override: str) -> bool:

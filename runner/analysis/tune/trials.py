@@ -19,6 +19,7 @@ from runner.jobs.side_by_side import Job, SideBySide
 from runner.jobs.sweeps import going_on
 from runner.process.console import Console
 from runner.process.machine import usable_cores
+from runner.resolver.resolve import read_settings
 from runner.store.files import write_json
 from runner.store.folder import TUNING, RunFolder
 from runner.store.format import StoredTuning, Stream, storable, write_tuning
@@ -60,6 +61,7 @@ class Trials:
         self.problem, self.stored, self.folder, self.console = problem, stored, folder, console
         config = problem.base.config()
         self.objective, self.seed = str(config["objective"]), int(config["seed"])
+        self.scenario_seed = read_settings(config).eval.scenario_seed
         self.at_once = problem.settings.jobs or usable_cores()
         self.failed: dict[Path, str] = {}  # by a run's folder, the reason
 
@@ -156,7 +158,10 @@ class Trials:
 
     def _job(self, run: TrialRun) -> Job:
         problem = self.problem
-        composed = problem.compose(run.trial.point, f"seed={run.seed}", f"name={run.trial.name}")
+        # A fresh seed must meet fresh episodes, also where scenarios make them common to all runs.
+        episodes = f"++eval.scenario_seed={self.scenario_seed + run.seed - self.seed}"
+        own = f"seed={run.seed}", f"name={run.trial.name}", episodes
+        composed = problem.compose(run.trial.point, *own)
         cores = max(1, usable_cores() // self.at_once)
         config, given = composed.config(), composed.given
         spec = RunSpec(run.folder, config, given, problem.project, cores=cores, sweep=self.folder)
