@@ -276,15 +276,19 @@ def report(
     evaluation: str | None = None,
     x: str | None = None,
     labels: Mapping[str, str] | None = None,
+    out: Place | None = None,
 ) -> Path:
-    """Compare the runs below some folders across seeds. Returns the page, in the first folder."""
+    """Compare the runs below some folders across seeds. Returns the page, which lies in `out`.
+
+    That is the first folder, unless it is given.
+    """
     from runner.reporting.command import report_runs
     from runner.reporting.labels import Labels
     from runner.reporting.study import Options
 
     tags = [metrics] if isinstance(metrics, str) else list(metrics)
     options = Options(baseline, tags, confidence, evaluation, x, Labels(labels or {}))
-    return report_runs([Path(folder) for folder in folders], options)
+    return report_runs([Path(folder) for folder in folders], options, Path(out) if out else None)
 
 
 def replay(run: Place) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from functools import partial
+from pathlib import Path
 
 from runner.analysis.questions import (
     Question,
@@ -47,7 +48,7 @@ def evaluate_many(questions: Questions, console: Console) -> list[Evaluation]:
         console.say(f"left out: {job}")
     done = len(each) - len(to_do)
     console.say(printable(f"evaluation {name}: {len(to_do)} to play, {done} already done"))
-    failed, warned = [], set[str]()
+    failed, warned, earlier = [], set[str](), _reported(each, name)
     answers = answer_side_by_side(to_do, partial(_play, name=name), questions.jobs)
     for number, (question, succeeded) in enumerate(answers, 1):
         result = _latest(question, name) if succeeded else None
@@ -59,12 +60,20 @@ def evaluate_many(questions: Questions, console: Console) -> list[Evaluation]:
             if code not in warned and code not in {f.code for f in console.findings.all()}:
                 console.say(printable(f"warning[{code}]: {message}"))
                 warned.add(code)
+    if replaced := earlier - _reported(each, name):
+        console.say(f"earlier results of that name that a report no longer takes: {len(replaced)}")
     words = ["report", short(str(questions.folder)), "--evaluation", name]
     console.say(printable(f"compare: python -m runner {for_shell(words)}"))
     if failed:
         help = "after a fix, repeat the command, which skips what is done"
         raise Fault(some_failed(failed, len(to_do), help))
     return [Evaluation.of(found) for question in each if (found := _latest(question, name))]
+
+
+def _reported(questions: list[Question], name: str) -> set[Path]:
+    """The folders of the evaluations that the name stands for, in those questions' runs."""
+    runs = {question.folder.path for question in questions}
+    return {each.folder for run in runs for each in current(named_evaluations(run), name)}
 
 
 def _play(question: Question, name: str | None, console: Console | None = None) -> Evaluation:

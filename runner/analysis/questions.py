@@ -79,12 +79,13 @@ class Questions:
     ) -> Questions:
         """`checkpoint=`, `name=` and `jobs=` among the overrides are the command's own."""
         given, folder = as_list(overrides), place.expanduser().absolute()
-        is_grid, is_sweep = SWEEP in given, (folder / MANIFEST).is_file()
         name, jobs = text_of("name", given, name), text_of("jobs", given, str(usable_cores()))
         if not (jobs and jobs.isdecimal() and int(jobs)):
             raise fault("bad-value", f"jobs must be a whole number of at least 1, not {jobs}")
+        is_grid, jobs_below = SWEEP in given, _jobs_below(folder, any_runs=bool(name))
+        is_sweep = jobs_below is not None
         given = [o for o in given if o != SWEEP and key_of(o) not in ("name", "jobs")]
-        runs, left_out = _finished_jobs(folder) if is_sweep else ([place], [])
+        runs, left_out = ([place], []) if jobs_below is None else _finished(folder, jobs_below)
         points = grid(given) if is_grid else [given]
         checks, each = Checks(), []
         for run in runs:
@@ -102,9 +103,18 @@ class Questions:
         return cls(folder, each, name or None, int(jobs), not (is_sweep or is_grid), left_out)
 
 
-def _finished_jobs(sweep: Path) -> tuple[list[Path], list[str]]:
-    """Their folders, and what is the matter with each of the others."""
-    names = dict.fromkeys([*Manifest(sweep, Project.here()).sweep.overrides, *begun_jobs(sweep)])
+def _jobs_below(folder: Path, any_runs: bool) -> list[str] | None:
+    """The names of a sweep's jobs; or, with `any_runs`, of the runs that lie in any folder."""
+    if (folder / MANIFEST).is_file():
+        planned = Manifest(folder, Project.here()).sweep.overrides
+        return list(dict.fromkeys([*planned, *begun_jobs(folder)]))
+    if not any_runs or RunFolder(folder).holds_run:
+        return None
+    return sorted(file.parent.name for file in folder.glob("*/plan.json")) or None
+
+
+def _finished(sweep: Path, names: list[str]) -> tuple[list[Path], list[str]]:
+    """Those jobs' folders, and what is the matter with each of the others."""
     finished, others = [], []
     for name in names:
         try:

@@ -72,7 +72,7 @@ def replay(argv: list[str]) -> None:
 
 
 def report(argv: list[str]) -> None:
-    purpose = "Compare runs across seeds. The report is written into the first DIR."
+    purpose = "Compare runs across seeds."
     parser = argparse.ArgumentParser(f"{PROGRAM} report", description=purpose)
     parser.add_argument("folders", nargs="+", metavar="DIR", help="a run's folder, or any above it")
     parser.add_argument(
@@ -93,6 +93,7 @@ def report(argv: list[str]) -> None:
     parser.add_argument(
         "--confidence", type=float, default=0.95, help="of the intervals (default: %(default)s)"
     )
+    parser.add_argument("--out", metavar="DIR", help="where to write; by default, the first DIR")
     arguments = parser.parse_intermixed_args(argv)
     api.report(
         *arguments.folders,
@@ -101,6 +102,7 @@ def report(argv: list[str]) -> None:
         confidence=arguments.confidence,
         evaluation=arguments.evaluation,
         x=arguments.x,
+        out=arguments.out,
         labels=dict(arguments.label),
     )
 

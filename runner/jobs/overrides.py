@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -64,6 +65,7 @@ def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
         return override
     if not equals:
         help = nearest(override, COMMANDS) if "." not in key else f"write {key}=VALUE"
+        help = "name one folder, such as the one above both" if os.path.isdir(override) else help
         raise fault("bad-override", f"{override} is neither a command nor KEY=VALUE", help=help)
     if bare in GROUPS:
         key = bare

@@ -82,6 +82,7 @@ def rows(study: Study, results: list[Result], caption: str) -> tuple[Figure, Axe
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
+    axes.locator_params(axis="x", nbins=5)  # the labels leave too little room for more
     return figure, axes
 
 

@@ -17,8 +17,8 @@ from runner.reporting.study import Options, Study, make_study
 CHARTS = "report-charts"
 
 
-def report_runs(folders: list[Path], options: Options) -> Path:
-    """Writes the report into the first folder, prints its tables, and returns its page."""
+def report_runs(folders: list[Path], options: Options, out: Path | None = None) -> Path:
+    """Writes the report into `out` or the first folder, prints its tables, and returns its page."""
     confidence = options.confidence
     if not 0 < confidence < 1:
         message = f"--confidence must lie between 0 and 1, not {confidence:g}"
@@ -26,24 +26,26 @@ def report_runs(folders: list[Path], options: Options) -> Path:
     if not folders:
         raise fault("report-input", "a report needs at least one folder")
     study = make_study(find_runs(folders), options)
-    write(study, folders[0])
-    show(study, folders[0])
-    return folders[0] / "report.html"
+    out = out or folders[0]
+    write(study, out, f"Report on {folders[0].resolve().name}")
+    show(study, out)
+    return out / "report.html"
 
 
-def write(study: Study, folder: Path) -> None:
+def write(study: Study, folder: Path, title: str) -> None:
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         tables.write_csv(folder / "report.csv", tables.report_rows(study))
         tables.write_csv(folder / "curves.csv", tables.curve_rows(study))
         (folder / "report.tex").write_text(latex.render(study), encoding="utf-8")
         pictures = charts.write_charts(study, folder / CHARTS)
-        html = page.render(study, f"Report on {folder.resolve().name}", pictures)
+        html = page.render(study, title, pictures)
         (folder / "report.html").write_text(html, encoding="utf-8")
     except OSError as error:
         raise fault(
             "report-output",
             f"cannot write {error.filename or folder}: {error.strerror}",
-            help="close it if another program has it open, or name a writable folder first",
+            help="close it if another program has it open, or name a writable folder with --out",
         ) from error
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runner.data.findings import fault, nearest
+from runner.data.settings import merged
 from runner.reporting.groups import flatten, settings_of, split
 from runner.reporting.runs import Run, final_figures, parse_config
 from runner.store.evaluations import StoredEvaluation, current, named_evaluations
@@ -37,7 +38,10 @@ def as_evaluated(runs: list[Run], name: str) -> list[Run]:
 def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
     record = evaluation.record
     # A sample is a training's seed, whichever seed its evaluation was given.
-    config = parse_config(record.config, {}) | {"seed": run.config.get("seed")}
+    config = parse_config(record.config, {})
+    config["seed"] = run.config.get("seed")
+    env = merged(config["env"], config["eval"]["env"])  # so that an argument has one key
+    config |= {"env": env, "eval": config["eval"] | {"env": {}}}
     played_with = {f"{file}, when evaluated": (digest,) for file, digest in record.inputs.items()}
     return replace(
         run,

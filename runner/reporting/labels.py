@@ -24,6 +24,10 @@ class Labels:
             parts.append(self.texts.get(part, self.texts.get(key, key) + equals + value))
         return printable(", ".join(parts))
 
+    def of_parts(self, title: str) -> str:
+        """For a title such as `policy: action`."""
+        return ": ".join(map(self, title.split(": ")))
+
     def require_known(self, names: Iterable[str], code: str) -> None:
         names = list(names)
         parts = [part for name in names for part in name.split(", ")]

@@ -13,11 +13,14 @@ from runner.reporting.study import Study
 HEAD = r"""% Compile this file, \input it, or copy a table. The tables need booktabs.
 % \reportchar{CHARACTER}{CODE} is the character if the document can set it, and else its code.
 \providecommand{\reportchar}[2]{\ifdefined\Umathchar#1\else
-  \ifcsname u8:\detokenize{#1}\endcsname#1\else[U+#2]\fi\fi}
+  \ifcsname u8:\detokenize{#1}\endcsname#1\else[U+#2]\allowbreak\fi\fi}
+% \reportfit{TABLE} shrinks one that is wider than the text, if the document has loaded graphicx.
+\providecommand{\reportfit}[1]{\sbox0{#1}\ifdefined\resizebox
+  \ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{#1}\else#1\fi\else#1\fi}
 \expandafter\ifx\csname @nodocument\endcsname\relax % inside a document already
   \def\reportbegin{}\def\reportend{}
 \else
-  \def\reportbegin{\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs}
+  \def\reportbegin{\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs,graphicx}
     \usepackage[margin=15mm]{geometry}\begin{document}}
   \def\reportend{\end{document}}
 \fi
@@ -39,12 +42,13 @@ SPECIAL = {character: f"\\{character}" for character in "#$%&_{}"} | {
 # The letters that LaTeX's mathematics has by their names.
 GREEK = dict.fromkeys("αβγδεζηθικμνξπρστυφχψωΓΔΘΞΠΣΥΦΨΩ", "") | {"λ": "lambda", "Λ": "Lambda"}
 LONGEST_LABEL = 32  # characters; a column with longer ones wraps
-MOST_ROWS = 40  # of one table, which must fit a page
+MOST_ROWS = 32  # of one table, which must fit a page
 
 
 def render(study: Study) -> str:
-    parts = [HEAD]
-    for tag, stem in zip(study.shown, file_stems(study.shown), strict=True):
+    parts, evaluation = [HEAD], study.options.evaluation
+    names = [f"{evaluation} {tag}" if evaluation else tag for tag in study.shown]
+    for tag, stem in zip(study.shown, file_stems(names), strict=True):
         header, *rows = tables.metric_table(study, tag) or [[]]
         for start in range(0, len(rows), MOST_ROWS):
             label = f"{stem}-{start // MOST_ROWS + 1}" if start else stem
@@ -58,7 +62,8 @@ def _table(study: Study, tag: str, label: str, header: list[str], rows: list[lis
     widths = [max(len(row[column]) for row in rows) for column in range(names)]
     wrapping = rf"p{{{0.3 / names:.2f}\linewidth}}"
     columns = "".join(wrapping if width > LONGEST_LABEL else "l" for width in widths)
-    caption = f"{study.labels(tag)}: mean over seeds, with its {study.interval}"
+    where = f" in the evaluation {name}" if (name := study.options.evaluation) else ""
+    caption = f"{study.labels(tag)}{where}: mean over seeds, with its {study.interval}"
     if study.baselines:
         caption += f"; differences are from {study.labels(study.baselines.name)}"
     body = [[*map(escape, row[:names]), *map(_figure, row[names:])] for row in rows]
@@ -66,13 +71,13 @@ def _table(study: Study, tag: str, label: str, header: list[str], rows: list[lis
         r"\begin{table}[htbp]",
         r"\centering\small",
         rf"\caption{{{escape(caption)}.}}\label{{tab:{label}}}",
-        rf"\begin{{tabular}}{{{columns}{'r' * (len(header) - names)}}}",
+        rf"\reportfit{{\begin{{tabular}}{{{columns}{'r' * (len(header) - names)}}}",
         r"\toprule",
         " & ".join(map(escape, header)) + r" \\",
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in body),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         "\\end{table}\n",
     ]
     return "\n".join(lines)

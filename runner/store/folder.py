@@ -229,7 +229,8 @@ class RunFolder:
     def checkpoint(self, which: str | int | Path, report: Report) -> CheckpointFile:
         """`which` is latest, best, a number of steps, or a file's name or path."""
         name = str(which)
-        if name == "latest":
+        never_trained = self.checkpoints() == [self.checkpoint_at(0)]  # such as a script's run
+        if name == "latest" or (name == "best" and never_trained):
             if latest := self.latest_checkpoint(report):
                 return latest
             help = (

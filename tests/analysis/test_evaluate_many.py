@@ -136,3 +136,14 @@ def test_an_edit_of_a_scripts_data_is_played_again_and_reported(tmp_path, capsys
     assert runner.evaluate(runs[0], name="x").metrics["eval/episode/return"] == 1.5
     returns(tmp_path, evaluation="x")
     assert "share.txt, when evaluated" in "".join(capsys.readouterr())
+
+
+@pytest.mark.slow
+def test_a_validated_network_meets_a_script_on_one_axis(tmp_path):
+    train(tmp_path / "ppo", Wages, "name=ppo", "eval.env.wage=3")
+    train(tmp_path / "rule", Wages, "name=rule", *SCRIPTED)
+    runner.evaluate(tmp_path, ["eval.env.wage=2"], name="x", checkpoint="best")
+    out = tmp_path / "chapter" / "one"
+    runner.report(tmp_path, evaluation="x", x="env.wage", baseline="rule", out=out)
+    assert (out / "report.tex").read_text(encoding="utf-8").count("tab:x-episode-return}") == 1
+    assert returns(tmp_path, "env.wage", evaluation="x", x="env.wage") == [("2", "1", "12.0")] * 2

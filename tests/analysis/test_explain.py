@@ -11,7 +11,9 @@ from support import train
 from team_envs import MixedBatched, MixedParallel, MixedTurns
 
 import runner
-from runner.analysis.explain.strategy import explained_share
+from runner.analysis.explain.behaviour import Names
+from runner.analysis.explain.strategy import Strategy, explained_share
+from runner.data.moves import Moves
 
 FEW = ["eval.episodes=60"]
 
@@ -40,7 +42,9 @@ def test_a_known_strategy_is_drawn_against_its_feature(tmp_path):
     assert [float(p["value"]) for p in points] == approx([float(p["cue"]) / 2 for p in points])
     assert sum(float(p["value"]) for p in rows(page, "shared-action-frequencies")) == approx(1)
     html = page.read_text(encoding="utf-8")
-    assert "explains: cue 99%" in html and "slope is 0.5." in html and "noise[1]" in html
+    assert (
+        "explains: &lt;b&gt;the cue 99%" in html and "slope is 0.5." in html and "noise[1]" in html
+    )
     assert "<b>" not in html and "://" not in html
     assert {f.stem for f in page.parent.glob("*.pdf")} == {
         f.stem for f in page.parent.glob("*.csv")
@@ -59,6 +63,14 @@ def test_a_discrete_action_is_drawn_as_shares(tmp_path):
         ("action=1", 0): 0,
         ("action=1", 1): 1,
     }
+
+
+def test_a_choice_among_many_is_also_drawn_as_a_mean():
+    names, stock = Names(["stock"], [False], ["order"], 1, False), np.arange(30.0)[:, None] % 5
+    moves = Moves("a", "a", 0, None, None, stock, 6 - stock, None)
+    charts = {chart.name: chart for chart in Strategy("a", names, 0, {"0": moves}).charts()}
+    assert charts["a mean order by stock"].series[0].y.tolist() == [6, 5, 4, 3, 2]
+    assert len(charts["a order by stock"].series) == 5
 
 
 def test_the_response_to_a_forced_move_by_hand(tmp_path):

@@ -107,6 +107,7 @@ def test_the_experiment_file_composes_what_was_found(tmp_path, fixed, point):
         (["policy.lr=tag(log,interval(0,1))"], "above 0"),
         (["seed=0,1"], "tune.seeds"),
         ([*HILL, "policy.script_args.levle=1,2"], "did you mean level"),
+        (["objective=eval/env/proft"], "nothing seems to log"),
         (HILL, "nothing to tune"),
     ],
 )

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 
@@ -11,7 +12,7 @@ NAMES = [
     "λ Δ é ą «ü» 日本 Жук 🙂",
     "w " * 60,
 ]
-PAPER = r"\documentclass{article}\usepackage[T1]{fontenc}\usepackage{booktabs}\begin{document}"
+PAPER = r"\documentclass[12pt]{article}\usepackage[T1]{fontenc}\usepackage{booktabs,graphicx}"
 
 
 def test_digits_suit_the_interval(make_run, report, tmp_path):
@@ -35,11 +36,12 @@ def test_it_compiles_alone_and_inside_a_paper(make_run, report, tmp_path, docume
             final = {"episode/return": number + seed, "env/50%_}": 1e-9 * seed}
             make_run(f"{number}_{seed}", seed, final, name=name, curve={})
     report("--baseline", "0")
-    paper = PAPER + r"\input{report} The end.\end{document}"
+    paper = PAPER + r"\begin{document}\input{report} The end.\end{document}"
     (tmp_path / "paper.tex").write_text(paper, encoding="utf-8")
     latex = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", document]
     done = subprocess.run(latex, cwd=tmp_path, capture_output=True, check=False)
     assert done.returncode == 0, done.stdout[-2000:]
+    assert not re.search(rb"Overfull .hbox .\d\d", done.stdout)  # by 10 points or more
     text = subprocess.check_output(["pdftotext", f"{document}.pdf", "-"], cwd=tmp_path).decode()
     assert "100% #1 $x^2$" in text and r"\input{secret}" in text and "U+65E5" in text
     assert ("The end." in text) == (document == "paper")

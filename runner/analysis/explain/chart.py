@@ -88,7 +88,7 @@ class Chart:
         if self.shared_y:
             grid[rows // 2, 0].set_ylabel(self.shared_y)
         if self.title:
-            grid[0, 0].set_title(labels(self.title))
+            grid[0, 0].set_title(labels.of_parts(self.title))
         if len(drawn) < 2:
             return figure
         names = [f"seed {line}" if self.lines_are == "seed" else labels(line) for line in drawn]

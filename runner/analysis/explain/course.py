@@ -52,13 +52,19 @@ def responses(by_seed: dict[str, Behaviour]) -> Iterator[Chart]:
                 levels.append(_mean(name, seed, steps, free, is_reference=True))
                 differences.append(_mean(name, seed, steps, forced - free, with_band=True))
         forcing = f"when {move.agent} is made to play {move.action} at step {move.step}"
-        for name, caption, series in (
-            ("response", f"Means {forcing}; dashed, in the same episodes without that.", levels),
-            ("response difference", f"The change {forcing}, with its 95% interval.", differences),
-        ):
+        charts = (
+            ("response", f"Means {forcing}.", "dashed is without the forced move", levels),
+            (
+                "response difference",
+                f"The change {forcing}, with its 95% interval.",
+                "change by the forced move",
+                differences,
+            ),
+        )
+        for name, caption, title, series in charts:
             if drawn := [each for each in series if len(each.x)]:
                 chart = Chart(f"{agent} {name}", caption, STEP, "seed", drawn)
-                yield replace(chart, mark_at=move.step, title=agent)
+                yield replace(chart, mark_at=move.step, title=f"{agent}: {title}")
 
 
 def _by_agent(players: list[Moves]) -> list[Moves]:

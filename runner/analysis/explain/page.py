@@ -36,6 +36,7 @@ class Part:
     title: str
     words: list[str]
     charts: list[Chart]
+    ranking: list[tuple[str, float]] = field(default_factory=list)  # features, with their shares
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Section:
         (seed, first), *_ = self.by_seed.items()
         policies = list(dict.fromkeys(m.policy for b in self.by_seed.values() for m in b.free))
         strategies = [s for policy in policies[:MOST_POLICIES] for s in self._strategies(policy)]
-        self.parts = [Part(f"{s.policy}: {s.action}", _words(s), [*s.charts()]) for s in strategies]
+        self.parts = list(map(_part, strategies))
         if hidden := policies[MOST_POLICIES:]:
             self.parts.append(Part("Further policies", [f"Not drawn: {some(hidden, 12)}."], []))
         leading = [s.names.features[s.ranking[0][0]] for s in strategies if s.ranking]
@@ -78,18 +79,21 @@ class Section:
             yield from (chart.x, *(series.panel for series in chart.series))
 
 
-def _words(strategy: Strategy) -> list[str]:
+def _part(strategy: Strategy) -> Part:
     names, words = strategy.names, []
-    if ranked := strategy.ranking[:MOST_RANKED]:
-        shares = ", ".join(f"{names.features[feature]} {share:.0%}" for feature, share in ranked)
-        words.append(f"The share of its variance that each feature explains: {shares}.")
-    elif names.features:
+    ranking = [(names.features[each], share) for each, share in strategy.ranking[:MOST_RANKED]]
+    if names.features and not ranking:
         words.append("No feature of the observation varies.")
     if names.has_images:
         words.append("The observation's images are left out.")
     if strategy.column == MOST_ACTIONS - 1 and (hidden := names.actions[MOST_ACTIONS:]):
         words.append(f"Not drawn: {some(hidden)}.")
-    return words
+    return Part(f"{strategy.policy}: {strategy.action}", words, [*strategy.charts()], ranking)
+
+
+def _ranking(part: Part, labels: Labels) -> list[str]:
+    shares = ", ".join(f"{labels(feature)} {share:.0%}" for feature, share in part.ranking)
+    return [f"The share of its variance that each feature explains: {shares}."] if shares else []
 
 
 def write_page(
@@ -117,8 +121,8 @@ def write_page(
         html += [] if is_alone else [f'<h2 id="s{number}">{text(labels(section.label))}</h2>']
         html.append(f"<p>{text(_counts(section))}</p>")
         for part in section.parts:
-            heading = ": ".join(map(labels, part.title.split(": ")))
-            html += [f"<h3>{text(heading)}</h3>", *(f"<p>{text(each)}</p>" for each in part.words)]
+            heading, words = labels.of_parts(part.title), [*_ranking(part, labels), *part.words]
+            html += [f"<h3>{text(heading)}</h3>", *(f"<p>{text(each)}</p>" for each in words)]
             figures = [_figure(chart, folder, next(stems), labels) for chart in part.charts]
             html += ['<div class="charts">', *figures, "</div>"]
     html += ["<h2>How to read this</h2>", f"<p>{text(METHOD)}</p>", "</html>\n"]
@@ -130,7 +134,7 @@ def _counts(section: Section) -> str:
     behaviours = list(section.by_seed.values())
     how = "greedy" if behaviours[0].greedy else "sampled"
     episodes = sum(behaviour.episodes for behaviour in behaviours)
-    return f"Seeds: {some(section.by_seed, 12)}. Episodes in all: {episodes:,}, with {how} actions."
+    return f"{episodes:,} episodes with {how} actions, from seed {some(section.by_seed, 12)}."
 
 
 def _figure(chart: Chart, folder: Path, stem: str, labels: Labels) -> str:

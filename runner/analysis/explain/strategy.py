@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ BINS, HISTOGRAM_BINS = 12, 24
 LEAST_IN_BIN = 3  # decisions; a mean of fewer is not drawn
 OUTER_SHARE = 0.002  # of a feature's values at each end, which must not stretch the bins
 MOST_OPTIONS = 9  # of a discrete action, which get a panel each; more are read as numbers
+LEAST_OPTIONS_FOR_MEAN = 4  # with so many, they may well be a quantity
 LEAST_FEATURES, MOST_FEATURES = 2, 3  # charts for one action
 LEAST_SHARE = 0.02  # of the variance, that a feature must explain to get a further one
 SPREAD = (0.1, 0.9)  # the quantiles of a band
@@ -69,6 +70,7 @@ class Strategy:
     names: Names
     column: int
     by_seed: dict[str, Moves]
+    as_number: bool = False  # even if it is a choice among few
 
     @property
     def action(self) -> str:
@@ -83,7 +85,7 @@ class Strategy:
         """Those that were taken, if the action is a choice among few. Else none."""
         distinct = np.unique(self.taken)
         is_choice = self.column < self.names.choices and len(distinct) <= MOST_OPTIONS
-        return distinct.astype(int).tolist() if is_choice else []
+        return distinct.astype(int).tolist() if is_choice and not self.as_number else []
 
     def _outcomes(self, moves: Moves) -> np.ndarray:
         """[decisions, columns]: the action, or a flag for each option."""
@@ -108,6 +110,8 @@ class Strategy:
         for place, (feature, share) in enumerate(self.ranking[:MOST_FEATURES]):
             if place < LEAST_FEATURES or share >= LEAST_SHARE:
                 yield self._against(feature, share)
+            if not place and len(self.options) >= LEAST_OPTIONS_FOR_MEAN:
+                yield replace(self, as_number=True)._against(feature, share)
         yield self._frequencies()
 
     def slope(self, feature: int) -> statistics.Estimate | None:
@@ -128,12 +132,14 @@ class Strategy:
             for each in self._binned(seed, moves, feature, bins)
         ]
         caption = f"This feature explains {share:.0%} of the action's variance."
+        if self.as_number:
+            caption = "The mean action, which makes sense only if its options are a quantity."
         if not self.options and (slope := self.slope(feature)):
             mean, interval = rounded(slope)
             over_seeds = f" {interval} over seeds" if len(self.by_seed) > 1 else ""
             caption += f" The fitted slope is {mean}{over_seeds}."
         return Chart(
-            f"{self.policy} {self.action} by {name}",
+            f"{self.policy} {'mean ' * self.as_number}{self.action} by {name}",
             caption,
             name,
             "seed",

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from runner.analysis.tune.search import ALTERNATIVES, Point, Space
 from runner.data.findings import Fault, fault
+from runner.data.plan import Plan
 from runner.data.schema import typed_section
 from runner.data.settings import Config, Count, Positive, Range, key_of
 from runner.jobs.compose import SWEEP, Composer, Composition
@@ -122,11 +123,22 @@ class Problem:
         with self.project.active(self.compose(point).config()) as config, console.checking():
             plan = resolve(read_settings(config), console.report, checks=checks)
             inputs = hashes_in_use(plan)
+        _require_objective(plan)
         console.report_all(finding for finding in plan.findings if finding.level == "warning")
         if self.space.around_defaults and not any(p.settings.learns for p in plan.policies):
             help = 'give a range, as in "policy.script_args.level=range(10,50)"'
             raise fault("missing-value", "no policy learns, so there is nothing to tune", help=help)
         return {self.project.name_of(file): digest for file, digest in inputs.items()}
+
+
+def _require_objective(plan: Plan) -> None:
+    """A single run only warns of an env's metric that the probe has not seen."""
+    objective = plan.settings.objective
+    is_declared = any(f"env/{name}/" in f"{objective}/" for name in plan.settings.metrics)
+    for finding in () if is_declared else plan.findings:
+        if finding.code == "unknown-tag" and finding.message.startswith("objective"):
+            note = "if the env reports it only in good play, declare it under `metrics`"
+            raise Fault(replace(finding, level="error", note=note))
 
 
 def is_own(override: str) -> bool:
