@@ -94,7 +94,7 @@ def test_an_env_may_insist_on_its_options(tmp_path):
     [
         (Deaf, [f"train.scenarios={THREE}"], "ignored-options", "warning", "ignores"),
         (Deaf, [f"eval.scenarios={THREE}"], "ignored-options", "warning", "in evaluation"),
-        (Wages, ["train.scenarios=[{bonus:1,qqq:2}]"], "ignored-options", "warning", "key qqq"),
+        (Wages, ["train.scenarios=[{bonus:1,zebra:2}]"], "ignored-options", "warning", "key zebra"),
         (Wages, ["eval.scenarios=[{bonus:1},{bonsu:2}]"], "unknown-key", "error", "mean bonus"),
         (Insisting, [SECOND_MISTYPED], "exception", "error", "hihg"),
         (WithoutOptions, [f"eval.scenarios={THREE}"], "bad-value", "error", "does not take"),

@@ -13,7 +13,7 @@ from run_envs import weights
 import runner
 from runner.collection.request import RandomSeat
 from runner.reporting.runs import find_runs
-from runner.reporting.study import make_study
+from runner.reporting.study import Options, make_study
 from runner.training.verdict import verdict, warnings
 from runner.training.verdict.evidence import Evidence
 from runner.training.verdict.samples import Difference
@@ -82,7 +82,7 @@ def test_no_progress_names_its_cause(tmp_path, capsys, env, overrides, cause):
     run = support.train(tmp_path, env, *EARNEST, *overrides)
     assert cause in verdict_of(run)["agent"]["warnings"]["no-progress"]
     assert capsys.readouterr().out.count("warning[") == 1
-    study = make_study(find_runs([run.dir]), None, [], 0.95)
+    study = make_study(find_runs([run.dir]), Options())
     assert any("no-progress" in text and "seed 0" in text for text in study.warnings)
 
 
