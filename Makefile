@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/python -m runner env=auction policy=ppo
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/python -m pytest -m "not slow" -n 2
+	$(VENV)/bin/python -m pytest -m "not slow" -n 2 --dist worksteal
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)

@@ -31,13 +31,18 @@ def passes_through(file: str) -> bool:
 
 def is_users(file: str) -> bool:
     """Whether a file is neither the runner's, nor Python's, nor an installed library's."""
-    if file.startswith("<frozen") or is_ours(file):
-        return False
-    return not any(_lies_in(file, library) for library in LIBRARIES)
+    if file.startswith("<"):
+        return not file.startswith("<frozen")
+    return _is_users_path(os.path.abspath(file))
+
+
+@cache  # it is asked of every imported module, several times in each command
+def _is_users_path(path: str) -> bool:
+    return not is_ours(path) and not any(_lies_in(path, library) for library in LIBRARIES)
 
 
 def _lies_in(file: str, *folder: str | Path) -> bool:
-    """By comparing texts, since it is asked of every imported module. `<string>` is no path."""
+    """By comparing texts, which is quicker than pathlib. `<string>` is no path."""
     if file.startswith("<"):
         return False
     above, name = os.path.split(os.path.abspath(file))

@@ -1,10 +1,13 @@
 """A setting may name exactly the tags that the run will log."""
 
+from dataclasses import replace
+
 import pytest
 import support
 from run_envs import Cue
 
 from runner import Fault
+from runner.resolver.resolve import resolve
 
 KEYS = ["objective={}", "checkpoint.best={}", "train.stop={{metric:'{}',at_least:1}}"]
 
@@ -20,10 +23,12 @@ def test_every_tag_that_a_run_logs_can_stop_it(tmp_path, overrides):
     overrides = [*overrides, "eval.every=64"]
     tags = support.train(tmp_path, Cue, *overrides).metrics
     assert len(tags) > 20
+    plan = support.plan(Cue, *overrides)
     for tag in tags:
-        stop = [f"train.stop.metric={tag}", "train.stop.at_least=1"]
-        codes = [finding.code for finding in support.plan(Cue, *overrides, *stop).findings]
-        assert "unknown-tag" not in codes, tag
+        stop = replace(plan.settings.train.stop, metric=tag, at_least=1)
+        settings = replace(plan.settings, train=replace(plan.settings.train, stop=stop))
+        findings = resolve(settings, support.ignore, facts=plan.env).findings
+        assert "unknown-tag" not in [finding.code for finding in findings], tag
 
 
 @pytest.mark.parametrize("key", KEYS)

@@ -6,6 +6,9 @@ import pytest
 from support import QUICK, cli
 
 pytestmark = pytest.mark.slow
+from runner.reporting.runs import find_runs
+from runner.reporting.study import Options, make_study
+
 FILES = {
     "depot.py": """
 from pathlib import Path
@@ -36,6 +39,10 @@ def command(tmp_path):
 
 @pytest.mark.parametrize(("file", "text"), [("tariffs.py", "PRICE = 20"), ("demand.txt", "4")])
 def test_an_edit_is_named_by_report_and_resume(tmp_path, command, file, text):
+    def reported(*runs):
+        study = make_study(find_runs([tmp_path / "runs" / run for run in runs]), Options())
+        return [warning for warning in study.warnings if file in warning]
+
     def warnings(*arguments):
         lines = command(*arguments).splitlines()
         return [line for line in lines if file in line and "warning" in line]
@@ -48,8 +55,8 @@ def test_an_edit_is_named_by_report_and_resume(tmp_path, command, file, text):
     (tmp_path / file).write_text(text, encoding="utf-8")
     command(*DEPOT, "hydra.run.dir=runs/same group", "train.total_steps=192", "seed=1")
     command(*DEPOT, "hydra.run.dir=runs/other group")
-    assert warnings("report", "runs/before", "runs/same group")
-    assert warnings("report", "runs/before", "runs/other group")
-    assert not warnings("report", "runs/same group", "runs/other group")
+    assert reported("before", "same group")
+    assert reported("before", "other group")
+    assert not reported("same group", "other group")
     assert "changed-inputs" in warnings("evaluate", "runs/before")[0]
     assert "changed-inputs" in warnings("resume", "runs/before", "train.total_steps=256")[0]
