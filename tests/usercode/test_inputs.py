@@ -5,9 +5,10 @@ import json
 import pytest
 from support import QUICK, cli
 
-pytestmark = pytest.mark.slow
 from runner.reporting.runs import find_runs
 from runner.reporting.study import Options, make_study
+
+pytestmark = pytest.mark.slow
 
 FILES = {
     "depot.py": """
