@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -126,7 +126,7 @@ def _finished(sweep: Path, names: list[str]) -> tuple[list[Path], list[str]]:
         else:
             others.append(printable(f"{name} ({status})"))
     if not finished:
-        help = f'finish it with:  python -m runner resume "{short(str(sweep))}"'
+        help = f"finish it with:  {RunFolder(sweep).resume_command}"
         raise fault("bad-run", f"no job of {short(str(sweep))} has finished", help=help)
     return finished, others
 
@@ -144,8 +144,7 @@ def resolve_all(questions: Sequence[Question], console: Console) -> None:
                 play.resolve()
         except Fault as refusal:
             for finding in refusal.findings:
-                note = "; ".join(filter(None, [f"for {question}", finding.note]))
-                found.add(replace(finding, note=note))
+                found.add(finding.with_context(f"for {question}"))
     found.raise_faults()
 
 

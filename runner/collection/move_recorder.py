@@ -10,7 +10,7 @@ import numpy as np
 from runner.collection.decisions import DecisionTable
 from runner.collection.request import PlayResult
 from runner.collection.seating import Seating
-from runner.data.moves import Moves
+from runner.data.moves import COLUMNS, Moves
 from runner.data.plan import name_of
 from runner.vector.tick import Tick
 
@@ -77,8 +77,7 @@ class MoveRecorder:
         by_player: dict[tuple[str, str, int], list[_Move]] = defaultdict(list)
         for move in self.finished:
             by_player[move.player].append(move)
-        columns = ("episode", "step", "observation", "action", "reward")
         result.moves = [
-            Moves(*player, *(np.array([getattr(move, name) for move in moves]) for name in columns))
+            Moves(*player, *(np.array([getattr(move, name) for move in moves]) for name in COLUMNS))
             for player, moves in by_player.items()
         ]

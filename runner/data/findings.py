@@ -53,6 +53,10 @@ class Finding:
         lines += [f"{name}: {text}" for name in ("note", "help") if (text := getattr(self, name))]
         return "\n".join(printable(line) for line in "\n".join(lines).split("\n"))
 
+    def with_context(self, context: str) -> Finding:
+        """The same, with a note that begins by saying under which settings it was found."""
+        return replace(self, note="; ".join(filter(None, [context, self.note])))
+
 
 Report = Callable[[Finding], None]
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+COLUMNS = ("episode", "step", "observation", "action", "reward")  # the arrays of Moves, in order
+
 
 @dataclass(frozen=True)
 class Moves:

@@ -76,7 +76,7 @@ class Combinations:
             except Fault as refusal:
                 where = self._describe(job)
                 for finding in refusal.findings:
-                    found.add(replace(finding, note="; ".join(filter(None, [where, finding.note]))))
+                    found.add(finding.with_context(where))
         found.raise_faults()
         return plans
 

@@ -36,7 +36,7 @@ def with_evaluation(
     except Fault as refusal:
         theirs.extend(refusal.findings)
     for finding in theirs.all():
-        found.add(replace(finding, note="; ".join(filter(None, [IN_EVALUATION, finding.note]))))
+        found.add(finding.with_context(IN_EVALUATION))
     if not check.facts or theirs.faults():
         raise Fault(*found.faults())
     evaluation = replace(plan, settings=settings, env=check.facts, policies=tuple(policies))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runner.collection.episode_stats import LENGTH
-from runner.data.moves import Moves
+from runner.data.moves import COLUMNS, Moves
 from runner.data.plan import Plan
 from runner.data.settings import ForcedMove, key_of
 from runner.data.space import KeyPath
@@ -20,7 +20,6 @@ from runner.spaces.codecs import Codecs
 
 # Of one run. The first limit that is reached decides how many episodes it plays.
 ENOUGH_STEPS, MOST_MOVES, MOST_NUMBERS = 10_000, 100_000, 10_000_000
-COLUMNS = ("episode", "step", "observation", "action", "reward")
 
 
 @dataclass(frozen=True)

@@ -117,20 +117,20 @@ def _tune(
     checks: Checks,
     console: Console,
 ) -> Tuning:
-    trials, place = Trials(problem, stored, folder, console), short(str(folder))
+    trials = Trials(problem, stored, folder, console)
     with FolderLock(RunFolder(folder)):
         _heed_edits(stored.inputs, checked.inputs, folder, console)
         stored.inputs = checked.inputs
         write_json(folder / TUNING, write_tuning(stored))
         checks.save(folder)
         keys = some((key_of(each.key) for each in problem.space.dimensions), 12)
-        console.say(f"tuning: {place}")
+        console.say(f"tuning: {short(str(folder))}")
         console.say(printable(f"to {problem.settings.direction} {trials.objective} over {keys}"))
         try:
             trials.search(checked.has_defaults)
             comparison = _confirm(trials, console)
         except KeyboardInterrupt:
-            print(f'\nthe tuning was interrupted; go on with:  python -m runner resume "{place}"')
+            print(f"\nthe tuning was interrupted; go on with:  {RunFolder(folder).resume_command}")
             raise
         with writing(file := folder / "comparison.csv"):
             write_csv(file, comparison.rows())
@@ -158,7 +158,7 @@ def _heed_edits(then: Hashes, now: Hashes, folder: Path, console: Console) -> No
 
 
 def _after_a_fix(folder: Path) -> str:
-    return f'after a fix, go on with:  python -m runner resume "{short(str(folder))}"'
+    return f"after a fix, go on with:  {RunFolder(folder).resume_command}"
 
 
 def _confirm(trials: Trials, console: Console) -> Comparison:
@@ -189,7 +189,7 @@ def _conclude(
         console.say("the defaults are as good: no finalist is better by more than the seeds' noise")
         if any(comparison.verdict(entry) == "cannot tell" for entry in comparison.finalists):
             more = f"tune.seeds={2 * problem.seeds}"
-            console.say(f'to look closer:  python -m runner resume "{short(str(folder))}" {more}')
+            console.say(f"to look closer:  {RunFolder(folder).resume_command} {more}")
         return Tuning(folder, [], None)
     point = winner.trial.point
     file = write_experiment(problem, point, _config_dir(stored))

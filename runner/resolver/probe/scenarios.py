@@ -39,8 +39,8 @@ def check_scenarios(vector: VectorEnv) -> Iterator[Finding]:
                     break
             vector.check_spaces(0)
         except Fault as failure:
-            first, where = failure.findings[0], f"in the scenario {brief(scenario, 200)}"
-            failure.amend(replace(first, note="; ".join(filter(None, [where, first.note]))))
+            where = f"in the scenario {brief(scenario, 200)}"
+            failure.amend(failure.findings[0].with_context(where))
             if failure.episode:  # which is stored, and so must be plain
                 log = replace(failure.episode.log, reset_options=scenario)
                 failure.episode = replace(failure.episode, log=log)
