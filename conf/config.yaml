@@ -32,6 +32,7 @@ policy:
   target_kl: null # end the actor's update once it has moved this far; null is off
   critic: local # local sees the agent's observation; central also sees the whole env
   team_reward: false # learn from the sum of all agents' rewards; the logs keep each one's own
+  pull: 0 # towards a running average of the policy, which damps circling in games; see policy=nash
   train: true # false freezes the weights and the observation statistics
   load: null # start from this run's folder, or from one checkpoint file in it
   load_policy: null # the policy's id in that run, if it differs
@@ -61,6 +62,7 @@ mapping:
   every: 20000 # self_play: steps between additions to the pool
   against_self: 0.5 # self_play: share of episodes in which the learner takes every seat
   seat: null # self_play: keep the learner in this agent's seat; null takes each in turn
+  deviator: null # this agent gets a policy of its own, <agent>_deviator; `exploit` sets it
 
 resources:
   workers: null # processes that play the env; 0 plays in the main one; null chooses
@@ -148,6 +150,8 @@ hydra:
         python -m runner resume RUN [OVERRIDES]  continue a run or a sweep, in the same folder
         python -m runner evaluate RUN|SWEEP [name=NAME] [checkpoint=best] [-m] [OVERRIDES]
         python -m runner explain RUN|SWEEP [OVERRIDES]   pictures of what was learned
+        python -m runner exploit RUN|SWEEP [OVERRIDES]   what each agent gains by deviating alone
+        python -m runner crossplay DIR... [OVERRIDES]    every run's policies with every other's
         python -m runner tune OVERRIDES...       search for settings, then confirm them
         python -m runner export RUN [checkpoint=best]
         python -m runner report DIR... [OPTIONS] compare runs; see report --help

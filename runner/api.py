@@ -222,6 +222,37 @@ def explain(
     return command.explain(questions, Labels(labels or {}), Console())
 
 
+def exploit(
+    run: Place,
+    overrides: Sequence[str] = (),
+    *,
+    checkpoint: str | int = "latest",
+    name: str | None = None,
+    env: Target | None = None,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+) -> Evaluation | list[Evaluation]:
+    """Measure a lower bound on what each agent gains by deviating alone. A sweep gives a list."""
+    from runner.analysis.exploit import command
+
+    return command.exploit(Path(run), overrides, checkpoint, name, Objects(env, mapping, wrappers))
+
+
+def crossplay(
+    *runs: Place,
+    overrides: Sequence[str] = (),
+    checkpoint: str | int = "latest",
+    env: Target | None = None,
+    mapping: Target | None = None,
+    wrappers: Wrappers = (),
+) -> Path:
+    """Pair the policies of some runs, sweeps or checkpoints in every way. Returns crossplay.csv."""
+    from runner.analysis.crossplay import command
+
+    places, objects = [Path(run) for run in runs], Objects(env, mapping, wrappers)
+    return command.crossplay(places, overrides, checkpoint, objects)
+
+
 def tune(
     env: Target | None = None,
     overrides: Sequence[str] = (),

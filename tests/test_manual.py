@@ -12,7 +12,8 @@ from runner.cli.main import run
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SHORT = [*support.QUICK[1:], "resources.workers=0", "resources.step_timeout=null"]
+IN_ONE_PROCESS = ["resources.workers=0", "resources.step_timeout=null"]
+SHORT = [*support.QUICK[1:], *IN_ONE_PROCESS]
 # A synopsis, SUMO, and what the tests of replay and of Ray run with the set-up that it needs.
 ELSEWHERE = re.compile(r"\.\.\.|runner replay|resources=ray|sumo_rl")
 
@@ -23,7 +24,8 @@ def commands(page):
 
 
 def shortened(command):
-    words = shlex.split(re.sub(r"seed=(0,1,2|range\(\d+\))", "seed=0", command))
+    seeds = "seed=0,1" if "outputs/bids" in command else "seed=0"  # crossplay needs two
+    words = shlex.split(re.sub(r"seed=(0,1,2|range\(\d+\))", seeds, command))
     words = [re.sub(r"(=[\d.]+,[\d.]+)(,[\d.]+)+$", r"\1", word) for word in words]
     if (
         "-m" in words
@@ -35,7 +37,9 @@ def shortened(command):
         words += ["--metric", "episode/return"]  # each further one is five charts
     if words[0] in ("report", "export", "--help") or words == ["resume", "SWEEP"]:
         return words
-    if words[0] in ("evaluate", "explain"):
+    if words[0] == "exploit":
+        return [*words, "exploit.steps=256", "exploit.agents=1", "eval.episodes=4", *IN_ONE_PROCESS]
+    if words[0] in ("evaluate", "explain", "crossplay"):
         return [*words, "eval.episodes=4"]
     if words[0] == "tune":  # tests/analysis runs whole tunings, which take long
         return ["check", *(word for word in words[1:] if not word.startswith("tune.")), *SHORT]

@@ -18,6 +18,11 @@ SOAP_LR, ADAM_LR = 0.003, 0.001
 SOAP_CRITIC_FACTOR, ADAM_CRITIC_FACTOR = 1.0, 3.0
 FIRST_ENTROPY_WEIGHT = 0.01
 
+# For discrete choices with a pull. In a game, every line of play must be met often enough to learn
+# an answer to it, so the entropy weight is high. And fitting each batch closely would fit its luck.
+GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT = 0.15, 0.03
+GAME_LR_FACTOR, LEAST_GAME_EPOCHS = 0.5, 2
+
 MINIBATCH_ROWS, MOST_MINIBATCHES = 128, 8
 ROWS_IN_ALL_EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 4096, 4, 8
 ONE_SHOT_ROWS, ONE_SHOT_EPOCHS, ONE_SHOT_MINIBATCH_ROWS = 1024, 2, 340  # lives of one decision
@@ -50,19 +55,27 @@ def uses_soap(policy: PolicyPlan) -> bool:
 
 
 def choose(
-    policy: PolicyPlan, lifetimes: Lifetimes, rows: int, progress: Progress, train: TrainSettings
+    policy: PolicyPlan,
+    lifetimes: Lifetimes,
+    rows: int,
+    progress: Progress,
+    train: TrainSettings,
+    has_choices: bool,
 ) -> Choice:
-    """For an update from so many `rows`."""
+    """For an update from so many `rows`. `has_choices` says if the action has a discrete part."""
     settings, soap = policy.settings, uses_soap(policy)
+    mixes = has_choices and settings.pull > 0
 
     def annealing(by_clock: bool) -> float:
         return 1 - (progress.share(train, by_clock) or 0) if settings.anneal else 1
 
-    lr = _given_or(settings.lr, SOAP_LR if soap else ADAM_LR) * annealing(by_clock=True)
+    first_lr = (SOAP_LR if soap else ADAM_LR) * (GAME_LR_FACTOR if mixes else 1)
+    lr = _given_or(settings.lr, first_lr) * annealing(by_clock=True)
     critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
     horizon, critic_horizon = _horizons(policy, lifetimes)
-    epochs, minibatches = _epochs_and_minibatches(policy, lifetimes, max(rows, 1))
-    entropy_weight = FIRST_ENTROPY_WEIGHT * annealing(by_clock=False)
+    epochs, minibatches = _epochs_and_minibatches(policy, lifetimes, max(rows, 1), mixes)
+    first, last = _entropy_weights(lifetimes, mixes)
+    entropy_weight = last + (first - last) * annealing(by_clock=False)
     entropy_weight += HOLDING_ENTROPY_WEIGHT * repeat_chance(policy, lifetimes)
     return Choice(
         lr=lr,
@@ -81,6 +94,13 @@ def _given_or(setting: float | Auto, chosen: float) -> float:
     return chosen if setting == AUTO else setting
 
 
+def _entropy_weights(lifetimes: Lifetimes, mixes: bool) -> tuple[float, float]:
+    """At the start and at the end. Lives of one decision have no later lines to keep in view."""
+    if not mixes:
+        return FIRST_ENTROPY_WEIGHT, 0.0
+    return GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT if lifetimes.oldest > 1 else 0.0
+
+
 def _horizons(policy: PolicyPlan, lifetimes: Lifetimes) -> tuple[float, float]:
     """The actor's and the critic's.
 
@@ -95,14 +115,18 @@ def _horizons(policy: PolicyPlan, lifetimes: Lifetimes) -> tuple[float, float]:
     return max(by_age, to_next_reward), max(for_critic, to_next_reward)
 
 
-def _epochs_and_minibatches(policy: PolicyPlan, lifetimes: Lifetimes, rows: int) -> tuple[int, int]:
+def _epochs_and_minibatches(
+    policy: PolicyPlan, lifetimes: Lifetimes, rows: int, mixes: bool
+) -> tuple[int, int]:
     """Few rows get more epochs: they are cheap to go over, and the env's steps are not."""
     if not policy.model.built_in_mlp:
         return LEAST_EPOCHS, TORCH_MINIBATCHES
-    epochs = np.clip(round(ROWS_IN_ALL_EPOCHS / rows), LEAST_EPOCHS, MOST_EPOCHS)
+    least = LEAST_GAME_EPOCHS if mixes else LEAST_EPOCHS
+    epochs = np.clip(round(ROWS_IN_ALL_EPOCHS / rows), least, MOST_EPOCHS)
     minibatches = np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES)
-    if lifetimes.oldest == 1 and rows >= ONE_SHOT_ROWS:
-        # With no values to carry back through a life, further steps only take time.
+    if lifetimes.oldest == 1 and rows >= ONE_SHOT_ROWS and not policy.settings.pull:
+        # With no values to carry back through a life, further steps only take time. With a pull
+        # they are needed, for the policy to keep ahead of its anchor.
         return ONE_SHOT_EPOCHS, min(round(rows / ONE_SHOT_MINIBATCH_ROWS), MOST_MINIBATCHES)
     return int(epochs), int(minibatches)
 

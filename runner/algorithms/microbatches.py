@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.train_batch import PADDING
+from runner.data.rows import Rows
+from runner.policies.critic import Critic
 from runner.policies.devices import on_device
-from runner.policies.stack import Tensors
+from runner.policies.stack import PolicyStack, Tensors
 
 MOST_ACTIVATIONS = 2**19  # in one layer at a time
 
@@ -28,23 +30,33 @@ class Microbatch:
 
 
 class Microbatcher:
-    """One network's view of a batch: its inputs, its memory, and the columns that its loss reads.
-
-    `width` is that of the widest layer.
-    """
+    """One network's view of a batch: its inputs, its memory, and the columns for its loss."""
 
     def __init__(
         self,
-        inputs: list[np.ndarray | None],
+        stack: PolicyStack,
+        rows: Rows,
+        unused: str,
         memory: np.ndarray,
         columns: list[np.ndarray],
-        width: int,
-        device: str,
     ) -> None:
-        self.width, self.device = width, device
+        """`unused` names the input that this network does not read."""
+        sizes, inputs, self.device = stack.sizes, stack.columns(rows), stack.device
+        self.width = max(sizes.critic_inputs, sizes.actions.flags, *stack.model.hidden)
+        inputs[Tensors._fields.index(unused)] = None
         self.inputs = [None if column is None else self._tensor(column) for column in inputs]
         self.memory = self._tensor(memory)
         self.columns = [self._tensor(column) for column in columns]
+
+    @classmethod
+    def for_actor(cls, stack: PolicyStack, rows: Rows, columns: list[np.ndarray]) -> Microbatcher:
+        return cls(stack, rows, "state", rows.memory[:, : stack.network.memory_size], columns)
+
+    @classmethod
+    def for_critic(cls, critic: Critic, rows: Rows, columns: list[np.ndarray]) -> Microbatcher:
+        start = critic.stack.network.memory_size
+        memory = rows.memory[:, start : start + critic.network.memory_size]
+        return cls(critic.stack, rows, "mask", memory, columns)
 
     def split(self, minibatch: np.ndarray) -> Iterator[Microbatch]:
         """`minibatch` is [members, chunks, chunk's length], of row indices or PADDING."""

@@ -14,6 +14,7 @@ from runner.algorithms.base import Algorithm, Stats
 from runner.algorithms.lanes import Lanes
 from runner.algorithms.lifetimes import Lifetimes
 from runner.algorithms.links import gae, one_step_errors
+from runner.algorithms.terms import Term
 from runner.algorithms.train_batch import TrainBatch
 from runner.data.findings import fault
 from runner.data.plan import Columns, Plan
@@ -44,6 +45,7 @@ class PPO(Algorithm):
         self.backend = _backend(stack, plan)(stack, lanes)
         self.critic = self.backend.critic
         self.lifetimes = [Lifetimes() for _ in stack.members]
+        self.terms = _terms(stack, plan)
         if warm_up := plan.env.state_warm_up:
             self.critic.start_states_from(warm_up)
 
@@ -77,10 +79,14 @@ class PPO(Algorithm):
         advantages, returns = self._advantages_and_returns(batch, values, choices)
         explained = [_explained_variance(values[each], returns[each]) for each in trained]
         advantages, targets = self._normalise(advantages, returns, trained)
+        for term in self.terms:
+            advantages += term.advantages(batch, progress)
         stats = self.backend.fit(batch, advantages, targets, choices)
         repeated = np.array([rows.repeated[each].sum() for each in trained])
         self._require_finite(stats, chosen_actions=samples - repeated)
         self.backend.after_update(np.flatnonzero(samples), progress.iteration)
+        for term in self.terms:
+            term.after_update(np.flatnonzero(samples), progress)
 
         # Only now do the statistics move, so the update saw the features that acting saw.
         stack.observations.observe(rows.flat, trained)
@@ -96,7 +102,8 @@ class PPO(Algorithm):
 
     def _choose(self, samples: np.ndarray, progress: Progress) -> list[Choice]:
         members = zip(self.stack.members, self.lifetimes, samples.tolist(), strict=True)
-        return [auto.choose(*member, progress, self.plan.settings.train) for member in members]
+        train, has_choices = self.plan.settings.train, bool(self.stack.sizes.actions.choices)
+        return [auto.choose(*member, progress, train, has_choices) for member in members]
 
     def _with_clock(self, batch: TrainBatch) -> TrainBatch:
         """The critic sees an agent's age if lives end at a fixed one. Elsewhere that is noise."""
@@ -173,6 +180,9 @@ class PPO(Algorithm):
         states = self.backend.state()
         for policy, lifetimes in zip(self.stack.members, self.lifetimes, strict=True):
             states[policy.id].other = asdict(lifetimes)
+        for term in self.terms:
+            for policy, state in zip(self.stack.members, term.state(), strict=True):
+                states[policy.id].terms[term.name] = state
         return states
 
     def load_state(self, states: Mapping[str, AlgorithmState]) -> None:
@@ -180,6 +190,8 @@ class PPO(Algorithm):
         for member, policy in enumerate(self.stack.members):
             if policy.id in states:
                 self.lifetimes[member] = Lifetimes(**states[policy.id].other)
+                for term in self.terms:
+                    term.load_state(member, states[policy.id].terms.get(term.name, {}))
 
 
 def _backend(stack: PolicyStack, plan: Plan) -> type[Backend]:
@@ -191,6 +203,12 @@ def _backend(stack: PolicyStack, plan: Plan) -> type[Backend]:
     from runner.algorithms.torch_backend import TorchBackend
 
     return TorchBackend
+
+
+def _terms(stack: PolicyStack, plan: Plan) -> list[Term]:
+    from runner.algorithms.pull import Pull  # imports torch
+
+    return [Pull(stack, plan)] if stack.settings.pull else []
 
 
 def _explained_variance(values: np.ndarray, returns: np.ndarray) -> float:

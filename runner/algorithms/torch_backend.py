@@ -17,7 +17,6 @@ from runner.algorithms.base import Stats
 from runner.algorithms.loss import STATISTICS, actor_stats, bounded_log_ratio, ppo_loss, value_loss
 from runner.algorithms.microbatches import Microbatch, Microbatcher
 from runner.algorithms.train_batch import PADDING, TrainBatch
-from runner.policies.stack import Tensors
 
 Loss = Callable[[Microbatch], tuple[Tensor, dict[str, Tensor]]]  # each row's, and its statistics
 
@@ -28,7 +27,7 @@ class TorchBackend(Backend):
     @torch.no_grad()
     def values(self, batch: TrainBatch) -> np.ndarray:
         grid, values = batch.by_member(), np.empty(len(batch.member))
-        microbatches = self._critic_view(batch, []).split(grid[..., None])
+        microbatches = Microbatcher.for_critic(self.critic, batch.rows, []).split(grid[..., None])
         outputs = torch.cat([self.critic.value(m.x, m.memory)[0] for m in microbatches], 1)
         values[grid[grid != PADDING]] = outputs.cpu().numpy()[grid != PADDING]
         return values
@@ -44,8 +43,8 @@ class TorchBackend(Backend):
         lr = np.array([choice.lr for choice in choices])
         critic_lr = np.array([choice.critic_lr for choice in choices])
         entropy_weight = np.array([choice.entropy_weight for choice in choices], np.float32)
-        view = self._actor_view(
-            batch, [rows.action, rows.log_prob, advantages, entropy_weight[batch.member]]
+        view = Microbatcher.for_actor(
+            self.stack, rows, [rows.action, rows.log_prob, advantages, entropy_weight[batch.member]]
         )
         fit_actor = partial(
             self._descend,
@@ -56,7 +55,7 @@ class TorchBackend(Backend):
             lr,
             self.settings.target_kl,
         )
-        view = self._critic_view(batch, [targets])
+        view = Microbatcher.for_critic(self.critic, batch.rows, [targets])
         fit_critic = partial(
             self._descend, for_critics, view, self._critic_loss, self.critic_optimiser, critic_lr
         )
@@ -106,23 +105,6 @@ class TorchBackend(Backend):
                     sums[name] += mean * rows
         counted[counted == 0] = np.nan
         return {name: total / counted for name, total in sums.items()}
-
-    def _actor_view(self, batch: TrainBatch, columns: list[np.ndarray]) -> Microbatcher:
-        memory = batch.rows.memory[:, : self.stack.network.memory_size]
-        return self._view(batch, "state", memory, columns)
-
-    def _critic_view(self, batch: TrainBatch, columns: list[np.ndarray]) -> Microbatcher:
-        start = self.stack.network.memory_size
-        memory = batch.rows.memory[:, start : start + self.critic.network.memory_size]
-        return self._view(batch, "mask", memory, columns)
-
-    def _view(
-        self, batch: TrainBatch, unused: str, memory: np.ndarray, columns: list[np.ndarray]
-    ) -> Microbatcher:
-        stack, inputs = self.stack, self.stack.columns(batch.rows)
-        inputs[Tensors._fields.index(unused)] = None
-        width = max(stack.sizes.critic_inputs, stack.sizes.actions.flags, *stack.model.hidden)
-        return Microbatcher(inputs, memory, columns, width, stack.device)
 
 
 @torch.enable_grad()

@@ -38,6 +38,11 @@ class TrainBatch:
         rows = [padded[padded != PADDING] for padded in self.by_member()]
         return [each[self.rows.next[each] != OPEN] for each in rows]
 
+    def chunks_by_member(self) -> np.ndarray:
+        """[members, most chunks, chunk's length]: every row that is trained on, or PADDING."""
+        table = chunks(self.rows.next, self.chunk_length)
+        return _rows_of(table, rows_by_member(self.member[table[:, 0]], len(self.policies)))
+
     def minibatches(self, choices: Sequence[Choice], with_repeated: bool = True) -> np.ndarray:
         """Row indices or PADDING, as [epochs, minibatches, members, chunks, chunk's length].
 
@@ -60,8 +65,7 @@ class TrainBatch:
             place, minibatch = divmod(np.arange(len(chunks_by_member[member])), choice.minibatches)
             for epoch in dealt[epochs - choice.epochs :]:
                 epoch[minibatch, member, place] = rng.permutation(chunks_by_member[member])
-        empty_chunk = np.full((1, table.shape[1]), PADDING)  # last, where an index of -1 finds it
-        return np.append(table, empty_chunk, axis=0).take(dealt, 0)
+        return _rows_of(table, dealt)
 
     def minibatches_of_both(self, choices: Sequence[Choice]) -> tuple[np.ndarray, np.ndarray]:
         """The actors' and the critics'. An actor learns only from the actions that it chose."""
@@ -69,3 +73,9 @@ class TrainBatch:
         if not self.rows.repeated.any():
             return of_all_rows, of_all_rows
         return self.minibatches(choices, with_repeated=False), of_all_rows
+
+
+def _rows_of(table: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Of the chunks that are `chosen` from the table, where PADDING stands for an empty one."""
+    empty_chunk = np.full((1, table.shape[1]), PADDING)  # last, where an index of -1 finds it
+    return np.append(table, empty_chunk, axis=0).take(chosen, 0)

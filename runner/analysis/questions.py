@@ -7,20 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from runner.data.findings import Fault, Finding, Findings, fault, printable
-from runner.data.settings import comparable, key_of
+from runner.data.settings import Config, comparable, key_of
 from runner.evaluation.stored_play import StoredPlay
 from runner.jobs.compose import SWEEP
 from runner.jobs.manifest import MANIFEST, Manifest, begun_jobs
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import as_list, text_of
 from runner.jobs.ranges import grid
-from runner.jobs.side_by_side import Job, SideBySide
+from runner.jobs.side_by_side import Job, results_side_by_side
 from runner.jobs.stored_config import Reopened, reopen
 from runner.process.console import Console
 from runner.process.machine import usable_cores
-from runner.process.serve import DONE
 from runner.resolver.resolve import read_settings
 from runner.resolver.sources import Origin
 from runner.store.checks import Checks
@@ -28,6 +28,7 @@ from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.usercode.frames import short
 from runner.usercode.project import Project
 
+Answer = TypeVar("Answer")
 # Another value of these measures the same thing again, and is no further point of a grid.
 OF_MEASURING = ("eval.episodes", "eval.gif", "eval.trace", "resources.", "check.")
 
@@ -42,6 +43,7 @@ class Question:
     point: tuple[str, ...] = ()  # the overrides that set it apart within a grid
     swept: tuple[str, ...] = ()  # the grid's keys, also those to which a later one may add values
     checks: Checks = field(default_factory=Checks)
+    own: Config = field(default_factory=dict)  # the command's own settings, under its name
 
     def __str__(self) -> str:
         return printable(" ".join([self.folder.path.name, *self.point]))
@@ -149,13 +151,11 @@ def resolve_all(questions: Sequence[Question], console: Console) -> None:
 
 
 def answer_side_by_side(
-    questions: Sequence[Question], answer: Callable[[Question], object], jobs: int
-) -> Iterator[tuple[Question, bool]]:
-    """Calls `answer` for each in a process of its own. Yields each as it ends, and its success."""
+    questions: Sequence[Question], answer: Callable[[Question], Answer], jobs: int
+) -> Iterator[tuple[Question, Answer | None]]:
+    """Calls `answer` for each in a process of its own. Yields them as they end; None if failed."""
     work = [(q, Job(partial(answer, q), q.opened.project, q.opened.config)) for q in questions]
-    with SideBySide[Question](jobs) as side_by_side:
-        for question, status in side_by_side.run(work):
-            yield question, status == DONE
+    return results_side_by_side(work, jobs)
 
 
 def some_failed(failed: Sequence[Question], of: int, help: str) -> Finding:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable
 
 from runner import api
@@ -44,6 +45,27 @@ def explain(argv: list[str]) -> None:
     _take_labels(parser, "a feature, an action, an agent or a group")
     arguments = parser.parse_intermixed_args(argv)
     api.explain(arguments.run, arguments.overrides, labels=dict(arguments.label))
+
+
+def exploit(argv: list[str]) -> None:
+    purpose = "Measure what each agent of a run, or of a sweep's runs, gains by deviating alone."
+    examples = 'exploit.steps=1e6, "exploit.agents=[a,b]", checkpoint=best, name=longer, jobs=1'
+    arguments = _about_a_run("exploit", purpose, examples).parse_args(argv)
+    api.exploit(arguments.run, arguments.overrides)
+
+
+def crossplay(argv: list[str]) -> None:
+    purpose = "Pair every run's policies with every other's."
+    parser = argparse.ArgumentParser(f"{PROGRAM} crossplay", description=purpose)
+    help = (
+        "runs, folders of runs, or checkpoint files; then overrides such as eval.episodes=1000,"
+        ' "crossplay.agents=[a,b]", checkpoint=best, jobs=1'
+    )
+    parser.add_argument("words", nargs="+", metavar="DIR", help=help)
+    words = parser.parse_args(argv).words
+    # A sweep's folder may have a = in its name.
+    overrides = [word for word in words if "=" in word and not os.path.exists(word)]
+    api.crossplay(*(word for word in words if word not in overrides), overrides=overrides)
 
 
 def tune(argv: list[str]) -> None:
@@ -125,5 +147,8 @@ def _about_a_run(command: str, purpose: str, examples: str = "") -> argparse.Arg
 
 COMMANDS: dict[str, Callable[[list[str]], None]] = {
     command.__name__: command
-    for command in (train, check, resume, evaluate, explain, tune, export, replay, report)
+    for command in (
+        *(train, check, resume, evaluate, explain, exploit, crossplay),
+        *(tune, export, replay, report),
+    )
 }

@@ -30,6 +30,12 @@ class Actors:
         self.policy_set, self.vector, self.decisions, self.rng = policy_set, vector, decisions, rng
         self.random_seats: RandomSeats | None = None  # of the request that is being played
         self.forced = 0  # moves of that request that were replaced
+        self.greedy: bool | np.ndarray = False  # in that request; by policy, where they differ
+
+    def begin(self, request: PlayRequest) -> None:
+        policies, assigner = self.policy_set.policies, request.assigner
+        modes = [assigner.plays_greedily(policy.id, request.greedy) for policy in policies]
+        self.greedy, self.forced = modes[0] if len(set(modes)) == 1 else np.array(modes), 0
 
     def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
@@ -41,7 +47,7 @@ class Actors:
         for layout, which in decisions.by_layout(seats):
             policy, inputs, memory = decisions.open_rows(layout, seats[which])
             action, log_prob = self.policy_set.act(
-                layout, policy, inputs, memory, self.rng, request.greedy
+                layout, policy, inputs, memory, self.rng, self.greedy
             )
             if request.repeat_chances:
                 wanted = self.rng.random(len(policy)) < np.take(request.repeat_chances, policy)

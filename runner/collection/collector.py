@@ -73,7 +73,7 @@ class Collector:
         start, self.env_seconds = time.perf_counter(), 0.0
         self.policy_set.load_state(request.actors, request.critics)
         self.recorders = recorders_for(request, self.seating, self.decisions)
-        self.actors.forced = 0
+        self.actors.begin(request)
         seeds = self.seeds
         if isinstance(request.until, Episodes):
             seeds = self._begin_round(request.until)
@@ -150,7 +150,7 @@ class Collector:
         return steps
 
     def _begin_episodes(self, request: PlayRequest, copies: np.ndarray) -> Tick:
-        numbers = self.seating.begin_episodes(copies)
+        numbers = self.stats.numbers[copies] = self.seating.begin_episodes(copies)
         if self.actors.random_seats:
             self.actors.random_seats.begin_episodes(copies, numbers)
         options, seeds = [], []
@@ -210,6 +210,7 @@ class Collector:
             return False
         self.stats.load_state(state.stats)
         self.seating.load_state(state.episodes_begun, state.episode_numbers)
+        self.stats.numbers[:] = state.episode_numbers
         self.vector.restore_attributes(state.attributes)
         self.rng.bit_generator.state = state.action_generator
         set_globals(state.global_generators)

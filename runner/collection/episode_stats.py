@@ -56,6 +56,7 @@ class EpisodeStats:
         self.rules: list[MetricRule] = []  # of each metric that there is room for
         self.reducers: dict[int, Any] = {}  # by column
         self.scenarios: dict[int, int] = {}  # by copy, the one that its open episode plays
+        self.numbers = np.zeros(vector.count, int)  # of each copy's open episode
         self.steps = np.zeros(vector.count, int)
         self.values = np.zeros((vector.count, 0, len(self.labels) + 1))
         self.reports = np.zeros_like(self.values)  # how many steps have given a value
@@ -163,8 +164,8 @@ class EpisodeStats:
             policy = self.policies[decisions.policy[seat]]
             result = AgentResult(policy.id, policy.label, float(decisions.earned[seat]))
             agents[name_of(self.vector.seats.ids[seat])] = result
-        seed = self.vector.env_copy(copy).seed
-        return EpisodeRecord(seed, cut, agents, metrics, self.scenarios.get(copy))
+        seed, number = self.vector.env_copy(copy).seed, int(self.numbers[copy])
+        return EpisodeRecord(seed, cut, agents, metrics, self.scenarios.get(copy), number)
 
     def take(self) -> tuple[Totals, list[EpisodeRecord]]:
         """Of the episodes that have finished since the last call."""

@@ -197,7 +197,7 @@ class _Reader:
             return value
         known = len(self.found)
         hint = Call if Call in options and isinstance(value, dict) else options[0]
-        if isinstance(value, list):
+        if isinstance(value, list) or (tuple[str, ...] in options and isinstance(value, str)):
             hint = next((option for option in options if get_origin(option) is tuple), hint)
         result = self.read(hint, value, key)
         if Auto in options and len(self.found) > known and not self.found[-1].help:

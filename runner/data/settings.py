@@ -108,6 +108,7 @@ class PolicySettings:
     target_kl: Positive | None
     critic: Literal["local", "central"]
     team_reward: bool
+    pull: Annotated[float, Range(0)]
     train: bool
     load: str | None
     load_policy: str | None
@@ -149,7 +150,7 @@ class ModelSettings:
 class MappingSettings:
     """The `mapping` section. Each matchmaker reads its part."""
 
-    kind: str  # a key of matchmaking.registry.MATCHMAKERS
+    kind: str  # a key of matchmaking.kinds.MATCHMAKERS
     rules: dict[str, tuple[str, ...]]
     pool: tuple[str, ...]
     function: Target | None
@@ -157,6 +158,7 @@ class MappingSettings:
     every: Count
     against_self: Share
     seat: str | None
+    deviator: str | None
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,7 @@ class AlgorithmState:
     actor_adam: AdamState | None = None
     critic_adam: AdamState | None = None
     other: dict[str, Any] = field(default_factory=dict)  # numbers, texts and arrays, stored as is
+    terms: dict[str, dict[str, Any]] = field(default_factory=dict)  # the same, by a term's name
 
 
 @dataclass

@@ -8,6 +8,8 @@ import numpy as np
 
 EVALUATION_PREFIX = "eval/"  # of the tags of episodes that were played in an evaluation
 BASELINE_PREFIX = "baseline/return/"  # of what random play earns in a policy's seat
+EXPLOIT_PREFIX = "exploit/"  # of what the `exploit` command measures
+EXPLOIT_TOTAL, EXPLOIT_GAIN, EXPLOIT_RETURN = "exploit/total", "exploit/gain/", "exploit/return/"
 SKIPPED = "episode/skipped"  # how many, over the whole run or the whole evaluation
 CUT, CUT_AT = "episode/cut", "episode/cut_at"  # the share of an evaluation's episodes; the step
 
@@ -95,3 +97,4 @@ class EpisodeRecord:
     agents: dict[str, AgentResult]
     metrics: dict[str, float]  # by tag
     scenario: int | None = None  # its position in the list
+    number: int = 0  # among the episodes of its play, in the order in which they began

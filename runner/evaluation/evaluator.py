@@ -52,8 +52,13 @@ class Evaluator:
         other.forced = None
         return other
 
-    def evaluate(self, gif: bool = False) -> EvalResult:
-        played = self._play_evenly(self.settings.eval.episodes, Keep.EPISODES)
+    def with_assigner(self, assigner: Assigner) -> Evaluator:
+        other = copy(self)
+        other.assigner = assigner
+        return other
+
+    def evaluate(self, gif: bool = False, episodes: int | None = None) -> EvalResult:
+        played = self._play_evenly(episodes or self.settings.eval.episodes, Keep.EPISODES)
         totals = Totals(differing=set(self.progress.differing))  # by policy even if they tie here
         totals.absorb(played.totals)
         image, notes = self.gif() if gif else (None, [])

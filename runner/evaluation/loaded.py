@@ -17,6 +17,8 @@ from runner.matchmaking.base import Assigner, Episode
 from runner.matchmaking.mappings import FunctionAssigner
 from runner.matchmaking.registry import chosen_matchmaker
 from runner.policies.policy_set import acting_policies
+from runner.process.console import Console
+from runner.resolver.mixed import greedy_mixtures
 from runner.spaces.actions import ActionCodec, action_form
 from runner.spaces.masks import check_masks, find_mask, take_mask
 
@@ -35,6 +37,7 @@ class LoadedPolicies:
         self._assigner = _assigner(plan, mapping)
         self._rng, self._seed = np.random.default_rng(seed), seed or 0
         self._positions = {name: position for position, name in enumerate(plan.env.agents)}
+        self._console = Console()
         self._episode = 0
         self._assigned: dict[Any, int] = {}
         self._memory: dict[Any, np.ndarray] = {}
@@ -59,6 +62,9 @@ class LoadedPolicies:
     ) -> dict[Any, Any]:
         """An action for each agent in `observations`, in the same order."""
         sights = self._sights(observations, infos)
+        if greedy:
+            acting = (self._policy_set.policies[sight.policy] for sight in sights)
+            self._console.report_all(greedy_mixtures(acting, "`act`", "pass greedy=False"))
         actions = {sight.agent: self._act(sight, greedy) for sight in sights}
         self._insight.follow(sights)
         return actions

@@ -7,8 +7,10 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from runner.data.findings import fault, some
-from runner.data.plan import Plan
+from runner.data.plan import EnvFacts, Plan
+from runner.data.progress import Progress
 from runner.data.settings import Settings, key_of
+from runner.data.state import ActorState
 from runner.evaluation.evaluator import Evaluator
 from runner.matchmaking.base import Matchmaker
 from runner.matchmaking.registry import chosen_matchmaker
@@ -24,7 +26,7 @@ from runner.workers.pool import Pool
 class StoredPlay:
     """A checkpoint in the env of its evaluation. `settings` are its run's, with the overrides."""
 
-    matchmaker: Matchmaker  # once there is an evaluator
+    matchmaker: Matchmaker  # once it has been restored
 
     def __init__(
         self,
@@ -43,11 +45,12 @@ class StoredPlay:
         self.overrides = overrides
         self.checks, self.console = checks, console
 
-    def resolve(self) -> Plan:
+    def resolve(self, facts: EnvFacts | None = None) -> Plan:
+        """With `facts`, for the env that they describe."""
         origin, console = self.origin, self.console
         with console.checking():
             acting = _for_acting(self.settings.for_evaluation(), origin.settings, self.overrides)
-            plan = resolve(acting, console.report, origin=origin, checks=self.checks)
+            plan = resolve(acting, console.report, origin=origin, facts=facts, checks=self.checks)
         console.report_all(finding for finding in plan.findings if finding.level == "warning")
         return replace(plan, fixed_hashes=origin.folder.plan().fixed_hashes)
 
@@ -61,9 +64,12 @@ class StoredPlay:
                 closing(Pool(plan, self.console.report)) as pool,
             ):
                 pool.end_training()
-                yield self._evaluator(plan, pool)
+                actors, progress = self.restore(plan)
+                assigner = self.matchmaker.assigner(evaluating=True)
+                yield Evaluator(plan, pool, actors, assigner, progress)
 
-    def _evaluator(self, plan: Plan, pool: Pool) -> Evaluator:
+    def restore(self, plan: Plan) -> tuple[dict[str, ActorState], Progress]:
+        """The weights of the plan's policies, and how far their run had come."""
         # These import torch, which a command that leaves the play to its jobs does not need.
         from runner.policies.starting import start_policies
         from runner.store import checkpoints
@@ -73,11 +79,7 @@ class StoredPlay:
             self.console.report(edited)
         self.matchmaker = chosen_matchmaker(plan.settings)(plan.settings, plan.env)
         self.matchmaker.load_state(checkpoint.trainer.matchmaker)
-        actors, assigner = (
-            start_policies(plan)[0].state(),
-            self.matchmaker.assigner(evaluating=True),
-        )
-        return Evaluator(plan, pool, actors, assigner, checkpoint.trainer.progress)
+        return start_policies(plan)[0].state(), checkpoint.trainer.progress
 
 
 def _require_effect(settings: Settings, overrides: Sequence[str]) -> None:

@@ -20,6 +20,7 @@ from runner.data.plan import Plan, PolicyPlan
 from runner.exporting.program import Port, Program, distinct
 from runner.policies.starting import start_policies
 from runner.policies.torch_state import torch_defaults
+from runner.resolver.mixed import greedy_mixtures
 from runner.store.files import (
     file_name,
     write_atomically,
@@ -57,6 +58,8 @@ def export_run(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> dic
             failures += refusal.findings
     if failures:
         raise Fault(*failures)
+    for warning in greedy_mixtures(policies, "an export", "sample with runner.load instead"):
+        say(str(warning))
     if not onnx:
         say("for ONNX files too, export again after:  pip install onnx onnxscript")
     say(f'try one with:  python "{short(str(place / "example.py"))}"')

@@ -12,10 +12,13 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from runner.data.findings import fault, nearest
-from runner.data.settings import key_of
+from runner.data.settings import Config, key_of
 from runner.jobs.config_files import GROUPS
 
-COMMANDS = ("train", "check", "replay", "resume", "evaluate", "explain", "tune", "export", "report")
+COMMANDS = (
+    *("train", "check", "replay", "resume", "evaluate", "explain", "exploit", "crossplay"),
+    *("tune", "export", "report"),
+)
 # Our own keys that hold text, whatever it looks like. An env's `load` or `dir` may be a number.
 TEXT_KEYS = re.compile(
     r"name|hydra\..*\.dir|(policy|policies\..*)\.(load|script)|mapping\.function|.*\._target_"
@@ -37,6 +40,22 @@ def text_of(key: str, overrides: Sequence[str], default: str | None) -> str | No
     """The last value that the overrides give a key which is a command's own, and no setting."""
     values = [override.partition("=")[2] for override in overrides if key_of(override) == key]
     return re.sub(r"""^(['"])(.*)\1$""", r"\2", values[-1]) if values else default
+
+
+def split_own(command: str, overrides: Sequence[str]) -> tuple[Config, list[str]]:
+    """A command's own keys, such as `tune.trials`, as a section; and the other overrides."""
+    section, others = {}, []
+    for override in as_list(overrides):
+        prefix, dot, key = key_of(override).partition(".")
+        if (prefix, dot) != (command, "."):
+            others.append(override)
+            continue
+        text = override.partition("=")[2]
+        parsed = parse(f"key={text}")
+        if parsed and parsed.is_sweep_override():  # a list without its brackets
+            parsed = parse(f"key=[{text}]")
+        section[key] = parsed.value() if parsed else text
+    return {key: value for key, value in section.items() if value is not None}, others
 
 
 def for_shell(words: Sequence[str]) -> str:

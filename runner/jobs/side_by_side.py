@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import pickle
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 from runner.data.settings import Config
 from runner.process.exits import leave, run_command
 from runner.process.interrupts import Interrupts, first_interrupt_deferred
 from runner.process.launcher import JobChild, request
-from runner.process.serve import INTERRUPTED
+from runner.process.serve import DONE, INTERRUPTED
 from runner.usercode.project import Project
 
 Key = TypeVar("Key")
@@ -21,7 +26,7 @@ POLL = 0.05  # seconds
 
 @dataclass(frozen=True)
 class Job:
-    """Work that leaves its result in files. `config` names the code of `project` that it uses."""
+    """Work for a process of its own. `config` names the code of `project` that it uses."""
 
     work: Callable[[], object]
     project: Project
@@ -85,3 +90,24 @@ class SideBySide(Generic[Key]):
                 yield self.wait()
         while self.running:
             yield self.wait()
+
+
+def results_side_by_side(
+    jobs: Iterable[tuple[Key, Job]], at_once: int
+) -> Iterator[tuple[Key, Any]]:
+    """Yields what the work of each job returns, as it ends; or None if it has failed."""
+    with (
+        tempfile.TemporaryDirectory(prefix="marl-runner-") as scratch,
+        SideBySide[tuple[Key, Path]](at_once) as side_by_side,
+    ):
+        files = (Path(scratch, str(number)) for number in itertools.count())
+        saving = (
+            ((key, file), replace(job, work=partial(_save_result, job.work, file)))
+            for (key, job), file in zip(jobs, files, strict=False)
+        )
+        for (key, file), status in side_by_side.run(saving):
+            yield key, pickle.loads(file.read_bytes()) if status == DONE else None
+
+
+def _save_result(work: Callable[[], object], file: Path) -> None:
+    file.write_bytes(pickle.dumps(work()))

@@ -33,10 +33,17 @@ class Assigner(ABC):
     It draws from the episode's id alone, so there is no generator to store.
     """
 
-    varies: ClassVar[bool] = True  # whether an agent's policy may change between episodes
+    @property
+    def varies(self) -> bool:
+        """Whether an agent's policy may change between episodes."""
+        return True
 
     @abstractmethod
     def policy_id(self, agent: Any, episode: Episode) -> str: ...
+
+    def plays_greedily(self, policy_id: str, asked: bool) -> bool:
+        """Whether that policy takes its likeliest actions. `asked` is what the request says."""
+        return asked
 
     def scores(self, returns: EpisodeReturns) -> dict[str, np.ndarray]:
         """For each of the matchmaker's `tags`, a number for each episode. NaN is left out."""
@@ -65,6 +72,10 @@ class Matchmaker(ABC):
     @abstractmethod
     def assigner(self, evaluating: bool = False) -> Assigner:
         """For the next batch, or for an evaluation."""
+
+    def own_assigner(self) -> Assigner:
+        """For the run's present policies among themselves, without practice opponents."""
+        return self.assigner(evaluating=True)
 
     def may_name_more(self) -> bool:
         """Whether it might assign a policy that `policies` did not foresee."""

@@ -29,7 +29,10 @@ class NameAssigner(Assigner):
     """Gives each agent one policy for the whole run, by its name."""
 
     mapping: MappingSettings
-    varies = False
+
+    @property
+    def varies(self) -> bool:
+        return False
 
     def policy_id(self, agent: Any, episode: Episode) -> str:
         name = name_of(agent)

@@ -1,26 +1,16 @@
-"""The matchmaker for each option of the `mapping` group."""
+"""Choosing the matchmaker that the `mapping` section describes."""
 
 from __future__ import annotations
 
 from runner.data.findings import Fault, fault, nearest
 from runner.data.settings import Settings
 from runner.matchmaking.base import Matchmaker
-from runner.matchmaking.mappings import ByFunction, ByName, RandomPool
-from runner.matchmaking.self_play import SelfPlay
-
-MATCHMAKERS: dict[str, type[Matchmaker]] = {
-    "independent": ByName,
-    "shared": ByName,
-    "by_prefix": ByName,
-    "rules": ByName,
-    "random": RandomPool,
-    "self_play": SelfPlay,
-    "custom": ByFunction,
-}
+from runner.matchmaking.deviation import Deviation
+from runner.matchmaking.kinds import MATCHMAKERS
 
 
 def chosen_matchmaker(settings: Settings) -> type[Matchmaker]:
-    """The one that `mapping.kind` names. Raises if the settings of any do not go with that."""
+    """Raises if the settings of any matchmaker do not go with `mapping.kind`."""
     kind = settings.mapping.kind
     if kind not in MATCHMAKERS:
         message = f"mapping.kind must be one of its options, not {kind!r}"
@@ -33,4 +23,4 @@ def chosen_matchmaker(settings: Settings) -> type[Matchmaker]:
     ]
     if findings:
         raise Fault(*findings)
-    return chosen
+    return chosen if settings.mapping.deviator is None else Deviation

@@ -15,6 +15,7 @@ from runner.data.seeds import SEED_LIMIT, derive
 from runner.data.settings import RANDOM, Settings
 from runner.data.totals import EpisodeRecord, EpisodeReturns
 from runner.matchmaking.base import Assigner, Episode, Matchmaker, needs_known_ids
+from runner.matchmaking.mappings import NameAssigner
 from runner.store.format import Stream
 
 LEARNER = "learner"  # the id of the policy that trains
@@ -125,6 +126,9 @@ class SelfPlay(Matchmaker):
             against_self=0 if evaluating else self.mapping.against_self,
             opponent=self.settings.eval.opponent if evaluating else PAST,
         )
+
+    def own_assigner(self) -> Assigner:
+        return NameAssigner(replace(self.mapping, kind="rules", rules={LEARNER: ("*",)}))
 
     def describe(self) -> str:
         return f"itself, and up to {self.mapping.versions} past versions"

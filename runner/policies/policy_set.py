@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from runner.data.plan import Plan, PolicyPlan
 from runner.data.rows import Inputs, rows_by_member
 from runner.data.settings import RANDOM
 from runner.data.state import ActorState, CriticState
-from runner.policies.base import Stack
+from runner.policies.base import Decisions, Stack
 from runner.policies.numpy_stack import NumpyStack
 from runner.policies.scripts import Script
 from runner.policies.sizes import Sizes
@@ -77,11 +78,12 @@ class PolicySet(Generic[S]):
         inputs: Inputs,
         memory: np.ndarray,
         rng: np.random.Generator,
-        greedy: bool = False,
+        greedy: bool | np.ndarray = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Actions and their log-probabilities, for rows of one layout. `memory` moves on in place.
 
         `policy` gives each row's policy. Rows of users' scripts are left for the caller to fill.
+        `greedy` holds for all policies, or has an entry for each.
         """
         _, actions = self.codecs.layouts[layout]
         action = np.zeros((len(policy), actions.width), np.float32)
@@ -89,7 +91,11 @@ class PolicySet(Generic[S]):
         for route in self._routes_for(layout, policy):
             stack, grid = route.stack, route.grid
             columns = [None if c is None else c.take(grid, 0) for c in stack.columns(inputs)]
-            results = stack.act(columns, memory[:, : stack.memory_size].take(grid, 0), rng, greedy)
+            act = partial(stack.act, columns, memory[:, : stack.memory_size].take(grid, 0), rng)
+            if isinstance(greedy, bool):
+                results = act(greedy)
+            else:
+                results = _in_own_modes(act, greedy[stack.positions])
             chosen, log_p, after = (r.reshape(grid.size, *r.shape[2:])[route.real] for r in results)
             if not np.isfinite(log_p).all():
                 message = f"policy {stack.members[0].id}, or one stacked with it, gives NaN"
@@ -112,6 +118,15 @@ class PolicySet(Generic[S]):
                 routes.append(Route(stack, rows[grid], real, rows[grid].ravel()[real]))
             self._routes[layout] = key, routes
         return self._routes[layout][1]
+
+
+def _in_own_modes(act: Callable[[bool], Decisions], greedy: np.ndarray) -> Decisions:
+    """Of a stack whose members are `greedy` or not. Their memories move on alike either way."""
+    if greedy.all() or not greedy.any():
+        return act(bool(greedy[0]))
+    (action, log_prob, memory), (mode, log_prob_of_mode, _) = act(False), act(True)
+    action[greedy], log_prob[greedy] = mode[greedy], log_prob_of_mode[greedy]
+    return action, log_prob, memory
 
 
 def acting_policies(

@@ -30,6 +30,12 @@ class Console:
         self.bar: Any = None
         self.spoke = time.monotonic()
 
+    def for_one_run(self) -> Console:
+        """One that gathers the findings about one of many runs. This one says each only once."""
+        other = Console()
+        other.findings = Findings(self.report)
+        return other
+
     @contextmanager
     def logging_to(self, file: Path) -> Iterator[None]:
         """The file stays open, so that it is the same one if its folder is renamed."""

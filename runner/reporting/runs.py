@@ -14,7 +14,9 @@ from typing import Any
 from runner.data.findings import Fault, brief, fault, some
 from runner.data.schema import typed
 from runner.data.settings import AUTO
+from runner.data.totals import EXPLOIT_PREFIX
 from runner.store import yaml_files
+from runner.store.evaluations import FOLDER
 from runner.store.folder import FINISHED
 from runner.store.format import read_config, read_project
 
@@ -60,6 +62,7 @@ def find_runs(roots: list[Path]) -> list[Run]:
             # One such file proves nothing: a user's conf/ may hold a config.yaml too.
             if len(RUN_FILES.intersection(files)) > 1:
                 runs[real] = read_run(folder)
+                children[:] = [child for child in children if child != FOLDER]  # with deviators
             sweep = parse_json(read(folder / "sweep.json"))
             for job in table(sweep.get("jobs")):
                 text = str(table(sweep.get("configs")).get(job, ""))
@@ -131,7 +134,7 @@ def final_figures(metrics: dict[str, Any]) -> dict[str, float]:
     return {
         tag.removeprefix("eval/"): value
         for tag, value in numbers(metrics).items()
-        if tag.startswith("eval/")
+        if tag.startswith(("eval/", EXPLOIT_PREFIX))
     }
 
 

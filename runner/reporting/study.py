@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from statistics import fmean
 
 from runner.data.findings import fault, nearest, some
+from runner.data.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL
 from runner.reporting import statistics
 from runner.reporting.axis import Axis, with_setting
 from runner.reporting.baselines import Baselines
@@ -111,7 +112,7 @@ def _names(
 
 
 def default_tags(runs: list[Run]) -> list[str]:
-    """The return, the env's metrics, the total return, then returns by policy."""
+    """The return and any gains from deviating, the env's metrics, then the other returns."""
     tags = sorted({tag for run in runs for tag in run.final}, key=rank)
     env_tags = [tag for tag in tags if tag.startswith("env/")]
     returns = [tag for tag in tags if tag.startswith("return/")]
@@ -121,7 +122,9 @@ def default_tags(runs: list[Run]) -> list[str]:
     # So does the total of a lone agent.
     adds_up = any(run.final.get(TOTAL) not in (None, run.final.get(HEADLINE)) for run in runs)
     overall = [tag for tag in env_tags if tag not in detail] + [TOTAL] * adds_up
-    return [HEADLINE, *overall, *returns, *detail]
+    gains = [tag for tag in tags if tag.startswith(EXPLOIT_GAIN)]
+    gains = [EXPLOIT_TOTAL, *gains] if gains else []
+    return [*gains[:1], HEADLINE, *gains[1:], *overall, *returns, *detail]
 
 
 def matching_tags(runs: list[Run], patterns: Sequence[str]) -> list[str]:

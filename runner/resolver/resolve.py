@@ -22,6 +22,7 @@ from runner.resolver.backend import choose_backend, compiler_problem, may_compil
 from runner.resolver.checking import check_env
 from runner.resolver.device import choose_device
 from runner.resolver.evaluation import evaluation_order, require_forcible, with_evaluation
+from runner.resolver.mixed import greedy_mixtures
 from runner.resolver.policies import plan_policies, with_tried_model
 from runner.resolver.sources import Origin, stored_as_bytes
 from runner.resolver.tags import unknown_tags
@@ -84,6 +85,8 @@ def resolve(
                 episode = check.episode and replace(check.episode, in_evaluation=True)
                 plan = with_evaluation(plan, check, type(chosen), found)
             require_forcible(plan.evaluated)
+            if settings.eval.greedy:
+                found.extend(greedy_mixtures(plan.policies, "evaluation", "use eval.greedy=false"))
             stored = origin.settings if origin else None
             found.extend(unknown_tags(plan, algorithm.tags, chosen.tags, stored))
     except Fault as refusal:

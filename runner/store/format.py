@@ -95,6 +95,8 @@ class Stream:
     FURTHER_EVALUATION = "further"
     SCENARIO = "scenario"
     TUNING = "tune"
+    DEVIATORS = "deviators"
+    RATINGS = "ratings"
 
 
 # config.yaml
@@ -121,6 +123,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "target_kl": None,
         "critic": "local",
         "team_reward": False,
+        "pull": 0,
         "train": True,
         "load": None,
         "load_policy": None,
@@ -149,6 +152,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "every": 20000,
         "against_self": 0.5,
         "seat": None,
+        "deviator": None,
     },
     "resources": {
         "workers": None,
@@ -645,7 +649,8 @@ def _write_policy(actor: ActorState, algorithm: AlgorithmState) -> Json:
     for network, adam in (("actor", algorithm.actor_adam), ("critic", algorithm.critic_adam)):
         if adam:
             stored.setdefault("adam", {})[network] = _write_adam(adam, stored[network])
-    return stored | ({"algorithm": algorithm.other} if algorithm.other else {})
+    optional = {"algorithm": algorithm.other, "terms": algorithm.terms}
+    return stored | {key: value for key, value in optional.items() if value}
 
 
 def _read_algorithm(stored: Json) -> AlgorithmState:
@@ -654,9 +659,8 @@ def _read_algorithm(stored: Json) -> AlgorithmState:
         states, returns = _read_moments(stored["states"]), _read_moments(stored["returns"])
         critic = CriticState(stored["critic"], states, returns)
     adam = {name: _read_adam(each, stored[name]) for name, each in stored.get("adam", {}).items()}
-    return AlgorithmState(
-        critic, adam.get("actor"), adam.get("critic"), stored.get("algorithm", {})
-    )
+    other, terms = stored.get("algorithm", {}), stored.get("terms", {})
+    return AlgorithmState(critic, adam.get("actor"), adam.get("critic"), other, terms)
 
 
 def _write_adam(adam: AdamState, weights: NamedArrays) -> Json:

@@ -115,7 +115,7 @@ def _require_effect(progress: Progress, before: Settings, after: Settings) -> No
 def _changed_structure(before: Settings, after: Settings) -> Iterator[str]:
     if before.seed != after.seed:
         yield "seed"
-    for name in ("kind", "rules", "pool", "versions"):
+    for name in ("kind", "rules", "pool", "versions", "deviator"):
         if getattr(before.mapping, name) != getattr(after.mapping, name):
             yield f"mapping.{name}"
     for policy_id in dict.fromkeys(["", *before.policies, *after.policies]):

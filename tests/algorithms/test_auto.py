@@ -30,6 +30,7 @@ ALL_AUTO = ["policy.epochs=auto", "policy.minibatches=auto"]
         (["train.total_steps=150000"], 512),
         (["train.total_steps=null"], 1024),
         (["train.total_steps=5000000"], 2048),
+        (["train.total_steps=5000000", "policy=nash"], 8192),
         (["train.total_steps=30000", "resources.envs_per_worker=32"], 1024),
         (["train.total_steps=30000", "train.stop.iterations=3"], 2048),
         (["train.total_steps=null", "train.stop.episodes=3"], 2048),
@@ -59,9 +60,20 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
 def test_horizons_and_steps_by_hand(lives, rows, expected):
     plan, halfway = support.plan(envs.Coin, *ALL_AUTO), Progress(steps=64)
     lives = Lifetimes(**{"oldest": 999} | lives)
-    choice = auto.choose(plan.policies[0], lives, rows, halfway, plan.settings.train)
+    choice = auto.choose(plan.policies[0], lives, rows, halfway, plan.settings.train, True)
     assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
     assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2
+
+
+@pytest.mark.parametrize(
+    ("oldest", "has_choices", "expected"),
+    [(3, True, (0.00075, 0.09, 2)), (1, True, (0.00075, 0.075, 2)), (1, False, (0.0015, 0.005, 4))],
+)
+def test_with_a_pull_halfway_by_hand(oldest, has_choices, expected):
+    plan, lives = support.plan(envs.Coin, *ALL_AUTO, "policy=nash"), Lifetimes(oldest=oldest)
+    policy, train = plan.policies[0], plan.settings.train
+    choice = auto.choose(policy, lives, 4096, Progress(steps=64), train, has_choices)
+    assert (choice.lr, choice.entropy_weight, choice.epochs) == pytest.approx(expected)
 
 
 def test_numbers_pin_every_choice():
@@ -70,7 +82,7 @@ def test_numbers_pin_every_choice():
         support.plan(envs.Coin, *pinned),
         Lifetimes(oldest=999, at_first=999, mean_age=400),
     )
-    choice = auto.choose(plan.policies[0], lives, 5000, Progress(), plan.settings.train)
+    choice = auto.choose(plan.policies[0], lives, 5000, Progress(), plan.settings.train, True)
     assert choice == pytest.approx((0.1, 0.3, 0.2, 0.4, 0.4, 3, 2))
     assert not auto.uses_soap(plan.policies[0])
 

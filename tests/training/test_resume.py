@@ -54,6 +54,7 @@ def test_the_copies_of_one_run_have_seeds_of_their_own(whole):
             ],
             id="memory-critic-schedule",
         ),
+        pytest.param(["env=auction", "env.rounds=5", "policy=nash"], id="pull"),
         pytest.param(
             ["env._target_=run_envs.Cue", "model=gru", "model.memory=4", "resources.workers=2"],
             id="workers",

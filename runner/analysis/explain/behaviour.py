@@ -91,6 +91,8 @@ def _tidy(parts: list[Moves], plan: Plan, codecs: Codecs) -> list[Moves]:
     for moves in parts:
         by_player[moves.agent, moves.policy].append(moves)
     place = {agent: position for position, agent in enumerate(plan.env.agents)}
+    if deviator := plan.settings.mapping.deviator:
+        place[deviator] = -1  # it is what the run is about
     tidied = []
     for player in sorted(by_player, key=lambda each: (place.get(each[0], len(place)), each)):
         moves = joined(by_player[player])

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-import tempfile
-from functools import partial
 from pathlib import Path
 
 from runner.analysis.explain.behaviour import Behaviour, observe
@@ -64,19 +61,16 @@ def _observe_all(
         with questions.each[0].play(console) as play:
             return {questions.folder: observe(play)}, []
     behaviours, failed = {}, []
-    with tempfile.TemporaryDirectory(prefix="marl-runner-") as scratch:
-        files = {q.folder.path: Path(scratch, str(n)) for n, q in enumerate(questions.each)}
-        answers = answer_side_by_side(questions.each, partial(_observe_into, files), questions.jobs)
-        for number, (question, succeeded) in enumerate(answers, 1):
-            console.say(f"{number}/{len(files)} {question}{'' if succeeded else ': FAILED'}")
-            if succeeded:
-                run = question.folder.path
-                behaviours[run] = pickle.loads(files[run].read_bytes())
-            else:
-                failed.append(question)
+    answers = answer_side_by_side(questions.each, _observe, questions.jobs)
+    for number, (question, behaviour) in enumerate(answers, 1):
+        console.say(f"{number}/{len(questions.each)} {question}{'' if behaviour else ': FAILED'}")
+        if behaviour:
+            behaviours[question.folder.path] = behaviour
+        else:
+            failed.append(question)
     return behaviours, failed
 
 
-def _observe_into(files: dict[Path, Path], question: Question) -> None:
+def _observe(question: Question) -> Behaviour:
     with question.play(Console()) as play:
-        files[question.folder.path].write_bytes(pickle.dumps(observe(play)))
+        return observe(play)

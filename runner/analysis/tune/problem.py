@@ -13,7 +13,7 @@ from runner.data.schema import typed_section
 from runner.data.settings import Config, Count, Positive, Range, key_of
 from runner.jobs.compose import SWEEP, Composer, Composition
 from runner.jobs.objects import Objects
-from runner.jobs.overrides import as_list
+from runner.jobs.overrides import split_own
 from runner.jobs.ranges import Choices, split_ranges
 from runner.process.console import Console
 from runner.reporting.groups import flatten
@@ -60,11 +60,9 @@ class Problem:
     def of(
         cls, composer: Composer, overrides: Sequence[str], objects: Objects, project: Project | None
     ) -> Problem:
-        given = [override for override in as_list(overrides) if override != SWEEP]
-        own = {key_of(o): o.partition("=")[2] for o in given if is_own(o)}
-        section = {key.removeprefix(PREFIX): value for key, value in own.items() if value != "null"}
+        section, others = split_own("tune", overrides)
         settings = typed_section(TuneSettings, section, "tune")
-        fixed, ranges = split_ranges(composer, [o for o in given if not is_own(o)])
+        fixed, ranges = split_ranges(composer, [o for o in others if o != SWEEP])
         for key in (key_of(each.key) for each in ranges):
             if key.partition(".")[0] in NOT_SEARCHED:
                 help = (

@@ -23,6 +23,7 @@ class Cause(NamedTuple):
     seen: str
     help: str
     definite: bool = True
+    harmless: bool = False
 
 
 def likeliest_cause(evidence: Evidence, rows: Rows | None, progress: Progress, run: str) -> Cause:
@@ -40,13 +41,18 @@ def likeliest_cause(evidence: Evidence, rows: Rows | None, progress: Progress, r
         seen = "its actions have no effect: from the same seed, random ones earn just the same"
         help = "look at what `step` does with an action, and if it reads a vector where it declares"
         return Cause(seen, f"{help} Discrete, add adapter.one_hot=true; for the actions, {look}")
-    if rows and len(rows) > 1 and _observations_are_constant(rows):
+    seeks_equilibrium = evidence.policy.settings.pull > 0 and evidence.has_rivals
+    if rows and len(rows) > 1 and not seeks_equilibrium and _observations_are_constant(rows):
         help = f"look for a cast to int, or a value that is never updated; for them, {look}"
         return Cause("its observations never change", help)
     if evidence.kl and sum(map(abs, evidence.kl)) < LEAST_TOTAL_KL:
         return Cause("its updates are too small to move it", _undo_settings(evidence))
     if evidence.kl and fmean(evidence.kl) > MOST_MEAN_KL:
         return Cause("its updates are so large that each undoes the last", _undo_settings(evidence))
+    if seeks_equilibrium:
+        seen = "in a mixed equilibrium, every action that is played earns the same"
+        help = f'see whether it is one with:  python -m runner exploit "{run}"'
+        return Cause(seen, help, harmless=True)
     if rows and _entropy_collapsed(evidence.entropy, action_width=rows.action.shape[1]):
         seen = "its entropy collapsed: it stopped trying other actions before it found good ones"
         return Cause(seen, "reward it for exploring: policy.entropy=0.1")

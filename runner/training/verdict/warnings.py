@@ -22,7 +22,7 @@ def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
     return Finding(
         "no-progress",
         f"policy {evidence.policy.label} is {how} better than random play; {cause.seen}",
-        "warning",
+        "note" if cause.harmless else "warning",
         expected=f"clearly more than random play's {describe(evidence.random)}",
         got=f"{describe(evidence.trained)} over {len(evidence.trained):,} episodes as trained",
         note=note if has_others and not cause.definite else "",

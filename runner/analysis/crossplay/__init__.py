@@ -1,0 +1,1 @@
+"""The `crossplay` command: the policies of every run with those of every other."""

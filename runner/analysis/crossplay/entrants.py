@@ -1,0 +1,142 @@
+"""The entrants of a crossplay: finding them, and making them ready for the first one's env."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+
+from runner.analysis.questions import Question, Questions
+from runner.data.findings import Fault, Finding, Findings, brief, fault, printable, some
+from runner.data.plan import EnvFacts, Plan
+from runner.data.progress import Progress
+from runner.data.settings import Config
+from runner.data.state import ActorState
+from runner.jobs.compose import SWEEP
+from runner.jobs.objects import Objects
+from runner.jobs.overrides import text_of
+from runner.matchmaking.base import Assigner
+from runner.process.console import Console
+from runner.reporting.groups import flatten, rank
+from runner.reporting.runs import find_runs
+from runner.store.folder import RunFolder
+from runner.usercode.frames import short
+
+OF_THE_GAME = ("env", "wrappers", "adapter")  # sections of a config
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """The policies of one checkpoint, and which agent each of them plays."""
+
+    name: str
+    question: Question
+    plan: Plan  # in the env in which all play
+    actors: dict[str, ActorState]
+    assigner: Assigner
+    progress: Progress
+
+    @classmethod
+    def of(cls, name: str, question: Question, facts: EnvFacts | None, console: Console) -> Entrant:
+        """With no `facts`, for its own env."""
+        with question.play(console) as play:
+            plan = play.resolve(facts)
+            actors, progress = play.restore(plan)
+            plan = replace(plan, policies=tuple(p for p in plan.policies if not p.copy_of))
+            return cls(name, question, plan, actors, play.matchmaker.own_assigner(), progress)
+
+
+def ask(
+    places: Sequence[Path],
+    overrides: Sequence[str],
+    checkpoint: str | int,
+    objects: Objects,
+    console: Console,
+) -> list[Questions]:
+    """One for each entrant. A run that stands alone enters all the checkpoints that it has kept."""
+    if SWEEP in overrides:
+        raise fault("bad-override", "crossplay takes one value for each key, and no grid")
+    entered = [run for place in places for run in _runs_at(place.expanduser(), console)]
+    entered = list({run.resolve(): run for run in entered}.values())
+    asks_for_one = checkpoint != "latest" or text_of("checkpoint", overrides, None)
+    if len(entered) == 1 and entered[0].is_dir() and not asks_for_one:
+        entered = RunFolder.existing(entered[0]).checkpoints()
+    asked = [Questions.of(run, overrides, checkpoint, None, objects) for run in entered]
+    if len(asked) < 2:
+        help = "name several runs, a sweep, or a run with several checkpoints (checkpoint.every)"
+        raise fault("bad-run", f"crossplay needs two entrants, and has {len(asked)}", help=help)
+    return asked
+
+
+def _runs_at(place: Path, console: Console) -> list[Path]:
+    if not place.is_dir() or RunFolder(place).holds_run:
+        return [place]
+    runs = sorted(find_runs([place]), key=lambda run: rank(str(run.folder)))
+    for run in (run for run in runs if run.problem):
+        console.say(printable(f"left out: {short(str(run.folder))} ({run.problem})"))
+    return [run.folder for run in runs if not run.problem]
+
+
+def enter(questions: Sequence[Question], console: Console) -> list[Entrant]:
+    """Raises the faults of all together, each with its entrant's name."""
+    names, found = _names(questions), Findings()
+    for name, question in zip(names[1:], questions[1:], strict=True):
+        found.extend(_other_spaces(name, question, names[0], questions[0]))
+    found.raise_faults()
+    entrants = [Entrant.of(names[0], questions[0], None, console)]
+    for name, question in zip(names[1:], questions[1:], strict=True):
+        try:
+            entrants.append(Entrant.of(name, question, entrants[0].plan.env, console))
+        except Fault as refusal:
+            found.extend(finding.with_context(f"for {name}") for finding in refusal.findings)
+    found.raise_faults()
+    console.report_all(_other_games(entrants))
+    return entrants
+
+
+def _names(questions: Sequence[Question]) -> list[str]:
+    """Each one's folder below the common one; and its checkpoint, where those differ."""
+    folders = [question.folder.path for question in questions]
+    levels = zip(*(folder.parts for folder in folders), strict=False)
+    common = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    by_checkpoint = len({question.checkpoint for question in questions}) > 1
+    names = []
+    for question, folder in zip(questions, folders, strict=True):
+        steps = Path(question.checkpoint).stem.removeprefix("step_")
+        checkpoint = f"step {int(steps):,}" if steps.isdecimal() else steps
+        parts = ["/".join(folder.parts[common:]), checkpoint * by_checkpoint]
+        names.append(" ".join(filter(None, parts)) or folder.name)
+    return names
+
+
+def _other_spaces(name: str, question: Question, first: str, host: Question) -> Iterator[Finding]:
+    """Other bounds count too: the weights would fit, and mean other actions."""
+    ours, theirs = host.folder.plan().env, question.folder.plan().env
+    in_both = [agent for agent in ours.agents if agent in theirs.agents]
+    if not (in_both or ours.open_ended):
+        message = f"{name} has other agents than {first}"
+        yield Finding("spaces-differ", message, expected=some(ours.agents), got=some(theirs.agents))
+    roles = [(a, ours.roles[ours.agents[a]], theirs.roles[theirs.agents[a]]) for a in in_both]
+    if differing := [(agent, one, other) for agent, one, other in roles if one != other]:
+        _, expected, got = differing[0]
+        yield Finding(
+            "spaces-differ",
+            f"{name} has other spaces than {first}",
+            agents=tuple(agent for agent, _, _ in differing),
+            expected=f"{brief(expected.observation, 150)} -> {brief(expected.action, 150)}",
+            got=f"{brief(got.observation, 150)} -> {brief(got.action, 150)}",
+            help="name only runs whose agents observe and act alike",
+        )
+
+
+def _other_games(entrants: Sequence[Entrant]) -> Iterator[Finding]:
+    def game(config: Config) -> set[tuple[str, str]]:
+        return set(flatten({key: config[key] for key in OF_THE_GAME}).items())
+
+    first, *others = entrants
+    for other in others:
+        if differing := game(first.question.opened.config) ^ game(other.question.opened.config):
+            keys = some(sorted({key for key, _ in differing}))
+            message = f"all play in the env of {first.name}, and some runs have another {keys}"
+            yield Finding("another-game", message, "warning", note=f"{other.name} is one")
