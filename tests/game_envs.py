@@ -57,5 +57,30 @@ class Claim(OneShot):
         return {agent: price * action + luck for agent, action in actions.items()}
 
 
+class Linger(OneShot):
+    """`a` earns luck and 1 a step, for 4 steps or until it names 0. `b` earns what it names."""
+
+    def reset(self, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        self.steps += 1
+        over = self.steps == 4 or actions["a"] == 0
+        rewards = {"a": 1 + self.rng.normal() * (self.steps == 1), "b": float(actions["b"])}
+        return dict.fromkeys("ab", 0), rewards, {"__all__": over}, {"__all__": False}, {}
+
+
+class TugOfWar(OneShot):
+    """The team of a and b wins from c and d as much as it pulls harder."""
+
+    def __init__(self):
+        super().__init__(players=4)
+
+    def pay(self, actions):
+        lead = actions["a"] + actions["b"] - actions["c"] - actions["d"]
+        return {"a": lead, "b": lead, "c": -lead, "d": -lead}
+
+
 def always(observation, action=0):
     return action

@@ -42,7 +42,7 @@ def column_means(samples: np.ndarray, confidence: float) -> tuple[np.ndarray, ..
     return count, mean, mean - half, mean + half
 
 
-def estimate(values: ArrayLike, confidence: float) -> Estimate:
+def estimate(values: ArrayLike, confidence: float = 0.95) -> Estimate:
     """The mean of one value for each seed, with its Student-t interval."""
     _, *columns = column_means(np.asarray(values, float)[:, None], confidence)
     return Estimate(*(column.item() for column in columns))

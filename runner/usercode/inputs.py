@@ -32,11 +32,15 @@ def hashes_of(paths: Iterable[str]) -> Hashes:
 
 def users_modules() -> Iterator[str]:
     """The files of those that this process has imported."""
+    return (file for _, file in users_modules_by_name())
+
+
+def users_modules_by_name() -> Iterator[tuple[str, str]]:
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         is_users_file = isinstance(file, str) and name != "__main__" and is_users(file)
         if file and is_users_file and INSTALLED.isdisjoint(Path(file).parts):
-            yield os.path.abspath(file)
+            yield name, os.path.abspath(file)
 
 
 def named_files(settings: Settings) -> Iterator[str]:

@@ -72,6 +72,26 @@ def test_a_contest_is_rated_and_its_circle_is_named(tmp_path, capsys):
     assert not (tmp_path / "crossplay-ratings.csv").exists()
 
 
+def test_a_team_that_is_split_between_the_sides_is_pointed_out(tmp_path, capsys):
+    scripted(tmp_path, game_envs.TugOfWar, {"strong": 2, "weak": 0})
+    runner.crossplay(tmp_path, overrides=["eval.episodes=1"])
+    assert '"crossplay.agents=[a,b]"' in capsys.readouterr().out
+    assert {row["low"] for row in rows(tmp_path / "crossplay-ratings.csv")} == {""}
+    file = runner.crossplay(tmp_path, overrides=["crossplay.agents=[a,b]"])
+    assert means(file, "crossplay/lead_in_both_seats")["strong", "weak"] == 8
+    assert "split-team" not in capsys.readouterr().out
+
+
+def test_no_entrant_plays_with_anothers_module_of_the_same_name(tmp_path, monkeypatch):
+    for name, action in (("one", 0), ("two", 2)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "bot.py").write_text(f"def play(observation): return {action}")
+        monkeypatch.chdir(tmp_path / name)
+        support.train("run", game_envs.Claim, "policy.script=bot.play", "train.total_steps=0")
+    with pytest.raises(runner.Fault, match="two/run needs another module bot"):
+        runner.crossplay(tmp_path)
+
+
 def test_the_checkpoints_of_a_run_play_with_their_own_weights(tmp_path):
     longer = ["train.total_steps=1024", "checkpoint.every=64", "checkpoint.keep=20"]
     run = support.train(tmp_path, game_envs.Claim, *longer, "policy.epochs=4", "mapping=self_play")

@@ -20,7 +20,7 @@ from runner.data.plan import EnvFacts
 from runner.data.schema import typed_section
 from runner.data.settings import AUTO, Auto
 from runner.jobs.objects import Objects
-from runner.jobs.overrides import split_own
+from runner.jobs.overrides import for_shell, split_own
 from runner.process.console import Console
 from runner.reporting import tables
 from runner.reporting.statistics import Estimate
@@ -73,6 +73,7 @@ def crossplay(
                 file, [*rows, *_rows_of(OVER_BOTH_SEATS, matrix.names, contest.leads())]
             )
             _tell_of_contest(contest, folder, console)
+            console.report_all(_split_team(matrix, agents))
         else:
             tables.write_csv(file, rows)
             _tell_of_team(matrix, agents, folder, console)
@@ -133,8 +134,23 @@ def _tell_of_contest(contest: Contest, folder: Path, console: Console) -> None:
     header = "entrant", "rating", "low", "high"
     tables.write_csv(folder / RATINGS, [header, *((name, *rating) for name, rating in ranked)])
     _show("each row's lead in return over each column, in both seats", names, leads, console)
-    rows = [[name, f"{r.mean:z.0f}", f"[{r.low:z.0f}, {r.high:z.0f}]"] for name, r in ranked]
+    rows = [
+        [name, f"{r.mean:z.0f}", "" if np.isnan(r.low) else f"[{r.low:z.0f}, {r.high:z.0f}]"]
+        for name, r in ranked
+    ]
     console.say(f"\n{table(['entrant', 'Elo rating', '95% interval'], rows)}\n")
     for circle in contest.circles():
         message = f"wins go in circles among {some(circle, 8)}, so their ratings mislead"
         console.report(Finding("wins-in-circles", message, "warning", help="read the matrix"))
+
+
+def _split_team(matrix: Matrix, agents: list[str]) -> Iterator[Finding]:
+    paid_alike = set.intersection(*(cell.paid_as_first for row in matrix.cells for cell in row))
+    if teammates := sorted(paid_alike - set(agents)):
+        override = f"crossplay.agents=[{','.join([*agents, *teammates])}]"
+        yield Finding(
+            "split-team",
+            f"{some(teammates)} always earned what {some(agents)} did, yet came from the opponent",
+            "warning",
+            help=f"to rate whole teams, add {for_shell([override])}",
+        )

@@ -36,14 +36,14 @@ class Contest:
 
     names: list[str]
     lead: np.ndarray  # its return less its opponent's, as the mean over both seats
-    error: np.ndarray  # the standard error of that
+    error: np.ndarray  # its interval's half-width over Z_95; NaN if it has none
     largest: float  # lead of any episode, in size
     episodes: int  # of one pair, in both seats
 
     @classmethod
     def of(cls, matrix: Matrix) -> Contest:
-        mean, _, high = np.nan_to_num(matrix.of(LEAD)).transpose(2, 0, 1)
-        half = (high - mean).clip(0)
+        mean, _, high = matrix.of(LEAD).transpose(2, 0, 1)
+        half = high - mean
         # Both seats have the same episodes, whose luck may cancel or add. Here it adds.
         error = (half + half.T) / 2 / Z_95
         np.fill_diagonal(error, 0)
@@ -59,13 +59,14 @@ class Contest:
         """On Elo's scale, around 0. The intervals come from leads drawn anew with their errors."""
         noise = np.triu(generator(0, Stream.RATINGS).normal(size=(RESAMPLES, *self.lead.shape)), 1)
         resampled = self._rate(self.lead + self.error * (noise - noise.swapaxes(1, 2)))
-        low, high = np.percentile(resampled, [2.5, 97.5], axis=0).tolist()
+        bounds = np.percentile(resampled, [2.5, 97.5], axis=0)
+        low, high = np.where(np.isnan(self.error).any(), np.nan, bounds).tolist()
         return list(map(Estimate, self._rate(self.lead[None])[0].tolist(), low, high))
 
     def _rate(self, leads: np.ndarray) -> np.ndarray:
         # Where games are won, drawn or lost, this is the share of wins. Where stakes vary, it
         # follows the money: winning many small pots and losing a few large ones is no success.
-        scores = (1 + (leads / self.largest).clip(-1, 1)) / 2
+        scores = (1 + np.nan_to_num(leads / self.largest).clip(-1, 1)) / 2
         # One more game, a draw, keeps the rating of an unbeaten entrant finite.
         return ELO * bradley_terry((scores * self.episodes + 0.5) / (self.episodes + 1))
 

@@ -22,6 +22,8 @@ from runner.reporting.groups import flatten, rank
 from runner.reporting.runs import find_runs
 from runner.store.folder import RunFolder
 from runner.usercode.frames import short
+from runner.usercode.inputs import hashes_of, users_modules_by_name
+from runner.usercode.targets import source_file
 
 OF_THE_GAME = ("env", "wrappers", "adapter")  # sections of a config
 
@@ -36,6 +38,7 @@ class Entrant:
     actors: dict[str, ActorState]
     assigner: Assigner
     progress: Progress
+    modules: dict[str, str]  # the files of its project that its policies have imported, by name
 
     @classmethod
     def of(cls, name: str, question: Question, facts: EnvFacts | None, console: Console) -> Entrant:
@@ -44,7 +47,13 @@ class Entrant:
             plan = play.resolve(facts)
             actors, progress = play.restore(plan)
             plan = replace(plan, policies=tuple(p for p in plan.policies if not p.copy_of))
-            return cls(name, question, plan, actors, play.matchmaker.own_assigner(), progress)
+            assigner, folders = play.matchmaker.own_assigner(), question.opened.project.folders
+            modules = {
+                module: file
+                for module, file in users_modules_by_name()
+                if any(map(Path(file).is_relative_to, folders))
+            }
+            return cls(name, question, plan, actors, assigner, progress, modules)
 
 
 def ask(
@@ -90,6 +99,7 @@ def enter(questions: Sequence[Question], console: Console) -> list[Entrant]:
             entrants.append(Entrant.of(name, question, entrants[0].plan.env, console))
         except Fault as refusal:
             found.extend(finding.with_context(f"for {name}") for finding in refusal.findings)
+    found.extend(_namesakes(entrants))
     found.raise_faults()
     console.report_all(_other_games(entrants))
     return entrants
@@ -128,6 +138,23 @@ def _other_spaces(name: str, question: Question, first: str, host: Question) -> 
             got=f"{brief(got.observation, 150)} -> {brief(got.action, 150)}",
             help="name only runs whose agents observe and act alike",
         )
+
+
+def _namesakes(entrants: Sequence[Entrant]) -> Iterator[Finding]:
+    """One process holds one module of a name, so an entrant would play with another's code."""
+    host, taken = entrants[0].question.opened, dict[str, str]()
+    with host.project.active(host.config):
+        for entrant in entrants:
+            for module, own in entrant.modules.items():
+                other = taken.setdefault(module, str(source_file(f"{module}.x") or own))
+                if len(set(hashes_of([own, other]).values())) > 1:
+                    yield Finding(
+                        "module-clash",
+                        f"{entrant.name} needs another module {module} than an earlier entrant",
+                        expected=other,
+                        got=own,
+                        help="rename one of the two files, also in its run's config.yaml",
+                    )
 
 
 def _other_games(entrants: Sequence[Entrant]) -> Iterator[Finding]:

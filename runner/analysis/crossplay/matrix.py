@@ -37,6 +37,7 @@ class Cell:
 
     metrics: dict[str, Estimate]  # by tag, without `eval/`
     returns: np.ndarray  # [episodes, 2]: of the two sides, where both have taken part
+    paid_as_first: set[str]  # the agents whose return was that of the first side in every episode
     findings: list[Finding]
 
     @classmethod
@@ -49,7 +50,12 @@ class Cell:
         sides = [f"return/{FIRST}", f"return/{SECOND}"]
         returns = np.array([[e.metrics.get(tag, np.nan) for tag in sides] for e in result.episodes])
         returns = returns.reshape(-1, 2)
-        return cls(metrics, returns[~np.isnan(returns).any(1)], result.findings)
+        paid_alike = [
+            {name for name, agent in episode.agents.items() if agent.episode_return == first}
+            for episode, first in zip(result.episodes, returns[:, 0], strict=True)
+        ]
+        always = set.intersection(*paid_alike) if paid_alike else set()
+        return cls(metrics, returns[~np.isnan(returns).any(1)], always, result.findings)
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ def _row(first: Entrant, entrants: Sequence[Entrant], agents: Sequence[str]) -> 
         pairing = Pairing(frozenset(agents), ours, _side(second, SECOND))
         pairings.append((pairing, _actors(first, FIRST) | _actors(second, SECOND)))
     code = [(each.question.opened.project, each.question.opened.config) for each in entrants]
-    plan = replace(host.plan, policies=tuple(policies))
+    plan = replace(host.plan, policies=tuple(policies), in_rounds=True)
     return Row(plan, pairings, replace(host.progress, differing=[]), code)
 
 

@@ -10,8 +10,6 @@ import numpy as np
 from runner.reporting import statistics
 from runner.reporting.statistics import Estimate
 
-CONFIDENCE = 0.95
-
 
 class Strangers(NamedTuple):
     """Mean returns on the matrix's diagonal and off it."""
@@ -30,7 +28,7 @@ class Strangers(NamedTuple):
         # The jackknife, since cells that share an entrant are not independent.
         without = (np.delete(np.delete(returns, n, 0), n, 1) for n in range(count))
         samples = [count * loss - (count - 1) * np.subtract(*_means(each)) for each in without]
-        return cls(own, strangers, statistics.estimate(samples, CONFIDENCE))
+        return cls(own, strangers, statistics.estimate(samples))
 
 
 def _means(returns: np.ndarray) -> tuple[float, float]:
