@@ -249,6 +249,9 @@ def crossplay(
     """Pair the policies of some runs, sweeps or checkpoints in every way. Returns crossplay.csv."""
     from runner.analysis.crossplay import command
 
+    if any(isinstance(run, list | tuple) for run in runs):
+        help = "write crossplay(*runs, overrides=[...])"
+        raise fault("bad-value", "crossplay takes each run as an argument of its own", help=help)
     places, objects = [Path(run) for run in runs], Objects(env, mapping, wrappers)
     return command.crossplay(places, overrides, checkpoint, objects)
 

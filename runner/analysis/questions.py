@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -26,7 +26,7 @@ from runner.resolver.sources import Origin
 from runner.store.checks import Checks
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.usercode.frames import short
-from runner.usercode.project import Project
+from runner.usercode.project import Project, with_objects_of_main
 
 Answer = TypeVar("Answer")
 # Another value of these measures the same thing again, and is no further point of a grid.
@@ -97,6 +97,8 @@ class Questions:
                 which = which if Path(run).expanduser().is_dir() else file.path.name
                 others = [override for override in point if key_of(override) != "checkpoint"]
                 opened = reopen(run_folder, others, objects)
+                stored, config = map(with_objects_of_main, (opened.stored, opened.config))
+                opened = replace(opened, stored=stored, config=config)
                 own = tuple(o for o in point if any(o not in other for other in points))
                 swept = [o for o in point if o in own or not key_of(o).startswith(OF_MEASURING)]
                 keys = tuple(map(key_of, swept)) if is_grid else ()

@@ -139,7 +139,7 @@ def _take_labels(parser: argparse.ArgumentParser, what: str) -> None:
 def _about_a_run(command: str, purpose: str, examples: str = "") -> argparse.ArgumentParser:
     """With `examples`, the command takes overrides."""
     parser = argparse.ArgumentParser(f"{PROGRAM} {command}", description=purpose)
-    parser.add_argument("run", metavar="RUN", help="a run's folder")
+    parser.add_argument("run", metavar="RUN", help="its folder")
     if examples:
         parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help=f"such as {examples}")
     return parser

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
+import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -42,7 +43,9 @@ class Job:
 
 
 def _run(work: Callable[[], object]) -> NoReturn:
-    leave(run_command(work))
+    status = run_command(work)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # all that is left is to end
+    leave(status)
 
 
 class SideBySide(Generic[Key]):

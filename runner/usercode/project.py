@@ -48,7 +48,7 @@ class Project:
         files = [file for text in _texts(config) if (file := file_of(text)) and file.is_file()]
         beside_files = [str(folder) for file in files for folder in import_folders(file)]
         with _variables(self.variables), modules_from([*self.folders, os.getcwd()], beside_files):
-            yield _map_texts(config, _from_main)
+            yield with_objects_of_main(config)
 
     def reach(self, config: Any) -> Any:
         """Like `active`, for good, and behind all that can be imported already.
@@ -105,6 +105,11 @@ def names_code(config: Any) -> bool:
 def names_unstored_code(stored: Any) -> bool:
     """Whether a stored config names a lambda, or code of a script, which no file vouches for."""
     return any(text.startswith(("<", "__main__.")) for text in _texts(stored))
+
+
+def with_objects_of_main(config: Any) -> Any:
+    """The config with what the running script defines in place of its name, as a job needs it."""
+    return _map_texts(config, _from_main)
 
 
 def _from_main(text: str) -> Any:

@@ -68,6 +68,8 @@ def test_a_contest_is_rated_and_its_circle_is_named(tmp_path, capsys):
 
     runner.crossplay(tmp_path / "rock", tmp_path / "paper")
     assert "circles" not in capsys.readouterr().out
+    other = runner.crossplay(tmp_path, overrides=["crossplay.contest=false", "name=v1.2"])
+    assert other.name == "crossplay_v1.2.csv" and (tmp_path / "crossplay-ratings.csv").exists()
     runner.crossplay(tmp_path, overrides=["crossplay.contest=false"])
     assert not (tmp_path / "crossplay-ratings.csv").exists()
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from runner.analysis.agents import Agents, chosen_agents
+from runner.analysis.agents import Agents, chosen_agents, in_words
 from runner.analysis.crossplay.contest import Contest, is_contest
 from runner.analysis.crossplay.entrants import ask, enter
 from runner.analysis.crossplay.matrix import Matrix, play
-from runner.analysis.crossplay.picture import write_picture
+from runner.analysis.crossplay.picture import with_margin, write_picture
 from runner.analysis.crossplay.strangers import Strangers
 from runner.collection.episode_stats import RETURN
 from runner.data.findings import Finding, fault, printable, some
@@ -25,13 +26,12 @@ from runner.process.console import Console
 from runner.reporting import tables
 from runner.reporting.statistics import Estimate
 from runner.resolver.display import table
-from runner.store.files import writing
+from runner.store.files import file_name, writing
 from runner.usercode.frames import short
 
 NAME = "crossplay"
-RATINGS = "crossplay-ratings.csv"
 OVER_BOTH_SEATS = "crossplay/lead_in_both_seats"
-MOST_PRINTED = 8  # entrants whose matrix fits a terminal
+MOST_PRINTED = 6  # entrants whose matrix fits a terminal
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,20 @@ class CrossplaySettings:
 
     agents: Agents | None = None
     contest: bool | Auto = AUTO
+
+
+class Files(NamedTuple):
+    """Those that a crossplay may write."""
+
+    table: Path
+    pictures: tuple[Path, Path]
+    ratings: Path
+
+    @classmethod
+    def of(cls, folder: Path, name: str | None) -> Files:
+        stem = f"{NAME}_{file_name(name)}" if name else NAME
+        pictures = folder / f"{stem}.pdf", folder / f"{stem}.png"
+        return cls(folder / f"{stem}.csv", pictures, folder / f"{stem}-ratings.csv")
 
 
 def crossplay(
@@ -52,34 +66,41 @@ def crossplay(
     entrants = enter([questions.each[0] for questions in asked], console)
     agents = _first_side(settings, entrants[0].plan.env)
     episodes = entrants[0].plan.settings.eval.episodes
+    console.say(f"{len(entrants)} entrants, with {episodes:,} episodes for each pairing")
     console.say(
-        printable(
-            f"{len(entrants)} entrants, {episodes:,} episodes for each pairing; {some(agents)} from"
-            " the first of a pair, and the other agents from the second"
-        )
+        printable(f"from the first of a pair: {in_words(agents)}; the rest from the second")
     )
     matrix = play(entrants, agents, asked[0].jobs, console)
 
     folder = (
         places[0].expanduser().absolute() if places[0].expanduser().is_dir() else asked[0].folder
     )
-    file = folder / f"{NAME}.csv"
-    with writing(file):
-        (folder / RATINGS).unlink(missing_ok=True)  # of an earlier crossplay
+    files = Files.of(folder, asked[0].name)
+    with writing(files.table):
+        files.ratings.unlink(missing_ok=True)  # of an earlier crossplay
         rows = list(_rows(matrix))
-        if is_contest(matrix) if settings.contest == AUTO else settings.contest:
+        if _is_read_as_contest(settings, matrix, console):
             contest = Contest.of(matrix)
-            tables.write_csv(
-                file, [*rows, *_rows_of(OVER_BOTH_SEATS, matrix.names, contest.leads())]
-            )
-            _tell_of_contest(contest, folder, console)
+            rows += _rows_of(OVER_BOTH_SEATS, matrix.names, contest.leads())
+            tables.write_csv(files.table, rows)
+            _tell_of_contest(contest, files, console)
             console.report_all(_split_team(matrix, agents))
         else:
-            tables.write_csv(file, rows)
-            _tell_of_team(matrix, agents, folder, console)
-    written = ", ".join(sorted(each.name for each in folder.glob(f"{NAME}[.-]*")))
-    console.say(f"wrote {written} in {short(str(folder))}")
-    return file
+            tables.write_csv(files.table, rows)
+            _tell_of_team(matrix, agents, files, console)
+    written = [file.name for file in (files.table, *files.pictures, files.ratings) if file.exists()]
+    console.say(f"wrote {', '.join(written)} in {short(str(folder))}")
+    return files.table
+
+
+def _is_read_as_contest(settings: CrossplaySettings, matrix: Matrix, console: Console) -> bool:
+    if settings.contest != AUTO:
+        return settings.contest
+    if found := is_contest(matrix):
+        console.say("one side won what the other lost, so this is read as a contest")
+    else:
+        console.say("this was not plainly zero-sum; for ratings, add crossplay.contest=true")
+    return found
 
 
 def _first_side(settings: CrossplaySettings, facts: EnvFacts) -> list[str]:
@@ -108,15 +129,15 @@ def _rows_of(tag: str, names: list[str], estimates: np.ndarray) -> Iterator[tabl
 def _show(title: str, names: list[str], estimates: np.ndarray, console: Console) -> None:
     if len(names) <= MOST_PRINTED:
         numbered = [f"{number}: {name}" for number, name in enumerate(names, 1)]
-        cells = [[tables.rounded(Estimate(*each))[0] for each in row] for row in estimates]
+        cells = [[with_margin(Estimate(*each), " +/- ") for each in row] for row in estimates]
         rows = [[name, *row] for name, row in zip(numbered, cells, strict=True)]
         console.say(f"\n{title}\n{table(['', *map(str, range(1, len(names) + 1))], rows)}")
 
 
-def _tell_of_team(matrix: Matrix, agents: list[str], folder: Path, console: Console) -> None:
+def _tell_of_team(matrix: Matrix, agents: list[str], files: Files, console: Console) -> None:
     returns = matrix.of(RETURN)
-    titles = f"{some(agents)} from", "the other agents from", "mean return of all agents"
-    write_picture(folder / NAME, matrix.names, returns, titles, is_centred=False)
+    titles = f"{in_words(agents)} from", "the other agents from", "mean return of all agents"
+    write_picture(files.pictures, matrix.names, returns, titles, is_centred=False)
     _show(f"{RETURN}, with a row for each first entrant", matrix.names, returns, console)
     own, strangers, loss = Strangers.of(returns[..., 0])
     lost, interval = tables.rounded(loss)
@@ -126,13 +147,13 @@ def _tell_of_team(matrix: Matrix, agents: list[str], folder: Path, console: Cons
     console.say(f"lost with strangers: {lost}{share}{over}\n")
 
 
-def _tell_of_contest(contest: Contest, folder: Path, console: Console) -> None:
+def _tell_of_contest(contest: Contest, files: Files, console: Console) -> None:
     names, leads = contest.names, contest.leads()
     titles = "entrant", "opponent", "the entrant's lead in return, over both seats"
-    write_picture(folder / NAME, names, leads, titles, is_centred=True)
+    write_picture(files.pictures, names, leads, titles, is_centred=True)
     ranked = sorted(zip(names, contest.ratings(), strict=True), key=lambda each: -each[1].mean)
     header = "entrant", "rating", "low", "high"
-    tables.write_csv(folder / RATINGS, [header, *((name, *rating) for name, rating in ranked)])
+    tables.write_csv(files.ratings, [header, *((name, *rating) for name, rating in ranked)])
     _show("each row's lead in return over each column, in both seats", names, leads, console)
     rows = [
         [name, f"{r.mean:z.0f}", "" if np.isnan(r.low) else f"[{r.low:z.0f}, {r.high:z.0f}]"]
@@ -150,7 +171,8 @@ def _split_team(matrix: Matrix, agents: list[str]) -> Iterator[Finding]:
         override = f"crossplay.agents=[{','.join([*agents, *teammates])}]"
         yield Finding(
             "split-team",
-            f"{some(teammates)} always earned what {some(agents)} did, yet came from the opponent",
+            f"{in_words(teammates)} always earned what {in_words(agents)} did, yet came from"
+            " the opponent",
             "warning",
             help=f"to rate whole teams, add {for_shell([override])}",
         )

@@ -15,7 +15,7 @@ from runner.matchmaking.pairing import LEAD
 from runner.reporting.statistics import Estimate
 from runner.store.format import Stream
 
-OPPOSED = -0.9  # the correlation of the two sides' returns, below which they are in a contest
+NEARLY_CONSTANT = 0.05  # the spread of all agents' sum of returns, over that of a side's lead
 ELO = 400 / math.log(10)  # points for one unit of log-odds
 Z_95 = 1.96
 CLEAR = 3.0  # standard errors of a lead that counts as a win; a matrix holds many comparisons
@@ -24,10 +24,8 @@ RESAMPLES, NEWTON_STEPS = 400, 30
 
 def is_contest(matrix: Matrix) -> bool:
     """Whether what one side wins, the other loses."""
-    returns = matrix.returns
-    if len(returns) < 2 or not returns.std(0).all():
-        return False
-    return bool(np.corrcoef(returns.T)[0, 1] < OPPOSED)
+    first, second, total = matrix.returns.T
+    return len(total) > 1 and bool(total.std() < NEARLY_CONSTANT * (first - second).std())
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Contest:
         # Both seats have the same episodes, whose luck may cancel or add. Here it adds.
         error = (half + half.T) / 2 / Z_95
         np.fill_diagonal(error, 0)
-        largest = float(np.abs(np.diff(matrix.returns)).max(initial=0))
+        largest = float(np.abs(np.diff(matrix.returns[:, :2])).max(initial=0))
         episodes = 2 * max(len(cell.returns) for row in matrix.cells for cell in row)
         return cls(matrix.names, (mean - mean.T) / 2, error, largest or 1.0, episodes)
 

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from runner.analysis.crossplay.entrants import Entrant
+from runner.collection.episode_stats import TOTAL_RETURN, return_tag
 from runner.data.findings import Fault, Finding, printable
 from runner.data.plan import Plan, PolicyPlan
 from runner.data.progress import Progress
@@ -36,7 +37,9 @@ class Cell:
     """What came of one pairing."""
 
     metrics: dict[str, Estimate]  # by tag, without `eval/`
-    returns: np.ndarray  # [episodes, 2]: of the two sides, where both have taken part
+    returns: (
+        np.ndarray
+    )  # [episodes, 3]: the two sides' means and all agents' sum, if both took part
     paid_as_first: set[str]  # the agents whose return was that of the first side in every episode
     findings: list[Finding]
 
@@ -47,9 +50,9 @@ class Cell:
             tag.removeprefix(EVALUATION_PREFIX): Estimate(mean, *intervals.get(tag, ABSENT[1:]))
             for tag, mean in result.tags().items()
         }
-        sides = [f"return/{FIRST}", f"return/{SECOND}"]
-        returns = np.array([[e.metrics.get(tag, np.nan) for tag in sides] for e in result.episodes])
-        returns = returns.reshape(-1, 2)
+        tags = [return_tag(FIRST), return_tag(SECOND), TOTAL_RETURN]
+        returns = np.array([[e.metrics.get(tag, np.nan) for tag in tags] for e in result.episodes])
+        returns = returns.reshape(-1, len(tags))
         paid_alike = [
             {name for name, agent in episode.agents.items() if agent.episode_return == first}
             for episode, first in zip(result.episodes, returns[:, 0], strict=True)
@@ -71,7 +74,7 @@ class Matrix:
 
     @property
     def returns(self) -> np.ndarray:
-        """[episodes of all cells, 2]."""
+        """[episodes of all cells, 3]."""
         return np.concatenate([cell.returns for row in self.cells for cell in row])
 
 

@@ -12,13 +12,14 @@ from matplotlib.figure import Figure
 
 from runner.data.findings import printable
 from runner.reporting import drawing, tables
+from runner.reporting.statistics import Estimate
 
 MOST_WITH_NUMBERS = 9  # entrants; with more, the cells are too small to write in
 DOTS_PER_INCH = 200
 
 
 def write_picture(
-    stem: Path,
+    files: tuple[Path, Path],
     names: Sequence[str],
     estimates: np.ndarray,
     titles: tuple[str, str, str],
@@ -31,6 +32,7 @@ def write_picture(
         figure = Figure(figsize=(width, 0.82 * width), layout="constrained")
         axes = figure.add_subplot()
         scale, colours = (CenteredNorm(), "RdBu") if is_centred else (Normalize(), "Blues")
+        scale.autoscale(np.ma.masked_invalid(estimates))  # with the intervals, so noise stays pale
         image = axes.imshow(means, norm=scale, cmap=colours, aspect="auto")
         labels = [drawing.wrap(printable(name), 24) for name in names]
         axes.set_yticks(range(count), labels)
@@ -40,17 +42,20 @@ def write_picture(
         axes.spines[:].set_visible(False)
         figure.colorbar(image, label=colour, shrink=0.8).outline.set_visible(False)
         for row, column in np.ndindex(means.shape) if count <= MOST_WITH_NUMBERS else ():
-            mean, _, high = estimates[row, column]
+            mean = means[row, column]
             is_dark = np.dot(image.to_rgba(np.array([mean]))[0, :3], [0.3, 0.59, 0.11]) < 0.5
             ink, size = "white" if is_dark else "black", 8 if count < 7 else 6
-            words = _words(mean, high - mean)
+            words = with_margin(Estimate(*estimates[row, column]), "\n±")
             axes.text(column, row, words, ha="center", va="center", color=ink, fontsize=size)
-        figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-        figure.savefig(stem.with_suffix(".png"), dpi=DOTS_PER_INCH)
+        figure.savefig(files[0], metadata={"CreationDate": None})
+        figure.savefig(files[1], dpi=DOTS_PER_INCH)
 
 
-def _words(mean: float, half_width: float) -> str:
+def with_margin(estimate: Estimate, between: str) -> str:
+    """A mean, and the half-width of its interval if it has one."""
+    mean, low, high = estimate
     if math.isnan(mean):
         return ""
-    interval = f"\n±{tables.number(half_width, half_width)}" if half_width > 1e-6 else ""
-    return tables.number(mean, half_width) + interval
+    half_width = (high - low) / 2
+    margin = between + tables.number(half_width, half_width) if half_width > 1e-6 else ""
+    return tables.number(mean, half_width) + margin
