@@ -71,6 +71,19 @@ class Linger(OneShot):
         return dict.fromkeys("ab", 0), rewards, {"__all__": over}, {"__all__": False}, {}
 
 
+class Visitors(OneShot):
+    """A host, and a guest whose id is new in every episode. Each earns what it names."""
+
+    def __init__(self):
+        self.observation_space, self.action_space = Discrete(1), Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        return {"host": 0, f"guest_{seed}": 0}, {}
+
+    def pay(self, actions):
+        return actions
+
+
 class TugOfWar(OneShot):
     """The team of a and b wins from c and d as much as it pulls harder."""
 

@@ -125,8 +125,8 @@ def _epochs_and_minibatches(
     epochs = np.clip(round(ROWS_IN_ALL_EPOCHS / rows), least, MOST_EPOCHS)
     minibatches = np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES)
     if lifetimes.oldest == 1 and rows >= ONE_SHOT_ROWS and not policy.settings.pull:
-        # With no values to carry back through a life, further steps only take time. With a pull
-        # they are needed, for the policy to keep ahead of its anchor.
+        # With no values to carry back through a life, further steps only take time. Against a
+        # pull they are needed, or the actions' spread would shrink too slowly.
         return ONE_SHOT_EPOCHS, min(round(rows / ONE_SHOT_MINIBATCH_ROWS), MOST_MINIBATCHES)
     return int(epochs), int(minibatches)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,21 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Team:
+    """Some agents by name. Where new ids keep turning up, also those that match the `globs`."""
+
+    names: tuple[str, ...]
+    globs: tuple[str, ...] = ()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names or any(fnmatchcase(name, glob) for glob in self.globs)
+
+
+@dataclass(frozen=True)
 class Pairing(Assigner):
     """Asks the first side for some `agents`, and the second for all others."""
 
-    agents: frozenset[str]
+    agents: Team
     first: Side
     second: Side
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 
 from runner.algorithms.base import Algorithm
 from runner.data.findings import Fault, Finding, Findings, brief, fault, nearest, some
@@ -15,6 +16,7 @@ from runner.policies.scripts import Script
 from runner.policies.sizes import Sizes, grids, parameter_count
 from runner.resolver.sources import Origin, with_source
 from runner.spaces.codecs import Codecs
+from runner.store.folder import run_and_checkpoint
 
 
 def plan_policies(
@@ -35,12 +37,14 @@ def plan_policies(
     if found.faults():
         raise Fault(*found.faults())
     planned: dict[str, PolicyPlan] = {}
+    # Hundreds of policies may load from one checkpoint, which is then held once.
+    open_run = cache(partial(run_and_checkpoint, which="latest", report=found.add))
     for policy in policies:
         if policy.copy_of:  # whose original may have brought its network from another run
             policy = replace(policy, model=planned[policy.copy_of].model)
         if policy.settings.learns:
             policy = replace(policy, columns=algorithm.columns(policy.settings))
-        policy = with_source(policy, facts, codecs, origin, found.add)
+        policy = with_source(policy, facts, codecs, origin, open_run, found.add)
         planned[policy.id] = _sized(policy, facts, codecs)
     return list(planned.values())
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ from runner.data.state import Checkpoint
 from runner.spaces.codecs import Codecs
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.store.format import StoredPlan, StoredPolicy, storable
+
+OpenRun = Callable[[str], tuple[RunFolder, CheckpointFile]]  # for the value of a `load`
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,15 @@ def stored_as_bytes(settings: Settings, origin: Origin | None) -> bool | None:
 
 
 def with_source(
-    policy: PolicyPlan, facts: EnvFacts, codecs: Codecs, origin: Origin | None, report: Report
+    policy: PolicyPlan,
+    facts: EnvFacts,
+    codecs: Codecs,
+    origin: Origin | None,
+    open_run: OpenRun,
+    report: Report,
 ) -> PolicyPlan:
     """If the policy starts from stored weights: with those, and the model that they belong to."""
-    if policy.settings.script is not None or not (place := _where(policy, origin, report)):
+    if policy.settings.script is not None or not (place := _where(policy, origin, open_run)):
         return policy
     folder, checkpoint, wanted = place
     stored = folder.plan()
@@ -129,7 +136,7 @@ def changed_bounds(
 
 
 def _where(
-    policy: PolicyPlan, origin: Origin | None, report: Report
+    policy: PolicyPlan, origin: Origin | None, open_run: OpenRun
 ) -> tuple[RunFolder, CheckpointFile, str | None] | None:
     """The run and checkpoint that hold its weights, and the id there if the user has named one."""
     settings = policy.settings
@@ -139,7 +146,7 @@ def _where(
             renamed = settings.load_policy != before.load_policy
             return origin.folder, origin.checkpoint, settings.load_policy if renamed else None
     if settings.load:
-        return *run_and_checkpoint(settings.load, "latest", report), settings.load_policy
+        return *open_run(settings.load), settings.load_policy
     if settings.load_policy:
         message = f"load_policy of policy {policy.id} has no effect without load"
         raise fault("bad-load", message, help=f"add +policies.{policy.id}.load=RUN")

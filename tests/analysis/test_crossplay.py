@@ -57,6 +57,12 @@ def test_the_line_between_the_sides_can_be_moved(tmp_path, agents, from_first):
     assert means(file, "return/second")["greedy", "modest"] == 0
 
 
+def test_a_glob_also_takes_agents_whose_ids_are_new(tmp_path):
+    scripted(tmp_path, game_envs.Visitors, {"greedy": 2, "modest": 0}, "mapping=by_prefix")
+    file = runner.crossplay(tmp_path, overrides=["crossplay.agents=guest*"])
+    assert means(file, "episode/total_return")["greedy", "modest"] == 2
+
+
 def test_a_contest_is_rated_and_its_circle_is_named(tmp_path, capsys):
     hands = {"rock": ROCK, "paper": PAPER, "scissors": SCISSORS}
     scripted(tmp_path, game_envs.RockPaperScissors, hands)

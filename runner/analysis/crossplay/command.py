@@ -22,6 +22,7 @@ from runner.data.schema import typed_section
 from runner.data.settings import AUTO, Auto
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import for_shell, split_own
+from runner.matchmaking.pairing import Team
 from runner.process.console import Console
 from runner.reporting import tables
 from runner.reporting.statistics import Estimate
@@ -64,17 +65,17 @@ def crossplay(
     settings = typed_section(CrossplaySettings, section, NAME)
     asked = ask(places, others, checkpoint, objects, console)
     entrants = enter([questions.each[0] for questions in asked], console)
-    agents = _first_side(settings, entrants[0].plan.env)
+    team = _first_side(settings, entrants[0].plan.env)
+    agents = list(team.names)
     episodes = entrants[0].plan.settings.eval.episodes
     console.say(f"{len(entrants)} entrants, with {episodes:,} episodes for each pairing")
     console.say(
         printable(f"from the first of a pair: {in_words(agents)}; the rest from the second")
     )
-    matrix = play(entrants, agents, asked[0].jobs, console)
+    matrix = play(entrants, team, asked[0].jobs, console)
 
-    folder = (
-        places[0].expanduser().absolute() if places[0].expanduser().is_dir() else asked[0].folder
-    )
+    place = places[0].expanduser().absolute()
+    folder = place if place.is_dir() else asked[0].folder
     files = Files.of(folder, asked[0].name)
     with writing(files.table):
         files.ratings.unlink(missing_ok=True)  # of an earlier crossplay
@@ -103,7 +104,7 @@ def _is_read_as_contest(settings: CrossplaySettings, matrix: Matrix, console: Co
     return found
 
 
-def _first_side(settings: CrossplaySettings, facts: EnvFacts) -> list[str]:
+def _first_side(settings: CrossplaySettings, facts: EnvFacts) -> Team:
     everyone = list(facts.agents)
     agents = everyone[:1]
     if settings.agents is not None:
@@ -111,7 +112,8 @@ def _first_side(settings: CrossplaySettings, facts: EnvFacts) -> list[str]:
     if agents == everyone:
         cause = "the env has a single agent" if len(agents) == 1 else "crossplay.agents names all"
         raise fault("bad-value", f"no agent is left for the second of a pair: {cause}")
-    return agents
+    globs = settings.agents if facts.open_ended and isinstance(settings.agents, tuple) else ()
+    return Team(tuple(agents), globs)
 
 
 def _rows(matrix: Matrix) -> Iterator[tables.Row]:

@@ -21,7 +21,7 @@ from runner.data.totals import EVALUATION_PREFIX
 from runner.evaluation.evaluator import Evaluator
 from runner.evaluation.result import EvalResult
 from runner.jobs.side_by_side import Job, results_side_by_side
-from runner.matchmaking.pairing import FIRST, SECOND, Pairing, Side
+from runner.matchmaking.pairing import FIRST, SECOND, Pairing, Side, Team
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
 from runner.reporting.statistics import Estimate
@@ -88,7 +88,7 @@ class Row:
     code: list[tuple[Project, Config]]  # of each entrant; the env's comes first
 
 
-def play(entrants: Sequence[Entrant], agents: Sequence[str], jobs: int, console: Console) -> Matrix:
+def play(entrants: Sequence[Entrant], agents: Team, jobs: int, console: Console) -> Matrix:
     """`agents` are those of the first side."""
     opened = entrants[0].question.opened
     rows = (_row(first, entrants, agents) for first in entrants)
@@ -108,12 +108,12 @@ def play(entrants: Sequence[Entrant], agents: Sequence[str], jobs: int, console:
     return Matrix(names, [played[number] or [] for number in range(len(names))])
 
 
-def _row(first: Entrant, entrants: Sequence[Entrant], agents: Sequence[str]) -> Row:
+def _row(first: Entrant, entrants: Sequence[Entrant], agents: Team) -> Row:
     host, ours = entrants[0], _side(first, FIRST)
     policies, pairings = list(_policies(first, FIRST)), []
     for second in entrants:
         policies += _policies(second, SECOND)
-        pairing = Pairing(frozenset(agents), ours, _side(second, SECOND))
+        pairing = Pairing(agents, ours, _side(second, SECOND))
         pairings.append((pairing, _actors(first, FIRST) | _actors(second, SECOND)))
     code = [(each.question.opened.project, each.question.opened.config) for each in entrants]
     plan = replace(host.plan, policies=tuple(policies), in_rounds=True)
