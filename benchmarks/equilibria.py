@@ -1,6 +1,6 @@
 """Measure `policy=nash` and `exploit` against exact answers, for docs/equilibria.md.
 
-    python benchmarks/equilibria.py GAME STEPS [--seeds 0 1 2] [--exploit] [OVERRIDE...]
+    python benchmarks/equilibria.py GAME STEPS [OVERRIDE...] [--seeds 0 1 2] [--exploit]
 
 GAME is one of OpenSpiel's, small enough for an exact best response, such as kuhn_poker. The
 exploitability is NashConv over the number of players. With --exploit, it also prints the share of
