@@ -90,6 +90,13 @@ def test_a_team_that_is_split_between_the_sides_is_pointed_out(tmp_path, capsys)
     assert "split-team" not in capsys.readouterr().out
 
 
+def test_the_bundled_envs_of_a_clone_clash_with_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(support.TESTS.parent)
+    for name in "ab":
+        support.train(tmp_path / name, None, "env=auction", "train.total_steps=0")
+    assert len(means(runner.crossplay(tmp_path), "episode/return")) == 4
+
+
 def test_no_entrant_plays_with_anothers_module_of_the_same_name(tmp_path, monkeypatch):
     for name, action in (("one", 0), ("two", 2)):
         (tmp_path / name).mkdir()

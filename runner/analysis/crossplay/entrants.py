@@ -38,7 +38,7 @@ class Entrant:
     actors: dict[str, ActorState]
     assigner: Assigner
     progress: Progress
-    modules: dict[str, str]  # the files of its project that its policies have imported, by name
+    modules: dict[str, str]  # by name, the imported files that its project's own folders supply
 
     @classmethod
     def of(cls, name: str, question: Question, facts: EnvFacts | None, console: Console) -> Entrant:
@@ -52,6 +52,7 @@ class Entrant:
                 module: file
                 for module, file in users_modules_by_name()
                 if any(map(Path(file).is_relative_to, folders))
+                and source_file(f"{module}.x") == Path(file).resolve()
             }
             return cls(name, question, plan, actors, assigner, progress, modules)
 
