@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import support
 import team_envs
@@ -13,10 +15,14 @@ AUTO = [
 ]
 
 
+@functools.cache
+def facts_of(env):
+    return support.plan(env).env
+
+
 def chosen(env, cores, *overrides):
-    own = resolve(
-        support.settings(env, *AUTO, *overrides), lambda _: None, cores=cores
-    ).settings.resources
+    settings = support.settings(env, *AUTO, *overrides)
+    own = resolve(settings, support.ignore, cores=cores, facts=facts_of(env)).settings.resources
     return own.workers, own.envs_per_worker, own.threads
 
 
