@@ -150,7 +150,7 @@ class Collector:
         return steps
 
     def _begin_episodes(self, request: PlayRequest, copies: np.ndarray) -> Tick:
-        numbers = self.stats.numbers[copies] = self.seating.begin_episodes(copies)
+        numbers = self.seating.begin_episodes(copies)
         if self.actors.random_seats:
             self.actors.random_seats.begin_episodes(copies, numbers)
         options, seeds = [], []
@@ -184,7 +184,8 @@ class Collector:
         if len(tick.skipped):
             counted = np.setdiff1d(counted, tick.skipped)
             self.stats.totals.skipped += len(tick.skipped)
-        self.stats.finish(counted, tick.cut, request.assigner, Keep.EPISODES in request.keep)
+        numbers, keep_records = self.seating.episode_numbers, Keep.EPISODES in request.keep
+        self.stats.finish(counted, numbers, tick.cut, request.assigner, keep_records)
         if self.actors.random_seats:
             self.actors.random_seats.end_episodes(counted)
         self.stats.clear(tick.finished)
@@ -210,7 +211,6 @@ class Collector:
             return False
         self.stats.load_state(state.stats)
         self.seating.load_state(state.episodes_begun, state.episode_numbers)
-        self.stats.numbers[:] = state.episode_numbers
         self.vector.restore_attributes(state.attributes)
         self.rng.bit_generator.state = state.action_generator
         set_globals(state.global_generators)

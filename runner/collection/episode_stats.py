@@ -56,7 +56,6 @@ class EpisodeStats:
         self.rules: list[MetricRule] = []  # of each metric that there is room for
         self.reducers: dict[int, Any] = {}  # by column
         self.scenarios: dict[int, int] = {}  # by copy, the one that its open episode plays
-        self.numbers = np.zeros(vector.count, int)  # of each copy's open episode
         self.steps = np.zeros(vector.count, int)
         self.values = np.zeros((vector.count, 0, len(self.labels) + 1))
         self.reports = np.zeros_like(self.values)  # how many steps have given a value
@@ -103,9 +102,17 @@ class EpisodeStats:
             self.values, self.reports = np.pad(self.values, padding), np.pad(self.reports, padding)
 
     def finish(
-        self, copies: np.ndarray, cut: np.ndarray, assigner: Assigner, keep_records: bool
+        self,
+        copies: np.ndarray,
+        numbers: np.ndarray,
+        cut: np.ndarray,
+        assigner: Assigner,
+        keep_records: bool,
     ) -> None:
-        """Adds those copies' episodes to the totals. `cut` are the copies that our limit ended."""
+        """Adds those copies' episodes to the totals.
+
+        `numbers` are those of all copies' open episodes. `cut` are the copies that our limit ended.
+        """
         if not len(copies):
             return
         returns, totals = self._returns(copies), self.totals
@@ -124,7 +131,9 @@ class EpisodeStats:
         if keep_records:
             for copy, values in zip(copies, table.T.tolist(), strict=True):
                 metrics = {t: x for t, x in zip(by_tag, values, strict=True) if not math.isnan(x)}
-                self.records.append(self._record(copy, bool(copy in cut), metrics))
+                self.records.append(
+                    self._record(copy, int(numbers[copy]), bool(copy in cut), metrics)
+                )
 
     def clear(self, copies: np.ndarray) -> None:
         self.steps[copies] = self.values[copies] = self.reports[copies] = 0
@@ -158,13 +167,15 @@ class EpisodeStats:
                 self.totals.detail[detail] = tag
         return by_tag
 
-    def _record(self, copy: int, cut: bool, metrics: dict[str, float]) -> EpisodeRecord:
+    def _record(
+        self, copy: int, number: int, cut: bool, metrics: dict[str, float]
+    ) -> EpisodeRecord:
         decisions, seats, agents = self.decisions, self.vector.seats.of(np.array([copy])), {}
         for seat in seats[decisions.present[seats]]:
             policy = self.policies[decisions.policy[seat]]
             result = AgentResult(policy.id, policy.label, float(decisions.earned[seat]))
             agents[name_of(self.vector.seats.ids[seat])] = result
-        seed, number = self.vector.env_copy(copy).seed, int(self.numbers[copy])
+        seed = self.vector.env_copy(copy).seed
         return EpisodeRecord(seed, cut, agents, metrics, self.scenarios.get(copy), number)
 
     def take(self) -> tuple[Totals, list[EpisodeRecord]]:

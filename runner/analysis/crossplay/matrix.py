@@ -37,9 +37,8 @@ class Cell:
     """What came of one pairing."""
 
     metrics: dict[str, Estimate]  # by tag, without `eval/`
-    returns: (
-        np.ndarray
-    )  # [episodes, 3]: the two sides' means and all agents' sum, if both took part
+    # [episodes, 3]: the two sides' means and all agents' sum, where both sides took part.
+    returns: np.ndarray
     paid_as_first: set[str]  # the agents whose return was that of the first side in every episode
     findings: list[Finding]
 
@@ -102,8 +101,8 @@ def play(entrants: Sequence[Entrant], agents: Team, jobs: int, console: Console)
             )
             console.report_all(finding for cell in cells or () for finding in cell.findings)
     names = [entrant.name for entrant in entrants]
-    if failed := [names[number] for number, cells in played.items() if not cells]:
-        message = f"the pairings of {len(failed)} of {len(names)} entrants could not all be played"
+    if failed := sum(not cells for cells in played.values()):
+        message = f"the pairings of {failed} of {len(names)} entrants could not all be played"
         raise Fault(Finding("jobs-failed", message, help="their faults are above"))
     return Matrix(names, [played[number] or [] for number in range(len(names))])
 
