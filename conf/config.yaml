@@ -37,7 +37,9 @@ policy:
   load: null # start from this run's folder, or from one checkpoint file in it
   load_policy: null # the policy's id in that run, if it differs
   script: null # play `random`, or a function module.name, instead of a network
-  script_args: {} # further arguments of that function
+  imitate: null # such a function to copy first, before PPO takes over
+  imitate_steps: auto # of that copying; auto is a tenth of the run, and 4 to 50 batches
+  script_args: {} # further arguments of either function
   revision: 2 # of the algorithm; a stored run keeps its own, and 1 is the first release's
 
 model:
@@ -50,6 +52,7 @@ model:
   channels: [16, 32, 32] # of the cnn's convolutions
   distribution: beta # for bounded actions beta or gaussian; or {_target_: your own}
   agent_id: false # tell a shared policy which agent it is
+  attention: false # let each item of a list read the others; it costs the square of the length
 
 policies: {} # ID: {policy settings, model: {model settings}} for one policy
 
@@ -124,9 +127,13 @@ adapter:
   one_hot: false # send discrete actions as one-hot vectors
   infer_observations: false # from what the env returns, whatever space it declares
   actions: null # if the env declares none: their count, or [[low, high], ...] for real numbers
+  pick: null # the observation's list whose items a Discrete action chooses among; a.b if nested
+  fixed_before: 0 # with pick: how many actions, such as `wait`, come before the first item's
+  fixed_after: 0 # and how many are the last of the action space
 
 # NAME: {info: KEY or attribute: a.dotted.path, reduce: last, sum, mean, min or max, by: agent}
 metrics: {}
+constraints: {} # METRIC: {at_most: X, at_least: Y}, bounds on the mean of env/METRIC
 schedules: {} # an env attribute's dotted path: [[step, value], ...], linear in between
 
 hydra:

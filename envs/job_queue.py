@@ -1,5 +1,6 @@
 """One overloaded server that chooses among a varying number of waiting jobs."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Sequence
 
 from ._options import choice, number, whole
 
-SLOTS = 15  # a job that finds this many waiting is turned away
+SLOTS = 15
 LENGTHS = (1.0, 9.0)  # the range of the time that a job takes
 
 
@@ -23,7 +24,7 @@ class JobQueue(gymnasium.Env):
 
     Jobs arrive faster than they can be served, and leave when their patience runs out, so the
     choice decides the throughput. `jobs` has a row `[length, patience left]` for each waiting job,
-    oldest first, and the action is a row's index. Train it through `pad_and_mask`.
+    oldest first, and the action is a row's index. A job that finds no slot is turned away.
     """
 
     metadata = {"name": "job_queue", "render_modes": ["rgb_array"], "render_fps": 4}
@@ -34,14 +35,16 @@ class JobQueue(gymnasium.Env):
         arrival_rate: float = 0.7,
         patience: float = 12.0,
         render_mode: str | None = None,
+        slots: int = SLOTS,
     ) -> None:
         self.jobs = whole("jobs", jobs)
         self.arrival_rate = number("arrival_rate", arrival_rate, positive=True)
         self.patience = number("patience", patience, positive=True)
         self.render_mode = choice("render_mode", render_mode, None, "rgb_array")
+        self.slots = whole("slots", slots)
         high = np.array([LENGTHS[1], self.patience], np.float32)
         self.observation_space = Dict(jobs=Sequence(Box(np.zeros_like(high), high), stack=True))
-        self.action_space = Discrete(SLOTS)
+        self.action_space = Discrete(self.slots)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         super().reset(seed=seed)
@@ -75,7 +78,7 @@ class JobQueue(gymnasium.Env):
                 del self.waiting[0]
                 lost += 1
             if self._next.arrival <= end:
-                if len(self.waiting) < SLOTS:
+                if len(self.waiting) < self.slots:
                     self.waiting.append(self._next)
                 else:
                     lost += 1
@@ -93,13 +96,18 @@ class JobQueue(gymnasium.Env):
         from ._drawing import AMBER, BLUE, GREY, PALE, Canvas
 
         canvas = Canvas("Job queue", f"job {self.steps} of {self.jobs}, time {self.time:.0f}")
-        for slot in range(SLOTS):
-            canvas.box(20 + 29.6 * slot, 52, 25, 180, PALE)
-            canvas.text(32.5 + 29.6 * slot, 257, str(slot), GREY, size=11, anchor="mm")
+        pitch = 444 / self.slots
+        width = 0.85 * pitch
+        for slot in range(self.slots):
+            canvas.box(20 + pitch * slot, 52, width, 180, PALE)
+            if slot % math.ceil(self.slots / SLOTS) == 0:  # more numbers would not fit
+                canvas.text(
+                    20 + pitch * slot + width / 2, 257, str(slot), GREY, size=11, anchor="mm"
+                )
         for slot, (length, left) in enumerate(self._observe()["jobs"].tolist()):
             height = 180 * length / LENGTHS[1]
-            canvas.box(20 + 29.6 * slot, 232 - height, 25, height, BLUE)
-            canvas.box(20 + 29.6 * slot, 238, 25 * left / self.patience, 6, AMBER)
+            canvas.box(20 + pitch * slot, 232 - height, width, height, BLUE)
+            canvas.box(20 + pitch * slot, 238, width * left / self.patience, 6, AMBER)
         canvas.legend({"length": BLUE, "patience left": AMBER, "slot": PALE})
         return canvas.pixels()
 

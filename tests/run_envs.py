@@ -209,6 +209,8 @@ def weights(folder):
     def bits(value):
         if isinstance(value, dict):
             return {key: bits(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(bits, value))
         return np.asarray(value).tobytes()
 
     return bits(latest(folder)["policies"])

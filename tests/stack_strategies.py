@@ -67,6 +67,7 @@ def random_rows(stack, counts, rng):
     rows = Rows(
         flat=np.hstack([rng.normal(size=(count, layout.reals)), categories]).astype(np.float32),
         image=rng.integers(256, size=(count, layout.bytes), dtype=np.uint8),
+        lists=np.empty((count, 0), object),
         mask=rng.random((count, sizes.actions.flags)) < 0.7,
         state=rng.normal(size=(count, sizes.state)).astype(np.float32),
         agent=rng.integers(3, size=count),
@@ -74,7 +75,9 @@ def random_rows(stack, counts, rng):
         memory=np.empty((count, 0), np.float32),
         action=np.empty((count, sizes.actions.width), np.float32),
         log_prob=rng.normal(0, 0.2, count).astype(np.float32),
+        taught=np.empty((count, 0), np.float32),
         reward=np.zeros(count),
+        cost=np.empty((count, 0)),
         next=np.append(np.full(count - 1, TERMINAL), OPEN),
         age=np.zeros(count, np.int32),
         repeated=rng.random(count) < 0.1,

@@ -200,7 +200,7 @@ def pays_two_agents(env: Any, seed: int) -> bool:
 
 def _fits(observation: Any, space: Any) -> bool:
     found: list[Finding] = []
-    codec = ObservationCodec(read_space(space, "observation_space"), False, "")
+    codec = ObservationCodec(read_space(space, "observation_space"))
     codec.take_one(observation, found.append)
     return all(finding.level != "error" for finding in found)
 

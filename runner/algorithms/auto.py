@@ -12,7 +12,7 @@ import numpy as np
 from runner.algorithms.lifetimes import Lifetimes
 from runner.data.plan import PolicyPlan
 from runner.data.progress import Progress
-from runner.data.settings import AUTO, Auto, TrainSettings
+from runner.data.settings import AUTO, Auto, Settings
 
 SOAP_LR, ADAM_LR = 0.003, 0.001
 SOAP_CRITIC_FACTOR, ADAM_CRITIC_FACTOR = 1.0, 3.0
@@ -59,7 +59,7 @@ def choose(
     lifetimes: Lifetimes,
     rows: int,
     progress: Progress,
-    train: TrainSettings,
+    run: Settings,
     has_choices: bool,
 ) -> Choice:
     """For an update from so many `rows`. `has_choices` says if the action has a discrete part."""
@@ -67,12 +67,12 @@ def choose(
     mixes = has_choices and settings.pull > 0
 
     def annealing(by_clock: bool) -> float:
-        return 1 - (progress.share(train, by_clock) or 0) if settings.anneal else 1
+        return 1 - (progress.share(run.train, by_clock) or 0) if settings.anneal else 1
 
     first_lr = (SOAP_LR if soap else ADAM_LR) * (GAME_LR_FACTOR if mixes else 1)
     lr = _given_or(settings.lr, first_lr) * annealing(by_clock=True)
     critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
-    horizon, critic_horizon = _horizons(policy, lifetimes)
+    horizon, critic_horizon = _horizons(policy, lifetimes, run)
     epochs, minibatches = _epochs_and_minibatches(policy, lifetimes, max(rows, 1), mixes)
     first, last = _entropy_weights(lifetimes, mixes)
     entropy_weight = last + (first - last) * annealing(by_clock=False)
@@ -101,7 +101,7 @@ def _entropy_weights(lifetimes: Lifetimes, mixes: bool) -> tuple[float, float]:
     return GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT if lifetimes.oldest > 1 else 0.0
 
 
-def _horizons(policy: PolicyPlan, lifetimes: Lifetimes) -> tuple[float, float]:
+def _horizons(policy: PolicyPlan, lifetimes: Lifetimes, run: Settings) -> tuple[float, float]:
     """The actor's and the critic's.
 
     A short one keeps out the noise of later actions, the other agents' too, but leans on the
@@ -109,6 +109,8 @@ def _horizons(policy: PolicyPlan, lifetimes: Lifetimes) -> tuple[float, float]:
     """
     if not policy.model.built_in_mlp:
         return LONGEST_HORIZON, LONGEST_HORIZON  # its critic gets too few steps to be leaned on
+    if any(run.rule_of(each.metric).reduce not in ("sum", "mean") for each in run.all_constraints):
+        return LONGEST_HORIZON, LONGEST_HORIZON  # such a cost depends on a past that it cannot see
     by_age = float(np.clip(lifetimes.mean_age / AGE_PER_HORIZON, SHORT_HORIZON, LONG_HORIZON))
     to_next_reward = min(lifetimes.decisions_per_reward, LONGEST_HORIZON)
     for_critic = by_age * (by_age / SHORT_HORIZON)  # the actor's in short lives, 33 in long ones
@@ -137,7 +139,8 @@ def repeat_chance(policy: PolicyPlan, lifetimes: Lifetimes) -> float:
     Independent noise averages out over hundreds of small steps, and so explores nothing.
     """
     settings = policy.settings
-    from_scratch = settings.revision > 1 and policy.model.built_in_mlp and not settings.load
+    from_scratch = settings.revision > 1 and policy.has_fast_twins and not settings.load
+    from_scratch &= not settings.imitate
     allowed = from_scratch and settings.entropy == settings.lam == AUTO  # it overrules both
     longest_hold = min(LONGEST_HOLD, lifetimes.at_first / LIFE_PER_HOLD)
     if not allowed or longest_hold <= 2:

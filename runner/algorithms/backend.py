@@ -19,22 +19,18 @@ from runner.policies.stack import PolicyStack
 from runner.policies.weights import Weights
 
 
+def new_optimiser(stack: PolicyStack, weights: Weights) -> Adam:
+    return Soap(weights) if uses_soap(stack.members[0]) else Adam(weights)
+
+
 class Backend(ABC):
     """A stack's critic and two optimisers, and a way to fit both networks to a batch."""
 
     def __init__(self, stack: PolicyStack, lanes: Lanes) -> None:
         self.stack, self.settings, self.lanes = stack, stack.settings, lanes
         self.critic = Critic(stack)
-        sizes = stack.sizes
-        self.actor_optimiser = self._new_optimiser(
-            stack.weights, sizes.actor_inputs, stack.head.inputs
-        )
-        self.critic_optimiser = self._new_optimiser(self.critic.weights, sizes.critic_inputs, 1)
-
-    def _new_optimiser(self, weights: Weights, inputs: int, outputs: int) -> Adam:
-        if uses_soap(self.stack.members[0]):
-            return Soap(weights, [inputs, *self.stack.model.hidden, outputs])
-        return Adam(weights)
+        self.actor_optimiser = new_optimiser(stack, stack.weights)
+        self.critic_optimiser = new_optimiser(stack, self.critic.weights)
 
     def wait_until_ready(self) -> None:  # noqa: B027  (torch has nothing to wait for)
         """See `Algorithm.wait_until_ready`."""

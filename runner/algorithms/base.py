@@ -42,6 +42,10 @@ class Algorithm(ABC):
         """How likely each member is to repeat its previous action in the next batch, to explore."""
         return np.zeros(len(self.stack.members))
 
+    def script_chance(self, progress: Progress) -> float | None:
+        """That `policy.imitate` plays in a member's place in the next batch. None leaves it out."""
+        return None
+
     def wait_until_ready(self) -> None:  # noqa: B027  (few have anything to wait for)
         """Ends any set-up that is paid once, such as compiling. It is not timed as training."""
 

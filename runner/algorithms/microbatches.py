@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.train_batch import PADDING
+from runner.data.lists import lengths_of
 from runner.data.rows import Rows
+from runner.data.settings import ModelSettings
 from runner.policies.critic import Critic
 from runner.policies.devices import on_device
-from runner.policies.stack import PolicyStack, Tensors
+from runner.policies.stack import PolicyStack, Tensors, items_of
 
 MOST_ACTIVATIONS = 2**19  # in one layer at a time
 
@@ -43,7 +45,10 @@ class Microbatcher:
         """`unused` names the input that this network does not read."""
         sizes, inputs, self.device = stack.sizes, stack.columns(rows), stack.device
         self.width = max(sizes.critic_inputs, sizes.actions.flags, *stack.model.hidden)
-        inputs[Tensors._fields.index(unused)] = None
+        # Lists stay in NumPy, until it is known which of their items lie side by side.
+        self.lists = rows.lists if sizes.observations.lists else None
+        self.item_activations = _item_activations(rows.lists, sizes.item_width, stack.model)
+        inputs[Tensors._fields.index(unused)] = inputs[Tensors._fields.index("lists")] = None
         self.inputs = [None if column is None else self._tensor(column) for column in inputs]
         self.memory = self._tensor(memory)
         self.columns = [self._tensor(column) for column in columns]
@@ -60,20 +65,30 @@ class Microbatcher:
 
     def split(self, minibatch: np.ndarray) -> Iterator[Microbatch]:
         """`minibatch` is [members, chunks, chunk's length], of row indices or PADDING."""
-        members, chunks, length = minibatch.shape
+        members, _, length = minibatch.shape
         rows_of_member = np.maximum((minibatch != PADDING).sum((1, 2)), 1)
         weight = (1 / rows_of_member).astype(np.float32)[:, None]
-        most_chunks = max(1, MOST_ACTIVATIONS // (members * length * self.width))
-        size = math.ceil(chunks / math.ceil(chunks / most_chunks))
-        for start in range(0, chunks, size):
-            part = minibatch[:, start : start + size].reshape(members, -1)
+        for chosen in self._parts(minibatch):
+            part = chosen.reshape(members, -1)
             rows = np.maximum(part, 0)
-            x = Tensors(*(None if c is None else self._take(c, rows) for c in self.inputs))
+            x = Tensors._make(None if c is None else self._take(c, rows) for c in self.inputs)
+            if self.lists is not None:
+                x = x._replace(lists=items_of(self.lists[rows], self.device))
             memory = (
                 self._take(self.memory, rows[:, ::length]) if self.memory.shape[1] else self.memory
             )
             columns = [self._take(column, rows) for column in self.columns]
             yield Microbatch(x, memory, self._tensor((part != PADDING) * weight), columns)
+
+    def _parts(self, minibatch: np.ndarray) -> list[np.ndarray]:
+        members, chunks, length = minibatch.shape
+        if self.lists is not None:  # cut where the items that are really there fill the cache
+            by_row = self.width + self.item_activations[np.maximum(minibatch, 0)]
+            filled = (members * by_row.sum(2).max(0)).cumsum() // MOST_ACTIVATIONS
+            return np.split(minibatch, np.flatnonzero(np.diff(filled)) + 1, axis=1)
+        most_chunks = max(1, MOST_ACTIVATIONS // (members * length * self.width))
+        size = math.ceil(chunks / math.ceil(chunks / most_chunks))
+        return [minibatch[:, start : start + size] for start in range(0, chunks, size)]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return on_device(array, self.device)
@@ -82,3 +97,12 @@ class Microbatcher:
         if column.is_cpu:  # for narrow columns, NumPy takes a fifth of torch's time
             return torch.from_numpy(column.numpy().take(rows, 0))
         return column[self._tensor(rows)]
+
+
+def _item_activations(lists: np.ndarray, width: int, model: ModelSettings) -> np.ndarray:
+    """For each row. Attention compares each pair of places, up to the longest list's end."""
+    lengths = lengths_of(lists)
+    if model.attention:
+        longest = np.broadcast_to(lengths.max(0, initial=0), lengths.shape)
+        return np.asarray((longest * np.maximum(longest, width)).sum(1))
+    return np.asarray(width * lengths.sum(1))

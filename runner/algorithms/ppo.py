@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class PPO(Algorithm):
     """Proximal policy optimisation with GAE. Its backend takes the gradient steps."""
 
     # TensorBoard opens the first groups by name, so none of these may sort before `entropy`.
-    tags = (
+    tags: ClassVar[tuple[str, ...]] = (
         *("entropy", "explained_variance", "kl", "policy_clip_fraction", "policy_loss"),
         *("repeated_actions", "samples", "value_loss", *CHOICE_TAGS),
     )
@@ -60,12 +60,7 @@ class PPO(Algorithm):
         self.backend.wait_until_ready()
 
     def update(self, rows: Rows, progress: Progress) -> Stats:
-        stack = self.stack
-        chunk_length = stack.model.chunk if stack.network.memory_size else 1
-        member = stack.member_of(rows.policy)
-        batch = TrainBatch(
-            rows, member, stack.members, chunk_length, stack.seed, progress.iteration
-        )
+        stack, batch = self.stack, self._batch(rows, progress)
         trained = batch.trained_by_member()
         samples = np.array([len(each) for each in trained])
         share_done = progress.share(self.plan.settings.train, by_clock=False) or 0
@@ -89,7 +84,7 @@ class PPO(Algorithm):
             term.after_update(np.flatnonzero(samples), progress)
 
         # Only now do the statistics move, so the update saw the features that acting saw.
-        stack.observations.observe(rows.flat, trained)
+        stack.observe(rows, trained)
         self.critic.states.observe(batch.rows.state, trained)
 
         stats |= {name: np.array([getattr(c, name) for c in choices]) for name in CHOICE_TAGS}
@@ -100,10 +95,16 @@ class PPO(Algorithm):
         }
         return {name: np.where(samples > 0, value, np.nan) for name, value in stats.items()}
 
+    def _batch(self, rows: Rows, progress: Progress) -> TrainBatch:
+        stack = self.stack
+        chunk_length = stack.model.chunk if stack.network.memory_size else 1
+        member = stack.member_of(rows.policy)
+        return TrainBatch(rows, member, stack.members, chunk_length, stack.seed, progress.iteration)
+
     def _choose(self, samples: np.ndarray, progress: Progress) -> list[Choice]:
         members = zip(self.stack.members, self.lifetimes, samples.tolist(), strict=True)
-        train, has_choices = self.plan.settings.train, bool(self.stack.sizes.actions.choices)
-        return [auto.choose(*member, progress, train, has_choices) for member in members]
+        run, has_choices = self.plan.settings, bool(self.stack.sizes.actions.choices)
+        return [auto.choose(*member, progress, run, has_choices) for member in members]
 
     def _with_clock(self, batch: TrainBatch) -> TrainBatch:
         """The critic sees an agent's age if lives end at a fixed one. Elsewhere that is noise."""

@@ -1,24 +1,20 @@
-"""The pull of `policy=nash`: towards the anchor, a running average of the policy's own weights.
-
-Policy gradients circle around a mixed equilibrium, since each player keeps overshooting the best
-response to the others. The pull damps that, as in magnetic mirror descent. Since the
-anchor follows the policy, the pull vanishes once the two agree, and leaves no bias.
-"""
+"""Terms that pull a policy towards an anchor: that of `policy=nash`, and that of a warm start."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from runner.algorithms.microbatches import Microbatcher
+from runner.algorithms.anchor import Anchor
 from runner.algorithms.terms import Term
 from runner.algorithms.train_batch import TrainBatch
 from runner.data.plan import Plan
 from runner.data.progress import Progress
 from runner.policies.stack import PolicyStack
+from runner.store.format import read_actor, write_actor
 
 # Update n moves the anchor RENEWAL / (n + RENEWAL) of the way, so it trails by about a sixth of
 # the run so far. Early on the policy is free to travel, and later its noise averages out.
@@ -26,44 +22,28 @@ RENEWAL = 5
 # Narrow densities differ greatly in log ratio for a small step, which makes their pull far stiffer.
 RENEWAL_FOR_REALS = 20
 SETTLING = 0.02  # the last share of the run, over which the policy becomes its anchor
-MOST_LOG_RATIO = 10.0  # an action that the anchor all but rules out must not swamp its batch
+COPY_PULL = 0.3  # at first
 
 
 class Pull(Term):
-    """Takes `policy.pull` times the log ratio of policy and anchor from each advantage.
+    """The pull of `policy=nash`: towards a running average of the policy's own weights.
 
-    In expectation, that adds the gradient of their KL divergence to the loss.
+    Policy gradients circle around a mixed equilibrium, since each player keeps overshooting the
+    best response to the others. The pull damps that, as in magnetic mirror descent. Since the
+    anchor follows the policy, the pull vanishes once the two agree, and leaves no bias.
     """
 
     name = "pull"
 
     def __init__(self, stack: PolicyStack, plan: Plan) -> None:
         super().__init__(stack, plan)
-        members = dict(zip(stack.positions.tolist(), stack.members, strict=True))
-        self.anchor = PolicyStack(members, stack.sizes, stack.seed, stack.device)
-        self.anchor.observations = stack.observations
-        self.has_anchor = np.zeros(len(members), bool)  # it is copied at the first update
+        self.anchor = Anchor(stack)  # it is set at the first update
+        self.anchor.observations, self.anchor.items = stack.observations, stack.items
 
     def advantages(self, batch: TrainBatch, progress: Progress) -> np.ndarray:
-        for member in np.flatnonzero(~self.has_anchor).tolist():
+        for member in np.flatnonzero(~self.anchor.is_set).tolist():
             self.load_state(member, {"weights": self.stack.weights.state()[member]})
-        log_ratio = batch.rows.log_prob - self._anchors_log_probs(batch)
-        return np.asarray(
-            -self.stack.settings.pull * log_ratio.clip(-MOST_LOG_RATIO, MOST_LOG_RATIO)
-        )
-
-    @torch.no_grad()
-    def _anchors_log_probs(self, batch: TrainBatch) -> np.ndarray:
-        """Of each row's action. A memory begins each chunk as the policy's did."""
-        rows, log_probs = batch.rows, batch.rows.log_prob.copy()
-        columns = [rows.action, np.arange(len(rows))]
-        view = Microbatcher.for_actor(self.anchor, rows, columns)
-        for microbatch in view.split(batch.chunks_by_member()):
-            action, index = microbatch.columns
-            distribution, _ = self.anchor.distribution(microbatch.x, microbatch.memory)
-            real = microbatch.weight > 0
-            log_probs[index[real].cpu().numpy()] = distribution.log_prob(action)[real].cpu().numpy()
-        return log_probs
+        return -self.stack.settings.pull * self.anchor.log_ratios(batch)
 
     def after_update(self, members: np.ndarray, progress: Progress) -> None:
         anchor, policy = self.anchor.weights, self.stack.weights
@@ -87,10 +67,47 @@ class Pull(Term):
         return max(0.0, after - start) / max(1 - start, 1e-9)
 
     def state(self) -> list[dict[str, Any]]:
-        weights = zip(self.anchor.weights.state(), self.has_anchor, strict=True)
-        return [{"weights": each} if has_anchor else {} for each, has_anchor in weights]
+        weights = zip(self.anchor.weights.state(), self.anchor.is_set, strict=True)
+        return [{"weights": each} if is_set else {} for each, is_set in weights]
 
     def load_state(self, member: int, state: dict[str, Any]) -> None:
         if state:
             self.anchor.weights.load_state(member, state["weights"])
-            self.has_anchor[member] = True
+            self.anchor.is_set[member] = True
+
+
+class CopyPull(Term):
+    """The pull of a warm start: towards the policy as it was when it had copied the script.
+
+    `share` gives what is left of it at a step.
+    """
+
+    name = "copy"
+
+    def __init__(self, stack: PolicyStack, plan: Plan, share: Callable[[int], float]) -> None:
+        super().__init__(stack, plan)
+        self.anchor, self.share = Anchor(stack), share
+
+    def forget_copy(self) -> None:
+        self.anchor.is_set[:] = False
+
+    def advantages(self, batch: TrainBatch, progress: Progress) -> np.ndarray:
+        if not (share := self.share(progress.steps)):
+            return np.zeros(len(batch.rows), np.float32)
+        if not self.anchor.is_set.all():
+            self.anchor.load_state(self.stack.state())  # with its statistics, which then stay
+            self.anchor.is_set[:] = True
+        return -COPY_PULL * share * self.anchor.log_ratios(batch)
+
+    def after_update(self, members: np.ndarray, progress: Progress) -> None:
+        """The anchor stays as it is."""
+
+    def state(self) -> list[dict[str, Any]]:
+        if not self.anchor.is_set.all():
+            return [{} for _ in self.stack.members]
+        return [write_actor(state) for state in self.anchor.state().values()]
+
+    def load_state(self, member: int, state: dict[str, Any]) -> None:
+        if state:
+            self.anchor.load_state({self.stack.members[member].id: read_actor(state)})
+            self.anchor.is_set[member] = True

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ COVARIANCE_KEPT = 0.5  # at each turn
 
 
 class Soap(Adam):
-    """SOAP for a stack of built-in MLPs with those `widths`. Biases get plain Adam.
+    """SOAP for a stack of built-in MLPs, and their encoders. Biases get plain Adam.
 
     A weight has two sides, its inputs and its outputs. Each side has a square matrix in
     `covariances`, and one in `axes` whose columns are that matrix's eigenvectors. Adam's two
@@ -30,9 +29,11 @@ class Soap(Adam):
 
     beta2 = 0.99
 
-    def __init__(self, weights: Weights, widths: Sequence[int]) -> None:
+    def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
-        self.shapes = list(pairwise(widths))
+        named = zip(weights.columns.items(), weights.parameters, strict=True)
+        layers = [(columns, p.shape[1:]) for (name, columns), p in named if "weight" in name]
+        self.columns, self.shapes = zip(*layers, strict=True)
         size = sum(side**2 for shape in self.shapes for side in shape if side <= WIDEST_SIDE)
         self.covariances = weights.flat.new_zeros(len(weights.flat), size)
         self.axes = torch.zeros_like(self.covariances)
@@ -50,8 +51,7 @@ class Soap(Adam):
 
     def _weight(self, flat: Tensor, layer: int, side: int) -> Tensor:
         """A view of one weight in anything shaped like `flat`, with that side along the rows."""
-        start, (inputs, outputs) = sum(a * b for a, b in self.shapes[:layer]), self.shapes[layer]
-        weight = flat[:, start : start + inputs * outputs].unflatten(1, (inputs, outputs))
+        weight = flat[:, self.columns[layer]].unflatten(1, self.shapes[layer])
         return weight.mT if side else weight
 
     def _descent(self, gradient: Tensor, lr: np.ndarray, active: np.ndarray) -> Tensor:

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runner.algorithms.adam import Adam
 from runner.algorithms.auto import Choice
 from runner.algorithms.backend import Backend
 from runner.algorithms.base import Stats
+from runner.algorithms.descent import descend
 from runner.algorithms.loss import STATISTICS, actor_stats, bounded_log_ratio, ppo_loss, value_loss
 from runner.algorithms.microbatches import Microbatch, Microbatcher
 from runner.algorithms.train_batch import PADDING, TrainBatch
-
-Loss = Callable[[Microbatch], tuple[Tensor, dict[str, Tensor]]]  # each row's, and its statistics
 
 
 class TorchBackend(Backend):
@@ -46,19 +43,12 @@ class TorchBackend(Backend):
         view = Microbatcher.for_actor(
             self.stack, rows, [rows.action, rows.log_prob, advantages, entropy_weight[batch.member]]
         )
-        fit_actor = partial(
-            self._descend,
-            for_actors,
-            view,
-            self._actor_loss,
-            self.actor_optimiser,
-            lr,
-            self.settings.target_kl,
-        )
+        most_norm, target_kl = self.settings.max_grad_norm, self.settings.target_kl
+        actor = for_actors, view, self._actor_loss, self.actor_optimiser
+        fit_actor = partial(descend, *actor, lr, most_norm, target_kl)
         view = Microbatcher.for_critic(self.critic, batch.rows, [targets])
-        fit_critic = partial(
-            self._descend, for_critics, view, self._critic_loss, self.critic_optimiser, critic_lr
-        )
+        critic = for_critics, view, self._critic_loss, self.critic_optimiser
+        fit_critic = partial(descend, *critic, critic_lr, most_norm)
         of_actors, of_critics = self.lanes.run_jobs([fit_actor, fit_critic])
         # An actor takes no step if all its actions were repeats.
         nothing = dict.fromkeys(STATISTICS, np.full(len(choices), np.nan))
@@ -76,49 +66,3 @@ class TorchBackend(Backend):
         (target,) = microbatch.columns
         loss = value_loss(self.critic.value(microbatch.x, microbatch.memory)[0], target)
         return loss, {"value_loss": loss.detach()}
-
-    def _descend(
-        self,
-        epochs: np.ndarray,
-        view: Microbatcher,
-        loss: Loss,
-        adam: Adam,
-        lr: np.ndarray,
-        target_kl: float | None = None,
-    ) -> Stats:
-        going = np.ones(epochs.shape[2], bool)  # the members that `target_kl` has not stopped
-        sums: Stats = defaultdict(lambda: np.zeros(len(going)))
-        counted = np.zeros(len(going))
-        for epoch in epochs:
-            for total in (counted, *sums.values()):
-                total[going] = 0
-            for minibatch in epoch:
-                rows = (minibatch != PADDING).sum((1, 2)) * going
-                if not rows.any():
-                    continue
-                gradient, means = _gradient(adam, view, minibatch, loss)
-                if target_kl is not None:
-                    going &= (means["kl"] <= target_kl) | (rows == 0)
-                adam.step(gradient, lr, self.settings.max_grad_norm, going & (rows > 0))
-                counted += rows
-                for name, mean in means.items():
-                    sums[name] += mean * rows
-        counted[counted == 0] = np.nan
-        return {name: total / counted for name, total in sums.items()}
-
-
-@torch.enable_grad()
-def _gradient(
-    adam: Adam, view: Microbatcher, minibatch: np.ndarray, loss: Loss
-) -> tuple[Tensor, Stats]:
-    """Of each member's mean loss over a minibatch, with the means of its statistics."""
-    gradient = torch.zeros_like(adam.weights.flat)
-    means: Stats = defaultdict(lambda: np.zeros(len(minibatch)))
-    for microbatch in view.split(minibatch):
-        losses, statistics = loss(microbatch)
-        total = (losses * microbatch.weight).sum()  # one for all, since members share no weights
-        parts = torch.autograd.grad(total, adam.weights.parameters, materialize_grads=True)
-        gradient += adam.weights.gradient(parts)
-        for name, values in statistics.items():
-            means[name] += (values * microbatch.weight).sum(-1).cpu().numpy()
-    return gradient, means

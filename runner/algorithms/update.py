@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from runner.algorithms.base import Algorithm
+from runner.algorithms.imitation import WarmStart
 from runner.algorithms.lanes import Lanes
 from runner.data.plan import Plan
 from runner.data.progress import Progress
@@ -32,7 +33,10 @@ class Updater:
         any_compiled = any(plan.is_compiled(stack.members[0]) for stack in stacks)
         self.blas_threads = 1 if any_compiled else self.threads
         self.lanes = Lanes(lanes, partial(torch.set_num_threads, self.threads))
-        self.algorithms = [algorithm(stack, plan, self.lanes) for stack in stacks]
+        self.algorithms = [
+            (WarmStart if stack.settings.imitate else algorithm)(stack, plan, self.lanes)
+            for stack in stacks
+        ]
         self.policy_count = len(plan.policies)
         self.batch_size = plan.settings.train.batch_size
         self.libraries = Threads()  # only now has the compiled backend loaded its BLAS
@@ -48,6 +52,15 @@ class Updater:
         for algorithm in self.algorithms:
             chances[algorithm.stack.positions] = algorithm.repeat_chances()
         return tuple(chances.tolist()) if chances.any() else ()
+
+    def script_chances(self, progress: Progress) -> dict[str, float]:
+        """By the id of each policy whose script is to be asked."""
+        return {
+            policy.id: chance
+            for algorithm in self.algorithms
+            if (chance := algorithm.script_chance(progress)) is not None
+            for policy in algorithm.stack.members
+        }
 
     def wait_until_ready(self) -> None:
         for algorithm in self.algorithms:

@@ -40,7 +40,9 @@ class Actors:
     def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
         WATCHDOG.beats += 1
-        decisions, scripts = self.decisions, self.policy_set.scripts
+        decisions, policy_set = self.decisions, self.policy_set
+        chances = {policy_set.index[name]: each for name, each in request.script_chances.items()}
+        scripts = [*policy_set.scripts, *chances]
         chosen = np.zeros((len(seats), self.vector.codecs.action_width), np.float32)
         scripted: list[tuple[int, np.ndarray]] = []  # a position among the seats, and its mask
         masks: dict[int, np.ndarray] = {}  # by seat, if a move may be forced
@@ -59,13 +61,18 @@ class Actors:
             if request.forced:
                 masks.update(zip(seats[which].tolist(), inputs.mask, strict=True))
             if scripts:
-                by_script = np.isin(policy, list(scripts))
+                by_script = np.isin(policy, scripts)
                 positions = np.arange(len(seats))[which][by_script]
                 scripted += zip(positions, inputs.mask[by_script], strict=True)
         actions = self.vector.scale(seats, chosen)
         for position, mask in scripted:
-            row = self._ask_script(seats[position], mask)
-            actions[position, : len(row)] = row
+            seat = seats[position]
+            row, chance = self._ask_script(seat, mask), chances.get(decisions.policy[seat])
+            if chance is not None:
+                codec = self.vector.codecs.action[self.vector.seats.role[seat]]
+                decisions.teach(seat, codec.unscale(row))
+            if chance is None or self.rng.random() < chance:
+                actions[position, : len(row)] = row
         if request.forced:
             self._force(request.forced, seats, steps, masks, actions)
         return actions
@@ -76,7 +83,8 @@ class Actors:
         env_copy = vector.focus(seats.copy[seat])
         with vector.blame("step"):
             observation, info, action_space = vector.view(seat)
-            return self.policy_set.scripts[int(self.decisions.policy[seat])].act(
+            policy = int(self.decisions.policy[seat])
+            return (self.policy_set.scripts.get(policy) or self.policy_set.teachers[policy]).act(
                 vector.codecs.action[seats.role[seat]],
                 observation,
                 agent=seats.ids[seat],

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
 from runner.collection.acting import Actors
+from runner.collection.costs import Costs
 from runner.collection.decisions import DecisionTable
 from runner.collection.episode_stats import EpisodeStats
 from runner.collection.random_seats import RandomSeats
@@ -59,6 +61,7 @@ class Collector:
         self.seating = Seating(plan, policy_set, self.vector, seeds)
         self.decisions = DecisionTable(plan, self.vector, policy_set.memory_size)
         self.stats = EpisodeStats(plan, self.vector, self.decisions)
+        self.costs = Costs(plan.settings.all_constraints, self.stats)
         self.rng = generator(*seeds, Stream.ACTIONS)
         self.actors = Actors(policy_set, self.vector, self.decisions, self.rng)
         self.recorders: list[Recorder] = []
@@ -164,9 +167,17 @@ class Collector:
 
     def _step(self, request: PlayRequest) -> Tick:
         actions = self.actors.act(request, self.vector.due(), self.stats.steps)
-        tick = self._book(request, lambda: self.vector.step(actions), actions)
-        self.stats.count(tick)
+        with self._charging_costs() if self.costs.constraints else nullcontext():
+            tick = self._book(request, lambda: self.vector.step(actions), actions)
+            self.stats.count(tick)
         return tick
+
+    @contextmanager
+    def _charging_costs(self) -> Iterator[None]:
+        """Those of one step, to the rows that were open before it."""
+        waiting, before = self.decisions.waiting(), self.costs.so_far()
+        yield
+        self.decisions.charge(waiting, self.costs.so_far() - before)
 
     def _book(
         self, request: PlayRequest, call_env: Callable[[], Tick], actions: np.ndarray | None
@@ -203,6 +214,7 @@ class Collector:
             episode_numbers=self.seating.episode_numbers.copy(),
             action_generator=dict(self.rng.bit_generator.state),
             global_generators=get_globals(),
+            cost_starts=self.costs.starts.copy(),
         )
 
     def load_state(self, state: CollectorState) -> bool:
@@ -210,6 +222,7 @@ class Collector:
         if not replays_as_stored(self.vector, self.decisions, state):
             return False
         self.stats.load_state(state.stats)
+        self.costs.starts = state.cost_starts.copy()
         self.seating.load_state(state.episodes_begun, state.episode_numbers)
         self.vector.restore_attributes(state.attributes)
         self.rng.bit_generator.state = state.action_generator

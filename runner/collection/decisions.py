@@ -20,6 +20,7 @@ from runner.vector.tick import ObsGroup, Tick
 NO_ROW = NO_POLICY = -1
 MOST_CANCELLED = 100  # rewards that add up to zero, before we take the game for zero-sum
 Assign = Callable[[np.ndarray], list[int]]  # a policy for each seat that has none yet
+Waiting = tuple[int, np.ndarray, np.ndarray]  # a layout, some of its rows, and their env copies
 
 
 class DecisionTable:
@@ -31,7 +32,12 @@ class DecisionTable:
     def __init__(self, plan: Plan, vector: VectorEnv, memory_size: int) -> None:
         self.vector, codecs = vector, vector.codecs
         state_width = codecs.state_width(plan.env) if vector.options.central_state else 0
-        self.buffers = [RowBuffer(layout, state_width, memory_size) for layout in codecs.layouts]
+        costs = len(plan.settings.all_constraints)
+        is_taught = any(policy.settings.teacher for policy in plan.policies)
+        self.buffers = [
+            RowBuffer(layout, state_width, memory_size, costs, is_taught)
+            for layout in codecs.layouts
+        ]
         self.layout_of_role = np.array(codecs.layout_of)
         self.team_reward = np.array(
             [policy.settings.team_reward and policy.settings.learns for policy in plan.policies]
@@ -71,6 +77,21 @@ class DecisionTable:
         rows, open_rows = self.buffers[layout].rows, self.row[seats]
         rows.action[open_rows], rows.log_prob[open_rows] = action, log_prob
         self.memory[seats] = memory
+
+    def teach(self, seat: int, action: np.ndarray) -> None:
+        """Notes what the script of its policy would do in the seat's open row."""
+        layout = self.layout_of_role[self.vector.seats.role[seat]]
+        self.buffers[layout].rows.taught[self.row[seat]] = action
+
+    def waiting(self) -> list[Waiting]:
+        """The open rows as they are now, for `charge`."""
+        seats, copy = np.flatnonzero(self.row != NO_ROW), self.vector.seats.copy
+        return [(n, self.row[seats[i]], copy[seats[i]]) for n, i in self.by_layout(seats)]
+
+    def charge(self, waiting: list[Waiting], costs: np.ndarray) -> None:
+        """Every agent bears its env copy's `costs`, since any of them may have caused those."""
+        for layout, rows, copies in waiting:
+            self.buffers[layout].rows.cost[rows] += costs[copies]
 
     def repeat_actions(
         self, layout: int, seats: np.ndarray, wanted: np.ndarray, action: np.ndarray

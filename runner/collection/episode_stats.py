@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runner.collection.decisions import DecisionTable
+from runner.data.moments import Moments
 from runner.data.plan import Plan, name_of
 from runner.data.settings import MetricRule
 from runner.data.state import EpisodeStatsState
@@ -53,6 +54,7 @@ class EpisodeStats:
         # The extra entry serves index -1: an agent with no policy yet.
         positions = [self.labels.index(policy.label) for policy in plan.policies]
         self.label_of = np.array([*positions, len(self.labels)])
+        self.constrained = {constraint.tag for constraint in plan.settings.all_constraints}
         self.rules: list[MetricRule] = []  # of each metric that there is room for
         self.reducers: dict[int, Any] = {}  # by column
         self.scenarios: dict[int, int] = {}  # by copy, the one that its open episode plays
@@ -80,6 +82,22 @@ class EpisodeStats:
             self.values[:, i], mean[:, i] = np.where(reported[:, i], reduced, old), 0
         self.values += mean
         self.reports += reported
+
+    def running(self, metric: str) -> tuple[str, np.ndarray, np.ndarray] | None:
+        """A metric's reduction, and in each open episode its value and how many steps gave one.
+
+        A mean is still a sum. `metric` may end in a policy's label. None if it has not turned up.
+        """
+        names = self.vector.metrics.names[: self.values.shape[1]]
+        whole, _, label = metric.rpartition("/")
+        if metric in names:
+            column, place = names.index(metric), -1
+        elif whole in names and label in self.labels:
+            column, place = names.index(whole), self.labels.index(label)
+        else:
+            return None
+        where = slice(None), column, place
+        return self.rules[column].reduce, self.values[where], self.reports[where]
 
     def _with_agents_apart(self, table: np.ndarray) -> np.ndarray:
         """A tick's metrics. Those that go by agent are repeated, in a column for each agent."""
@@ -125,12 +143,15 @@ class EpisodeStats:
         for tag, total, count in zip(by_tag, sums, counts, strict=True):
             if count:
                 totals.add(tag, total, count)
+        for tag in self.constrained.intersection(by_tag):
+            if len(values := by_tag[tag][~np.isnan(by_tag[tag])]):
+                totals.add_constrained(tag, Moments.of(values[:, None]))
         totals.episodes += len(copies)
         totals.cut += int(np.isin(cut, copies).sum()) if len(cut) else 0
         totals.longest = max(totals.longest, int(self.steps[copies].max()))
         if keep_records:
-            for copy, values in zip(copies, table.T.tolist(), strict=True):
-                metrics = {t: x for t, x in zip(by_tag, values, strict=True) if not math.isnan(x)}
+            for copy, figures in zip(copies, table.T.tolist(), strict=True):
+                metrics = {t: x for t, x in zip(by_tag, figures, strict=True) if not math.isnan(x)}
                 self.records.append(
                     self._record(copy, int(numbers[copy]), bool(copy in cut), metrics)
                 )

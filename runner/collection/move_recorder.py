@@ -10,9 +10,10 @@ import numpy as np
 from runner.collection.decisions import DecisionTable
 from runner.collection.request import PlayResult
 from runner.collection.seating import Seating
+from runner.data.lists import column_of
 from runner.data.moves import COLUMNS, Moves
 from runner.data.plan import name_of
-from runner.vector.tick import Tick
+from runner.vector.tick import ObsGroup, Tick
 
 
 @dataclass
@@ -21,6 +22,8 @@ class _Move:
     episode: int
     step: int
     observation: np.ndarray
+    lists: np.ndarray
+    pickable: np.ndarray
     action: np.ndarray | None = None
     reward: float = 0.0
 
@@ -57,20 +60,23 @@ class MoveRecorder:
             if (move := self.latest.get(seat)) and move.player[0] == name_of(seats.ids[seat]):
                 move.reward += reward
         for group in tick.due:
-            for seat, row in zip(group.seats.tolist(), group.inputs.flat, strict=True):
-                self._begin_move(seat, row)
+            for row in range(len(group.seats)):
+                self._begin_move(group, row)
         for copy in tick.finished.tolist():
             moves = self.open.pop(copy, [])
             if copy not in tick.skipped and self.seating.episode_numbers[copy] < self.end:
                 self.finished += [move for move in moves if move.action is not None]
         self.due = self.vector.due().tolist()
 
-    def _begin_move(self, seat: int, observation: np.ndarray) -> None:
-        seats, seating = self.vector.seats, self.seating
+    def _begin_move(self, group: ObsGroup, row: int) -> None:
+        seats, seating, seat = self.vector.seats, self.seating, int(group.seats[row])
+        inputs, (_, actions) = group.inputs, self.vector.codecs.layouts[group.layout]
+        pickable = np.flatnonzero(inputs.mask[row, actions.flags :])
         copy, policy = int(seats.copy[seat]), seating.plan.policies[self.decisions.policy[seat]]
         player = name_of(seats.ids[seat]), policy.label, int(seats.role[seat])
         episode, step = int(seating.episode_numbers[copy]), int(self.steps[copy])
-        self.latest[seat] = move = _Move(player, episode, step, observation.copy())
+        shown = inputs.flat[row].copy(), inputs.lists[row], pickable
+        self.latest[seat] = move = _Move(player, episode, step, *shown)
         self.open[copy].append(move)
 
     def add_to(self, result: PlayResult) -> None:
@@ -78,6 +84,11 @@ class MoveRecorder:
         for move in self.finished:
             by_player[move.player].append(move)
         result.moves = [
-            Moves(*player, *(np.array([getattr(move, name) for move in moves]) for name in COLUMNS))
+            Moves(*player, *(_column(moves, name) for name in COLUMNS))
             for player, moves in by_player.items()
         ]
+
+
+def _column(moves: list[_Move], name: str) -> np.ndarray:
+    values = [getattr(move, name) for move in moves]
+    return column_of(values) if name == "pickable" else np.array(values)

@@ -6,6 +6,7 @@ import numpy as np
 
 from runner.collection.decisions import NO_ROW, DecisionTable
 from runner.data.findings import Fault
+from runner.data.lists import content_of
 from runner.data.rows import Inputs
 from runner.data.state import CollectorState
 from runner.vector.base import VectorEnv
@@ -43,5 +44,6 @@ def replays_as_stored(vector: VectorEnv, decisions: DecisionTable, state: Collec
 
 def _fingerprints(inputs: Inputs) -> list[bytes]:
     """In float32, since format 1 stored no more."""
-    rows = zip(inputs.flat.astype(np.float32), inputs.image, inputs.mask, strict=True)
-    return [b"".join(part.tobytes() for part in row) for row in rows]
+    legal = map(np.flatnonzero, inputs.mask)  # whatever the mask's width
+    rows = zip(inputs.lists, inputs.flat.astype(np.float32), inputs.image, legal, strict=True)
+    return [content_of(lists) + b"".join(part.tobytes() for part in row) for lists, *row in rows]

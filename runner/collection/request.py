@@ -74,6 +74,8 @@ class PlayRequest:
     scenarios: Scenarios = ()
     greedy: bool = False
     repeat_chances: tuple[float, ...] = ()  # for each policy, that it repeats its previous action
+    # By policy id: its `imitate` is asked at each decision, and plays it with that chance.
+    script_chances: Mapping[str, float] = field(default_factory=dict)
     forced: ForcedMove | None = None
     random_seats: tuple[RandomSeat, ...] = ()  # the episodes take them in turn
     may_skip: int = 0  # episodes, at an error of the env

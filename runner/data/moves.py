@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-COLUMNS = ("episode", "step", "observation", "action", "reward")  # the arrays of Moves, in order
+# The arrays of Moves, in order.
+COLUMNS = ("episode", "step", "observation", "action", "reward", "lists", "pickable")
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,5 @@ class Moves:
     observation: np.ndarray  # the `flat` columns, so without images
     action: np.ndarray  # in the units of the space
     reward: np.ndarray  # all that the agent got until its next decision
+    lists: np.ndarray  # [decisions, lists], as in `Inputs`
+    pickable: np.ndarray  # objects: if the action picks from a list, where its legal items are

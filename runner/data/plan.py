@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from runner.data.findings import Finding
 from runner.data.moments import Moments
 from runner.data.settings import ModelSettings, PolicySettings, Settings
-from runner.data.space import Space
+from runner.data.space import Pick, Space
 
 THREADED_WORK = 20e6  # rows times parameters, from which acting gains from several threads
 API_NAMES = {
@@ -76,6 +76,7 @@ class EnvFacts:
     source_hash: str
     plain_actions: bool = True  # it takes ints, in lists; otherwise NumPy's integers, in tuples
     probe_seed: int | None = None  # None is the run's own
+    pick: Pick | None = None
     # What follows serves only to start a session, and is not in plan.json.
     episode_length: float | None = None  # under random play; None if no episode ended
     lengths_vary: bool = False  # of those episodes
@@ -83,6 +84,7 @@ class EnvFacts:
     metrics: tuple[str, ...] = ()
     ids: tuple[Any, ...] = ()  # the env's ids for the agents, if a mapping function needs them
     warm_up: dict[str, Moments] = field(default_factory=dict)  # of each agent's observations
+    item_warm_up: dict[str, list[Moments]] = field(default_factory=dict)  # and of their lists
     state_warm_up: Moments | None = None
     lookalikes: tuple[tuple[str, str, str], ...] = ()  # two agents, and what differs between them
     imports_torch: bool = True  # whether torch was loaded by the end of the probe
@@ -150,6 +152,12 @@ class PolicyPlan:
     parameters: int = 0
     columns: Columns = Columns()
     copy_of: str | None = None  # the policy of which the matchmaker keeps it as a frozen copy
+    has_lists: bool = False  # in its observations
+
+    @property
+    def has_fast_twins(self) -> bool:
+        """Whether it can act in NumPy, and learn with the compiled backend."""
+        return self.model.built_in_mlp and not self.has_lists
 
 
 @dataclass(frozen=True)
@@ -195,13 +203,13 @@ class Plan:
     @property
     def workers_need_torch(self) -> bool:
         """The built-in MLP acts in NumPy, so only another model or the env itself needs it."""
-        networks = [policy.model for policy in self.policies if policy.settings.script is None]
-        return self.env.imports_torch or not all(model.built_in_mlp for model in networks)
+        networks = [policy for policy in self.policies if policy.settings.script is None]
+        return self.env.imports_torch or not all(policy.has_fast_twins for policy in networks)
 
     def is_compiled(self, policy: PolicyPlan) -> bool:
         """Whether the compiled backend trains it."""
         chosen = self.settings.resources.backend == "compiled"
-        return chosen and policy.settings.learns and policy.model.built_in_mlp
+        return chosen and policy.settings.learns and policy.has_fast_twins
 
     @property
     def labels(self) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Any
 
 from runner.data.settings import TrainSettings
 
+EXCESS = "constraints"  # in `Progress.best`
+
 
 @dataclass
 class Progress:
@@ -30,13 +32,17 @@ class Progress:
             self, best=dict(self.best), differing=list(self.differing), metrics=dict(self.metrics)
         )
 
-    def beats_best(self, rule: str | None, tags: dict[str, float]) -> bool:
-        """Notes a new record. Of equal ones the later wins, as it has trained for longer."""
+    def beats_best(self, rule: str | None, tags: dict[str, float], excess: float = 0.0) -> bool:
+        """Notes a new record. Of equal ones the later wins, as it has trained for longer.
+
+        A smaller `excess` over the constraints' bounds counts for more than any score.
+        """
         if not rule or (value := tags.get(rule.removeprefix("-"))) is None:
             return False
         score = -value if rule.startswith("-") else value
-        if beaten := score >= self.best.get(rule, score):
-            self.best = {rule: score}
+        record = -self.best.get(EXCESS, 0.0), self.best.get(rule, score)
+        if beaten := rule not in self.best or (-excess, score) >= record:
+            self.best = {rule: score} | ({EXCESS: excess} if excess else {})
         return beaten
 
     def steps_to_multiple(self, batch_size: int) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -15,7 +15,8 @@ class Inputs:
 
     flat: np.ndarray  # [n, reals + categories] of the layout's `flat_dtype`, not normalised
     image: np.ndarray  # [n, bytes] uint8
-    mask: np.ndarray  # [n, flags] bool
+    lists: np.ndarray  # [n, lists] object; each is [items, width], like `flat`
+    mask: np.ndarray  # [n, flags] bool; for an action that picks, as wide as some list is long
     state: np.ndarray  # [n, state] float32, for a central critic
     agent: np.ndarray  # [n] position among the plan's agents, or -1
 
@@ -33,7 +34,9 @@ class Rows(Inputs):
     memory: np.ndarray  # [n, memory] float32, the actor's then the critic's, before the decision
     action: np.ndarray  # [n, choices + reals] float32, not scaled to the agent's bounds
     log_prob: np.ndarray  # [n] float32
+    taught: np.ndarray  # like `action`: that of the script to imitate, or NaN; no columns if none
     reward: np.ndarray  # [n] float64
+    cost: np.ndarray  # [n, constraints] float64, which its env copy ran up until the next decision
     next: np.ndarray  # [n] a row's index, TERMINAL or OPEN
     age: np.ndarray  # [n] int32, how many decisions of the same life came before
     repeated: np.ndarray  # [n] bool, the action is the one before it, and not the policy's choice
@@ -54,10 +57,17 @@ class Rows(Inputs):
     def join(cls, parts: list[Rows]) -> Rows:
         if len(parts) == 1:
             return parts[0]
+        flags = max(part.mask.shape[1] for part in parts)
+        parts = [replace(part, mask=widened(part.mask, flags)) for part in parts]
         rows = cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
         sizes = [len(part) for part in parts]
         rows.next += np.repeat(np.cumsum([0, *sizes[:-1]]), sizes) * (rows.next >= 0)
         return rows
+
+
+def widened(mask: np.ndarray, flags: int) -> np.ndarray:
+    """With at least so many flags. The new ones allow nothing."""
+    return np.pad(mask, ((0, 0), (0, flags - mask.shape[1]))) if flags > mask.shape[1] else mask
 
 
 def rows_by_member(member: np.ndarray, members: int) -> np.ndarray:

@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from runner.data.batch_size import LARGEST_BATCH, with_chosen_batch
+from runner.data.constraints import Bounds
 from runner.data.findings import Fault, Finding, brief, nearest
 from runner.data.settings import (
     AUTO,
+    RANDOM,
     Auto,
     Call,
     Config,
@@ -49,7 +51,7 @@ def typed(config: Config) -> Settings:
 
 
 def typed_section(cls: type[T], section: Config, key: str) -> T:
-    """One section, as the dataclass that describes it."""
+    """One section, as the type that describes it."""
     reader = _Reader()
     record: T = reader.read(cls, section, key)
     if reader.found:
@@ -82,8 +84,8 @@ def _policy(reader: _Reader, config: Config, entry: Any, key: str) -> tuple[Any,
     if "kind" in model or "_target_" in model:  # another network must not get these arguments
         inherited = {k: v for k, v in inherited.items() if k in _hints(ModelSettings)}
     common = config["policy"]
-    has_other_script = "script" in changes and common["script"] not in (None, changes["script"])
-    if has_other_script or not changes.get("script", common["script"]):
+    own, usual = (each.get("script") or each.get("imitate") for each in (common | changes, common))
+    if usual not in (None, own) or not own:
         common = {**common, "script_args": {}}  # they are meant for another policy's script
     return (
         reader.read(_hints(Settings)["policy"], merged(common, changes), key),
@@ -111,16 +113,33 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
             "adapter.actions must be a count, or a lower and an upper bound for each number",
             'for example adapter.actions=5, or "adapter.actions=[[0,1],[-2,2]]"',
         )
+    if (
+        settings.adapter.fixed_before or settings.adapter.fixed_after
+    ) and not settings.adapter.pick:
+        message = "adapter.fixed_before and fixed_after have no effect without adapter.pick"
+        yield clash(message, "add adapter.pick=KEY, with the list's key in the observation")
     for name, rule in settings.metrics.items():
         if rule.info and rule.attribute:
             yield clash(f"metrics.{name} has both info and attribute", "keep one of them")
         if rule.by == "agent" and rule.attribute:
             message = f"metrics.{name} is an attribute of the whole env, so it has no agents"
             yield clash(message, "put the number into each agent's info")
-    if settings.policy.script_args and not any(each.script for each in settings.every_policy):
-        yield clash("policy.script_args has no effect without a script", "add policy.script=...")
+    if settings.policy.script_args and not any(
+        p.script or p.imitate for p in settings.every_policy
+    ):
+        message = "policy.script_args has no effect without a script"
+        yield clash(message, "add policy.script=... or policy.imitate=...")
+    if any(policy.imitate == RANDOM for policy in settings.every_policy):
+        yield clash("a new policy plays at random already", "give imitate a function module.name")
+    for name, entry in settings.constraints.items():
+        if (
+            entry.at_least is not None
+            and entry.at_most is not None
+            and entry.at_least > entry.at_most
+        ):
+            yield clash(f"constraints.{name}.at_least lies above at_most", "swap them")
     for policy_id, (policy, _) in settings.policies.items():
-        if policy.script_args and not policy.script:
+        if policy.script_args and not (policy.script or policy.imitate):
             key = f"policies.{policy_id}.script"
             yield clash(f"{key}_args has no effect without a script", f"add +{key}=...")
     if reserved := [key for key in ("_target_", "_args_") if key in settings.eval.env]:
@@ -173,7 +192,8 @@ class _Reader:
             return {str(k): _argument(v) for k, v in self.section(value, key).items()}
         if origin is dict:
             section = self.section(value or {}, key)
-            entries = _dotted(section) if args[1] is Schedule else section.items()
+            flatten = {Schedule: _dotted, Bounds: _by_metric}.get(args[1])
+            entries = flatten(section) if flatten else section.items()
             return {
                 str(k): self.read(args[1], v, f"{key}.{k}") for k, v in entries if v is not None
             }
@@ -282,3 +302,14 @@ def _dotted(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from _dotted(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def _by_metric(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """An override cannot hold a slash, so sections within sections stand for `a/b`."""
+    for name, entry in section.items():
+        if not isinstance(entry, dict):
+            yield f"{prefix}{name}", entry
+            continue
+        inner = {key: value for key, value in entry.items() if isinstance(value, dict)}
+        yield f"{prefix}{name}", {key: entry[key] for key in entry if key not in inner} or None
+        yield from _by_metric(inner, f"{prefix}{name}/")

@@ -9,6 +9,9 @@ from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 
+from runner.data.constraints import Bounds, Constraint, constraints_in
+from runner.data.space import Pick
+
 Target = str | Callable[..., Any]  # an import path, or from the Python API the object itself
 Config = dict[str, Any]  # the composed config, before it is typed
 Arguments = dict[str, Any]  # for the user's code, as they were written
@@ -113,12 +116,24 @@ class PolicySettings:
     load: str | None
     load_policy: str | None
     script: Target | None
+    imitate: Target | None
+    imitate_steps: Count | Auto
     script_args: Arguments
     revision: Annotated[int, Range(1, 2)]
 
     @property
     def learns(self) -> bool:
         return self.train and self.script is None
+
+    @property
+    def teacher(self) -> Target | None:
+        """The script that it is to copy. A policy that does not learn has no use for one."""
+        return self.imitate if self.learns else None
+
+    @property
+    def function(self) -> Target | None:
+        """The user's function that plays or teaches it."""
+        return self.teacher if self.script in (None, RANDOM) else self.script
 
 
 @dataclass(frozen=True)
@@ -134,10 +149,11 @@ class ModelSettings:
     channels: tuple[Count, ...]
     distribution: Literal["beta", "gaussian"] | Call
     agent_id: bool
+    attention: bool
 
     @property
     def built_in_mlp(self) -> bool:
-        """Whether it is the built-in MLP, which can be sized, act and learn without torch."""
+        """Whether it is the built-in MLP with the built-in distributions."""
         return self.kind == "mlp" and not self.users_code
 
     @property
@@ -278,6 +294,13 @@ class AdapterSettings:
     one_hot: bool
     infer_observations: bool
     actions: Count | tuple[tuple[float, ...], ...] | None
+    pick: str | None
+    fixed_before: Whole
+    fixed_after: Whole
+
+    @property
+    def picking(self) -> Pick | None:
+        return Pick(self.pick, self.fixed_before, self.fixed_after) if self.pick else None
 
 
 @dataclass(frozen=True)
@@ -310,7 +333,16 @@ class Settings:
     check: CheckSettings
     adapter: AdapterSettings
     metrics: dict[str, MetricRule]
+    constraints: dict[str, Bounds]
     schedules: dict[str, Schedule]
+
+    @property
+    def all_constraints(self) -> tuple[Constraint, ...]:
+        return constraints_in(self.constraints)
+
+    def rule_of(self, metric: str) -> MetricRule:
+        """An agent's or a policy's share of a metric has the rule of the whole."""
+        return self.metrics.get(metric) or self.metrics.get(metric.rpartition("/")[0], MetricRule())
 
     def of(self, policy_id: str) -> tuple[PolicySettings, ModelSettings]:
         return self.policies.get(policy_id, (self.policy, self.model))

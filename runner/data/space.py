@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,22 @@ KeyPath = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Space:
-    """A leaf such as a Box, or a Dict or Tuple of further spaces."""
+    """A leaf such as a Box or a list, or a Dict or Tuple of further spaces."""
 
-    kind: str  # Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple
+    kind: str  # Box, Discrete, MultiDiscrete, MultiBinary, Sequence, Dict or Tuple
     shape: tuple[int, ...] = ()
     dtype: str = ""
     low: tuple[float, ...] = ()  # flat and inclusive; a single value if all are equal
     high: tuple[float, ...] = ()
     parts: tuple[tuple[Any, Space], ...] = ()  # a Dict's keys, or a Tuple's positions
+    # Of a Sequence, which is a list:
+    item: Space | None = None
+    stacked: bool = False  # whether each leaf of an item comes as one array over all items
+    longest: int | None = None  # as RLlib's Repeated declares it
+
+    @property
+    def has_lists(self) -> bool:
+        return any(leaf.item for _, leaf in self.leaves())
 
     @cached_property
     def nested(self) -> bool:
@@ -57,6 +65,10 @@ class Space:
             return "Dict({" + ", ".join(f"{key!r}: {part}" for key, part in self.parts) + "})"
         if self.kind == "Tuple":
             return "Tuple([" + ", ".join(str(part) for _, part in self.parts) + "])"
+        if self.longest:
+            return f"Repeated({self.item}, {self.longest})"
+        if self.item:
+            return f"Sequence({self.item}{', stack=True' * self.stacked})"
         if self.kind == "MultiBinary":
             return f"MultiBinary({self.shape[0] if len(self.shape) == 1 else self.shape})"
         if self.kind == "Box":
@@ -71,6 +83,19 @@ class Space:
         if len(values) == 1:
             return text
         return f"np.array([{text}])" + (f".reshape({self.shape})" if len(self.shape) > 1 else "")
+
+
+class Pick(NamedTuple):
+    """The list whose items a Discrete action chooses among, and the fixed actions around those."""
+
+    name: str  # as `dotted` gives it
+    before: int
+    after: int
+
+
+def dotted(path: KeyPath) -> str:
+    """A part of an observation, as a setting names it."""
+    return ".".join(map(str, path)) or "observation"
 
 
 def key_text(root: str, path: KeyPath) -> str:

@@ -77,6 +77,7 @@ class CollectorState:
     episode_numbers: np.ndarray
     action_generator: dict[str, Any]
     global_generators: dict[str, Any]
+    cost_starts: np.ndarray
 
 
 @dataclass
@@ -85,6 +86,7 @@ class ActorState:
 
     weights: NamedArrays
     observations: Moments
+    items: list[Moments] = field(default_factory=list)  # for each list in its observations
 
 
 @dataclass
@@ -126,6 +128,7 @@ class TrainerState:
     algorithms: dict[str, AlgorithmState]  # by the id of each policy that learns
     matchmaker: dict[str, Any]
     collectors: list[CollectorState | None]  # by worker; with None, its episodes begin afresh
+    multipliers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a constraint's key
 
 
 @dataclass

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from runner.data.moments import Moments
+
 EVALUATION_PREFIX = "eval/"  # of the tags of episodes that were played in an evaluation
 BASELINE_PREFIX = "baseline/return/"  # of what random play earns in a policy's seat
+SCRIPT_PREFIX = "baseline/script/"  # of what a policy's seats earn if `policy.imitate` plays
 EXPLOIT_PREFIX = "exploit/"  # of what the `exploit` command measures
 EXPLOIT_TOTAL, EXPLOIT_GAIN, EXPLOIT_RETURN = "exploit/total", "exploit/gain/", "exploit/return/"
 SKIPPED = "episode/skipped"  # how many, over the whole run or the whole evaluation
@@ -26,6 +29,12 @@ class Totals:
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)  # with how many were added
     detail: dict[str, str] = field(default_factory=dict)  # env/<key>/<policy> -> env/<key>
     differing: set[str] = field(default_factory=set)  # env/<key> on which policies disagreed
+    constrained: dict[str, Moments] = field(default_factory=dict)  # of the tags with a constraint
+
+    def add_constrained(self, tag: str, values: Moments) -> None:
+        self.constrained[tag] = (
+            self.constrained[tag] + values if tag in self.constrained else values
+        )
 
     def add(self, tag: str, total: float, count: int) -> None:
         earlier_total, earlier_count = self.sums.get(tag, (0.0, 0))
@@ -39,15 +48,19 @@ class Totals:
         self.oldest = max(self.oldest, other.oldest)
         self.detail |= other.detail
         self.differing |= other.differing
+        for tag, values in other.constrained.items():
+            self.add_constrained(tag, values)
         for tag, (total, count) in other.sums.items():
             self.add(tag, total, count)
 
     def means(self) -> dict[str, float]:
-        """An env metric is given by policy only where the policies have disagreed on it."""
+        """An env metric is given by policy only where they have disagreed, or it is constrained."""
         return {
             tag: total / count
             for tag, (total, count) in sorted(self.sums.items())
-            if tag not in self.detail or self.detail[tag] in self.differing
+            if tag not in self.detail
+            or self.detail[tag] in self.differing
+            or tag in self.constrained
         }
 
 

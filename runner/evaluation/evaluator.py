@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Any
 
@@ -69,6 +69,11 @@ class Evaluator:
         """With `sampled` actions even where the settings ask for greedy ones."""
         return self._play_evenly(count, Keep.EPISODES, sampled=sampled).episodes
 
+    def by_scripts(self, count: int, policy_ids: Iterable[str]) -> list[EpisodeRecord]:
+        """With the scripts that those policies imitate in their place."""
+        chances = dict.fromkeys(policy_ids, 1.0)
+        return self._play_evenly(count, Keep.EPISODES, script_chances=chances).episodes
+
     def with_random_seats(
         self, count: int, seats: tuple[RandomSeat, ...]
     ) -> list[tuple[EpisodeRecord, str | None]]:
@@ -112,8 +117,9 @@ class Evaluator:
         copies: int,
         keep: Keep,
         sampled: bool = False,
-        random_seats: tuple[RandomSeat, ...] = (),
+        **further: Any,
     ) -> PlayResult:
+        """`further` are fields of the request."""
         settings = self.settings
         seeds = (settings.seed, self.stream)
         common = (settings.eval.scenario_seed, self.stream) if self.scenarios else ()
@@ -125,9 +131,9 @@ class Evaluator:
             greedy=settings.eval.greedy and not sampled,
             scenarios=self.scenarios,
             forced=self.forced,
-            random_seats=random_seats,
             may_skip=settings.resources.skip_episodes,
             keep=keep,
+            **further,
         )
         (result,) = self.pool.play(request)
         return result

@@ -18,10 +18,12 @@ from runner.data.findings import Fault, Finding, fault
 from runner.data.plan import Plan, name_of
 from runner.data.rows import Inputs
 from runner.policies.critic import Critic
+from runner.policies.distributions import Categorical
 from runner.policies.sizes import Sizes
 from runner.policies.stack import PolicyStack, Tensors
 from runner.policies.starting import start_policies
 from runner.process.generators import globals_kept
+from runner.spaces.actions import ActionCodec
 from runner.spaces.observations import ObservationCodec
 from runner.store import checkpoints
 
@@ -33,6 +35,7 @@ class Sight:
     agent: Any
     policy: int  # its position in the plan
     role: int
+    codec: ActionCodec  # the role's; for an action that picks, perhaps with more actions
     observation: Any
     info: Mapping[Any, Any]
     inputs: Inputs
@@ -79,18 +82,19 @@ class Insight:
                 known.pop(each, None)
 
     def probabilities(self, sight: Sight, memory: np.ndarray) -> np.ndarray:
-        policy, mask = self.plan.policies[sight.policy], sight.inputs.mask[0]
-        layout = self.codecs.action[sight.role].layout
+        policy, codec, mask = self.plan.policies[sight.policy], sight.codec, sight.inputs.mask[0]
+        layout = codec.layout
         if not layout.choices:
             raise _cannot(sight, "probabilities needs a discrete action, and this one is a Box")
         if sight.policy in self.policy_set.scripts:
             raise _cannot(sight, f"policy {policy.id} is a script, which has no probabilities")
-        scores = np.zeros(layout.flags)
+        scores = np.zeros(len(mask))
         if not self.policy_set.plays_at_random[sight.policy]:
             scores = self._log_probabilities(sight, memory)
         parts = np.split(np.where(mask, scores, -np.inf), layout.offsets[1:])
         weights = [np.exp(part - part.max()) for part in parts]
-        return np.concatenate([part / part.sum() for part in weights])
+        chances = np.concatenate([part / part.sum() for part in weights])
+        return codec.in_declared_order(chances)
 
     def _log_probabilities(self, sight: Sight, memory: np.ndarray) -> np.ndarray:
         """Of the likeliest action with one choice set to each option. Any distribution has them."""
@@ -101,6 +105,10 @@ class Insight:
         with torch.inference_mode(), stack.blame():
             distribution, _ = stack.distribution(_tensors(stack, sight.inputs), remembered)
             likeliest = distribution.mode()
+            if stack.sizes.actions.picks_from is not None:
+                assert isinstance(distribution, Categorical)
+                log_p = distribution.log_p[member].flatten().double().numpy()
+                return np.pad(log_p, (0, sight.inputs.mask.size - len(log_p)))  # for the padding
             for choice, options in enumerate(stack.sizes.actions.choices):
                 action = likeliest.clone()
                 for option in range(options):
@@ -142,7 +150,7 @@ class Insight:
             if finding.level == "error":
                 raise Fault(finding)
 
-        codec = ObservationCodec(self.plan.env.state, False, "", "state")
+        codec = ObservationCodec(self.plan.env.state, root="state")
         return codec.layout.dense(*codec.pack([codec.take_one(state, report)], 1, report))
 
     def _slots(self, now: list[Sight]) -> np.ndarray:
@@ -150,8 +158,8 @@ class Insight:
         slots = np.zeros((self.plan.env.slots, self.codecs.slot_width))
         for sight in (*self.latest.values(), *now):
             if (position := sight.inputs.agent[0]) >= 0:
-                layout = self.codecs.observation[sight.role].layout
-                (features,) = layout.dense(sight.inputs.flat, sight.inputs.image)
+                layout, inputs = self.codecs.observation[sight.role].layout, sight.inputs
+                (features,) = layout.dense(inputs.flat, inputs.image, inputs.lists)
                 slots[position, : len(features)], slots[position, -1] = features, 1
         return slots.reshape(1, -1)
 
@@ -175,12 +183,9 @@ class Insight:
 
 def _tensors(stack: PolicyStack, inputs: Inputs) -> Tensors:
     """The one row, for each member of the stack."""
-    members = len(stack.members)
-    return Tensors(
-        *(
-            None if column is None else torch.from_numpy(column).repeat(members, *[1] * column.ndim)
-            for column in stack.columns(inputs)
-        )
+    grid = np.zeros((len(stack.members), 1), int)
+    return Tensors.of(
+        [None if column is None else column[grid] for column in stack.columns(inputs)]
     )
 
 

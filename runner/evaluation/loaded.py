@@ -20,7 +20,8 @@ from runner.policies.policy_set import acting_policies
 from runner.process.console import Console
 from runner.resolver.mixed import greedy_mixtures
 from runner.spaces.actions import ActionCodec, action_form
-from runner.spaces.masks import check_masks, find_mask, take_mask
+from runner.spaces.masks import find_mask, policy_masks, take_mask
+from runner.spaces.picking import PickCodec
 
 GivenMapping = Callable[..., Any] | Mapping[Any, str] | str | None
 
@@ -116,14 +117,17 @@ class LoadedPolicies:
             if finding.level == "error":
                 raise Fault(replace(finding, agents=(name,)))
 
-        flat, image = reader.pack([reader.take_one(observation, report)], 1, report)
-        mask = np.ones((1, writer.layout.flags), bool)
+        encoded, masks = reader.pack([reader.take_one(observation, report)], 1, report), []
         if masked:
             offered = find_mask(self._mask_key, observation, info, path=codecs.mask_path[role])
-            mask = self._mask(name, writer, offered, report)
-        no_state, position = flat[:, :0], np.array([self._positions.get(name, -1)])
-        inputs = Inputs(flat, image, mask, no_state, position)
-        return Sight(agent, policy, role, observation, info, inputs)
+            masks = self._masks(name, writer, offered, report)
+            if isinstance(writer, PickCodec):
+                writer = _wide_enough(writer, encoded.lists, masks)
+        positions = [0] * len(masks)
+        mask = policy_masks(writer, encoded.lists, positions, masks, report if masked else None)
+        no_state, position = encoded.flat[:, :0], np.array([self._positions.get(name, -1)])
+        inputs = Inputs(*encoded, mask, no_state, position)
+        return Sight(agent, policy, role, writer, observation, info, inputs)
 
     def _memory_of(self, agent: Any) -> np.ndarray:
         size = self._policy_set.memory_size
@@ -131,7 +135,7 @@ class LoadedPolicies:
 
     def _act(self, sight: Sight, greedy: bool) -> Any:
         policy_set, codecs, inputs = self._policy_set, self._policy_set.codecs, sight.inputs
-        writer = codecs.action[sight.role]
+        writer = sight.codec
         if script := policy_set.scripts.get(sight.policy):
             context = {"agent": sight.agent, "info": sight.info, "mask": inputs.mask[0]}
             context |= {"rng": self._rng, "action_space": None, "env": None}
@@ -142,11 +146,13 @@ class LoadedPolicies:
         row, _ = policy_set.act(layout, policy, inputs, memory, self._rng, greedy)
         return next(writer.unpack(writer.scale(row), self._form))
 
-    def _mask(self, name: str, codec: ActionCodec, offered: Any, report: Report) -> np.ndarray:
+    def _masks(
+        self, name: str, codec: ActionCodec, offered: Any, report: Report
+    ) -> list[np.ndarray]:
+        """The env's one mask, or none."""
         facts = self._facts
-        if offered is not None and codec.layout.flags:
-            mask = take_mask(codec, offered, report)[None]
-            return check_masks(codec.layout, mask, lambda finding, row: report(finding))
+        if offered is not None and codec.declared.flags:
+            return [take_mask(codec, offered, report)]
         if name in facts.masked or (name not in facts.agents and facts.masked):
             raise fault(
                 "missing-mask",
@@ -154,7 +160,7 @@ class LoadedPolicies:
                 agents=(name,),
                 help=f'pass it as infos={{agent: {{"{self._mask_key}": mask}}}}',
             )
-        return np.ones((1, codec.layout.flags), bool)
+        return []
 
     def _assign(self, agent: Any) -> int:
         name, policy_set, facts = name_of(agent), self._policy_set, self._facts
@@ -173,6 +179,18 @@ class LoadedPolicies:
             message = f"policy {policy_id} was trained on other spaces"
             raise fault("agents-do-not-fit", message, agents=(name,))
         return policy
+
+
+def _wide_enough(codec: PickCodec, lists: np.ndarray, masks: list[np.ndarray]) -> PickCodec:
+    """For an env that may have more actions than training's, as its mask or its list shows."""
+    needed = len(masks[0]) if masks else codec.fixed + len(lists[0, codec.position])
+    if needed <= codec.declared.flags:
+        return codec
+    if codec.after and not masks:
+        message = "a list is longer than in training, so the last action's number is not known"
+        help = "pass an action mask, with a flag for each of the env's actions"
+        raise fault("long-list", message, help=help)
+    return codec.with_actions(needed)
 
 
 def _assigner(plan: Plan, mapping: GivenMapping) -> Assigner:

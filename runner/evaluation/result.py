@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 
+from runner.data.constraints import Constraint
 from runner.data.findings import Finding
 from runner.data.plan import Plan
 from runner.data.totals import CUT, CUT_AT, EVALUATION_PREFIX, SKIPPED, EpisodeRecord, Totals
@@ -79,12 +81,25 @@ class EvalResult:
             if (half := self.half_width(tag)) is not None
         }
 
+    def verdict_on(self, constraint: Constraint) -> str:
+        return constraint.verdict(self.means().get(constraint.tag), self.half_width(constraint.tag))
+
+    def _figures(self, tag: str, mean: float | None) -> list[str]:
+        half = self.half_width(tag)
+        return ["" if mean is None else f"{mean:.5g}", "" if half is None else f"+/- {half:.2g}"]
+
+    def describe_constraints(self, constraints: Sequence[Constraint]) -> str:
+        means = self.means()
+        rows = [
+            [str(each), *self._figures(each.tag, means.get(each.tag)), self.verdict_on(each)]
+            for each in constraints
+        ]
+        return table(["constraint", "mean", "95% interval", "in evaluation"], rows)
+
     def describe(self, plan: Plan) -> str:
-        totals, means, rows = self.totals, self.means(), []
-        for tag in self._most_telling(list(means)):
-            half = self.half_width(tag)
-            interval = "" if half is None else f"+/- {half:.2g}"
-            rows.append([EVALUATION_PREFIX + tag, f"{means[tag]:.5g}", interval])
+        totals, means = self.totals, self.means()
+        tags = self._most_telling(list(means))
+        rows = [[EVALUATION_PREFIX + tag, *self._figures(tag, means[tag])] for tag in tags]
         how = "greedy" if plan.settings.eval.greedy else "sampled"
         played = f"{totals.episodes:,} episode{'s' * (totals.episodes != 1)}"
         lines = [f"evaluation over {played}, with {how} actions"]

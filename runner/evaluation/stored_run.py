@@ -56,6 +56,8 @@ def evaluate_run(play: StoredPlay, asked: Asked) -> Evaluation:
             console.report_all(advice.on_evaluation(result, progress, play.matchmaker))
         console.say(f"{short(str(origin.checkpoint.path))}, after {progress.steps:,} steps")
         console.say(result.describe(evaluator.pool.plan) + "\n")
+        if constraints := play.settings.all_constraints:
+            console.say(result.describe_constraints(constraints) + "\n")
 
         folder = timed_folder(origin.folder.path / FOLDER, asked.name)
         _write_lines(folder / "episodes.jsonl", list(map(write_episode_record, result.episodes)))

@@ -17,7 +17,8 @@ import torch
 
 from runner.data.findings import Fault, Finding, brief, fault, printable
 from runner.data.plan import Plan, PolicyPlan
-from runner.exporting.program import Port, Program, distinct
+from runner.exporting.ports import Port, distinct
+from runner.exporting.program import Program
 from runner.policies.starting import start_policies
 from runner.policies.torch_state import torch_defaults
 from runner.resolver.mixed import greedy_mixtures

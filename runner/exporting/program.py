@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,23 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.plan import EnvFacts, PolicyPlan
-from runner.data.space import KeyPath, Space
+from runner.data.space import KeyPath
+from runner.exporting.picking import PickProgram
+from runner.exporting.ports import Port, leaf_ports
+from runner.policies.items import Items
 from runner.policies.stack import PolicyStack, Tensors
 from runner.spaces.actions import scale
 from runner.spaces.codecs import Codecs
+from runner.spaces.observations import ObservationCodec
+from runner.spaces.picking import PickCodec
 
-EXAMPLE_BATCH = 2  # torch.export takes a batch of 1 for a constant
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output. `shape` leaves the batch's axis out."""
-
-    name: str
-    kind: str  # observation, mask, memory, agent or action
-    dtype: str
-    shape: tuple[int, ...]
-    details: dict[str, Any] = field(default_factory=dict)
+Leaves = dict[KeyPath, Tensor]
+EXAMPLE_BATCH = 2  # torch.export takes a size of 1 for a constant
+EXAMPLE_ITEMS = 5
+EXACT_IN_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.float16, torch.float32)
 
 
 class Program(nn.Module):
@@ -42,32 +36,37 @@ class Program(nn.Module):
     ) -> None:
         super().__init__()
         self.stack, self.actor, self.head = stack, stack.network, stack.head
+        self.encoder = stack.encoder
         self.requires_grad_(False)
         roles = [facts.agents[agent] for agent in policy.agents] or [policy.role]
         readers = [codecs.observation[role] for role in roles]
         writers = [codecs.action[role] for role in roles]
-        self.reader, self.writer, layout = readers[0], writers[0], readers[0].layout
-        # A row for each agent: where its categories start, and how its actions scale.
-        tables = [
-            np.array([reader.category_starts() for reader in readers]),
-            *map(np.array, zip(*(writer.scaling for writer in writers), strict=True)),
-        ]
+        self.reader, self.writer = readers[0], writers[0]
+        self.picking = PickProgram(self.writer) if isinstance(self.writer, PickCodec) else None
+        # A row for each agent: how its actions scale, and where the categories start, in its
+        # observation and then in the items of each list. A pick's mask gives its count of actions.
+        scalings = [each.scaling[: 1 if self.picking else None] for each in writers]
+        starts = [[c.category_starts() for c in (r, *r.item_codecs.values())] for r in readers]
+        rows = [[*a, *b] for a, b in zip(scalings, starts, strict=True)]
+        tables = [np.array(column) for column in zip(*rows, strict=True)]
         by_agent = policy.model.agent_id or any((table != table[0]).any() for table in tables)
         self.tables = [torch.from_numpy(table if by_agent else table[:1]) for table in tables]
         positions = {agent: position for position, agent in enumerate(facts.agents)}
         self.positions = torch.tensor([positions[agent] for agent in policy.agents])
 
-        self.inputs = _leaves("observation", [reader.space for reader in readers])
-        self.outputs = _leaves("action", [writer.space for writer in writers])
-        # Some runtimes lack float64, so it is used only for inputs that float32 would round.
-        rounded = any(not np.can_cast(self.inputs[i].dtype, np.float32) for i in self.reader.real)
-        precise = rounded and layout.flat_dtype is np.float64
-        self.flat_dtype = torch.float64 if precise else torch.float32
-        if flags := self.writer.layout.flags:
+        self.inputs = leaf_ports("observation", [reader.space for reader in readers])
+        self.outputs = leaf_ports("action", [writer.space for writer in writers])
+        if flags := self.writer.declared.flags:
             blocks = [{"path": p, "flags": leaf.choices()} for p, leaf in self.writer.discrete]
             used = not facts.masked.isdisjoint(policy.agents)
             details = {"blocks": blocks, "used_in_training": used}
-            self.inputs.append(Port("mask", "mask", "bool", (flags,), details))
+            if isinstance(self.writer, PickCodec):
+                path, _ = self.reader.layout.lists[self.writer.position]
+                length = next(port for port in self.inputs if port.details["path"] == path)
+                details |= {"fixed_before": self.writer.before, "fixed_after": self.writer.after}
+                details |= {"picks_from": self.writer.pick.name, "length": length.name}
+            shape = ("actions",) if self.picking else (flags,)
+            self.inputs.append(Port("mask", "mask", "bool", shape, details))
         if size := stack.network.memory_size:
             self.inputs.append(Port("memory", "memory", "float32", (size,)))
             self.outputs.append(Port("next_memory", "memory", "float32", (size,)))
@@ -76,26 +75,33 @@ class Program(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = {port.name: tensor for port, tensor in zip(self.inputs, inputs, strict=True)}
-        reader, count, agent = self.reader, inputs[0].shape[0], given.get("agent")
-        starts, low, high, span, whole = (t if agent is None else t[agent] for t in self.tables)
+        count, agent = inputs[0].shape[0], given.get("agent")
+        tables = [table if agent is None else table[agent] for table in self.tables]
+        scaling_end = len(tables) - 1 - len(self.reader.item_codecs)
+        scaling, (starts, *item_starts) = tables[:scaling_end], tables[scaling_end:]
 
-        def columns(which: list[int], dtype: torch.dtype) -> list[Tensor]:
-            blocks = [inputs[i].reshape(count, reader.leaves[i][1].size).to(dtype) for i in which]
-            return [torch.cat(blocks, 1)] if blocks else []
-
-        flat = columns(reader.real, self.flat_dtype)
-        flat += [(b - starts).to(self.flat_dtype) for b in columns(reader.category, torch.int64)]
-        image = columns(reader.byte, torch.float32)
+        leaves = {p.details["path"]: given[p.name] for p in self.inputs if p.kind == "observation"}
+        flat = _flat(self.reader, leaves, starts, axes=1)
+        image = _columns(self.reader, leaves, self.reader.byte, torch.float32, axes=1)
+        lists, legal = self._lists(given, item_starts), given.get("mask")
+        if self.picking:
+            legal = self.picking.apply(given["mask"], lists)
         x = Tensors(
-            flat=torch.cat(flat, 1)[None] if flat else None,
+            flat=None if flat is None else flat[None],
             image=image[0][None] if image else None,
-            mask=given["mask"][None] if "mask" in given else None,
+            lists=[Items.of_padded(*each) for each in lists],
+            mask=None if legal is None else legal[None],
             state=None,
             agent=None if agent is None else self.positions[agent][None],
         )
         before = given["memory"] if "memory" in given else torch.zeros(count, 0)
         distribution, memory = self.stack.distribution(x, before[None])
-        values = scale(distribution.mode()[0].double(), low, high, span, whole, xp=torch)
+        chosen = distribution.mode()[0].double()
+        if self.picking:
+            values = self.picking.action(chosen, given["mask"]) + scaling[0]
+        else:
+            low, high, span, whole = scaling
+            values = scale(chosen, low, high, span, whole, xp=torch)
         return tuple(
             memory[0]
             if port.kind == "memory"
@@ -105,18 +111,35 @@ class Program(nn.Module):
             for port in self.outputs
         )
 
+    def _lists(self, given: dict[str, Tensor], starts: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """Each one's items as [batch, items, width], and its lengths."""
+        lists, reader = [], self.reader
+        for (i, codec), start in zip(reader.item_codecs.items(), starts, strict=True):
+            length, *ports = (
+                p for p in self.inputs if p.details.get("path") == reader.leaves[i][0]
+            )
+            leaves = {port.details["item_path"]: given[port.name] for port in ports}
+            items = _flat(codec, leaves, start[:, None], axes=2)
+            assert items is not None
+            lists.append((items, given[length.name]))
+        return lists
+
     @property
     def dynamic_shapes(self) -> tuple[Any, ...]:
-        batch = torch.export.Dim("batch")
-        return (tuple({0: batch} for _ in self.inputs),)
+        dims: dict[str, Any] = {}
+        shapes = [("batch", *port.shape) for port in self.inputs]
+        for name in (size for shape in shapes for size in shape if isinstance(size, str)):
+            dims.setdefault(name, torch.export.Dim(name))
+        return (tuple({n: dims[size] for n, size in enumerate(s) if size in dims} for s in shapes),)
+
+    def _example(self, port: Port) -> Tensor:
+        sizes = {"actions": self.writer.layout.flags + 2 * EXAMPLE_ITEMS}
+        shape = [sizes.get(n, EXAMPLE_ITEMS) if isinstance(n, str) else n for n in port.shape]
+        filler = port.kind in ("mask", "length")
+        return torch.full((EXAMPLE_BATCH, *shape), filler, dtype=getattr(torch, port.dtype))
 
     def export(self) -> torch.export.ExportedProgram:
-        example = tuple(
-            torch.full(
-                (EXAMPLE_BATCH, *port.shape), port.kind == "mask", dtype=getattr(torch, port.dtype)
-            )
-            for port in self.inputs
-        )
+        example = tuple(map(self._example, self.inputs))
         exported = torch.export.export(
             self, example, dynamic_shapes=self.dynamic_shapes, strict=False
         )
@@ -131,32 +154,21 @@ class Program(nn.Module):
         return exported
 
 
-def _leaves(kind: str, spaces: list[Space]) -> list[Port]:
-    """A port for each leaf, with a type that holds the values of all these agents' spaces."""
-    every = [dict(space.leaves()) for space in spaces]
-    names = distinct(_identifier(kind, path) for path in every[0])
-    return [
-        Port(
-            name,
-            kind,
-            np.result_type(*{leaves[path].dtype for leaves in every}).name,
-            leaf.shape,
-            {"path": path},
-        )
-        for name, (path, leaf) in zip(names, every[0].items(), strict=True)
-    ]
+def _flat(codec: ObservationCodec, leaves: Leaves, starts: Tensor, axes: int) -> Tensor | None:
+    """The codec's `flat` columns. Each leaf has so many `axes` before its own."""
+    # Some runtimes lack float64, so it is used only for inputs that float32 would round.
+    exact = all(leaves[codec.leaves[i][0]].dtype in EXACT_IN_FLOAT32 for i in codec.real)
+    dtype = torch.float64 if codec.layout.flat_dtype is np.float64 and not exact else torch.float32
+    blocks = _columns(codec, leaves, codec.real, dtype, axes)
+    categories = _columns(codec, leaves, codec.category, torch.int64, axes)
+    blocks += [(block - starts).to(dtype) for block in categories]
+    return torch.cat(blocks, -1) if blocks else None
 
 
-def _identifier(kind: str, path: KeyPath) -> str:
-    return re.sub(r"\W+", "_", "_".join(map(str, (kind, *path))), flags=re.ASCII)
-
-
-def distinct(names: Iterable[str]) -> Sequence[str]:
-    """With a number after those that an earlier one took, whatever the case."""
-    taken: dict[str, str] = {}
-    for name in names:
-        candidate, number = name, 1
-        while candidate.casefold() in taken:
-            candidate = f"{name}_{(number := number + 1)}"
-        taken[candidate.casefold()] = candidate
-    return list(taken.values())
+def _columns(
+    codec: ObservationCodec, leaves: Leaves, which: list[int], dtype: torch.dtype, axes: int
+) -> list[Tensor]:
+    """The leaves at those positions side by side; or nothing."""
+    named = ((leaves[codec.leaves[i][0]], codec.leaves[i][1].size) for i in which)
+    blocks = [x.reshape(*x.shape[:axes], size).to(dtype) for x, size in named]
+    return [torch.cat(blocks, -1)] if blocks else []

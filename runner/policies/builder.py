@@ -11,7 +11,8 @@ from runner.data.findings import fault
 from runner.data.plan import PolicyPlan
 from runner.data.seeds import derive, generator
 from runner.data.settings import Call
-from runner.policies.distributions import Head, UsersHead
+from runner.policies.distributions import Head, PickHead, UsersHead
+from runner.policies.encoders import Encoder, SetEncoder
 from runner.policies.mlp import StackedMLP
 from runner.policies.networks import Convolutional, Unstacked
 from runner.policies.recurrent import StackedRecurrent
@@ -40,8 +41,16 @@ class NetworkBuilder:
                 if isinstance(call, Call):  # now, so that torch defaults that its file sets stay
                     locate(call.target, f"{call.key}._target_")
 
-    def head(self) -> Head | UsersHead:
+    def encoder(self) -> Encoder:
+        if not self.sizes.observations.lists:
+            return Encoder()
+        with torch_defaults(), repeatable_torch(1):
+            return SetEncoder(self.sizes, self.model, self.generators)
+
+    def head(self) -> Head | PickHead | UsersHead:
         call, actions = self.model.distribution, self.sizes.actions
+        if actions.picks_from is not None:
+            return PickHead(actions.flags, self.sizes.item_width)
         with self.global_generators.in_use(), torch_defaults():
             if not isinstance(call, Call):
                 return Head(len(self.generators), actions, self.model)

@@ -34,7 +34,8 @@ class Critic:
         gain = CRITIC_GAIN if stack.settings.revision > 1 else 1.0
         self.network = stack.builder.network(stack.sizes.critic_inputs, 1, gain)
         stored_name = partial(weight_name, CRITIC_WEIGHTS, stack.model)
-        module = nn.ModuleDict({"network": self.network})
+        self.encoder = stack.builder.encoder()
+        module = nn.ModuleDict({"network": self.network, "encoder": self.encoder})
         self.weights = Weights(module, members, stack.device, stored_name)
         self.states = Normaliser(
             members, stack.sizes.state, stack.device, stack.observations.robust
@@ -42,7 +43,7 @@ class Critic:
         self.returns = [Moments.empty(1)] * members
 
     def features(self, x: Tensors) -> Tensor:
-        blocks = [self.stack.features(x)]
+        blocks = self.encoder.forward(self.stack.parts(x)).features
         if x.state is not None:
             blocks.append(self.states(x.state))
         if x.agent is not None and self.stack.sizes.critic_ids:

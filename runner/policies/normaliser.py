@@ -38,12 +38,12 @@ class Normaliser:
     def observe(self, column: np.ndarray, rows_by_member: list[np.ndarray]) -> None:
         """Adds each member's rows of a column, whose first features are the ones normalised."""
         if self.width:
-            self.replace(
-                {
-                    member: self._added(self.moments[member], column[rows, : self.width])
-                    for member, rows in enumerate(rows_by_member)
-                }
-            )
+            self.add({m: column[rows, : self.width] for m, rows in enumerate(rows_by_member)})
+
+    def add(self, by_member: Mapping[int, np.ndarray]) -> None:
+        """As `observe`, from each member's own array."""
+        added = {m: self._added(self.moments[m], x[:, : self.width]) for m, x in by_member.items()}
+        self.replace(added)
 
     def _added(self, known: Moments, rows: np.ndarray) -> Moments:
         return add_without_outliers(known, rows) if self.robust else known + Moments.of(rows)

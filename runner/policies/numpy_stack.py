@@ -64,7 +64,7 @@ class NumpyStack(Stack):
     def act(
         self, columns: InputColumns, memory: np.ndarray, rng: np.random.Generator, greedy: bool
     ) -> Decisions:
-        flat, image, mask, _, agent = columns
+        flat, image, _, mask, _, agent = columns
         tables, flags, draw_from = self.tables, self.sizes.actions.flags, None if greedy else rng
         with np.errstate(all="ignore"):  # a NaN shows in the log-probability
             outputs = self._outputs(self._features(flat, image, agent, rows=memory.shape[1]))
@@ -82,7 +82,7 @@ class NumpyStack(Stack):
     def _features(
         self, flat: np.ndarray | None, image: np.ndarray | None, agent: np.ndarray | None, rows: int
     ) -> np.ndarray:
-        """As `PolicyStack.features` gives them, and then a row of ones."""
+        """As `Encoder` gives them, and then a row of ones."""
         layout, members = self.sizes.observations, len(self.members)
         x = np.zeros((members, self.sizes.actor_inputs + 1, rows), np.float32)
         if flat is not None:

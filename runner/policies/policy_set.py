@@ -52,6 +52,7 @@ class PolicySet(Generic[S]):
             for i, policy in enumerate(plan.policies)
             if policy.settings.script not in (None, RANDOM)
         }
+        self.teachers = {i: Script(p) for i, p in enumerate(plan.policies) if p.settings.teacher}
         self.stacks = [build(members, sizes) for sizes, members in _stackable(plan, self.codecs)]
         self.stack_of = np.full(len(plan.policies), NO_STACK)
         for number, stack in enumerate(self.stacks):
@@ -135,7 +136,7 @@ def acting_policies(
     """A set that is to be given its weights, and to act. It imports torch only if it must."""
 
     def build(members: dict[int, PolicyPlan], sizes: Sizes) -> Stack:
-        if device == "cpu" and all(policy.model.built_in_mlp for policy in members.values()):
+        if device == "cpu" and all(policy.has_fast_twins for policy in members.values()):
             return NumpyStack(members, sizes)
         from runner.policies.critic import StackWithCritic
         from runner.policies.stack import PolicyStack

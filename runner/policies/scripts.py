@@ -22,8 +22,9 @@ class Script:
     """A user's function from an observation to an action. Its arguments and results are checked."""
 
     def __init__(self, policy: PolicyPlan) -> None:
-        assert policy.settings.script
-        self.id, self.function = policy.id, locate(policy.settings.script, "script")
+        assert policy.settings.function
+        key = "script" if policy.settings.script else "imitate"
+        self.id, self.function = policy.id, locate(policy.settings.function, key)
         self.arguments = copy.deepcopy(policy.settings.script_args)
         takes = list(parameters(self.function).values())
         self.wanted = [p.name for p in takes[1:] if p.name in OFFERED]
@@ -56,6 +57,8 @@ class Script:
         agents = (str(context["agent"]),)
         try:
             offered = {name: context[name] for name in self.wanted}
+            if "mask" in offered:
+                offered["mask"] = codec.in_declared_order(offered["mask"])
             action = self.function(observation, **offered, **self.arguments)
         except Exception as error:
             raise Fault(raised(error, f"the script of policy {self.id}", agents=agents)) from error

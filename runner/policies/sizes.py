@@ -12,9 +12,10 @@ from runner.data.settings import ModelSettings
 from runner.data.space import key_text
 from runner.spaces.actions import ActionLayout
 from runner.spaces.codecs import Codecs
-from runner.spaces.observations import ObservationLayout
+from runner.spaces.layout import ObservationLayout
 
 Entries = dict[str, tuple[slice, tuple[int, ...]]]
+ITEM_WIDTH = 64  # for a model that has no hidden layer to follow
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Sizes:
     state: int  # width of what only the critic sees: the central state, then the clock
     critic_ids: int  # width of the one-hot that says whose value a central critic gives
     clock: bool = False  # whether the critic sees an agent's age; one with a memory can count
+    item_width: int = 0  # of the features that the encoder gives each item of a list
 
     @classmethod
     def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
@@ -38,11 +40,18 @@ class Sizes:
             state=(codecs.state_width(facts) if central else 0) + clock,
             critic_ids=facts.slots if central and not policy.model.agent_id else 0,
             clock=clock,
+            item_width=[*policy.model.hidden, ITEM_WIDTH][0] * policy.has_lists,
         )
 
     @property
     def actor_inputs(self) -> int:
-        return self.observations.features + self.agent_ids
+        pooled = len(self.observations.lists) * (2 * self.item_width + 1)
+        return self.observations.features + self.agent_ids + pooled
+
+    @property
+    def context(self) -> int:
+        """The width of what the encoder shows each item beside itself: all but images and lists."""
+        return self.observations.features - self.observations.bytes + self.agent_ids
 
     @property
     def critic_inputs(self) -> int:
@@ -85,9 +94,15 @@ def parameter_count(sizes: Sizes, model: ModelSettings, critic: bool) -> int:
         total += gates * model.memory * (widths[-1] + model.memory + 2)
         return total + (widths[-1] + model.memory * bool(gates) + 1) * outputs
 
+    width = sizes.item_width
+    beside_first = (sizes.context + 1) * bool(sizes.context) + (width + 1) * (
+        1 + 3 * model.attention
+    )
+    encoder = sum((item.features + 1 + beside_first) * width for item in sizes.observations.items)
+    query = width if sizes.actions.picks_from is not None else 0
     log_stds = beta_columns(sizes.actions, model).count(False)
-    actor = count(sizes.actor_inputs, actor_outputs(sizes.actions, model)) + log_stds
-    return actor + (count(sizes.critic_inputs, 1) if critic else 0)
+    actor = count(sizes.actor_inputs, actor_outputs(sizes.actions, model) + query) + log_stds
+    return encoder + actor + (encoder + count(sizes.critic_inputs, 1) if critic else 0)
 
 
 @dataclass(frozen=True)

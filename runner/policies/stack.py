@@ -12,16 +12,21 @@ import torch
 from torch import Tensor, nn
 
 from runner.data.findings import Fault, fault
+from runner.data.lists import all_items
 from runner.data.plan import PolicyPlan
+from runner.data.rows import Inputs
 from runner.data.state import ActorState
 from runner.policies.base import Decisions, InputColumns, Stack
 from runner.policies.builder import NetworkBuilder
 from runner.policies.devices import fault_if_out_of_memory, on_device
-from runner.policies.distributions import Distribution
+from runner.policies.distributions import Distribution, PickHead
+from runner.policies.encoders import Parts
+from runner.policies.items import Items
 from runner.policies.mlp import StackedMLP
 from runner.policies.normaliser import Normaliser
 from runner.policies.sizes import Sizes, beta_columns
 from runner.policies.weights import Weights
+from runner.spaces.layout import ObservationLayout
 from runner.store.format import ACTOR_WEIGHTS, weight_name
 from runner.usercode.frames import raised
 
@@ -34,9 +39,23 @@ class Tensors(NamedTuple):
 
     flat: Tensor | None
     image: Tensor | None
+    lists: list[Items] | None
     mask: Tensor | None
     state: Tensor | None
     agent: Tensor | None
+
+    @classmethod
+    def of(cls, columns: InputColumns, device: str = "cpu") -> Tensors:
+        """From a stack's columns, each of which is [members, n, ...] already."""
+        return cls._make(
+            None if c is None else (items_of if c.dtype == object else on_device)(c, device)
+            for c in columns
+        )
+
+
+def items_of(lists: np.ndarray, device: str) -> list[Items]:
+    """`lists` is [members, n, lists]."""
+    return [Items.of(lists[..., position], device) for position in range(lists.shape[-1])]
 
 
 class PolicyStack(Stack):
@@ -52,12 +71,16 @@ class PolicyStack(Stack):
         self.network = self.builder.network(sizes.actor_inputs, self.head.inputs, ACTOR_GAIN)
         if self.model.built_in_mlp and self.settings.revision > 1:
             self._widen_betas()
-        actor = nn.ModuleDict({"network": self.network, "head": self.head})
+        self.encoder = self.builder.encoder()
+        actor = nn.ModuleDict({"network": self.network, "head": self.head, "encoder": self.encoder})
         stored_name = partial(weight_name, ACTOR_WEIGHTS, self.model)
         self.weights = Weights(actor, len(members), device, stored_name)
         robust = self.settings.revision > 1
-        self.observations = Normaliser(len(members), sizes.observations.reals, device, robust)
-        self.category_offsets = torch.from_numpy(sizes.observations.offsets).to(device)
+        layouts = [sizes.observations, *sizes.observations.items]
+        self.observations, *self.items = (
+            Normaliser(len(members), layout.reals, device, robust) for layout in layouts
+        )
+        self.offsets = [torch.from_numpy(layout.offsets).to(device) for layout in layouts]
         self.memory_size = self.network.memory_size
 
     def _widen_betas(self) -> None:
@@ -71,31 +94,43 @@ class PolicyStack(Stack):
         self, columns: InputColumns, memory: np.ndarray, rng: np.random.Generator, greedy: bool
     ) -> Decisions:
         with torch.inference_mode(), self.blame():
-            x = Tensors(*(None if c is None else on_device(c, self.device) for c in columns))
+            x = Tensors.of(columns, self.device)
             distribution, after = self.distribution(x, torch.from_numpy(memory).to(self.device))
             action = distribution.mode() if greedy else distribution.sample(rng)
             log_prob = distribution.log_prob(action)
             return action.cpu().numpy(), log_prob.cpu().numpy(), after.cpu().numpy()
 
-    def features(self, x: Tensors) -> Tensor:
-        """The actor's input: normalised reals, one-hot categories, pixels, and the agent's id."""
-        layout, blocks = self.sizes.observations, []
-        if x.flat is not None and layout.reals:
-            reals = x.flat[..., : layout.reals] if layout.categories else x.flat
-            blocks.append(self.observations(reals))
-        if x.flat is not None and layout.categories:
-            index = x.flat[..., layout.reals :].long() + self.category_offsets
-            blocks.append(one_hot(index, sum(layout.categories)))
+    def parts(self, x: Tensors) -> Parts:
+        """What an encoder takes. All items of a list share their statistics."""
+        layout, (offsets, *item_offsets) = self.sizes.observations, self.offsets
+        parts = Parts([], [], [], [])
+        if x.flat is not None:
+            parts.vector.extend(_features(x.flat, layout, self.observations, offsets))
         if x.image is not None:
-            blocks.append(x.image.float() / 255)
+            parts.image.append(x.image.float() / 255)
         if x.agent is not None and self.sizes.agent_ids:
-            blocks.append(one_hot(x.agent[..., None], self.sizes.agent_ids))
-        return joined(blocks)
+            parts.agent.append(one_hot(x.agent[..., None], self.sizes.agent_ids))
+        for n, items in enumerate(x.lists or ()):
+            blocks = _features(items.values, layout.items[n], self.items[n], item_offsets[n])
+            parts.lists.append(items._replace(values=joined(blocks)))
+        return parts
 
     def distribution(self, x: Tensors, memory: Tensor) -> tuple[Distribution, Tensor]:
         """Over the actions of each row, and the memory afterwards."""
-        outputs, memory = self.network.forward(self.features(x), memory)
+        features, lists = self.encoder.forward(self.parts(x))
+        outputs, memory = self.network.forward(joined(features), memory)
+        if isinstance(self.head, PickHead):
+            picked_from = lists[self.sizes.actions.picks_from or 0]
+            return self.head.forward(outputs, x.mask, picked_from), memory
         return self.head.forward(outputs, x.mask), memory
+
+    def observe(self, inputs: Inputs, rows_by_member: list[np.ndarray]) -> None:
+        """Adds each member's rows to the statistics of its observations."""
+        self.observations.observe(inputs.flat, rows_by_member)
+        for normaliser, column in zip(self.items, inputs.lists.T, strict=True):
+            normaliser.add(
+                {m: all_items(column[r]) for m, r in enumerate(rows_by_member) if len(r)}
+            )
 
     @contextmanager
     def blame(self) -> Iterator[None]:
@@ -109,7 +144,8 @@ class PolicyStack(Stack):
             raise Fault(raised(error, f"the model of policy {self.members[0].id}")) from error
 
     def state(self) -> dict[str, ActorState]:
-        states = map(ActorState, self.weights.state(), self.observations.moments)
+        items = [[each.moments[m] for each in self.items] for m in range(len(self.members))]
+        states = map(ActorState, self.weights.state(), self.observations.moments, items)
         return {policy.id: state for policy, state in zip(self.members, states, strict=True)}
 
     def load_state(self, states: Mapping[str, ActorState]) -> None:
@@ -127,6 +163,20 @@ class PolicyStack(Stack):
                 )
             self.weights.load_state(member, state.weights)
         self.observations.replace({member: state.observations for member, state in given.items()})
+        for n, normaliser in enumerate(self.items):
+            normaliser.replace({member: state.items[n] for member, state in given.items()})
+
+
+def _features(
+    flat: Tensor, layout: ObservationLayout, normaliser: Normaliser, offsets: Tensor
+) -> list[Tensor]:
+    """The normalised reals, and the categories as one-hots."""
+    blocks = []
+    if layout.reals:
+        blocks.append(normaliser(flat[..., : layout.reals] if layout.categories else flat))
+    if layout.categories:
+        blocks.append(one_hot(flat[..., layout.reals :].long() + offsets, sum(layout.categories)))
+    return blocks
 
 
 def one_hot(index: Tensor, width: int) -> Tensor:

@@ -36,8 +36,10 @@ def start_policies(plan: Plan, device: str = "cpu") -> tuple[TorchPolicies, dict
     """The policies with their first weights, and the critics that were stored with loaded ones."""
     policy_set = TorchPolicies(plan, device)
     for stack in policy_set.stacks:
-        seen = (_warm_up(policy, plan.env, policy_set.codecs) for policy in stack.members)
-        stack.observations.replace({member: m for member, m in enumerate(seen) if m})
+        for member, policy in enumerate(stack.members):
+            seen = _warm_up(policy, plan.env, policy_set.codecs)
+            for normaliser, moments in zip([stack.observations, *stack.items], seen, strict=False):
+                normaliser.replace({member: moments})
     actors, critics, load = {}, {}, cache(checkpoints.load)
     for policy in plan.policies:
         if source := policy.source:
@@ -50,12 +52,13 @@ def start_policies(plan: Plan, device: str = "cpu") -> tuple[TorchPolicies, dict
     return policy_set, critics
 
 
-def _warm_up(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Moments | None:
-    """What its agents observed in the probe. If they never showed, what their like did."""
-    seen = [facts.warm_up[name] for name in policy.agents if name in facts.warm_up]
-    seen = seen or [
-        moments
-        for name, moments in facts.warm_up.items()
-        if codecs.layout_of[facts.agents[name]] == codecs.layout_of[policy.role]
-    ]
-    return sum(seen[1:], seen[0]) if seen else None
+def _warm_up(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> list[Moments]:
+    """What its agents observed in the probe, and then each of their lists.
+
+    If they never showed, it is what their like did.
+    """
+    layout = codecs.layout_of[policy.role]
+    names = [name for name in policy.agents if name in facts.warm_up]
+    names = names or [n for n in facts.warm_up if codecs.layout_of[facts.agents[n]] == layout]
+    seen = ([facts.warm_up[name], *facts.item_warm_up.get(name, [])] for name in names)
+    return [sum(each[1:], each[0]) for each in zip(*seen, strict=True)]

@@ -101,7 +101,7 @@ def _changing_along(groups: list[Group], key: str) -> list[str]:
         for each in candidates
         if len({group.setting(each) for group in groups}) > 1
         and all(len({group.setting(each) for group in part}) == 1 for part in at_each_value)
-        and not each.endswith(("script", "_target_"))  # another method is another line
+        and not each.endswith(("script", "imitate", "_target_"))  # another method is another line
         and UNSET not in {group.setting(key) for group in groups}
     ]
 

@@ -59,17 +59,24 @@ def show(study: Study, folder: Path) -> None:
         encoded = printable(value).encode(console.encoding, "backslashreplace")
         return Text(encoded.decode(console.encoding), style)
 
-    names = tables.name_columns(study)  # only these wrap
+    def print_table(header: list[str], body: list[list[str]], names: int) -> None:
+        """Only the first `names` columns wrap."""
+        columns = [Column(text(n), overflow="fold", min_width=8) for n in header[:names]]
+        columns += [Column(name, justify="right", no_wrap=True) for name in header[names:]]
+        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+        for row in body:
+            table.add_row(*map(text, row))
+        console.print(table, "", crop=False)
+
+    names = tables.name_columns(study)
     for tag in study.shown:
         if rows := tables.metric_table(study, tag):
             console.print(text(study.labels(tag), "bold"))
             for header, *body in fitted(rows, names, console.width):
-                columns = [Column(text(n), overflow="fold", min_width=8) for n in header[:names]]
-                columns += [Column(name, justify="right", no_wrap=True) for name in header[names:]]
-                table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-                for row in body:
-                    table.add_row(*map(text, row))
-                console.print(table, "", crop=False)
+                print_table(header, body, names)
+    if rows := tables.constraint_table(study):
+        console.print(text("constraints", "bold"))
+        print_table(rows[0], rows[1:], names=2)
     left_out = dict.fromkeys(f"left out: {run.folder} ({run.problem})" for run in study.left_out)
     lines = [text(line, "yellow") for line in left_out]
     lines += [text(f"warning: {warning}", "yellow") for warning in study.warnings]

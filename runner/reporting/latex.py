@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
 from runner.data.findings import printable
 from runner.reporting import tables
@@ -47,25 +48,32 @@ MOST_ROWS = 32  # of one table, which must fit a page
 
 def render(study: Study) -> str:
     parts, evaluation = [HEAD], study.options.evaluation
-    names = [f"{evaluation} {tag}" if evaluation else tag for tag in study.shown]
-    for tag, stem in zip(study.shown, file_stems(names), strict=True):
-        header, *rows = tables.metric_table(study, tag) or [[]]
-        for start in range(0, len(rows), MOST_ROWS):
-            label = f"{stem}-{start // MOST_ROWS + 1}" if start else stem
-            parts.append(_table(study, tag, label, header, rows[start : start + MOST_ROWS]))
-            parts += ["\\clearpage\n"] if len(rows) > MOST_ROWS else []  # few floats can wait
+    where = f" in the evaluation {evaluation}" if evaluation else ""
+    figures = f"{where}: mean over seeds, with its {study.interval}"
+    against = study.baselines and f"; differences are from {study.labels(study.baselines.name)}"
+    names = [f"{evaluation} {tag}" if evaluation else tag for tag in (*study.shown, "constraints")]
+    *stems, last_stem = file_stems(names)
+    for tag, stem in zip(study.shown, stems, strict=True):
+        caption = study.labels(tag) + figures + (against or "")
+        parts += _tables(caption, stem, tables.metric_table(study, tag), tables.name_columns(study))
+    parts += _tables(f"Constraints{figures}", last_stem, tables.constraint_table(study), names=2)
     return "\n".join([*parts, "\\reportend\n"])
 
 
-def _table(study: Study, tag: str, label: str, header: list[str], rows: list[list[str]]) -> str:
-    names = tables.name_columns(study)
+def _tables(caption: str, stem: str, table: list[list[str]], names: int) -> Iterator[str]:
+    """One for each page that it takes. Its first `names` columns hold text."""
+    header, *rows = table or [[]]
+    for start in range(0, len(rows), MOST_ROWS):
+        label = f"{stem}-{start // MOST_ROWS + 1}" if start else stem
+        yield _table(caption, label, header, rows[start : start + MOST_ROWS], names)
+        if len(rows) > MOST_ROWS:
+            yield "\\clearpage\n"  # few floats can wait
+
+
+def _table(caption: str, label: str, header: list[str], rows: list[list[str]], names: int) -> str:
     widths = [max(len(row[column]) for row in rows) for column in range(names)]
     wrapping = rf"p{{{0.3 / names:.2f}\linewidth}}"
     columns = "".join(wrapping if width > LONGEST_LABEL else "l" for width in widths)
-    where = f" in the evaluation {name}" if (name := study.options.evaluation) else ""
-    caption = f"{study.labels(tag)}{where}: mean over seeds, with its {study.interval}"
-    if study.baselines:
-        caption += f"; differences are from {study.labels(study.baselines.name)}"
     body = [[*map(escape, row[:names]), *map(_figure, row[names:])] for row in rows]
     lines = [
         r"\begin{table}[htbp]",

@@ -33,6 +33,8 @@ def render(study: Study, title: str, pictures: dict[str, dict[str, bytes]]) -> s
     parts += map(warning, study.warnings)
     if study.left_out:
         parts += ["<h2>Runs left out</h2>", table(tables.left_out_table(study))]
+    if rows := tables.constraint_table(study):
+        parts += ["<h2>Constraints</h2>", table(rows, "figures")]
     for n, tag in enumerate(study.shown):
         parts += [f'<h2 id="metric-{n}">{names[n]}</h2>', *metric(study, tag, pictures[tag])]
     if keys := differing_keys(study.groups):

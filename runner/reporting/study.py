@@ -12,6 +12,7 @@ from runner.data.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL
 from runner.reporting import statistics
 from runner.reporting.axis import Axis, with_setting
 from runner.reporting.baselines import Baselines
+from runner.reporting.constraints import Keeping, constraints_of
 from runner.reporting.doubts import warnings_about
 from runner.reporting.evaluated import as_evaluated
 from runner.reporting.groups import Group, group_runs, rank, split
@@ -60,6 +61,7 @@ class Study:
     shown: list[str]  # the tags in tables and charts; the CSV files hold all
     left_out: list[Run]
     warnings: list[str]
+    keeping: list[Keeping]  # for each group and each of its constraints
 
     @property
     def labels(self) -> Labels:
@@ -98,7 +100,15 @@ def make_study(runs: list[Run], options: Options) -> Study:
     if hidden := tags[len(shown) :]:
         warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")
     left_out = [run for run in runs if run.problem]
-    return Study(options, groups, baselines, axis, results, shown, left_out, warnings)
+    keeping = list(_keeping(groups, options.confidence))
+    return Study(options, groups, baselines, axis, results, shown, left_out, warnings, keeping)
+
+
+def _keeping(groups: list[Group], confidence: float) -> Iterator[Keeping]:
+    for group in groups:
+        for constraint in constraints_of(group):
+            result = summarise(group, constraint.tag, confidence)
+            yield Keeping(group, constraint, list(result.values.values()), result.final)
 
 
 def _names(

@@ -44,6 +44,19 @@ def _names(study: Study, group: Group) -> list[str]:
     return [study.labels(value), study.labels(line.label)]
 
 
+def constraint_table(study: Study) -> list[list[str]]:
+    """A header and a row for each group's constraint, or nothing if there is none."""
+    rows = [
+        [
+            *(study.labels(each.group.label), str(each.constraint)),
+            *(f"{each.seeds_within} of {len(each.values)}", *rounded(each.estimate), each.verdict),
+        ]
+        for each in study.keeping
+    ]
+    header = ["group", "constraint", "seeds within", "mean", study.interval, "verdict"]
+    return [header, *rows] if rows else []
+
+
 def rounded(estimate: Estimate | None, sign: str = "") -> tuple[str, str]:
     """The texts of a mean and of its interval."""
     if estimate is None:

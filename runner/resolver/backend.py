@@ -10,13 +10,14 @@ from runner.data.findings import brief, fault
 from runner.data.plan import PolicyPlan
 from runner.data.settings import Settings
 
-ONLY_THE_MLP = "only the built-in MLP and distributions are compiled"
+ONLY_THE_MLP = "only the built-in MLP and distributions are compiled, and no lists"
 
 
 def may_compile(settings: Settings) -> bool:
     """Whether the plan is likely to need the compiled backend, judged before there is one."""
     resources, sections = settings.resources, [(settings.policy, settings.model)]
     allowed = resources.backend != "torch" and resources.device in ("auto", "cpu")
+    allowed &= not settings.adapter.pick
     sections += settings.policies.values()
     return allowed and any(policy.learns and model.built_in_mlp for policy, model in sections)
 
@@ -39,7 +40,7 @@ def choose_backend(
     learners = [policy for policy in policies if policy.settings.learns]
     if asked == "torch" or not learners:
         return "torch", ""
-    if not any(policy.model.built_in_mlp for policy in learners):
+    if not any(policy.has_fast_twins for policy in learners):
         problem = ONLY_THE_MLP
     elif device != "cpu":
         problem = "the compiled update runs only on a CPU"

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from runner.data.findings import brief, printable, some
 from runner.data.plan import API_NAMES, Plan, PolicyPlan
-from runner.data.settings import TrainSettings
+from runner.data.settings import AUTO, PolicySettings, TrainSettings
 from runner.resolver.backend import ONLY_THE_MLP
 from runner.resolver.cost import cost_lines
+from runner.spaces.actions import ActionCodec
+from runner.spaces.codecs import Codecs
+from runner.spaces.picking import PickCodec
 from runner.usercode.targets import path_of
 
 MOST_ROWS = 12
@@ -24,6 +27,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
     rows, resources = [], plan.settings.resources
+    codecs = Codecs.of(plan.env, plan.settings.adapter.mask_key)
     for policy in (p for p in plan.policies if not p.copy_of):
         by_role: dict[int, list[str]] = {} if policy.agents else {policy.role: ["(none yet)"]}
         for name in policy.agents:
@@ -32,7 +36,7 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
             role = plan.env.roles[index]
             agents = f"{names[0]}, ..." if plan.env.open_ended else some(names, 2)
             masked = ", masked" if plan.env.masked.intersection(names) else ""
-            action = brief(role.action, 44) + masked
+            action = brief(role.action, 44) + _picking(codecs.action[index]) + masked
             rows.append([agents, policy.id, brief(role.observation, 52), action, _network(policy)])
     more = f"\n... and {len(rows) - most_rows} more" if most_rows and len(rows) > most_rows else ""
     where = (
@@ -59,10 +63,26 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
     if plan.central:
         sees = "state()" if plan.env.state else "the latest observations of all agents"
         lines.append(f"critic     sees {sees}")
+    if constraints := plan.settings.all_constraints:
+        lines.append(printable(f"keeping    {some(constraints, 6)}, as means over episodes"))
+    lines += dict.fromkeys(_imitation(p.settings) for p in plan.policies if p.settings.teacher)
     if plan.opponents:
         lines.append(f"opponents  {plan.opponents}")
     header = ["agent", "policy", "observation", "action", "parameters"]
     return "\n".join([*lines, "", table(header, rows[:most_rows]) + more])
+
+
+def _imitation(settings: PolicySettings) -> str:
+    assert settings.teacher
+    steps = settings.imitate_steps
+    length = "about a tenth of the run" if steps == AUTO else f"{steps:,} steps"
+    return printable(f"imitation  of {path_of(settings.teacher)} for {length}, and then PPO")
+
+
+def _picking(codec: ActionCodec) -> str:
+    if not isinstance(codec, PickCodec):
+        return ""
+    return f", picks from {codec.pick.name}" + f" or {codec.fixed} fixed" * bool(codec.fixed)
 
 
 def _backend(plan: Plan) -> str:

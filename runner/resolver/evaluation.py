@@ -51,11 +51,12 @@ def _seated(plan: Plan, matchmaker: Matchmaker, found: Findings) -> Iterator[Pol
     if untrained := [policy_id for policy_id in needed if policy_id not in trained]:
         help = "to evaluate with other agents than training's, use mapping=shared or by_prefix"
         raise fault("unknown-policy", f"training has no policy {some(untrained)}", help=help)
+    codecs = Codecs.of(matchmaker.facts, plan.settings.adapter.mask_key)
     for policy in plan.policies:
         agents = needed[policy.id].agents if policy.id in needed else ()
         if roles := _fitting_roles(policy, agents, plan, matchmaker.facts):
             if policy.settings.script is None:
-                found.extend(changed_bounds(agents, matchmaker.facts, policy, plan.env))
+                found.extend(changed_bounds(agents, matchmaker.facts, policy, plan.env, codecs))
             yield replace(policy, agents=agents, role=roles[0], columns=Columns())
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from runner.data.findings import Fault, fault
+from runner.data.lists import column_of
 from runner.data.plan import PolicyPlan
 from runner.data.rows import Inputs
 from runner.data.settings import Call
@@ -96,11 +97,12 @@ def _try_distribution(stack: PolicyStack) -> None:
     inputs = Inputs(
         flat=np.zeros((count, sizes.observations.flat), np.float32),
         image=np.zeros((count, sizes.observations.bytes), np.uint8),
+        lists=_lists_of_one(sizes, count),
         mask=mask,
         state=np.zeros((count, sizes.state), np.float32),
         agent=np.zeros(count, np.int64),
     )
-    x = Tensors(*(None if c is None else torch.from_numpy(c)[None] for c in stack.columns(inputs)))
+    x = Tensors.of([None if column is None else column[None] for column in stack.columns(inputs)])
     with torch_defaults():
         memory = torch.zeros(1, count, stack.network.memory_size)
     distribution, _ = stack.distribution(x, memory)
@@ -122,6 +124,11 @@ def _try_distribution(stack: PolicyStack) -> None:
     finite = all(tensor.isfinite().all() for tensor in (log_prob, entropy, *gradients))
     if not finite or not any(gradient.any() for gradient in gradients):
         raise _bad(module, "has a log_prob or an entropy without a finite gradient")
+
+
+def _lists_of_one(sizes: Sizes, count: int) -> np.ndarray:
+    lists = [np.zeros((1, item.flat), np.float32) for item in sizes.observations.items]
+    return np.tile(column_of(lists), (count, 1))
 
 
 def _gradients(total: torch.Tensor, parameters: Iterable[torch.Tensor]) -> list[torch.Tensor]:

@@ -10,7 +10,7 @@ from functools import cache, partial
 from runner.algorithms.base import Algorithm
 from runner.data.findings import Fault, Finding, Findings, brief, fault, nearest, some
 from runner.data.plan import EnvFacts, PolicyPlan
-from runner.data.settings import RANDOM, Settings
+from runner.data.settings import Call, Settings
 from runner.matchmaking.base import Matchmaker, needs_known_ids
 from runner.policies.scripts import Script
 from runner.policies.sizes import Sizes, grids, parameter_count
@@ -42,6 +42,7 @@ def plan_policies(
     for policy in policies:
         if policy.copy_of:  # whose original may have brought its network from another run
             policy = replace(policy, model=planned[policy.copy_of].model)
+        policy = replace(policy, has_lists=bool(codecs.observation[policy.role].layout.lists))
         if policy.settings.learns:
             policy = replace(policy, columns=algorithm.columns(policy.settings))
         policy = with_source(policy, facts, codecs, origin, open_run, found.add)
@@ -129,18 +130,23 @@ def _lookalikes(policy: PolicyPlan, facts: EnvFacts, strict: bool) -> Iterator[F
 
 def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:
     script, sizes = policy.settings.script, Sizes.of(policy, facts, codecs)
-    if not sizes.observations.features or not sizes.actions.width:
+    if not sizes.observations.dense_width or not sizes.actions.width:
         message = "an observation space or action space is empty"
         help = "use Discrete(1) for nothing"
         raise fault("unsupported-space", message, agents=policy.agents, help=help)
+    if policy.settings.function:
+        Script(policy)  # checks its parameters
     if script is not None:
-        if script != RANDOM:
-            Script(policy)  # checks its parameters
         return policy
     if policy.model.kind == "cnn" and not policy.model.network and not grids(sizes.entries()):
         message = "model=cnn needs an image or grid: a Box with two axes or more"
         got = str(facts.roles[policy.role].observation)
         raise fault("bad-model", message, agents=policy.agents, got=got, help="use model=mlp")
+    if sizes.actions.picks_from is not None and isinstance(policy.model.distribution, Call):
+        message = (
+            "with adapter.pick the choices vary in number, which your distribution cannot know"
+        )
+        raise fault("bad-model", message, agents=policy.agents, help="use model.distribution=beta")
     return replace(policy, parameters=parameter_count(sizes, policy.model, policy.columns.critic))
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from runner.data.findings import Findings, brief, fault
-from runner.data.plan import EnvFacts, Plan
+from runner.data.plan import EnvFacts, Plan, PolicyPlan
 from runner.data.settings import ResourceSettings, Settings
 from runner.policies.sizes import Sizes
 from runner.process.machine import threads_allowed, usable_memory
@@ -79,6 +79,16 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     return max(1, min(4 if large else most, share // ticks))
 
 
+def _item_bytes(policy: PolicyPlan, sizes: Sizes, facts: EnvFacts) -> int:
+    """Of one decision, with lists as long as those of its first agent were in random play."""
+    agent = next((name for name in policy.agents if name in facts.item_warm_up), None)
+    if agent is None:
+        return 0
+    lists = zip(sizes.observations.items, facts.item_warm_up[agent], strict=True)
+    total = sum(seen.count * item.flat * np.dtype(item.flat_dtype).itemsize for item, seen in lists)
+    return int(total / facts.warm_up[agent].count)
+
+
 def require_memory(plan: Plan, codecs: Codecs) -> None:
     """A rough lower bound: what it refuses would not fit, though what passes still may not."""
     parameters = sum(policy.parameters for policy in plan.policies)
@@ -88,7 +98,8 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
         + 4 * (s.state + s.actions.width + 8)
         + s.observations.bytes
         + s.actions.flags
-        for s in sizes
+        + _item_bytes(policy, s, plan.env)
+        for policy, s in zip(plan.policies, sizes, strict=True)
     )
     rows = plan.settings.train.batch_size * plan.env.rows_per_step
     local_workers = 0 if plan.settings.resources.ray else plan.workers

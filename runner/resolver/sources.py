@@ -90,9 +90,9 @@ def with_source(
             agents=policy.agents,
             expected=f"{old.observation} -> {old.action}",
             got=f"{new.observation} -> {new.action}",
-            help="use the env settings and wrappers of that run",
+            help="use the env settings, wrappers and adapter.pick of that run",
         )
-    for finding in changed_bounds(policy.agents, facts, entry, stored.env):
+    for finding in changed_bounds(policy.agents, facts, entry, stored.env, codecs):
         report(finding)
     model = policy.model
     if _described(model, folder) != _described(typed_model(entry.model), folder):
@@ -113,7 +113,11 @@ def with_source(
 
 
 def changed_bounds(
-    agents: tuple[str, ...], facts: EnvFacts, entry: StoredPolicy | PolicyPlan, before: EnvFacts
+    agents: tuple[str, ...],
+    facts: EnvFacts,
+    entry: StoredPolicy | PolicyPlan,
+    before: EnvFacts,
+    codecs: Codecs,
 ) -> Iterator[Finding]:
     """Warn of action bounds that the policy never had. It chooses a share of the range."""
     trained = {before.roles[before.agents[agent]].action for agent in entry.agents}
@@ -122,7 +126,8 @@ def changed_bounds(
         then = before.roles[before.agents[agent] if agent in entry.agents else entry.role].action
         is_familiar = agent not in entry.agents and now in trained
         bounds = [{path: (x.low, x.high) for path, x in space.leaves()} for space in (then, now)]
-        if bounds[0] != bounds[1] and not is_familiar:
+        picks = codecs.action[facts.agents[agent]].layout.picks_from is not None
+        if bounds[0] != bounds[1] and not is_familiar and not picks:
             yield Finding(
                 "changed-bounds",
                 "the action's bounds differ from training's, so the learned actions are rescaled",

@@ -9,6 +9,7 @@ from dataclasses import replace
 from runner.data.plan import CheckpointFile, Plan, PolicyPlan, Source
 from runner.data.schema import typed, typed_model
 from runner.data.settings import Config
+from runner.spaces.codecs import Codecs
 from runner.store.folder import RunFolder
 from runner.usercode.project import names_code
 
@@ -27,7 +28,7 @@ def stored_plan(folder: RunFolder, checkpoint: CheckpointFile) -> Iterator[Plan]
         },
     }
     with project.active(code) if names_code(code) else nullcontext(code) as found:
-        policies = []
+        policies, codecs = [], Codecs.of(stored.env, settings.adapter.mask_key)
         for (policy_id, entry), named in zip(
             stored.policies.items(), found["policies"].values(), strict=True
         ):
@@ -40,6 +41,7 @@ def stored_plan(folder: RunFolder, checkpoint: CheckpointFile) -> Iterator[Plan]
                 model=typed_model(named["model"]),
                 source=None if entry.script else Source(checkpoint, policy_id),
                 copy_of=entry.copy_of,
+                has_lists=bool(codecs.observation[entry.role].layout.lists),
             )
             policies.append(policy)
         if function:

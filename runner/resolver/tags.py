@@ -6,9 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from runner.collection.episode_stats import episode_tags
 from runner.data.findings import Finding, Level, nearest
+from runner.data.imitation import IMITATION_LOSS
 from runner.data.plan import Plan
 from runner.data.settings import Settings
-from runner.data.totals import BASELINE_PREFIX, CUT, CUT_AT, EVALUATION_PREFIX, SKIPPED
+from runner.data.totals import (
+    BASELINE_PREFIX,
+    CUT,
+    CUT_AT,
+    EVALUATION_PREFIX,
+    SCRIPT_PREFIX,
+    SKIPPED,
+)
 from runner.workers.tags import RESTARTS, TIME_TAGS
 
 
@@ -16,12 +24,15 @@ def logged_tags(plan: Plan, algorithm_tags: Sequence[str], scores: Sequence[str]
     """As each producer declares them."""
     others = [*scores, SKIPPED] if plan.settings.resources.skip_episodes else [*scores]
     learners = [policy.id for policy in plan.policies if policy.settings.learns]
+    taught = [policy.id for policy in plan.policies if policy.settings.teacher]
     return [
         *episode_tags(plan),
         *others,
         *(EVALUATION_PREFIX + tag for tag in (*episode_tags(plan.evaluated), *others, CUT, CUT_AT)),
         *(f"{name}/{policy_id}" for name in algorithm_tags for policy_id in learners),
         *(BASELINE_PREFIX + policy_id for policy_id in learners),
+        *(tag + policy_id for tag in (f"{IMITATION_LOSS}/", SCRIPT_PREFIX) for policy_id in taught),
+        *(constraint.weight_tag for constraint in plan.settings.all_constraints),
         *plan.settings.schedule_tags(0),
         *TIME_TAGS,
         *([RESTARTS] if plan.workers else []),
@@ -43,9 +54,27 @@ def unknown_tags(
             endless = key == "train.stop.metric" and settings.train.horizon is None
             note = "with no limit on steps, the run may never end" if endless and from_env else ""
             yield Finding("unknown-tag", message, level, note=note, help=nearest(tag, tags))
+    yield from _unseen_constraints(plan)
     if (settings.train.stop.metric or "").startswith(EVALUATION_PREFIX) and not settings.eval.every:
         message = "train.stop.metric names a tag of evaluation, which runs only at the end"
         yield Finding("unknown-tag", message, help="add eval.every=50000")
+
+
+def _unseen_constraints(plan: Plan) -> Iterator[Finding]:
+    """A warning, since the env may report a key only once the agents play well."""
+    logged = [tag.removeprefix("env/") for tag in episode_tags(plan) if tag.startswith("env/")]
+    if len(plan.labels) == 1:  # a lone policy's share is the whole, and has no tag
+        shares = {f"{name}/{plan.labels[0]}" for name in plan.env.metrics}
+        logged = [name for name in logged if name not in shares or name in plan.env.metrics]
+    for constraint in plan.settings.all_constraints:
+        if constraint.metric not in logged:
+            yield Finding(
+                "unseen-constraint",
+                f"{constraint.key}: random play never logged the metric {constraint.metric}",
+                "warning",
+                note="the constraint has no effect until it appears",
+                help=nearest(constraint.metric, logged) if logged else "put it in step's info",
+            )
 
 
 def _named_tags(settings: Settings) -> dict[str, str | None]:

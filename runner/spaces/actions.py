@@ -20,6 +20,7 @@ from runner.spaces.values import numbers, squeezes_to
 # How a discrete action reaches the env: as an int, as a NumPy integer, or as a one-hot vector.
 ActionForm = Literal["python", "numpy", "one_hot"]
 NO_BOUND = 1e15  # people write the dtype's largest value where they mean no bound
+NEAREST_TO_BOUND = 0.01  # that `unscale` aims for, since a softplus never reaches a lone bound
 
 
 def action_form(one_hot: bool, plain_actions: bool) -> ActionForm:
@@ -33,6 +34,9 @@ class ActionLayout:
     parts: tuple[tuple[KeyPath, tuple[int, ...]], ...]  # each leaf's path and shape, in row order
     choices: tuple[int, ...]  # how many values each discrete choice has
     bounded: tuple[bool, ...]  # for each real number
+    # The position of the list that the one choice picks from. `choices` then counts only the fixed
+    # actions, and a flag for each item follows theirs in a mask.
+    picks_from: int | None = None
 
     @cached_property
     def width(self) -> int:
@@ -52,7 +56,9 @@ class ActionLayout:
     def random(self, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A policy's rows, uniform over what is legal, and normal where there are no bounds."""
         count, reals = len(mask), len(self.bounded)
-        if mask.all():  # with millions of actions, a score for each would take seconds
+        if self.picks_from is not None:  # one draw for each, whatever the mask's width
+            picks = [(mask.cumsum(1) > rng.integers(mask.sum(1))[:, None]).argmax(1)]
+        elif mask.all():  # with millions of actions, a score for each would take seconds
             picks = [rng.integers(n, size=count) for n in self.choices]
         else:
             score = rng.random(mask.shape) + mask  # so every legal value beats every illegal one
@@ -122,7 +128,9 @@ class ActionCodec:
         self.linear = bool(bounded.all())
         self.first = np.where(np.arange(len(low)) < len(choices), low, 0)  # each choice's lowest
         parts = tuple((path, leaf.shape) for path, leaf in ordered)
-        self.layout = ActionLayout(parts, choices, tuple(bounded[len(choices) :].tolist()))
+        # As the env has it, and as a policy does. They differ for an action that picks an item.
+        self.declared = ActionLayout(parts, choices, tuple(bounded[len(choices) :].tolist()))
+        self.layout = self.declared
 
     def scale(self, rows: np.ndarray) -> np.ndarray:
         """A policy's rows in the units of the space: [n, width] float64, inside the bounds."""
@@ -131,6 +139,20 @@ class ActionCodec:
             return np.asarray(scale(rows.astype(np.float64), low, high, span, whole))
         values = low + rows * span  # the usual case of `scale`, in a quarter of the time
         return np.asarray(np.floor(values, out=values, where=whole).clip(low, high))
+
+    def unscale(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `scale`. A whole number of a Box lands in the middle of its share."""
+        low, high, span, whole = self.scaling
+        has_low, has_high = low > -NO_BOUND, high < NO_BOUND
+        values = values + 0.5 * (whole & (np.arange(len(low)) >= len(self.layout.choices)))
+        away = np.where(has_low, values - low, high - values).clip(NEAREST_TO_BOUND, NO_BOUND)
+        one_sided = np.where(has_low | has_high, away + np.log(-np.expm1(-away)), values)
+        shares = (values - np.where(has_low, low, 0)) / np.where(span > 0, span, 1)
+        return np.where(has_low & has_high, shares, one_sided).astype(np.float32)
+
+    def in_declared_order(self, by_option: np.ndarray) -> np.ndarray:
+        """A policy's mask or chances, with an entry for each of the env's actions."""
+        return by_option
 
     def unpack(self, values: np.ndarray, form: ActionForm = "python") -> Iterator[Any]:
         """An action for each row, with the structure of the space."""
@@ -188,8 +210,9 @@ class ActionCodec:
         return row if inside.all() else None
 
     def allows(self, row: np.ndarray, mask: np.ndarray) -> bool:
-        """Whether the mask allows a row from `pack`."""
-        return bool(self.layout.legal((row - self.first)[None], mask[None])[0])
+        """Whether a policy's mask allows a row from `pack`."""
+        flags = self.in_declared_order(mask)
+        return bool(self.declared.legal((row - self.first)[None], flags[None])[0])
 
     def _leaves_of(self, action: Any) -> Iterator[tuple[KeyPath, Space, np.ndarray | None]]:
         """Each leaf of the space with the action's numbers for it, or None if it has none."""

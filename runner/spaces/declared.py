@@ -10,11 +10,9 @@ import numpy as np
 from runner.data.findings import brief, fault
 from runner.data.space import KeyPath, Space, key_text
 
-KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Sequence", "Dict", "Tuple")
 COUNTS = ("n", "nvec", "num_categories")  # of a discrete space; the last is JaxMARL's
 WAYS_FORWARD = {
-    "Sequence": "pad it to a fixed length: wrappers=pad_and_mask wrappers.pad.key=KEY"
-    " wrappers.pad.size=LARGEST",
     "dict": "put it in gymnasium.spaces.Dict(...)",
     "Text": "encode it as numbers in a wrapper: a Discrete of known words, or a padded"
     " MultiDiscrete of characters",
@@ -25,7 +23,10 @@ WAYS_FORWARD = {
 
 def kind_of(space: Any) -> str | None:
     """Which of `KINDS` a space is. It goes by class name, so old gym needs no import."""
-    return next((c.__name__ for c in type(space).__mro__ if c.__name__ in KINDS), None)
+    names = [cls.__name__ for cls in type(space).__mro__]
+    if "Repeated" in names or ("Sequence" in names and hasattr(space, "feature_space")):
+        return "Sequence"  # the name alone could be that of Python's abstract class
+    return next((name for name in names if name in KINDS and name != "Sequence"), None)
 
 
 def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
@@ -36,13 +37,12 @@ def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
     if kind in ("Dict", "Tuple"):
         entries = space.spaces.items() if kind == "Dict" else enumerate(space.spaces)
         return Space(kind, parts=tuple((k, read_space(s, root, (*path, k))) for k, s in entries))
+    if kind == "Sequence":
+        return _read_list(space, root, path)
     if kind is None:
-        name = "Sequence" if type(space).__name__ == "Repeated" else type(space).__name__
-        help = WAYS_FORWARD.get(name, "declare it with those, in the env or in a wrapper")
-        if name == "Sequence" and root == "observation_space" and len(path) == 1:
-            help = help.replace("KEY", str(path[0]))
-        elif name == "Sequence":
-            help = "declare a Box of the largest size, and pad what is shorter"
+        help = WAYS_FORWARD.get(
+            type(space).__name__, "declare it with those, in the env or in a wrapper"
+        )
         raise fault(
             "unsupported-space",
             f"a network cannot use a {type(space).__name__} as a space",
@@ -66,6 +66,21 @@ def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
     return Space(kind, shape, dtype.name, _compact(low), _compact(high))
 
 
+def _read_list(space: Any, root: str, path: KeyPath) -> Space:
+    """Gymnasium's Sequence, or RLlib's Repeated."""
+    declared = space.feature_space if hasattr(space, "feature_space") else space.child_space
+    item, key = read_space(declared, f"{key_text(root, path)}[i]"), key_text(root, path)
+    if root == "action_space":
+        help = "choose one item at a time, with a Discrete and adapter.pick; or use a MultiBinary"
+        raise fault("unsupported-space", "an action cannot be a list", key=key, help=help)
+    if item.has_lists or not sum(leaf.size for _, leaf in item.leaves()):
+        help = "for a list of lists, give the inner items as one list, each with its outer item's"
+        message = "a list's items must be numbers of a fixed shape"
+        raise fault("unsupported-space", message, key=key, got=str(item), help=f"{help} numbers")
+    stacked, longest = bool(getattr(space, "stack", False)), getattr(space, "max_len", None)
+    return Space("Sequence", item=item, stacked=stacked, longest=longest and int(longest))
+
+
 def _compact(bound: Any) -> tuple[float, ...]:
     """A bound as a flat tuple, with a single entry if all are equal."""
     values = np.asarray(bound, np.float64).ravel()
@@ -77,6 +92,8 @@ def infer_space(samples: Sequence[Any], declared: Space | None, flags: bool = Tr
 
     With `flags`, there are enough samples to believe that an array holds only 0 and 1.
     """
+    if declared and declared.item:
+        return _infer_list(samples, declared, flags)
     first = samples[0]
     declared_parts = dict(declared.parts) if declared else {}
     if isinstance(first, Mapping) or (
@@ -107,6 +124,14 @@ def infer_space(samples: Sequence[Any], declared: Space | None, flags: bool = Tr
         return Space("Box", shape, "uint8", (0.0,), (255.0,))
     # A few samples prove no bounds, and a tight guess would only earn a warning later.
     return Space("Box", shape, "float32", (-np.inf,), (np.inf,))
+
+
+def _infer_list(samples: Sequence[Any], declared: Space, flags: bool) -> Space | None:
+    if not all(isinstance(sample, tuple | list) or np.ndim(sample) for sample in samples):
+        return None
+    items = [item for sample in samples for item in sample]
+    item = infer_space(items, declared.item, flags) if items else declared.item
+    return item and Space("Sequence", item=item, stacked=declared.stacked and not item.nested)
 
 
 def _keys(value: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,6 +13,7 @@ from runner.data.findings import Finding, Report
 from runner.data.space import KeyPath, Space
 from runner.spaces.actions import ActionCodec, ActionLayout
 from runner.spaces.observations import RowReport
+from runner.spaces.picking import PickCodec
 from runner.spaces.values import numbers, sketch, squeezes_to
 
 Entry = Callable[[Any, Any], Any]  # picks an agent's part from what an env gave for all agents
@@ -39,11 +40,12 @@ def entry_by_agent(values: Any, agent: Any) -> Any:
 def nested_mask_path(space: Space, key: str, flags: int) -> KeyPath:
     """The path to the part of an observation that holds its mask, if that lies below the top.
 
-    There must be just one entry of that name, with a number for each flag.
+    There must be just one entry of that name, with a number for each flag, or a list of them.
     """
     found = [(path, leaf) for path, leaf in space.leaves() if key in path]
     homes = {path[: path.index(key)] for path, _ in found}
-    return homes.pop() if len(homes) == 1 and sum(x.size for _, x in found) == flags else ()
+    fits = any(leaf.item for _, leaf in found) or sum(leaf.size for _, leaf in found) == flags
+    return homes.pop() if len(homes) == 1 and fits else ()
 
 
 def _part_at(observation: Any, path: KeyPath) -> Any:
@@ -111,12 +113,18 @@ def find_mask(
 def take_mask(
     codec: ActionCodec, mask: Any, report: Report, batch: tuple[int, ...] = ()
 ) -> np.ndarray:
-    """A copy of the mask with shape [*batch, flags]. One that does not fit allows everything."""
-    flags = codec.layout.flags
+    """A copy of the mask with shape [*batch, flags]. One that does not fit allows everything.
+
+    That of an action which picks an item may have any length, until its list has been read.
+    """
+    flags = codec.declared.flags
     if type(mask) is np.ndarray and mask.shape == (*batch, flags) and mask.dtype.kind in "biuf":
         return mask.copy()
     if (flat := _flatten(codec.space, mask, batch)) is not None:
         return flat
+    array = numbers(mask) if isinstance(codec, PickCodec) and not batch else None
+    if array is not None and squeezes_to(array.shape, (array.size,)):
+        return array.ravel()
     binary = any(leaf.kind == "MultiBinary" for _, leaf in codec.discrete)
     report(
         Finding(
@@ -158,6 +166,27 @@ def _flatten(space: Space, mask: Any, batch: tuple[int, ...]) -> np.ndarray | No
     part_masks = [_flatten(part, mask.get(key), batch) for key, part in parts.items()]
     fitting = [block for block in part_masks if block is not None]
     return np.concatenate(fitting, axis=-1) if len(fitting) == len(part_masks) else None
+
+
+def policy_masks(
+    codec: ActionCodec,
+    lists: np.ndarray,
+    offered: Sequence[int] | np.ndarray,
+    masks: Sequence[np.ndarray] | np.ndarray,
+    report: RowReport | None,
+) -> np.ndarray:
+    """A row of flags for each observation, of which `lists` has a row too.
+
+    Those at the positions `offered` came with `masks`. Final ones need none, and have no `report`.
+    """
+    if isinstance(codec, PickCodec):
+        return codec.masks(lists, offered, masks, report)
+    mask = np.ones((len(lists), codec.layout.flags), bool)
+    if report and len(offered):
+        mask[offered] = check_masks(
+            codec.layout, np.asarray(masks), lambda finding, row: report(finding, offered[row])
+        )
+    return mask
 
 
 def check_masks(layout: ActionLayout, masks: np.ndarray, report: RowReport) -> np.ndarray:

@@ -1,80 +1,27 @@
-"""The observation codec, which checks observations against their space and encodes them as rows.
-
-A *leaf* is a part of a space that is not a Dict or a Tuple. An encoded observation has two parts:
-`flat`, with the real numbers and then an index for each category; and `image`, with the
-bytes of its images.
-"""
+"""The observation codec, which checks observations against their space and encodes them as rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from runner.data.findings import Finding, Findings, Level, Report, some
-from runner.data.space import KeyPath, Space, key_text
-from runner.spaces.values import NUMERIC, numbers, sketch, squeezes_to
+from runner.data.findings import Finding, Level
+from runner.data.lists import split_items
+from runner.data.space import KeyPath, Space
+from runner.spaces.copying import LeafArrays, ObservationCopier, joined
+from runner.spaces.layout import Encoded, ObservationLayout, Part
 
-LeafArrays = list[np.ndarray]  # copies of n observations: an array [n, *shape] for each leaf
 RowReport = Callable[[Finding, int], None]  # also told which of the observations it is about
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST_IMAGE = 64  # bytes
-MOST_PRECISE_REALS = 256  # more are kept in float32, to save memory
-
-
-@dataclass(frozen=True)
-class Part:
-    """One leaf of an observation, as it is stored and as a network sees it."""
-
-    path: KeyPath
-    shape: tuple[int, ...]
-    form: str  # real, category or byte
-    width: int  # as a network sees it: categories are one-hot
-
-
-@dataclass(frozen=True)
-class ObservationLayout:
-    """The shape of an encoded observation, which is all that a network must know of its space."""
-
-    parts: tuple[Part, ...]  # reals, then categories, then bytes
-    reals: int  # how many real numbers
-    categories: tuple[int, ...]  # how many values each category has
-    bytes: int  # how many image entries, which are stored as uint8
-
-    @cached_property
-    def features(self) -> int:
-        """The width of a network's input."""
-        return self.reals + sum(self.categories) + self.bytes
-
-    @cached_property
-    def flat(self) -> int:
-        """The width of the `flat` columns."""
-        return self.reals + len(self.categories)
-
-    @cached_property
-    def flat_dtype(self) -> type:
-        """In float32, a timestamp would lose its seconds before its mean could be taken off."""
-        return np.float64 if 0 < self.reals <= MOST_PRECISE_REALS else np.float32
-
-    @cached_property
-    def offsets(self) -> np.ndarray:
-        """Where each category's one-hot block starts, among the categories."""
-        return np.cumsum([0, *self.categories])[:-1]
-
-    def dense(self, flat: np.ndarray, image: np.ndarray) -> np.ndarray:
-        """Rows as [n, features], not normalised."""
-        if self.features == self.reals:
-            return flat
-        one_hot = np.zeros((len(flat), sum(self.categories)), np.float32)
-        np.put_along_axis(one_hot, flat[:, self.reals :].astype(np.int64) + self.offsets, 1, axis=1)
-        return np.concatenate([flat[:, : self.reals], one_hot, image], axis=1)
 
 
 def form_of(leaf: Space, as_bytes: bool) -> str:
-    """How a leaf is stored: real, category or byte. `as_bytes` allows the last, for images."""
+    """How a leaf is stored: list, real, category or byte. `as_bytes` allows bytes, for images."""
+    if leaf.item:
+        return "list"
     if leaf.kind in ("Discrete", "MultiDiscrete"):
         return "category"
     image = leaf.kind == "Box" and leaf.dtype == "uint8" and leaf.high == (255,)
@@ -82,17 +29,22 @@ def form_of(leaf: Space, as_bytes: bool) -> str:
     return "byte" if as_bytes and image and large else "real"
 
 
-class ObservationCodec:
+class ObservationCodec(ObservationCopier):
     """The checker and encoder for one observation space.
 
-    It works in two stages. `take` or `take_one` copies observations as soon as the env returns
-    them, since the env may reuse its buffers. `pack` then checks the values of many at once, and
-    encodes them. `root` is what findings call the value: observation or state.
+    It works in two stages. `take` or `take_one` copies observations as they come. `pack` then
+    checks the values of many at once, and encodes them.
     """
 
-    def __init__(self, space: Space, as_bytes: bool, mask_key: str, root: str = "observation"):
-        self.space, self.mask_key, self.root = space, mask_key, root
-        self.leaves = list(space.leaves())
+    def __init__(
+        self,
+        space: Space,
+        as_bytes: bool = False,
+        masks: list[KeyPath] | None = None,
+        root: str = "observation",
+        name: str = "",
+    ) -> None:
+        super().__init__(space, masks or [], root, name)
         forms = [form_of(leaf, as_bytes) for _, leaf in self.leaves]
         # Sorted by key, so that the order in which a Dict was declared does not matter.
         ordered = sorted(range(len(forms)), key=lambda i: str(self.leaves[i][0]))
@@ -108,9 +60,15 @@ class ObservationCodec:
             categories += choices
         reals = sum(part.width for part in parts if part.form == "real")
         image_size = sum(part.width for part in parts if part.form == "byte")
-        self.layout = ObservationLayout(tuple(parts), reals, tuple(categories), image_size)
-        self.keys = {path: key_text(root, path) for path, _ in self.leaves}  # as findings name them
-        self.findings = Findings()  # its warnings and repairs; errors are reported every time
+        copiers = {i: self.item_copiers[self.leaves[i][0]] for i in ordered if forms[i] == "list"}
+        self.item_codecs = {
+            i: ObservationCodec(copier.space, root=root, name=copier.name)
+            for i, copier in copiers.items()
+        }
+        lists = tuple((self.leaves[i][0], codec.layout) for i, codec in self.item_codecs.items())
+        self.layout: ObservationLayout = ObservationLayout(
+            tuple(parts), reals, tuple(categories), image_size, lists
+        )
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -137,87 +95,9 @@ class ObservationCodec:
         lows = zip(self.category, self._category_bounds(), strict=True)
         return {i: low for i, (low, _) in lows if low.any()}
 
-    def take(self, observations: list[Any]) -> LeafArrays | None:
-        """Copy observations that fit the space exactly: the fast path.
-
-        If one does not, the result is None, and the caller gives each to `take_one`.
-        """
-        try:
-            return _gather(self.space, observations)
-        except (LookupError, TypeError, ValueError, RuntimeError, OverflowError):
-            return None
-
-    def take_one(self, observation: Any, report: Report, batch: int | None = None) -> LeafArrays:
-        """Copy one observation, and report how it misses the space: the general path.
-
-        With `batch`, it is a batched env's, with that many rows. A leaf that cannot be used is
-        replaced by values inside its space, so that the probe can play on.
-        """
-        found: dict[KeyPath, np.ndarray] = {}
-        self._read(self.space, observation, (), () if batch is None else (batch,), found, report)
-        return [
-            found[path].reshape(batch or 1, *leaf.shape)
-            if path in found
-            else np.full((batch or 1, *leaf.shape), np.clip(0, *leaf.bounds()).reshape(leaf.shape))
-            for path, leaf in self.leaves
-        ]
-
-    def _read(
-        self,
-        space: Space,
-        value: Any,
-        path: KeyPath,
-        batch: tuple[int, ...],
-        found: dict[KeyPath, np.ndarray],
-        report: Report,
-    ) -> None:
-        """Put each usable leaf of `value` into `found`, and report the others."""
-
-        def mismatch(expected: str) -> None:
-            message = f"the {self.root} does not fit {self.root}_space"
-            key = key_text(self.root, path)
-            report(
-                Finding("space-mismatch", message, key=key, expected=expected, got=sketch(value))
-            )
-
-        if space.kind == "Dict":
-            keys = [key for key, _ in space.parts]
-            allowed = {*keys, self.mask_key} if not path else set(keys)
-            if not isinstance(value, Mapping) or not set(keys) <= set(value) <= allowed:
-                return mismatch(f"a dict with the keys {some(map(repr, keys), 8)}")
-        elif space.kind == "Tuple":
-            is_sequence = isinstance(value, tuple | list) or np.ndim(value) > 0
-            if not is_sequence or len(value) != len(space.parts):
-                return mismatch(f"a tuple of {len(space.parts)}")
-        else:
-            array, shape = numbers(value), batch + space.shape
-            if array is None or not squeezes_to(array.shape, shape):
-                return mismatch(f"shape {shape}")
-            if array.shape != shape and not self.findings.seen("reshaped", self.keys[path]):
-                message = f"axes of size 1 are added to or dropped from the {self.root}"
-                finding = Finding(
-                    "reshaped",
-                    message,
-                    "repair",
-                    key=self.keys[path],
-                    expected=f"shape {shape}",
-                    got=sketch(value),
-                )
-                self.findings.add(finding)
-                report(finding)
-            found[path] = array
-        for key, part in space.parts:
-            self._read(part, value[key], (*path, key), batch, found, report)
-        return None
-
-    def pack(
-        self, blocks: list[LeafArrays], count: int, report: RowReport
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Check and encode the `count` observations in those blocks, as `flat` and `image`."""
-        if len(blocks) == 1:
-            arrays = blocks[0]
-        else:
-            arrays = [np.concatenate(leaf) for leaf in zip(*blocks, strict=True)]
+    def pack(self, blocks: list[LeafArrays], count: int, report: RowReport) -> Encoded:
+        """Check and encode the `count` observations in those blocks."""
+        arrays = joined(blocks)
         for i, (_, leaf) in enumerate(self.leaves):
             if arrays[i].dtype.kind == "f" and leaf.integer and i not in self.byte:
                 self._check_whole(i, arrays[i].reshape(count, -1), report)
@@ -237,7 +117,19 @@ class ObservationCodec:
             if arrays[i].dtype != np.uint8:
                 values = arrays[i].reshape(count, -1)
                 self._report_rows(i, values, ~np.isin(values, np.arange(256)), "not-bytes", report)
-        return flat, image
+        lists = np.empty((count, len(self.item_codecs)), object)
+        for position, (i, codec) in enumerate(self.item_codecs.items()):
+            lists[:, position] = codec._pack_lists(arrays[i].tolist(), report)
+        return Encoded(flat, image, lists)
+
+    def _pack_lists(self, lists: list[LeafArrays], report: RowReport) -> np.ndarray:
+        """Of a codec for items. `report` is told which of the lists a finding is about."""
+        lengths = np.array([len(items[0]) for items in lists])
+        flat: np.ndarray = np.empty((0, self.layout.flat), self.layout.flat_dtype)
+        if filled := [items for items in lists if len(items[0])]:
+            owner = np.repeat(np.arange(len(lists)), lengths)
+            flat = self.pack(filled, len(owner), lambda f, item: report(f, int(owner[item]))).flat
+        return split_items(flat, lengths)
 
     def _check_whole(self, i: int, values: np.ndarray, report: RowReport) -> None:
         """Report fractions in leaf `i`, which is declared to hold whole numbers."""
@@ -320,18 +212,6 @@ VALUE_FINDINGS: dict[str, tuple[Level, str, str]] = {
         "declare it as np.float32",
     ),
 }
-
-
-def _gather(space: Space, values: list[Any]) -> LeafArrays:
-    """An array for each leaf of the space. It raises unless all values fit the space's shapes."""
-    if not space.nested:
-        array = np.array(values)
-        if array.shape[1:] == space.shape and array.dtype.kind in NUMERIC:
-            return [array]
-    elif all(len(value) == len(space.parts) for value in values):
-        parts = (_gather(part, [value[key] for value in values]) for key, part in space.parts)
-        return [array for arrays in parts for array in arrays]
-    raise ValueError
 
 
 def _columns(arrays: LeafArrays, which: list[int], count: int, dtype: type) -> np.ndarray:

@@ -31,7 +31,7 @@ def is_undeclared(space: Any) -> bool:
 
 def is_home_made(space: Any) -> bool:
     """Whether a space is of a class of the env's own, of which we can tell only the shape."""
-    is_known = kind_of(space) or type(space).__name__ in (*WAYS_FORWARD, "Repeated")
+    is_known = kind_of(space) or type(space).__name__ in WAYS_FORWARD
     return not (is_known or isinstance(space, Space)) and bool(getattr(space, "shape", None))
 
 

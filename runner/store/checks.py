@@ -20,7 +20,7 @@ from runner.data.check import Check, ProbeOrder
 from runner.data.findings import Fault, Finding
 from runner.data.moments import Moments
 from runner.data.plan import Costs, EnvFacts, Fingerprint, Role
-from runner.data.settings import RANDOM
+from runner.data.space import Pick
 from runner.store.files import read_json, write_json
 from runner.store.format import Json, read_space, storable, write_space
 from runner.store.provenance import versions
@@ -82,7 +82,7 @@ def _name(order: ProbeOrder) -> str | None:
     """A hash of all that a check depends on, but for files. None if some code has no path."""
     settings = order.settings
     calls = [settings.env, *settings.wrappers.values()]
-    scripts = [p.script for p in settings.every_policy if p.script not in (None, RANDOM)]
+    scripts = [policy.function for policy in settings.every_policy if policy.function]
     code = storable([*(call.target for call in calls), *scripts])
     if any(path.startswith(("<", "__main__.")) for path in code):
         return None
@@ -119,6 +119,7 @@ def _write(check: Check) -> Json:
         "masked": sorted(facts.masked),
         "state": facts.state and write_space(facts.state),
         "warm_up": {agent: _write_moments(each) for agent, each in facts.warm_up.items()},
+        "item_warm_up": {a: list(map(_write_moments, m)) for a, m in facts.item_warm_up.items()},
         "state_warm_up": facts.state_warm_up and _write_moments(facts.state_warm_up),
         "second_copy": facts.second_copy and asdict(facts.second_copy),
         "costs": asdict(facts.costs),
@@ -135,6 +136,8 @@ def _read(stored: Json) -> Check:
         "masked": frozenset(facts["masked"]),
         "state": facts["state"] and read_space(facts["state"]),
         "warm_up": {agent: _read_moments(each) for agent, each in facts["warm_up"].items()},
+        "item_warm_up": {a: list(map(_read_moments, m)) for a, m in facts["item_warm_up"].items()},
+        "pick": facts["pick"] and Pick(*facts["pick"]),
         "state_warm_up": facts["state_warm_up"] and _read_moments(facts["state_warm_up"]),
         "second_copy": facts["second_copy"] and _read_finding(facts["second_copy"]),
         "costs": Costs(**facts["costs"]),

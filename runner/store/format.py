@@ -21,13 +21,14 @@ from typing import Any
 import numpy as np
 
 from runner.data.findings import fault
+from runner.data.lists import column_of
 from runner.data.moments import Moments
 from runner.data.plan import EnvFacts, Plan, Role
 from runner.data.progress import Progress
 from runner.data.rows import Rows
 from runner.data.schema import model_section
 from runner.data.settings import Call, Config, ModelSettings, merged
-from runner.data.space import Space
+from runner.data.space import Pick, Space
 from runner.data.state import (
     ActorState,
     AdamState,
@@ -97,6 +98,7 @@ class Stream:
     TUNING = "tune"
     DEVIATORS = "deviators"
     RATINGS = "ratings"
+    IMITATION = "imitation"
 
 
 # config.yaml
@@ -128,6 +130,8 @@ SETTINGS_WHEN_ABSENT: Config = {
         "load": None,
         "load_policy": None,
         "script": None,
+        "imitate": None,
+        "imitate_steps": "auto",
         "script_args": {},
         "revision": 1,
     },
@@ -141,6 +145,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "channels": [16, 32, 32],
         "distribution": "beta",
         "agent_id": False,
+        "attention": False,
     },
     "policies": {},
     "mapping": {
@@ -199,8 +204,12 @@ SETTINGS_WHEN_ABSENT: Config = {
         "one_hot": False,
         "infer_observations": False,
         "actions": None,
+        "pick": None,
+        "fixed_before": 0,
+        "fixed_after": 0,
     },
     "metrics": {},
+    "constraints": {},
     "schedules": {},
 }
 
@@ -318,6 +327,7 @@ ENV_FACTS = {
     "probe_seed": "probe_seed",
     "plain_actions": "plain_actions",
 }
+PICK = {"list": "name", "fixed_before": "before", "fixed_after": "after"}
 POLICY = {"label": "label", "role": "role", "agents": "agents", "copy_of": "copy_of"}
 
 
@@ -352,6 +362,7 @@ def write_plan(plan: Plan, project: Project) -> Json:
         "roles": _write_roles(facts),
         "masked": sorted(facts.masked),
         "state": facts.state and write_space(facts.state),
+        "pick": facts.pick and _write(facts.pick, PICK),
     }
     policies = {
         policy.id: _write(policy, POLICY)
@@ -369,6 +380,7 @@ def read_plan(stored: Json, project: Project) -> StoredPlan:
         roles=tuple(Role(*map(read_space, role)) for role in env["roles"]),
         masked=frozenset(env["masked"]),
         state=env["state"] and read_space(env["state"]),
+        pick=Pick(**_read(env["pick"], PICK)) if env.get("pick") else None,
     )
     policies = {
         policy_id: StoredPolicy(
@@ -395,6 +407,9 @@ def write_space(space: Space) -> Json:
     if space.nested:
         parts = [[key, write_space(part)] for key, part in space.parts]
         return {"kind": space.kind, "parts": parts}
+    if space.item:
+        details = {"stacked": space.stacked, "longest": space.longest}
+        return {"kind": space.kind, "item": write_space(space.item), **details}
     low, high = (
         [value if math.isfinite(value) else str(value) for value in bound]
         for bound in (space.low, space.high)
@@ -410,6 +425,11 @@ def read_space(stored: Json) -> Space:
             for key, part in stored["parts"]
         )
         return Space(stored["kind"], parts=parts)
+    if "item" in stored:
+        item = read_space(stored["item"])
+        return Space(
+            stored["kind"], item=item, stacked=stored["stacked"], longest=stored["longest"]
+        )
     low, high = (tuple(map(float, stored[bound])) for bound in ("low", "high"))
     return Space(stored["kind"], tuple(stored["shape"]), stored["dtype"], low, high)
 
@@ -523,8 +543,14 @@ ACTOR_WEIGHTS = {
     "net.net.": "network.module.",
     "head.log_std": "head.log_std",
     "head.module.": "head.module.",
+    "lists.": "encoder.lists.",
 }
-CRITIC_WEIGHTS = {"weight.": "network.weight.", "bias.": "network.bias.", "net.": "network.module."}
+CRITIC_WEIGHTS = {
+    "weight.": "network.weight.",
+    "bias.": "network.bias.",
+    "net.": "network.module.",
+    "lists.": "encoder.lists.",
+}
 BUILT_IN_LAYERS = {  # after "network.module."
     "encoder.": "encoder.",
     "cell.": "cell.",
@@ -573,7 +599,9 @@ ROWS = {
     "memory": "memory",
     "action": "action",
     "log_prob": "log_prob",
+    "taught": "taught",
     "reward": "reward",
+    "cost": "cost",
     "next": "next",
     "age": "age",
     "repeated": "repeated",
@@ -594,6 +622,7 @@ COLLECTOR = {
     "numbers": "episode_numbers",
     "rng": "action_generator",
     "globals": "global_generators",
+    "cost_starts": "cost_starts",
 }
 
 
@@ -609,6 +638,7 @@ def write_checkpoint(checkpoint: Checkpoint) -> Json:
         "policies": policies,
         "matchmaker": state.matchmaker,
         "collectors": [each and _write_collector(each) for each in state.collectors],
+        "multipliers": state.multipliers,
         "logs": checkpoint.log_sizes,
         "circumstances": checkpoint.circumstances,
         "unlogged": checkpoint.unlogged,
@@ -620,16 +650,15 @@ def read_checkpoint(stored: Json) -> Checkpoint:
     policies = stored["policies"].items()
     state = TrainerState(
         progress=Progress(**_read({"verdict": {}, "skipped": 0} | stored["progress"], PROGRESS)),
-        actors={
-            policy_id: ActorState(policy["actor"], _read_moments(policy["observations"]))
-            for policy_id, policy in policies
-        },
+        actors={policy_id: read_actor(policy) for policy_id, policy in policies},
         algorithms={policy_id: _read_algorithm(policy) for policy_id, policy in policies},
         matchmaker=stored.get("matchmaker", {"versions": stored["progress"]["versions"]}),
         collectors=[each and _read_collector(each) for each in stored["collectors"]],
+        multipliers=stored.get("multipliers", {}),
     )
     unlogged, inputs = stored.get("unlogged", {}), stored.get("inputs", [])
-    return Checkpoint(state, stored["logs"], stored["circumstances"], unlogged, inputs)
+    circumstances = {"constraints": "[]", "adapter.pick": "()"} | stored["circumstances"]
+    return Checkpoint(state, stored["logs"], circumstances, unlogged, inputs)
 
 
 def _write_moments(moments: Moments) -> Json:
@@ -640,8 +669,13 @@ def _read_moments(stored: Json) -> Moments:
     return Moments(**_read({"precise": False} | stored, MOMENTS))
 
 
+def write_actor(actor: ActorState) -> Json:
+    stored: Json = {"actor": actor.weights, "observations": _write_moments(actor.observations)}
+    return stored | ({"items": list(map(_write_moments, actor.items))} if actor.items else {})
+
+
 def _write_policy(actor: ActorState, algorithm: AlgorithmState) -> Json:
-    stored = {"actor": actor.weights, "observations": _write_moments(actor.observations)}
+    stored = write_actor(actor)
     if critic := algorithm.critic:
         stored["critic"] = critic.weights
         stored["states"] = _write_moments(critic.states)
@@ -651,6 +685,11 @@ def _write_policy(actor: ActorState, algorithm: AlgorithmState) -> Json:
             stored.setdefault("adam", {})[network] = _write_adam(adam, stored[network])
     optional = {"algorithm": algorithm.other, "terms": algorithm.terms}
     return stored | {key: value for key, value in optional.items() if value}
+
+
+def read_actor(stored: Json) -> ActorState:
+    items = [_read_moments(each) for each in stored.get("items", [])]
+    return ActorState(stored["actor"], _read_moments(stored["observations"]), items)
 
 
 def _read_algorithm(stored: Json) -> AlgorithmState:
@@ -688,7 +727,7 @@ def _read_adam(stored: Json, weights: NamedArrays) -> AdamState:
 
 
 def _write_collector(state: CollectorState) -> Json:
-    tables = [_write(rows, ROWS) for rows in state.decisions.open_rows]
+    tables = [_write_rows(rows) for rows in state.decisions.open_rows]
     return _write(state, COLLECTOR) | {
         "envs": [write_episode_log(log) for log in state.episodes],
         "ledger": {"tables": tables, **_write(state.decisions, DECISION_TABLE)},
@@ -696,17 +735,24 @@ def _write_collector(state: CollectorState) -> Json:
     }
 
 
+def _write_rows(rows: Rows) -> Json:
+    return _write(rows, ROWS) | {"lists": rows.lists.T.tolist()}
+
+
 def _read_rows(stored: Json) -> Rows:
     count = len(stored["next"])
     when_absent = {"age": np.zeros(count, np.int32), "repeated": np.zeros(count, bool)}
-    return Rows(**_read(when_absent | stored, ROWS))
+    when_absent |= {"taught": np.zeros((count, 0), np.float32), "cost": np.zeros((count, 0))}
+    columns = [column_of(each)[:, None] for each in stored.get("lists", [])]
+    lists = np.hstack([np.empty((count, 0), object), *columns])
+    return Rows(**_read(when_absent | stored, ROWS), lists=lists)
 
 
 def _read_collector(stored: Json) -> CollectorState:
     ledger = {"departed": {}} | stored["ledger"]
     open_rows = [_read_rows(table) for table in ledger["tables"]]
     return CollectorState(
-        **_read(stored, COLLECTOR),
+        **_read({"cost_starts": np.zeros(0)} | stored, COLLECTOR),
         episodes=[read_episode_log(log) for log in stored["envs"]],
         decisions=DecisionTableState(open_rows, **_read(ledger, DECISION_TABLE)),
         stats=EpisodeStatsState(**_read(stored["tally"], EPISODE_STATS)),
@@ -733,8 +779,16 @@ MILD_CIRCUMSTANCES = (
 )
 # After a change of these, scores do not compare with earlier ones.
 OF_THE_TASK = (
-    *("env", "wrappers", "adapter", "adapter.one_hot", "metrics", "the env's source"),
-    *("train.scenarios", "evaluation's task"),
+    *(
+        "env",
+        "wrappers",
+        "adapter",
+        "adapter.one_hot",
+        "adapter.pick",
+        "metrics",
+        "the env's source",
+    ),
+    *("constraints", "train.scenarios", "evaluation's task"),
 )
 
 
@@ -771,7 +825,9 @@ def circumstances(plan: Plan) -> dict[str, str]:
         "wrappers": repr([call(wrapper) for wrapper in settings.wrappers.values()]),
         "adapter": record("AdapterSettings", settings.adapter, ADAPTER),
         "adapter.one_hot": str(settings.adapter.one_hot),
+        "adapter.pick": repr(tuple(settings.adapter.picking or ())),
         "metrics": "{" + ", ".join(rules) + "}",
+        "constraints": repr([(each.key, each.bound) for each in settings.all_constraints]),
         "train.scenarios": digest(settings.train.scenarios),
         "evaluation's task": digest(
             (asked.env, asked.scenarios, asked.scenario_seed, asked.force and vars(asked.force))

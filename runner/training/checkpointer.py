@@ -40,11 +40,12 @@ class Checkpointer:
     def note(self, new_tags: Tags, logged: bool = True) -> None:
         """Makes the trainer's present state the one to write."""
         rule = self.settings.best or ""
-        is_record = self.trainer.progress.beats_best(rule, new_tags)
+        evaluated = rule.removeprefix("-").startswith(EVALUATION_PREFIX)
+        excess = self.trainer.multipliers.excess(new_tags, EVALUATION_PREFIX * evaluated)
+        is_record = self.trainer.progress.beats_best(rule, new_tags, excess)
         new = {"latest": self._checkpoint({} if logged else dict(new_tags))}
         if is_record:
             # Training's scores were earned before the update, which may have ruined the weights.
-            evaluated = rule.removeprefix("-").startswith(EVALUATION_PREFIX)
             new["best"] = new["latest"] if evaluated else self.latest
         # One statement, so that an interrupt cannot leave half of it.
         self.unsaved, self.latest = self.unsaved | new, new["latest"]

@@ -120,6 +120,6 @@ def _changed_structure(before: Settings, after: Settings) -> Iterator[str]:
             yield f"mapping.{name}"
     for policy_id in dict.fromkeys(["", *before.policies, *after.policies]):
         old, new = before.of(policy_id)[0], after.of(policy_id)[0]
-        for name in ("critic", "train", "load", "load_policy", "script", "revision"):
+        for name in ("critic", "train", "load", "load_policy", "script", "imitate", "revision"):
             if storable(getattr(old, name)) != storable(getattr(new, name)):
                 yield f"policies.{policy_id}.{name}" if policy_id else f"policy.{name}"

@@ -176,6 +176,8 @@ class Session:
             say(loop.evaluation.describe(trainer.plan) + "\n")
             if loop.verdict:
                 say(loop.verdict.describe() + "\n")
+            if constraints := trainer.settings.all_constraints:
+                say(loop.evaluation.describe_constraints(constraints) + "\n")
             self.console.report_all(warnings)
         else:
             say(f"the run had already reached {limit}; raise that to train on")

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from runner.algorithms.base import Algorithm
+from runner.algorithms.multipliers import Multipliers
 from runner.algorithms.ppo import PPO
 from runner.algorithms.update import Updater
 from runner.collection.request import Keep, PlayRequest, PlayResult, Steps
@@ -19,7 +20,7 @@ from runner.data.progress import Progress
 from runner.data.rows import Rows
 from runner.data.settings import Settings
 from runner.data.state import AlgorithmState, TrainerState
-from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SKIPPED, Totals
+from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX, SKIPPED, Totals
 from runner.evaluation import advice
 from runner.evaluation.evaluator import Evaluator
 from runner.evaluation.result import EvalResult
@@ -61,7 +62,9 @@ class Trainer:
         self.last_batch: list[Rows] = []  # for each stack that learns
         self.updater = Updater(plan, self.policy_set, algorithm)
         self.updater.load_state({name: AlgorithmState(critic) for name, critic in critics.items()})
+        self.multipliers = Multipliers(self.settings.all_constraints)
         if state:
+            self.multipliers.load_state(state.multipliers)
             self.policy_set.load_state(state.actors)
             self.updater.load_state(state.algorithms)
             self.matchmaker.load_state(state.matchmaker)
@@ -92,8 +95,12 @@ class Trainer:
         start = time.perf_counter()
         by_stack = zip(*(result.rows for result in results), strict=True)
         self.last_batch = [Rows.join(list(parts)) for parts in by_stack]
-        tags = self.updater.update(self.last_batch, progress)
-        tags |= self.settings.schedule_tags(steps_before) | self._count(results)
+        totals = Totals(differing=set(progress.differing))
+        for result in results:
+            totals.absorb(result.totals)
+        batch = self.multipliers.penalised(self.last_batch, totals.constrained)
+        tags = self.updater.update(batch, progress) | self.multipliers.tags()
+        tags |= self.settings.schedule_tags(steps_before) | self._count(results, totals)
         episodes = [episode for result in results for episode in result.episodes]
         copies = self.matchmaker.after_batch(episodes, steps_before, progress.steps)
         self.policy_set.copy_weights(copies)
@@ -113,16 +120,15 @@ class Trainer:
             attributes=self.settings.attributes_at(self.progress.steps),
             scenarios=self.settings.train.scenarios,
             repeat_chances=self.updater.repeat_chances(),
+            script_chances=self.updater.script_chances(self.progress),
             may_skip=max(0, self.settings.resources.skip_episodes - self.progress.skipped),
             keep=Keep.EPISODES if self.matchmaker.reads_episodes else Keep.NOTHING,
         )
 
-    def _count(self, results: list[PlayResult]) -> Tags:
+    def _count(self, results: list[PlayResult], totals: Totals) -> Tags:
         """Moves the progress on by a batch, and returns the tags of its episodes."""
-        progress, totals = self.progress, Totals(differing=set(self.progress.differing))
-        for result in results:
-            totals.absorb(result.totals)
-            progress.steps += result.steps
+        progress = self.progress
+        progress.steps += sum(result.steps for result in results)
         progress.iteration += 1
         progress.episodes += totals.episodes
         progress.skipped += totals.skipped
@@ -130,7 +136,8 @@ class Trainer:
         progress.differing = sorted(totals.differing)
         progress.evaluated = False
         if progress.verdict:  # of the weights that a finished run had before it was resumed
-            kept = {t: x for t, x in progress.metrics.items() if not t.startswith(BASELINE_PREFIX)}
+            baselines = BASELINE_PREFIX, SCRIPT_PREFIX
+            kept = {t: x for t, x in progress.metrics.items() if not t.startswith(baselines)}
             progress.verdict, progress.metrics = {}, kept
         findings = [finding for result in results for finding in result.findings]
         for finding in (*findings, *advice.on_batch(totals, progress)):
@@ -174,6 +181,7 @@ class Trainer:
             self.updater.state(),
             self.matchmaker.state(),
             list(self.pool.states),
+            self.multipliers.state(),
         )
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from runner.usercode.modules import modules_from
 from runner.usercode.repository import import_folders
 from runner.usercode.targets import file_of
 
-CODE_KEYS = ("_target_", "script", "function")
+CODE_KEYS = ("_target_", "script", "imitate", "function")
 _set_by_configs: list[Mapping[str, str]] = []  # of the projects that are active
 
 

@@ -24,8 +24,8 @@ from runner.process.generators import seed_globals
 from runner.process.interrupts import heed_interrupts
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.actions import action_form
-from runner.spaces.masks import check_masks
-from runner.spaces.observations import LeafArrays
+from runner.spaces.copying import LeafArrays
+from runner.spaces.masks import policy_masks
 from runner.store.format import Stream
 from runner.usercode.imports import explain_play
 from runner.vector.central_state import CentralState
@@ -282,22 +282,22 @@ class VectorEnv(ABC):
         seats: np.ndarray,
         blocks: list[LeafArrays],
         offered: Sequence[int] | np.ndarray,
-        masks: np.ndarray,
+        masks: Sequence[np.ndarray] | np.ndarray,
+        is_final: bool,
     ) -> ObsGroup:
         """Check and encode those seats' observations with the role's codec.
 
-        `offered` holds the positions in `seats` that came with a mask, and `masks` a row for each.
+        `offered` holds the positions in `seats` that came with a mask, and `masks` one for each.
         """
-        flat, image = self.codecs.observation[role].pack(
-            blocks, len(seats), lambda finding, row: self.say(finding, seats[row])
-        )
-        layout = self.codecs.action[role].layout
-        mask, masked = np.ones((len(seats), layout.flags), bool), NO_INDICES
-        if len(offered):
-            masked = seats[offered]
-            mask[offered] = check_masks(layout, masks, lambda f, row: self.say(f, masked[row]))
+
+        def report(finding: Finding, row: int) -> None:
+            self.say(finding, seats[row])
+
+        encoded = self.codecs.observation[role].pack(blocks, len(seats), report)
+        codec, masked = self.codecs.action[role], seats[offered] if len(offered) else NO_INDICES
+        mask = policy_masks(codec, encoded.lists, offered, masks, None if is_final else report)
         no_state = self.central_state.values[:0]  # until the whole tick is known
-        inputs = Inputs(flat, image, mask, no_state, self.seats.agent[seats])
+        inputs = Inputs(*encoded, mask, no_state, self.seats.agent[seats])
         return ObsGroup(self.codecs.layout_of[role], seats, inputs, masked)
 
     def _add_central_state(

@@ -17,6 +17,7 @@ from numpy.ma import MaskedArray
 from runner.adapters.layers import find
 from runner.adapters.protocol import NOTHING, malformed, mask_method, reset_returned_nothing
 from runner.data.findings import Finding, fault, nearest
+from runner.data.lists import content_of
 from runner.data.seeds import derive
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
@@ -156,7 +157,8 @@ class BatchedVectorEnv(VectorEnv):
         env_copy, others = self.env_copies[0], np.setdiff1d(self.all_copies, asked)
 
         def content(groups: list[ObsGroup]) -> list[bytes]:
-            return [group.inputs.flat.tobytes() + group.inputs.image.tobytes() for group in groups]
+            inputs = (group.inputs for group in groups)
+            return [x.flat.tobytes() + x.image.tobytes() + content_of(x.lists) for x in inputs]
 
         after = content(self._obs_groups(others, masks=False))
         self._reset(self.all_copies, derive(env_copy.seed, env_copy.steps))
@@ -261,7 +263,7 @@ class BatchedVectorEnv(VectorEnv):
         groups = []
         for reader in dict.fromkeys(readers):
             codec, action_codec = self.codecs.observation[reader], self.codecs.action[reader]
-            needs_masks = masks and action_codec.layout.flags
+            needs_masks = masks and action_codec.declared.flags
             columns = [column for column, other in enumerate(readers) if other == reader]
             blocks, offered, flags = [], [NO_INDICES], []
             for position, column in enumerate(columns):
@@ -276,7 +278,9 @@ class BatchedVectorEnv(VectorEnv):
             seats = self.grid[copies][:, columns].T.ravel()
             all_flags = np.concatenate(flags) if flags else NO_INDICES
             groups.append(
-                self._obs_group(reader, seats, blocks, np.concatenate(offered), all_flags)
+                self._obs_group(
+                    reader, seats, blocks, np.concatenate(offered), all_flags, not masks
+                )
             )
         return groups
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from runner.adapters.layers import find
 from runner.data.findings import Finding, fault
+from runner.spaces.copying import LeafArrays
 from runner.spaces.declared import read_space
-from runner.spaces.observations import LeafArrays, ObservationCodec
+from runner.spaces.observations import ObservationCodec
 from runner.vector.seats import AgentSpaces, Seats
 from runner.vector.tick import Tick
 
@@ -41,8 +42,8 @@ class CentralState:
         if not callable(find(env, "state")):
             help = "add a method state() that returns it, or take state_space away"
             raise fault("bad-result", "the env has a state_space but no state()", help=help)
-        self.codec = ObservationCodec(declared, False, "", "state")
-        self.values = np.zeros((len(self.values), self.codec.layout.features), np.float32)
+        self.codec = ObservationCodec(declared, root="state")
+        self.values = np.zeros((len(self.values), self.codec.layout.dense_width), np.float32)
 
     def store_states(
         self, copies: np.ndarray, states: list[LeafArrays], report: Callable[[Finding, int], None]
@@ -74,7 +75,7 @@ class CentralState:
         for group in tick.final + tick.due:
             has_slot = group.seats < len(slots)
             layout, _ = codecs.layouts[group.layout]
-            features = layout.dense(group.inputs.flat, group.inputs.image)
+            features = layout.dense(group.inputs.flat, group.inputs.image, group.inputs.lists)
             slots[group.seats[has_slot], : features.shape[1]] = features[has_slot]
             slots[group.seats[has_slot], -1] = 1
 

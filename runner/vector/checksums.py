@@ -79,4 +79,5 @@ def _checksum(tick: Tick) -> int:
     arrays = [tick.rewards, tick.finished]
     for group in tick.due:
         arrays += [group.inputs.flat, group.inputs.image, group.inputs.mask]
+        arrays += group.inputs.lists.flat
     return zlib.crc32(b"".join(array.tobytes() for array in arrays))

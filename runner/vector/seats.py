@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from runner.data.findings import Fault, fault
-from runner.data.plan import EnvFacts, Role, name_of
+from runner.data.plan import BRIDGED, EnvFacts, Role, name_of
 from runner.data.space import Space
 from runner.spaces.codecs import Codecs
 from runner.spaces.declared import read_space
@@ -61,6 +61,13 @@ class AgentSpaces:
             return self.agents[name]
         if self.facts is None:
             _check_size(name, role)
+            if role.observation.has_lists and self.api in ("batched", *BRIDGED):
+                message = "a batched env cannot have lists, since its copies share their arrays"
+                help = (
+                    "declare a Box with a row for each item, mask the rest, and add adapter.pick;"
+                )
+                help += " or give the env in a form with one object for each copy"
+                raise fault("unsupported-space", message, key="observation_space", help=help)
             self.ids[name] = agent
             return self.agents.setdefault(name, self.codecs.add(role))
         if role not in roles:

@@ -289,7 +289,7 @@ class SerialVectorEnv(VectorEnv):
     ) -> None:
         """Buffer the masks of the agents whose seats were the last to be added to `buffer`."""
         codec, path = self.codecs.action[role], self.codecs.mask_path[role]
-        if not codec.layout.flags:
+        if not codec.declared.flags:
             return
         for position, agent in enumerate(agents, len(buffer.seats) - len(agents)):
             if (mask := env_copy.adapter.mask(agent, step, path)) is not None:
@@ -379,8 +379,8 @@ class SerialVectorEnv(VectorEnv):
     def _finish_tick(self, builder: TickBuilder, copies: np.ndarray, after_reset: bool) -> Tick:
         """Check and encode all that those copies have buffered."""
         tick = Tick(
-            due=self._pack(builder.due),
-            final=self._pack(builder.final),
+            due=self._pack(builder.due, is_final=False),
+            final=self._pack(builder.final, is_final=True),
             unobserved=np.array(builder.unobserved, int),
             terminated=np.array(builder.terminated, int),
             paid=np.array(builder.paid, int),
@@ -403,8 +403,8 @@ class SerialVectorEnv(VectorEnv):
         def observed() -> np.ndarray:
             groups = tick.due if after_reset else tick.final
             parts = [(g.inputs, self.seats.copy[g.seats] == 0) for g in groups]
-            rows = [(inputs.flat[here], inputs.image[here]) for inputs, here in parts]
-            return np.concatenate([[], *(array.ravel() for pair in rows for array in pair)])
+            rows = [(x.flat[here], x.image[here], *x.lists[here].flat) for x, here in parts]
+            return np.concatenate([[], *(array.ravel() for arrays in rows for array in arrays)])
 
         if not after_reset:
             last = env_copy.last
@@ -413,12 +413,11 @@ class SerialVectorEnv(VectorEnv):
         elif self.restart_watch.after_reset(observed) and not self.findings.seen("auto-reset"):
             self.findings.add(replace(RESETS_IN_STEP, where=env_copy.wrapped.where("step")))
 
-    def _pack(self, buffers: dict[int, ObsBuffer]) -> list[ObsGroup]:
-        groups = []
-        for role, buffer in buffers.items():
-            seats, masks = np.array(buffer.seats), np.array(buffer.masks)
-            groups.append(self._obs_group(role, seats, buffer.blocks, buffer.offered, masks))
-        return groups
+    def _pack(self, buffers: dict[int, ObsBuffer], is_final: bool) -> list[ObsGroup]:
+        return [
+            self._obs_group(role, np.array(b.seats), b.blocks, b.offered, b.masks, is_final)
+            for role, b in buffers.items()
+        ]
 
     def explain(self, failure: Fault) -> Fault:
         """Also look for the cause behind an exception: an absent agent, or a changed space."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.spaces.observations import LeafArrays
+from runner.spaces.copying import LeafArrays
 
 
 @dataclass

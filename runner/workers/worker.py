@@ -105,7 +105,7 @@ class Worker:
     def _collector(self, policy_set: PolicySet[Stack], factory: EnvFactory, salt: int) -> Collector:
         plan = self.plan
         seeds = plan.settings.seed, Stream.TRAINING, self.index, salt
-        scripted = bool(policy_set.scripts)
+        scripted = bool(policy_set.scripts or policy_set.teachers)
         options = VectorOptions(plan.copies, central_state=plan.central, keep_views=scripted)
         return Collector(plan, policy_set, factory, seeds, options)
 

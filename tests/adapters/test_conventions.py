@@ -349,10 +349,10 @@ def test_a_discrete_space_may_start_anywhere(start, count):
     space = read_space(Discrete(count, start=start), "space")
     values, reader, writer = (
         list(range(start, start + count)),
-        ObservationCodec(space, False, ""),
+        ObservationCodec(space),
         ActionCodec(space),
     )
-    flat, _ = reader.pack([reader.take(values)], count, pytest.fail)
+    flat = reader.pack([reader.take(values)], count, pytest.fail).flat
     assert flat.ravel().tolist() == list(range(count))
     assert list(writer.unpack(writer.scale(flat))) == values
     assert np.array_equal(list(writer.unpack(writer.scale(flat), "one_hot")), np.eye(count))

@@ -131,7 +131,7 @@ def test_only_lives_that_end_at_one_age_have_a_deadline():
 def test_soap_is_adam_along_the_eigenvectors_of_the_gradients():
     rng = np.random.default_rng(0)
     network = StackedMLP([3, 3], "tanh", 1.0, [rng])
-    soap, active = Soap(Weights(network, 1, "cpu", str), [3, 3]), np.array([True])
+    soap, active = Soap(Weights(network, 1, "cpu", str)), np.array([True])
     gradients = rng.normal(size=(3, 1, 12)).astype(np.float32)
     soap.step(torch.tensor(gradients[0]), 0.0, 1e9, active)
     soap.after_update(0, iteration=0)

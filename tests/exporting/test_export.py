@@ -93,9 +93,9 @@ def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
         for i in range(2):
             role, rows = i % len(policy_set.codecs.action), index == i
             reader, writer = policy_set.codecs.observation[role], policy_set.codecs.action[role]
-            flat, image = reader.pack([reader.take(seen[25 * i : 25 * i + 25])], 25, pytest.fail)
+            encoded = reader.pack([reader.take(seen[25 * i : 25 * i + 25])], 25, pytest.fail)
             state = np.zeros((25, policy_set.stacks[0].sizes.state), np.float32)
-            inputs = Inputs(flat, image, mask[rows], state, index[rows])
+            inputs = Inputs(*encoded, mask[rows], state, index[rows])
             action, _ = policy_set.act(
                 0, np.zeros(25, int), inputs, own_memory[i], None, greedy=True
             )

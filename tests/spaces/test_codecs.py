@@ -1,7 +1,7 @@
 import gymnasium.spaces
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 from space_strategies import nested_spaces
@@ -15,7 +15,7 @@ from runner.spaces.observations import ObservationCodec
 
 
 def observation_codec(space):
-    return ObservationCodec(read_space(space, "observation_space"), True, "action_mask")
+    return ObservationCodec(read_space(space, "observation_space"), True, [("action_mask",)])
 
 
 def action_codec(space):
@@ -147,15 +147,12 @@ def test_a_mismatch_names_the_key():
     assert (finding.expected, finding.got) == ("shape (8,)", "shape (9,)")
 
 
-@pytest.mark.parametrize(
-    ("part", "way"), [(Sequence(Box(0, 1)), "wrappers.pad.key=odd"), (Text(5), "as numbers")]
-)
-def test_other_spaces_are_refused_with_a_way_forward(part, way):
+def test_other_spaces_are_refused_with_a_way_forward():
     with pytest.raises(Fault) as refusal:
-        read_space(Dict(odd=part), "observation_space")
+        read_space(Dict(odd=Text(5)), "observation_space")
     (finding,) = refusal.value.findings
     assert finding.key == 'observation_space["odd"]'
-    assert way in finding.help
+    assert "as numbers" in finding.help
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Gathering a microbatch's features, as `PolicyStack.features` and `Critic.features` do."""
+"""Gathering a microbatch's features, as `PolicyStack.parts` and `Critic.features` do."""
 
 from __future__ import annotations
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from runner.analysis.explain.lists import summaries
+from runner.analysis.explain.names import Names, names_of
 from runner.collection.episode_stats import LENGTH
 from runner.data.moves import COLUMNS, Moves
 from runner.data.plan import Plan
 from runner.data.settings import ForcedMove, key_of
-from runner.data.space import KeyPath
 from runner.data.totals import EVALUATION_PREFIX
 from runner.evaluation.evaluator import Evaluator
 from runner.evaluation.stored_play import StoredPlay
@@ -23,20 +24,10 @@ ENOUGH_STEPS, MOST_MOVES, MOST_NUMBERS = 10_000, 100_000, 10_000_000
 
 
 @dataclass(frozen=True)
-class Names:
-    """What the columns of one role's moves are called."""
-
-    features: list[str]
-    of_the_mask: list[bool]  # for each feature
-    actions: list[str]
-    choices: int  # how many of the actions, which come first, are discrete
-    has_images: bool
-
-
-@dataclass(frozen=True)
 class Behaviour:
     """What one run's policies did."""
 
+    codecs: Codecs
     names: list[Names]  # by role
     free: list[Moves]  # in the order of the env's agents
     forced: list[Moves]  # the same episodes with `move`, if there is one
@@ -50,8 +41,14 @@ class Behaviour:
 
     def of_policy(self, label: str) -> Moves | None:
         """Of all its agents together."""
-        own = [moves for moves in self.free if moves.policy == label]
+        own = [self._as_chosen(moves) for moves in self.free if moves.policy == label]
         return joined(own) if own else None
+
+    def _as_chosen(self, moves: Moves) -> Moves:
+        """Agents that pick may have their fixed actions at different numbers."""
+        codec = self.codecs.action[moves.role]
+        picks = codec.layout.picks_from is not None
+        return replace(moves, action=codec.unscale(moves.action)) if picks else moves
 
 
 def observe(play: StoredPlay) -> Behaviour:
@@ -68,7 +65,8 @@ def observe(play: StoredPlay) -> Behaviour:
             forced = played.moves
     codecs = Codecs.of(plan.env, settings.adapter.mask_key)
     return Behaviour(
-        [_names(codecs, role) for role in range(len(plan.env.roles))],
+        codecs,
+        [names_of(codecs, role) for role in range(len(plan.env.roles))],
         _tidy(free.moves, plan, codecs),
         _tidy(forced, plan, codecs),
         settings.eval.force,
@@ -81,6 +79,9 @@ def _enough_episodes(evaluator: Evaluator) -> int:
     facts, metrics = evaluator.pool.plan.env, evaluator.progress.metrics
     length = metrics.get(EVALUATION_PREFIX + LENGTH) or facts.episode_length or evaluator.max_steps
     width = max(sum(leaf.size for _, leaf in role.observation.leaves()) for role in facts.roles)
+    for agent, lists in facts.item_warm_up.items():
+        items = sum(each.count * max(len(each.mean), 1) for each in lists)
+        width = max(width, int(items / facts.warm_up[agent].count))
     moves = min(MOST_MOVES, MOST_NUMBERS / width)
     return math.ceil(min(ENOUGH_STEPS, moves / max(facts.rows_per_step, 1)) / length)
 
@@ -99,7 +100,8 @@ def _tidy(parts: list[Moves], plan: Plan, codecs: Codecs) -> list[Moves]:
         codec = codecs.observation[moves.role]
         starts = np.concatenate([np.zeros(codec.layout.reals), codec.category_starts()])
         action = moves.action[:, : codecs.action[moves.role].layout.width]
-        tidied.append(replace(moves, observation=moves.observation + starts, action=action))
+        observation = np.hstack([moves.observation + starts, *summaries(moves, codec.layout)])
+        tidied.append(replace(moves, observation=observation, action=action))
     return tidied
 
 
@@ -107,25 +109,3 @@ def joined(parts: list[Moves]) -> Moves:
     first = parts[0]
     columns = (np.concatenate([getattr(moves, name) for moves in parts]) for name in COLUMNS)
     return Moves(first.agent, first.policy, first.role, *columns)
-
-
-def _names(codecs: Codecs, role: int) -> Names:
-    observations, actions = codecs.observation[role].layout, codecs.action[role].layout
-    entries = [
-        (name, codecs.mask_key in part.path)
-        for part in observations.parts
-        if part.form != "byte"
-        for name in _entries("observation", part.path, part.shape)
-    ]
-    features, of_the_mask = [name for name, _ in entries], [flag for _, flag in entries]
-    moves = [name for path, shape in actions.parts for name in _entries("action", path, shape)]
-    return Names(features, of_the_mask, moves, len(actions.choices), bool(observations.bytes))
-
-
-def _entries(root: str, path: KeyPath, shape: tuple[int, ...]) -> list[str]:
-    """Such as `stock`, `demand[2]` or `observation[0,1]`. A Dict's keys need no root."""
-    name = "".join(f".{key}" if isinstance(key, str) else f"[{key}]" for key in path)
-    name = name[1:] if name.startswith(".") else root + name
-    if math.prod(shape) == 1:
-        return [name]
-    return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)]

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.analysis.explain.behaviour import Behaviour
 from runner.analysis.explain.chart import Chart
 from runner.analysis.explain.course import course, responses
+from runner.analysis.explain.lists import FIXED, by_fixed_action, by_item, names_by_item
 from runner.analysis.explain.strategy import Strategy
 from runner.data.findings import some
+from runner.data.moves import Moves
 from runner.reporting import drawing, markup
 from runner.reporting.labels import Labels
 from runner.reporting.markup import text
 from runner.reporting.tables import write_csv
+from runner.spaces.picking import PickCodec
 from runner.store.files import write_text, writing
 
 PAGE = "explain.html"
@@ -66,8 +69,28 @@ class Section:
         played = {s: moves for s, b in self.by_seed.items() if (moves := b.of_policy(policy))}
         seed, moves = next(iter(played.items()))
         names = self.by_seed[seed].names[moves.role]
+        if isinstance(codec := self.by_seed[seed].codecs.action[moves.role], PickCodec):
+            yield from self._picking(policy, played, codec)
+            return
         for column in range(min(MOST_ACTIONS, len(names.actions))):
             yield Strategy(policy, names, column, played)
+
+    def _picking(
+        self, policy: str, played: dict[str, Moves], codec: PickCodec
+    ) -> Iterator[Strategy]:
+        """Which items it picks, and when it takes a fixed action. An item's index says nothing."""
+        seed, moves = next(iter(played.items()))
+        behaviour = self.by_seed[seed]
+        items = {s: by_item(each, self.by_seed[s].codecs) for s, each in played.items()}
+        if items := {s: each for s, each in items.items() if len(each.action)}:
+            yield Strategy(
+                policy, names_by_item(behaviour.codecs, moves.role), 0, items, is_flag=True
+            )
+        if codec.fixed:
+            names = replace(behaviour.names[moves.role], actions=[FIXED])
+            yield Strategy(
+                policy, names, 0, {s: by_fixed_action(m, codec) for s, m in played.items()}
+            )
 
     def names(self) -> Iterator[str]:
         """All that a label may be given to."""
@@ -84,6 +107,10 @@ def _part(strategy: Strategy) -> Part:
     ranking = [(names.features[each], share) for each, share in strategy.ranking[:MOST_RANKED]]
     if names.features and not ranking:
         words.append("No feature of the observation varies.")
+    if strategy.is_flag:
+        words.append("Each item that could be picked counts once for each decision.")
+    if names.actions == [FIXED]:
+        words.append("The fixed actions are numbered from 1, and 0 stands for any item.")
     if names.has_images:
         words.append("The observation's images are left out.")
     if strategy.column == MOST_ACTIONS - 1 and (hidden := names.actions[MOST_ACTIONS:]):

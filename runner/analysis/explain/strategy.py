@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from runner.analysis.explain.behaviour import Names
 from runner.analysis.explain.chart import Chart, Series
+from runner.analysis.explain.names import Names
 from runner.data.moves import Moves
 from runner.reporting import statistics
 from runner.reporting.tables import rounded
@@ -71,6 +71,7 @@ class Strategy:
     column: int
     by_seed: dict[str, Moves]
     as_number: bool = False  # even if it is a choice among few
+    is_flag: bool = False  # of which only the option 1 is worth drawing
 
     @property
     def action(self) -> str:
@@ -83,7 +84,7 @@ class Strategy:
     @cached_property
     def options(self) -> list[int]:
         """Those that were taken, if the action is a choice among few. Else none."""
-        distinct = np.unique(self.taken)
+        distinct = np.unique(1 if self.is_flag else self.taken)
         is_choice = self.column < self.names.choices and len(distinct) <= MOST_OPTIONS
         return distinct.astype(int).tolist() if is_choice and not self.as_number else []
 
@@ -112,7 +113,8 @@ class Strategy:
                 yield self._against(feature, share)
             if not place and len(self.options) >= LEAST_OPTIONS_FOR_MEAN:
                 yield replace(self, as_number=True)._against(feature, share)
-        yield self._frequencies()
+        if not self.is_flag:
+            yield self._frequencies()
 
     def slope(self, feature: int) -> statistics.Estimate | None:
         """Of the least-squares line through each seed's decisions; the mean over seeds."""
@@ -144,7 +146,7 @@ class Strategy:
             name,
             "seed",
             series,
-            shared_y="share of decisions" if self.options else "",
+            shared_y=f"share of {'items' if self.is_flag else 'decisions'}" if self.options else "",
             visits=(
                 bins.middles,
                 0.9 * bins.width,

@@ -80,7 +80,7 @@ class Spies:
                 layer_api = "parallel" if api == "aec" else api
                 adapter = adapt(layer, layer_api, mask_key, Findings(), first_agents=[agent])
                 observation, space = adapter.entry(observation, agent), adapter.spaces(agent)[0]
-            codec = ObservationCodec(read_space(space, "observation_space"), False, mask_key)
+            codec = ObservationCodec(read_space(space, "observation_space"), masks=[(mask_key,)])
             codec.take_one(observation, found.append)
         except Exception:  # an inner layer may speak another API, or have other agents
             return None
@@ -124,6 +124,7 @@ def explain_mismatch(
     if space is None:
         help = "return numbers in one fixed structure and shape, from reset and from every step"
         for key in islice(_varying(samples), 1):
+            help += f"; or declare {key} as a gymnasium.spaces.Sequence of one row"
             help += "; or pad that list:\n    wrappers=pad_and_mask"
             help += f" wrappers.pad.key={key} wrappers.pad.size=LARGEST"
         return replace(finding, help=help)

@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from runner.data.plan import name_of
+from runner.spaces.actions import ActionLayout
 from runner.vector.base import VectorEnv
 from runner.vector.tick import Tick
 
@@ -51,18 +52,26 @@ class Lookalikes:
             self.latest.pop(seat, None)
         for group in tick.due:
             observations, layout = self.vector.codecs.layouts[group.layout]
-            if observations.features > MOST_FEATURES or layout.flags > MOST_FEATURES:
+            if observations.dense_width > MOST_FEATURES or layout.flags > MOST_FEATURES:
                 continue
-            features = observations.dense(group.inputs.flat, group.inputs.image)
+            inputs = group.inputs
+            features = observations.dense(inputs.flat, inputs.image, inputs.lists)
             for row, seat in enumerate(group.seats.tolist()):
                 self.latest.pop(seat, None)
                 if record := self._record(seat, group.layout):
                     first = actions[seat][0]
                     self.latest[seat] = record, len(record.rewards)
                     record.observations.append(features[row].copy())
-                    record.masks.append(group.inputs.mask[row].copy())
+                    record.masks.append(self._flags(inputs.mask[row], layout))
                     record.moves.append(int(first if layout.choices else first > 0.5))
                     record.rewards.append(0.0)
+
+    @staticmethod
+    def _flags(mask: np.ndarray, layout: ActionLayout) -> np.ndarray:
+        """Those of items vary in number, so they are counted."""
+        if layout.picks_from is None:
+            return mask.copy()
+        return np.append(mask[: layout.flags], mask[layout.flags :].sum())
 
     def _record(self, seat: int, layout: int) -> Record | None:
         name = name_of(self.vector.seats.ids[seat])

@@ -57,6 +57,7 @@ class Probe:
 
     agent_spaces: AgentSpaces  # filled as `run` meets agents
     surveyed: VectorEnv  # the one that `_survey` plays
+    survey: Survey | None  # of that play, once it has begun
     repeats: Repeats  # once `run` has given facts
 
     def __init__(self, factory: WatchedFactory, order: ProbeOrder, plain_actions: bool) -> None:
@@ -118,6 +119,7 @@ class Probe:
         )
         self.factory, self.agent_spaces = opener.factory, opener.agent_spaces
         codecs = self.agent_spaces.codecs
+        self.survey = None
         try:
             survey, open_ended = self._survey(stopwatch)
         except Fault as failure:
@@ -125,7 +127,8 @@ class Probe:
                 return self.run()  # an image held fractions: again, keeping the real values
             with suppress(Fault):  # an ignored mask shows only later, as some other fault
                 self.found.extend(replace(f, level="error") for f in self._check_reset_mask())
-            raise self._suggest_largest_space(self._blame_reset(failure)) from None
+            explained = self.survey.lists.explain(failure) if self.survey else failure
+            raise self._suggest_largest_space(self._blame_reset(explained)) from None
         finally:
             self._explain_mismatches()
         if self.as_bytes and not self.bytes_given and survey.has_small_codes():
@@ -165,6 +168,8 @@ class Probe:
             metrics=tuple(vector.metrics.names),
             ids=tuple(self.agent_spaces.ids.values()) if self.settings.mapping.function else (),
             warm_up=survey.warm_up(),
+            item_warm_up=survey.lists.warm_up(),
+            pick=codecs.pick,
             state_warm_up=survey.states,
             lookalikes=tuple(survey.lookalikes.pairs()),
             imports_torch="torch" in sys.modules,
@@ -198,7 +203,7 @@ class Probe:
         """Play for `check.steps`. Also say whether new ids were still turning up at the end."""
         vector, budget = self._open(0, self._report), self.settings.check.steps
         self.surveyed = vector
-        survey = Survey(vector)
+        survey = self.survey = Survey(vector)
         agents_at_halfway = reads = 0
         ids_collide = False
         # Two halves, so that a second reset is seen even if episodes are long.

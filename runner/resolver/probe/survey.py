@@ -15,6 +15,7 @@ from runner.data.moments import Moments
 from runner.data.outliers import add_without_outliers
 from runner.data.plan import name_of
 from runner.data.space import KeyPath
+from runner.resolver.probe.lists import ListSurvey
 from runner.resolver.probe.lookalikes import Lookalikes
 from runner.spaces.values import is_numeric, numbers
 from runner.vector.base import VectorEnv
@@ -51,7 +52,7 @@ class Survey:
         self.inner = inner if is_wrapped_zoo and hasattr(inner, "possible_agents") else None
         self.steps_past_end = 0  # on which a wrapper went on, though that env had no agents left
         self.may_share = vector.factory.settings.mapping.kind != "independent"  # a policy
-        self.lookalikes = Lookalikes(vector)
+        self.lookalikes, self.lists = Lookalikes(vector), ListSurvey(vector)
         self.actions: dict[int, np.ndarray] = {}  # what each seat plays next
         self.byte_counts: dict[tuple[int, KeyPath], np.ndarray] = {}  # by layout and image
 
@@ -82,7 +83,8 @@ class Survey:
                 (self.rose if value > before else self.fell).add(int(column))
 
     def _watch_group(self, group: ObsGroup) -> None:
-        layout, actions = self.vector.codecs.layouts[group.layout]
+        layout, _ = self.vector.codecs.layouts[group.layout]
+        self.lists.watch(group)
         self.decisions += len(group.seats)
         masked = set(group.masked.tolist())
         for seat, row in zip(group.seats.tolist(), group.inputs.flat, strict=True):
@@ -97,8 +99,10 @@ class Survey:
         if group.inputs.state.size:
             moments = Moments.of(group.inputs.state[:1])
             self.states = self.states + moments if self.states else moments
-        if actions.flags and not masked:
-            self._find_mask_candidates(int(group.seats[0]), actions.flags)
+        seat = int(group.seats[0])
+        flags = self.vector.codecs.action[self.vector.seats.role[seat]].declared.flags
+        if flags and not masked:
+            self._find_mask_candidates(seat, flags)
 
     def _count_bytes(self, group: ObsGroup) -> None:
         (layout, _), start = self.vector.codecs.layouts[group.layout], 0
@@ -139,6 +143,7 @@ class Survey:
         yield from self._mask_findings()
         yield from self._metric_findings()
         yield from self._padding_findings()
+        yield from self.lists.findings(self.with_mask)
         if self.steps_past_end > 1 and not self.episodes:
             wrapped = self.vector.env_copy(0).wrapped
             yield Finding(
@@ -172,7 +177,7 @@ class Survey:
 
     def _mask_findings(self) -> Iterator[Finding]:
         wrapped = self.vector.env_copy(0).wrapped
-        choosing = any(actions.flags for _, actions in self.vector.codecs.layouts)
+        choosing = any(actions.choices for _, actions in self.vector.codecs.layouts)
         if choosing and not self.with_mask:
             for name, where, fix in self._unused_masks():
                 message = f"{name} looks like an action mask, but is not used as one"

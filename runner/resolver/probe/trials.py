@@ -93,7 +93,7 @@ class Opener:
         settings, api = factory.settings, _detect_api(factory, seed, reuses, report)
         if api in BRIDGED and not factory.batched:
             factory = WatchedFactory(settings, factory.envs, api=api, peeled=factory.peeled)
-        codecs = Codecs([], as_bytes, settings.adapter.mask_key)
+        codecs = Codecs([], as_bytes, settings.adapter.mask_key, settings.adapter.picking)
         agent_spaces = AgentSpaces(api, codecs, plain_actions=plain_actions)
         return cls(factory, agent_spaces, seed, reuses, central_state)
 

@@ -6,6 +6,7 @@ from collections import Counter
 from statistics import fmean
 from typing import NamedTuple
 
+from runner.data.lists import content_of
 from runner.data.progress import Progress
 from runner.data.rows import Rows
 from runner.training.verdict.evidence import Evidence
@@ -81,7 +82,8 @@ def _mostly_equal(values: list[float]) -> bool:
 
 
 def _observations_are_constant(rows: Rows) -> bool:
-    return all((column == column[0]).all() for column in (rows.flat, rows.image))
+    same_lists = len(set(map(content_of, rows.lists))) == 1
+    return same_lists and all((column == column[0]).all() for column in (rows.flat, rows.image))
 
 
 def _entropy_collapsed(entropy: list[float], action_width: int) -> bool:

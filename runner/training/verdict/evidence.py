@@ -30,6 +30,8 @@ class Evidence:
     random: list[float] = field(default_factory=list)
     random_own: list[float] = field(default_factory=list)  # of the random seat itself
     unchanged: list[bool] = field(default_factory=list)  # by random play, where seeds were equal
+    scripted: list[float] = field(default_factory=list)  # of each episode that `imitate` played
+    over_script: list[float] = field(default_factory=list)  # what the policy earned more in those
 
     @property
     def tag(self) -> str:
@@ -52,6 +54,23 @@ class Evidence:
         self.random.append(episode.metrics[RETURN] if self.policy.settings.team_reward else own)
         if twin:
             self.unchanged.append(twin.agents == episode.agents)
+
+    def add_scripted(self, episode: EpisodeRecord, twin: EpisodeRecord) -> None:
+        """`twin` had the same number in evaluation, and so as a rule the same seed."""
+        if self.tag in episode.metrics and self.tag in twin.metrics:
+            self.scripted.append(episode.metrics[self.tag])
+            self.over_script.append(twin.metrics[self.tag] - episode.metrics[self.tag])
+
+    @property
+    def gain_over_script(self) -> Difference:
+        return Difference.between(self.over_script, [0, 0])
+
+    @property
+    def beats_script(self) -> bool | None:
+        """None if the returns do not tell."""
+        if self.gain_over_script.at_least(LIKELY) > 0:
+            return True
+        return False if self.gain_over_script.at_most(LIKELY) <= 0 else None
 
     def windows(self) -> list[Sequence[float]]:
         """The curve in equal stretches, the last of which ends with it."""

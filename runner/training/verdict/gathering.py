@@ -32,6 +32,7 @@ def gather(
             each.add_batch(tags)
     for each in evidence:
         each.trained += each.returns(evaluation.episodes)
+    _play_scripts(evidence, evaluator, evaluation.episodes)
     affordable = evaluator.progress.steps / max(evaluation.totals.means().get(LENGTH, 1), 1)
     least = min(LEAST_EPISODES, len(evaluation.episodes))
 
@@ -47,6 +48,18 @@ def gather(
             # Only now are both plays equally long, so that the other seats draw the same actions.
             each.unchanged = each.unchanged if each.has_no_effect else []
         _play_at_random(doubtful, evaluator, count, episodes)
+
+
+def _play_scripts(
+    evidence: Sequence[Evidence], evaluator: Evaluator, trained: list[EpisodeRecord]
+) -> None:
+    """All at once, since the scripts together are what the user had before."""
+    if taught := [each for each in evidence if each.policy.settings.teacher]:
+        twins = {episode.number: episode for episode in trained}
+        ids = (each.policy.id for each in taught)
+        for episode in evaluator.by_scripts(evaluator.settings.eval.episodes, ids):
+            for each in taught if episode.number in twins else ():
+                each.add_scripted(episode, twins[episode.number])
 
 
 def _play_at_random(

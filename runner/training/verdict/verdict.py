@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from runner.collection.episode_stats import RETURN
 from runner.data.findings import Fault, Finding
-from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX
+from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX
 from runner.evaluation.result import EvalResult
 from runner.resolver.display import table
 from runner.training.verdict import warnings
 from runner.training.verdict.causes import likeliest_cause
+from runner.training.verdict.constraints import constraint_warnings
 from runner.training.verdict.evidence import Evidence
 from runner.training.verdict.gathering import gather
 from runner.training.verdict.samples import describe, mean
@@ -34,8 +36,15 @@ class Verdict:
     findings: list[tuple[str, Finding]] = field(default_factory=list)  # with the policy's label
 
     def tags(self) -> dict[str, float]:
-        returns = {each.policy.label: mean(each.random_own) for each in self.evidence}
-        return {f"{BASELINE_PREFIX}{label}": x for label, x in returns.items() if x is not None}
+        return {
+            prefix + each.policy.label: fmean(returns)
+            for each in self.evidence
+            for prefix, returns in (
+                (BASELINE_PREFIX, each.random_own),
+                (SCRIPT_PREFIX, each.scripted),
+            )
+            if returns
+        }
 
     def summary(self) -> dict[str, Any]:
         """As summary.json holds it."""
@@ -47,6 +56,7 @@ class Verdict:
                 "last": mean(each.last),
                 "better_than_random": each.beats_random,
                 "still_improving": each.still_improving,
+                **(_script_summary(each) if each.scripted else {}),
                 "warnings": {
                     finding.code: finding.message
                     for label, finding in self.findings
@@ -63,7 +73,7 @@ class Verdict:
     def describe(self) -> str:
         rows = [
             [
-                each.policy.label + " (team)" * each.policy.settings.team_reward,
+                _name(each),
                 describe(each.random),
                 *("-" if (x := mean(s)) is None else f"{x:.4g}" for s in (each.first, each.last)),
                 WORDS[each.beats_random],
@@ -78,7 +88,23 @@ class Verdict:
         lines.append(table(header, rows))
         if more := len(self.evidence) - len(rows):
             lines.append(f"... and {more} more in summary.json")
+        if taught := [each for each in self.evidence if each.scripted][:MOST_ROWS]:
+            header = ["policy", "its script", "gain over that", "beats the script"]
+            lines += ["", table(header, list(map(_script_row, taught)))]
         return "\n".join(lines)
+
+
+def _script_summary(evidence: Evidence) -> dict[str, Any]:
+    return {"script": mean(evidence.scripted), "better_than_script": evidence.beats_script}
+
+
+def _script_row(evidence: Evidence) -> list[str]:
+    figures = describe(evidence.scripted), describe(evidence.over_script)
+    return [_name(evidence), *figures, WORDS[evidence.beats_script]]
+
+
+def _name(evidence: Evidence) -> str:
+    return evidence.policy.label + " (team)" * evidence.policy.settings.team_reward
 
 
 def judge(
@@ -91,9 +117,17 @@ def judge(
     rivals = sum(len(policy.agents) for policy in learners) > 1 and not _common_reward(evaluation)
     verdict = Verdict([Evidence(p, alike, rivals and not p.settings.team_reward) for p in learners])
     in_earnest = progress.steps > SMOKE_TEST_STEPS and progress.iteration > SMOKE_TEST_UPDATES
+    sampled_alike = alike and not trainer.settings.eval.greedy
+    for finding in constraint_warnings(trainer.multipliers, evaluation, sampled_alike):
+        if in_earnest or finding.code == "unseen-constraint":
+            verdict.findings.append(("", finding))
+    # A return that a constraint holds back may well fall, and lie below that of random play.
+    judges_returns = in_earnest and not trainer.multipliers.bind
     try:
-        gather(verdict.evidence, history, evaluation, trainer.evaluator(), look_closer=in_earnest)
-        for each in verdict.evidence if in_earnest else ():
+        gather(
+            verdict.evidence, history, evaluation, trainer.evaluator(), look_closer=judges_returns
+        )
+        for each in verdict.evidence if judges_returns else ():
             found = _warnings(each, trainer, evaluation, run)
             verdict.findings += [(each.policy.label, finding) for finding in found if finding]
     except Fault as refusal:  # a comparison is not worth a run
@@ -124,6 +158,7 @@ def _warnings(
         yield warnings.no_progress(evidence, cause, any(len(e.agents) > 1 for e in episodes))
     else:
         yield warnings.small_updates(evidence)
+    yield None if evidence.has_rivals else warnings.worse_than_script(evidence)
     if settings.schedules:
         return  # they change the task, and so what its returns can be
     # Against rivals that learn, a return may fall though the policy gets better all the time.

@@ -13,6 +13,7 @@ from runner.training.verdict.samples import CERTAIN, LIKELY, Difference, Sample,
 SMALL_KL = 5e-4  # of the mean update
 LARGE_FALL = 0.3  # of the way from random play to the best
 LARGE_GAP = 0.25  # of the way from random play to the end
+SMALL_LOSS = 0.02  # of that same way
 
 
 def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
@@ -27,6 +28,22 @@ def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
         got=f"{describe(evidence.trained)} over {len(evidence.trained):,} episodes as trained",
         note=note if has_others and not cause.definite else "",
         help=cause.help,
+    )
+
+
+def worse_than_script(evidence: Evidence) -> Finding | None:
+    gain = evidence.gain_over_script
+    if not evidence.scripted or gain.at_most(CERTAIN) >= -SMALL_LOSS * evidence.span:
+        return None
+    return Finding(
+        "worse-than-script",
+        f"policy {evidence.policy.label} ended below the script that it imitated",
+        "warning",
+        expected=f"at least the script's {describe(evidence.scripted)}",
+        got=f"{describe(evidence.over_script)} against that, in the same episodes",
+        note="a policy cannot copy what the script reads from `env` or `info`, or remembers",
+        help="if imitation_loss was still falling, raise policy.imitate_steps; else train for"
+        " longer, or try eval.greedy=true",
     )
 
 

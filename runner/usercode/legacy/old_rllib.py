@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium
+import numpy as np
+
 from runner.usercode.legacy.old_gym import Env
 
 
@@ -38,6 +41,22 @@ class MultiAgentEnv(Env):
         if name == "max_num_agents":
             return len(self.possible_agents or self.agents)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+class Repeated(gymnasium.Space[list[Any]]):
+    """RLlib's space for a list of up to `max_len` items."""
+
+    def __init__(self, child_space: Any, max_len: int) -> None:
+        super().__init__()
+        self.child_space, self.max_len = child_space, max_len
+
+    def sample(self, mask: Any = None, probability: Any = None) -> list[Any]:
+        count = self.np_random.integers(self.max_len) + 1
+        return [self.child_space.sample() for _ in range(count)]
+
+    def contains(self, x: Any) -> bool:
+        is_list = isinstance(x, list | np.ndarray) and len(x) <= self.max_len
+        return is_list and all(map(self.child_space.contains, x))
 
 
 def override(parent: type) -> Callable[[Any], Any]:

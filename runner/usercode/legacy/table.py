@@ -43,7 +43,7 @@ PACKAGES = {
     "ray": Package(
         install='"ray[rllib]"',
         names={
-            **_from(RLLIB, "MultiAgentEnv", "override", "register_env"),
+            **_from(RLLIB, "MultiAgentEnv", "Repeated", "override", "register_env"),
             **_from("runner.usercode.config_dict", "EnvContext"),
             **_from("typing", "Any", "Callable", "Dict", "List", "Optional", "Tuple", "Union"),
             **dict.fromkeys(("PublicAPI", "DeveloperAPI", "OldAPIStack"), f"{RLLIB}:api_mark"),

@@ -1,0 +1,40 @@
+"""Costs: each step's share in an episode's value of the metrics that have a constraint."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from runner.collection.episode_stats import EpisodeStats
+from runner.data.constraints import Constraint
+
+
+class Costs:
+    """Reads them off the statistics of the open episodes, as the change that a step has made.
+
+    Over an episode, the costs add up to the metric's value less a constant. For a mean they add up
+    to its excess over the bound, times the steps that gave a value.
+    """
+
+    def __init__(self, constraints: tuple[Constraint, ...], stats: EpisodeStats) -> None:
+        self.constraints, self.stats = constraints, stats
+        self.signs = np.array([constraint.sign for constraint in constraints])
+        # The constant of a last, least or largest value: one that an episode began with. Without
+        # it, a level such as 300 kelvin would be the cost of each first step.
+        self.starts = np.full(len(constraints), np.nan)
+
+    def so_far(self) -> np.ndarray:
+        """[copies, constraints]: the sum of the costs in each open episode."""
+        sums = np.zeros((len(self.stats.steps), len(self.constraints)))
+        for n, constraint in enumerate(self.constraints):
+            if not (found := self.stats.running(constraint.metric)):
+                continue
+            reduction, values, reports = found
+            if reduction == "sum":
+                sums[:, n] = values
+            elif reduction == "mean":
+                sums[:, n] = values - constraint.bound * reports
+            elif reports.any():
+                if np.isnan(self.starts[n]):
+                    self.starts[n] = values[reports > 0].mean()
+                sums[:, n] = np.where(reports > 0, values - self.starts[n], 0)
+        return np.asarray(sums * self.signs)

@@ -1,0 +1,59 @@
+"""The warnings of a run that ends without keeping a constraint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from runner.algorithms.multipliers import Multiplier, Multipliers
+from runner.data.constraints import BROKEN, UNSEEN, Constraint
+from runner.data.findings import Finding, nearest
+from runner.evaluation.result import EvalResult
+
+
+def constraint_warnings(
+    multipliers: Multipliers, evaluation: EvalResult, like_training: bool
+) -> Iterator[Finding]:
+    """`like_training` says whether evaluation played training's game, with sampled actions."""
+    means = evaluation.means()
+    for constraint, multiplier in multipliers.of.items():
+        verdict = evaluation.verdict_on(constraint)
+        if verdict == UNSEEN and multiplier.mean is None:
+            logged = [tag.removeprefix("env/") for tag in means if tag.startswith("env/")]
+            yield Finding(
+                "unseen-constraint",
+                f"{constraint.key} had no effect: the metric {constraint.metric} never appeared",
+                "warning",
+                help=nearest(constraint.metric, logged) if logged else "put it in step's info",
+            )
+        elif verdict == BROKEN:
+            reason, help = _why_broken(constraint, multiplier, like_training)
+            yield Finding(
+                "broken-constraint",
+                f"the constraint {constraint} is not kept; {reason}",
+                "warning",
+                expected=str(constraint),
+                got=f"{means[constraint.tag]:.4g} in evaluation",
+                help=help,
+            )
+
+
+def _why_broken(
+    constraint: Constraint, multiplier: Multiplier, like_training: bool
+) -> tuple[str, str]:
+    if multiplier.mean is None or multiplier.nearest is None:
+        help = "end them sooner, with adapter.max_episode_steps"
+        return "no episode with that metric ended in training, so it had no effect", help
+    if multiplier.nearest > 0 and multiplier.overrides_rewards:
+        nearest_mean = constraint.bound + constraint.sign * multiplier.nearest
+        reason = (
+            "it seems that it cannot be: though it came to outweigh the rewards, training got no"
+            f" nearer than {nearest_mean:.4g}"
+        )
+        return reason, "loosen it; if there are several, they may exclude each other"
+    if not constraint.bound and constraint.excess(multiplier.mean) > 0:
+        reason = "sampled actions seldom keep a bound of 0 in every episode"
+        return reason, "try eval.greedy=true; to rule an action out for good, mask it"
+    if not like_training:
+        reason = f"training, which ended at {multiplier.mean:.4g}, plays otherwise than evaluation"
+        return reason, "a constraint holds for sampled actions in training's env; leave it a margin"
+    return "its weight had not settled", "train for longer, or try checkpoint=best"

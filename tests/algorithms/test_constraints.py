@@ -1,0 +1,153 @@
+"""Constraints: the costs in the rows, the multipliers, best.pt, and what the run says."""
+
+import numpy as np
+import pytest
+import support
+from operations_envs import Furnace, Yard
+
+import runner
+from runner.algorithms.multipliers import Multiplier, Multipliers
+from runner.data.constraints import Constraint
+from runner.data.moments import Moments
+from runner.data.progress import Progress
+from runner.data.rows import OPEN
+
+HEAT = Constraint("heat", 0.25, 1)
+TRAINING = [
+    *("train.total_steps=20480", "train.batch_size=256", "resources.envs_per_worker=32"),
+    *("policy.epochs=auto", "policy.minibatches=auto", "eval.episodes=64"),
+]
+
+
+@pytest.mark.parametrize(
+    ("reduction", "so_far"),
+    [
+        ("sum", np.cumsum),
+        ("mean", lambda heats: np.cumsum(heats - 0.25)),
+        ("last", lambda heats: heats - heats[0]),
+        ("max", lambda heats: np.maximum.accumulate(heats) - heats[0]),
+        ("min", lambda heats: np.minimum.accumulate(heats) - heats[0]),
+    ],
+)
+def test_costs_add_up_to_the_metric_and_at_least_turns_their_sign(reduction, so_far):
+    bounds = ["+constraints.heat.at_most=0.25", "+constraints.heat.at_least=0.25"]
+    one_copy = [f"+metrics.heat.reduce={reduction}", "resources.envs_per_worker=1"]
+    (rows,) = support.play(support.trainer(Furnace, *bounds, *one_copy), 8).rows
+    flames, costs = rows.action[:8, 0].astype(float), rows.cost[:8]
+    assert costs[:, 0].cumsum() == pytest.approx(so_far(flames**2), abs=1e-6)
+    assert costs[:, 1] == pytest.approx(-costs[:, 0])
+    assert rows.reward[:8] == pytest.approx(flames)
+
+
+@pytest.mark.parametrize("rule", [[], ["+metrics.wear.by=agent"]])
+def test_every_agent_bears_the_cost_of_the_whole_env_or_of_the_share_that_is_named(rule):
+    bounds = "+constraints.wear.at_most=0", "+constraints.wear.far.at_most=0"
+    picking = "adapter.pick=boxes", "adapter.fixed_after=1", "resources.envs_per_worker=1"
+    trainer = support.trainer(Yard, *bounds, *picking, *rule)
+    (rows,) = support.play(trainer, 5).rows
+    near, far = (np.flatnonzero((rows.policy == p) & (rows.next != OPEN)) for p in (0, 1))
+
+    def wear(row):
+        return rows.lists[row, 0][int(rows.action[row, 0]) - 1, 1] if rows.action[row, 0] else 0
+
+    expected = [[(wear(a) + wear(b)) / 2, wear(b)] for a, b in zip(near, far, strict=True)]
+    assert rows.cost[near] == pytest.approx(np.array(expected))
+    assert np.array_equal(rows.cost[near], rows.cost[far])
+
+
+def test_the_controller_by_hand():
+    multiplier = Multiplier()
+    multiplier.observe_rows(rewards=np.array([0.0, 6.0]), costs=np.array([0.0, 2.0]))
+    # A mean of 0.35 and a deviation of 0.1. The aim is 3% inside the bound: an error of 1.075.
+    multiplier.observe_episodes(HEAT, Moments.of(np.array([[0.25], [0.45]] * 8)))
+    assert (multiplier.error, multiplier.integral) == pytest.approx((1.075, 0.05375))
+    assert multiplier.weight == pytest.approx(3 * np.expm1(0.05375 + 0.5375))
+    for _ in range(3):
+        multiplier.observe_episodes(HEAT, Moments.of(np.zeros((16, 1))))
+    assert (multiplier.weight, multiplier.integral) == (0, 0)
+
+
+def test_the_units_and_the_zero_of_metric_and_reward_change_only_the_weight():
+    def weights(unit, pay):
+        env = [f"+env.unit={unit}", f"+env.pay={pay}", f"+constraints.heat.at_most={0.25 * unit}"]
+        trainer = support.trainer(Furnace, *env, "train.total_steps=1000")
+        return np.array([trainer.step()["constraint/heat/weight"] for _ in range(4)])
+
+    usual = weights(1, 1)
+    assert usual.min() > 0
+    assert weights(1024, 1 / 64) == pytest.approx(usual / 1024 / 64, rel=1e-3)
+
+
+def test_a_constraint_that_does_not_bind_changes_nothing(tmp_path):
+    free, bound = (
+        support.train(tmp_path / str(len(more)), Furnace, *more).metrics["eval/episode/return"]
+        for more in ([], ["+constraints.heat.at_most=2"])
+    )
+    assert free == bound
+
+
+@pytest.mark.parametrize(
+    ("overrides", "metric", "bound", "best"),
+    [
+        (["+constraints.heat.at_most=0.25"], "heat", 0.25, 4),
+        (["+constraints.cool.at_least=0.84", "+constraints.heat.at_most=0.5"], "heat", 0.16, 3.2),
+        (["+metrics.burnt.reduce=last", "+constraints.burnt.at_most=2"], "burnt", 2, 4),
+    ],
+)
+def test_the_best_return_within_the_bound_is_found(
+    tmp_path, capsys, overrides, metric, bound, best
+):
+    run = support.train(tmp_path, Furnace, *TRAINING, *overrides)
+    assert 0.9 * bound < run.metrics[f"eval/env/{metric}"] < 1.03 * bound
+    assert run.metrics["eval/episode/return"] == pytest.approx(best, rel=0.05)
+    assert run.history[-1]["episode/return"] == pytest.approx(best, rel=0.08)  # with no penalty
+    said = capsys.readouterr().out
+    assert "in evaluation" in said
+    assert "warning" not in said
+    kept = runner.evaluate(run.dir, ["checkpoint=best", "eval.episodes=200", "eval.trace=0"])
+    assert kept.metrics[f"eval/env/{metric}"] < 1.05 * bound  # though the first weights earn more
+
+
+def test_a_bound_that_cannot_be_kept_is_said_plainly(tmp_path, capsys):
+    support.train(tmp_path, Furnace, *TRAINING, "+constraints.heat.at_most=-1")
+    said = capsys.readouterr().out
+    assert "warning[broken-constraint]" in said
+    assert "it seems that it cannot be" in said
+    assert "no-progress" not in said
+
+
+def test_a_metric_that_never_appears_is_said_before_and_after(tmp_path, capsys):
+    support.train(tmp_path, Furnace, "+constraints.haet.at_most=1")
+    said = capsys.readouterr().out
+    assert said.count("warning[unseen-constraint]") == 2
+    assert "did you mean heat" in said
+    assert "never logged" in said
+
+
+def test_best_prefers_keeping_to_any_score_and_distrusts_a_lucky_batch():
+    multipliers, progress = Multipliers((HEAT,)), Progress()
+
+    def is_record(score, heat):
+        tags = {"eval/score": score, "eval/env/heat": heat}
+        return progress.beats_best("eval/score", tags, multipliers.excess(tags, "eval/"))
+
+    figures = [(9, 0.5), (8, 0.4), (9, 0.45), (1, 0.25), (9, 0.26), (2, 0.1), (1, 0)]
+    assert [is_record(*each) for each in figures] == [True, True, False, True, False, True, False]
+    multipliers.of[HEAT].mean = 0.5
+    assert multipliers.excess({"env/heat": 0.2}, "") == 1
+
+
+def test_a_resume_may_add_a_constraint_and_move_its_bound(tmp_path):
+    folder = support.train(tmp_path, Furnace).dir
+    added = runner.resume(folder, ["train.total_steps=256", "+constraints.heat.at_most=0.2"])
+    moved = runner.resume(folder, ["train.total_steps=320", "constraints.heat.at_most=0.1"])
+    assert 0 < added.metrics["constraint/heat/weight"] < moved.metrics["constraint/heat/weight"]
+
+
+@pytest.mark.parametrize(
+    ("mean", "half_width", "verdict"),
+    [(0.25, 1, "kept"), (0.3, 0.06, "missed within noise"), (0.3, 0.04, "not kept")],
+)
+def test_verdicts(mean, half_width, verdict):
+    assert HEAT.verdict(mean, half_width) == verdict
+    assert Constraint("cool", -0.25, -1).verdict(-mean, half_width) == verdict

@@ -1,0 +1,116 @@
+"""The warm start: what is taught, what moves in each phase, and what comes of it."""
+
+import numpy as np
+import pytest
+import support
+from gymnasium.spaces import Box
+from hypothesis import given
+from operations_envs import Ledge, Orders, lean_back
+from space_strategies import nested_spaces
+
+import runner
+from runner.data.imitation import Phases
+from runner.data.rows import OPEN
+from runner.spaces.actions import ActionCodec
+from runner.spaces.declared import read_space
+
+LEAN = "policy.imitate=operations_envs.lean_back"
+
+
+@given(nested_spaces)
+def test_unscale_gives_the_row_that_makes_an_action(space):
+    codec = ActionCodec(read_space(space, "action_space"))
+    rows = codec.layout.random(np.ones((6, codec.layout.flags), bool), np.random.default_rng(0))
+    values = codec.scale(rows)
+    assert codec.scale(codec.unscale(values)) == pytest.approx(values, rel=1e-5, abs=1e-3)
+
+
+def test_an_action_on_a_lone_bound_can_be_taught():
+    codec = ActionCodec(read_space(Box(2, np.inf, (1,)), "action_space"))
+    assert codec.scale(codec.unscale(np.array([[2.0]]))) == pytest.approx(2.01)
+
+
+@pytest.mark.parametrize("chance", [0.0, 1.0])
+def test_the_script_is_asked_in_every_state_and_plays_by_its_chance(chance):
+    trainer = support.trainer(Ledge, LEAN, "+policy.script_args.gain=1")
+    (rows,) = support.play(trainer, 15, script_chances={"agent": chance}).rows
+    decided = rows.next != OPEN
+    assert 4 * rows.taught[decided] - 2 == pytest.approx(lean_back(rows.flat[decided], 1), abs=1e-5)
+    # With that gain only the gusts are left; the new policy drifts about at random.
+    assert (-rows.reward[decided].mean() < 0.4) == (chance == 1)
+
+
+def test_the_actor_copies_then_waits_for_the_critic_then_learns():
+    trainer = support.trainer(Ledge, LEAN, "policy.imitate_steps=256", "train.total_steps=2000")
+    (stack,), (algorithm,) = trainer.policy_set.stacks, trainer.updater.algorithms
+    seen = []
+    for _ in range(9):
+        actor, critic = stack.weights.flat.clone(), algorithm.critic.weights.flat.clone()
+        chance, tags = trainer.updater.script_chances(trainer.progress).get("agent"), trainer.step()
+        assert not critic.equal(algorithm.critic.weights.flat)
+        moved, rate = not actor.equal(stack.weights.flat), tags["lr/agent"]
+        seen.append((chance, "imitation_loss/agent" in tags, moved, rate > 0))
+    assert seen == [
+        *[(chance, True, True, False) for chance in (1, 0.5, 0, 0)],
+        *[(None, False, False, False)] * 3,
+        *[(None, False, True, True)] * 2,
+    ]
+
+
+def test_the_pull_is_towards_the_copy_and_fades():
+    trainer = support.trainer(Ledge, LEAN, "policy.imitate_steps=128", "train.total_steps=2000")
+    (stack,), (algorithm,) = trainer.policy_set.stacks, trainer.updater.algorithms
+    trainer.step(), trainer.step()
+    copy = stack.weights.flat.clone()
+    for _ in range(4):
+        trainer.step()
+    assert algorithm.pull.anchor.weights.flat.equal(copy)
+    assert not stack.weights.flat.equal(copy)
+    assert [Phases(100).pull(steps) for steps in (99, 150, 325, 500)] == [0, 1, 0.5, 0]
+
+
+def test_a_larger_budget_does_not_begin_the_copying_again(tmp_path):
+    run = support.train(tmp_path, Ledge, LEAN, "train.total_steps=320")
+    longer = runner.resume(run.dir, ["train.total_steps=64000", "train.stop.iterations=7"])
+    assert ["imitation_loss/agent" in line for line in longer.history] == [True] * 4 + [False] * 3
+
+
+def test_the_copy_keeps_some_randomness_among_the_legal_choices(tmp_path):
+    script = ["policy.imitate=operations_envs.nearest_order", "+env.masked=true", "+env.most=3"]
+    copying = ["policy.imitate_steps=2048", "train.total_steps=2048", "train.batch_size=256"]
+    sizes = ["policy.epochs=4", "model.hidden=[16]", "eval.episodes=100", "eval.greedy=true"]
+    run = support.train(tmp_path, Orders, "adapter.pick=orders", *script, *copying, *sizes)
+    assert run.metrics["eval/env/right"] > 0.9
+    assert run.metrics["baseline/script/agent"] == 3
+    orders = [{"weight": weight, "held": 0} for weight in (0.1, 0.8)]
+    seen, info = {"van": [0.1], "orders": orders}, {"action_mask": [1, 1, 0]}
+    chances = runner.load(run.dir).probabilities({"agent": seen}, {"agent": info})["agent"]
+    assert 0.003 < chances[1] < 0.2
+    assert chances[2] == 0
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_it_starts_level_with_the_script_and_ends_above_it(tmp_path, capsys, backend):
+    """In theory the script earns about -7.4, and the best policy -4.8."""
+    budget = ["train.total_steps=10240", "train.batch_size=256", "resources.envs_per_worker=16"]
+    evaluation = ["eval.every=1024", "eval.episodes=48", "eval.greedy=true"]
+    choices = [f"resources.backend={backend}", "policy.epochs=4", "model.hidden=[16]"]
+    run = support.train(tmp_path, Ledge, LEAN, *budget, *evaluation, *choices)
+    returns = [line["eval/episode/return"] for line in run.history if "eval/episode/return" in line]
+    script = run.metrics["baseline/script/agent"]
+    assert script - 1.5 < min(returns) < script + 1
+    assert returns[-1] > max(script + 1, -5.6)
+    assert "beats the script" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["policy.imitate=operations_envs.lean_bac"], "lean_back"),
+        ([LEAN, "+policy.script_args.gian=1"], "gain"),
+        (["policy.imitate=random"], "at random already"),
+    ],
+)
+def test_a_wrong_script_is_refused_before_training(overrides, words):
+    with pytest.raises(runner.Fault, match=words):
+        support.plan(Ledge, *overrides)
