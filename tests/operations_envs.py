@@ -134,6 +134,14 @@ def lightest_box(observation, mask):
     return int(boxes[:, 0].argmin()) if len(boxes) else len(mask) - 1
 
 
+# With a list to pick from, a script and a constraint.
+YARD = [
+    *("adapter.pick=boxes", "adapter.fixed_after=1", "model.hidden=[8]", "model.memory=4"),
+    *("policy.imitate=operations_envs.lightest_box", "policy.imitate_steps=128"),
+    *("+constraints.wear.at_most=4", "+metrics.wear.reduce=max"),
+]
+
+
 class Furnace(gymnasium.Env):
     """For 8 steps, a flame from 0 to 1 earns its size times `pay`, and gives its square as heat.
 

@@ -1,16 +1,20 @@
 """The GPU path. Where there is no GPU, what torch would do on one is imitated."""
 
+import shutil
+
 import numpy as np
 import pytest
 import support
 import team_envs
 import torch
+from operations_envs import YARD, Yard
 from run_envs import Cue, weights
 
 import runner
 from runner.policies.devices import fault_if_out_of_memory
 from runner.policies.weights import Weights
 from runner.process.generators import get_globals, globals_kept, seed_globals, set_globals
+from runner.store.folder import RunFolder
 
 GPUS = [
     pytest.param(name, marks=pytest.mark.skipif(not module.is_available(), reason=f"no {name}"))
@@ -27,6 +31,41 @@ def test_a_run_on_a_gpu_repeats_goes_on_and_acts_on_the_cpu(tmp_path, device, mo
     later = runner.resume(run.dir, ["resources.device=cpu", "train.total_steps=192"])
     assert [line["steps"] for line in later.history] == [64, 128, 192]
     assert runner.load(run.dir).policies == team_envs.IDS
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize(
+    ("env", "overrides"),
+    [
+        (Cue, ["policy=nash"]),
+        (Cue, ["model._target_=team_envs.Remembering"]),
+        (Yard, [*YARD, "policy=mappo", "model.attention=true"]),
+        (Yard, [*YARD, "model=lstm", "mapping=shared", "model.hidden=[64]"]),
+    ],
+)
+def test_a_gpu_learns_as_the_cpu_does_and_resumes_exactly(tmp_path, device, env, overrides):
+    steps = ["train.total_steps=384", "checkpoint.every=256", "resources.backend=torch"]
+    on_cpu, whole = (
+        support.train(tmp_path / name, env, *overrides, *steps, f"resources.device={name}")
+        for name in ("cpu", device)
+    )
+    for tag in (tag for tag in on_cpu.history[0] if tag.startswith(("value_loss", "entropy"))):
+        assert whole.history[0][tag] == pytest.approx(on_cpu.history[0][tag], rel=0.01)
+    stopped = shutil.copytree(whole.dir, tmp_path / "stopped")
+    RunFolder(stopped).checkpoint_at(384).unlink()
+    assert weights(runner.resume(stopped).dir) == weights(whole.dir)
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_long_lists_are_added_up_in_one_order_on_a_gpu(tmp_path, device):
+    overrides = [
+        "env=job_list",
+        "env.slots=200",
+        "env.arrival_rate=10",
+        f"resources.device={device}",
+    ]
+    run, again = (support.train(tmp_path / name, None, *overrides) for name in "ab")
+    assert weights(run.dir) == weights(again.dir)
 
 
 @pytest.mark.parametrize("device", ["cpu", *GPUS])

@@ -9,19 +9,13 @@ import numpy as np
 import pytest
 import support
 from gymnasium.spaces import Box, Dict, MultiDiscrete
-from operations_envs import Crowd, Orders, Yard
+from operations_envs import YARD, Crowd, Orders, Yard
 from run_envs import untimed, weights
 
 import runner
 from runner.envs.job_queue import JobQueue
 from runner.store.folder import RunFolder
 from runner.wrappers import pad_and_mask
-
-YARD = [
-    *("adapter.pick=boxes", "adapter.fixed_after=1", "model.hidden=[8]", "model.memory=4"),
-    *("policy.imitate=operations_envs.lightest_box", "policy.imitate_steps=128"),
-    *("+constraints.wear.at_most=4", "+metrics.wear.reduce=max"),
-]
 
 
 @pytest.mark.parametrize(
