@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-import numpy as np
-
 from runner.data.constraints import Constraint
 from runner.data.findings import Finding
 from runner.data.plan import Plan
+from runner.data.samples import LIKELY, Difference
 from runner.data.totals import CUT, CUT_AT, EVALUATION_PREFIX, SKIPPED, EpisodeRecord, Totals
 from runner.resolver.display import table
 
@@ -67,11 +66,7 @@ class EvalResult:
     def half_width(self, tag: str) -> float | None:
         """Of the 95% Student-t interval of a tag's mean over episodes, or over scenarios."""
         values = self._samples(tag.removeprefix(EVALUATION_PREFIX))
-        if len(values) < 2:
-            return None
-        from scipy.special import stdtrit
-
-        return float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5)
+        return Difference.from_zero(values).margin(LIKELY) if len(values) > 1 else None
 
     def intervals(self) -> dict[str, tuple[float, float]]:
         """For the tags that two samples or more have."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+
+from runner.data.samples import Difference, t_quantile
 
 ENOUGH_SEEDS = 3  # for a verdict; two seeds can agree closely by luck
 MOST_POINTS = 500  # on a curve
@@ -38,7 +39,7 @@ def column_means(samples: np.ndarray, confidence: float) -> tuple[np.ndarray, ..
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.nansum(samples, axis=0) / count
         variance = np.nansum((samples - mean) ** 2, axis=0) / (count - 1)
-        half = stats.t.ppf((1 + confidence) / 2, count - 1) * np.sqrt(variance / count)
+        half = t_quantile(count - 1, (1 + confidence) / 2) * np.sqrt(variance / count)
     return count, mean, mean - half, mean + half
 
 
@@ -50,17 +51,11 @@ def estimate(values: ArrayLike, confidence: float = 0.95) -> Estimate:
 
 def difference(values: ArrayLike, baseline: ArrayLike, confidence: float) -> Estimate:
     """Welch's interval for the difference of means, which lets the variances differ."""
-    samples = np.asarray(values, float), np.asarray(baseline, float)
-    gap = float(samples[0].mean() - samples[1].mean())
-    counts = np.array([len(sample) for sample in samples])
-    if counts.min() < 2:
+    first, second = np.asarray(values, float).tolist(), np.asarray(baseline, float).tolist()
+    gap = float(np.mean(first) - np.mean(second))
+    if min(len(first), len(second)) < 2:
         return Estimate(gap, np.nan, np.nan)
-    # Not `ttest_ind`, which warns about a baseline that scores the same on every seed.
-    errors = np.array([sample.var(ddof=1) for sample in samples]) / counts
-    if not errors.any():
-        return Estimate(gap, gap, gap)
-    freedom = 1 / ((errors / errors.sum()) ** 2 / (counts - 1)).sum()
-    half = float(stats.t.ppf((1 + confidence) / 2, freedom) * np.sqrt(errors.sum()))
+    half = Difference.between(first, second).margin((1 + confidence) / 2)
     return Estimate(gap, gap - half, gap + half)
 
 

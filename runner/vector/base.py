@@ -264,18 +264,6 @@ class VectorEnv(ABC):
         self.focus(self.seats.copy[seat])
         return replace(finding, agents=(name_of(self.seats.ids[seat]),))
 
-    def _check_rewards(self, seats: np.ndarray, rewards: np.ndarray) -> None:
-        """Report each reward that is not finite, and set it to zero."""
-        if not np.isfinite(rewards).all():
-            for i in np.flatnonzero(~np.isfinite(rewards)):
-                message = "a reward is a NaN or an infinity"
-                help = "return a finite number; look for a division by zero, or a log of zero"
-                finding = Finding(
-                    "not-finite", message, key="reward", got=str(rewards[i]), help=help
-                )
-                self.say(finding, seats[i])
-                rewards[i] = 0
-
     def _obs_group(
         self,
         role: int,

@@ -27,6 +27,7 @@ from runner.spaces.values import is_numeric, numbers, sketch, squeezes_to
 from runner.usercode.calls import VARIADIC, parameters
 from runner.vector.base import ResetOptions, VectorEnv
 from runner.vector.episode_log import EnvCopy
+from runner.vector.rewards import require_finite
 from runner.vector.tick import NO_INDICES, ObsGroup, Tick
 
 
@@ -207,7 +208,7 @@ class BatchedVectorEnv(VectorEnv):
                 cut=self.all_copies[cut],
                 metrics=self._metrics(playing),
             )
-            self._check_rewards(tick.paid, tick.rewards)
+            require_finite(tick.rewards, tick.paid, self.say)
             return self._with_central_state(tick, after_reset=False)
 
     def _actions(self, values: np.ndarray) -> dict[Any, Any]:

@@ -22,10 +22,11 @@ from runner.data.settings import ONE_A_PROCESS
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import are_flags, take_mask
-from runner.spaces.values import NUMERIC, numbers, sketch
+from runner.spaces.values import numbers
 from runner.vector.base import ResetOptions, VectorEnv, by_value
 from runner.vector.episode_log import EnvCopy
 from runner.vector.restarts import RestartWatch
+from runner.vector.rewards import as_floats, require_finite
 from runner.vector.tick import ObsGroup, Tick
 from runner.vector.tick_builder import ObsBuffer, TickBuilder
 from runner.vector.undeclared import SpaceReader
@@ -350,31 +351,9 @@ class SerialVectorEnv(VectorEnv):
         self.say(Finding("unknown-agent", message, key="reward", help=help))
         return False
 
-    def _rewards(self, builder: TickBuilder) -> np.ndarray:
-        """The buffered rewards as floats: all at once, or else one by one, to name the odd one."""
-        try:
-            rewards = np.array(builder.rewards)
-            if rewards.ndim == 1 and rewards.dtype.kind in NUMERIC:
-                return rewards.astype(np.float64)
-        except (TypeError, ValueError, RuntimeError):
-            pass
-        pairs = zip(builder.rewards, builder.paid, strict=True)
-        return np.array([self._reward(value, seat) for value, seat in pairs])
-
-    def _reward(self, value: Any, seat: int) -> float:
-        array = numbers(value)
-        if array is None or array.size != 1:
-            help = "return one number; to combine several aims, weigh them and log each in info"
-            message = "a reward is not one number"
-            finding = Finding("bad-reward", message, key="reward", got=sketch(value), help=help)
-            self.say(finding, seat)
-            return 0.0
-        if array.ndim and not self.findings.seen("boxed-reward", "reward"):
-            message = "a reward comes as an array of one element; the number in it is used"
-            help = "return it as a float: reward.item()"
-            finding = Finding("boxed-reward", message, "repair", key="reward", help=help)
+    def _say_once(self, finding: Finding, seat: int) -> None:
+        if not self.findings.seen(finding.code, finding.key):
             self.findings.add(self._about_seat(finding, seat))
-        return float(array.item())
 
     def _finish_tick(self, builder: TickBuilder, copies: np.ndarray, after_reset: bool) -> Tick:
         """Check and encode all that those copies have buffered."""
@@ -384,13 +363,13 @@ class SerialVectorEnv(VectorEnv):
             unobserved=np.array(builder.unobserved, int),
             terminated=np.array(builder.terminated, int),
             paid=np.array(builder.paid, int),
-            rewards=self._rewards(builder),
+            rewards=as_floats(builder.rewards, builder.paid, self.say, self._say_once),
             stepped=copies,
             finished=np.array(builder.finished, int),
             cut=np.array(builder.cut, int),
             metrics=self.metrics.finite(np.array(builder.metrics, np.float64).reshape(-1, 4)),
         )
-        self._check_rewards(tick.paid, tick.rewards)
+        require_finite(tick.rewards, tick.paid, self.say)
         if self.restart_watch.active and len(copies) and copies[0] == 0:
             self._watch_restarts(tick, after_reset)
         return self._add_central_state(

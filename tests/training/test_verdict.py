@@ -12,11 +12,11 @@ from run_envs import weights
 
 import runner
 from runner.collection.request import RandomSeat
+from runner.data.samples import Difference
 from runner.reporting.runs import find_runs
 from runner.reporting.study import Options, make_study
 from runner.training.verdict import verdict, warnings
 from runner.training.verdict.evidence import Evidence
-from runner.training.verdict.samples import Difference
 
 EARNEST = ["train.total_steps=2560", "policy.epochs=4", "eval.episodes=100"]
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from runner.analysis.tune.comparison import Comparison, Entry
 from runner.analysis.tune.experiment import overrides_for, write_experiment
-from runner.analysis.tune.problem import Checked, Problem, as_overrides, is_own
+from runner.analysis.tune.problem import Checked, Problem, as_overrides
 from runner.analysis.tune.trials import CONFIRMATION, Trials
 from runner.data.findings import Finding, fault, printable, some
 from runner.data.settings import key_of
 from runner.jobs.compose import Composer
 from runner.jobs.manifest import MANIFEST
 from runner.jobs.objects import Objects
-from runner.jobs.overrides import as_list, for_shell, text_of
+from runner.jobs.overrides import for_shell, split_own, text_of
 from runner.process.console import Console
 from runner.reporting.tables import write_csv
 from runner.store import yaml_files
@@ -68,7 +68,7 @@ def start_tuning(
 
 
 def resume_tuning(folder: Path, overrides: Sequence[str], objects: Objects) -> Tuning:
-    if others := [override for override in as_list(overrides) if not is_own(override)]:
+    if others := split_own("tune", overrides)[1]:
         help = "of a tuning, only the tune. keys can change, as in tune.trials=40"
         raise fault("bad-override", f"{others[0]} would make it another tuning", help=help)
     stored = read_tuning(read_json(folder / TUNING))
@@ -95,7 +95,7 @@ def _require_the_same(
 
     def task(overrides: list[str]) -> list[str]:
         folders = ("hydra.run.dir", "hydra.sweep.dir")
-        return sorted(o for o in overrides if not is_own(o) and key_of(o) not in folders)
+        return sorted(o for o in split_own("tune", overrides)[1] if key_of(o) not in folders)
 
     then = read_config(yaml_files.parse(stored.config, folder / TUNING), stored.project)
     now = read_config(storable(problem.base.config()), stored.project)

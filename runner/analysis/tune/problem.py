@@ -22,7 +22,6 @@ from runner.store.checks import Checks
 from runner.usercode.inputs import Hashes, hashes_in_use
 from runner.usercode.project import Project
 
-PREFIX = "tune."
 SEEDS, SEEDS_WITHOUT_TRAINING = 5, 10
 NOT_SEARCHED = ("seed", "name", "objective", "experiment", "hydra")
 
@@ -137,10 +136,6 @@ def _require_objective(plan: Plan) -> None:
         if finding.code == "unknown-tag" and finding.message.startswith("objective"):
             note = "if the env reports it only in good play, declare it under `metrics`"
             raise Fault(replace(finding, level="error", note=note))
-
-
-def is_own(override: str) -> bool:
-    return key_of(override).startswith(PREFIX)
 
 
 def as_overrides(point: Point) -> list[str]:

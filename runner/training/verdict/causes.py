@@ -9,8 +9,8 @@ from typing import NamedTuple
 from runner.data.lists import content_of
 from runner.data.progress import Progress
 from runner.data.rows import Rows
+from runner.data.samples import spread
 from runner.training.verdict.evidence import Evidence
-from runner.training.verdict.samples import spread
 
 LEAST_TOTAL_KL = 1e-3  # over all updates; a single sound one has about 0.01
 MOST_MEAN_KL = 0.5

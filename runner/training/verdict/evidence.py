@@ -8,8 +8,8 @@ from statistics import fmean
 
 from runner.collection.episode_stats import RETURN, return_tag
 from runner.data.plan import PolicyPlan
+from runner.data.samples import CERTAIN, LIKELY, Difference, spread
 from runner.data.totals import EpisodeRecord
-from runner.training.verdict.samples import CERTAIN, LIKELY, Difference, spread
 
 WINDOWS, LEAST_WINDOW = 10, 3  # a curve is read in tenths, of at least so many batches
 SMALL_EFFECT = 0.5  # standard deviations of one episode's return
@@ -63,7 +63,7 @@ class Evidence:
 
     @property
     def gain_over_script(self) -> Difference:
-        return Difference.between(self.over_script, [0, 0])
+        return Difference.from_zero(self.over_script)
 
     @property
     def beats_script(self) -> bool | None:

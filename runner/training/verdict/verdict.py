@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.collection.episode_stats import RETURN
 from runner.data.findings import Fault, Finding
+from runner.data.samples import describe, mean
 from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX
 from runner.evaluation.result import EvalResult
 from runner.resolver.display import table
@@ -17,7 +18,6 @@ from runner.training.verdict.causes import likeliest_cause
 from runner.training.verdict.constraints import constraint_warnings
 from runner.training.verdict.evidence import Evidence
 from runner.training.verdict.gathering import gather
-from runner.training.verdict.samples import describe, mean
 
 if TYPE_CHECKING:
     from runner.training.trainer import Trainer

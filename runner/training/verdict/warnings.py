@@ -5,10 +5,10 @@ from __future__ import annotations
 from statistics import fmean
 
 from runner.data.findings import Finding
+from runner.data.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
 from runner.data.settings import AUTO
 from runner.training.verdict.causes import Cause
 from runner.training.verdict.evidence import Evidence
-from runner.training.verdict.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
 
 SMALL_KL = 5e-4  # of the mean update
 LARGE_FALL = 0.3  # of the way from random play to the best
@@ -17,7 +17,10 @@ SMALL_LOSS = 0.02  # of that same way
 
 
 def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
-    note = "in a game whose equilibrium is to play at random, that is as it should be"
+    note = (
+        "in a game whose equilibrium is to play at random, that is as it should be; if the rivals"
+        " keep circling, try policy=nash"
+    )
     slightly = Difference.between(evidence.trained, evidence.random).at_least(LIKELY) > 0
     how = "hardly" if slightly else "no"
     return Finding(

@@ -1,10 +1,10 @@
-"""Comparing the means of two noisy samples."""
+"""Student's and Welch's intervals: for the mean of a noisy sample, and between two means."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,11 @@ class Difference(NamedTuple):
     degrees: float
 
     @classmethod
+    def from_zero(cls, sample: Sample) -> Difference:
+        """The mean of one sample, for which Welch's interval is Student's."""
+        return cls.between(sample, [0, 0])
+
+    @classmethod
     def between(cls, first: Sample, second: Sample) -> Difference:
         """With fewer than two values on either side, its bounds are infinite."""
         if min(len(first), len(second)) < 2:
@@ -33,15 +38,19 @@ class Difference(NamedTuple):
         return cls(gap, math.sqrt(variance), degrees)
 
     def at_least(self, level: float) -> float:
-        return self.mean - self._margin(level)
+        return self.mean - self.margin(level)
 
     def at_most(self, level: float) -> float:
-        return self.mean + self._margin(level)
+        return self.mean + self.margin(level)
 
-    def _margin(self, level: float) -> float:
-        from scipy.special import stdtrit
+    def margin(self, level: float) -> float:
+        return float(t_quantile(self.degrees, level)) * self.error
 
-        return float(stdtrit(self.degrees, level)) * self.error
+
+def t_quantile(degrees: Any, level: float) -> Any:
+    from scipy.special import stdtrit  # only now, since most commands start sooner without SciPy
+
+    return stdtrit(degrees, level)
 
 
 def mean(sample: Sample) -> float | None:
@@ -57,5 +66,5 @@ def describe(sample: Sample) -> str:
     """Its mean, with the half-width of a 95% interval if it has one."""
     if len(sample) < 2:
         return f"{sample[0]:.4g}" if sample else "-"
-    half_width = Difference.between(sample, [0, 0])._margin(LIKELY)
+    half_width = Difference.from_zero(sample).margin(LIKELY)
     return f"{mean(sample):.4g} +/- {half_width:.2g}"
