@@ -164,6 +164,50 @@ class Furnace(gymnasium.Env):
         return self.steps, self.pay * flame, self.steps == 8, False, info
 
 
+def full_flame(observation):
+    return np.ones(1, np.float32)
+
+
+class Shifts(gymnasium.Env):
+    """Episodes of 2 and of 8 steps in turn, each with a noise of 3. The long ones log overtime."""
+
+    observation_space, action_space, length = Discrete(1), Discrete(2), 8
+
+    def reset(self, seed=None, options=None):
+        self.steps, self.length = 0, 10 - self.length
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        info = {"noise": 3.0} | ({"overtime": 1.0} if self.steps > 2 else {})
+        return 0, float(action), self.steps == self.length, False, info
+
+
+class EarlyLeaver(ParallelEnv):
+    """One agent leaves after the first of 3 steps. In each, the other earns 1 and makes a noise."""
+
+    metadata = {"name": "early_leaver"}
+    possible_agents = ["early", "late"]
+
+    def observation_space(self, agent):
+        return Discrete(1)
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.steps, self.agents = 0, self.possible_agents[:]
+        return dict.fromkeys(self.agents, 0), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        self.steps += 1
+        done = {agent: agent == "early" or self.steps == 3 for agent in actions}
+        self.agents = [agent for agent in actions if not done[agent]]
+        rewards = {agent: float(agent == "late") for agent in actions}
+        infos = {agent: {"noise": 1.0} if agent == "late" else {} for agent in actions}
+        return dict.fromkeys(actions, 0), rewards, done, dict.fromkeys(actions, False), infos
+
+
 class Ledge(gymnasium.Env):
     """Walk 20 steps along a ledge, against gusts. A step costs the distance from the middle."""
 

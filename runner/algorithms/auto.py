@@ -139,7 +139,7 @@ def repeat_chance(policy: PolicyPlan, lifetimes: Lifetimes) -> float:
     Independent noise averages out over hundreds of small steps, and so explores nothing.
     """
     settings = policy.settings
-    from_scratch = settings.revision > 1 and policy.has_fast_twins and not settings.load
+    from_scratch = settings.revision > 1 and policy.is_plain_mlp and not settings.load
     from_scratch &= not settings.imitate
     allowed = from_scratch and settings.entropy == settings.lam == AUTO  # it overrules both
     longest_hold = min(LONGEST_HOLD, lifetimes.at_first / LIFE_PER_HOLD)

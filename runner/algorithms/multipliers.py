@@ -23,7 +23,7 @@ PROPORTIONAL, INTEGRAL, LARGEST_ERROR = 0.5, 0.05, 2.0
 ENOUGH_EPISODES = 16  # the error of a batch with fewer is averaged with the earlier ones
 # The aim lies inside the bound, so that noise seldom takes an evaluation past it. The lesser holds.
 MARGIN, LARGEST_MARGIN = 0.1, 0.03  # standard deviations; a share of the bound
-KEPT = 0.9  # of the weight of earlier batches in a running mean
+DECAY = 0.9  # of the weight of earlier batches in a running mean
 OVERRIDING, MOST_LEVEL = 3.0, 7.0  # levels at which a cost outweighs the rewards 20 and 1,000 times
 
 
@@ -38,7 +38,7 @@ class Multiplier:
     integral: float = 0.0
     error: float = 0.0
     mean: float | None = None  # of the metric, lately
-    nearest: float | None = None  # the least excess that this mean has had
+    nearest: float | None = None  # the furthest that this mean has been towards the allowed side
     # Running variances: of the metric between episodes, and of rewards and costs between rows.
     variance: float = 0.0
     rewards: float = 0.0
@@ -58,37 +58,40 @@ class Multiplier:
     def overrides_rewards(self) -> bool:
         return self.integral >= OVERRIDING
 
-    def observe_episodes(self, constraint: Constraint, values: Moments) -> None:
+    def observe_episodes(
+        self, constraint: Constraint, values: Moments, integrates: bool = True
+    ) -> None:
         mean, variance = values.mean.item(), values.squares.item() / values.count
         if self.mean is None:
             self.mean, self.variance = mean, variance
         self.variance = _running(self.variance, variance + (mean - self.mean) ** 2)
         self.mean = _running(self.mean, mean)
-        lately = constraint.excess(self.mean)
-        self.nearest = lately if self.nearest is None else min(self.nearest, lately)
+        if self.nearest is None or constraint.excess(self.mean) < constraint.excess(self.nearest):
+            self.nearest = self.mean
 
         deviation = math.sqrt(self.variance)
         margin = min(MARGIN * deviation, LARGEST_MARGIN * abs(constraint.bound))
         excess = constraint.excess(mean) + margin
         error = excess / max(deviation, abs(excess) / LARGEST_ERROR) if excess else 0.0
         self.error += (error - self.error) * max(0.25, min(1, values.count / ENOUGH_EPISODES))
-        self.integral = float(np.clip(self.integral + INTEGRAL * error, 0, MOST_LEVEL))
+        if integrates:
+            self.integral = float(np.clip(self.integral + INTEGRAL * error, 0, MOST_LEVEL))
 
     def observe_rows(self, rewards: np.ndarray, costs: np.ndarray) -> None:
         """While a cost never occurs, the scale stays as it is."""
-        if _varies(costs):
-            of_rewards = rewards.var() if _varies(rewards) else np.square(rewards).mean()
-            self.rewards = _running(self.rewards, float(of_rewards))
-            self.costs = _running(self.costs, float(costs.var()))
+        if costs.any():
+            self.rewards = _running(self.rewards, _spread(rewards))
+            self.costs = _running(self.costs, _spread(costs))
 
 
 def _running(old: float, new: float) -> float:
-    return KEPT * old + (1 - KEPT) * new
+    return DECAY * old + (1 - DECAY) * new
 
 
-def _varies(values: np.ndarray) -> bool:
-    """By more than rounding."""
-    return len(values) > 1 and bool(values.std() > 1e-6 * abs(values.mean()))
+def _spread(values: np.ndarray) -> float:
+    """Their variance; or their square, if they are all the same but for rounding."""
+    varies = values.std() > 1e-6 * abs(values.mean())
+    return float(values.var() if varies else np.square(values).mean())
 
 
 class Multipliers:
@@ -97,10 +100,13 @@ class Multipliers:
     def __init__(self, constraints: tuple[Constraint, ...]) -> None:
         self.of = {constraint: Multiplier() for constraint in constraints}
 
-    def penalised(self, batch: Sequence[Rows], metrics: Mapping[str, Moments]) -> list[Rows]:
+    def penalised(
+        self, batch: Sequence[Rows], metrics: Mapping[str, Moments], can_respond: bool
+    ) -> list[Rows]:
         """Moves the weights on, and gives the rows with their weighted costs taken off the rewards.
 
-        `metrics` are of the episodes that ended in the batch, by tag.
+        `metrics` are of the episodes that ended in the batch, by tag. Until the policies
+        `can_respond`, the integrals wait, or they would grow for nothing.
         """
         if not self.of or not batch:
             return list(batch)
@@ -109,7 +115,7 @@ class Multipliers:
         for (constraint, multiplier), column in zip(self.of.items(), costs.T, strict=True):
             multiplier.observe_rows(rewards, column)
             if constraint.tag in metrics:
-                multiplier.observe_episodes(constraint, metrics[constraint.tag])
+                multiplier.observe_episodes(constraint, metrics[constraint.tag], can_respond)
         weights = np.array([multiplier.weight for multiplier in self.of.values()])
         return [replace(rows, reward=rows.reward - (rows.cost * weights).sum(1)) for rows in batch]
 
@@ -129,12 +135,13 @@ class Multipliers:
         """How far those figures are from keeping all constraints, as shares of the bounds.
 
         Of many batches, the best return tends to come with a cost that was low by luck. So in
-        training, whose tags have no `prefix`, the running mean must keep the bound too.
+        training, whose tags have no `prefix`, the running mean must keep the bound too. A metric
+        with no figure is not shown to be kept.
         """
         total = 0.0
         for constraint, multiplier in self.of.items():
             figures = [tags.get(prefix + constraint.tag), None if prefix else multiplier.mean]
-            worst = max((constraint.excess(x) for x in figures if x is not None), default=0.0)
+            worst = max((constraint.excess(x) for x in figures if x is not None), default=math.inf)
             total += max(worst, 0) / (abs(constraint.bound) or 1)
         return total
 

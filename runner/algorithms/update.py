@@ -62,6 +62,13 @@ class Updater:
             for policy in algorithm.stack.members
         }
 
+    def follows_rewards(self, progress: Progress) -> bool:
+        """Whether some actor does in the next update. None does while all are being taught."""
+        return not all(
+            isinstance(algorithm, WarmStart) and progress.steps < algorithm.phases.takeover
+            for algorithm in self.algorithms
+        )
+
     def wait_until_ready(self) -> None:
         for algorithm in self.algorithms:
             algorithm.wait_until_ready()

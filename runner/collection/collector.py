@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 
 import numpy as np
 
@@ -167,17 +166,16 @@ class Collector:
 
     def _step(self, request: PlayRequest) -> Tick:
         actions = self.actors.act(request, self.vector.due(), self.stats.steps)
-        with self._charging_costs() if self.costs.constraints else nullcontext():
-            tick = self._book(request, lambda: self.vector.step(actions), actions)
-            self.stats.count(tick)
+        # The rows that are open before the step bear its costs.
+        has_costs = bool(self.costs.constraints)
+        waiting, before = (self.decisions.waiting(), self.costs.so_far()) if has_costs else ([], 0)
+        tick = self._book(request, lambda: self.vector.step(actions), actions)
+        self.stats.count(tick)
+        if has_costs:
+            self.decisions.charge(waiting, self.costs.so_far(tick.finished) - before)
+        if any(request.script_chances.values()) and isinstance(request.until, Steps):
+            self.stats.assisted[tick.stepped] = True
         return tick
-
-    @contextmanager
-    def _charging_costs(self) -> Iterator[None]:
-        """Those of one step, to the rows that were open before it."""
-        waiting, before = self.decisions.waiting(), self.costs.so_far()
-        yield
-        self.decisions.charge(waiting, self.costs.so_far() - before)
 
     def _book(
         self, request: PlayRequest, call_env: Callable[[], Tick], actions: np.ndarray | None
@@ -195,6 +193,9 @@ class Collector:
         if len(tick.skipped):
             counted = np.setdiff1d(counted, tick.skipped)
             self.stats.totals.skipped += len(tick.skipped)
+        if (assisted := self.stats.assisted[counted]).any():
+            counted = counted[~assisted]
+            self.stats.totals.assisted += int(assisted.sum())
         numbers, keep_records = self.seating.episode_numbers, Keep.EPISODES in request.keep
         self.stats.finish(counted, numbers, tick.cut, request.assigner, keep_records)
         if self.actors.random_seats:
@@ -214,7 +215,7 @@ class Collector:
             episode_numbers=self.seating.episode_numbers.copy(),
             action_generator=dict(self.rng.bit_generator.state),
             global_generators=get_globals(),
-            cost_starts=self.costs.starts.copy(),
+            costs=self.costs.state(),
         )
 
     def load_state(self, state: CollectorState) -> bool:
@@ -222,7 +223,7 @@ class Collector:
         if not replays_as_stored(self.vector, self.decisions, state):
             return False
         self.stats.load_state(state.stats)
-        self.costs.starts = state.cost_starts.copy()
+        self.costs.load_state(state.costs)
         self.seating.load_state(state.episodes_begun, state.episode_numbers)
         self.vector.restore_attributes(state.attributes)
         self.rng.bit_generator.state = state.action_generator

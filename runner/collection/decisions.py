@@ -20,7 +20,8 @@ from runner.vector.tick import ObsGroup, Tick
 NO_ROW = NO_POLICY = -1
 MOST_CANCELLED = 100  # rewards that add up to zero, before we take the game for zero-sum
 Assign = Callable[[np.ndarray], list[int]]  # a policy for each seat that has none yet
-Waiting = tuple[int, np.ndarray, np.ndarray]  # a layout, some of its rows, and their env copies
+# A layout, some of its rows, their env copies, and the discount of what they get now.
+Waiting = tuple[int, np.ndarray, np.ndarray, np.ndarray | float]
 
 
 class DecisionTable:
@@ -86,12 +87,13 @@ class DecisionTable:
     def waiting(self) -> list[Waiting]:
         """The open rows as they are now, for `charge`."""
         seats, copy = np.flatnonzero(self.row != NO_ROW), self.vector.seats.copy
-        return [(n, self.row[seats[i]], copy[seats[i]]) for n, i in self.by_layout(seats)]
+        seated = [(n, self.row[seats[i]], copy[seats[i]], 1.0) for n, i in self.by_layout(seats)]
+        return [*seated, *self.departed.waiting()]
 
     def charge(self, waiting: list[Waiting], costs: np.ndarray) -> None:
         """Every agent bears its env copy's `costs`, since any of them may have caused those."""
-        for layout, rows, copies in waiting:
-            self.buffers[layout].rows.cost[rows] += costs[copies]
+        for layout, rows, copies, discount in waiting:
+            self.buffers[layout].rows.cost[rows] += (discount * costs[copies].T).T
 
     def repeat_actions(
         self, layout: int, seats: np.ndarray, wanted: np.ndarray, action: np.ndarray

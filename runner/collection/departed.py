@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -74,6 +74,12 @@ class Departed:
         for layout, buffer in enumerate(self.buffers):
             buffer.rows.next[entries["row"][over & (entries["layout"] == layout)]] = TERMINAL
         self.entries = entries[~over]
+
+    def waiting(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each layout among them, with its rows, their env copies and their discounts."""
+        for layout in np.unique(self.entries["layout"]).tolist():
+            its = self.entries[self.entries["layout"] == layout]
+            yield layout, its["row"], its["copy"], its["discount"]
 
     def rows(self, layout: int) -> np.ndarray:
         return self.entries["row"][self.entries["layout"] == layout]

@@ -59,6 +59,7 @@ class EpisodeStats:
         self.reducers: dict[int, Any] = {}  # by column
         self.scenarios: dict[int, int] = {}  # by copy, the one that its open episode plays
         self.steps = np.zeros(vector.count, int)
+        self.assisted = np.zeros(vector.count, bool)  # whether a teacher may have played in it
         self.values = np.zeros((vector.count, 0, len(self.labels) + 1))
         self.reports = np.zeros_like(self.values)  # how many steps have given a value
         self.totals = Totals()
@@ -158,6 +159,7 @@ class EpisodeStats:
 
     def clear(self, copies: np.ndarray) -> None:
         self.steps[copies] = self.values[copies] = self.reports[copies] = 0
+        self.assisted[copies] = False
 
     def _returns(self, copies: np.ndarray) -> EpisodeReturns:
         decisions, seats = self.decisions, self.vector.seats.of(copies)
@@ -207,12 +209,13 @@ class EpisodeStats:
 
     def state(self) -> EpisodeStatsState:
         names = self.vector.metrics.names[: self.values.shape[1]]
-        return EpisodeStatsState(names, self.steps.copy(), self.values.copy(), self.reports.copy())
+        arrays = self.steps, self.values, self.reports, self.assisted
+        return EpisodeStatsState(names, *(array.copy() for array in arrays))
 
     def load_state(self, state: EpisodeStatsState) -> None:
         columns = [self.vector.metrics.column(name) for name in state.metrics]
         self._make_room()
-        self.steps[:] = state.steps
+        self.steps[:], self.assisted[:] = state.steps, state.assisted
         self.values[:, columns], self.reports[:, columns] = state.values, state.reports
 
 

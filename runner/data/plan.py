@@ -155,7 +155,7 @@ class PolicyPlan:
     has_lists: bool = False  # in its observations
 
     @property
-    def has_fast_twins(self) -> bool:
+    def is_plain_mlp(self) -> bool:
         """Whether it can act in NumPy, and learn with the compiled backend."""
         return self.model.built_in_mlp and not self.has_lists
 
@@ -204,12 +204,12 @@ class Plan:
     def workers_need_torch(self) -> bool:
         """The built-in MLP acts in NumPy, so only another model or the env itself needs it."""
         networks = [policy for policy in self.policies if policy.settings.script is None]
-        return self.env.imports_torch or not all(policy.has_fast_twins for policy in networks)
+        return self.env.imports_torch or not all(policy.is_plain_mlp for policy in networks)
 
     def is_compiled(self, policy: PolicyPlan) -> bool:
         """Whether the compiled backend trains it."""
         chosen = self.settings.resources.backend == "compiled"
-        return chosen and policy.settings.learns and policy.has_fast_twins
+        return chosen and policy.settings.learns and policy.is_plain_mlp
 
     @property
     def labels(self) -> list[str]:

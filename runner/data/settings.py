@@ -131,7 +131,7 @@ class PolicySettings:
         return self.imitate if self.learns else None
 
     @property
-    def function(self) -> Target | None:
+    def script_function(self) -> Target | None:
         """The user's function that plays or teaches it."""
         return self.teacher if self.script in (None, RANDOM) else self.script
 

@@ -62,6 +62,7 @@ class EpisodeStatsState:
     steps: np.ndarray
     values: np.ndarray
     reports: np.ndarray
+    assisted: np.ndarray
 
 
 @dataclass
@@ -77,7 +78,7 @@ class CollectorState:
     episode_numbers: np.ndarray
     action_generator: dict[str, Any]
     global_generators: dict[str, Any]
-    cost_starts: np.ndarray
+    costs: dict[str, np.ndarray]
 
 
 @dataclass

@@ -24,6 +24,7 @@ class Totals:
     episodes: int = 0
     cut: int = 0  # episodes that our step limit ended
     skipped: int = 0  # episodes that were given up at an error, and are in no other count
+    assisted: int = 0  # episodes in which a teacher played, which are in no other count either
     longest: int = 0  # steps of the longest finished episode
     oldest: int = 0  # steps of the longest open episode
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)  # with how many were added
@@ -44,6 +45,7 @@ class Totals:
         self.episodes += other.episodes
         self.cut += other.cut
         self.skipped += other.skipped
+        self.assisted += other.assisted
         self.longest = max(self.longest, other.longest)
         self.oldest = max(self.oldest, other.oldest)
         self.detail |= other.detail

@@ -12,6 +12,7 @@ from runner.evaluation.result import EvalResult
 from runner.matchmaking.base import Matchmaker
 
 LONG_EPISODE = 5_000  # steps
+ENOUGH_EPISODES, MOSTLY = 10, 0.8  # to say that a metric is often missing; a share of them
 ENDLESS = Finding(
     "endless-episodes",
     "no episode has ended in training, so there are no returns to plot",
@@ -23,6 +24,19 @@ ENDLESS = Finding(
 def on_batch(totals: Totals, progress: Progress) -> Iterator[Finding]:
     if not progress.episodes and totals.oldest >= LONG_EPISODE:
         yield ENDLESS
+    yield from _partly_logged(totals)
+
+
+def _partly_logged(totals: Totals) -> Iterator[Finding]:
+    for tag, values in totals.constrained.items():
+        if totals.episodes >= ENOUGH_EPISODES and values.count < MOSTLY * totals.episodes:
+            yield Finding(
+                "partly-logged",
+                "many episodes lack the metric of a constraint, which bounds only the others' mean",
+                "warning",
+                key=tag.removeprefix("env/"),
+                help="if it counts events, log 0 where there is none",
+            )
 
 
 def on_evaluation(
@@ -31,6 +45,7 @@ def on_evaluation(
     totals = result.totals
     if progress.steps and not progress.episodes and totals.cut == totals.episodes:
         yield ENDLESS
+    yield from _partly_logged(totals)
     if (
         totals.cut
         and progress.longest > result.max_steps

@@ -118,7 +118,7 @@ class LoadedPolicies:
                 raise Fault(replace(finding, agents=(name,)))
 
         encoded, masks = reader.pack([reader.take_one(observation, report)], 1, report), []
-        if masked:
+        if masked or codecs.picks_padded(role):
             offered = find_mask(self._mask_key, observation, info, path=codecs.mask_path[role])
             masks = self._masks(name, writer, offered, report)
             if isinstance(writer, PickCodec):

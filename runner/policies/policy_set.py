@@ -136,7 +136,7 @@ def acting_policies(
     """A set that is to be given its weights, and to act. It imports torch only if it must."""
 
     def build(members: dict[int, PolicyPlan], sizes: Sizes) -> Stack:
-        if device == "cpu" and all(policy.has_fast_twins for policy in members.values()):
+        if device == "cpu" and all(policy.is_plain_mlp for policy in members.values()):
             return NumpyStack(members, sizes)
         from runner.policies.critic import StackWithCritic
         from runner.policies.stack import PolicyStack

@@ -22,9 +22,9 @@ class Script:
     """A user's function from an observation to an action. Its arguments and results are checked."""
 
     def __init__(self, policy: PolicyPlan) -> None:
-        assert policy.settings.function
+        assert policy.settings.script_function
         key = "script" if policy.settings.script else "imitate"
-        self.id, self.function = policy.id, locate(policy.settings.function, key)
+        self.id, self.function = policy.id, locate(policy.settings.script_function, key)
         self.arguments = copy.deepcopy(policy.settings.script_args)
         takes = list(parameters(self.function).values())
         self.wanted = [p.name for p in takes[1:] if p.name in OFFERED]

@@ -40,7 +40,7 @@ def choose_backend(
     learners = [policy for policy in policies if policy.settings.learns]
     if asked == "torch" or not learners:
         return "torch", ""
-    if not any(policy.has_fast_twins for policy in learners):
+    if not any(policy.is_plain_mlp for policy in learners):
         problem = ONLY_THE_MLP
     elif device != "cpu":
         problem = "the compiled update runs only on a CPU"

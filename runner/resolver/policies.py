@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from runner.algorithms.base import Algorithm
+from runner.algorithms.ppo import PPO
 from runner.data.findings import Fault, Finding, Findings, brief, fault, nearest, some
 from runner.data.plan import EnvFacts, PolicyPlan
 from runner.data.settings import Call, Settings
@@ -29,6 +30,7 @@ def plan_policies(
     settings, facts = matchmaker.settings, matchmaker.facts
     policies = matchmaker.policies(found)
     _require_known_ids(settings, facts, algorithm)
+    found.extend(() if origin else _cannot_imitate(policies, algorithm))
     policies += _declared_only(matchmaker, [policy.id for policy in policies], codecs, found)
     for policy in policies:
         if not policy.copy_of:
@@ -59,6 +61,19 @@ def _require_known_ids(settings: Settings, facts: EnvFacts, algorithm: type[Algo
         if policy.learns and algorithm.columns(policy).state and not facts.state:
             way_out = "use policy=ppo, or give the env state() and state_space"
             raise needs_known_ids("a critic over all agents", facts.agents, way_out)
+
+
+def _cannot_imitate(policies: list[PolicyPlan], algorithm: type[Algorithm]) -> Iterator[Finding]:
+    for policy in (each for each in policies if each.settings.teacher):
+        if policy.settings.load:
+            message = f"policy {policy.id} would lose the weights of `load` by copying a script"
+            yield Finding(
+                "bad-load", message, help=f"to keep them: +policies.{policy.id}.imitate=null"
+            )
+        elif algorithm is not PPO:
+            message = f"policy.imitate hands over to PPO, and not to {algorithm.__name__}"
+            help = "imitate in a run of its own, and start from that with policy.load=RUN"
+            yield Finding("bad-value", message, help=help)
 
 
 def _declared_only(
@@ -134,7 +149,7 @@ def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:
         message = "an observation space or action space is empty"
         help = "use Discrete(1) for nothing"
         raise fault("unsupported-space", message, agents=policy.agents, help=help)
-    if policy.settings.function:
+    if policy.settings.script_function:
         Script(policy)  # checks its parameters
     if script is not None:
         return policy

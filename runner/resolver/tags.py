@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from runner.collection.episode_stats import episode_tags
+from runner.data.constraints import Constraint
 from runner.data.findings import Finding, Level, nearest
 from runner.data.imitation import IMITATION_LOSS
 from runner.data.plan import Plan
@@ -62,19 +63,25 @@ def unknown_tags(
 
 def _unseen_constraints(plan: Plan) -> Iterator[Finding]:
     """A warning, since the env may report a key only once the agents play well."""
-    logged = [tag.removeprefix("env/") for tag in episode_tags(plan) if tag.startswith("env/")]
+    tags = list(episode_tags(plan))
     if len(plan.labels) == 1:  # a lone policy's share is the whole, and has no tag
-        shares = {f"{name}/{plan.labels[0]}" for name in plan.env.metrics}
-        logged = [name for name in logged if name not in shares or name in plan.env.metrics]
+        shares = {f"{name}/{plan.labels[0]}" for name in plan.env.metrics} - {*plan.env.metrics}
+        tags = [tag for tag in tags if tag.removeprefix("env/") not in shares]
     for constraint in plan.settings.all_constraints:
-        if constraint.metric not in logged:
+        if constraint.tag not in tags:
             yield Finding(
                 "unseen-constraint",
                 f"{constraint.key}: random play never logged the metric {constraint.metric}",
                 "warning",
                 note="the constraint has no effect until it appears",
-                help=nearest(constraint.metric, logged) if logged else "put it in step's info",
+                help=help_for_unseen(constraint, tags),
             )
+
+
+def help_for_unseen(constraint: Constraint, tags: Iterable[str]) -> str:
+    """For a constraint whose metric is not among the `tags` that are logged."""
+    metrics = [tag.removeprefix("env/") for tag in tags if tag.startswith("env/")]
+    return nearest(constraint.metric, metrics) or "put it in step's info"
 
 
 def _named_tags(settings: Settings) -> dict[str, str | None]:

@@ -73,6 +73,10 @@ class Codecs:
         is_padded = not dict(role.observation.leaves())[path].item
         return codec, PickCodec(role.action, self.pick, position, is_padded), mask_path
 
+    def picks_padded(self, role: int) -> bool:
+        """Whether it takes the role's mask to tell the items of a list from its padding."""
+        return isinstance(codec := self.action[role], PickCodec) and codec.padded
+
     @property
     def action_width(self) -> int:
         """The length of the longest row of actions."""

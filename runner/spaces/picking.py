@@ -44,6 +44,10 @@ def for_picking(space: Space, picked: KeyPath, masks: list[KeyPath], path: KeyPa
     return replace(space, parts=parts)
 
 
+def _ignore(finding: Finding, row: int) -> None:
+    pass
+
+
 class PickCodec(ActionCodec):
     """The codec of an action that picks from the list at `position` among the observation's.
 
@@ -53,6 +57,7 @@ class PickCodec(ActionCodec):
     def __init__(self, space: Space, pick: Pick, position: int, padded: bool) -> None:
         super().__init__(space)
         self.pick, self.position, self.padded = pick, position, padded
+        self.met_masks = False  # whether the env has offered any
         self.start = int(self.first[0])
         self.before, self.after = max(pick.before, -self.start), pick.after
         self.fixed = self.before + self.after
@@ -92,14 +97,15 @@ class PickCodec(ActionCodec):
         """The policy's masks. It also takes the padding off the picked list in `lists`.
 
         The env gave `env_masks` for the observations at the positions `offered`. Final
-        observations are not acted on, and come with no `report`.
+        observations are not acted on, and come with no `report`; their masks only show the padding.
         """
         column = lists[:, self.position]
         lengths = lengths_of(column)
         mask = np.arange(self.fixed + max(1, lengths.max())) < self.fixed + lengths[:, None]
+        self.met_masks |= len(offered) > 0
         if report is None:
-            self._drop_padding(column, np.zeros_like(mask))
-            return mask
+            report = _ignore
+            mask[np.setdiff1d(np.arange(len(mask)), offered)] &= not self.met_masks
         for row in np.flatnonzero(lengths > self.most_items).tolist():
             report(self._too_long(lengths[row]), row)
             mask[row, self.fixed + self.most_items :] = False
@@ -111,10 +117,10 @@ class PickCodec(ActionCodec):
             after = len(flags) - self.after
             in_order = flags[: self.before], flags[after:], flags[self.before :][:length]
             mask[row, : self.fixed + length] = np.concatenate(in_order)
+        self._drop_padding(column, mask)
         for row in np.flatnonzero(~mask.any(1)).tolist():
             report(self._nothing_to_pick(lengths[row]), row)
             mask[row, 0] = True
-        self._drop_padding(column, mask)
         return mask
 
     def _drop_padding(self, column: np.ndarray, mask: np.ndarray) -> None:

@@ -82,7 +82,7 @@ def _name(order: ProbeOrder) -> str | None:
     """A hash of all that a check depends on, but for files. None if some code has no path."""
     settings = order.settings
     calls = [settings.env, *settings.wrappers.values()]
-    scripts = [policy.function for policy in settings.every_policy if policy.function]
+    scripts = [policy.script_function for policy in settings.every_policy if policy.script_function]
     code = storable([*(call.target for call in calls), *scripts])
     if any(path.startswith(("<", "__main__.")) for path in code):
         return None

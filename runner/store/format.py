@@ -614,7 +614,13 @@ DECISION_TABLE = {
     "present": "present",
     "departed": "departed",
 }
-EPISODE_STATS = {"names": "metrics", "steps": "steps", "value": "values", "reports": "reports"}
+EPISODE_STATS = {
+    "names": "metrics",
+    "steps": "steps",
+    "value": "values",
+    "reports": "reports",
+    "assisted": "assisted",
+}
 COLLECTOR = {
     "salt": "salt",
     "attributes": "attributes",
@@ -622,7 +628,7 @@ COLLECTOR = {
     "numbers": "episode_numbers",
     "rng": "action_generator",
     "globals": "global_generators",
-    "cost_starts": "cost_starts",
+    "costs": "costs",
 }
 
 
@@ -751,11 +757,12 @@ def _read_rows(stored: Json) -> Rows:
 def _read_collector(stored: Json) -> CollectorState:
     ledger = {"departed": {}} | stored["ledger"]
     open_rows = [_read_rows(table) for table in ledger["tables"]]
+    tally = {"assisted": np.zeros(len(stored["tally"]["steps"]), bool)} | stored["tally"]
     return CollectorState(
-        **_read({"cost_starts": np.zeros(0)} | stored, COLLECTOR),
+        **_read({"costs": {}} | stored, COLLECTOR),
         episodes=[read_episode_log(log) for log in stored["envs"]],
         decisions=DecisionTableState(open_rows, **_read(ledger, DECISION_TABLE)),
-        stats=EpisodeStatsState(**_read(stored["tally"], EPISODE_STATS)),
+        stats=EpisodeStatsState(**_read(tally, EPISODE_STATS)),
     )
 
 

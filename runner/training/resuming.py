@@ -86,7 +86,7 @@ def _without_record(
     if best and not (progress.evaluated and progress.limit_reached(plan.settings.train)):
         kept = best.path.with_name(f"best_until_{progress.steps}.pt")
         write_bytes(kept, best.content)
-        console.say(f"the env has changed, so best.pt starts a new record; the old is {kept.name}")
+        console.say(f"the task has changed, so best.pt starts a new record; the old is {kept.name}")
     return replace(state, progress=replace(progress, best={}))
 
 

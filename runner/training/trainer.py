@@ -98,7 +98,8 @@ class Trainer:
         totals = Totals(differing=set(progress.differing))
         for result in results:
             totals.absorb(result.totals)
-        batch = self.multipliers.penalised(self.last_batch, totals.constrained)
+        can_respond = self.updater.follows_rewards(progress)
+        batch = self.multipliers.penalised(self.last_batch, totals.constrained, can_respond)
         tags = self.updater.update(batch, progress) | self.multipliers.tags()
         tags |= self.settings.schedule_tags(steps_before) | self._count(results, totals)
         episodes = [episode for result in results for episode in result.episodes]
@@ -130,7 +131,7 @@ class Trainer:
         progress = self.progress
         progress.steps += sum(result.steps for result in results)
         progress.iteration += 1
-        progress.episodes += totals.episodes
+        progress.episodes += totals.episodes + totals.assisted
         progress.skipped += totals.skipped
         progress.longest = max(progress.longest, totals.longest)
         progress.differing = sorted(totals.differing)

@@ -264,7 +264,7 @@ class BatchedVectorEnv(VectorEnv):
         groups = []
         for reader in dict.fromkeys(readers):
             codec, action_codec = self.codecs.observation[reader], self.codecs.action[reader]
-            needs_masks = masks and action_codec.declared.flags
+            needs_masks = action_codec.declared.flags if masks else self.codecs.picks_padded(reader)
             columns = [column for column, other in enumerate(readers) if other == reader]
             blocks, offered, flags = [], [NO_INDICES], []
             for position, column in enumerate(columns):

@@ -209,6 +209,6 @@ def _check_batched(settings: Settings, takes_count: bool) -> None:
 
 def _script_with_env(settings: Settings) -> Any:
     """The first scripted policy that takes the argument `env`, or None."""
-    targets = (policy.function for policy in settings.every_policy)
+    targets = (policy.script_function for policy in settings.every_policy)
     scripts = (locate(target, "script") for target in targets if target)
     return next((s for s in scripts if "env" in list(calls.parameters(s))[1:]), None)

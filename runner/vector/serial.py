@@ -21,7 +21,7 @@ from runner.data.seeds import episode_seed
 from runner.data.settings import ONE_A_PROCESS
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.masks import are_flags, take_mask
+from runner.spaces.masks import are_flags, find_mask, take_mask
 from runner.spaces.values import numbers
 from runner.vector.base import ResetOptions, VectorEnv, by_value
 from runner.vector.episode_log import EnvCopy
@@ -252,7 +252,7 @@ class SerialVectorEnv(VectorEnv):
     ) -> None:
         """Copy observations now, before the env or another copy overwrites their arrays.
 
-        Masks are looked for in `step`. Final observations need none, and come without it.
+        Masks are looked for in `step`. Final observations come without it.
         """
         readers, roles = self.codecs.reader, self.seats.role
         groups: dict[int, tuple[Any, list[Any], list[int]]]  # agents, observations and seats
@@ -279,6 +279,16 @@ class SerialVectorEnv(VectorEnv):
                 codec.space.nested or step.infos or step.shared or env_copy.adapter.mask_method
             ):
                 self._buffer_masks(env_copy, step, agents, reader, buffer)
+            elif not step and self.codecs.picks_padded(reader):
+                self._buffer_own_masks(values, reader, buffer)
+
+    def _buffer_own_masks(self, observations: list[Any], role: int, buffer: ObsBuffer) -> None:
+        """Those inside the final observations that were the last to be added to `buffer`."""
+        codec, path = self.codecs.action[role], self.codecs.mask_path[role]
+        for position, each in enumerate(observations, len(buffer.seats) - len(observations)):
+            if (mask := find_mask(self.codecs.mask_key, each, None, path=path)) is not None:
+                buffer.masks.append(take_mask(codec, mask, self.say))
+                buffer.offered.append(position)
 
     def _buffer_masks(
         self,

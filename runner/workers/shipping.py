@@ -65,7 +65,7 @@ def _roots(plan: Plan) -> list[Path]:
     settings, roots = plan.settings, [Path.cwd().resolve()]
     targets = [settings.env, *settings.wrappers.values(), settings.mapping.function]
     for policy in plan.policies:
-        targets += [policy.settings.function, policy.model.network]
+        targets += [policy.settings.script_function, policy.model.network]
         targets += (
             [policy.model.distribution] if isinstance(policy.model.distribution, Call) else []
         )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import support
-from operations_envs import Furnace, Yard
+from operations_envs import EarlyLeaver, Furnace, Shifts, Yard
 
 import runner
 from runner.algorithms.multipliers import Multiplier, Multipliers
@@ -55,6 +55,40 @@ def test_every_agent_bears_the_cost_of_the_whole_env_or_of_the_share_that_is_nam
     assert np.array_equal(rows.cost[near], rows.cost[far])
 
 
+def test_a_long_episode_costs_no_more_than_a_short_one_with_the_same_mean():
+    trainer = support.trainer(Shifts, "+constraints.noise.at_most=1", "resources.envs_per_worker=1")
+    (rows,) = support.play(trainer, 10).rows
+    # Each has an excess of 2. The first sets the usual length.
+    assert [rows.cost[:2].sum(), rows.cost[2:10].sum()] == pytest.approx([4, 4])
+
+
+def test_a_cost_that_never_varies_still_gets_a_weight():
+    constraint = "+metrics.noise.reduce=sum", "+constraints.noise.at_most=1"
+    assert support.trainer(Shifts, *constraint).step()["constraint/noise/weight"] > 0
+
+
+def test_an_agent_that_shares_rewards_after_it_has_left_shares_the_costs_too():
+    team = "policy.team_reward=true", "policy.gamma=0.5", "resources.envs_per_worker=1"
+    constraint = "+metrics.noise.reduce=sum", "+constraints.noise.at_most=1"
+    (rows,) = support.play(support.trainer(EarlyLeaver, *team, *constraint), 3).rows
+    (early,) = np.flatnonzero((rows.policy == 0) & (rows.next != OPEN))
+    assert (rows.cost[early, 0], rows.reward[early]) == pytest.approx((1.75, 1.75))
+
+
+def test_the_integral_waits_until_the_copy_of_a_script_can_respond():
+    script = "policy.imitate=operations_envs.full_flame", "policy.imitate_steps=128"
+    trainer = support.trainer(Furnace, *script, "+constraints.heat.at_most=0.25")
+    integrals = [(trainer.step(), trainer.multipliers.of[HEAT].integral)[1] for _ in range(4)]
+    assert integrals[:3] == [0, 0, 0]
+    assert integrals[3] > 0
+
+
+@pytest.mark.parametrize(("metric", "warnings"), [("noise", 0), ("overtime", 1)])
+def test_a_metric_that_many_episodes_lack_is_pointed_out(tmp_path, capsys, metric, warnings):
+    support.train(tmp_path, Shifts, f"+constraints.{metric}.at_most=9")
+    assert capsys.readouterr().out.count("warning[partly-logged]") == warnings
+
+
 def test_the_controller_by_hand():
     multiplier = Multiplier()
     multiplier.observe_rows(rewards=np.array([0.0, 6.0]), costs=np.array([0.0, 2.0]))
@@ -68,14 +102,16 @@ def test_the_controller_by_hand():
 
 
 def test_the_units_and_the_zero_of_metric_and_reward_change_only_the_weight():
-    def weights(unit, pay):
-        env = [f"+env.unit={unit}", f"+env.pay={pay}", f"+constraints.heat.at_most={0.25 * unit}"]
+    def weights(unit, pay, zero=0):
+        env = [f"+env.unit={unit}", f"+env.pay={pay}", f"+env.zero={zero}"]
+        env.append(f"+constraints.heat.at_most={zero + 0.25 * unit}")
         trainer = support.trainer(Furnace, *env, "train.total_steps=1000")
         return np.array([trainer.step()["constraint/heat/weight"] for _ in range(4)])
 
     usual = weights(1, 1)
     assert usual.min() > 0
     assert weights(1024, 1 / 64) == pytest.approx(usual / 1024 / 64, rel=1e-3)
+    assert weights(1, 1, zero=300) == pytest.approx(usual, rel=0.1)  # the margin follows the bound
 
 
 def test_a_constraint_that_does_not_bind_changes_nothing(tmp_path):
@@ -133,8 +169,18 @@ def test_best_prefers_keeping_to_any_score_and_distrusts_a_lucky_batch():
 
     figures = [(9, 0.5), (8, 0.4), (9, 0.45), (1, 0.25), (9, 0.26), (2, 0.1), (1, 0)]
     assert [is_record(*each) for each in figures] == [True, True, False, True, False, True, False]
+    assert not progress.beats_best(
+        "eval/score", {"eval/score": 99}, multipliers.excess({}, "eval/")
+    )
     multipliers.of[HEAT].mean = 0.5
     assert multipliers.excess({"env/heat": 0.2}, "") == 1
+
+
+def test_the_nearest_mean_outlives_a_move_of_the_bound():
+    multiplier = Multiplier()
+    multiplier.observe_episodes(HEAT, Moments.of(np.full((16, 1), 0.5)))
+    multiplier.observe_episodes(Constraint("heat", 0.1, 1), Moments.of(np.ones((16, 1))))
+    assert multiplier.nearest == 0.5
 
 
 def test_a_resume_may_add_a_constraint_and_move_its_bound(tmp_path):

@@ -9,8 +9,10 @@ from operations_envs import Ledge, Orders, lean_back
 from space_strategies import nested_spaces
 
 import runner
+from runner.algorithms.ppo import PPO
 from runner.data.imitation import Phases
 from runner.data.rows import OPEN
+from runner.resolver.resolve import resolve
 from runner.spaces.actions import ActionCodec
 from runner.spaces.declared import read_space
 
@@ -55,6 +57,14 @@ def test_the_actor_copies_then_waits_for_the_critic_then_learns():
         *[(None, False, False, False)] * 3,
         *[(None, False, True, True)] * 2,
     ]
+
+
+def test_what_the_script_earns_does_not_pass_for_the_policy():
+    """Episodes take 20 steps, and a batch 16 of each copy. The script plays in the first two."""
+    phases = "policy.imitate_steps=256", "resources.envs_per_worker=4", "train.total_steps=2000"
+    trainer = support.trainer(Ledge, LEAN, *phases)
+    assert ["episode/return" in trainer.step() for _ in range(4)] == [False, False, False, True]
+    assert trainer.progress.episodes == 12
 
 
 def test_the_pull_is_towards_the_copy_and_fades():
@@ -108,9 +118,18 @@ def test_it_starts_level_with_the_script_and_ends_above_it(tmp_path, capsys, bac
     [
         (["policy.imitate=operations_envs.lean_bac"], "lean_back"),
         ([LEAN, "+policy.script_args.gian=1"], "gain"),
+        ([LEAN, "policy.load=outputs/earlier"], "would lose the weights"),
         (["policy.imitate=random"], "at random already"),
     ],
 )
 def test_a_wrong_script_is_refused_before_training(overrides, words):
     with pytest.raises(runner.Fault, match=words):
         support.plan(Ledge, *overrides)
+
+
+def test_another_algorithm_is_not_silently_replaced():
+    class Mine(PPO):
+        pass
+
+    with pytest.raises(runner.Fault, match="not to Mine"):
+        resolve(support.settings(Ledge, LEAN), print, algorithm=Mine)

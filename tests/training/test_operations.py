@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 import support
-from gymnasium.spaces import Box, Dict, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from operations_envs import YARD, Crowd, Orders, Yard
 from run_envs import untimed, weights
 
@@ -73,6 +73,37 @@ def test_padded_rows_learn_just_what_the_list_does(tmp_path):
         for env in (padded_queue, JobQueue)
     )
     assert weights(padded) == weights(as_list)
+
+
+class Slots(gymnasium.Env):
+    """Of 4 slots, 3 hold a job, and the last of those is all zeros. It is cut after one step."""
+
+    action_space = Discrete(4)
+
+    def __init__(self, mask_in):
+        self.seen, self.info = {"jobs": np.float32([[1], [1], [0], [0]])}, {}
+        {"observation": self.seen, "info": self.info, "nothing": {}}[mask_in]["action_mask"] = [
+            1,
+            1,
+            1,
+            0,
+        ]
+        self.observation_space = Dict(jobs=Box(0, 1, (4, 1)))
+
+    def reset(self, seed=None, options=None):
+        return self.seen, self.info
+
+    def step(self, action):
+        return self.seen, 0.0, False, True, self.info
+
+
+@pytest.mark.parametrize(
+    ("mask_in", "lengths"), [("observation", [3, 3]), ("nothing", [4, 4]), ("info", [3, 2])]
+)
+def test_a_row_of_zeros_is_an_item_where_the_mask_allows_it(mask_in, lengths):
+    overrides = "adapter.pick=jobs", f"+env.mask_in={mask_in}", "resources.envs_per_worker=1"
+    (rows,) = support.play(support.trainer(Slots, *overrides), 1).rows
+    assert [len(items) for items in rows.lists[:2, 0]] == lengths  # the first, and the final one
 
 
 @pytest.mark.parametrize(("env", "name"), [(padded_queue, "jobs"), (JobQueue, "jobs"), (Crowd, "")])

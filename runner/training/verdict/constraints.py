@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from runner.algorithms.multipliers import Multiplier, Multipliers
 from runner.data.constraints import BROKEN, UNSEEN, Constraint
-from runner.data.findings import Finding, nearest
+from runner.data.findings import Finding
 from runner.evaluation.result import EvalResult
+from runner.resolver.tags import help_for_unseen
 
 
 def constraint_warnings(
@@ -18,12 +19,11 @@ def constraint_warnings(
     for constraint, multiplier in multipliers.of.items():
         verdict = evaluation.verdict_on(constraint)
         if verdict == UNSEEN and multiplier.mean is None:
-            logged = [tag.removeprefix("env/") for tag in means if tag.startswith("env/")]
+            message = (
+                f"{constraint.key} had no effect: the metric {constraint.metric} never appeared"
+            )
             yield Finding(
-                "unseen-constraint",
-                f"{constraint.key} had no effect: the metric {constraint.metric} never appeared",
-                "warning",
-                help=nearest(constraint.metric, logged) if logged else "put it in step's info",
+                "unseen-constraint", message, "warning", help=help_for_unseen(constraint, means)
             )
         elif verdict == BROKEN:
             reason, help = _why_broken(constraint, multiplier, like_training)
@@ -43,11 +43,10 @@ def _why_broken(
     if multiplier.mean is None or multiplier.nearest is None:
         help = "end them sooner, with adapter.max_episode_steps"
         return "no episode with that metric ended in training, so it had no effect", help
-    if multiplier.nearest > 0 and multiplier.overrides_rewards:
-        nearest_mean = constraint.bound + constraint.sign * multiplier.nearest
+    if constraint.excess(multiplier.nearest) > 0 and multiplier.overrides_rewards:
         reason = (
             "it seems that it cannot be: though it came to outweigh the rewards, training got no"
-            f" nearer than {nearest_mean:.4g}"
+            f" nearer than {multiplier.nearest:.4g}"
         )
         return reason, "loosen it; if there are several, they may exclude each other"
     if not constraint.bound and constraint.excess(multiplier.mean) > 0:
