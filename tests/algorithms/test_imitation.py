@@ -5,7 +5,7 @@ import pytest
 import support
 from gymnasium.spaces import Box
 from hypothesis import given
-from operations_envs import Ledge, Orders, lean_back
+from operations_envs import Ledge, Orders, lean_back, nearest_order
 from space_strategies import nested_spaces
 
 import runner
@@ -92,11 +92,13 @@ def test_the_copy_keeps_some_randomness_among_the_legal_choices(tmp_path):
     run = support.train(tmp_path, Orders, "adapter.pick=orders", *script, *copying, *sizes)
     assert run.metrics["eval/env/right"] > 0.9
     assert run.metrics["baseline/script/agent"] == 3
-    orders = [{"weight": weight, "held": 0} for weight in (0.1, 0.8)]
-    seen, info = {"van": [0.1], "orders": orders}, {"action_mask": [1, 1, 0]}
-    chances = runner.load(run.dir).probabilities({"agent": seen}, {"agent": info})["agent"]
-    assert 0.003 < chances[1] < 0.2
-    assert chances[2] == 0
+    loaded, env, wrong = runner.load(run.dir), Orders(most=2, least=2, actions=3), []
+    for seed in range(50):
+        seen, _ = env.reset(seed=seed)
+        chances = loaded.probabilities({"agent": seen}, {"agent": {"action_mask": [1, 1, 0]}})
+        wrong.append(chances["agent"][1 - nearest_order(seen, env.action_space)])
+        assert chances["agent"][2] == 0
+    assert 0.005 < np.median(wrong) < 0.1  # half of the 5% that are random
 
 
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
