@@ -12,7 +12,8 @@ from typing import Any
 from runner.adapters.dicts import DictAdapter
 from runner.adapters.protocol import NOTHING, Step
 from runner.spaces.observations import ObservationCodec
-from runner.vector.serial import OVER, AdaptedCopy, SerialVectorEnv
+from runner.vector.adapted_copy import OVER, AdaptedCopy
+from runner.vector.serial import SerialVectorEnv
 from runner.vector.tick_builder import TickBuilder
 
 UNUSUAL = (TypeError, ValueError, RuntimeError)  # a wrong length, or an array where a flag belongs

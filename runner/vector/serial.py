@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -14,17 +13,18 @@ import numpy as np
 
 from runner.adapters.detect import adapt
 from runner.adapters.layers import find, layers
-from runner.adapters.protocol import NOTHING, RESETS_IN_STEP, Adapter, ByAgent, Step
+from runner.adapters.protocol import NOTHING, RESETS_IN_STEP, Adapter, Step
 from runner.data.findings import Fault, Finding, fault, nearest
 from runner.data.plan import name_of
 from runner.data.seeds import episode_seed
 from runner.data.settings import ONE_A_PROCESS
 from runner.data.state import EpisodeLog
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.masks import are_flags, find_mask, take_mask
+from runner.spaces.masks import are_flags
 from runner.spaces.values import numbers
+from runner.vector.adapted_copy import AdaptedCopy
 from runner.vector.base import ResetOptions, VectorEnv, by_value
-from runner.vector.episode_log import EnvCopy
+from runner.vector.observation_reader import ObservationReader
 from runner.vector.restarts import RestartWatch
 from runner.vector.rewards import as_floats, require_finite
 from runner.vector.tick import ObsGroup, Tick
@@ -32,25 +32,7 @@ from runner.vector.tick_builder import ObsBuffer, TickBuilder
 from runner.vector.undeclared import SpaceReader
 
 MOST_IDLE_STEPS = 10_000
-OVER = Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)  # a copy between episodes
 NO_AGENT = object()  # stands for the owner of the shared info, since any value may be an id
-
-
-@dataclass(kw_only=True)
-class AdaptedCopy(EnvCopy):
-    """An env copy with its adapter, its agents' seats and its latest step."""
-
-    adapter: Adapter
-    seats: dict[Any, int] = field(default_factory=dict)  # by the env's ids
-    last: Step = field(default_factory=lambda: OVER)
-    due: list[int] = field(default_factory=list)  # the seats of `last.observations`
-    idle_steps: int = 0  # in a row, on which no agent was due
-    spaces: tuple[Any, Any] = (NOTHING, NOTHING)  # of the agent that was seated last
-    role: int = 0  # of that agent
-    state: Callable[[], Any] | None = None  # the env's method, if a central critic reads it
-    keeps_seats: bool = False  # whether its dynamic seats last from one episode to the next
-    is_new: bool = True  # until its first reset has been read
-    lockstep_seats: list[int] = field(default_factory=list)  # all its seats, on the fast path
 
 
 class SerialVectorEnv(VectorEnv):
@@ -67,6 +49,7 @@ class SerialVectorEnv(VectorEnv):
     def _build(self, first_copy: int) -> None:
         self.env_copies = []
         self.space_reader = SpaceReader(self.agent_spaces, self.factory.settings.adapter)
+        self.observation_reader = ObservationReader(self.codecs, self.seats, self.say)
         innermost_ids = set[int]()
         for index in range(self.count):
             wrapped = self._construct(first_copy + index)
@@ -236,77 +219,13 @@ class SerialVectorEnv(VectorEnv):
         """Buffer the observations and masks of the due agents, and the env's `state()`."""
         step, codec = env_copy.last, self.central_state.codec
         if step.observations:
-            self._buffer_observations(env_copy, step.observations, env_copy.due, builder.due, step)
+            self.observation_reader.buffer(
+                env_copy, step.observations, env_copy.due, builder.due, step
+            )
         if codec and env_copy.state and (step.observations or step.truncated):
             state = env_copy.state()
             builder.state_copies.append(env_copy.index)
             builder.states.append(codec.take([state]) or codec.take_one(state, self.say))
-
-    def _buffer_observations(
-        self,
-        env_copy: AdaptedCopy,
-        observations: ByAgent,
-        seats: list[int],
-        buffers: dict[int, ObsBuffer],
-        step: Step | None,
-    ) -> None:
-        """Copy observations now, before the env or another copy overwrites their arrays.
-
-        Masks are looked for in `step`. Final observations come without it.
-        """
-        readers, roles = self.codecs.reader, self.seats.role
-        groups: dict[int, tuple[Any, list[Any], list[int]]]  # agents, observations and seats
-        if readers[-1] == 0 and not any(readers):  # one codec reads them all
-            groups = {0: (observations, list(observations.values()), seats)}
-        else:
-            groups = defaultdict(lambda: ([], [], []))
-            for (agent, observation), seat in zip(observations.items(), seats, strict=True):
-                agents, values, group_seats = groups[readers[roles[seat]]]
-                agents.append(agent)
-                values.append(observation)
-                group_seats.append(seat)
-        for reader, (agents, values, group_seats) in groups.items():
-            codec, buffer = self.codecs.observation[reader], buffers[reader]
-            if block := codec.take(values):
-                buffer.blocks.append(block)
-            else:
-                buffer.blocks += [
-                    codec.take_one(value, partial(self.say, seat=seat))
-                    for value, seat in zip(values, group_seats, strict=True)
-                ]
-            buffer.seats += group_seats
-            if step and (
-                codec.space.nested or step.infos or step.shared or env_copy.adapter.mask_method
-            ):
-                self._buffer_masks(env_copy, step, agents, reader, buffer)
-            elif not step and self.codecs.picks_padded(reader):
-                self._buffer_own_masks(values, reader, buffer)
-
-    def _buffer_own_masks(self, observations: list[Any], role: int, buffer: ObsBuffer) -> None:
-        """Those inside the final observations that were the last to be added to `buffer`."""
-        codec, path = self.codecs.action[role], self.codecs.mask_path[role]
-        for position, each in enumerate(observations, len(buffer.seats) - len(observations)):
-            if (mask := find_mask(self.codecs.mask_key, each, None, path=path)) is not None:
-                buffer.masks.append(take_mask(codec, mask, self.say))
-                buffer.offered.append(position)
-
-    def _buffer_masks(
-        self,
-        env_copy: AdaptedCopy,
-        step: Step,
-        agents: Collection[Any],
-        role: int,
-        buffer: ObsBuffer,
-    ) -> None:
-        """Buffer the masks of the agents whose seats were the last to be added to `buffer`."""
-        codec, path = self.codecs.action[role], self.codecs.mask_path[role]
-        if not codec.declared.flags:
-            return
-        for position, agent in enumerate(agents, len(buffer.seats) - len(agents)):
-            if (mask := env_copy.adapter.mask(agent, step, path)) is not None:
-                report = partial(self.say, seat=env_copy.seats[agent])
-                buffer.masks.append(take_mask(codec, mask, report))
-                buffer.offered.append(position)
 
     def _buffer_outcome(self, env_copy: AdaptedCopy, step: Step, builder: TickBuilder) -> None:
         """Buffer the step's rewards, and which agents finished and how."""
@@ -324,7 +243,7 @@ class SerialVectorEnv(VectorEnv):
             ]
             if finals:
                 final_seats = [seats[agent] for agent in finals]
-                self._buffer_observations(env_copy, finals, final_seats, builder.final, None)
+                self.observation_reader.buffer(env_copy, finals, final_seats, builder.final, None)
         if step.over:
             builder.finished.append(env_copy.index)
 

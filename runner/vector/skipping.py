@@ -13,8 +13,8 @@ from runner.data.findings import Fault, Finding
 from runner.data.rows import Inputs
 from runner.process.generators import globals_kept
 from runner.usercode.imports import explain_play
+from runner.vector.adapted_copy import OVER, AdaptedCopy
 from runner.vector.lockstep import LockstepVectorEnv
-from runner.vector.serial import OVER, AdaptedCopy
 from runner.vector.tick import ObsGroup, Tick
 from runner.vector.tick_builder import TickBuilder
 
