@@ -146,6 +146,7 @@ class Furnace(gymnasium.Env):
     """For 8 steps, a flame from 0 to 1 earns its size times `pay`, and gives its square as heat.
 
     `heat` is in `unit`s from `zero`; `cool` is 1 less the square, and `burnt` the heat so far.
+    The last step gives that as `total` too.
     """
 
     observation_space, action_space = Discrete(9), Box(0, 1, (1,))
@@ -161,6 +162,7 @@ class Furnace(gymnasium.Env):
         flame = float(action[0])
         self.steps, self.burnt = self.steps + 1, self.burnt + flame**2
         info = {"heat": self.zero + self.unit * flame**2, "cool": 1 - flame**2, "burnt": self.burnt}
+        info |= {"total": self.burnt} if self.steps == 8 else {}
         return self.steps, self.pay * flame, self.steps == 8, False, info
 
 

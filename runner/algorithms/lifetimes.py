@@ -23,7 +23,7 @@ class Lifetimes:
     terminations: int = 0
     deadline: int = 0  # the decisions of the longest life that ended by termination
     at_deadline: int = 0  # how many lives did so at just that length
-    rewarded: float = 0.0  # the share of decisions whose reward was not 0, lately
+    rewarded: float = 0.0  # the share of decisions with a reward, or with a rarer cost, lately
     largest_reward: float = 0.0  # in size, over the last few updates
     recent_largest: float = 0.0  # that of the updates since `largest_reward` was last renewed
     updates: int = 0
@@ -35,7 +35,7 @@ class Lifetimes:
         lived = rows.age[trained] + 1
         rewards, kept = rows.reward[trained], KEPT if self.updates else 0.0
         self.mean_age = kept * self.mean_age + (1 - kept) * float(lived.mean())
-        self.rewarded = kept * self.rewarded + (1 - kept) * float((rewards != 0).mean())
+        self.rewarded = kept * self.rewarded + (1 - kept) * _rarest(rewards, rows.cost[trained])
         self._note_largest(float(np.abs(rewards).max()))
         self.oldest = max(self.oldest, int(lived.max()))
         if not self.terminations:
@@ -65,3 +65,9 @@ class Lifetimes:
     def has_deadline(self) -> bool:
         """Whether lives are terminated at a fixed age, on which their values then depend."""
         return self.at_deadline >= max(3, LEAST_AT_DEADLINE * self.terminations)
+
+
+def _rarest(rewards: np.ndarray, costs: np.ndarray) -> float:
+    """A service level that is logged at the end has as far to be carried back as a late reward."""
+    shares = (costs != 0).mean(0)
+    return float(shares[shares > 0].min(initial=(rewards != 0).mean()))

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from runner.data.batch_size import LARGEST_BATCH, with_chosen_batch
 from runner.data.constraints import Bounds
-from runner.data.findings import Fault, Finding, brief, nearest
+from runner.data.findings import Fault, Finding, brief, nearest, some
 from runner.data.settings import (
     AUTO,
     RANDOM,
@@ -165,10 +165,10 @@ class _Reader:
     def missing(self, key: str) -> None:
         self.found.append(Finding("missing-value", f"{key} needs a value", help=f"add {key}=..."))
 
-    def section(self, value: Any, key: str) -> dict[Any, Any]:
+    def section(self, value: Any, key: str, help: str = "") -> dict[Any, Any]:
         if isinstance(value, dict):
             return value
-        self.bad(key, "a section of keys and values", value)
+        self.bad(key, "a section of keys and values", value, help)
         return {}
 
     def read(self, hint: Any, value: Any, key: str) -> Any:
@@ -203,7 +203,8 @@ class _Reader:
             return self.schedule(value, key)
         if hint in WORDS:
             return self.scalar(hint, value, key)
-        section = self.section(value, key)
+        keys = some(f"{key}.{field.name}" for field in dataclasses.fields(hint))
+        section = self.section(value, key, help=f"its keys are {keys}")
         return self.record(hint, section, key) if section is value else None
 
     def either(self, options: tuple[Any, ...], value: Any, key: str) -> Any:

@@ -182,9 +182,10 @@ class LoadedPolicies:
 
 
 def _wide_enough(codec: PickCodec, lists: np.ndarray, masks: list[np.ndarray]) -> PickCodec:
-    """For an env that may have more actions than training's, as its mask or its list shows."""
-    needed = len(masks[0]) if masks else codec.fixed + len(lists[0, codec.position])
-    if needed <= codec.declared.flags:
+    """For an env that may have other actions than training's, as its mask or its list shows."""
+    existing = codec.fixed + len(lists[0, codec.position])
+    needed = len(masks[0]) if masks else existing
+    if needed <= min(existing, codec.declared.flags) or needed == codec.declared.flags:
         return codec
     if codec.after and not masks:
         message = "a list is longer than in training, so the last action's number is not known"

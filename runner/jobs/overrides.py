@@ -99,6 +99,8 @@ def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
     parsed = parse(tidied)
     if parsed is None:
         help = "write KEY=VALUE, KEY=[a,b] or KEY={a:1}; keys with accents go in a YAML file"
+        if bare.startswith("constraints.") and "/" in bare:
+            help = "name the metric without env/, and write a slash in its name as a dot"
         raise fault("bad-override", f"{override} cannot be read", help=help)
     if parsed.is_sweep_override() and not sweep:
         help = f'to sweep, add -m, or call runner.sweep; for a list, write "{bare}=[{value}]"'

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.findings import Fault, brief, fault, nearest
+from runner.data.findings import Fault, brief, fault, nearest, some
 from runner.data.plan import PolicyPlan
 from runner.spaces.actions import ActionCodec
+from runner.spaces.picking import PickCodec
 from runner.usercode.calls import VARIADIC, parameters
 from runner.usercode.frames import raised, source_of
 from runner.usercode.targets import locate
@@ -65,12 +66,21 @@ class Script:
         row = codec.pack(action)
         if row is None or not codec.allows(row, context["mask"]):
             problem = "is outside its space" if row is None else "the mask forbids"
+            expected, help = str(codec.space), ""
+            if isinstance(codec, PickCodec):
+                legal = np.flatnonzero(codec.in_declared_order(context["mask"])) + codec.start
+                expected = f"one of {some(legal.tolist(), 12)}"
+                help = (
+                    f"actions past the end of {codec.pick.name} are masked; if the script is"
+                    " right, check adapter.fixed_before and adapter.fixed_after"
+                )
             raise fault(
                 "bad-script",
                 f"the script of policy {self.id} chose an action that {problem}",
                 where=source_of(self.function),
                 agents=agents,
-                expected=str(codec.space),
+                expected=expected,
                 got=brief(repr(action)),
+                help=help,
             )
         return row

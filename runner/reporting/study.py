@@ -95,7 +95,7 @@ def make_study(runs: list[Run], options: Options) -> Study:
     if few := [group.label for group in groups if count_seeds(group.finished) < ENOUGH_SEEDS]:
         warnings.append(
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
-            f"seeds and a verdict {ENOUGH_SEEDS}"
+            f"seeds and a verdict on a difference {ENOUGH_SEEDS}"
         )
     if hidden := tags[len(shown) :]:
         warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")

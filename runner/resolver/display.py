@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runner.data.findings import brief, printable, some
+from runner.data.imitation import Phases
 from runner.data.plan import API_NAMES, Plan, PolicyPlan
-from runner.data.settings import AUTO, PolicySettings, TrainSettings
+from runner.data.settings import PolicySettings, TrainSettings
 from runner.resolver.backend import ONLY_THE_MLP
 from runner.resolver.cost import cost_lines
 from runner.spaces.actions import ActionCodec
@@ -65,24 +66,25 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         lines.append(f"critic     sees {sees}")
     if constraints := plan.settings.all_constraints:
         lines.append(printable(f"keeping    {some(constraints, 6)}, as means over episodes"))
-    lines += dict.fromkeys(_imitation(p.settings) for p in plan.policies if p.settings.teacher)
+    taught = [policy.settings for policy in plan.policies if policy.settings.teacher]
+    lines += dict.fromkeys(_imitation(each, plan.settings.train) for each in taught)
     if plan.opponents:
         lines.append(f"opponents  {plan.opponents}")
     header = ["agent", "policy", "observation", "action", "parameters"]
     return "\n".join([*lines, "", table(header, rows[:most_rows]) + more])
 
 
-def _imitation(settings: PolicySettings) -> str:
+def _imitation(settings: PolicySettings, train: TrainSettings) -> str:
     assert settings.teacher
-    steps = settings.imitate_steps
-    length = "about a tenth of the run" if steps == AUTO else f"{steps:,} steps"
-    return printable(f"imitation  of {path_of(settings.teacher)} for {length}, and then PPO")
+    script, steps = path_of(settings.teacher), Phases.of(settings, train).copying
+    return printable(f"imitation  of {script} for {steps:,} steps, and then PPO")
 
 
 def _picking(codec: ActionCodec) -> str:
     if not isinstance(codec, PickCodec):
         return ""
-    return f", picks from {codec.pick.name}" + f" or {codec.fixed} fixed" * bool(codec.fixed)
+    first = codec.start + codec.before
+    return f", {first} to {first + codec.most_items - 1} pick from {codec.pick.name}"
 
 
 def _backend(plan: Plan) -> str:

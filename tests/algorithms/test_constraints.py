@@ -62,6 +62,15 @@ def test_a_long_episode_costs_no_more_than_a_short_one_with_the_same_mean():
     assert [rows.cost[:2].sum(), rows.cost[2:10].sum()] == pytest.approx([4, 4])
 
 
+def test_a_cost_that_comes_late_lengthens_the_horizon():
+    """`total` is logged on the last of 8 steps."""
+    lams = [
+        support.trainer(Furnace, f"+constraints.{metric}.at_most=9").step()["lam/agent"]
+        for metric in ("heat", "total")
+    ]
+    assert lams == pytest.approx([1 - 1 / 3, 1 - 1 / 8])
+
+
 def test_a_cost_that_never_varies_still_gets_a_weight():
     constraint = "+metrics.noise.reduce=sum", "+constraints.noise.at_most=1"
     assert support.trainer(Shifts, *constraint).step()["constraint/noise/weight"] > 0
@@ -148,7 +157,7 @@ def test_a_bound_that_cannot_be_kept_is_said_plainly(tmp_path, capsys):
     support.train(tmp_path, Furnace, *TRAINING, "+constraints.heat.at_most=-1")
     said = capsys.readouterr().out
     assert "warning[broken-constraint]" in said
-    assert "it seems that it cannot be" in said
+    assert "it may be that it cannot be" in said
     assert "no-progress" not in said
 
 

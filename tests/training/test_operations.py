@@ -61,6 +61,16 @@ def test_load_needs_a_mask_to_place_the_last_action_after_a_longer_list(tmp_path
         runner.load(run.dir).act(seen)
     only_last = {"agent": {"action_mask": [0] * 20 + [1]}}
     assert runner.load(run.dir).act(seen, only_last) == {"agent": 20}
+    seen["agent"]["orders"], fewer = [], {"agent": {"action_mask": [0, 0, 1]}}
+    assert runner.load(run.dir).act(seen, fewer) == {"agent": 2}
+
+
+def test_a_script_that_counts_the_items_otherwise_is_told_the_legal_actions(tmp_path):
+    script = "policy.script=operations_envs.nearest_order", "+policy.script_args.before=1"
+    with pytest.raises(runner.Fault, match=r"(?s)one of 0\b.*fixed_before"):
+        support.train(
+            tmp_path, Orders, "adapter.pick=orders", "+env.most=1", "+env.actions=3", *script
+        )
 
 
 def padded_queue():
@@ -136,6 +146,8 @@ def crowds():
             ["adapter.pick=orders", "model.distribution={_target_:export_envs.Softmax}"],
             "vary",
         ),
+        (Crowd, ["+constraints.late=0.8"], "constraints.late.at_most"),
+        (Crowd, ["+constraints.env/late.at_most=1"], "a slash"),
         (crowds, [], "a batched env cannot have lists"),
     ],
 )

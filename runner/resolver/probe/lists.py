@@ -64,7 +64,8 @@ class ListSurvey:
                 f"the action looks as if it chooses an item of {name}",
                 "note",
                 help=f"if action i means item i, add adapter.pick={name}: it learns faster, and"
-                " carries over to longer lists",
+                " carries over to longer lists. If the first or last action is another, such as"
+                " `wait`, add adapter.fixed_before=1 or adapter.fixed_after=1 too",
             )
 
     def explain(self, failure: Fault) -> Fault:

@@ -45,10 +45,13 @@ def _why_broken(
         return "no episode with that metric ended in training, so it had no effect", help
     if constraint.excess(multiplier.nearest) > 0 and multiplier.overrides_rewards:
         reason = (
-            "it seems that it cannot be: though it came to outweigh the rewards, training got no"
+            "it may be that it cannot be: though it came to outweigh the rewards, training got no"
             f" nearer than {multiplier.nearest:.4g}"
         )
-        return reason, "loosen it; if there are several, they may exclude each other"
+        return reason, (
+            "loosen it; several may exclude each other. If some policy does keep it, train for"
+            " longer, or log the metric on the steps that cause it"
+        )
     if not constraint.bound and constraint.excess(multiplier.mean) > 0:
         reason = "sampled actions seldom keep a bound of 0 in every episode"
         return reason, "try eval.greedy=true; to rule an action out for good, mask it"
