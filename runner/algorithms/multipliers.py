@@ -22,7 +22,7 @@ from runner.data.rows import OPEN, Rows
 PROPORTIONAL, INTEGRAL, LARGEST_ERROR = 0.5, 0.05, 2.0
 ENOUGH_EPISODES = 16  # the error of a batch with fewer is averaged with the earlier ones
 # The aim lies inside the bound, so that noise seldom takes an evaluation past it. The lesser holds.
-MARGIN, LARGEST_MARGIN = 0.1, 0.03  # standard deviations; a share of the bound
+MARGIN, LARGEST_MARGIN = 0.15, 0.1  # standard deviations; a share of the bound
 DECAY = 0.9  # of the weight of earlier batches in a running mean
 OVERRIDING, MOST_LEVEL = 3.0, 7.0  # levels at which a cost outweighs the rewards 20 and 1,000 times
 

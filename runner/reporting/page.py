@@ -66,8 +66,8 @@ def method(study: Study) -> str:
     return (
         f"Each seed is one sample. Tables give the {which} evaluation's mean and its Student-t "
         f"{study.interval}; differences have Welch's interval. A verdict on one needs "
-        f"{ENOUGH_SEEDS} seeds on both sides. 'Cannot tell' means that the interval includes zero, not that the "
-        "groups are equal. Intervals are not corrected for the number of comparisons. Curves "
-        "come from training episodes; they are dotted where only some seeds have data, and a "
-        "dashed level line is a group that did not train."
+        f"{ENOUGH_SEEDS} seeds on both sides. 'Cannot tell' means that the interval includes zero, "
+        "not that the groups are equal. Intervals are not corrected for the number of comparisons. "
+        "Curves come from training episodes; they are dotted where only some seeds have data, and "
+        "a dashed level line is a group that did not train."
     )

@@ -101,10 +101,10 @@ def test_a_metric_that_many_episodes_lack_is_pointed_out(tmp_path, capsys, metri
 def test_the_controller_by_hand():
     multiplier = Multiplier()
     multiplier.observe_rows(rewards=np.array([0.0, 6.0]), costs=np.array([0.0, 2.0]))
-    # A mean of 0.35 and a deviation of 0.1. The aim is 3% inside the bound: an error of 1.075.
+    # A mean of 0.35 and a deviation of 0.1. The aim is 0.015 inside the bound: an error of 1.15.
     multiplier.observe_episodes(HEAT, Moments.of(np.array([[0.25], [0.45]] * 8)))
-    assert (multiplier.error, multiplier.integral) == pytest.approx((1.075, 0.05375))
-    assert multiplier.weight == pytest.approx(3 * np.expm1(0.05375 + 0.5375))
+    assert (multiplier.error, multiplier.integral) == pytest.approx((1.15, 0.0575))
+    assert multiplier.weight == pytest.approx(3 * np.expm1(0.0575 + 0.575))
     for _ in range(3):
         multiplier.observe_episodes(HEAT, Moments.of(np.zeros((16, 1))))
     assert (multiplier.weight, multiplier.integral) == (0, 0)
@@ -137,6 +137,7 @@ def test_a_constraint_that_does_not_bind_changes_nothing(tmp_path):
         (["+constraints.heat.at_most=0.25"], "heat", 0.25, 4),
         (["+constraints.cool.at_least=0.84", "+constraints.heat.at_most=0.5"], "heat", 0.16, 3.2),
         (["+metrics.burnt.reduce=last", "+constraints.burnt.at_most=2"], "burnt", 2, 4),
+        (["+constraints.total.at_most=2"], "total", 2, 4),
     ],
 )
 def test_the_best_return_within_the_bound_is_found(
