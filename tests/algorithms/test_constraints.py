@@ -62,13 +62,11 @@ def test_a_long_episode_costs_no_more_than_a_short_one_with_the_same_mean():
     assert [rows.cost[:2].sum(), rows.cost[2:10].sum()] == pytest.approx([4, 4])
 
 
-def test_a_cost_that_comes_late_lengthens_the_horizon():
-    """`total` is logged on the last of 8 steps."""
-    lams = [
-        support.trainer(Furnace, f"+constraints.{metric}.at_most=9").step()["lam/agent"]
-        for metric in ("heat", "total")
-    ]
-    assert lams == pytest.approx([1 - 1 / 3, 1 - 1 / 8])
+def test_a_cost_that_comes_at_the_end_reaches_the_first_steps(tmp_path):
+    """The best return is 4. With the short horizon of dense rewards it is under 3."""
+    run = support.train(tmp_path, Furnace, *TRAINING, "+constraints.total.at_most=2")
+    assert run.metrics["eval/env/total"] < 2.06
+    assert run.metrics["eval/episode/return"] > 3.6
 
 
 def test_a_cost_that_never_varies_still_gets_a_weight():
@@ -137,7 +135,6 @@ def test_a_constraint_that_does_not_bind_changes_nothing(tmp_path):
         (["+constraints.heat.at_most=0.25"], "heat", 0.25, 4),
         (["+constraints.cool.at_least=0.84", "+constraints.heat.at_most=0.5"], "heat", 0.16, 3.2),
         (["+metrics.burnt.reduce=last", "+constraints.burnt.at_most=2"], "burnt", 2, 4),
-        (["+constraints.total.at_most=2"], "total", 2, 4),
     ],
 )
 def test_the_best_return_within_the_bound_is_found(
