@@ -85,7 +85,7 @@ def scale(rows: Any, low: Any, high: Any, span: Any, whole: Any, xp: Any = np) -
     has_low, has_high = low > -NO_BOUND, high < NO_BOUND
     away = xp.clip(rows, 0, None) + xp.log1p(xp.exp(-abs(rows)))
     one_sided = xp.where(has_low, low + away, xp.where(has_high, high - away, rows))
-    values = xp.where(has_low & has_high, low + rows * span, one_sided)
+    values = xp.where((span > 0) | (has_low & has_high), low + rows * span, one_sided)
     return xp.minimum(xp.maximum(xp.where(whole, xp.floor(values), values), low), high)
 
 
@@ -121,8 +121,9 @@ class ActionCodec:
         low, high = (np.where(whole, b.clip(-(2.0**62), 2.0**62), b) for b in (low, high))
         choices = tuple(n for _, leaf in self.discrete for n in leaf.choices())
         bounded = (low > -NO_BOUND) & (high < NO_BOUND)
+        bounded[: len(choices)] = True  # however large their first value is
         # Each whole number gets an equal share of the unit interval.
-        span = np.where(bounded, high, 0) - np.where(bounded, low, 0) + whole
+        span = np.where(bounded, high, 0) - np.where(bounded, low, 0) + (whole & bounded)
         span[: len(choices)] = 1
         self.scaling = low, high, span, whole
         self.linear = bool(bounded.all())
@@ -147,8 +148,9 @@ class ActionCodec:
         values = values + 0.5 * (whole & (np.arange(len(low)) >= len(self.layout.choices)))
         away = np.where(has_low, values - low, high - values).clip(NEAREST_TO_BOUND, NO_BOUND)
         one_sided = np.where(has_low | has_high, away + np.log(-np.expm1(-away)), values)
-        shares = (values - np.where(has_low, low, 0)) / np.where(span > 0, span, 1)
-        return np.where(has_low & has_high, shares, one_sided).astype(np.float32)
+        bounded = (span > 0) | (has_low & has_high)
+        shares = (values - np.where(bounded, low, 0)) / np.where(span > 0, span, 1)
+        return np.where(bounded, shares, one_sided).astype(np.float32)
 
     def in_declared_order(self, by_option: np.ndarray) -> np.ndarray:
         """A policy's mask or chances, with an entry for each of the env's actions."""

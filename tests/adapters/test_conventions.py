@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pettingzoo.utils import BaseWrapper
 from signal_envs import LAMPS, Lone, Pair, Turns
@@ -345,6 +345,7 @@ def test_a_sixth_value_ends_the_episode_for_all():
 
 
 @given(start=st.integers(-(2**50), 2**50), count=st.integers(1, 5))
+@example(start=-(10**15), count=2)
 def test_a_discrete_space_may_start_anywhere(start, count):
     space = read_space(Discrete(count, start=start), "space")
     values, reader, writer = (

@@ -60,7 +60,7 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
 def test_horizons_and_steps_by_hand(lives, rows, expected):
     plan, halfway = support.plan(envs.Coin, *ALL_AUTO), Progress(steps=64)
     lives = Lifetimes(**{"oldest": 999} | lives)
-    choice = auto.choose(plan.policies[0], lives, rows, halfway, plan.settings.train, True)
+    choice = auto.choose(plan.policies[0], lives, rows, halfway, plan.settings, True)
     assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
     assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2
 
@@ -71,8 +71,8 @@ def test_horizons_and_steps_by_hand(lives, rows, expected):
 )
 def test_with_a_pull_halfway_by_hand(oldest, has_choices, expected):
     plan, lives = support.plan(envs.Coin, *ALL_AUTO, "policy=nash"), Lifetimes(oldest=oldest)
-    policy, train = plan.policies[0], plan.settings.train
-    choice = auto.choose(policy, lives, 4096, Progress(steps=64), train, has_choices)
+    policy, run = plan.policies[0], plan.settings
+    choice = auto.choose(policy, lives, 4096, Progress(steps=64), run, has_choices)
     assert (choice.lr, choice.entropy_weight, choice.epochs) == pytest.approx(expected)
 
 
@@ -82,7 +82,7 @@ def test_numbers_pin_every_choice():
         support.plan(envs.Coin, *pinned),
         Lifetimes(oldest=999, at_first=999, mean_age=400),
     )
-    choice = auto.choose(plan.policies[0], lives, 5000, Progress(), plan.settings.train, True)
+    choice = auto.choose(plan.policies[0], lives, 5000, Progress(), plan.settings, True)
     assert choice == pytest.approx((0.1, 0.3, 0.2, 0.4, 0.4, 3, 2))
     assert not auto.uses_soap(plan.policies[0])
 
