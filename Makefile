@@ -8,7 +8,9 @@ PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.installed
 	$(VENV)/bin/python -m runner env=auction policy=ppo
 
+# Where Python may not write bytecode, each of the tests' many processes would compile the source.
 test: $(VENV)/.installed-dev
+	$(VENV)/bin/python -m compileall -q runner envs
 	$(VENV)/bin/python -m pytest -m "not slow" -n 2 --dist worksteal
 
 $(VENV)/.installed: pyproject.toml constraints.txt

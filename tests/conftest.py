@@ -1,8 +1,10 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+gc.set_threshold(20_000, 20, 20)  # a full pass over all that the tests import is slow
 
 settings.register_profile(
     "seeded",

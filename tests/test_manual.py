@@ -33,7 +33,7 @@ def shortened(command):
         and not any("sweep.dir" in word for word in words)
     ):
         words.append("hydra.sweep.dir=SWEEP")
-    if words[0] == "report" and "--x" in words and "--metric" not in words:
+    if words[0] == "report" and not {"--metric", "--evaluation"} & {*words}:
         words += ["--metric", "episode/return"]  # each further one is five charts
     if words[0] in ("report", "export", "--help") or words == ["resume", "SWEEP"]:
         return words

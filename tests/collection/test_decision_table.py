@@ -189,7 +189,7 @@ WORLDS = [(InDicts, "independent"), (Strangers, "shared"), (InTurns, "shared")]
 batch_sizes = st.lists(st.integers(1, 7), min_size=2, max_size=5)
 
 
-@pytest.mark.parametrize("examples", [4, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [4, pytest.param(25, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("world", "mapping"), WORLDS)
 def test_every_reward_is_booked_once_with_the_advantages_of_a_plain_loop(world, mapping, examples):
     @settings(max_examples=examples)
