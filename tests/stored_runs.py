@@ -21,6 +21,8 @@ import numpy as np
 import torch
 
 import runner
+from runner.envs.job_queue import JobQueue
+from runner.wrappers import pad_and_mask
 
 SMALL = [
     *("resources.workers=0", "resources.envs_per_worker=2", "resources.threads=1"),
@@ -39,6 +41,7 @@ RUNS = {
         "model.distribution={_target_:stored_runs.Softmax}",
     ],
     "batched": ["env=auction", "env.bidders=2", "env.units=1", "env.rounds=7"],
+    "padded": ["env=job_queue", "env.jobs=7", "checkpoint.best=episode/return"],
     "export": [*HARBOUR, "mapping=shared", "checkpoint.best=episode/return"],
 }
 LONGER = ["train.total_steps=248"]
@@ -120,6 +123,9 @@ def actions(folder):
     policies = runner.load(folder, mapping="learner" if folder.name == "self_play" else None)
     if folder.name == "batched":
         states = [({"bidder_0": np.float32([price])}, {}) for price in range(3)]
+    elif folder.name == "padded":
+        queue = pad_and_mask(JobQueue(), key="jobs", size=15)
+        states = [({"agent": queue.reset(seed=seed)[0]}, {}) for seed in range(3)]
     else:
         states = [Harbour().reset(seed) for seed in range(3)]
     chosen = [action for state in states for action in policies.act(*state).values()]

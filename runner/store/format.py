@@ -799,6 +799,19 @@ OF_THE_TASK = (
 )
 
 
+def stored_source_hash(source_hash: str) -> str:
+    """What a run stores as the hash of its env's source.
+
+    A bundled env that we edited without changing its play keeps the hash of its first release.
+    Otherwise an upgrade would look like a new task to every run of it.
+    """
+    first_released = {
+        "24d098c481e92899": "d70d474a314e2ba4",  # job_queue
+        "42abf26246f45727": "2d1488e1d6c26399",  # vmas
+    }
+    return first_released.get(source_hash, source_hash)
+
+
 def circumstances(plan: Plan) -> dict[str, str]:
     """What an exact continuation depends on.
 

@@ -13,6 +13,7 @@ from support import TESTS
 
 import runner
 from runner.cli.main import run as command
+from runner.store.files import read_json
 
 FIXTURES = TESTS / "fixtures" / "format_1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
@@ -44,6 +45,30 @@ def test_it_trains_on_as_its_release_would_have(stored, name, capsys):
     assert untimed(folder)[:2] == logged
     notes = [line for line in capsys.readouterr().out.splitlines() if "inexact-resume" in line]
     assert [note for note in notes if "source" not in note and "torch" not in note] == []
+
+
+@pytest.mark.parametrize(
+    ("overrides", "released"),
+    [
+        (["env=auction"], "bdaacb4a7334ac6c"),
+        (["env=dispatch"], "a811f62d9e8da0ec"),
+        (["env=job_queue"], "d70d474a314e2ba4"),
+        (["env=plant"], "a995a13b8b562663"),
+        pytest.param(["env=vmas"], "2d1488e1d6c26399", marks=pytest.mark.slow),
+    ],
+)
+def test_a_bundled_env_has_the_source_hash_that_it_was_released_with(overrides, released):
+    """After an edit that leaves its play as it was, put the new hash in `stored_source_hash`."""
+    assert runner.check(None, [*overrides, "check.steps=5"]).env.source_hash == released
+
+
+def test_an_upgrade_is_no_new_task_for_a_bundled_env_that_we_edited(stored, capsys):
+    folder = stored("padded")
+    before = read_json(folder / "provenance.json")["env_source_hash"]
+    stored_runs.resumed(folder)
+    assert "the env's source" not in capsys.readouterr().out
+    assert list(folder.rglob("best_until_*")) == []
+    assert read_json(folder / "provenance.json")["env_source_hash"] == before
 
 
 def test_a_run_from_before_a_setting_acts_as_it_did(stored):

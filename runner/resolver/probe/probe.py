@@ -28,6 +28,7 @@ from runner.resolver.probe.scenarios import check_scenarios
 from runner.resolver.probe.survey import Survey
 from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory, ignore
 from runner.resolver.probe.unread_keys import check_unread_keys
+from runner.store.format import stored_source_hash
 from runner.usercode.frames import source_of
 from runner.vector.base import VectorEnv
 from runner.vector.random_play import play
@@ -160,7 +161,7 @@ class Probe:
             masked=frozenset(survey.with_mask - survey.without_mask),
             state=vector.central_state.codec.space if vector.central_state.codec else None,
             as_bytes=self.as_bytes,
-            source_hash=wrapped.source_hash(),
+            source_hash=stored_source_hash(wrapped.source_hash()),
             plain_actions=self.plain_actions,
             episode_length=survey.steps / survey.episodes if survey.episodes else None,
             lengths_vary=len(survey.lengths) > 1,
