@@ -4,6 +4,7 @@ To write the fixtures of a release, run this file with that release first on the
 
     PYTHONPATH=RELEASE:tests python tests/stored_runs.py tests/fixtures/format_N
 
+N chooses the table of runs below.
 Fixtures that exist are never written again: they stand for what users have on their disks.
 """
 
@@ -27,10 +28,11 @@ from runner.wrappers import pad_and_mask
 SMALL = [
     *("resources.workers=0", "resources.envs_per_worker=2", "resources.threads=1"),
     *("train.batch_size=62", "train.total_steps=124", "checkpoint.best=null", "check.steps=40"),
-    *("model.hidden=[4]", "model.memory=2", "policy.lr=0.02", "eval.episodes=4"),
+    *("model.hidden=[4]", "model.memory=2", "eval.episodes=4"),
 ]
 HARBOUR = ["env=custom", "env._target_=stored_runs.Harbour"]
-RUNS = {
+ADAM = "policy.lr=0.02"
+FIRST_RUNS = {
     "workers": [*HARBOUR, "resources.workers=2", "+metrics.waiting.reduce=sum"],
     "memory": [*HARBOUR, "model=lstm", "+policies.tug.model.kind=gru"],
     "central_critic": [*HARBOUR, "policy=mappo", "+schedules.fee=[[0,0.0],[200,1.0]]"],
@@ -43,6 +45,29 @@ RUNS = {
     "batched": ["env=auction", "env.bidders=2", "env.units=1", "env.rounds=7"],
     "padded": ["env=job_queue", "env.jobs=7", "checkpoint.best=episode/return"],
     "export": [*HARBOUR, "mapping=shared", "checkpoint.best=episode/return"],
+}
+RUNS = {
+    "format_1": {name: [ADAM, *overrides] for name, overrides in FIRST_RUNS.items()},
+    "format_2": {
+        "soap": [
+            *HARBOUR,
+            "+env.discrete=true",
+            "mapping=shared",
+            "checkpoint.best=episode/return",
+        ],
+        "adam": [*HARBOUR, "mapping=shared", ADAM],
+        "memory": [*HARBOUR, "mapping=shared", "model=gru"],
+        "lists": ["env=job_list", "env.jobs=7"],
+        "self_play": FIRST_RUNS["self_play"],
+        "nash": [*HARBOUR, "mapping=shared", "policy=nash"],
+        "constraint": [*HARBOUR, "mapping=shared", "+constraints.waiting.at_most=3"],
+        "warm_start": [
+            *(*HARBOUR, "mapping=shared", "+env.discrete=true"),
+            *("policy.imitate=stored_runs.free_berth", "policy.imitate_steps=62"),
+        ],
+        "batched": FIRST_RUNS["batched"],
+        "export": FIRST_RUNS["export"],
+    },
 }
 LONGER = ["train.total_steps=248"]
 
@@ -99,6 +124,10 @@ class Harbour:
         return seen, rewards, dict.fromkeys(actions, False), over, infos
 
 
+def free_berth(observation):
+    return observation["free"]
+
+
 class Network(torch.nn.Linear):
     def __init__(self, inputs, outputs):
         super().__init__(inputs, outputs)
@@ -126,9 +155,11 @@ def actions(folder):
     elif folder.name == "padded":
         queue = pad_and_mask(JobQueue(), key="jobs", size=15)
         states = [({"agent": queue.reset(seed=seed)[0]}, {}) for seed in range(3)]
+    elif folder.name == "lists":
+        states = [({"agent": JobQueue().reset(seed=seed)[0]}, {}) for seed in range(3)]
     else:
         states = [Harbour().reset(seed) for seed in range(3)]
-    chosen = [action for state in states for action in policies.act(*state).values()]
+    chosen = [action for state in states for action in policies.act(*state, greedy=True).values()]
     parts = [list(each.values()) if isinstance(each, dict) else [each] for each in chosen]
     return np.concatenate([np.ravel(part) for action in parts for part in action]).tolist()
 
@@ -142,6 +173,7 @@ def resumed(folder):
 def remove_machine_paths():
     for file in [*Path().rglob("provenance.json"), Path("sweep/sweep.json")]:
         text = re.sub(r'(_folder": )".*"', r'\1""', file.read_text(encoding="utf-8"))
+        text = re.sub(r'"/.*/(\w+\.py)"', r'"\1"', text)  # among the inputs
         file.write_text(text, encoding="utf-8")
     Path("export/export/shared/policy.onnx").unlink()
     program = torch.export.load(file := "export/export/shared/policy.pt2")
@@ -156,8 +188,8 @@ def write(destination):
         subprocess.run([sys.executable, "-m", "runner", *arguments], check=True)
 
     os.chdir(destination)
-    expected = {}
-    for name, overrides in RUNS.items():
+    expected, runs = {}, RUNS[Path(destination).name]
+    for name, overrides in runs.items():
         command(*SMALL, *overrides, f"hydra.run.dir={name}")
         with tempfile.TemporaryDirectory() as scratch:
             copy = shutil.copytree(name, Path(scratch, name))
@@ -165,11 +197,13 @@ def write(destination):
             expected[name] = {"actions": actions(copy), "evaluated": evaluated}
             expected[name]["resumed"] = resumed(copy)
     command("export", "export")
-    command("-m", *SMALL, *RUNS["batched"], "seed=0,1", "hydra.sweep.dir=sweep")
+    command("-m", *SMALL, *runs["batched"], "seed=0,1", "hydra.sweep.dir=sweep")
     shutil.rmtree("sweep/seed-1")  # a job that has yet to start
     for pattern in ("run.log", ".lock", "multirun.yaml"):
         for file in Path().rglob(pattern):
             file.unlink()
+    for folder in list(Path().rglob(".checks")):
+        shutil.rmtree(folder)
     remove_machine_paths()
     Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
 

@@ -15,8 +15,14 @@ import runner
 from runner.cli.main import run as command
 from runner.store.files import read_json
 
-FIXTURES = TESTS / "fixtures" / "format_1"
-EXPECTED = json.loads((FIXTURES / "expected.json").read_text(encoding="utf-8"))
+FIXTURES = TESTS / "fixtures"
+FORMATS = list(stored_runs.RUNS)
+EVERY_RUN = [f"{release}/{name}" for release in FORMATS for name in stored_runs.RUNS[release]]
+EXPECTED = {
+    f"{release}/{name}": figures
+    for release in FORMATS
+    for name, figures in json.loads((FIXTURES / release / "expected.json").read_bytes()).items()
+}
 
 
 @pytest.fixture
@@ -24,18 +30,18 @@ def stored(tmp_path):
     return lambda name: shutil.copytree(FIXTURES / name, tmp_path / name)
 
 
-@pytest.mark.parametrize("name", stored_runs.RUNS)
+@pytest.mark.parametrize("name", EVERY_RUN)
 def test_it_acts_as_it_did(stored, name):
     assert stored_runs.actions(stored(name)) == pytest.approx(EXPECTED[name]["actions"], abs=1e-4)
 
 
-@pytest.mark.parametrize("name", stored_runs.RUNS)
+@pytest.mark.parametrize("name", EVERY_RUN)
 def test_it_evaluates_as_it_did(stored, name):
     then, now = EXPECTED[name]["evaluated"], runner.evaluate(stored(name)).metrics
     assert {tag: now[tag] for tag in then} == pytest.approx(then, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", stored_runs.RUNS)
+@pytest.mark.parametrize("name", EVERY_RUN)
 def test_it_trains_on_as_its_release_would_have(stored, name, capsys):
     """The figures depend on the open episodes, generators, optimisers and statistics."""
     folder, then = stored(name), EXPECTED[name]["resumed"]
@@ -63,7 +69,7 @@ def test_a_bundled_env_has_the_source_hash_that_it_was_released_with(overrides, 
 
 
 def test_an_upgrade_is_no_new_task_for_a_bundled_env_that_we_edited(stored, capsys):
-    folder = stored("padded")
+    folder = stored("format_1/padded")
     before = read_json(folder / "provenance.json")["env_source_hash"]
     stored_runs.resumed(folder)
     assert "the env's source" not in capsys.readouterr().out
@@ -72,28 +78,29 @@ def test_an_upgrade_is_no_new_task_for_a_bundled_env_that_we_edited(stored, caps
 
 
 def test_a_run_from_before_a_setting_acts_as_it_did(stored):
-    policies = runner.load(stored("before_critic_lr_factor"))  # an MLP and a GRU
+    policies = runner.load(stored("format_1/before_critic_lr_factor"))  # an MLP and a GRU
     seen = [dict.fromkeys(policies.policies, np.float32([price])) for price in (0, 6)]
     bids = [np.concatenate(list(policies.act(observations).values())) for observations in seen]
     np.testing.assert_allclose(bids, [[2.96307, 4.77776], [3.15625, 4.8058]], atol=1e-4)
 
 
 def test_a_run_from_before_a_setting_evaluates_as_it_did(stored):
-    folder = stored("before_critic_lr_factor")
+    folder = stored("format_1/before_critic_lr_factor")
     then = summary(folder)["metrics"]["eval/episode/return"]
     assert runner.evaluate(folder).metrics["eval/episode/return"] == pytest.approx(then, abs=1e-3)
 
 
 def test_a_setting_that_a_run_lacks_gives_its_old_behaviour(stored, capsys):
-    run = runner.resume(stored("before_critic_lr_factor"), ["train.total_steps=192"])
+    run = runner.resume(stored("format_1/before_critic_lr_factor"), ["train.total_steps=192"])
     assert [row["steps"] for row in run.history] == [64, 128, 192]
     assert run.metrics["episode/length"] == 3
     assert "did not replay" not in capsys.readouterr().out
     assert "critic_lr_factor: 1\n" in (run.dir / "config.yaml").read_text(encoding="utf-8")
 
 
-def test_a_sweep_is_finished_and_reported(stored):
-    folder = stored("sweep")
+@pytest.mark.parametrize("release", FORMATS)
+def test_a_sweep_is_finished_and_reported(stored, release):
+    folder = stored(f"{release}/sweep")
     first = summary(folder / "seed-0")
     assert command(["resume", str(folder)]) == command(["report", str(folder)]) == 0
     assert summary(folder / "seed-0") == first
@@ -104,8 +111,9 @@ def test_a_sweep_is_finished_and_reported(stored):
 
 
 @pytest.mark.slow
-def test_an_export_still_runs_and_a_new_one_has_its_interface(stored):
-    folder = stored("export")
+@pytest.mark.parametrize("release", FORMATS)
+def test_an_export_still_runs_and_a_new_one_has_its_interface(stored, release):
+    folder = stored(f"{release}/export")
     place = folder / "export" / "shared"
 
     def interface_and_action():
@@ -118,5 +126,5 @@ def test_an_export_still_runs_and_a_new_one_has_its_interface(stored):
     assert command(["export", str(folder)]) == 0
     new_interface, new_action = interface_and_action()
     assert new_interface == old_interface
-    assert old_action == pytest.approx(EXPECTED["export"]["actions"][:3], abs=1e-4)
+    assert old_action == pytest.approx(EXPECTED[f"{release}/export"]["actions"][:3], abs=1e-4)
     assert new_action == pytest.approx(old_action, abs=1e-4)
