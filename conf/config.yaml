@@ -114,6 +114,7 @@ checkpoint:
 
 check:
   strict: false # repairs and warnings become faults
+  allow: [] # codes of refusals to overrule on purpose; summary.json and reports then say so
   steps: 300 # random steps that the resolver plays before training
 
 adapter:

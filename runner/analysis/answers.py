@@ -13,8 +13,8 @@ from runner.evaluation.stored_run import Asked
 from runner.jobs.overrides import for_shell
 from runner.store.evaluations import StoredEvaluation, current, named_evaluations
 from runner.store.folder import run_and_checkpoint
-from runner.store.format import storable
 from runner.store.provenance import versions
+from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_of
 from runner.usercode.project import names_unstored_code

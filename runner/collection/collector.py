@@ -67,7 +67,9 @@ class Collector:
         self.env_seconds = 0.0
 
     def _report(self, finding: Finding) -> None:
-        if finding.level == "error" or self.plan.settings.check.strict:
+        check = self.plan.settings.check
+        finding = finding.overruled_by(check.allow)
+        if (as_fault(finding) if check.strict else finding).level == "error":
             raise Fault(as_fault(finding))
         self.findings.add(finding)
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import difflib
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from runner.data.settings import Refusal
 from runner.data.state import FailedEpisode
 
 Level = Literal["error", "warning", "repair", "note"]
+OVERRULED = "check.allow overrules this refusal"
 MOST_SHOWN = 6  # findings of one level, so that a refusal fits one screen
 
 
@@ -51,11 +53,19 @@ class Finding:
         if self.trace:
             lines.append(textwrap.indent(self.trace.rstrip(), "  "))
         lines += [f"{name}: {text}" for name in ("note", "help") if (text := getattr(self, name))]
+        if self.level == "error" and self.code in get_args(Refusal):
+            lines.append(f'      to go on all the same, add "check.allow=[{self.code}]"')
         return "\n".join(printable(line) for line in "\n".join(lines).split("\n"))
 
     def with_context(self, context: str) -> Finding:
         """The same, with a note that begins by saying under which settings it was found."""
         return replace(self, note="; ".join(filter(None, [context, self.note])))
+
+    def overruled_by(self, allowed: Collection[str]) -> Finding:
+        """A note in place of the error, if its code is among those of `check.allow`."""
+        if self.level != "error" or self.code not in allowed:
+            return self
+        return replace(self.with_context(OVERRULED), level="note")
 
 
 Report = Callable[[Finding], None]
@@ -85,10 +95,11 @@ class Findings:
     """Gathers findings, and merges those that differ only in their agents.
 
     It is the one way to say a thing once: `listener` hears each finding the first time only.
+    Errors with an `allowed` code become notes.
     """
 
-    def __init__(self, listener: Report | None = None) -> None:
-        self.listener = listener
+    def __init__(self, listener: Report | None = None, allowed: Collection[str] = ()) -> None:
+        self.listener, self.allowed = listener, allowed
         self.merged: dict[tuple[str, str, str], Finding] = {}
         self._codes_and_keys: set[tuple[str, str]] = set()
 
@@ -97,6 +108,7 @@ class Findings:
         return (code, key) in self._codes_and_keys
 
     def add(self, finding: Finding) -> None:
+        finding = finding.overruled_by(self.allowed)
         first = self.merged.get(finding.identity)
         if first is None:
             self.merged[finding.identity] = finding
@@ -120,6 +132,10 @@ class Findings:
 
     def faults(self) -> list[Finding]:
         return [f for f in self.merged.values() if f.level == "error"]
+
+    def overruled(self) -> dict[str, str]:
+        """The message of each refusal that `check.allow` has overruled, by its code."""
+        return {f.code: f.message for f in self.merged.values() if OVERRULED in f.note}
 
     def raise_faults(self, strict: bool = False) -> None:
         found = [as_fault(f) for f in self.all()] if strict else self.all()

@@ -66,6 +66,8 @@ Whole = Annotated[int, Range(0)]
 Positive = Annotated[float, Range(0, exclusive=True)]
 Share = Annotated[float, Range(0, 1)]
 Auto = Literal["auto"]
+# The errors that `check.allow` can overrule: play can go on past them, though it may mislead.
+Refusal = Literal["unread-key"]
 
 
 @dataclass(frozen=True)
@@ -266,6 +268,7 @@ class CheckSettings:
     """The `check` section."""
 
     strict: bool
+    allow: tuple[Refusal, ...]
     steps: Annotated[int, Range(4)]
 
 

@@ -17,7 +17,8 @@ from runner.evaluation.stored_play import StoredPlay
 from runner.store import yaml_files
 from runner.store.evaluations import FOLDER, StoredEvaluation, timed_folder
 from runner.store.files import write_bytes, write_text
-from runner.store.format import EvaluationRecord, storable, write_episode_record
+from runner.store.format import EvaluationRecord, write_episode_record
+from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_in_use
 
@@ -94,7 +95,7 @@ def _record(
         metrics=result.tags(),
         intervals=result.intervals(),
         scenarios=scenarios,
-        warnings={finding.code: finding.message for finding in warnings},
+        warnings={f.code: f.message for f in warnings} | play.console.findings.overruled(),
         asked_checkpoint=asked.checkpoint,
         run_steps=max(evaluator.progress.steps, play.origin.folder.summary().get("steps", 0)),
         swept=asked.swept,

@@ -31,7 +31,8 @@ from runner.store.files import (
     writing,
 )
 from runner.store.folder import RunFolder
-from runner.store.format import storable, write_space
+from runner.store.format import write_space
+from runner.store.storable import storable
 from runner.usercode.frames import raised, short
 
 FILES = ("policy.pt2", "policy.onnx", "policy.json", "example.py")

@@ -30,7 +30,7 @@ from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
 from runner.store.checks import Checks
 from runner.store.folder import RunFolder
-from runner.store.format import storable
+from runner.store.storable import storable
 from runner.training.session import RunSpec
 from runner.usercode.frames import short
 from runner.usercode.project import Project

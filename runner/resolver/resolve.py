@@ -65,7 +65,7 @@ def resolve(
     """
     if Server.running:
         raise fault("work-at-import", "a file starts a run when it is imported", help=MAIN_GUARD)
-    found, episode, strict = Findings(), None, settings.check.strict
+    found, episode, strict = Findings(allowed=settings.check.allow), None, settings.check.strict
     checks = checks or Checks()
     if facts is None:
         found.extend(_before_import(settings))

@@ -13,7 +13,8 @@ from runner.data.settings import ModelSettings, Settings
 from runner.data.state import Checkpoint
 from runner.spaces.codecs import Codecs
 from runner.store.folder import RunFolder, run_and_checkpoint
-from runner.store.format import StoredPlan, StoredPolicy, storable
+from runner.store.format import StoredPlan, StoredPolicy
+from runner.store.storable import storable
 
 OpenRun = Callable[[str], tuple[RunFolder, CheckpointFile]]  # for the value of a `load`
 

@@ -22,8 +22,9 @@ from runner.data.moments import Moments
 from runner.data.plan import Costs, EnvFacts, Fingerprint, Role
 from runner.data.space import Pick
 from runner.store.files import read_json, write_json
-from runner.store.format import Json, read_space, storable, write_space
+from runner.store.format import Json, read_space, write_space
 from runner.store.provenance import versions
+from runner.store.storable import storable
 from runner.usercode.inputs import hashes_of
 
 FOLDER = ".checks"

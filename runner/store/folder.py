@@ -17,8 +17,9 @@ from runner.data.settings import Config
 from runner.data.state import FailedEpisode
 from runner.store import format, yaml_files
 from runner.store.files import read_json, write_json, write_text
-from runner.store.format import StoredPlan, storable
+from runner.store.format import StoredPlan
 from runner.store.provenance import provenance
+from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.project import Project
 
@@ -178,15 +179,16 @@ class RunFolder:
         reason: str,
         steps: int,
         metrics: dict[str, float],
-        verdict: dict[str, Any] | None = None,
+        **further: dict[str, Any],
     ) -> None:
+        """`further` are sections such as the verdict, of which empty ones are left out."""
         summary = {
             "status": status,
             "reason": reason,
             "steps": steps,
             "metrics": dict(sorted(metrics.items())),
         }
-        write_json(self.path / "summary.json", summary | ({"verdict": verdict} if verdict else {}))
+        write_json(self.path / "summary.json", summary | {k: v for k, v in further.items() if v})
         if status == "finished":
             (self.path / FINISHED).unlink(missing_ok=True)
 

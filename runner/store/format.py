@@ -44,6 +44,7 @@ from runner.data.state import (
     TrainerState,
 )
 from runner.data.totals import EpisodeRecord
+from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.project import Project
 from runner.usercode.targets import path_of
@@ -194,7 +195,7 @@ SETTINGS_WHEN_ABSENT: Config = {
     },
     # `seconds` changes no result.
     "checkpoint": {"every": 100000, "seconds": 300, "keep": 3, "best": "episode/return"},
-    "check": {"strict": False, "steps": 300},
+    "check": {"strict": False, "allow": [], "steps": 300},
     "adapter": {
         "api": "auto",
         "construction_seed": None,
@@ -212,18 +213,6 @@ SETTINGS_WHEN_ABSENT: Config = {
     "constraints": {},
     "schedules": {},
 }
-
-
-def storable(value: Any) -> Any:
-    """A config as data: callables from the Python API become their import paths.
-
-    Those of `runner.registries`, `runner.wrappers` and `runner.envs` are therefore released too.
-    """
-    if isinstance(value, dict):
-        return {key: storable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [storable(item) for item in value]
-    return path_of(value) if callable(value) else value
 
 
 def read_config(stored: Config, project: Project) -> Config:

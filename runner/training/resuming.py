@@ -15,7 +15,8 @@ from runner.process.console import Console
 from runner.resolver.sources import Origin, changed_inputs, changed_models
 from runner.store.files import write_bytes
 from runner.store.folder import RunFolder
-from runner.store.format import MILD_CIRCUMSTANCES, OF_THE_TASK, circumstances, storable
+from runner.store.format import MILD_CIRCUMSTANCES, OF_THE_TASK, circumstances
+from runner.store.storable import storable
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
 

@@ -26,8 +26,8 @@ from runner.store import yaml_files
 from runner.store.checks import Checks
 from runner.store.files import new_folder
 from runner.store.folder import RunFolder
-from runner.store.format import storable
 from runner.store.lock import FolderLock
+from runner.store.storable import storable
 from runner.training.failure import add_note, add_ways_on, headline, record_failure
 from runner.training.resuming import checkpoint_for, resume_from
 from runner.training.time_advice import time_spent
@@ -162,9 +162,8 @@ class Session:
         trainer, say = loop.trainer, self.console.say
         progress = trainer.progress
         # Before the envs are closed, which may take the process down.
-        self.folder.write_summary(
-            "finished", limit, progress.steps, progress.metrics, progress.verdict
-        )
+        further = {"verdict": progress.verdict, "allowed": self.console.findings.overruled()}
+        self.folder.write_summary("finished", limit, progress.steps, progress.metrics, **further)
         self.ended = True
         say()
         if loop.evaluation:

@@ -23,8 +23,9 @@ from runner.store import yaml_files
 from runner.store.checks import Checks
 from runner.store.files import new_folder, read_json, write_json, writing
 from runner.store.folder import TUNING, RunFolder
-from runner.store.format import StoredTuning, read_config, read_tuning, storable, write_tuning
+from runner.store.format import StoredTuning, read_config, read_tuning, write_tuning
 from runner.store.lock import FolderLock
+from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.inputs import Hashes
 

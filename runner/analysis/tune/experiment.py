@@ -14,7 +14,7 @@ from runner.jobs.config_files import GROUPS
 from runner.jobs.overrides import text_of
 from runner.store import yaml_files
 from runner.store.files import write_text
-from runner.store.format import storable
+from runner.store.storable import storable
 
 NAME = "tuned"
 

@@ -22,7 +22,8 @@ from runner.process.machine import usable_cores
 from runner.resolver.resolve import read_settings
 from runner.store.files import write_json
 from runner.store.folder import TUNING, RunFolder
-from runner.store.format import StoredTuning, Stream, storable, write_tuning
+from runner.store.format import StoredTuning, Stream, write_tuning
+from runner.store.storable import storable
 from runner.training.session import RunSpec
 
 SEARCH, CONFIRMATION = "search", "confirmation"  # folders

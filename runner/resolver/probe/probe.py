@@ -63,7 +63,7 @@ class Probe:
 
     def __init__(self, factory: WatchedFactory, order: ProbeOrder, plain_actions: bool) -> None:
         self.factory, self.settings, self.order = factory, factory.settings, order
-        self.plain_actions, self.found = plain_actions, Findings()
+        self.plain_actions, self.found = plain_actions, Findings(allowed=self.settings.check.allow)
         self.opener: Opener | None = None  # once the API is known
         self.as_bytes = order.as_bytes is not False  # whether images can be stored as uint8
         self.bytes_given = order.as_bytes is not None

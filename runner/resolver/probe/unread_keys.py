@@ -22,7 +22,7 @@ WORD, QUOTED = r"\w+", r"""["'](\w+)["']"""
 
 
 def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
-    """Warn of each key of a config dict, or of `**kwargs`, that the env has no use for.
+    """Refuse each key of a config dict, or of `**kwargs`, that the env has no use for.
 
     Where we cannot see what is read, as in a copy of the dict, a key must look like a misspelling.
     One that the env's source names may be read later, so it is let be.
@@ -55,7 +55,6 @@ def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
             yield Finding(
                 "unread-key",
                 f"the env never reads env.{'.'.join(path)}, so it has no effect",
-                "warning",
                 where=source_of(call.target),
                 help=nearest(key, (is_certain and read) or similar) or "it reads no such key",
             )

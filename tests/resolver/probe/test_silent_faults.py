@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 from pettingzoo.utils import BaseParallelWrapper, OrderEnforcingWrapper
+from run_envs import summary
 from signal_envs import LAMPS, Lone, Pair, Turns, lit
-from support import findings, train
+from support import findings, plan, train
 
 import runner
+from runner import Fault
 
 
 class Timed(Lone):
@@ -205,6 +207,7 @@ class Overwrites(Lone):
         return self.wage
 
 
+LEVELS = {"unread-key": "error"}
 SCHEDULE = "+schedules.wage=[[0,5.0]]"
 # Misspelt in a way that this file's source does not hold as a word.
 PRISE, SALERY = "prize".replace("z", "s"), "salary".replace("ar", "er")
@@ -236,10 +239,20 @@ PRISE, SALERY = "prize".replace("z", "s"), "salary".replace("ar", "er")
         (Overwrites, [SCHEDULE], "schedule-overwritten", "Overwrites.reset"),
     ],
 )
-def test_each_gets_its_one_warning(env, overrides, code, words):
-    (warning,) = findings(env, *overrides)
-    assert (warning.level, warning.code) == ("warning", code)
-    assert re.search(words, str(warning)), warning
+def test_each_gets_its_one_finding(env, overrides, code, words):
+    (finding,) = findings(env, *overrides)
+    assert (finding.level, finding.code) == (LEVELS.get(code, "warning"), code)
+    assert re.search(words, str(finding)), finding
+
+
+def test_a_refusal_that_is_overruled_is_in_the_summary(tmp_path):
+    run = train(tmp_path, Reads, f"+env.{PRISE}=3", "check.allow=[unread-key]", "check.strict=true")
+    assert PRISE in summary(run.dir)["allowed"]["unread-key"]
+
+
+def test_only_a_refusal_that_play_can_pass_may_be_overruled():
+    with pytest.raises(Fault, match=r"check\.allow"):
+        plan(Reads, "check.allow=[exception]")
 
 
 @pytest.mark.parametrize(
