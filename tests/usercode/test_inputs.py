@@ -1,14 +1,18 @@
 """The user's modules and data that a result came from."""
 
 import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import QUICK, cli
 
+from runner.data.settings import Call
 from runner.reporting.runs import find_runs
 from runner.reporting.study import Options, make_study
-
-pytestmark = pytest.mark.slow
+from runner.usercode import inputs
+from runner.usercode.inputs import InputWatch, hashes_of
 
 FILES = {
     "depot.py": """
@@ -38,6 +42,7 @@ def command(tmp_path):
     return printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "text"), [("tariffs.py", "PRICE = 20"), ("demand.txt", "4")])
 def test_an_edit_is_named_by_report_and_resume(tmp_path, command, file, text):
     def reported(*runs):
@@ -61,3 +66,69 @@ def test_an_edit_is_named_by_report_and_resume(tmp_path, command, file, text):
     assert not reported("same group", "other group")
     assert "changed-inputs" in warnings("evaluate", "runs/before")[0]
     assert "changed-inputs" in warnings("resume", "runs/before", "train.total_steps=256")[0]
+
+
+def write(name, text="1"):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text, encoding="utf-8")
+
+
+@pytest.fixture
+def watched(tmp_path, monkeypatch):
+    """The hashes of an env that has these arguments, and opens those files in its check."""
+    monkeypatch.chdir(tmp_path)
+    hooks = []  # a real one would slow all later tests
+    monkeypatch.setattr("sys.addaudithook", hooks.append)
+
+    def hashes(*opened, **arguments):
+        env, train = Call("env", "unused", kwargs=arguments), SimpleNamespace(scenarios=())
+        watch = InputWatch(SimpleNamespace(env=env, wrappers={}, train=train))
+        for name, mode in opened:
+            if mode == "w":
+                write(name, "written")
+            flags = os.O_WRONLY if mode == "w" else os.O_RDONLY
+            hooks[-1]("os.mkdir" if mode == "mkdir" else "open", (name, mode, flags))
+        return watch.hashes()
+
+    return hashes
+
+
+@pytest.mark.parametrize(
+    ("file", "counts"),
+    [
+        *[("data/a.csv", True), ("data/deep/new.csv", True), ("data/new.json", True)],
+        *[("data/.lock", False), ("data/run/metrics.jsonl", False), ("elsewhere.csv", False)],
+    ],
+)
+def test_a_named_folder_is_hashed_without_runs_and_hidden_files(watched, file, counts):
+    write("data/a.csv"), write("data/run/provenance.json")
+    before = watched(folder="data", root=".", label="")
+    write(file, "2")
+    assert (hashes_of(before) != before) == counts
+
+
+def test_what_the_env_writes_is_no_input(watched):
+    for name in ("data/a.csv", "data/net.xml", "data/log_1.csv", "films/1.gif"):
+        write(name)
+    opened = [("data/a.csv", "r"), ("data/log_2.csv", "w"), ("films", "mkdir")]
+    found = watched(*opened, folder="data", films="films")
+    assert {Path(os.path.relpath(name)).as_posix() for name in found} == {
+        "data/a.csv",
+        "data/**/*.xml",
+    }
+
+
+def test_a_file_that_no_argument_names_counts_once_it_is_read(watched):
+    write("prices.txt"), write("counter.txt")
+    found = watched(("prices.txt", "r"), ("counter.txt", "r"), ("counter.txt", "w"))
+    assert list(map(os.path.relpath, found)) == ["prices.txt"]
+
+
+def test_a_large_folder_is_not_read(watched, monkeypatch):
+    write("data/a.csv"), write("data/b.csv")
+    monkeypatch.setattr(inputs, "MOST_FILES", 1)
+    monkeypatch.setattr(inputs, "_content_hash", pytest.fail)
+    before = watched(folder="data")
+    assert hashes_of(before) == before
+    write("data/b.csv", "22")
+    assert hashes_of(before) != before
