@@ -15,7 +15,7 @@ from runner.resolver.probe.misreadings import works_with
 from runner.resolver.probe.probe import Probe
 from runner.resolver.probe.second_copy import check_second_copy
 from runner.resolver.probe.trials import WatchedFactory
-from runner.usercode.inputs import hashes_of, named_files, users_modules
+from runner.usercode.inputs import InputWatch, hashes_of, users_modules
 from runner.usercode.legacy import hooks
 from runner.usercode.script_state import Values, lost_values, module_values
 from runner.vector.open_envs import OpenEnvs
@@ -46,7 +46,7 @@ class Prober:
 
     def examine(self) -> Check:
         order, settings = self.order, self.order.settings
-        named = hashes_of(named_files(settings))
+        watch = InputWatch(settings)
         with self._watching(self.step_timeout):
             try:
                 factory = WatchedFactory(settings, self.envs)
@@ -62,10 +62,9 @@ class Prober:
                 self.probe = Probe(factory, order, plain_actions=False)
                 facts = self.probe.examine()
             findings = self.probe.explained()
-        sources = list(self.probe.source_files())
-        read_only = dict(named.items() & hashes_of(named).items())  # the others are its output
+        data, sources = watch.hashes(), list(self.probe.source_files())
         return Check(
-            facts and replace(facts, inputs=hashes_of(users_modules()) | read_only),
+            facts and replace(facts, inputs=hashes_of(users_modules()) | data),
             (*hooks.new_findings(sources), *findings),
             self.probe.episode,
             alone=order.alone,
