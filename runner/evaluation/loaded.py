@@ -17,8 +17,6 @@ from runner.matchmaking.base import Assigner, Episode
 from runner.matchmaking.mappings import FunctionAssigner
 from runner.matchmaking.registry import chosen_matchmaker
 from runner.policies.policy_set import acting_policies
-from runner.process.console import Console
-from runner.resolver.mixed import greedy_mixtures
 from runner.spaces.actions import ActionCodec, action_form
 from runner.spaces.masks import find_mask, policy_masks, take_mask
 from runner.spaces.picking import PickCodec
@@ -38,7 +36,7 @@ class LoadedPolicies:
         self._assigner = _assigner(plan, mapping)
         self._rng, self._seed = np.random.default_rng(seed), seed or 0
         self._positions = {name: position for position, name in enumerate(plan.env.agents)}
-        self._console = Console()
+        self._greedy = plan.settings.eval.greedy
         self._episode = 0
         self._assigned: dict[Any, int] = {}
         self._memory: dict[Any, np.ndarray] = {}
@@ -59,13 +57,14 @@ class LoadedPolicies:
         self,
         observations: Mapping[Any, Any],
         infos: Mapping[Any, Any] | None = None,
-        greedy: bool = True,
+        greedy: bool | None = None,
     ) -> dict[Any, Any]:
-        """An action for each agent in `observations`, in the same order."""
+        """An action for each agent in `observations`, in the same order.
+
+        It is sampled or the likeliest, as in the run's evaluation, unless `greedy` says which.
+        """
         sights = self._sights(observations, infos)
-        if greedy:
-            acting = (self._policy_set.policies[sight.policy] for sight in sights)
-            self._console.report_all(greedy_mixtures(acting, "`act`", "pass greedy=False"))
+        greedy = self._greedy if greedy is None else bool(greedy)
         actions = {sight.agent: self._act(sight, greedy) for sight in sights}
         self._insight.follow(sights)
         return actions

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import io
+import json
 import logging
+import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
@@ -17,29 +20,29 @@ import torch
 
 from runner.data.findings import Fault, Finding, brief, fault, printable
 from runner.data.plan import Plan, PolicyPlan
+from runner.data.settings import Call
 from runner.exporting.ports import Port, distinct
-from runner.exporting.program import Program
+from runner.exporting.program import Play, Program
 from runner.policies.starting import start_policies
 from runner.policies.torch_state import torch_defaults
-from runner.resolver.mixed import greedy_mixtures
-from runner.store.files import (
-    file_name,
-    write_atomically,
-    write_bytes,
-    write_json,
-    write_text,
-    writing,
-)
+from runner.store.files import file_name
 from runner.store.folder import RunFolder
-from runner.store.format import write_space
+from runner.store.format import FIRST_FORMAT, write_space
 from runner.store.storable import storable
 from runner.usercode.frames import raised, short
 
 FILES = ("policy.pt2", "policy.onnx", "policy.json", "example.py")
+Files = dict[str, bytes]  # by name
 
 
-def export_run(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> dict[str, Path]:
-    """`plan` is the run's, frozen at a checkpoint. Returns each exported policy's folder."""
+def export_run(
+    folder: RunFolder, plan: Plan, say: Callable[[str], None], greedy: bool | None = None
+) -> dict[str, Path]:
+    """`plan` is the run's, frozen at a checkpoint. Returns each exported policy's folder.
+
+    The programs play as the run's evaluation does, unless `greedy` says otherwise.
+    """
+    greedy = plan.settings.eval.greedy if greedy is None else greedy
     policies = [p for p in plan.policies if p.settings.script is None and not p.copy_of]
     for policy in (p for p in plan.policies if p.settings.script is not None):
         say(printable(f"skipped {policy.id}: it is a script, with no network"))
@@ -49,50 +52,90 @@ def export_run(folder: RunFolder, plan: Plan, say: Callable[[str], None]) -> dic
     if not policies:
         raise fault("cannot-export", f"{folder} has no policy with a network")
     onnx = all(importlib.util.find_spec(package) for package in ("onnx", "onnxscript"))
+    names = distinct(file_name(policy.id) for policy in policies)
+    places = {p.id: folder.path / "export" / name for p, name in zip(policies, names, strict=True)}
     failures: list[Finding] = []
-    places = {}
-    for policy, name in zip(policies, distinct(file_name(p.id) for p in policies), strict=True):
-        place = places[policy.id] = folder.path / "export" / name
+    made: dict[str, Files] = {}
+    for policy in policies:
         try:
-            _export_policy(plan, policy, place, onnx)
-            say(printable(f"exported {policy.id} to {short(str(place))}"))
+            for name, content in _files(plan, policy, greedy, onnx, say):
+                made.setdefault(policy.id, {})[name] = content
         except Fault as refusal:
             failures += refusal.findings
+    _replace_all(folder.path / "export", {places[each]: files for each, files in made.items()})
+    for policy_id in made:
+        say(printable(f"exported {policy_id} to {short(str(places[policy_id]))}"))
     if failures:
         raise Fault(*failures)
-    for warning in greedy_mixtures(policies, "an export", "sample with runner.load instead"):
-        say(str(warning))
+    if not greedy:
+        say("the programs sample their actions; eval.greedy=true exports the likeliest ones")
     if not onnx:
         say("for ONNX files too, export again after:  pip install onnx onnxscript")
-    say(f'try one with:  python "{short(str(place / "example.py"))}"')
+    say(f'try one with:  python "{short(str(places[policies[-1].id] / "example.py"))}"')
     return places
 
 
-def _export_policy(plan: Plan, policy: PolicyPlan, place: Path, onnx: bool) -> None:
+def _replace_all(folder: Path, made: dict[Path, Files]) -> None:
+    """Nothing of an earlier export is touched until all of the new one is on the disk."""
+    try:
+        folder.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
+            for place, files in made.items():
+                place.mkdir(exist_ok=True)
+                for name, content in files.items():
+                    with Path(staging, f"{place.name}.{name}").open("wb") as stream:
+                        stream.write(content)
+                        stream.flush()
+                        os.fsync(stream.fileno())
+            for place, files in made.items():
+                for name in FILES:
+                    if name in files:
+                        os.replace(Path(staging, f"{place.name}.{name}"), place / name)
+                    else:  # none may be left over from another checkpoint
+                        (place / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise fault(
+            "cannot-write",
+            f"{short(str(folder))} cannot be written: {error.strerror or error}",
+            help="free some disk space or fix the permissions, and export again",
+        ) from error
+
+
+def _files(
+    plan: Plan, policy: PolicyPlan, greedy: bool, onnx: bool, say: Callable[[str], None]
+) -> Iterator[tuple[str, bytes]]:
+    """Each one's name and content. They are made in memory: torch aborts if the disk is full."""
     policy_set, _ = start_policies(replace(plan, policies=(policy,)))
-    with torch_defaults():
-        program = Program(policy_set.stacks[0], policy, plan.env, policy_set.codecs)
-    with writing(place):
-        for name in FILES:  # none may be left over from another checkpoint
-            (place / name).unlink(missing_ok=True)
+
+    def program_that(play: Play) -> Program:
+        with torch_defaults():
+            return Program(policy_set.stacks[0], policy, plan.env, policy_set.codecs, play)
+
+    program = program_that("greedy" if greedy else "own noise")
+    # In onnxruntime all sessions of a process draw the same random numbers, so agents that drew
+    # their own would move in step.
+    for_onnx = program if greedy else program_that("given noise")
     with _exporting(policy, "torch.export"):
         exported = program.export()
-        write_atomically(place / "policy.pt2", lambda stream: torch.export.save(exported, stream))
-    write_json(place / "policy.json", _description(plan, policy, program))
-    usage = resources.files(__package__) / "example.py"
-    write_text(place / "example.py", usage.read_text(encoding="utf-8"))
-    if onnx:
+        torch.export.save(exported, buffer := io.BytesIO())
+    yield "policy.pt2", buffer.getvalue()
+    yield "policy.json", _description(plan, policy, program, for_onnx.inputs[len(program.inputs) :])
+    yield "example.py", (resources.files(__package__) / "example.py").read_bytes()
+    if onnx and not greedy and isinstance(policy.model.distribution, Call):
+        why = "a distribution of your own samples only in torch"
+        say(printable(f"no ONNX file for {policy.id}: {why}; eval.greedy=true gives a greedy one"))
+    elif onnx:
         with _exporting(policy, "ONNX"):
             converted: Any = torch.onnx.export(
-                exported,
+                exported if greedy else for_onnx.export(),
                 (),
-                input_names=[port.name for port in program.inputs],
-                output_names=[port.name for port in program.outputs],
-                dynamic_shapes=program.dynamic_shapes,
+                input_names=[port.name for port in for_onnx.inputs],
+                output_names=[port.name for port in for_onnx.outputs],
+                dynamic_shapes=for_onnx.dynamic_shapes,
                 dynamo=True,
                 verbose=False,
             )
-        write_bytes(place / "policy.onnx", converted.model_proto.SerializeToString())
+        yield "policy.onnx", converted.model_proto.SerializeToString()
 
 
 @contextmanager
@@ -125,7 +168,9 @@ def _exporting(policy: PolicyPlan, form: str) -> Iterator[None]:
         logging.disable(disabled)
 
 
-def _description(plan: Plan, policy: PolicyPlan, program: Program) -> dict[str, Any]:
+def _description(plan: Plan, policy: PolicyPlan, program: Program, further: list[Port]) -> bytes:
+    """policy.json. `further` are the inputs that only the ONNX file has."""
+
     def described(port: Port) -> dict[str, Any]:
         shape = ["batch", *port.shape]
         basics = {"name": port.name, "kind": port.kind, "dtype": port.dtype, "shape": shape}
@@ -133,9 +178,12 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program) -> dict[str, 
 
     assert policy.source
     roles = {agent: plan.env.roles[plan.env.agents[agent]] for agent in policy.agents}
-    return {
+    about = {
+        "format": FIRST_FORMAT,
         "policy": policy.id,
         "checkpoint": policy.source.checkpoint.path.name,
+        "greedy": program.play == "greedy",
+        "torch": torch.__version__,
         "env": plan.env.call,
         "mask_key": plan.settings.adapter.mask_key,
         "wrappers": [
@@ -143,6 +191,7 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program) -> dict[str, 
             for call in plan.settings.wrappers.values()
         ],
         "inputs": [described(port) for port in program.inputs],
+        "onnx_inputs": [described(port) for port in (*program.inputs, *further)],
         "outputs": [described(port) for port in program.outputs],
         "agents": [
             {
@@ -153,3 +202,4 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program) -> dict[str, 
             for agent, role in roles.items()
         ],
     }
+    return (json.dumps(about, indent=1) + "\n").encode()

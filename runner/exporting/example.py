@@ -4,6 +4,7 @@
     python example.py onnx    needs NumPy and onnxruntime
 
 policy.json describes each input and output, and the wrappers that observations must have passed.
+Unless it says "greedy", actions are sampled: by torch's generator, or for ONNX by `Policy.rng`.
 """
 
 import json
@@ -24,6 +25,8 @@ class Policy:
         ids = [entry["id"] for entry in self.about["agents"]]
         indexed = any(port["kind"] == "agent" for port in self.about["inputs"])
         self.agent = ids.index(agent) if indexed else 0
+        self.ports = self.about["onnx_inputs" if onnx else "inputs"]
+        self.rng = np.random.default_rng()
         self.run = self._onnx() if onnx else self._torch()
         self.reset()
 
@@ -52,15 +55,17 @@ class Policy:
         mask = True if mask is None else mask
         inputs: dict[str, Any] = {}
         given = {"mask": mask, "memory": self.memory, "agent": self.agent}
-        for number, port in enumerate(self.about["inputs"]):
+        for number, port in enumerate(self.ports):
             value = at(given.get(port["kind"], observation), port.get("path", ()))
             shape = port["shape"][1:]
             if port["kind"] == "length":
-                value = len(items_of(value, self.about["inputs"][number + 1]))
+                value = len(items_of(value, self.ports[number + 1]))
             elif port["kind"] == "item":  # a list has at least one row, even if its length is 0
                 rows = np.reshape(items_of(value, port), (-1, *shape[1:]))
                 value = rows if len(rows) else np.zeros((1, *shape[1:]))
                 shape = value.shape
+            elif port["kind"] == "noise":
+                value = self.rng.random(shape)
             elif "picks_from" in port:
                 value = pick_mask(value, port, inputs[port["length"]].item())
                 shape = value.shape

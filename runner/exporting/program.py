@@ -1,8 +1,8 @@
-"""One policy as a torch module, from raw observations to greedy actions in the space's units."""
+"""One policy as a torch module, from raw observations to actions in the space's units."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from runner.data.plan import EnvFacts, PolicyPlan
 from runner.data.space import KeyPath
 from runner.exporting.picking import PickProgram
 from runner.exporting.ports import Port, leaf_ports
+from runner.exporting.sampling import noise_width, sample
+from runner.policies.distributions import Distribution, UsersDistribution
 from runner.policies.items import Items
 from runner.policies.stack import PolicyStack, Tensors
 from runner.spaces.actions import scale
@@ -20,6 +22,7 @@ from runner.spaces.observations import ObservationCodec
 from runner.spaces.picking import PickCodec
 
 Leaves = dict[KeyPath, Tensor]
+Play = Literal["greedy", "own noise", "given noise"]  # the last two sample
 EXAMPLE_BATCH = 2  # torch.export takes a size of 1 for a constant
 EXAMPLE_ITEMS = 5
 EXACT_IN_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.float16, torch.float32)
@@ -32,11 +35,11 @@ class Program(nn.Module):
     """
 
     def __init__(
-        self, stack: PolicyStack, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs
+        self, stack: PolicyStack, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs, play: Play
     ) -> None:
         super().__init__()
         self.stack, self.actor, self.head = stack, stack.network, stack.head
-        self.encoder = stack.encoder
+        self.encoder, self.play = stack.encoder, play
         self.requires_grad_(False)
         roles = [facts.agents[agent] for agent in policy.agents] or [policy.role]
         readers = [codecs.observation[role] for role in roles]
@@ -72,6 +75,8 @@ class Program(nn.Module):
             self.outputs.append(Port("next_memory", "memory", "float32", (size,)))
         if by_agent:
             self.inputs.append(Port("agent", "agent", "int64", ()))
+        if play == "given noise":
+            self.inputs.append(Port("noise", "noise", "float32", (noise_width(self.head),)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = {port.name: tensor for port, tensor in zip(self.inputs, inputs, strict=True)}
@@ -96,7 +101,7 @@ class Program(nn.Module):
         )
         before = given["memory"] if "memory" in given else torch.zeros(count, 0)
         distribution, memory = self.stack.distribution(x, before[None])
-        chosen = distribution.mode()[0].double()
+        chosen = self._choose(distribution, count, given).double()
         if self.picking:
             values = self.picking.action(chosen, given["mask"]) + scaling[0]
         else:
@@ -110,6 +115,15 @@ class Program(nn.Module):
             .reshape(count, *port.shape)
             for port in self.outputs
         )
+
+    def _choose(self, distribution: Distribution, count: int, given: dict[str, Tensor]) -> Tensor:
+        if self.play == "greedy":
+            return distribution.mode()[0]
+        if isinstance(distribution, UsersDistribution):  # which draws from torch's generator
+            return distribution.sample(np.random.default_rng())[0]
+        if self.play == "own noise":
+            return sample(distribution, torch.rand(count, noise_width(self.head)))
+        return sample(distribution, given["noise"])
 
     def _lists(self, given: dict[str, Tensor], starts: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
         """Each one's items as [batch, items, width], and its lengths."""

@@ -76,18 +76,15 @@ def test_the_anchor_follows_ever_more_slowly_and_is_what_the_run_ends_with():
 
 
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
-def test_it_finds_a_mixed_equilibrium_and_warns_of_greedy_play(tmp_path, capsys, backend):
+def test_it_finds_a_mixed_equilibrium_which_is_played_when_loaded(tmp_path, backend):
     own = ["train.total_steps=30720", "train.batch_size=512", "resources.envs_per_worker=128"]
     own += ["policy=nash", "policy.epochs=4", "policy.lr=0.01", "model.hidden=[16]"]
     own += ["eval.episodes=40"]
     run = support.train(tmp_path, game_envs.RockPaperScissors, *own, f"resources.backend={backend}")
-    policies = runner.load(run)
+    policies = runner.load(run, seed=0)
     for chances in policies.probabilities({"a": 0, "b": 0}).values():
         assert chances == approx([0.25, 0.5, 0.25], abs=0.1)  # policy=ppo ends 0.66 or more away
-    policies.act({"a": 0}, greedy=False)
-    assert "warning" not in capsys.readouterr().out
-    policies.act({"a": 0}), policies.act({"a": 0})
-    assert capsys.readouterr().out.count("warning[greedy-mixture]") == 1
+    assert {policies.act({"a": 0})["a"] for _ in range(60)} == {0, 1, 2}
 
 
 @pytest.mark.parametrize(("policy", "warned"), [("nash", True), ("ppo", False)])

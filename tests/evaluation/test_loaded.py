@@ -20,6 +20,7 @@ def masked(tmp_path_factory):
 @pytest.fixture(scope="module")
 def recurrent(tmp_path_factory):
     own = ["env=auction", "env.rounds=6", "model=gru", "model.memory=4", "policy.lr=0.05"]
+    own.append("eval.greedy=true")
     return train(tmp_path_factory.mktemp("recurrent"), None, *own).dir
 
 
@@ -30,6 +31,13 @@ def test_a_mask_is_obeyed_and_required(masked):
         assert policies.act({"left": ONE}, infos, greedy=False) == {"left": legal}
     with pytest.raises(runner.Fault, match="missing-mask"):
         policies.act({"left": ONE})
+
+
+def test_it_samples_if_evaluation_did_unless_told_otherwise(masked):
+    policies, infos = runner.load(masked, seed=0), {"left": {"action_mask": [1, 1, 1]}}
+    for options, count in (({}, 3), ({"greedy": True}, 1)):
+        actions = {policies.act({"left": ONE}, infos, **options)["left"] for _ in range(60)}
+        assert len(actions) == count
 
 
 def test_a_seed_fixes_sampled_actions(masked):
@@ -50,7 +58,7 @@ def test_a_wrong_observation_is_explained(masked, observations, words):
 
 
 def test_it_acts_as_evaluation_does_through_an_episode_with_memory(recurrent):
-    trace = runner.evaluate(recurrent, ["eval.greedy=true", "eval.trace=2"]).dir / "steps.jsonl"
+    trace = runner.evaluate(recurrent, ["eval.trace=2"]).dir / "steps.jsonl"
     steps = [json.loads(line) for line in trace.read_text(encoding="utf-8").splitlines()]
     assert len(steps) == 12
     policies = runner.load(recurrent)

@@ -1,7 +1,10 @@
+import errno
 import functools
 import importlib.util
 import json
 import operator
+import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,11 +13,16 @@ import export_envs
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from support import train
 
 import runner
 from runner.cli.main import run as command
 from runner.data.rows import Inputs
+from runner.exporting import sampling
+from runner.policies.beta import Beta
+from runner.policies.distributions import Categorical, Gaussian
+from runner.policies.numerics import ILLEGAL
 from runner.policies.policy_set import PolicySet
 
 SHARED = ["mapping=shared", "policy.lr=0.02", "model.hidden=[16]", "model.memory=8"]
@@ -52,7 +60,7 @@ def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
     monkeypatch.setattr(
         PolicySet, "__init__", lambda t, *a, **k: (build(t, *a, **k), built.append(t))[0]
     )
-    folder = trained(tmp_path, name, *SHARED, *overrides)
+    folder = trained(tmp_path, name, *SHARED, *overrides, "eval.greedy=true")
     policy_set = built[0]  # the learner's own, which no checkpoint has passed through
     assert command(["export", str(folder)]) == 0
     place = folder / "export" / "shared"
@@ -118,7 +126,7 @@ def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
 @pytest.mark.slow
 def test_the_example_runs_elsewhere_without_this_package(tmp_path):
     pytest.importorskip("onnxruntime")
-    folder = trained(tmp_path / "run", "Nested", *SHARED, "model=gru")
+    folder = trained(tmp_path / "run", "Nested", *SHARED, "model=gru", "eval.greedy=true")
     assert command(["export", str(folder)]) == 0
     moved = shutil.move(folder / "export" / "shared", tmp_path / "moved é")
     observation = {"a b": np.zeros((2, 2)), "a_b": (0, [0, 0]), "cells": [0, 0], "level": 0}
@@ -168,3 +176,74 @@ def test_a_network_that_cannot_be_traced_is_named(tmp_path, capsys, without_onnx
     error = capsys.readouterr().err
     assert "error[cannot-export]: the model of policy a" in error and "export_envs.py" in error
     assert (folder / "export" / "b" / "policy.pt2").is_file()
+
+
+def sampled(distribution, width, count=4000):
+    noise = torch.rand(count, width, generator=torch.Generator().manual_seed(0))
+    noise[0], noise[1] = 0, 1  # to which a caller's float64 may round
+    return sampling.sample(distribution, noise)[:, 0].numpy()
+
+
+def test_noise_gives_each_option_its_chance_and_never_an_illegal_one():
+    logits = torch.tensor([ILLEGAL, 0, ILLEGAL, np.log(3), ILLEGAL]).float().expand(1, 4000, 5)
+    shares = np.bincount(sampled(Categorical(logits, 1, None), 1).astype(int), minlength=5) / 4000
+    assert shares[[0, 2, 4]].sum() == 0
+    assert shares[[1, 3]] == pytest.approx([0.25, 0.75], abs=0.02)
+
+
+@pytest.mark.parametrize("outputs", [(-30.0, -30.0), (-2.0, 1.0), (60.0, 25.0)])
+def test_noise_gives_a_beta(outputs):
+    beta = Beta(torch.tensor(outputs).expand(1, 4000, 2))
+    exact = stats.beta(*(beta.above[:, 0, 0, 0] + 1).tolist())
+    assert stats.kstest(sampled(beta, sampling.PER_BETA), exact.cdf).statistic < 0.03
+
+
+def test_noise_gives_a_gaussian():
+    gaussian = Gaussian(torch.ones(1, 4000, 1), 1, 2, torch.full((1, 1, 1), np.log(0.5)))
+    assert stats.kstest(sampled(gaussian, 2), stats.norm(3, 0.5).cdf).statistic < 0.03
+
+
+@pytest.mark.slow
+def test_a_run_that_was_evaluated_by_sampling_exports_programs_that_sample(tmp_path):
+    pytest.importorskip("onnxruntime")
+    folder = trained(tmp_path, "Nested", *SHARED)
+    example = runpy.run_path(str(runner.export(folder)["shared"] / "example.py"))
+    seen, infos = export_envs.Nested().reset(seed=0)
+    loaded, mask = runner.load(folder, seed=0), infos["b"]["action_mask"]
+    wanted = [loaded.act({"b": seen["b"]}, infos)["b"] for _ in range(600)]
+    torch.manual_seed(0)
+    for onnx in (False, True):
+        policy = example["Policy"]("b", onnx)
+        policy.rng = np.random.default_rng(1)
+        got = [policy.act(seen["b"], mask) for _ in wanted]
+        for port in policy.about["outputs"]:
+            ours = np.array([each[port["name"]] for each in got]).reshape(600, -1)
+            theirs = np.array([at(each, port["path"]) for each in wanted]).reshape(600, -1)
+            assert stats.ks_2samp(ours, theirs).statistic.max() < 0.12, port["name"]
+
+
+def test_your_own_distribution_samples_in_torch(tmp_path):
+    folder = trained(tmp_path, "Masked", *SHARED, SOFTMAX)
+    place = runner.export(folder)["shared"]
+    module = torch.export.load(place / "policy.pt2").module()
+    (actions,) = module(torch.zeros(200, 3), torch.tensor([[0, 1, 0, 1, 0]] * 200).bool())
+    assert set(actions.tolist()) == {1, 3}
+    assert not (place / "policy.onnx").exists()
+
+
+def test_a_full_disk_leaves_the_earlier_export_whole(tmp_path, monkeypatch, without_onnx):
+    folder = trained(tmp_path, "Noise", *SHARED)
+    earlier = folder / "export" / "shared" / "policy.pt2"
+    earlier.parent.mkdir(parents=True)
+    earlier.write_text("earlier", encoding="utf-8")
+    room = iter([True, False])  # for one file
+
+    def flush(number):
+        if not next(room):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", flush)
+    with pytest.raises(runner.Fault, match="No space left"):
+        runner.export(folder)
+    assert [file for file in (folder / "export").rglob("*") if file.is_file()] == [earlier]
+    assert earlier.read_text(encoding="utf-8") == "earlier"
