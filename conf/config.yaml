@@ -36,6 +36,7 @@ policy:
   train: true # false freezes the weights and the observation statistics
   load: null # start from this run's folder, or from one checkpoint file in it
   load_policy: null # the policy's id in that run, if it differs
+  trust: false # let that run import the code of its network, though it is not your own
   script: null # play `random`, or a function module.name, instead of a network
   imitate: null # such a function to copy first, before PPO takes over
   imitate_steps: auto # of that copying; auto is a tenth of the run, and 4 to 50 batches

@@ -117,6 +117,7 @@ class PolicySettings:
     train: bool
     load: str | None
     load_policy: str | None
+    trust: bool
     script: Target | None
     imitate: Target | None
     imitate_steps: Count | Auto

@@ -130,6 +130,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "train": True,
         "load": None,
         "load_policy": None,
+        "trust": False,
         "script": None,
         "imitate": None,
         "imitate_steps": "auto",
