@@ -78,7 +78,9 @@ def test_order_does_not_matter_and_a_longer_list_than_any_in_training_is_played(
         pytest.approx(chances[order], abs=1e-6),
         pytest.approx(value, abs=1e-5),
     )
-    assert policies.act({"agent": {"van": [0.5], "orders": orders}}) == {"agent": chances.argmax()}
+    assert policies.act({"agent": {"van": [0.5], "orders": orders}}, greedy=True) == {
+        "agent": chances.argmax()
+    }
 
 
 def test_all_items_share_their_statistics():

@@ -81,7 +81,7 @@ def test_rounding_is_no_variation_but_digits_past_float32_are():
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
 def test_a_small_signal_on_a_timestamp_is_learned_loaded_and_exported(tmp_path, backend):
     own = ["+env.offset=1.7e9", "+env.size=0.01", f"resources.backend={backend}"]
-    run = support.train(tmp_path, envs.Coin, *LEARN, *own)
+    run = support.train(tmp_path, envs.Coin, *LEARN, *own, "eval.greedy=true")
     assert run.metrics["eval/episode/return"] > 3.7
     readings = 1.7e9 + np.array([[-0.005], [0.005]])
     loaded = runner.load(run.dir)

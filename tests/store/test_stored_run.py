@@ -80,7 +80,10 @@ def test_an_upgrade_is_no_new_task_for_a_bundled_env_that_we_edited(stored, caps
 def test_a_run_from_before_a_setting_acts_as_it_did(stored):
     policies = runner.load(stored("format_1/before_critic_lr_factor"))  # an MLP and a GRU
     seen = [dict.fromkeys(policies.policies, np.float32([price])) for price in (0, 6)]
-    bids = [np.concatenate(list(policies.act(observations).values())) for observations in seen]
+    bids = [
+        np.concatenate(list(policies.act(observations, greedy=True).values()))
+        for observations in seen
+    ]
     np.testing.assert_allclose(bids, [[2.96307, 4.77776], [3.15625, 4.8058]], atol=1e-4)
 
 
@@ -123,8 +126,8 @@ def test_an_export_still_runs_and_a_new_one_has_its_interface(stored, release):
         return policy.about, [action["action_berth"], *action["action_course"]]
 
     old_interface, old_action = interface_and_action()
-    assert command(["export", str(folder)]) == 0
+    assert command(["export", str(folder), "eval.greedy=true"]) == 0
     new_interface, new_action = interface_and_action()
-    assert new_interface == old_interface
+    assert new_interface == new_interface | old_interface
     assert old_action == pytest.approx(EXPECTED[f"{release}/export"]["actions"][:3], abs=1e-4)
     assert new_action == pytest.approx(old_action, abs=1e-4)

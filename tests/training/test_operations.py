@@ -200,7 +200,8 @@ def test_both_exports_act_as_load_does_on_lists_of_any_length(tmp_path, case):
     pytest.importorskip("onnxruntime")
     make, arguments, overrides = EXPORTED[case]
     given = [f"+env.{name}={value}" for name, value in arguments.items()]
-    run = support.train(tmp_path, make, *given, *overrides, "model.hidden=[8]", "policy.lr=0.02")
+    own = ["model.hidden=[8]", "policy.lr=0.02", "eval.greedy=true"]
+    run = support.train(tmp_path, make, *given, *overrides, *own)
     example = runpy.run_path(runner.export(run.dir)["agent"] / "example.py", run_name="example")
     exports, loaded = [example["Policy"](onnx=onnx) for onnx in (False, True)], runner.load(run.dir)
     env, actions = make(**arguments, **{"most": 20} if arguments else {}), set()
