@@ -6,11 +6,12 @@ import io
 import json
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.data.findings import Finding, Report, fault, nearest
+from runner.data.findings import Fault, Finding, Report, fault, nearest
 from runner.data.plan import CheckpointFile, Plan
 from runner.data.progress import Progress
 from runner.data.settings import Config
@@ -212,7 +213,7 @@ class RunFolder:
         found = [
             file for file in self.path.glob("checkpoints/step_*.pt") if file.stem[5:].isdigit()
         ]
-        return sorted(found, key=lambda file: int(file.stem[5:]))
+        return sorted(found, key=_steps_of)
 
     def latest_checkpoint(self, report: Report) -> CheckpointFile | None:
         """The newest one that is whole."""
@@ -233,14 +234,7 @@ class RunFolder:
         name = str(which)
         never_trained = self.checkpoints() == [self.checkpoint_at(0)]  # such as a script's run
         if name == "latest" or (name == "best" and never_trained):
-            if latest := self.latest_checkpoint(report):
-                return latest
-            help = (
-                "best.pt is whole: add checkpoint=best"
-                if self.whole_best()
-                else self.resume_command
-            )
-            raise fault("bad-run", f"{self} has no whole checkpoint of its latest steps", help=help)
+            return self._last_saved(report)
         directory = self.path / "checkpoints"
         places = (
             [self.checkpoint_at(int(name))]
@@ -257,6 +251,26 @@ class RunFolder:
             )
         return whole
 
+    def _last_saved(self, report: Report) -> CheckpointFile:
+        """The latest checkpoint. An earlier one must not pass for it, if that has been lost."""
+        saved = max(map(_steps_of, self.checkpoints()), default=0)
+        with suppress(Fault):  # before the checkpoint is read, since a live run saves that first
+            saved = self.summary().get("steps", saved)
+        if not (latest := self.latest_checkpoint(report)):
+            best = "best.pt is whole: add checkpoint=best"
+            help = best if self.whole_best() else self.resume_command
+            raise fault("bad-run", f"{self} has no whole checkpoint of its latest steps", help=help)
+        if (steps := _steps_of(latest.path)) < saved:
+            raise fault(
+                "damaged-checkpoint",
+                f"{self} has lost its last checkpoint",
+                expected=f"the weights of step {saved:,}",
+                got=f"none that are whole after step {steps:,}",
+                help=f"train the lost steps again:  {self.resume_command}\n      or name the early"
+                f' weights: checkpoint={steps}, or "{short(str(latest.path))}" in place of the run',
+            )
+        return latest
+
 
 def run_and_checkpoint(
     path: str | Path, which: str | int, report: Report
@@ -267,6 +281,10 @@ def run_and_checkpoint(
         given, which = given.parent.parent, given.name
     folder = RunFolder.existing(given)
     return folder, folder.checkpoint(which, report)
+
+
+def _steps_of(checkpoint: Path) -> int:
+    return int(checkpoint.stem.removeprefix("step_"))
 
 
 def _read_whole(file: Path) -> CheckpointFile | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import textwrap
@@ -18,10 +19,12 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from runner.data.settings import Config
-from runner.store.files import writing
+from runner.store.files import write_bytes, writing
 
 LINES = "metrics.jsonl"
 EVENTS = "events.out.tfevents.*.run"  # the ending tells ours from other programs'
+# TensorBoard keeps the first hyperparameters that it reads of a run, and it reads files by name.
+HYPERPARAMETERS = "events.out.tfevents.0.hparams"
 
 
 class Logs:
@@ -32,6 +35,7 @@ class Logs:
 
     def __init__(self, folder: Path, sizes: dict[str, int], steps: int) -> None:
         self.folder, self.kept = folder, dict(sizes)
+        self.config: Config | None = None  # whose hyperparameters are yet to be written
         earlier = sorted(folder.glob(EVENTS))
         # A new event file, with a later name: a TensorBoard that is open reads on from there.
         stamps = [int(stamp) for file in earlier if (stamp := file.name.split(".")[3]).isdigit()]
@@ -42,6 +46,7 @@ class Logs:
                     file.unlink(missing_ok=True)
                 elif file.exists() and file.stat().st_size > sizes[file.name]:
                     os.truncate(file, sizes[file.name])
+            _drop_damaged_lines(folder / LINES, steps)
             self.files = [(folder / log).open("ab", buffering=0) for log in (LINES, name)]
         self.events = RecordWriter(_WholeWrites(self.files[1]))
         self._event(0, file_version="brain.Event:2")
@@ -56,20 +61,25 @@ class Logs:
 
     def describe(self, config: Config, texts: dict[str, str], steps: int) -> None:
         """Puts the hyperparameters, and texts by their tags, into TensorBoard."""
-        if not self.kept:
-            self._event(
-                0,
-                summary=hparams_pb(
-                    dict(_hyperparameters(config)),
-                    trial_id=f"{self.folder.name} in {self.folder.parent.name}",
-                ),
-            )
+        self.config = config
+        if not self.kept:  # a resume's count once it has trained, since it may be undone until then
+            self._write_hyperparameters()
         for tag, text in texts.items():  # indented, so that Markdown leaves it as it is
             self._event(
                 steps + bool(self.kept), summary=text_pb(tag, textwrap.indent(text, "    "))
             )
 
+    def _write_hyperparameters(self) -> None:
+        config, self.config = self.config, None
+        if config and self.folder.is_dir():  # the user may have renamed it
+            # Trials of one id are merged. With an empty one, each goes by the path of its run.
+            summary = hparams_pb(dict(_hyperparameters(config)), trial_id="")
+            event = Event(wall_time=time.time(), summary=summary)
+            RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
+            write_bytes(self.folder / HYPERPARAMETERS, record.getvalue())
+
     def scalars(self, steps: int, tags: dict[str, float]) -> None:
+        self._write_hyperparameters()
         with writing(self.folder / LINES):
             _WholeWrites(self.files[0]).write(json.dumps({"steps": steps, **tags}).encode() + b"\n")
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in tags.items()]
@@ -114,6 +124,20 @@ class _WholeWrites:
     def write(self, data: bytes) -> None:
         while data:
             data = data[self.file.write(data) :]
+
+
+def _drop_damaged_lines(file: Path, steps: int) -> None:
+    """Leaves the whole lines up to those steps. A new line would else be joined to a torn one.
+
+    Later steps are left over only in a log that has been shorter than its checkpoint says.
+    """
+    written, whole = file.read_bytes() if file.exists() else b"", []
+    for line in written.splitlines():
+        with suppress(ValueError, KeyError, TypeError):
+            if json.loads(line)["steps"] <= steps:
+                whole.append(line + b"\n")
+    if (kept := b"".join(whole)) != written:
+        write_bytes(file, kept)
 
 
 def _hyperparameters(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:

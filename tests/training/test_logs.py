@@ -1,11 +1,18 @@
 import io
+import shutil
 
 import pytest
 import yaml
 from PIL import Image
 from run_envs import Cue, Drawn, checkpoint, events, summary
 from support import train
-from tensorboard.plugins.hparams import metadata
+from tensorboard.backend.event_processing.data_provider import MultiplexerDataProvider
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.context import RequestContext
+from tensorboard.plugins.base_plugin import TBContext
+from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups, metadata
+
+import runner
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +39,25 @@ def test_tensorboard_holds_the_config_and_plan_as_text(run):
     assert b"run_envs.Drawn" in plan.string_val[0]
 
 
-def test_tensorboard_holds_the_hyperparameters_in_the_runs_own_file(run):
+def test_tensorboard_holds_the_hyperparameters_in_the_runs_own_folder(run):
     content = events(run.dir).PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     values = metadata.parse_session_start_info_plugin_data(content).hparams
     assert values["policy.lr"].number_value == 0.002
     assert values["name"].string_value == "first try"
     assert not list(run.dir.glob("*/events*"))
+
+
+def test_tensorboard_shows_each_run_as_a_trial_with_its_latest_settings(run, tmp_path):
+    for name in ("a", "b"):
+        shutil.copytree(run.dir, tmp_path / name / "sweep" / "seed-0")
+    runner.resume(tmp_path / "b/sweep/seed-0", ["train.total_steps=192", "policy.lr=0.5"])
+    reader = EventMultiplexer().AddRunsFromDirectory(str(tmp_path)).Reload()
+    provider = MultiplexerDataProvider(reader, str(tmp_path))
+    context = backend_context.Context(TBContext(data_provider=provider))
+    request = api_pb2.ListSessionGroupsRequest(slice_size=9, allowed_statuses=[0])
+    table = list_session_groups.Handler(RequestContext(), context, "", request).run()
+    rates = [trial.hparams["policy.lr"].number_value for trial in table.session_groups]
+    assert rates == [0.002, 0.5]
 
 
 def test_tensorboard_holds_a_gif_of_the_evaluation(run):

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from run_envs import Cue, Unseeded, events, latest, summary, untimed, weights
@@ -241,3 +242,25 @@ def test_an_interrupt_during_the_closing_words_leaves_the_run_finished(tmp_path,
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, Cue)
     assert summary(tmp_path)["status"] == "finished"
+
+
+@pytest.mark.parametrize("kept", [-100, -1, 10, 0])
+def test_logs_that_were_cut_short_do_not_spoil_a_resume(finished, kept):
+    for log in (finished / "metrics.jsonl", *finished.glob("events.*.run")):
+        log.write_bytes(log.read_bytes()[:kept])
+    whole_lines = {-100: [64, 128, 192, 256, 320], -1: [64, 128, 192, 256, 320, 384]}.get(kept, [])
+    history = runner.resume(finished, ["train.total_steps=448"]).history
+    assert [row["steps"] for row in history] == [*whole_lines, 448]
+    assert events(finished).Scalars("episode/length")[-1].step == 448
+
+
+@pytest.mark.parametrize("loss", [Path.unlink, lambda file: file.write_bytes(b"PK")])
+def test_early_weights_do_not_pass_for_a_lost_last_checkpoint(finished, loss):
+    folder = RunFolder(finished)
+    loss(folder.checkpoint_at(384))
+    for command in (runner.evaluate, runner.load, runner.export):
+        said = refusal(command, finished)
+        assert said.code == "damaged-checkpoint" and "checkpoint=256" in said.help
+    assert folder.checkpoint(256, print).path == folder.checkpoint_at(256)
+    folder.write_summary("running", "", 256, {})  # as if it had been killed before that one
+    assert folder.checkpoint("latest", print).path == folder.checkpoint_at(256)
