@@ -14,13 +14,18 @@ STEPS_PER_COPY = 32
 
 
 def with_chosen_batch(settings: Settings) -> Settings:
-    """LARGEST_BATCH stays where the budget is not known in steps, or counts batches."""
+    return replace(settings, train=replace(settings.train, batch_size=_chosen(settings)))
+
+
+def _chosen(settings: Settings) -> int:
+    """It holds at least one step of all env copies, however many those are."""
     train, resources = settings.train, settings.resources
-    if train.stop.iterations or not train.horizon:
-        return settings
     copies = (resources.workers or 1) * (resources.envs_per_worker or 1)
-    wanted = max(train.horizon / UPDATES, copies * STEPS_PER_COPY, SMALLEST_BATCH)
+    if train.stop.iterations or not train.horizon:  # the budget is not known in steps
+        return max(LARGEST_BATCH, copies)
     has_pull = any(policy.pull and policy.learns for policy in settings.every_policy)
     largest = LARGEST_WITH_A_PULL if has_pull else LARGEST_BATCH
-    batch_size = min(2 ** round(math.log2(wanted)), largest)
-    return replace(settings, train=replace(train, batch_size=batch_size))
+    if copies > largest:
+        return copies * max(1, min(train.horizon // (UPDATES * copies), STEPS_PER_COPY))
+    wanted = max(train.horizon / UPDATES, copies * STEPS_PER_COPY, SMALLEST_BATCH)
+    return int(min(2 ** round(math.log2(wanted)), largest))

@@ -68,3 +68,17 @@ def test_a_slurm_jobs_limits_are_read_under_version_1_of_cgroups(tmp_path, monke
     monkeypatch.setattr(machine, "OUR_GROUPS", tmp_path / "ours")
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert (machine.usable_cores(), machine.usable_memory()) == (1, 1000)
+
+
+@pytest.mark.parametrize(
+    ("budget", "batch"),
+    [
+        ("train.total_steps=300000", 4096),
+        ("train.total_steps=1e9", 32 * 4096),
+        ("train.stop.iterations=3", 4096),
+    ],
+)
+def test_an_automatic_batch_holds_a_step_of_all_copies(budget, batch):
+    many = ["train.batch_size=auto", "resources.envs_per_worker=4096", budget]
+    assert support.settings(None, *many).train.batch_size == batch
+    assert chosen(None, 4, *many) == (0, 4096, 4)
