@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from typing import Any
 import psutil
 
 from runner.data.findings import printable
-from runner.jobs.side_by_side import Job
+from runner.jobs.side_by_side import POLL, Job
 from runner.jobs.submitit import JobInterrupted
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
@@ -85,7 +86,9 @@ def run_apart(spec: RunSpec, quiet: bool) -> int | None:
     """Returns the exit status of the job's process."""
     child = training_job(spec).start(quiet)
     try:
-        return child.process.wait()
+        while (status := child.process.poll()) is None:
+            time.sleep(POLL)  # on Windows, one long wait would not let Ctrl-C through
+        return status
     finally:
         child.join()
 
@@ -114,7 +117,7 @@ class JobsFirst(Interrupts):
                 with suppress(psutil.Error):
                     if JobChild.runs_in(process.cmdline()):
                         jobs.append(process)
-                        if sys.platform != "win32":  # there, the console has told them
+                        if sys.platform != "win32":  # there, joblib's workers close them
                             process.terminate()
             psutil.wait_procs(jobs, TIME_TO_SAVE)
             raise

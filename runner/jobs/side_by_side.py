@@ -16,7 +16,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from runner.data.settings import Config
 from runner.process.exits import leave, run_command
-from runner.process.interrupts import Interrupts, first_interrupt_deferred
+from runner.process.interrupts import Interrupts, first_interrupt_deferred, let_ctrl_c_through
 from runner.process.launcher import JobChild, request
 from runner.process.serve import DONE, INTERRUPTED
 from runner.usercode.project import Project
@@ -43,9 +43,14 @@ class Job:
 
 
 def _run(work: Callable[[], object]) -> NoReturn:
-    status = run_command(work)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # all that is left is to end
-    leave(status)
+    def interruptible() -> None:
+        try:
+            let_ctrl_c_through()
+            work()
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # all that is left is to end
+
+    leave(run_command(interruptible))
 
 
 class SideBySide(Generic[Key]):

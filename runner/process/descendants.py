@@ -84,12 +84,15 @@ def without_helpers(processes: Iterable[Any]) -> list[Any]:
 
 
 def end(processes: Iterable[Any]) -> None:
-    """Asks them to end, so that they can write their files, and kills those that do not."""
+    """Asks them to end, so that they can write their files, and kills those that do not.
+
+    Windows has no way to ask, and its `terminate` kills. There they only get the time.
+    """
     import psutil
 
     left, deadline = without_helpers(set(processes)), time.monotonic() + TIME_TO_END
     try:
-        for process in left:
+        for process in left if sys.platform != "win32" else ():
             with suppress(psutil.Error):
                 process.terminate()
         while (left := without_helpers(left)) and time.monotonic() < deadline:

@@ -10,16 +10,28 @@ import os
 import sys
 from pathlib import Path
 
+VARIABLE = "PYTHONHASHSEED"
+
+
+def hash_seed() -> str:
+    """That of new processes: the number that the user has set, or else 0. `random` is no seed."""
+    seed = os.environ.get(VARIABLE, "")
+    return seed if seed.isdecimal() else "0"
+
 
 def with_fixed_hashes() -> dict[str, str]:
-    """The environment variables for a new process. A seed that the user has set is kept."""
-    return {"PYTHONHASHSEED": "0", **os.environ}
+    """The environment variables for a new process."""
+    return {**os.environ, VARIABLE: hash_seed()}
 
 
 def has_fixed_hashes() -> bool:
     """Whether this process hashes as its children will."""
-    seed = os.environ.get("PYTHONHASHSEED")  # which a script may have set after Python's start
-    return seed is not None and (seed != "0" or not sys.flags.hash_randomization)
+    import psutil
+
+    if (seed := hash_seed()) == "0":
+        return not sys.flags.hash_randomization
+    # Not os.environ, in which a script or hydra.job.env_set may have set it after Python's start.
+    return bool(psutil.Process().environ().get(VARIABLE) == seed)
 
 
 def restart_with_fixed_hashes() -> None:
@@ -31,5 +43,7 @@ def restart_with_fixed_hashes() -> None:
     launch = sys.orig_argv[: len(sys.orig_argv) - len(arguments)]
     is_ours = launch[-2:] == ["-m", "runner"] or Path(launch[-1]).name == "marl-runner"
     is_watched = sys.gettrace() or sys.getprofile()
-    if is_ours and not ("PYTHONHASHSEED" in os.environ or is_watched or sys.platform == "win32"):
+    if is_ours and not (
+        os.environ.get(VARIABLE) == hash_seed() or is_watched or sys.platform == "win32"
+    ):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], with_fixed_hashes())

@@ -6,6 +6,7 @@ import _signal
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -77,6 +78,25 @@ def first_interrupt_deferred() -> Iterator[None]:
         interrupts.defers = False
     if interrupts.received and interrupts.latest != before:
         raise KeyboardInterrupt
+
+
+@contextmanager
+def ctrl_c_held_back() -> Iterator[None]:
+    """A process that is started inside hears no Ctrl-C until it calls `let_ctrl_c_through`."""
+    if sys.platform == "win32":
+        yield
+    else:
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def let_ctrl_c_through() -> None:
+    """One that came meanwhile takes effect now."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 def stop_deferring() -> None:

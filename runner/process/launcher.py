@@ -18,7 +18,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -28,11 +28,12 @@ import cloudpickle
 from runner.data.findings import Fault, Finding, brief, fault
 from runner.process.descendants import TIME_TO_END, Mark, descendants, end
 from runner.process.hashing import with_fixed_hashes
-from runner.process.interrupts import first_interrupt_deferred
+from runner.process.interrupts import ctrl_c_held_back, first_interrupt_deferred
 from runner.process.news import Activity, close_failed, tell
 from runner.process.serve import GREETING, NEWS, read_message, write_message
 from runner.process.watchdog import GRACE, hang
 from runner.usercode.frames import place, relevant
+from runner.usercode.project import active_variables
 from runner.usercode.script_state import registered_envs
 
 THREAD_VARIABLES = (
@@ -102,19 +103,33 @@ def answer(reply: bytes) -> Any:
     return value
 
 
+def _thread_limits(env_set: Mapping[str, str]) -> dict[str, str]:
+    """The libraries prefer their own variables to OpenMP's, so those follow it."""
+    common = env_set.get("OMP_NUM_THREADS", "").partition(",")[0] or "1"
+    return {name: env_set.get(name, common) for name in THREAD_VARIABLES}
+
+
 class Child:
     """A process that answers requests in order, on one thread."""
 
     entry = "answer_requests"  # its function in serve.py
 
-    def __init__(self, step_timeout: float | None = None, preload: Sequence[str] = ()) -> None:
-        """It imports the modules in `preload` while it waits for its first request."""
+    def __init__(
+        self,
+        step_timeout: float | None = None,
+        preload: Sequence[str] = (),
+        env_set: Mapping[str, str] | None = None,
+    ) -> None:
+        """It imports the modules in `preload` while it waits for its first request.
+
+        Its libraries get one thread, unless `env_set`, by default the active run's, asks for more.
+        """
         self.step_timeout = step_timeout
         handle, self.dump = tempfile.mkstemp(prefix="marl-runner-")
         os.close(handle)
         self.mark = Mark()
         variables = with_fixed_hashes() | {self.mark.name: "1"}
-        variables |= dict.fromkeys(THREAD_VARIABLES, "1")
+        variables |= _thread_limits(dict(active_variables()) if env_set is None else env_set)
         # In a group of its own, so that Ctrl-C reaches only us, and we end it in order.
         apart: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
@@ -244,7 +259,13 @@ class JobChild(Child):
     entry = "run_job"
 
     def __init__(self, quiet: bool) -> None:
-        self._start([], stdout=subprocess.DEVNULL if quiet else None, env=with_fixed_hashes())
+        options: dict[str, Any] = {"stdout": subprocess.DEVNULL if quiet else None}
+        # Ctrl-C would end its imports with a traceback. Windows cannot hold that back, so there
+        # the job never hears the key, and stops when we close it.
+        if sys.platform == "win32":
+            options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+        with ctrl_c_held_back():
+            self._start([], env=with_fixed_hashes(), **options)
 
     def join(self) -> None:
         self.close()

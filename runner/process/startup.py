@@ -13,6 +13,7 @@ from runner.process.ending import flush_open_files
 from runner.process.launcher import Child
 from runner.process.serve import import_for_good
 from runner.process.watchdog import WATCHDOG
+from runner.usercode.project import active_variables
 
 IMPORTER = "importing torch"  # the name of the thread that does it
 _SPARES: list[tuple[Child, object]] = []  # each with the surroundings that it was started in
@@ -66,4 +67,4 @@ def start_child(step_timeout: float | None) -> Child:
 
 
 def _surroundings() -> object:
-    return list(sys.path), os.getcwd(), dict(os.environ)
+    return list(sys.path), os.getcwd(), dict(os.environ), active_variables()

@@ -22,8 +22,10 @@ from typing import Any
 
 from runner.data.findings import Fault, brief, fault
 from runner.data.plan import Plan
+from runner.process import hashing
 from runner.process.launcher import Child, Lost
 from runner.process.machine import GPUS
+from runner.usercode.project import active_variables
 from runner.workers.shipping import CodeArchive
 
 LEAST_PATIENCE = 30.0  # seconds for the cluster to place a worker; a longer step_timeout raises it
@@ -37,7 +39,7 @@ class Relay:
         self,
         code: CodeArchive | tuple[str, list[str]],
         step_timeout: float | None,
-        gpus: dict[str, str],
+        variables: dict[str, str],
     ) -> None:
         self.scratch = None
         if isinstance(code, CodeArchive):
@@ -50,8 +52,8 @@ class Relay:
             sys.path[:] = code[1]
         if os.environ.get(GPUS) == "":  # older Rays hide all from an actor that asks for none
             del os.environ[GPUS]
-        os.environ.update(gpus)
-        self.child = Child(step_timeout)
+        os.environ.update(variables)
+        self.child = Child(step_timeout, env_set=variables)
 
     def node(self) -> str:
         import ray
@@ -83,7 +85,8 @@ class Cluster:
         self.links: list[RayLink] = []
         # The driver's choice of cards holds on its own machine, and "none" holds everywhere.
         is_binding = os.environ.get(GPUS) == "" or not isinstance(code, CodeArchive)
-        self.gpus = {GPUS: os.environ[GPUS]} if is_binding and GPUS in os.environ else {}
+        gpus = {GPUS: os.environ[GPUS]} if is_binding and GPUS in os.environ else {}
+        self.variables = gpus | dict(active_variables()) | {hashing.VARIABLE: hashing.hash_seed()}
         self.latest: tuple[bytes, Any] = b"", None
 
     def connect(self) -> RayLink:
@@ -109,8 +112,8 @@ class RayLink:
         self._place()
 
     def _place(self) -> None:
-        step_timeout = self.cluster.plan.settings.resources.step_timeout
-        self.actor = self.cluster.actors.remote(self.cluster.code, step_timeout, self.cluster.gpus)
+        cluster, step_timeout = self.cluster, self.cluster.plan.settings.resources.step_timeout
+        self.actor = cluster.actors.remote(cluster.code, step_timeout, cluster.variables)
         self.placed = self.actor.node.remote()
         self.unanswered = deque(self._ask(stored) for stored, _ in self.unanswered)
 
