@@ -22,6 +22,7 @@ from runner.store.format import StoredPlan
 from runner.store.provenance import provenance
 from runner.store.storable import storable
 from runner.usercode.frames import short
+from runner.usercode.inputs import hashes_of_run
 from runner.usercode.project import Project
 
 TUNING = "tune.json"  # marks the folder of a tuning
@@ -105,7 +106,7 @@ class RunFolder:
             earlier = made.get("env_source_hash", "").split() if progress.iteration else []
             hashes = " ".join(dict.fromkeys([*earlier, plan.env.source_hash]))
             inputs = self.inputs() if progress.iteration else {}
-            for source, digest in plan.env.inputs.items():
+            for source, digest in hashes_of_run(plan).items():
                 versions = inputs.setdefault(project.name_of(source), [])
                 versions += [] if versions[-1:] == [digest] else [digest]
             made |= {"env_source_hash": hashes, "inputs": inputs}
