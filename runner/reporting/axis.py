@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from runner.data.findings import fault, nearest, some
 from runner.reporting.groups import (
     UNSET,
+    VERSION,
     Group,
     as_number,
     differing_keys,
@@ -102,6 +103,7 @@ def _changing_along(groups: list[Group], key: str) -> list[str]:
         if len({group.setting(each) for group in groups}) > 1
         and all(len({group.setting(each) for group in part}) == 1 for part in at_each_value)
         and not each.endswith(("script", "imitate", "_target_"))  # another method is another line
+        and not each.startswith(VERSION)
         and UNSET not in {group.setting(key) for group in groups}
     ]
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.data.findings import fault, nearest, some
-from runner.reporting.groups import Group, rank
+from runner.reporting.groups import VERSION, Group, rank
+from runner.reporting.runs import VARIABLES
 
 Settings = dict[str, str]
 
@@ -109,7 +110,7 @@ def _matches(
 def _env(group: Group) -> Settings:
     """The settings of the env that it was evaluated in. Wrappers count as part of a method."""
     settings = group.settings
-    env = {key: value for key, value in settings.items() if key.startswith("env.")}
+    env = {key: value for key, value in settings.items() if key.startswith(("env.", VARIABLES))}
     env |= {k.removeprefix("eval."): v for k, v in settings.items() if k.startswith("eval.env.")}
     scenarios = settings.get("eval.scenarios", "null")
     return env | {
@@ -119,5 +120,5 @@ def _env(group: Group) -> Settings:
 
 def _only_the_env_differs(one: Group, other: Group) -> bool:
     differing = {key for key, _ in one.settings.items() ^ other.settings.items()}
-    of_the_env = ("env.", "eval.env.", "eval.scenarios", "train.scenarios")
+    of_the_env = ("env.", "eval.env.", "eval.scenarios", "train.scenarios", VARIABLES, VERSION)
     return all(key.removeprefix("trained.").startswith(of_the_env) for key in differing)

@@ -8,8 +8,9 @@ from dataclasses import replace
 from runner.data.findings import fault, nearest
 from runner.data.settings import merged
 from runner.reporting.groups import flatten, settings_of, split
-from runner.reporting.runs import Run, final_figures, parse_config
+from runner.reporting.runs import VARIABLES, Run, final_figures, parse_config, table, with_variables
 from runner.store.evaluations import StoredEvaluation, current, named_evaluations
+from runner.store.folder import RunFolder
 
 TRAINED = "trained."  # before the key of a setting that evaluation changed, for training's value
 
@@ -42,7 +43,13 @@ def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
     config["seed"] = run.config.get("seed")
     env = merged(config["env"], config["eval"]["env"])  # so that an argument has one key
     config |= {"env": env, "eval": config["eval"] | {"env": {}}}
-    played_with = {f"{file}, when evaluated": (digest,) for file, digest in record.inputs.items()}
+    prefix, given = f"{VARIABLES}.", evaluation.given.items()
+    typed = {key.removeprefix(prefix): value for key, value in given if key.startswith(prefix)}
+    config = with_variables(config, run.config.get(VARIABLES, {}) | typed)
+    name_of = RunFolder(run.folder).project().name_of
+    played_with = {f"{name_of(f)} in evaluation": (digest,) for f, digest in record.inputs.items()}
+    allowed = table(config.get("check")).get("allow") or ()
+    overruled = {code: words for code, words in record.warnings.items() if code in allowed}
     return replace(
         run,
         problem="it has trained on since that evaluation"
@@ -52,7 +59,8 @@ def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
         final=final_figures(record.metrics),
         history={},
         inputs=run.inputs | played_with,
-        warned=sorted({*run.warned, *record.warnings}),
+        overruled=run.overruled | overruled,
+        caveats=sorted(record.warnings.keys() - overruled.keys()),
         records_cuts=True,
         further_settings={"checkpoint": record.asked_checkpoint},
     )

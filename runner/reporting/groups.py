@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 from runner.data.findings import brief, printable
 from runner.data.settings import ORDERED_SECTIONS
-from runner.data.totals import CUT, CUT_AT
+from runner.data.totals import CUT, CUT_AT, SKIPPED
 from runner.reporting.runs import Run
 
 T = TypeVar("T")
 IGNORED = {"seed", "resources", "checkpoint", "check", "objective"}
 IGNORED |= {"eval.every", "eval.gif", "eval.trace", "eval.scenario_seed"}
 UNSET = "unset"
+VERSION = "version of "  # before a file's name, as the key of a setting that holds its hash
 MOST_KEYS = 3  # shown in full; past that, a label holds only enough to tell groups apart
 
 
@@ -40,6 +41,49 @@ class Group:
             return ""
         share = sum(final.get(CUT, 0) for final in finals) / len(finals)
         return f"{100 * share:.3g}% at {' or '.join(f'{n:,.0f}' for n in steps)} steps"
+
+    @property
+    def skipped(self) -> int:
+        """How many episodes its evaluations gave up at an error of the env."""
+        return round(sum(run.final.get(SKIPPED, 0) for run in self.finished))
+
+    @property
+    def overruled(self) -> str:
+        """The refusals that `check.allow` has overruled."""
+        return self._counted([list(run.overruled) for run in self.finished])
+
+    @property
+    def warned(self) -> str:
+        return self._counted([[*run.warned, *run.caveats] for run in self.finished])
+
+    @property
+    def may_mix_envs(self) -> bool:
+        """Whether code with no import path, such as a lambda, gave one seed several results."""
+        nameless = any(k.endswith("_target_") and v[:1] == "<" for k, v in self.settings.items())
+        by_seed = split(self.finished, lambda run: run.seed)
+        return nameless and any(run.final != runs[0].final for runs in by_seed for run in runs)
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must stand beside its figures, wherever they are shown."""
+        left_out = len(self.runs) - len(self.finished)
+        caveats = {
+            "episodes cut": self.cut,
+            "episodes skipped": self.skipped,
+            "runs left out": left_out if self.finished else 0,
+            "overruled": self.overruled,
+            "warned": self._counted([run.caveats for run in self.finished]),
+        }
+        found = [f"{words}: {value}" for words, value in caveats.items() if value]
+        return found + ["may mix several envs"] * self.may_mix_envs
+
+    def _counted(self, codes_by_run: list[list[str]]) -> str:
+        counts = Counter(code for codes in codes_by_run for code in set(codes))
+        runs = len(codes_by_run)
+        return ", ".join(
+            code if count == runs else f"{code} in {count} of {runs} runs"
+            for code, count in sorted(counts.items())
+        )
 
     def setting(self, key: str) -> str:
         return self.settings.get(key, UNSET)
@@ -67,6 +111,10 @@ def give_labels(groups: list[Group]) -> None:
         tell_apart(namesakes)
     taken: Counter[str] = Counter()
     for group in groups:
+        # Also where its settings tell it apart already: a difference may come from the files.
+        versions = [describe(k, v) for k, v in group.settings.items() if k.startswith(VERSION)]
+        unsaid = [version for version in versions if version not in group.label]
+        group.label = ", ".join(filter(None, [group.label, *unsaid]))
         label = printable(group.label or "all runs" * (len(groups) == 1) or "unnamed")
         taken[label] += 1  # shortened values can coincide
         group.label = label if taken[label] == 1 else f"{label} ({taken[label]})"

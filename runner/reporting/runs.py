@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,6 +23,9 @@ from runner.store.folder import FINISHED
 from runner.store.format import read_config, read_project
 
 RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
+VARIABLES = "hydra.job.env_set"
+# These say where a run computes, or are a seed.
+OF_THE_MACHINE = re.compile(r"CUDA_VISIBLE_DEVICES|\w+_NUM_THREADS|PYTHONHASHSEED")
 
 
 @dataclass
@@ -39,6 +44,8 @@ class Run:
     extension: str = ""  # how an attempt to train on stands, whose steps are not in the figures
     steps: float = 0
     further_settings: dict[str, str] = field(default_factory=dict)  # that its config lacks
+    overruled: dict[str, str] = field(default_factory=dict)  # each refusal's message, by its code
+    caveats: list[str] = field(default_factory=list)  # the codes of a named evaluation's warnings
 
     @property
     def seed(self) -> str:
@@ -67,6 +74,7 @@ def find_runs(roots: list[Path]) -> list[Run]:
             for job in table(sweep.get("jobs")):
                 text = str(table(sweep.get("configs")).get(job, ""))
                 config = parse_config(text, table(sweep.get("folders")))
+                config = with_variables(config, table(table(sweep.get("env_set")).get(job)))
                 unstarted = Run(folder / job, "unfinished: never started", config)
                 runs.setdefault(unstarted.folder.resolve(), unstarted)
     if not runs:
@@ -97,6 +105,7 @@ def _described(folder: Path, texts: dict[str, str]) -> Run:
     if not config:
         return Run(folder, "unreadable: config.yaml is missing or damaged")
 
+    config = with_variables(config, read_project(made).variables)
     summary = parse_json(texts.get("summary.json", ""))
     status, reason = summary.get("status"), summary.get("reason")
     if status is None:
@@ -126,7 +135,14 @@ def _described(folder: Path, texts: dict[str, str]) -> Run:
     inputs = {name: tuple(map(str, each)) for name, each in recorded if isinstance(each, list)}
     records_cuts = "inputs" in made  # both came with one release
     run = Run(folder, "", config, env_source, final, dict(history), warned, inputs, records_cuts)
-    return replace(run, steps=numbers(summary).get("steps", 0))
+    overruled = {code: str(message) for code, message in table(summary.get("allowed")).items()}
+    return replace(run, steps=numbers(summary).get("steps", 0), overruled=overruled)
+
+
+def with_variables(config: dict[str, Any], variables: Mapping[str, str]) -> dict[str, Any]:
+    """With the environment variables that the run has set, which its stored config lacks."""
+    kept = {name: value for name, value in variables.items() if not OF_THE_MACHINE.fullmatch(name)}
+    return config | {VARIABLES: kept} if config and kept else config
 
 
 def final_figures(metrics: dict[str, Any]) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -19,6 +20,7 @@ from runner.reporting.groups import Group, group_runs, rank, split
 from runner.reporting.labels import Labels
 from runner.reporting.runs import Run
 from runner.reporting.statistics import ENOUGH_SEEDS, Curve, Estimate
+from runner.reporting.versions import with_versions
 
 HEADLINE, TOTAL = "episode/return", "episode/total_return"
 MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
@@ -81,13 +83,16 @@ def make_study(runs: list[Run], options: Options) -> Study:
         runs = as_evaluated(runs, options.evaluation)
     if options.x is not None:
         runs = with_setting(runs, options.x)
+    runs = with_versions(runs)
     groups = group_runs(runs)
     axis = None if options.x is None else Axis.of(groups, options.x)
     groups = axis.in_order() if axis else groups
     baselines = None if options.baseline is None else Baselines.find(groups, options.baseline)
-    tags = matching_tags(runs, options.metrics) if options.metrics else default_tags(runs)
+    tags = matching_tags(runs, options.metrics) if options.metrics else default_tags(groups)
     options.labels.require_known(_names(runs, groups, axis, baselines), "report-input")
     results = {tag: compare(groups, baselines, tag, options.confidence) for tag in tags}
+    if TOTAL in results and not options.metrics:
+        results[TOTAL] = [result for result in results[TOTAL] if _adds_up(result.group)]
     shown = tags if options.metrics else tags[:MOST_METRICS]
     warnings = list(warnings_about(groups, shown))
     warnings += baselines.warnings(groups) if baselines else []
@@ -97,6 +102,8 @@ def make_study(runs: list[Run], options: Options) -> Study:
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
             f"seeds and a verdict on a difference {ENOUGH_SEEDS}"
         )
+    if TOTAL in results and not all(_adds_up(result.group) for result in results[TOTAL]):
+        warnings.append(f"{TOTAL} is a plain sum, with a shared reward once for each agent")
     if hidden := tags[len(shown) :]:
         warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")
     left_out = [run for run in runs if run.problem]
@@ -121,20 +128,31 @@ def _names(
     yield from [axis.key, *axis.values, *(line.label for line in axis.lines)] if axis else []
 
 
-def default_tags(runs: list[Run]) -> list[str]:
+def default_tags(groups: list[Group]) -> list[str]:
     """The return and any gains from deviating, the env's metrics, then the other returns."""
-    tags = sorted({tag for run in runs for tag in run.final}, key=rank)
+    tags = sorted({tag for group in groups for run in group.runs for tag in run.final}, key=rank)
     env_tags = [tag for tag in tags if tag.startswith("env/")]
     returns = [tag for tag in tags if tag.startswith("return/")]
     # A lone policy's return repeats the headline, and a metric by policy is detail.
     returns = returns if len(returns) > 1 else []
     detail = [tag for tag in env_tags if tag.rpartition("/")[0] in env_tags]
-    # So does the total of a lone agent.
-    adds_up = any(run.final.get(TOTAL) not in (None, run.final.get(HEADLINE)) for run in runs)
-    overall = [tag for tag in env_tags if tag not in detail] + [TOTAL] * adds_up
+    overall = [tag for tag in env_tags if tag not in detail] + [TOTAL] * any(map(_adds_up, groups))
     gains = [tag for tag in tags if tag.startswith(EXPLOIT_GAIN)]
     gains = [EXPLOIT_TOTAL, *gains] if gains else []
     return [*gains[:1], HEADLINE, *gains[1:], *overall, *returns, *detail]
+
+
+def _adds_up(group: Group) -> bool:
+    """Whether its agents are seen to earn their own rewards. A shared one must not count twice."""
+
+    def shows_it(run: Run) -> bool:
+        returns = [value for tag, value in run.final.items() if tag.startswith("return/")]
+        earned = [value for value in returns if value]
+        margin = 1e-5 * sum(map(abs, returns))
+        is_each_agents = abs(sum(returns) - run.final.get(TOTAL, math.inf)) <= margin
+        return len(returns) > 1 and is_each_agents and len(set(earned)) == len(earned)
+
+    return any(map(shows_it, group.finished))
 
 
 def matching_tags(runs: list[Run], patterns: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.data.findings import brief, printable
-from runner.reporting.groups import Group, as_number, differing_keys
+from runner.reporting.groups import VERSION, Group, as_number, differing_keys
 from runner.reporting.statistics import Estimate
 from runner.reporting.study import Study
 
@@ -31,9 +31,21 @@ def metric_table(study: Study, tag: str) -> list[list[str]]:
     for result in results:
         figures = [*rounded(result.final), *rounded(result.difference, "+")]
         *first, last = _names(study, result.group)[:names]
-        cut = f" (episodes cut: {result.group.cut})" if result.group.cut else ""
-        rows.append([*first, last + cut, str(len(result.values)), *figures, result.verdict])
+        rows.append(
+            [
+                *first,
+                _with_caveats(last, result.group),
+                str(len(result.values)),
+                *figures,
+                result.verdict,
+            ]
+        )
     return rows if study.baselines else [row[: names + MEAN_COLUMNS] for row in rows]
+
+
+def _with_caveats(name: str, group: Group) -> str:
+    caveats = "; ".join(group.caveats)
+    return f"{name} ({caveats})" if caveats else name
 
 
 def _names(study: Study, group: Group) -> list[str]:
@@ -48,7 +60,7 @@ def constraint_table(study: Study) -> list[list[str]]:
     """A header and a row for each group's constraint, or nothing if there is none."""
     rows = [
         [
-            *(study.labels(each.group.label), str(each.constraint)),
+            *(_with_caveats(study.labels(each.group.label), each.group), str(each.constraint)),
             *(f"{each.seeds_within} of {len(each.values)}", *rounded(each.estimate), each.verdict),
         ]
         for each in study.keeping
@@ -84,7 +96,7 @@ def report_rows(study: Study) -> Iterator[Row]:
     yield (
         *("group", "metric", "seeds", "runs_left_out", "confidence", "mean", "low", "high"),
         *("baseline", "difference", "difference_low", "difference_high", "verdict", "values"),
-        *("episodes_cut", *keys),
+        *("episodes_cut", "episodes_skipped", "overruled", "warned", *keys),
     )
     absent = ("", "", "")
     for tag, results in study.results.items():
@@ -97,7 +109,8 @@ def report_rows(study: Study) -> Iterator[Row]:
                 baseline.label if baseline else "",
                 *(*(result.difference or absent), result.verdict),
                 "; ".join(f"seed {seed}: {value!r}" for seed, value in result.values.items()),
-                *(group.cut, *(_setting(group, key) for key in keys)),
+                *(group.cut, group.skipped, group.overruled, group.warned),
+                *(_setting(group, key) for key in keys),
             )
 
 
@@ -110,7 +123,7 @@ def setting_columns(study: Study) -> list[str]:
 
 def _setting(group: Group, key: str) -> object:
     text = group.settings.get(key, "")
-    if as_number(text) is None or key == "name":
+    if as_number(text) is None or key == "name" or key.startswith(VERSION):
         return text
     return int(text) if text.lstrip("-").isdigit() else float(text)
 

@@ -134,8 +134,8 @@ def test_an_edit_of_a_scripts_data_is_played_again_and_reported(tmp_path, capsys
         runner.evaluate(run, name="x")
     file.write_text("0.25", encoding="utf-8")
     assert runner.evaluate(runs[0], name="x").metrics["eval/episode/return"] == 1.5
-    returns(tmp_path, evaluation="x")
-    assert "share.txt, when evaluated" in "".join(capsys.readouterr())
+    assert len(returns(tmp_path, evaluation="x")) == 2
+    assert "share.txt in evaluation" in "".join(capsys.readouterr())
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def test_runs_that_did_not_finish_are_listed_and_not_counted(make_run, report, r
     }.items():
         assert f"{tmp_path / folder} ({why})" in printed
         assert str(tmp_path / folder) in page
-    assert printed.count("left out:") == 7
+    assert printed.count("\nleft out:") == 7
     assert "too few seeds" in printed
 
 
@@ -88,12 +88,6 @@ def test_a_repeated_seed_counts_once(make_run, report, read_csv):
 
 def test_a_run_named_twice_is_read_once(make_run, report):
     assert "several runs" not in report(make_run("a"))
-
-
-def test_a_change_of_env_source_within_a_group_is_flagged(make_run, report):
-    make_run("a", 0, source="1111")
-    make_run("b", 1, source="2222")
-    assert "different env source: 1111 for seed 0; 2222 for seed 1" in report()
 
 
 def test_gaps_and_a_torn_last_line_cost_only_their_own_points(make_run, report, read_csv):
