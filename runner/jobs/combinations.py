@@ -12,6 +12,7 @@ from runner.data.findings import Fault, Findings
 from runner.data.plan import Plan
 from runner.data.settings import comparable, key_of
 from runner.jobs.compose import Composition
+from runner.jobs.grid_size import require_small_grid
 from runner.jobs.manifest import PlannedJob
 from runner.jobs.submitit import is_slurm
 from runner.process.console import Console
@@ -43,6 +44,7 @@ class Combinations:
             parsed = OverridesParser.create(composer.loader).parse_overrides(lines)
             swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
             fixed = [line for line in lines if key_of(line) not in swept]
+            require_small_grid(parsed if complete else [])
             each = BasicSweeper.split_arguments(parsed, None)[0] if complete else [fixed]
             jobs = []
             for number, overrides in enumerate(map(list, each)):
@@ -51,17 +53,21 @@ class Combinations:
                 jobs.append(replace(sweep, composed=composed, given=overrides, tidied=overrides))
         return cls(swept, jobs, complete)
 
-    def planned(self) -> list[PlannedJob]:
+    def planned(self, console: Console, checks: Checks) -> list[PlannedJob]:
+        """Resolves them. None if a sweeper has yet to draw values, which the env may require."""
         if not self.complete:
             return []
         return [
-            PlannedJob(job.given, job.config(), job.subdir(), job.project().variables)
-            for job in self.jobs
+            PlannedJob(
+                job.given, job.config(), job.subdir(), job.project().variables, plan.env.source_hash
+            )
+            for job, plan in zip(self.jobs, self.resolve(console, checks), strict=True)
         ]
 
     def resolve(self, console: Console, checks: Checks) -> list[Plan]:
-        """Raises the faults of all together. Seeds of one setting are resolved once."""
-        found, seen, plans = Findings(), list[object](), []
+        """A plan for each job, or the faults of all together. Seeds of a setting share one."""
+        found, plans = Findings(), list[Plan]()
+        seen, resolved = list[object](), dict[int, Plan]()  # by its place in `seen`
         for job in self.jobs:
             config, elsewhere = job.config(), is_slurm(job.composed.hydra)
             try:
@@ -69,10 +75,11 @@ class Combinations:
                     settings = read_settings(located)
                     if (unseeded := comparable({**config, "seed": 0})) not in seen:
                         seen.append(unseeded)
-                        plans.append(
-                            resolve(settings, console.report, checks=checks, elsewhere=elsewhere)
-                        )
-                        console.report_all(plans[-1].findings)
+                        plan = resolve(settings, console.report, checks=checks, elsewhere=elsewhere)
+                        resolved[len(seen) - 1] = plan
+                        console.report_all(plan.findings)
+                    if (place := seen.index(unseeded)) in resolved:
+                        plans.append(resolved[place])
             except Fault as refusal:
                 where = self._describe(job)
                 for finding in refusal.findings:

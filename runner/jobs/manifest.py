@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runner.data.findings import fault
 from runner.data.settings import Config, comparable, key_of
+from runner.jobs.versions import PresentFiles, names_of_versions
 from runner.store import format, yaml_files
 from runner.store.files import file_name, read_json, write_json
 from runner.store.folder import RunFolder
@@ -26,6 +27,7 @@ class PlannedJob:
     config: Config
     name: str  # of its folder, if the user chose one
     variables: Mapping[str, str]
+    env_source: str  # its hash
 
 
 class Manifest:
@@ -49,7 +51,10 @@ class Manifest:
         return format.read_config(stored, self.sweep.project)
 
     def add(self, swept: Sequence[str], jobs: Sequence[PlannedJob]) -> list[str]:
-        """Returns the jobs' names. One that is listed already keeps its name."""
+        """Returns the jobs' names. One that is listed already keeps its name.
+
+        The same config with other variables, code or data is another job.
+        """
         sweep = self.sweep
         every = [*map(_values, sweep.overrides.values()), *(_values(job.overrides) for job in jobs)]
         keys = dict.fromkeys(key for values in every for key in values)
@@ -57,19 +62,27 @@ class Manifest:
         varying = dict.fromkeys([*sweep.varying, *swept, *differing])
         sweep.varying = [*(key for key in varying if key != "seed"), "seed"]
         known, names = {name: comparable(self.config(name)) for name in sweep.configs}, list[str]()
+        files = PresentFiles()
         for job in jobs:
             config = format.read_config(format.storable(job.config), sweep.project)
-            name = next(
-                (name for name, other in known.items() if other == comparable(config)), None
+            wanted = comparable(config)
+            versions = [name for name, other in known.items() if other == wanted]
+            matches = (
+                name
+                for name in versions
+                if sweep.variables.get(name, {}) == job.variables
+                and not files.outdate(RunFolder(self.file.parent / name), job.env_source)
             )
+            name = next(matches, None)
             if name in names:
                 message = f"two combinations are the same run, {name}"
                 raise fault("bad-override", message, got=" ".join(job.overrides), help="drop one")
             if name is None:
-                name = self._free(job.name or job_name(job.overrides, sweep.varying))
+                usual = job.name or job_name(job.overrides, sweep.varying)
+                name = self._free(next(n for n in names_of_versions(usual) if n not in versions))
                 sweep.overrides[name], sweep.configs[name] = job.overrides, yaml_files.dump(config)
                 sweep.variables[name] = job.variables
-                known[name] = comparable(config)
+                known[name] = wanted
             names.append(name)
         return names
 

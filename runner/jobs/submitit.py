@@ -12,9 +12,12 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from runner.data.settings import key_of
 from runner.process.machine import GPUS
 
 TIME_TO_BE_ENDED = 40.0  # seconds. By default Slurm kills a job 30 after its SIGTERM
+REQUEUES = 100  # of a Slurm job. At the launcher's 60 minutes each, that makes four days
+DEFAULT_MINUTES, MINUTES_IN_A_YEAR = 60, 525_600
 
 
 def is_slurm(hydra: DictConfig) -> bool:
@@ -23,6 +26,19 @@ def is_slurm(hydra: DictConfig) -> bool:
 
 def is_local(hydra: DictConfig) -> bool:
     return str(hydra.launcher._target_).endswith(".LocalLauncher")
+
+
+def past_the_time_limit(hydra: DictConfig) -> list[str]:
+    """Overrides of the launchers' defaults, by which a job would end for good after an hour."""
+    if is_slurm(hydra):
+        name, default, ours = "max_num_timeout", 0, REQUEUES
+    elif is_local(hydra):  # which has no queue to be fair to
+        name, default, ours = "timeout_min", DEFAULT_MINUTES, MINUTES_IN_A_YEAR
+    else:
+        return []
+    key = f"hydra.launcher.{name}"
+    is_chosen = hydra.launcher[name] != default or key in map(key_of, hydra.overrides.hydra)
+    return [] if is_chosen else [f"{key}={ours}"]
 
 
 def hidden_gpus(hydra: DictConfig) -> dict[str, str | None]:

@@ -17,7 +17,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from runner.data.findings import Fault, brief, fault
-from runner.data.settings import Config, comparable
+from runner.data.settings import AUTO, Config, comparable
 from runner.jobs import submitit
 from runner.jobs.combinations import Combinations, without_hydras
 from runner.jobs.compose import SWEEP, Composition, as_config, variables
@@ -25,6 +25,7 @@ from runner.jobs.job import JobsFirst, Machine, attempt
 from runner.jobs.manifest import Manifest, begun_jobs, job_name
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import quoted
+from runner.jobs.versions import PresentFiles, names_of_versions
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
@@ -51,15 +52,12 @@ class Task:
     def __call__(self, composed: DictConfig) -> float:
         hydra, config = HydraConfig.get(), self.objects.put_into(as_config(composed))
         overrides = without_hydras(list(hydra.overrides.task))
-        planned = self.names.get(tuple(overrides))
-        name = planned or str(hydra.sweep.subdir) or job_name(overrides, self.varying)
-        run = RunFolder(self.folder / name)
         project = replace(self.project, variables=variables(hydra))
-        asked = _without_resources(project.portable(storable(config)))
-        if not planned and run.holds_run and _without_resources(run.config()) != asked:
-            message = f"{run} holds a job with another config"
-            help = "choose another hydra.sweep.dir, or a hydra.sweep.subdir that differs by job"
-            raise fault("folder-in-use", message, help=help)
+        if planned := self.names.get(tuple(overrides)):
+            run = RunFolder(self.folder / planned)
+        else:
+            name = str(hydra.sweep.subdir) or job_name(overrides, self.varying)
+            run = _folder_of_drawn(self.folder, name, config, project)
         spec = RunSpec(run, config, overrides, project, cores=self.machine.cores, sweep=self.folder)
 
         def go_on() -> bool:
@@ -70,9 +68,21 @@ class Task:
         return float(run.summary()["metrics"].get(config["objective"], self.worst))
 
 
-def _without_resources(config: Config) -> object:
-    """A run stores those as they were chosen, not as they were asked for."""
-    return comparable({**config, "resources": None})
+def _folder_of_drawn(sweep: Path, name: str, config: Config, project: Project) -> RunFolder:
+    """The one that holds this very job from an earlier command, or else a new one."""
+    asked, files = project.portable(storable(config)), PresentFiles()
+
+    def is_this_job(run: RunFolder) -> bool:
+        stored = run.config()
+        # A run stores these as they were chosen, not as they were asked for.
+        stored["resources"] = asked["resources"]
+        if asked["train"]["batch_size"] == AUTO:
+            stored["train"]["batch_size"] = AUTO
+        same_variables = run.project().variables == project.variables
+        return comparable(stored) == comparable(asked) and same_variables and not files.outdate(run)
+
+    runs = (RunFolder(sweep / version) for version in names_of_versions(name))
+    return next(run for run in runs if not run.holds_run or is_this_job(run))
 
 
 def going_on(spec: RunSpec, objects: Objects) -> RunSpec:
@@ -86,10 +96,9 @@ def going_on(spec: RunSpec, objects: Objects) -> RunSpec:
 def run_sweep(sweep: Composition, console: Console) -> tuple[Path, list[str]]:
     """Returns the sweep's folder, and the names of its jobs."""
     hydra, composer, combinations = sweep.composed.hydra, sweep.composer, Combinations.of(sweep)
-    first, planned = combinations.jobs[0], combinations.planned()
+    first = combinations.jobs[0]
     checks = Checks(list(filter(None, [first.chosen_folder()])))
-    if combinations.complete:  # other sweepers have yet to draw values, which the env may require
-        combinations.resolve(console, checks)
+    planned = combinations.planned(console, checks)
     folder, project = first.folder(first.config()), first.project()
     manifest = Manifest(folder, project)
     names = manifest.add(combinations.swept, planned)
@@ -104,6 +113,7 @@ def run_sweep(sweep: Composition, console: Console) -> tuple[Path, list[str]]:
         folder, manifest.sweep.varying, by_overrides, sweep.objects, project, machine, worst
     )
     ours = [f"hydra.sweep.dir={quoted(str(folder))}", SWEEP, "hydra.job.chdir=false"]
+    ours += submitit.past_the_time_limit(hydra)
     if machine.owner:  # a worker that never gets a job would not end with us
         ours.append(f"hydra.launcher.n_jobs={machine.at_once}")
     console.say(f"sweep: {short(str(folder))}")

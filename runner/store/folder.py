@@ -103,7 +103,7 @@ class RunFolder:
         write_text(path / "plan.txt", plan_text + "\n")
         if not progress.iteration or not progress.limit_reached(plan.settings.train):
             made = read_json(path / "provenance.json") | format.write_project(project)
-            earlier = made.get("env_source_hash", "").split() if progress.iteration else []
+            earlier = self.env_sources() if progress.iteration else []
             hashes = " ".join(dict.fromkeys([*earlier, plan.env.source_hash]))
             inputs = self.inputs() if progress.iteration else {}
             for source, digest in hashes_of_run(plan).items():
@@ -125,6 +125,11 @@ class RunFolder:
         """The hashes that each of the user's files has had in training, oldest first."""
         file = self.path / "provenance.json"
         return dict(read_json(file).get("inputs", {})) if file.exists() else {}
+
+    def env_sources(self) -> list[str]:
+        """The hashes that the env's source has had in training, oldest first."""
+        file = self.path / "provenance.json"
+        return str(read_json(file).get("env_source_hash", "")).split() if file.exists() else []
 
     def back_to_finished(self, steps: int) -> bool:
         """Undoes `begin`, if the run had finished at those steps. Returns whether it had."""

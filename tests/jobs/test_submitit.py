@@ -1,6 +1,7 @@
 """Sweeps under submitit, with its local executor or with programs that stand in for Slurm's."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -63,6 +64,8 @@ def test_a_gpu_sweep_is_submitted_from_a_login_node_and_ctrl_c_cancels_it(tmp_pa
         sweep.send_signal(signal.SIGINT)
         assert sweep.wait() == 130
     assert (tmp_path / "cancelled").read_text(encoding="utf-8").split() == ["77"]
+    (submitted,) = tmp_path.glob("sweep/.submitit/*/*_submitted.pkl")
+    assert pickle.loads(submitted.read_bytes())._timeout_countdown == 100
     printed = (tmp_path / "printed").read_text(encoding="utf-8")
     assert "repeat the command" in printed and "runner resume" not in printed
 

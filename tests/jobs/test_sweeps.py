@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -16,9 +17,13 @@ from support import QUICK, TESTS, cli
 
 import runner
 from runner.cli.main import run as command
-from runner.jobs import sweeps
+from runner.jobs import submitit, sweeps
+from runner.jobs.compose import Composer
 from runner.jobs.manifest import job_name
+from runner.jobs.objects import Objects
+from runner.process.console import Console
 from runner.store.folder import RunFolder
+from runner.training.session import Session
 
 LEVERS = [*QUICK, "env=custom", "env._target_=sweep_envs.Levers", "train.total_steps=512"]
 SWEEP = ["-m", *LEVERS, "hydra.sweep.dir=my sweep"]
@@ -46,6 +51,20 @@ def launched(monkeypatch):
         return 0
 
     monkeypatch.setattr("runner.jobs.job.run_apart", finish)
+    return jobs
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The jobs that a sweep starts. Each runs in this process."""
+    jobs = []
+
+    def train(job, quiet):
+        jobs.append(job)
+        Session(job, Console()).run()
+        return 0
+
+    monkeypatch.setattr("runner.jobs.job.run_apart", train)
     return jobs
 
 
@@ -89,6 +108,53 @@ def test_a_changed_config_does_not_pass_for_a_finished_job(launched, capsys):
     save("conf/policy/mine.yaml", "epochs: 2\nclip: 0.3")
     assert command([*SWEEP, "policy=mine", "seed=0,1"]) == 2
     assert "another config" in capsys.readouterr().err
+
+
+def test_other_variables_make_another_job(launched):
+    for price, seeds in ((1, "0,1"), (7, "1,2"), (1, "0,1"), (7, "1,2")):
+        assert command([*SWEEP, f"seed={seeds}", f"+hydra.job.env_set.PRICE={price}"]) == 0
+    assert names(launched) == ["seed-0", "seed-1", "seed-1_v2", "seed-2"]
+    assert [job.project.variables["PRICE"] for job in launched] == list("1177")
+
+
+@pytest.mark.parametrize("drawn", [False, True])
+def test_a_job_is_done_only_for_the_code_and_data_that_it_had(trained, monkeypatch, drawn):
+    if drawn:  # as if Optuna's sweeper had chosen the values
+        listed = sweeps.Combinations.of
+        monkeypatch.setattr(sweeps.Combinations, "of", lambda s: replace(listed(s), complete=False))
+    own = ["policy.script=rule.py:act", "+env.mood=data.txt", "train.batch_size=auto", "seed=0"]
+    for data, lever in ("a0", "a0", "b0", "b1", "a0"):
+        save("data.txt", data)
+        save("rule.py", f"def act(observation): return {lever}")
+        assert command([*SWEEP, *own, "train.total_steps=0"]) == 0
+    assert names(trained) == ["seed-0", "seed-0_v2", "seed-0_v3"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "said"),
+    [
+        (["seed=range(1000)", "policy.lr=range(1,2,0.001)"], "1,000,000 combinations"),
+        (["seed=range(1000000000000)", "model=glob(gru)"], "1,000,000,000,000 combinations"),
+    ],
+)
+def test_a_huge_grid_is_refused_before_it_is_listed(capsys, grid, said):
+    assert command([*SWEEP, *grid]) == 2
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("launcher", "typed", "added"),
+    [
+        ("submitit_slurm", [], ["hydra.launcher.max_num_timeout=100"]),
+        ("submitit_slurm", ["hydra.launcher.max_num_timeout=0"], []),
+        ("submitit_local", [], ["hydra.launcher.timeout_min=525600"]),
+        ("basic", [], []),
+    ],
+)
+def test_a_job_outlasts_the_launchers_hour_unless_the_user_chooses(launcher, typed, added):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    sweep = Composer().command([f"hydra/launcher={launcher}", *typed], Objects())
+    assert submitit.past_the_time_limit(sweep.composed.hydra) == added
 
 
 def test_wrappers_in_another_order_are_another_job(launched):
