@@ -21,7 +21,7 @@ from runner.jobs.combinations import Combinations
 from runner.jobs.compose import SWEEP, Composer, Composition
 from runner.jobs.manifest import MANIFEST
 from runner.jobs.objects import Objects, Wrappers
-from runner.jobs.overrides import as_list, text_of
+from runner.jobs.overrides import as_list, flag_of, text_of
 from runner.jobs.stored_config import reopen
 from runner.jobs.sweeps import finish_sweep, run_sweep
 from runner.process.console import Console
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from runner.evaluation.stored_run import Evaluation
 
 Place = str | os.PathLike[str]
+EXPORTS_OWN = ("checkpoint", "eval.greedy", "trust")
 
 
 @dataclass(frozen=True)
@@ -278,28 +279,38 @@ def load(
     checkpoint: str | int = "latest",
     mapping: GivenMapping = None,
     seed: int | None = None,
+    trust: bool = False,
 ) -> LoadedPolicies:
-    """The run's policies, on the CPU and with no env. `seed` fixes sampled actions."""
+    """The run's policies, on the CPU and with no env. `seed` fixes sampled actions.
+
+    Without `trust`, it refuses a run that names code which is not your own.
+    """
     from runner.evaluation.loaded import LoadedPolicies
 
-    with stored_plan(*run_and_checkpoint(Path(run), checkpoint, Console().report)) as plan:
+    folder, file = run_and_checkpoint(Path(run), checkpoint, Console().report)
+    with stored_plan(folder, file, trust, mapping=mapping is None) as plan:
         return LoadedPolicies(plan, mapping, seed)
 
 
 def export(
-    run: Place, overrides: Sequence[str] = (), *, checkpoint: str | int = "latest"
+    run: Place,
+    overrides: Sequence[str] = (),
+    *,
+    checkpoint: str | int = "latest",
+    trust: bool = False,
 ) -> dict[str, Path]:
     """Write each policy as a program that runs without us. Returns their folders, by policy id."""
     checkpoint = text_of("checkpoint", as_list(overrides), None) or checkpoint
-    if others := [override for override in overrides if key_of(override) != "checkpoint"]:
-        help = "it takes only checkpoint=..."
+    if others := [override for override in overrides if key_of(override) not in EXPORTS_OWN]:
+        help = "it takes only checkpoint=..., eval.greedy=... and trust=true"
         raise fault("bad-override", f"export takes no {others[0]}", help=help)
+    greedy, trust = flag_of("eval.greedy", overrides), flag_of("trust", overrides) or trust
     console = Console()
     folder, file = run_and_checkpoint(Path(run), checkpoint, console.report)
     from runner.exporting.command import export_run
 
-    with stored_plan(folder, file) as plan:
-        return export_run(folder, plan, console.say)
+    with stored_plan(folder, file, trust, scripts=False, mapping=False) as plan:
+        return export_run(folder, plan, console.say, greedy)
 
 
 def report(
@@ -329,8 +340,9 @@ def replay(run: Place) -> None:
     """Play the episode that ended a run again, in this process. Raises its fault if that recurs."""
     from runner.evaluation.replay import replay_episode
 
-    episode, config, project = RunFolder(Path(run).expanduser().absolute()).failed_episode()
-    with project.active(config) as located:
+    folder = RunFolder(Path(run).expanduser().absolute())
+    episode, config, project = folder.failed_episode()
+    with project.writing_to(folder.path).active(config) as located:
         replay_episode(read_settings(located), episode, Console())
 
 

@@ -75,7 +75,8 @@ def tune(argv: list[str]) -> None:
 
 def export(argv: list[str]) -> None:
     purpose = "Write each policy as a program that runs without us."
-    arguments = _about_a_run("export", purpose, "checkpoint=best").parse_args(argv)
+    examples = "checkpoint=best, eval.greedy=true, trust=true"
+    arguments = _about_a_run("export", purpose, examples).parse_args(argv)
     api.export(arguments.run, arguments.overrides)
 
 

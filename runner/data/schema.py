@@ -259,6 +259,8 @@ class _Reader:
         if not isinstance(args, list):
             self.bad(f"{key}._args_", "a list", args)
             args = []
+        for name in ("_partial_", "_convert_"):  # see STEERING_KEYS in usercode/calls.py
+            kwargs.pop(name, None)
         for name, argument in {"_target_": target, **kwargs}.items():
             if isinstance(argument, str) and argument == MISSING:
                 self.missing(f"{key}.{name}")

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,24 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException, UnsupportedInterpolationType
 
 from runner.data.findings import Fault, Finding, brief, fault, nearest
+from runner.data.seeds import derive
 from runner.data.settings import Config
 from runner.jobs.config_files import PRIMARY, make_loader
+from runner.jobs.interpolation import resolved
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import as_list, tidy, with_env_option
+from runner.jobs.scenario_files import read_scenarios
+from runner.process.generators import globals_kept, seed_globals
 from runner.store import yaml_files
 from runner.store.files import file_name, new_folder
+from runner.store.format import Stream
+from runner.usercode.imports import work_at_import
 from runner.usercode.project import Project
-from runner.usercode.targets import path_of
+from runner.usercode.references import is_template
+from runner.usercode.targets import locate, path_of, source_file
 
 SWEEP = "hydra.mode=MULTIRUN"  # what -m stands for
 NO_CHDIR = Finding(
@@ -144,36 +151,45 @@ class Composition:
 
 def variables(hydra: Any) -> dict[str, str]:
     """What `hydra.job.env_set` sets, without what it only copies from our own environment."""
-    job = hydra.job
-    return {name: str(job.env_set[name]) for name in job.env_set if name not in job.env_copy}
+    wanted = resolved(hydra.job.env_set, "hydra.job.env_set")
+    return {name: str(value) for name, value in wanted.items() if name not in hydra.job.env_copy}
 
 
-def as_config(composed: DictConfig) -> Config:
-    """Without Hydra's own part, and with interpolations, paths and files of scenarios resolved."""
+def as_config(composed: DictConfig, project: Project | None = None) -> Config:
+    """Without Hydra's own part, and with interpolations, paths and files of scenarios resolved.
+
+    The env's file, which may register resolvers, is looked for in `project`.
+    """
     ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    config: Any = OmegaConf.to_container(ours, resolve=True)
+    try:
+        config = resolved(ours)
+    except UnsupportedInterpolationType:
+        _import_env(ours, project or Project.here(variables(composed.hydra)))
+        config = resolved(ours)
     by_id = config.get("policies")
     for section in (config.get("policy"), *(by_id.values() if isinstance(by_id, dict) else ())):
-        if isinstance(section, dict) and section.get("load") not in (None, "None"):
-            section["load"] = os.path.abspath(os.path.expanduser(str(section["load"])))
+        load = section.get("load") if isinstance(section, dict) else None
+        if load not in (None, "None") and not is_template(str(load)):
+            section["load"] = os.path.abspath(os.path.expanduser(str(load)))
     for section in (config.get("train"), config.get("eval")):
         name = section.get("scenarios") if isinstance(section, dict) else None
         if isinstance(name, str) and name != "None":
-            section["scenarios"] = _scenarios_in(file := Path(name).expanduser())
+            section["scenarios"] = read_scenarios(file := Path(name).expanduser())
             yaml_files.require_storable(config, file)
     return dict(config)
 
 
-def _scenarios_in(file: Path) -> list[Any]:
-    if not file.is_file():
-        beside = (str(p) for p in file.parent.glob("*") if p.suffix in (".yaml", ".yml", ".json"))
-        help = nearest(file, sorted(beside)) or 'give a list, as in "[{size:3},{size:5}]"'
-        raise fault("bad-value", f"there is no file of scenarios {file}", help=help)
-    scenarios = yaml_files.parse_value(yaml_files.read_text(file), file)
-    if not scenarios or not isinstance(scenarios, list):
-        help = "write a line such as `- {size: 3}` for each"
-        raise fault("bad-value", f"{file} must hold a list of scenarios", help=help)
-    return scenarios
+def _import_env(config: DictConfig, project: Project) -> None:
+    """As the first env copy would, since that may then be built in this process."""
+    target, seed = (OmegaConf.select(config, key) for key in ("env._target_", "seed"))
+    if not isinstance(target, str):
+        return
+    with project.active({"target": target}) as found, globals_kept(), chdir(os.getcwd()):
+        file = source_file(path_of(found["target"]))
+        if file and (finding := work_at_import(file)) and finding.level == "error":
+            raise Fault(finding)
+        seed_globals(derive(seed if isinstance(seed, int) and seed > 0 else 0, Stream.IMPORT))
+        locate(found["target"], "env._target_")
 
 
 @contextmanager
@@ -203,5 +219,8 @@ def _explain(error: Exception, loader: Any, env_keys: Callable[[], Iterable[Any]
         key, known = unknown[1], [f"env.{name}" for name in env_keys()]
         help = f"{nearest(key, known)}; to pass a new argument, write +{key}=..."
         return fault("unknown-key", f"there is no setting {key}", help=help)
+    if isinstance(error, UnsupportedInterpolationType):
+        help = "call OmegaConf.register_new_resolver in the env's file, at its top level"
+        return fault("bad-override", str(error).partition("\n")[0], help=help)
     details = "".join(str(e).partition("\n")[0] + " " for e in (error, error.__cause__) if e)
     return fault("bad-override", brief(details, 400))

@@ -16,10 +16,11 @@ from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult, ConfigSource
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.data.findings import brief, fault
+from runner.data.secrets import reference_to
 from runner.store import yaml_files
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -28,6 +29,7 @@ BUILT_IN = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent /
 PRIMARY = "config"
 PRESETS = "experiment/"
 GROUPS = ("env", "wrappers", "policy", "model", "mapping", "resources", "experiment")
+NO_SECTIONS = ("name", "seed", "objective")
 SUFFIXES = (".yaml", ".yml")
 
 
@@ -50,11 +52,15 @@ class YamlSource(ConfigSource):
         file, *twins = self._files(config_path)
         if twins:
             raise fault("bad-yaml", f"both {file} and {twins[0].name} exist", help="keep one")
-        text = yaml_files.read_text(file)
+        is_ours = Path(self.path) == BUILT_IN  # to tell an encoding takes a tenth of a second
+        text = file.read_text(encoding="utf-8") if is_ours else yaml_files.read_text(file)
         # Hydra's own reader fails on a comment such as `# @author A. Person`.
         named = re.search(r"^#\s*@package[ \t]+(\S+)", text, re.MULTILINE)
         package = named[1] if named else "_global_" if config_path.startswith(PRESETS) else None
-        data = yaml_files.parse(text, file)
+        data = None
+        if config_path.startswith("wrappers/") and package is None:
+            data = named_wrappers(yaml_files.parse_value(text, file))
+        data = data if isinstance(data, dict) else yaml_files.parse(text, file)
         if package == "_global_":
             data = _top_level(data, file)
         try:
@@ -96,7 +102,25 @@ def _top_level(data: dict[Any, Any], file: Path) -> dict[Any, Any]:
             help = "put each part of it on a line of its own, indented below the one before"
             raise yaml_files.bad(file, None, f"the key {key} holds a dot", help)
     # A section whose lines are all commented out reads as null, and would wipe our defaults.
-    return {key: value for key, value in data.items() if value is not None or key == "name"}
+    kept = {key: value for key, value in data.items() if value is not None or key in NO_SECTIONS}
+    return kept | ({"wrappers": named_wrappers(kept["wrappers"])} if "wrappers" in kept else {})
+
+
+def named_wrappers(wrappers: Any) -> Any:
+    """A list of wrappers as a section, in which each is named by its position."""
+    if not isinstance(wrappers, list):
+        return wrappers
+    return {str(position): each for position, each in enumerate(wrappers)}
+
+
+class Loader(ConfigLoaderImpl):
+    """Hydra's, but that what `hydra.job.env_copy` copies is not written into multirun.yaml."""
+
+    def load_configuration(self, *args: Any, **kwargs: Any) -> DictConfig:
+        composed = super().load_configuration(*args, **kwargs)
+        for name in composed.hydra.job.env_copy:
+            composed.hydra.job.env_set[name] = reference_to(name)
+        return composed
 
 
 def make_loader(config_dirs: Sequence[str]) -> ConfigLoaderImpl:
@@ -109,4 +133,4 @@ def make_loader(config_dirs: Sequence[str]) -> ConfigLoaderImpl:
     for folder in dict.fromkeys(map(os.path.abspath, config_dirs)):
         if os.path.isdir(folder) and Path(folder).resolve() != BUILT_IN:
             path.prepend("user", f"yaml://{folder}", SearchPathQuery(provider="main"))
-    return ConfigLoaderImpl(path)
+    return Loader(path)

@@ -14,6 +14,7 @@ from hydra.errors import HydraException
 from runner.data.findings import fault, nearest
 from runner.data.settings import Config, key_of
 from runner.jobs.config_files import GROUPS
+from runner.store.yaml_files import NO_NUMBER
 
 COMMANDS = (
     *("train", "check", "replay", "resume", "evaluate", "explain", "exploit", "crossplay"),
@@ -40,6 +41,15 @@ def text_of(key: str, overrides: Sequence[str], default: str | None) -> str | No
     """The last value that the overrides give a key which is a command's own, and no setting."""
     values = [override.partition("=")[2] for override in overrides if key_of(override) == key]
     return re.sub(r"""^(['"])(.*)\1$""", r"\2", values[-1]) if values else default
+
+
+def flag_of(key: str, overrides: Sequence[str]) -> bool | None:
+    """The same for true or false. None if they give neither."""
+    if (text := text_of(key, overrides, None)) is None:
+        return None
+    if text.lower() not in ("true", "false"):
+        raise fault("bad-value", f"{key} must be true or false, not {text}")
+    return text.lower() == "true"
 
 
 def split_own(command: str, overrides: Sequence[str]) -> tuple[Config, list[str]]:
@@ -86,6 +96,9 @@ def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
         help = nearest(override, COMMANDS) if "." not in key else f"write {key}=VALUE"
         help = "name one folder, such as the one above both" if os.path.isdir(override) else help
         raise fault("bad-override", f"{override} is neither a command nor KEY=VALUE", help=help)
+    if bare == "wrappers" and value.startswith("[") and "_target_" in value:
+        help = "write +wrappers.NAME._target_=... for each, or list them in conf/wrappers/NAME.yaml"
+        raise fault("bad-override", "`wrappers=` chooses an option, and takes no list", help=help)
     if bare in GROUPS:
         key = bare
     elif not is_group(bare.partition("@")[0]):
@@ -111,7 +124,8 @@ def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
 def _tidy_value(key: str, value: str, sweep: bool) -> str:
     bare = key.lstrip("+")
     already_marked = value[:1] in "'\"" or value == "null" or "${" in value
-    if TEXT_KEYS.fullmatch(bare) and not already_marked:
+    is_code = re.fullmatch(r"[\d_]+", value) and NO_NUMBER.fullmatch(value)  # such as 2030_01_31
+    if (TEXT_KEYS.fullmatch(bare) or is_code) and not already_marked:
         return _as_text(value, several=sweep and not bare.startswith("hydra"))
     escaped = _with_backslashes_kept(value)
     parsed = parse(f"{key}={escaped}")

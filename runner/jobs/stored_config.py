@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from omegaconf import OmegaConf
@@ -16,6 +14,7 @@ from runner.data.schema import CHOSEN_RESOURCES, MISSING
 from runner.data.settings import Config, comparable, key_of
 from runner.jobs.compose import Composer, as_config, explaining, variables
 from runner.jobs.config_files import GROUPS
+from runner.jobs.interpolation import protected, resolved
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import PARSER, as_list, parse, quoted
 from runner.store.folder import RunFolder
@@ -37,7 +36,7 @@ class Reopened:
 
 
 def reopen(folder: RunFolder, overrides: Sequence[str], objects: Objects) -> Reopened:
-    stored, project = folder.config(), folder.project()
+    stored, project = folder.config(), folder.project().writing_to(folder.path)
     config, given = stored, [*objects.options(), *as_list(overrides)]
     if given:
         composer = Composer(["conf", os.path.join(project.working_folder, "conf")])
@@ -48,7 +47,7 @@ def reopen(folder: RunFolder, overrides: Sequence[str], objects: Objects) -> Reo
         config = _with_options(composer, stored, folder.overrides(), tidied)
         values = [_anchored(o) for o in tidied if key_of(o) not in GROUPS and o not in for_hydra]
         with composer.resolving(composed := composer.compose(for_hydra)):
-            config = _with_values(composer, config, values)
+            config = _with_values(composer, config, values, project)
             project = replace(project, variables={**project.variables, **variables(composed.hydra)})
     objects = replace(objects, env=anchored(objects.env), mapping=anchored(objects.mapping))
     before, after = (project.portable(objects.put_into(each)) for each in (stored, config))
@@ -64,21 +63,14 @@ def _anchored(override: str) -> str:
     return override
 
 
-def _with_values(composer: Composer, config: Config, overrides: list[str]) -> Config:
-    node = OmegaConf.create(_escaped(config))
+def _with_values(
+    composer: Composer, config: Config, overrides: list[str], project: Project
+) -> Config:
+    node = OmegaConf.create(protected(config))
     OmegaConf.set_struct(node, True)
     with explaining(composer.loader, lambda: config["env"]):
         ConfigLoaderImpl._apply_overrides_to_config(PARSER.parse_overrides(overrides), node)
-        return as_config(node)
-
-
-def _escaped(value: Any) -> Any:
-    """A stored text has been resolved, so what looks like an interpolation in it is none."""
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+        return as_config(node, project)
 
 
 def _with_options(
@@ -124,7 +116,7 @@ def _with_options(
 def _sections(composer: Composer, options: list[str], groups: list[str]) -> Config:
     """Only those groups', since another may refer to what is not here, such as a variable."""
     with composer.resolving(composed := composer.compose(options)):
-        return {group: OmegaConf.to_container(composed[group], resolve=True) for group in groups}
+        return {group: resolved(composed[group], group) for group in groups}
 
 
 def _exists(composer: Composer, option: str) -> bool:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
 from runner.data.findings import Finding, Findings, printable
 from runner.data.progress import Progress
+from runner.process.log_lines import telling_log_lines
 from runner.process.news import Activity, News, listening
 
 FIRST_REMINDER = 5  # seconds of silence; each further reminder waits twice as long
 QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
+MOST_EARLY_LINES = 1000  # of the check, that wait for the log
 MOST_RETURNS = 6  # policies whose own returns fit beside the mean
 
 
@@ -27,6 +30,7 @@ class Console:
         self.log: IO[str] | None = None
         self.activity: Activity | None = None  # the latest that has not been shown
         self.findings = Findings(lambda finding: self.say(f"{finding}\n"))
+        self.early_lines = deque[str](maxlen=MOST_EARLY_LINES)  # from before the log was open
         self.bar: Any = None
         self.spoke = time.monotonic()
 
@@ -41,13 +45,27 @@ class Console:
         """The file stays open, so that it is the same one if its folder is renamed."""
         with suppress(OSError):
             self.log = file.open("a", encoding="utf-8", errors="backslashreplace")
+        while self.early_lines:
+            self.record(self.early_lines.popleft())
         try:
-            yield
+            with self._keeping_log_lines():
+                yield
         finally:
             log, self.log = self.log, None
             if log:
                 with suppress(OSError):
                     log.close()
+
+    @contextmanager
+    def _keeping_log_lines(self) -> Iterator[None]:
+        """What users' code writes with `logging`, here or in a child process."""
+
+        def keep(news: News) -> None:
+            if isinstance(news, str):
+                (self.record if self.log else self.early_lines.append)(news)
+
+        with listening(keep), telling_log_lines():
+            yield
 
     def say(self, text: str = "") -> None:
         self.spoke = time.monotonic()
@@ -72,8 +90,10 @@ class Console:
     def report_all(self, findings: Iterable[Finding]) -> None:
         self.findings.extend(findings)
 
-    def checking(self) -> AbstractContextManager[None]:
-        return self.patience("checking the env")
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        with self.patience("checking the env"), self._keeping_log_lines():
+            yield
 
     @contextmanager
     def patience(self, doing: str) -> Iterator[None]:
@@ -103,7 +123,7 @@ class Console:
     def _hear(self, news: News) -> None:
         if isinstance(news, Finding):
             self.report(news)
-        else:
+        elif isinstance(news, Activity):
             self.activity = news
 
     @contextmanager

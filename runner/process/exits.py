@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from runner.data.findings import Fault
+from runner.data.secrets import concealed
 from runner.process.ending import end_process
 from runner.process.serve import DONE, INTERRUPTED, OUR_BUG, USERS_FAULT, collect_garbage_rarely
 from runner.process.startup import exit_quickly
@@ -29,7 +30,7 @@ def run_command(command: Callable[[], object]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception:
-        traceback.print_exc()
+        print(concealed(traceback.format_exc()), end="", file=sys.stderr)
         plea = "this is a bug in marl-runner; please report it with the lines above"
         print(plea, file=sys.stderr)
         return OUR_BUG

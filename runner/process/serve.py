@@ -14,15 +14,17 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import IO, Any, NoReturn
 
 import cloudpickle
 
 from runner.data.findings import Fault, brief, fault
+from runner.data.secrets import concealed
 from runner.process.descendants import end, started_here
 from runner.process.ending import abort_process, end_process
 from runner.process.interrupts import Interrupts
+from runner.process.log_lines import telling_log_lines
 from runner.process.news import News, close_failed, listening
 from runner.process.streams import print_any_character
 from runner.process.watchdog import GRACE, WATCHDOG, interrupt_main
@@ -92,7 +94,7 @@ def answer_requests(dump_file: str, *preload: str) -> NoReturn:
     """A Child's side."""
     server = Server(dump_file)
     collect_garbage_rarely()
-    with server.interrupts, listening(server.pass_on):
+    with server.interrupts, listening(server.pass_on), telling_log_lines():
         status = server.serve(preload)
         server.close()
     end_process(status)
@@ -148,7 +150,7 @@ class Server:
         except Fault as refusal:
             return "fault", refusal
         except Exception:
-            return "bug", traceback.format_exc()
+            return "bug", concealed(traceback.format_exc())
 
     def close(self) -> None:
         with suppress(KeyboardInterrupt):
@@ -172,7 +174,12 @@ class Server:
 
     def _write(self, message: bytes) -> None:
         """If the parent is dead, `_listen` finds out."""
-        with self.interrupts.ignored(), self.writing, suppress(OSError):
+        is_main = threading.current_thread() is threading.main_thread()  # the env's threads may log
+        with (
+            self.interrupts.ignored() if is_main else nullcontext(),
+            self.writing,
+            suppress(OSError),
+        ):
             write_message(self.replies, message)
 
     def _listen(self) -> None:

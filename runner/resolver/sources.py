@@ -15,6 +15,9 @@ from runner.spaces.codecs import Codecs
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.store.format import StoredPlan, StoredPolicy
 from runner.store.storable import storable
+from runner.usercode.project import names_code
+from runner.usercode.references import revealed
+from runner.usercode.trust import project_to_import_from
 
 OpenRun = Callable[[str], tuple[RunFolder, CheckpointFile]]  # for the value of a `load`
 
@@ -59,7 +62,8 @@ def stored_as_bytes(settings: Settings, origin: Origin | None) -> bool | None:
     for policy in settings.every_policy:
         if policy.load:
             with suppress(Fault):  # `with_source` says what is wrong with it
-                folder, _ = run_and_checkpoint(policy.load, "latest", lambda finding: None)
+                run = revealed(policy.load, "policy.load")
+                folder, _ = run_and_checkpoint(run, "latest", lambda finding: None)
                 return folder.plan().env.as_bytes
     return None
 
@@ -97,7 +101,10 @@ def with_source(
         report(finding)
     model = policy.model
     if _described(model, folder) != _described(typed_model(entry.model), folder):
-        model = typed_model(folder.project().reach(entry.model))
+        project, is_origin = folder.project(), origin and origin.folder == folder
+        if names_code(entry.model) and not (is_origin or policy.settings.trust):
+            project = project_to_import_from(folder.path, project, entry.model, "policy.trust=true")
+        model = typed_model(project.reach(entry.model))
         if not origin:
             message = "a loaded policy keeps the network that it was trained with, whatever"
             report(Finding("loaded-model", f"{message} `model` says", "note"))
@@ -152,7 +159,7 @@ def _where(
             renamed = settings.load_policy != before.load_policy
             return origin.folder, origin.checkpoint, settings.load_policy if renamed else None
     if settings.load:
-        return *open_run(settings.load), settings.load_policy
+        return *open_run(revealed(settings.load, "policy.load")), settings.load_policy
     if settings.load_policy:
         message = f"load_policy of policy {policy.id} has no effect without load"
         raise fault("bad-load", message, help=f"add +policies.{policy.id}.load=RUN")

@@ -8,44 +8,67 @@ from dataclasses import replace
 
 from runner.data.plan import CheckpointFile, Plan, PolicyPlan, Source
 from runner.data.schema import typed, typed_model
-from runner.data.settings import Config
+from runner.data.settings import Config, PolicySettings
 from runner.spaces.codecs import Codecs
 from runner.store.folder import RunFolder
+from runner.store.format import StoredPolicy
 from runner.usercode.project import names_code
+from runner.usercode.trust import project_to_import_from
 
 
 @contextmanager
-def stored_plan(folder: RunFolder, checkpoint: CheckpointFile) -> Iterator[Plan]:
-    """With every policy frozen at the checkpoint. Inside, its code can be imported."""
+def stored_plan(
+    folder: RunFolder,
+    checkpoint: CheckpointFile,
+    trust: bool = False,
+    *,
+    scripts: bool = True,
+    mapping: bool = True,
+) -> Iterator[Plan]:
+    """With every policy frozen at the checkpoint. Inside, its code can be imported.
+
+    That is its networks, and if they are asked for, its `scripts` and its `mapping` function.
+    """
     stored, settings, project = folder.plan(), typed(folder.config()), folder.project()
     # Where new agents keep coming, no table of agents can replace a mapping function.
-    function = settings.mapping.function if stored.env.open_ended else None
+    function = settings.mapping.function if mapping and stored.env.open_ended else None
     code: Config = {
         "function": function,
-        "policies": {
-            position: {"model": entry.model, "script": entry.script}
-            for position, entry in enumerate(stored.policies.values())
-        },
+        "policies": [
+            _code_of(entry, settings.of(policy_id)[0], scripts)
+            for policy_id, entry in stored.policies.items()
+        ],
     }
+    if names_code(code) and not trust:
+        to_trust = "trust=True in Python, or trust=true to the command"
+        project = project_to_import_from(folder.path, project, code, to_trust)
+    project = project.writing_to(folder.path)
     with project.active(code) if names_code(code) else nullcontext(code) as found:
         policies, codecs = [], Codecs.of(stored.env, settings.adapter.mask_key)
         for (policy_id, entry), named in zip(
-            stored.policies.items(), found["policies"].values(), strict=True
+            stored.policies.items(), found["policies"], strict=True
         ):
+            script = named.get("script", entry.script)
             policy = PolicyPlan(
                 id=policy_id,
                 label=entry.label,
                 role=entry.role,
                 agents=tuple(entry.agents),
-                settings=replace(settings.of(policy_id)[0], train=False, script=named["script"]),
-                model=typed_model(named["model"]),
+                settings=replace(settings.of(policy_id)[0], train=False, script=script),
+                model=typed_model(named.get("model", entry.model)),
                 source=None if entry.script else Source(checkpoint, policy_id),
                 copy_of=entry.copy_of,
                 has_lists=bool(codecs.observation[entry.role].layout.lists),
             )
             policies.append(policy)
         if function:
-            mapping = replace(settings.mapping, function=found["function"])
-            settings = replace(settings, mapping=mapping)
+            located = replace(settings.mapping, function=found["function"])
+            settings = replace(settings, mapping=located)
         yield Plan(settings, stored.env, tuple(policies))
     project.reach(code)  # for what that code imports only when it is called
+
+
+def _code_of(entry: StoredPolicy, settings: PolicySettings, scripts: bool) -> Config:
+    if not entry.script:
+        return {"model": entry.model}
+    return {"script": entry.script, "script_args": settings.script_args} if scripts else {}

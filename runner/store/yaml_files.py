@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
-import locale
-import math
 import re
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import yaml
 
+from runner.data import settings
 from runner.data.findings import Fault, fault
+from runner.store.text_files import MOST_BYTES
+from runner.store.text_files import read_text as read_text
 from runner.usercode.frames import short
 
-MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1_000_000, 32, 20_000
-ENCODINGS = ["utf_8", "utf_16", "utf_32", locale.getencoding(), "cp1252", "utf_16_le", "utf_16_be"]
+MOST_DEPTH, MOST_VALUES = 32, 20_000
 BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # YAML 1.1 wants a dot and a signed exponent, and would read 1e-3 and 1.0e6 as text.
 SCIENTIFIC = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+# What YAML 1.1 takes for a number, and people do not: 17:30, 01234, 2030_01_31.
+NO_NUMBER = re.compile(r".*:.*|[-+]?0[\d_]+|[-+]?\d+(_\d+)*_(?!\d{3}(_|$))[\d_]*")
+# These words may be meant as text, as NO is for Norway, except as the value of a flag of ours.
+TRUTH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+FLAGS = {
+    field.name
+    for section in vars(settings).values()
+    if is_dataclass(section)
+    for field in fields(section)
+    if str(field.type).startswith("bool")
+}
 
 
 class Loader(BaseLoader):
-    """The safe loader, for which dates and a lone `=` are text."""
+    """The safe loader, for which dates, times, codes, a lone `=` and keys like `on` are text."""
 
-    yaml_implicit_resolvers = {
-        first: [(tag, rule) for tag, rule in rules if not tag.endswith((":timestamp", ":value"))]
-        for first, rules in BaseLoader.yaml_implicit_resolvers.items()
-    }
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        name = tag.rpartition(":")[2]
+        is_no_number = name in ("int", "float") and NO_NUMBER.fullmatch(value)
+        return self.DEFAULT_SCALAR_TAG if is_no_number or name in ("timestamp", "value") else tag
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        self.flatten_mapping(node)
+        for key, _ in node.value:
+            if key.tag.endswith(":bool") and key.value.lower() in TRUTH_WORDS:
+                key.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
 
 
 class Dumper(yaml.SafeDumper):
@@ -54,30 +73,6 @@ def require_storable(config: Any, source: Path) -> None:
             return
     help = "keep the data in files of its own, and let each entry name one"
     raise bad(source, None, "it is too large to be stored with a run's config", help)
-
-
-def read_text(file: Path) -> str:
-    try:
-        with file.open("rb") as stream:
-            raw = stream.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise bad(file, None, f"it cannot be read: {error.strerror}") from error
-    if len(raw) > MOST_BYTES:
-        raise bad(file, None, f"it is larger than the limit of {MOST_BYTES:,} bytes")
-    readings = charset_normalizer.from_bytes(
-        raw, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    # Not `best()`, which goes by language and takes some valid UTF-8 for a code page.
-    match = min(readings, key=_unlikeliness, default=None)
-    if match is None:
-        raise bad(file, None, "its encoding is unknown", "save it as UTF-8")
-    return re.sub(r"\r\n?", "\n", str(match).lstrip("\ufeff"))
-
-
-def _unlikeliness(reading: charset_normalizer.CharsetMatch) -> tuple[bool, ...]:
-    """YAML holds no NUL; valid UTF-8 is no accident; and UTF-16 seldom lacks its mark."""
-    encoding = reading.encoding
-    return "\0" in str(reading), encoding != "utf_8", encoding in ("utf_16_le", "utf_16_be")
 
 
 def parse(text: str, file: Path) -> dict[Any, Any]:
@@ -144,6 +139,12 @@ def _check_structure(text: str, file: Path) -> None:
                         "keep one",
                     )
                 parent["keys"][event.value] = line
+        is_key = bool(stack) and stack[-1]["at_key"]
+        if isinstance(event, yaml.ScalarEvent) and event.implicit[0] and not is_key:
+            key = next(reversed(stack[-1]["keys"] or [""])) if stack else ""
+            if (meant := TRUTH_WORDS.get(event.value.lower())) and key not in FLAGS:
+                help = f"write {meant}, or put it in quotes: '{event.value}'"
+                raise bad(file, line, f"{event.value} may be text or a truth value", help)
         if isinstance(event, yaml.CollectionStartEvent):
             keys: Any = {} if isinstance(event, yaml.MappingStartEvent) else None
             stack.append({"keys": keys, "at_key": False, "anchor": event.anchor, "count": count})

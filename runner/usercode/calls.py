@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
+import functools
 import inspect
 import re
 from collections.abc import Callable
@@ -16,9 +17,13 @@ from runner.data.settings import Call
 from runner.usercode.config_dict import EnvContext
 from runner.usercode.frames import raised, source_of
 from runner.usercode.imports import explain_exception
+from runner.usercode.references import revealed
 from runner.usercode.targets import locate, path_of
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+# `_convert_` changes nothing, since we pass plain dicts and lists. Nor does `_partial_` on an env,
+# a wrapper or a model, which we call ourselves.
+STEERING_KEYS = ("_partial_", "_convert_", "_recursive_")
 CONFIG_NAMES = ("config", "env_config")  # of a parameter that is given its dict by name
 CONFIG_LIKE = re.compile("conf|cfg|context|ctx", re.IGNORECASE)
 
@@ -38,19 +43,15 @@ def offered(function: Callable[..., Any], **values: Any) -> dict[str, Any]:
 
 
 def bind(
-    call: Call, given: int = 0, context: EnvContext | None = None, **extra: Any
+    call: Call, given: int, context: EnvContext | None, extra: dict[str, Any], builds: bool = True
 ) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
     """The function, arguments and keywords. `given` arguments will be put before these.
 
-    A config dict is made from `context`.
+    A config dict is made from `context`. Without `builds`, the values stay as the config has them.
     """
     context = EnvContext() if context is None else context
     function = locate(call.target, f"{call.key}._target_")
-    # Copied, so that env copies never share a list or dict from the config.
-    args = [_instantiate(value, call.key) for value in call.args]
-    kwargs = {
-        name: _instantiate(value, f"{call.key}.{name}") for name, value in call.kwargs.items()
-    }
+    args, kwargs = _arguments(call, _instantiate if builds else lambda value, *_: value)
     kwargs = {**extra, **kwargs}
     signature = list(parameters(function).values())
     fixed = [p for p in signature if p.kind not in VARIADIC]
@@ -105,20 +106,54 @@ def _int_if_declared(value: Any, parameter: Parameter | None) -> Any:
     return int(value) if wants_int else value
 
 
-def _instantiate(value: Any, key: str) -> Any:
-    """A copy of a config value, in which each dict with a `_target_` is built into its object."""
-    if isinstance(value, dict) and "_target_" in value:
-        kwargs = {k: v for k, v in value.items() if k not in ("_target_", "_args_")}
-        return invoke(Call(key, value["_target_"], tuple(value.get("_args_", ())), kwargs))
+def _arguments(
+    call: Call, build: Callable[[Any, str, bool], Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Those of a call, without the keys that steer Hydra's `instantiate`."""
+    nested = call.kwargs.get("_recursive_", True)
+    named = {name: value for name, value in call.kwargs.items() if name not in STEERING_KEYS}
+    args = [build(value, call.key, nested) for value in call.args]
+    return args, {name: build(v, f"{call.key}.{name}", nested) for name, v in named.items()}
+
+
+def _instantiate(value: Any, key: str, nested: bool) -> Any:
+    """A copy of a config value, so that env copies share nothing, with the values of references.
+
+    If `nested`, each dict with a `_target_` is built into its object.
+    """
+    if isinstance(value, dict) and "_target_" in value and nested:
+        call = _call_of(value, key)
+        if not value.get("_partial_"):
+            return invoke(call)
+        args, kwargs = _arguments(call, _instantiate)
+        return functools.partial(locate(call.target, f"{key}._target_"), *args, **kwargs)
     if isinstance(value, dict):
-        entries = {k: _instantiate(v, f"{key}.{k}") for k, v in value.items()}
+        kept = (item for item in value.items() if item[0] not in STEERING_KEYS or not nested)
+        entries = {k: _instantiate(v, f"{key}.{k}", nested) for k, v in kept}
         return value.holding(entries) if isinstance(value, EnvContext) else entries
-    return [_instantiate(v, key) for v in value] if isinstance(value, list) else copy.copy(value)
+    if isinstance(value, list):
+        return [_instantiate(item, key, nested) for item in value]
+    return revealed(value, key) if isinstance(value, str) else copy.copy(value)
+
+
+def _call_of(section: dict[str, Any], key: str) -> Call:
+    kwargs = {k: v for k, v in section.items() if k not in ("_target_", "_args_")}
+    return Call(key, section["_target_"], tuple(section.get("_args_", ())), kwargs)
+
+
+def _code(value: Any) -> str:
+    """A config value as Python code."""
+    if not isinstance(value, dict) or "_target_" not in value:
+        return repr(value)
+    args, kwargs = _arguments(_call_of(value, ""), lambda item, *_: _code(item))
+    words, name = [*args, *(f"{k}={v}" for k, v in kwargs.items())], path_of(value["_target_"])
+    name, words = ("partial", [name, *words]) if value.get("_partial_") else (name, words)
+    return f"{name}({', '.join(words)})"
 
 
 def invoke(call: Call, *first: Any, context: EnvContext | None = None, **extra: Any) -> Any:
     """Make the call, with `first` before its arguments. What it raises becomes a fault."""
-    function, args, kwargs = bind(call, len(first), context, **extra)
+    function, args, kwargs = bind(call, len(first), context, extra)
     try:
         return function(*first, *args, **kwargs)
     except Fault:
@@ -139,7 +174,7 @@ def invoke(call: Call, *first: Any, context: EnvContext | None = None, **extra: 
 def describe(call: Call, inner: str = "") -> str:
     """The call as Python code, for the plan. `inner` is the code of the env that it wraps."""
     shown = [inner] if inner else []
-    _, args, kwargs = bind(call, given=len(shown))
-    shown += [brief(repr(value), 200) for value in args]
-    shown += [f"{name}={brief(repr(value))}" for name, value in kwargs.items()]
+    _, args, kwargs = bind(call, len(shown), None, {}, builds=False)
+    shown += [brief(_code(value), 200) for value in args]
+    shown += [f"{name}={brief(_code(value))}" for name, value in kwargs.items()]
     return f"{path_of(call.target)}({', '.join(shown)})"

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from runner.data import secrets
 from runner.data.settings import RANDOM
 from runner.usercode.frames import is_users
 from runner.usercode.modules import modules_from
+from runner.usercode.references import OUTPUT_VARIABLE, map_texts, revealed, texts, variables_in
 from runner.usercode.repository import import_folders
 from runner.usercode.targets import file_of
 
@@ -27,10 +30,15 @@ class Project:
     working_folder: str = ""
     script_folder: str = ""
     variables: Mapping[str, str] = field(default_factory=dict)  # from hydra.job.env_set
+    # What ${hydra:runtime.output_dir} stands for. If empty, as in a check, a temporary folder.
+    output_folder: str = field(default="", compare=False)
 
     @classmethod
     def here(cls, variables: Mapping[str, str] | None = None) -> Project:
         return cls(os.getcwd(), os.path.abspath(sys.path[0]), variables or {})
+
+    def writing_to(self, folder: Path) -> Project:
+        return replace(self, output_folder=str(folder))
 
     @property
     def folders(self) -> list[str]:
@@ -44,11 +52,30 @@ class Project:
 
         Yields the config in a form that names the same code from where we are now.
         """
-        config = _map_texts(config, self._locate)
-        files = [file for text in _texts(config) if (file := file_of(text)) and file.is_file()]
+        config = map_texts(config, self._locate)
+        files = [file for text in texts(config) if (file := file_of(text)) and file.is_file()]
         beside_files = [str(folder) for file in files for folder in import_folders(file)]
-        with _variables(self.variables), modules_from([*self.folders, os.getcwd()], beside_files):
+        with self._environment(config), modules_from([*self.folders, os.getcwd()], beside_files):
             yield with_objects_of_main(config)
+
+    @contextmanager
+    def _environment(self, config: Any) -> Iterator[None]:
+        """Sets the project's variables, and those by which other processes resolve references."""
+        names, ours = variables_in([config, dict(self.variables)]), {}
+        with ExitStack() as stack:
+            if OUTPUT_VARIABLE in names:
+                names.remove(OUTPUT_VARIABLE)
+                ours[OUTPUT_VARIABLE] = self.output_folder or stack.enter_context(
+                    TemporaryDirectory(prefix="marl-runner-", ignore_cleanup_errors=True)
+                )
+            if names:
+                ours[secrets.NAMES] = " ".join(dict.fromkeys([*secrets.secret_names(), *names]))
+                ours |= {name: os.environ[name] for name in names if name in os.environ}
+            stack.enter_context(_variables(ours))
+            wanted = self.variables.items()
+            values = {n: str(revealed(text, f"hydra.job.env_set.{n}")) for n, text in wanted}
+            stack.enter_context(_variables(values))
+            yield
 
     def reach(self, config: Any) -> Any:
         """Like `active`, for good, and behind all that can be imported already.
@@ -57,7 +84,7 @@ class Project:
         """
         if names_code(config):  # else somebody's run could decide what our later imports find
             sys.path += [folder for folder in self.folders if folder not in sys.path]
-        return _map_texts(config, self._locate)
+        return map_texts(config, self._locate)
 
     def portable(self, config: Any) -> Any:
         """The config with the project's files named from its folder, which may then be moved."""
@@ -67,7 +94,7 @@ class Project:
             rest = text.removeprefix(self.working_folder)
             return rest[1:] if self.working_folder and inside and rest[0] in "/\\" else text
 
-        return _map_texts(config, relative)
+        return map_texts(config, relative)
 
     def name_of(self, path: str) -> str:
         """A file's name in a run's records, which stays the same if the project is moved."""
@@ -91,11 +118,13 @@ def anchored(config: Any) -> Any:
         is_here = (file := file_of(text)) and file.is_file()
         return os.path.join(os.getcwd(), text) if is_here else text
 
-    return _map_texts(config, whole)
+    return map_texts(config, whole)
 
 
 def names_code(config: Any) -> bool:
     """Whether using this part of a config imports anything."""
+    if isinstance(config, list):
+        return any(map(names_code, config))
     return isinstance(config, dict) and any(
         item not in (None, RANDOM) if key in CODE_KEYS else names_code(item)
         for key, item in config.items()
@@ -104,12 +133,12 @@ def names_code(config: Any) -> bool:
 
 def names_unstored_code(stored: Any) -> bool:
     """Whether a stored config names a lambda, or code of a script, which no file vouches for."""
-    return any(text.startswith(("<", "__main__.")) for text in _texts(stored))
+    return any(text.startswith(("<", "__main__.")) for text in texts(stored))
 
 
 def with_objects_of_main(config: Any) -> Any:
     """The config with what the running script defines in place of its name, as a job needs it."""
-    return _map_texts(config, _from_main)
+    return map_texts(config, _from_main)
 
 
 def _from_main(text: str) -> Any:
@@ -122,20 +151,11 @@ def _from_main(text: str) -> Any:
     return found if callable(found) else text
 
 
-def _map_texts(config: Any, change: Callable[[str], Any]) -> Any:
-    if isinstance(config, dict):
-        return {key: _map_texts(item, change) for key, item in config.items()}
-    return change(config) if isinstance(config, str) else config
-
-
-def _texts(config: Any) -> list[str]:
-    found: list[str] = []
-    _map_texts(config, found.append)
-    return found
-
-
 def active_variables() -> tuple[tuple[str, str], ...]:
-    """The environment variables that the active project has set."""
+    """The environment variables that the active project has set, or that its config reads.
+
+    These are their values, so hand them on, and never store them.
+    """
     return tuple(item for variables in _set_by_configs for item in variables.items())
 
 
@@ -147,7 +167,7 @@ def _variables(variables: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     finally:
-        _set_by_configs.remove(variables)
+        _set_by_configs.pop()
         for name in variables:
             os.environ.pop(name, None)
         os.environ.update(before)

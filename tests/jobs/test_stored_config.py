@@ -108,4 +108,7 @@ def test_an_option_needs_nothing_of_the_other_groups_files(tmp_path, monkeypatch
     monkeypatch.setenv("LABEL", "a")
     run = train(tmp_path / "run", "paid")
     monkeypatch.delenv("LABEL")
-    assert runner.resume(run, ["resources=debug", LONGER]).history[-1]["steps"] == 192
+    with pytest.raises(runner.Fault, match="needs the environment variable LABEL"):
+        runner.resume(run, [LONGER])
+    resumed = runner.resume(run, ["resources=debug", "env.label=a", LONGER])
+    assert resumed.history[-1]["steps"] == 192
