@@ -23,7 +23,8 @@ from runner.usercode.project import names_unstored_code
 def as_asked(question: Question, name: str | None) -> Asked:
     opened = question.opened
     config = opened.project.portable(storable(opened.config | question.own))
-    return Asked(name, question.checkpoint, list(question.swept), config, _digest(question))
+    swept, steps = list(question.swept), question.weights.run_steps
+    return Asked(name, question.checkpoint, steps, swept, config, _digest(question))
 
 
 def latest_answer(question: Question, name: str) -> StoredEvaluation | None:
@@ -37,7 +38,7 @@ def valid_answer(question: Question, name: str) -> StoredEvaluation | None:
     found = latest_answer(question, name)
     if not found or names_unstored_code(storable(question.opened.config)):
         return None
-    if found.is_outdated(question.folder.summary().get("steps", 0)):
+    if found.is_outdated(question.weights.run_steps):
         return None
     return found if hashes_of(found.record.inputs) == found.record.inputs else None
 
@@ -56,18 +57,19 @@ def way_to_compare(folder: Path, name: str) -> str:
 def _digest(question: Question) -> str:
     """Of all that an answer depends on, but for the user's files."""
     opened = question.opened
-    checkpoints = [(str(question.folder.path), question.checkpoint)]
+    loads = []
     for policy in (opened.config["policy"], *opened.config["policies"].values()):
         load = policy.get("load") if isinstance(policy, dict) else None
         if load and any(key_of(override).endswith(".load") for override in opened.given):
-            checkpoints.append((load, "latest"))
+            loads.append(load)
     config = comparable(storable(opened.config | question.own))
     keys = sorted(map(key_of, opened.given))
     described = config, keys, question.checkpoint, dict(opened.project.variables), versions()
     digest = hashlib.sha256(ascii(described).encode())
-    for run, which in checkpoints:
+    digest.update(question.weights.content)
+    for load in loads:
         try:
-            digest.update(run_and_checkpoint(run, which, lambda finding: None)[1].content)
+            digest.update(run_and_checkpoint(load, "latest", lambda finding: None)[1].content)
         except Fault:  # a run's own starting point may be gone; the resolver names any other
             continue
     return digest.hexdigest()[:16]

@@ -12,12 +12,13 @@ from runner.analysis.questions import (
     resolve_all,
     some_failed,
 )
+from runner.analysis.writable import require_writable
 from runner.collection.episode_stats import RETURN
 from runner.data.findings import Fault, printable
 from runner.data.totals import EVALUATION_PREFIX
 from runner.evaluation.stored_run import Evaluation, evaluate_run
 from runner.process.console import Console
-from runner.store.evaluations import StoredEvaluation
+from runner.store.evaluations import FOLDER, StoredEvaluation
 from runner.usercode.frames import short
 
 DEFAULT_NAME = "default"  # for a sweep or a grid, since `report` finds evaluations by name
@@ -29,12 +30,15 @@ def evaluate_one(question: Question, name: str | None, console: Console) -> Eval
         console.say(printable(f"{name} is already done, in {short(str(done.folder))}"))
         console.say(_headline(done))
         return Evaluation.of(done)
+    require_writable(question.folder.path / FOLDER)
     return _play(question, name, console)
 
 
 def evaluate_many(questions: Questions, console: Console) -> list[Evaluation]:
     name, each = questions.name or DEFAULT_NAME, questions.each
     to_do = [question for question in each if not valid_answer(question, name)]
+    for question in to_do:
+        require_writable(question.folder.path / FOLDER)
     resolve_all(to_do, console)
     for job in questions.left_out:
         console.say(f"left out: {job}")

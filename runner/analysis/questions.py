@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
 from runner.data.findings import Fault, Finding, Findings, fault, printable
+from runner.data.plan import CheckpointFile, Plan
 from runner.data.settings import Config, comparable, key_of
 from runner.evaluation.stored_play import StoredPlay
 from runner.jobs.compose import SWEEP
@@ -33,12 +34,29 @@ Answer = TypeVar("Answer")
 OF_MEASURING = ("eval.episodes", "eval.gif", "eval.trace", "resources.", "check.")
 
 
+@dataclass(frozen=True)
+class Weights:
+    """A checkpoint as it was when the command began. Its run may train on, and remove the file."""
+
+    path: Path
+    content: bytes = field(repr=False)
+    run_steps: int  # how far the run had come
+    findings: list[Finding]  # of choosing it
+
+    @classmethod
+    def of(cls, run: Path, which: str) -> tuple[RunFolder, Weights]:
+        findings: list[Finding] = []
+        folder, file = run_and_checkpoint(run, which, findings.append)
+        return folder, cls(file.path, file.content, folder.summary().get("steps", 0), findings)
+
+
 @dataclass(frozen=True, eq=False)
 class Question:
     """A run's checkpoint, to be played with some overrides."""
 
     folder: RunFolder
     checkpoint: str  # as it was asked for
+    weights: Weights
     opened: Reopened
     point: tuple[str, ...] = ()  # the overrides that set it apart within a grid
     swept: tuple[str, ...] = ()  # the grid's keys, also those to which a later one may add values
@@ -51,7 +69,8 @@ class Question:
     @contextmanager
     def play(self, console: Console) -> Iterator[StoredPlay]:
         """Inside, the run's code can be imported."""
-        opened, file = self.opened, self.folder.checkpoint(self.checkpoint, console.report)
+        opened, file = self.opened, CheckpointFile(self.weights.path, self.weights.content)
+        console.report_all(self.weights.findings)
         self.checks.folders = [self.folder.path]
         with opened.project.active({"stored": opened.stored, "now": opened.config}) as configs:
             origin = Origin(self.folder, file, read_settings(configs["stored"]))
@@ -89,12 +108,12 @@ class Questions:
         given = [o for o in given if o != SWEEP and key_of(o) not in ("name", "jobs")]
         runs, left_out = ([place], []) if jobs_below is None else _finished(folder, jobs_below)
         points = grid(given) if is_grid else [given]
-        checks, each = Checks(), []
+        checks, each, weights_of = Checks(), [], cache(Weights.of)
         for run in runs:
             for point in points:
                 which = text_of("checkpoint", point, None) or str(checkpoint)
-                run_folder, file = run_and_checkpoint(run, which, lambda finding: None)
-                which = which if Path(run).expanduser().is_dir() else file.path.name
+                run_folder, weights = weights_of(run, which)
+                which = which if Path(run).expanduser().is_dir() else weights.path.name
                 others = [override for override in point if key_of(override) != "checkpoint"]
                 opened = reopen(run_folder, others, objects)
                 stored, config = map(with_objects_of_main, (opened.stored, opened.config))
@@ -102,7 +121,7 @@ class Questions:
                 own = tuple(o for o in point if any(o not in other for other in points))
                 swept = [o for o in point if o in own or not key_of(o).startswith(OF_MEASURING)]
                 keys = tuple(map(key_of, swept)) if is_grid else ()
-                each.append(Question(run_folder, which, opened, own, keys, checks))
+                each.append(Question(run_folder, which, weights, opened, own, keys, checks))
         folder = folder if is_sweep else each[0].folder.path
         return cls(folder, each, name or None, int(jobs), not (is_sweep or is_grid), left_out)
 
@@ -135,9 +154,9 @@ def _finished(sweep: Path, names: list[str]) -> tuple[list[Path], list[str]]:
     return finished, others
 
 
-def resolve_all(questions: Sequence[Question], console: Console) -> None:
+def resolve_all(questions: Sequence[Question], console: Console) -> list[Plan]:
     """Raises the faults of all together. Seeds of one setting are resolved once."""
-    found, seen = Findings(), list[object]()
+    found, seen, plans = Findings(), list[object](), []
     for question in questions:
         configs = question.opened.stored, question.opened.config
         if (unseeded := [comparable({**config, "seed": 0}) for config in configs]) in seen:
@@ -145,11 +164,12 @@ def resolve_all(questions: Sequence[Question], console: Console) -> None:
         seen.append(unseeded)
         try:
             with question.play(console) as play:
-                play.resolve()
+                plans.append(play.resolve())
         except Fault as refusal:
             for finding in refusal.findings:
                 found.add(finding.with_context(f"for {question}"))
     found.raise_faults()
+    return plans
 
 
 def answer_side_by_side(

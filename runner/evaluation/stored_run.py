@@ -43,6 +43,7 @@ class Asked:
 
     name: str | None
     checkpoint: str
+    run_steps: int  # how far the run had come
     swept: list[str]
     config: Config
     digest: str
@@ -97,7 +98,7 @@ def _record(
         scenarios=scenarios,
         warnings={f.code: f.message for f in warnings} | play.console.findings.overruled(),
         asked_checkpoint=asked.checkpoint,
-        run_steps=max(evaluator.progress.steps, play.origin.folder.summary().get("steps", 0)),
+        run_steps=max(evaluator.progress.steps, asked.run_steps),
         swept=asked.swept,
         time=time.time(),
         question=asked.digest,

@@ -80,14 +80,21 @@ def test_a_contest_is_rated_and_its_circle_is_named(tmp_path, capsys):
     assert not (tmp_path / "crossplay-ratings.csv").exists()
 
 
-def test_a_team_that_is_split_between_the_sides_is_pointed_out(tmp_path, capsys):
+def test_a_team_is_not_split_between_the_sides(tmp_path):
     scripted(tmp_path, game_envs.TugOfWar, {"strong": 2, "weak": 0})
-    runner.crossplay(tmp_path, overrides=["eval.episodes=1"])
-    assert '"crossplay.agents=[a,b]"' in capsys.readouterr().out
+    file = runner.crossplay(tmp_path, overrides=["eval.episodes=1"])
     assert {row["low"] for row in rows(tmp_path / "crossplay-ratings.csv")} == {""}
-    file = runner.crossplay(tmp_path, overrides=["crossplay.agents=[a,b]"])
     assert means(file, "crossplay/lead_in_both_seats")["strong", "weak"] == 8
-    assert "split-team" not in capsys.readouterr().out
+
+
+def test_an_entrant_from_another_env_is_noted_beside_its_figures(tmp_path):
+    for name, price in (("home", 1), ("away", 2)):
+        own = ["policy.script=game_envs.always", "train.total_steps=0", f"+env.price={price}"]
+        support.train(tmp_path / name, game_envs.Claim, *own)
+    file = runner.crossplay(tmp_path / "home", tmp_path / "away")
+    notes = {(row["first"], row["second"]): row["note"] for row in rows(file)}
+    assert notes["home", "home"] == ""
+    assert notes["home", "away"] == "away trained with another env.price"
 
 
 def test_the_bundled_envs_of_a_clone_clash_with_nothing(tmp_path, monkeypatch):

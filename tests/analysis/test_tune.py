@@ -1,5 +1,7 @@
 import json
 import shlex
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -7,15 +9,19 @@ from study_envs import Mirror, Wages
 from support import TESTS
 
 import runner
+from runner.analysis.tune.command import _require_the_same
 from runner.analysis.tune.comparison import Comparison, Entry
 from runner.analysis.tune.experiment import overrides_for, write_experiment
 from runner.analysis.tune.problem import Problem
 from runner.analysis.tune.search import Space
-from runner.analysis.tune.trials import Trial
+from runner.analysis.tune.trials import Trial, Trials
 from runner.cli.main import run as command
 from runner.jobs.compose import Composer
 from runner.jobs.objects import Objects
 from runner.jobs.ranges import Choices, Interval
+from runner.store import yaml_files
+from runner.store.format import StoredTuning
+from runner.store.storable import storable
 
 HILL = ["policy.script=study_envs.hill", "train.total_steps=0", "eval.episodes=4", "check.steps=20"]
 FEW = ["tune.finalists=1", "tune.seeds=3", "resources.workers=0", "hydra.sweep.dir=tuning"]
@@ -170,3 +176,48 @@ def test_fresh_seeds_meet_fresh_episodes_and_are_repeated_after_an_edit(tmp_path
     assert "edited_hill.py" in "".join(capsys.readouterr()).rpartition("changed-inputs")[2]
     assert returns("confirmation/defaults*") == approx([each - 0.6 for each in before], abs=1e-4)
     assert returns("outdated/confirmation/defaults*") == before
+    assert returns("search/defaults") == approx(
+        [returns("outdated/search/defaults")[0] - 0.6], abs=1e-4
+    )
+
+
+def test_what_breaks_a_constraint_never_wins():
+    def winner(*broken):
+        values = [[5, 5, 5], [9, 9.1, 9], [3, 3.1, 3]]  # the defaults, then two finalists
+        entries = [
+            Entry(Trial(n, {"level": str(n)} if n else {}), 0, each, ["cost <= 3"] * (n in broken))
+            for n, each in enumerate(values)
+        ]
+        found = Comparison(entries, 1).winner
+        return found and found.trial.number
+
+    assert [winner(), winner(1), winner(0, 1), winner(0, 1, 2)] == [1, None, 2, None]
+
+
+def test_trials_that_keep_a_constraint_rank_first(tmp_path):
+    own = ["env=auction", "+constraints.price.at_most=3", "policy.lr=0.1,0.2,0.3,0.4"]
+    asked = problem(*own)
+    points = [{"policy.lr": f"0.{n}"} for n in "1234"]
+    trials = Trials(asked, SimpleNamespace(trials=points), tmp_path, None)
+    for trial, (value, price) in zip(trials.all, [(9, 9), (1, 3), (5, 4), (2, 0)], strict=True):
+        metrics = {"eval/episode/return": value, "eval/env/price": price}
+        trials.searched(trial).folder.write_summary("finished", "", 0, metrics)
+    assert [trial.number for trial in trials.ranked()] == [3, 1, 2, 0]
+
+
+def test_an_experiment_that_cannot_be_written_is_refused_before_the_search(tmp_path):
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "conf" / "experiment").touch()
+    with pytest.raises(runner.Fault, match="cannot-write"):
+        runner.tune(Mirror, [*HILL, *FEW, "policy.script_args.level=3,7"])
+    assert not (tmp_path / "tuning").exists()
+
+
+def test_a_variable_from_a_config_file_makes_another_tuning(tmp_path):
+    asked, given = problem("env=auction"), ["env=auction"]
+    config = yaml_files.dump(storable(asked.base.config()))
+    stored = StoredTuning(asked.project, given, None, None, config)
+    _require_the_same(asked, given, stored, tmp_path)
+    stored.project = replace(asked.project, variables={"PRICE": "7"})
+    with pytest.raises(runner.Fault, match="env_set"):
+        _require_the_same(asked, given, stored, tmp_path)

@@ -11,17 +11,18 @@ import numpy as np
 
 from runner.analysis.agents import Agents, chosen_agents, in_words
 from runner.analysis.crossplay.contest import Contest, is_contest
-from runner.analysis.crossplay.entrants import ask, enter
+from runner.analysis.crossplay.entrants import Entrant, ask, enter
 from runner.analysis.crossplay.matrix import Matrix, play
 from runner.analysis.crossplay.picture import with_margin, write_picture
 from runner.analysis.crossplay.strangers import Strangers
+from runner.analysis.writable import require_writable
 from runner.collection.episode_stats import RETURN
 from runner.data.findings import Finding, fault, printable, some
 from runner.data.plan import EnvFacts
 from runner.data.schema import typed_section
 from runner.data.settings import AUTO, Auto
 from runner.jobs.objects import Objects
-from runner.jobs.overrides import for_shell, split_own
+from runner.jobs.overrides import split_own
 from runner.matchmaking.pairing import Team
 from runner.process.console import Console
 from runner.reporting import tables
@@ -32,6 +33,7 @@ from runner.usercode.frames import short
 
 NAME = "crossplay"
 OVER_BOTH_SEATS = "crossplay/lead_in_both_seats"
+IN_A_CIRCLE = "its wins go in a circle, which no rating describes"
 MOST_PRINTED = 6  # entrants whose matrix fits a terminal
 
 
@@ -66,32 +68,52 @@ def crossplay(
     asked = ask(places, others, checkpoint, objects, console)
     entrants = enter([questions.each[0] for questions in asked], console)
     team = _first_side(settings, entrants[0].plan.env)
-    agents = list(team.names)
-    episodes = entrants[0].plan.settings.eval.episodes
-    console.say(f"{len(entrants)} entrants, with {episodes:,} episodes for each pairing")
-    console.say(
-        printable(f"from the first of a pair: {in_words(agents)}; the rest from the second")
-    )
-    matrix = play(entrants, team, asked[0].jobs, console)
-
     place = places[0].expanduser().absolute()
     folder = place if place.is_dir() else asked[0].folder
     files = Files.of(folder, asked[0].name)
+    require_writable(folder, files.table, *files.pictures, files.ratings)
+    episodes = entrants[0].plan.settings.eval.episodes
+    console.say(f"{len(entrants)} entrants, with {episodes:,} episodes for each pairing")
+    matrix = _play(entrants, team, asked[0].jobs, console)
+    is_rated = _is_read_as_contest(settings, matrix, console)
+    if is_rated and settings.agents is None and (teammates := _teammates(matrix, team, entrants)):
+        why = f"{in_words(teammates)} always earned what {in_words(team.names)} did"
+        console.say(printable(f"{why}, so they play again as one team"))
+        team = Team((*team.names, *teammates), ())
+        matrix = _play(entrants, team, asked[0].jobs, console)
+
+    notes = {each.name: _notes(each, entrants[0]) for each in entrants}
     with writing(files.table):
         files.ratings.unlink(missing_ok=True)  # of an earlier crossplay
         rows = list(_rows(matrix))
-        if _is_read_as_contest(settings, matrix, console):
-            contest = Contest.of(matrix)
-            rows += _rows_of(OVER_BOTH_SEATS, matrix.names, contest.leads())
-            tables.write_csv(files.table, rows)
-            _tell_of_contest(contest, files, console)
-            console.report_all(_split_team(matrix, agents))
+        contest = Contest.of(matrix) if is_rated else None
+        rows += _rows_of(OVER_BOTH_SEATS, matrix.names, contest.leads()) if contest else []
+        tables.write_csv(files.table, _with_notes(rows, notes))
+        if contest:
+            _tell_of_contest(contest, notes, files, console)
         else:
-            tables.write_csv(files.table, rows)
-            _tell_of_team(matrix, agents, files, console)
+            _tell_of_team(matrix, list(team.names), files, console)
     written = [file.name for file in (files.table, *files.pictures, files.ratings) if file.exists()]
     console.say(f"wrote {', '.join(written)} in {short(str(folder))}")
     return files.table
+
+
+def _play(entrants: list[Entrant], team: Team, jobs: int, console: Console) -> Matrix:
+    sides = f"from the first of a pair: {in_words(team.names)}; the rest from the second"
+    console.say(printable(sides))
+    return play(entrants, team, jobs, console)
+
+
+def _notes(entrant: Entrant, host: Entrant) -> list[str]:
+    """What must stand beside its figures."""
+    keys = entrant.differences_from(host)
+    return [f"{entrant.name} trained with another {some(keys)}"] if keys else []
+
+
+def _with_notes(rows: list[tables.Row], notes: dict[str, list[str]]) -> Iterator[tables.Row]:
+    yield "first", "second", "metric", "mean", "low", "high", "note"
+    for row in rows:
+        yield *row, "; ".join(dict.fromkeys([*notes[str(row[0])], *notes[str(row[1])]]))
 
 
 def _is_read_as_contest(settings: CrossplaySettings, matrix: Matrix, console: Console) -> bool:
@@ -117,7 +139,6 @@ def _first_side(settings: CrossplaySettings, facts: EnvFacts) -> Team:
 
 
 def _rows(matrix: Matrix) -> Iterator[tables.Row]:
-    yield "first", "second", "metric", "mean", "low", "high"
     tags = {tag for row in matrix.cells for cell in row for tag in cell.metrics}
     for tag in sorted(tags, key=lambda tag: (tag != RETURN, tag)):
         yield from _rows_of(tag, matrix.names, matrix.of(tag))
@@ -149,32 +170,35 @@ def _tell_of_team(matrix: Matrix, agents: list[str], files: Files, console: Cons
     console.say(f"lost with strangers: {lost}{share}{over}\n")
 
 
-def _tell_of_contest(contest: Contest, files: Files, console: Console) -> None:
+def _tell_of_contest(
+    contest: Contest, notes: dict[str, list[str]], files: Files, console: Console
+) -> None:
     names, leads = contest.names, contest.leads()
     titles = "entrant", "opponent", "the entrant's lead in return, over both seats"
     write_picture(files.pictures, names, leads, titles, is_centred=True)
     ranked = sorted(zip(names, contest.ratings(), strict=True), key=lambda each: -each[1].mean)
-    header = "entrant", "rating", "low", "high"
-    tables.write_csv(files.ratings, [header, *((name, *rating) for name, rating in ranked)])
+    circling = {name: [IN_A_CIRCLE] for circle in contest.circles() for name in circle}
+    note = {name: "; ".join([*circling.get(name, []), *notes[name]]) for name in names}
+    header = "entrant", "rating", "low", "high", "note"
+    tables.write_csv(files.ratings, [header, *((name, *r, note[name]) for name, r in ranked)])
     _show("each row's lead in return over each column, in both seats", names, leads, console)
     rows = [
-        [name, f"{r.mean:z.0f}", "" if np.isnan(r.low) else f"[{r.low:z.0f}, {r.high:z.0f}]"]
+        [
+            name,
+            f"{r.mean:z.0f}",
+            "" if np.isnan(r.low) else f"[{r.low:z.0f}, {r.high:z.0f}]",
+            note[name],
+        ]
         for name, r in ranked
     ]
-    console.say(f"\n{table(['entrant', 'Elo rating', '95% interval'], rows)}\n")
+    console.say(f"\n{table(['entrant', 'Elo rating', '95% interval', 'note'], rows)}\n")
     for circle in contest.circles():
         message = f"wins go in circles among {some(circle, 8)}, so their ratings mislead"
         console.report(Finding("wins-in-circles", message, "warning", help="read the matrix"))
 
 
-def _split_team(matrix: Matrix, agents: list[str]) -> Iterator[Finding]:
+def _teammates(matrix: Matrix, team: Team, entrants: list[Entrant]) -> list[str]:
+    """The other side's agents that always earned what the first did, unless they all have."""
     paid_alike = set.intersection(*(cell.paid_as_first for row in matrix.cells for cell in row))
-    if teammates := sorted(paid_alike - set(agents)):
-        override = f"crossplay.agents=[{','.join([*agents, *teammates])}]"
-        yield Finding(
-            "split-team",
-            f"{in_words(teammates)} always earned what {in_words(agents)} did, yet came from"
-            " the opponent",
-            "warning",
-            help=f"to rate whole teams, add {for_shell([override])}",
-        )
+    others = [agent for agent in entrants[0].plan.env.agents if agent not in team.names]
+    return [] if paid_alike >= set(others) else [a for a in others if a in paid_alike]

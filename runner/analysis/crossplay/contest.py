@@ -51,7 +51,8 @@ class Contest:
 
     def leads(self) -> np.ndarray:
         """[entrant, opponent, 3]: the mean, and the two ends of its interval."""
-        return self.lead[..., None] + Z_95 * self.error[..., None] * [0, -1, 1]
+        margin = Z_95 * self.error
+        return np.stack([self.lead, self.lead - margin, self.lead + margin], -1)
 
     def ratings(self) -> list[Estimate]:
         """On Elo's scale, around 0. The intervals come from leads drawn anew with their errors."""

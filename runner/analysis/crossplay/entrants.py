@@ -11,15 +11,15 @@ from runner.analysis.questions import Question, Questions
 from runner.data.findings import Fault, Finding, Findings, brief, fault, printable, some
 from runner.data.plan import EnvFacts, Plan
 from runner.data.progress import Progress
-from runner.data.settings import Config
 from runner.data.state import ActorState
 from runner.jobs.compose import SWEEP
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import text_of
+from runner.jobs.stored_config import Reopened
 from runner.matchmaking.base import Assigner
 from runner.process.console import Console
 from runner.reporting.groups import flatten, rank
-from runner.reporting.runs import find_runs
+from runner.reporting.runs import find_runs, with_variables
 from runner.store.folder import RunFolder
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_of, users_modules_by_name
@@ -55,6 +55,19 @@ class Entrant:
                 and source_file(f"{module}.x") == Path(file).resolve()
             }
             return cls(name, question, plan, actors, assigner, progress, modules)
+
+    def differences_from(self, host: Entrant) -> list[str]:
+        """The settings and files in which the env that it trained in is not the host's."""
+        ours, theirs = (each.question.opened for each in (self, host))
+        keys = {key for key, _ in _game(ours) ^ _game(theirs)}
+        now = {theirs.project.name_of(file): each for file, each in host.plan.env.inputs.items()}
+        then = self.question.folder.inputs()
+        return sorted(keys) + [name for name in then if name in now and then[name] != [now[name]]]
+
+
+def _game(opened: Reopened) -> set[tuple[str, str]]:
+    sections = {key: opened.config[key] for key in OF_THE_GAME}
+    return set(flatten(with_variables(sections, opened.project.variables)).items())
 
 
 def ask(
@@ -102,7 +115,11 @@ def enter(questions: Sequence[Question], console: Console) -> list[Entrant]:
             found.extend(finding.with_context(f"for {name}") for finding in refusal.findings)
     found.extend(_namesakes(entrants))
     found.raise_faults()
-    console.report_all(_other_games(entrants))
+    first = entrants[0]
+    for other in (each for each in entrants if each.differences_from(first)):
+        keys = some(other.differences_from(first))
+        message = f"all play in the env of {first.name}, and some runs have another {keys}"
+        console.report(Finding("another-game", message, "warning", note=f"{other.name} is one"))
     return entrants
 
 
@@ -156,15 +173,3 @@ def _namesakes(entrants: Sequence[Entrant]) -> Iterator[Finding]:
                         got=own,
                         help="rename one of the two files, also in its run's config.yaml",
                     )
-
-
-def _other_games(entrants: Sequence[Entrant]) -> Iterator[Finding]:
-    def game(config: Config) -> set[tuple[str, str]]:
-        return set(flatten({key: config[key] for key in OF_THE_GAME}).items())
-
-    first, *others = entrants
-    for other in others:
-        if differing := game(first.question.opened.config) ^ game(other.question.opened.config):
-            keys = some(sorted({key for key, _ in differing}))
-            message = f"all play in the env of {first.name}, and some runs have another {keys}"
-            yield Finding("another-game", message, "warning", note=f"{other.name} is one")

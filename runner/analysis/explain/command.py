@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from runner.analysis.explain.behaviour import Behaviour, observe
-from runner.analysis.explain.page import Section, write_page
+from runner.analysis.explain.page import Section, require_known, write_page
 from runner.analysis.questions import (
     Question,
     Questions,
@@ -13,11 +14,13 @@ from runner.analysis.questions import (
     resolve_all,
     some_failed,
 )
+from runner.analysis.writable import require_writable
 from runner.data.findings import Fault, fault
 from runner.process.console import Console
 from runner.reporting.groups import group_runs
 from runner.reporting.labels import Labels
-from runner.reporting.runs import Run
+from runner.reporting.runs import read_run
+from runner.reporting.versions import with_versions
 from runner.store.evaluations import timed_folder
 from runner.usercode.frames import short
 
@@ -28,16 +31,19 @@ def explain(questions: Questions, labels: Labels, console: Console) -> Path:
     """Returns the page."""
     if any(question.point for question in questions.each):
         raise fault("bad-override", "explain takes one value for each key, and no grid")
-    resolve_all(questions.each, console)
+    require_writable(questions.folder / FOLDER)
+    plans = resolve_all(questions.each, console)
+    runs = [replace(read_run(q.folder.path), problem="", final={}) for q in questions.each]
+    groups = group_runs(with_versions(runs))
+    require_known(labels, plans, [group.label for group in groups])
     behaviours, failed = _observe_all(questions, console)
-    runs = [Run(q.folder.path, config=q.opened.stored) for q in questions.each if q not in failed]
-    if not runs:
+    if not behaviours:
         raise Fault(some_failed(failed, len(failed), "their faults are above"))
     sections = [
-        Section(group.label, {run.seed: behaviours[run.folder] for run in group.runs})
-        for group in group_runs(runs)
+        Section(group.label, {run.seed: behaviours[run.folder] for run in played})
+        for group in groups
+        if (played := [run for run in group.runs if run.folder in behaviours])
     ]
-    labels.require_known((name for each in sections for name in each.names()), "bad-value")
     warnings = [
         f"left out: {job}" for job in (*questions.left_out, *map("{} (failed)".format, failed))
     ]

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from string import digits
 
 from runner.analysis.explain.behaviour import Behaviour
 from runner.analysis.explain.chart import Chart
-from runner.analysis.explain.course import course, responses
+from runner.analysis.explain.course import REWARD, STEP, course, responses
 from runner.analysis.explain.lists import FIXED, by_fixed_action, by_item, names_by_item
-from runner.analysis.explain.strategy import Strategy
+from runner.analysis.explain.names import names_of
+from runner.analysis.explain.strategy import SHARE, Strategy
 from runner.data.findings import some
 from runner.data.moves import Moves
+from runner.data.plan import Plan
 from runner.reporting import drawing, markup
 from runner.reporting.labels import Labels
 from runner.reporting.markup import text
 from runner.reporting.tables import write_csv
+from runner.spaces.codecs import Codecs
 from runner.spaces.picking import PickCodec
 from runner.store.files import write_text, writing
 
@@ -92,14 +96,22 @@ class Section:
                 policy, names, 0, {s: by_fixed_action(m, codec) for s, m in played.items()}
             )
 
-    def names(self) -> Iterator[str]:
-        """All that a label may be given to."""
-        yield self.label
-        for behaviour in self.by_seed.values():
-            yield from (name for each in behaviour.names for name in each.features + each.actions)
-            yield from (name for moves in behaviour.free for name in (moves.agent, moves.policy))
-        for chart in (chart for part in self.parts for chart in part.charts):
-            yield from (chart.x, *(series.panel for series in chart.series))
+
+def require_known(labels: Labels, plans: list[Plan], groups: list[str]) -> None:
+    """Refuses, before any play, a label that no chart of those plans could have."""
+    known = [*groups, STEP, REWARD, FIXED, SHARE]
+    for plan in plans:
+        codecs, agents = Codecs.of(plan.env, plan.settings.adapter.mask_key), list(plan.env.agents)
+        for role, codec in enumerate(codecs.action):
+            kinds = [names_of, names_by_item] if isinstance(codec, PickCodec) else [names_of]
+            for names in (kind(codecs, role) for kind in kinds):
+                options = (name for name in labels.texts if name.split("=")[0] in names.actions)
+                known += [*names.features, *names.actions, *options]
+        if plan.env.open_ended:  # those that come later have other numbers
+            stems = {agent.rstrip(digits) for agent in agents}
+            agents += (name for name in labels.texts if name.rstrip(digits) in stems)
+        known += [*agents, *(policy.label for policy in plan.policies)]
+    labels.require_known(known, "bad-value")
 
 
 def _part(strategy: Strategy) -> Part:

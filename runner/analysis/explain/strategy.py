@@ -21,6 +21,7 @@ MOST_OPTIONS = 9  # of a discrete action, which get a panel each; more are read 
 LEAST_OPTIONS_FOR_MEAN = 4  # with so many, they may well be a quantity
 LEAST_FEATURES, MOST_FEATURES = 2, 3  # charts for one action
 LEAST_SHARE = 0.02  # of the variance, that a feature must explain to get a further one
+SHARE = "share of decisions"
 SPREAD = (0.1, 0.9)  # the quantiles of a band
 
 
@@ -176,7 +177,7 @@ class Strategy:
         for seed, moves in self.by_seed.items():
             shares = bins.shares(moves.action[:, self.column])
             counts = (shares * len(moves.action)).round().astype(int)
-            series.append(Series("share of decisions", seed, bins.middles, shares, counts))
+            series.append(Series(SHARE, seed, bins.middles, shares, counts))
         name = f"{self.policy} {self.action} frequencies"
         return Chart(
             name, "How often each action is taken.", self.action, "seed", series, bars=True

@@ -10,7 +10,8 @@ from pathlib import Path
 from runner.analysis.tune.comparison import Comparison, Entry
 from runner.analysis.tune.experiment import overrides_for, write_experiment
 from runner.analysis.tune.problem import Checked, Problem, as_overrides
-from runner.analysis.tune.trials import CONFIRMATION, Trials
+from runner.analysis.tune.trials import CONFIRMATION, SEARCH, Trials
+from runner.analysis.writable import require_writable
 from runner.data.findings import Finding, fault, printable, some
 from runner.data.settings import key_of
 from runner.jobs.compose import Composer
@@ -18,7 +19,9 @@ from runner.jobs.manifest import MANIFEST
 from runner.jobs.objects import Objects
 from runner.jobs.overrides import for_shell, split_own, text_of
 from runner.process.console import Console
+from runner.reporting.runs import read_run
 from runner.reporting.tables import write_csv
+from runner.reporting.versions import edited
 from runner.store import yaml_files
 from runner.store.checks import Checks
 from runner.store.files import new_folder, read_json, write_json, writing
@@ -37,6 +40,7 @@ class Tuning:
     dir: Path
     overrides: list[str]  # that were found to be better; none if the defaults are as good
     experiment: Path | None  # the file that holds them
+    keeps_constraints: bool = True  # false if neither the defaults nor any finalist does
 
     def __fspath__(self) -> str:
         return str(self.dir)
@@ -100,10 +104,11 @@ def _require_the_same(
 
     then = read_config(yaml_files.parse(stored.config, folder / TUNING), stored.project)
     now = read_config(storable(problem.base.config()), stored.project)
-    if task(given) != task(stored.overrides) or then != now:
+    has_other_variables = dict(problem.base.project().variables) != dict(stored.project.variables)
+    if task(given) != task(stored.overrides) or then != now or has_other_variables:
         raise fault(
             "folder-in-use",
-            f"{short(str(folder))} holds a tuning with another config, or with other ranges",
+            f"{short(str(folder))} holds a tuning with another config, env_set or ranges",
             expected=" ".join(task(stored.overrides)),
             note="a config file may have changed; from Python, pass the same env and mapping again",
             help="choose another hydra.sweep.dir",
@@ -119,8 +124,10 @@ def _tune(
     console: Console,
 ) -> Tuning:
     trials = Trials(problem, stored, folder, console)
+    require_writable(_config_dir(stored) / "experiment")
+    require_writable(folder, folder / "comparison.csv")
     with FolderLock(RunFolder(folder)):
-        _heed_edits(stored.inputs, checked.inputs, folder, console)
+        _heed_edits(stored.inputs, checked.inputs, trials)
         stored.inputs = checked.inputs
         write_json(folder / TUNING, write_tuning(stored))
         checks.save(folder)
@@ -130,6 +137,7 @@ def _tune(
         try:
             trials.search(checked.has_defaults)
             comparison = _confirm(trials, console)
+            _require_one_version(trials)
         except KeyboardInterrupt:
             print(f"\nthe tuning was interrupted; go on with:  {RunFolder(folder).resume_command}")
             raise
@@ -144,18 +152,36 @@ def _tune(
     return _conclude(problem, stored, folder, comparison, console)
 
 
-def _heed_edits(then: Hashes, now: Hashes, folder: Path, console: Console) -> None:
-    """The search only picks the finalists, but their comparison must rest on one set of files."""
-    if not (edited := [name for name in now if then.get(name, now[name]) != now[name]]):
+def _heed_edits(then: Hashes, now: Hashes, trials: Trials) -> None:
+    """Runs on other versions of the files are put aside, and so are made again."""
+    changed = [name for name in now if then.get(name, now[name]) != now[name]]
+    changed = changed or _edited_between(trials)
+    if not changed or _allows_edits(trials):
         return
-    note = "the trials so far still count in choosing the finalists"
-    if (confirmation := folder / CONFIRMATION).exists():
-        aside = new_folder(folder / "outdated")
-        with writing(confirmation):
-            confirmation.rename(aside / CONFIRMATION)
-        note += f"; their fresh seeds are run again, and the earlier ones are in {aside.name}"
-    message = f"files have changed since this tuning last ran: {some(edited)}"
-    console.report(Finding("changed-inputs", message, "warning", note=note))
+    aside = new_folder(trials.folder / "outdated")
+    for stage in (trials.folder / name for name in (SEARCH, CONFIRMATION)):
+        with writing(stage):
+            if stage.exists():
+                stage.rename(aside / stage.name)
+    message = f"files have changed since this tuning last ran: {some(changed)}"
+    note = f"its runs are made again, and the earlier ones are in {aside.name}"
+    trials.console.report(Finding("changed-inputs", message, "warning", note=note))
+
+
+def _edited_between(trials: Trials) -> list[str]:
+    runs = [run for t in trials.all for run in (trials.searched(t), *trials.confirming(t))]
+    return edited([read_run(run.folder.path) for run in runs])
+
+
+def _allows_edits(trials: Trials) -> bool:
+    return "changed-inputs" in trials.problem.base.config()["check"]["allow"]
+
+
+def _require_one_version(trials: Trials) -> None:
+    if (changed := _edited_between(trials)) and not _allows_edits(trials):
+        message = f"the runs cannot be compared, since files changed meanwhile: {some(changed)}"
+        help = f"to make them again:  {RunFolder(trials.folder).resume_command}"
+        raise fault("changed-inputs", message, help=help)
 
 
 def _after_a_fix(folder: Path) -> str:
@@ -174,8 +200,13 @@ def _confirm(trials: Trials, console: Console) -> Comparison:
     console.say(f"\nthe best trial is partly luck, so {seeds} fresh seeds each for {names}")
     trials.confirm(entrants)
     entries = [
-        Entry(t, trials.value(trials.searched(t)), list(map(trials.value, trials.confirming(t))))
-        for t in entrants
+        Entry(
+            trial,
+            trials.value(trials.searched(trial)),
+            list(map(trials.value, trials.confirming(trial))),
+            list(map(str, trials.broken(trials.confirming(trial)))),
+        )
+        for trial in entrants
     ]
     return Comparison(entries, trials.problem.sign)
 
@@ -184,10 +215,18 @@ def _conclude(
     problem: Problem, stored: StoredTuning, folder: Path, comparison: Comparison, console: Console
 ) -> Tuning:
     if not (winner := comparison.winner):
+        if all(entry.is_whole and entry.broken for entry in comparison.entries) or (
+            comparison.defaults and comparison.defaults.broken
+        ):
+            console.say("no setting that was tried keeps the constraints, so none is recommended")
+            return Tuning(folder, [], None, keeps_constraints=False)
         if not comparison.defaults:
             message = "fresh seeds have failed, so that nothing can be compared"
             raise fault("jobs-failed", message, help=_after_a_fix(folder))
-        console.say("the defaults are as good: no finalist is better by more than the seeds' noise")
+        that = " that keeps the constraints" * any(e.broken for e in comparison.finalists)
+        console.say(
+            f"the defaults are as good: no finalist{that} is better by more than the seeds' noise"
+        )
         if any(comparison.verdict(entry) == "cannot tell" for entry in comparison.finalists):
             more = f"tune.seeds={2 * problem.seeds}"
             console.say(f"to look closer:  {RunFolder(folder).resume_command} {more}")
@@ -197,6 +236,8 @@ def _conclude(
     flags = ["--config-dir", short(stored.config_dir)] if stored.config_dir else []
     flags += ["--config-name", stored.config_name] if stored.config_name else []
     how = "better than the defaults" if comparison.defaults else "the best on fresh seeds"
+    if comparison.defaults and comparison.defaults.broken:
+        how = "the best that keeps the constraints, which the defaults break"
     console.say(f"{winner.trial.name} is {how}; wrote {short(str(file))}")
     command = for_shell([*flags, *overrides_for(problem, point, file)])
     console.say(printable(f"use it with:  python -m runner {command}"))

@@ -23,6 +23,7 @@ class Entry:
     trial: Trial
     in_search: float | None
     values: Sequence[float | None]  # for each fresh seed; None where its run failed
+    broken: Sequence[str] = ()  # the constraints that their mean does not keep
 
     @property
     def is_whole(self) -> bool:
@@ -63,6 +64,8 @@ class Comparison:
     def verdict(self, entry: Entry) -> str:
         if not entry.is_whole:
             return "a seed failed"
+        if entry.broken:
+            return f"breaks {', '.join(entry.broken)}"
         if not (gap := self.difference(entry)):
             return ""
         higher, lower = ("better", "worse") if self.sign > 0 else ("worse", "better")
@@ -71,9 +74,10 @@ class Comparison:
 
     @property
     def winner(self) -> Entry | None:
-        """The best of those that beat the defaults; or, where there are none, of all."""
-        has_defaults = len(self.finalists) < len(self.entries)
-        fit = [e for e in self.finalists if self.verdict(e) == ("better" if has_defaults else "")]
+        """The best that keeps the constraints. It must beat the defaults, if those are fit."""
+        fit = [entry for entry in self.finalists if entry.is_whole and not entry.broken]
+        if len(self.finalists) < len(self.entries) and not (self.defaults and self.defaults.broken):
+            fit = [entry for entry in fit if self.verdict(entry) == "better"]
         return max(fit, key=lambda e: self.sign * np.array(e.values, float).mean(), default=None)
 
     def describe(self) -> str:

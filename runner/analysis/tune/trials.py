@@ -8,12 +8,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 from runner.analysis.tune.problem import Problem, as_overrides
 from runner.analysis.tune.search import Point
-from runner.data.findings import brief, printable
+from runner.data.constraints import Constraint
+from runner.data.findings import brief, printable, some
 from runner.data.seeds import derive
 from runner.data.settings import comparable
+from runner.data.totals import EVALUATION_PREFIX
 from runner.jobs.job import failure_of, training_job
 from runner.jobs.side_by_side import Job, SideBySide
 from runner.jobs.sweeps import going_on
@@ -65,6 +68,7 @@ class Trials:
         self.scenario_seed = read_settings(config).eval.scenario_seed
         self.at_once = problem.settings.jobs or usable_cores()
         self.failed: dict[Path, str] = {}  # by a run's folder, the reason
+        self._constraints: dict[int, tuple[Constraint, ...]] = {}  # by a trial's number
 
     @property
     def all(self) -> list[Trial]:
@@ -85,11 +89,30 @@ class Trials:
         value = summary["metrics"].get(self.objective) if summary["status"] == "finished" else None
         return float(value) if value is not None and math.isfinite(value) else None
 
+    def broken(self, runs: list[TrialRun]) -> dict[Constraint, float]:
+        """The constraints that a trial's mean over those runs breaks, each with its excess."""
+        trial, finals = runs[0].trial, [run.folder.summary()["metrics"] for run in runs]
+        if trial.number not in self._constraints:  # a bound may be among what is searched
+            settings = read_settings(self.problem.compose(trial.point).config())
+            self._constraints[trial.number] = settings.all_constraints
+        broken = {}
+        for constraint in self._constraints[trial.number]:
+            tag = EVALUATION_PREFIX + constraint.tag
+            values = [final[tag] for final in finals if final.get(tag) is not None]
+            excess = constraint.excess(fmean(values)) if values else math.inf
+            if not excess <= 0:
+                broken[constraint] = excess
+        return broken
+
     def ranked(self) -> list[Trial]:
-        """Those that have a value, the best first."""
-        values = [(trial, self.value(self.searched(trial))) for trial in self.all]
-        scores = [(trial, self.problem.sign * v) for trial, v in values if v is not None]
-        return [trial for trial, _ in sorted(scores, key=lambda pair: -pair[1])]
+        """Those that have a value, the best first. Keeping the constraints comes before it."""
+        merits = []
+        for run in map(self.searched, self.all):
+            if (value := self.value(run)) is not None:
+                excess = sum(self.broken([run]).values())
+                merits.append((excess, -self.problem.sign * value, run.trial.number))
+        trials = self.all
+        return [trials[number] for *_, number in sorted(merits)]
 
     def finalists(self) -> list[Trial]:
         """The best few. Trials with the very same metrics are one, as is a script's default."""
@@ -136,14 +159,13 @@ class Trials:
         return comparable(storable(self.problem.compose(point).config()))
 
     def _scores(self) -> list[tuple[Point, float]]:
-        """One that failed has the worst, so that the search keeps away from it."""
-        scores = []
-        for run in map(self.searched, self.all):
-            if (value := self.value(run)) is not None:
-                scores.append((run.trial.point, self.problem.sign * value))
-            elif run.folder.path in self.failed:
-                scores.append((run.trial.point, -math.inf))
-        return scores
+        """By rank, which is all that the search heeds. One that failed has the worst."""
+        ranks = {trial.number: rank for rank, trial in enumerate(self.ranked())}
+        return [
+            (trial.point, -ranks.get(trial.number, math.inf))
+            for trial in self.all
+            if trial.number in ranks or self.searched(trial).folder.path in self.failed
+        ]
 
     def _run(self, runs: Iterable[TrialRun]) -> None:
         to_do = (run for run in runs if run.folder.summary()["status"] != "finished")
@@ -154,6 +176,8 @@ class Trials:
                     self.failed[run.folder.path] = reason or f"it logged no {self.objective}"
                 failure = f"FAILED ({brief(self.failed.get(run.folder.path), 200)})"
                 result = failure if value is None else f"{value:.5g}"
+                if value is not None and (broken := self.broken([run])):
+                    result += f", breaks {some(map(str, broken))}"
                 line = f"{run.folder.path.name}: {result}  {run.trial.changes}"
                 self.console.say(printable(line.rstrip()))
 
