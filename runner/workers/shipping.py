@@ -14,7 +14,9 @@ from runner.data.findings import fault
 from runner.data.plan import Plan
 from runner.data.settings import Call
 from runner.usercode.frames import OURS, is_users, short
+from runner.usercode.inputs import ANY_BELOW, files_below, hashes_of_run
 from runner.usercode.targets import source_file
+from runner.workers.ignored import ignored_by_git
 
 MOST_BYTES = 100_000_000
 LEFT_OUT = {"outputs", "multirun", "wandb", "ray_results", "node_modules", "__pycache__"}
@@ -31,11 +33,12 @@ class CodeArchive:
 
     @classmethod
     def of(cls, plan: Plan) -> CodeArchive:
-        roots = _roots(plan)
+        contents = _contents(plan)
+        roots = list(contents)
         files = {
             f"{number}/{file.relative_to(root).as_posix()}": file
             for number, root in enumerate(roots)
-            for file in _files(root)
+            for file in sorted(contents[root])
         }
         _require_small(list(files.values()))
         with zipfile.ZipFile(buffer := io.BytesIO(), "w", strict_timestamps=False) as archive:
@@ -60,9 +63,44 @@ class CodeArchive:
         sys.path[:0] = [str(folder / entry) for entry in self.path]
 
 
-def _roots(plan: Plan) -> list[Path]:
-    """The working directory, and any other folder from which the run imports the user's code."""
-    settings, roots = plan.settings, [Path.cwd().resolve()]
+def _needed(plan: Plan) -> set[Path]:
+    """The code and data that the config names, or that the check saw the env read."""
+    files = set[str]()
+    for name in hashes_of_run(plan) | plan.evaluated.env.inputs:
+        folder, is_pattern, suffix = name.partition(ANY_BELOW)
+        if not is_pattern:
+            files.add(name)
+        elif Path(folder).is_relative_to(Path.cwd()):  # no path would lead to a copy of any other
+            files |= {file for file in files_below(folder) if file.endswith(suffix)}
+    return set(map(Path, files))
+
+
+def _contents(plan: Plan) -> dict[Path, set[Path]]:
+    """The files to send, by the folder that they lie below. The working directory comes first."""
+    needed, contents, links = _needed(plan), dict[Path, set[Path]](), set[Path]()
+    working = Path.cwd().resolve()
+    for source, root in [(working, working), *_sources(plan)]:
+        if not any(map(source.is_relative_to, contents)):
+            is_linked = any(source.is_relative_to(os.path.realpath(link)) for link in links)
+            found = set() if is_linked else set(_walk(root))
+            links |= set(filter(_is_link, found))
+            needed.add(source)
+            contents[root] = found - links
+    needed = {file for file in needed if file.is_file()}
+    # A link leads only to what is sent in any case, and takes nothing else along.
+    sent = {file.resolve() for file in needed}.union(*contents.values())
+    for link in links:
+        target = Path(os.path.realpath(link))
+        needed |= {link / f.relative_to(target) for f in sent if f.is_relative_to(target)}
+    return {
+        root: files | {file for file in needed if file.is_relative_to(root)}
+        for root, files in contents.items()
+    }
+
+
+def _sources(plan: Plan) -> Iterator[tuple[Path, Path]]:
+    """Each file of the user's code that the config names, and the folder it is imported from."""
+    settings = plan.settings
     targets = [settings.env, *settings.wrappers.values(), settings.mapping.function]
     for policy in plan.policies:
         targets += [policy.settings.script_function, policy.model.network]
@@ -73,24 +111,31 @@ def _roots(plan: Plan) -> list[Path]:
     for target in (t.target if isinstance(t, Call) else t for t in targets if t):
         name = target if isinstance(target, str) else f"{getattr(target, '__module__', '')}.x"
         file = None if name.startswith(f"{OURS.name}.") else source_file(name)
-        if file and is_users(str(file)) and not any(map(file.is_relative_to, roots)):
-            above = (folder for folder in file.parents if folder in entries)
-            roots.append(next(above, file.parent))
-    return roots
+        if file and is_users(str(file)):
+            yield file, next((folder for folder in file.parents if folder in entries), file.parent)
 
 
-def _files(root: Path) -> Iterator[Path]:
-    seen = set()
-    for name, folders, files in os.walk(root, followlinks=True):
-        here = Path(name)
-        foreign = here != root and any(marker in (*folders, *files) for marker in MARKERS)
-        if foreign or here.resolve() in seen:
+def _walk(root: Path) -> Iterator[Path]:
+    """The files and symbolic links below it that nothing speaks against sending."""
+    ignored = ignored_by_git(root)
+    if not ignored.isdisjoint([root, *root.parents]):
+        return
+    for name, folders, files in os.walk(root):
+        here, entries = Path(name), [*folders, *files]
+        if here != root and any(marker in entries for marker in MARKERS):
             folders.clear()
             continue
-        seen.add(here.resolve())
-        folders[:] = [below for below in folders if below[0] != "." and below not in LEFT_OUT]
-        found = (here / file for file in files if file[0] != ".")
-        yield from (file for file in found if file.is_file() and os.access(file, os.R_OK))
+        if here != root and {".git", ".gitignore"}.intersection(entries):
+            ignored |= ignored_by_git(here)
+        paths = {here / entry for entry in entries if entry[0] != "." and entry not in LEFT_OUT}
+        paths -= ignored
+        folders[:] = [path.name for path in paths if path.is_dir() and not _is_link(path)]
+        yield from (p for p in paths if _is_link(p) or (p.is_file() and os.access(p, os.R_OK)))
+
+
+def _is_link(path: Path) -> bool:
+    """Of a path whose folder is a real one. Unlike `is_symlink`, it knows Windows' junctions."""
+    return path.is_symlink() or Path(os.path.realpath(path)) != path
 
 
 def _require_small(files: list[Path]) -> None:

@@ -4,11 +4,14 @@ MARL_RUNNER_TEST_RAY=1 scripts/offline.sh python -m pytest tests/workers/test_cl
 """
 
 import os
+import shutil
 import signal
 import socket
+import subprocess
 import sys
 import zipfile
 from io import BytesIO
+from unittest.mock import Mock, patch
 
 import numpy as np
 import psutil
@@ -19,7 +22,9 @@ from support import plan, train
 from runner.data.findings import Fault
 from runner.data.progress import Progress
 from runner.process.launcher import Lost, answer, request
+from runner.usercode.project import Project
 from runner.workers import cluster, shipping
+from runner.workers.ignored import ignored_by_git
 
 ENV = """
 import os, time
@@ -89,6 +94,74 @@ def test_the_archive_holds_code_from_outside_the_working_directory(env, tmp_path
     assert packed(env) == ["0/bonus.txt", "1/bonus.txt", "1/local_env.py", "1/local_rules.py"]
 
 
+@pytest.fixture
+def private(project, tmp_path, monkeypatch):
+    """A copy of the project, with files that git ignores and with links to a folder outside."""
+    work, outside = shutil.copytree(project, tmp_path / "work"), tmp_path / "outside"
+    shutil.rmtree(work / ".git")
+    names = ["work/key.pem", "work/lib/.gitignore", "work/lib/b.py", "work/lib/token"]
+    for name in (*names, "work/data/a.csv", "outside/diary.txt", "outside/map.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("token", encoding="utf-8")
+    (work / ".gitignore").write_text("*.pem\ndata/\n", encoding="utf-8")
+    links = {"far": outside, "note": outside / "diary.txt", "k": "key.pem", "near": "lib", "o": "o"}
+    for name, target in links.items():
+        (work / name).symlink_to(target)
+    monkeypatch.chdir(work)
+    return work
+
+
+ALWAYS = {"0/bonus.txt", "0/lib/b.py", "0/near/b.py", "0/local_env.py", "0/local_rules.py"}
+
+
+def packed_here(*overrides):
+    """Of an env that no folder of the project holds."""
+    return set(packed(["env=plant", *overrides]))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+@pytest.mark.parametrize("is_repository", [False, True])
+def test_the_archive_leaves_out_what_git_ignores_and_links_lead_to(private, is_repository):
+    if is_repository:
+        subprocess.run(["git", "init", "-q"], check=True)
+    assert packed_here() == ALWAYS
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_the_archive_holds_what_the_config_names_even_so(private):
+    (private.parent / "outside/rule.py").write_text("def act(seen, **_): return 0", "utf-8")
+    (private / "rule.py").symlink_to("../outside/rule.py")
+    named = ["policy.script=rule.py:act", "+policy.script_args={a:data,b:far/map.txt}"]
+    extra = set(packed(["env=gymnasium", "env.id=CartPole-v1", *named])) - ALWAYS
+    assert extra == {
+        *("0/data/a.csv", "0/far/map.txt", "0/far/rule.py", "0/rule.py"),
+        "1/rule.py",
+    }
+
+
+def test_from_an_ignored_folder_only_what_the_env_needs_is_sent(project, tmp_path, monkeypatch):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    (tmp_path / ".gitignore").write_text("scratch", encoding="utf-8")
+    work = shutil.copytree(project, tmp_path / "scratch/work")
+    (work / "diary.txt").touch()
+    monkeypatch.chdir(work)
+    monkeypatch.syspath_prepend(work)
+    for name in ("local_env", "local_rules"):
+        monkeypatch.setitem(sys.modules, name, None)  # so that it is forgotten afterwards
+        del sys.modules[name]
+    sent = packed(["env=custom", "env._target_=local_env.Env", "+env.home=x"])
+    assert [name for name in sent if name[0] == "0"] == [
+        *("0/bonus.txt", "0/local_env.py", "0/local_rules.py")
+    ]
+
+
+def test_without_git_ignored_files_are_not_sent_by_accident(tmp_path, monkeypatch):
+    (tmp_path / ".gitignore").touch()
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(Fault, match="git cannot tell"):
+        ignored_by_git(tmp_path)
+
+
 def test_the_archive_past_the_limit_names_its_largest_file(env, monkeypatch):
     monkeypatch.setattr(shipping, "MOST_BYTES", 100)
     with pytest.raises(Fault, match=r"largest being local_env\.py"):
@@ -102,6 +175,20 @@ def test_a_worker_sees_the_gpus_that_an_older_ray_hides(monkeypatch, drivers):
     try:
         relay.child.send(request(os.getenv, "CUDA_VISIBLE_DEVICES"))
         assert answer(relay.child.receive()) == drivers.get("CUDA_VISIBLE_DEVICES")
+    finally:
+        relay.child.join()
+
+
+def test_a_worker_on_another_node_gets_env_set(env):
+    variables, ray = {"PRICE": "7", "OMP_NUM_THREADS": "3"}, Mock()
+    with Project(variables=variables).active({}):
+        sent = cluster.Cluster(ray, plan(None, *env), None).variables
+    with patch.dict(os.environ):
+        relay = cluster.Relay((os.getcwd(), list(sys.path)), None, sent)
+    try:
+        for name, value in variables.items():
+            relay.child.send(request(os.getenv, name))
+            assert answer(relay.child.receive()) == value
     finally:
         relay.child.join()
 
