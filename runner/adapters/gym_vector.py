@@ -111,6 +111,14 @@ class _Block:
         # Wrappers, and envs that are vectorised by hand, mostly restart all copies instead.
         is_plain = type(env).__name__ in ("SyncVectorEnv", "AsyncVectorEnv")
         self.takes_mask = self.mode == "Disabled" or (is_plain and self.mode is not None)
+        # Without shared memory, an AsyncVectorEnv's copy that has ended spends its next step on a
+        # restart, even if `reset` has restarted it since.
+        self.restarts_anyway = self.mode in (None, "NextStep") and (
+            getattr(inner, "shared_memory", True) is False
+        )
+        self.takes_mask &= not self.restarts_anyway
+        self.owed = np.zeros(self.size, bool)  # the copies that are yet to do so
+        self.actions: Any = None  # of the last step
         self.masks_by_method = False
         with suppress(AttributeError):
             self.masks_by_method = bool(self.mode) and all(
@@ -118,10 +126,17 @@ class _Block:
             )
 
     def reset(self, seed: int) -> None:
+        self._begin(seed)
+        if self.owed.any():  # a step that nobody sees gets it over with
+            self.step(self.actions, used=np.zeros(self.size, bool), hold=False)
+            self._begin(seed)
+
+    def _begin(self, seed: int) -> None:
         self._show(*self.env.reset(seed=seed))
-        self.waiting = np.zeros(self.size, bool)
-        self.abandoned = self.waiting.copy()  # cut by us, with no way to restart just that copy
-        self.ended, self.restarted = self.waiting.copy(), self.waiting.copy()  # by the last step
+        none = np.zeros(self.size, bool)
+        self.waiting = self.owed.copy()
+        self.abandoned = none.copy()  # cut by us, with no way to restart just that copy
+        self.ended, self.restarted = self.owed.copy(), none.copy()  # by the last step
 
     def restart(self, seed: int, marked: np.ndarray) -> None:
         marked = marked & ~self.restarted
@@ -145,6 +160,7 @@ class _Block:
         self.ended = np.logical_or(terminated, truncated)
         final_key = next((key for key in FINAL_KEYS if key in info), None)
         self.restarted = self.ended & bool(final_key or self.mode == "SameStep") & (not hold)
+        self.owed, self.actions = self.ended & (self.restarts_anyway and not final_key), actions
         self.waiting = self.waiting & hold
         self.abandoned |= self.ended & hold
         if self.mode == "SameStep" and not final_key and np.any(truncated):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+from runner.adapters.layers import owners
 from runner.adapters.protocol import NOTHING, Adapter, Step, numbered
 from runner.spaces.masks import flags_of
 from runner.spaces.undeclared import unbounded
 
 SIMULTANEOUS = -2  # as the current player
+SEED = "rng_seed"  # the parameter of games that draw their own chance, and have no chance nodes
 
 
 class OpenSpielAdapter(Adapter):
@@ -38,7 +41,18 @@ class OpenSpielAdapter(Adapter):
         return self.shown["info_state"][self.players.index(agent)]
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
+        for layer in self._own_chance:  # only loading such a game seeds it
+            parameters = _seeded(_parameters(layer._game), seed % 2**30)
+            layer._game = importlib.import_module("pyspiel").load_game(
+                parameters.pop("name"), parameters
+            )
         return self._read(self.call_reset(seed, options))
+
+    @cached_property
+    def _own_chance(self) -> list[Any]:
+        """The `rl_environment`, if its `seed` does not reach the chance in its game."""
+        layers = (x for x in owners(self.env, "_game") if hasattr(x._game, "get_parameters"))
+        return [x for x in layers if _seeded(given := _parameters(x._game), -2) != given]
 
     def step(self, actions: dict[Any, Any]) -> Step:
         if self.shown["current_player"] == SIMULTANEOUS:  # 0 for a player who has no move
@@ -60,3 +74,20 @@ class OpenSpielAdapter(Adapter):
                 infos[player] = {self.mask_key: flags_of(legal, self.action_count)}
                 self.alive[player] = None
         return Step(observations, infos, NOTHING, rewards, (), NOTHING, False)
+
+
+def _parameters(game: Any) -> dict[str, Any]:
+    """With its name, as a game that transforms another holds that one among its own."""
+    return {**game.get_parameters(), "name": game.get_type().short_name}
+
+
+def _seeded(parameters: dict[str, Any], seed: int) -> dict[str, Any]:
+    """With that seed for each game in them that takes one."""
+    seeded = {k: _seeded(v, seed) if isinstance(v, dict) else v for k, v in parameters.items()}
+    return seeded | {SEED: seed} if parameters.get("name") in _games_with_a_seed() else seeded
+
+
+@cache
+def _games_with_a_seed() -> set[str]:
+    games = importlib.import_module("pyspiel").registered_games()
+    return {game.short_name for game in games if SEED in game.parameter_specification}

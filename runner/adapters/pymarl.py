@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.adapters.layers import find
+from runner.adapters.layers import find, owners
 from runner.adapters.lists import lists_spaces
 from runner.adapters.protocol import (
     MASK_METHODS,
@@ -71,6 +71,10 @@ class PymarlAdapter(Adapter):
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         self.call_reset(seed, options)
+        # Until it has counted an episode, SMAC launches StarCraft at each reset, beside the last.
+        for smac in owners(self.env, "_launch"):
+            if getattr(smac, "_episode_count", None) == 0:
+                smac._episode_count = 1
         observations = self.env.get_obs()
         if not self.env_info:
             self._read_sizes(observations)

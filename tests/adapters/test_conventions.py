@@ -97,6 +97,24 @@ def test_pymarl_is_asked_for_masks_by_position_and_may_declare_real_actions():
     assert plan(real).env.roles[0].action.kind == "Box"
 
 
+def test_smac_is_launched_once_though_no_episode_has_ended():
+    class Smac(Team):
+        _episode_count = launches = 0
+
+        def _launch(self):
+            self.launches += 1
+
+        def reset(self):
+            if self._episode_count == 0:
+                self._launch()
+            super().reset()
+
+    adapter = adapt(env := Smac(), "pymarl", "action_mask", Findings(pytest.fail))
+    for seed in range(3):
+        adapter.reset(seed)
+    assert env.launches == 1
+
+
 def test_pymarl_gets_a_tensor_if_it_needs_one():
     class Torchy(Team):
         def step(self, actions):
@@ -136,6 +154,21 @@ def test_openspiel_in_turn_and_all_at_once(game, length, first, second):
         first,
         second,
     ]
+
+
+@pytest.mark.parametrize(
+    "game", ["negotiation", "bridge_uncontested_bidding", "zerosum(game=negotiation(num_items=2))"]
+)
+def test_an_openspiel_game_that_draws_its_own_chance_follows_the_seed(game):
+    pytest.importorskip("pyspiel")
+    from runner.registries import openspiel
+
+    def dealt(*seeds):
+        adapter = adapt(openspiel(game), "openspiel", "action_mask", Findings(pytest.fail))
+        return [adapter.reset(seed).observations for seed in seeds]
+
+    first, second, again = dealt(1, 2, 1)
+    assert first == again != second == dealt(2)[0]
 
 
 class Lists:

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from support import findings, plan, play, train, trainer
 
 import runner
+from runner.adapters.jaxmarl import JaxBridge
 from runner.collection.request import Episodes, Keep
 from runner.data.rows import TERMINAL
 
@@ -80,6 +81,19 @@ def test_our_limit_cuts_an_episode_in_every_mode(form):
         ).episodes
     earned = {(episode.metrics["episode/return"], episode.cut) for episode in episodes}
     assert len(episodes) == 30 and earned == {(3, False), (6, False), (9, True), (12, True)}
+
+
+@pytest.mark.skipif(not HAS_MODES, reason="its copies restart in the step that ends them")
+def test_processes_without_shared_memory_add_no_step():
+    def make():
+        return gymnasium.vector.AsyncVectorEnv([Countdown] * 2, shared_memory=False)
+
+    two = ("resources.envs_per_worker=2", "check.steps=8")
+    with closing(trainer(make, *two)) as made:
+        asked = Episodes(40, (0, "test"), 2, max_steps=4)
+        episodes = play(made, asked, keep=Keep.EPISODES).episodes
+    played = {(e.metrics["episode/length"], e.metrics["episode/return"]) for e in episodes}
+    assert played == {(2, 3), (3, 6), (4, 10), (4, 14)}
 
 
 @pytest.mark.parametrize("form", FORMS[:2], ids=str)
@@ -178,3 +192,79 @@ def test_a_jaxmarl_env_is_played_in_a_batch():
         ).episodes
     earned = {tuple(e.metrics[t] for t in ("return/a", "return/b", "env/one")) for e in episodes}
     assert earned == {(3, 4, 1), (6, 6, 1), (9, 6, 1), (12, 6, 1)}
+
+
+class Restarting:
+    """Like JaxMARL's base class."""
+
+    def step(self, key, state, actions):
+        import jax
+
+        observations, state, rewards, dones, info = self.step_env(key, state, actions)
+        both = self.reset(key), (observations, state)
+        now = jax.tree.map(lambda new, old: jax.numpy.where(dones["__all__"], new, old), *both)
+        return *now, rewards, dones, info
+
+    def step_env(self, key, state, actions):
+        raise NotImplementedError
+
+    def get_avail_actions(self, state):
+        raise NotImplementedError
+
+
+class Battle(Restarting):
+    """It shows its clock. Action 1 wins, and is legal only on the third step, which is the last."""
+
+    agents, max_steps = ["a"], 3
+    observation_space, action_space = Functional.observation_space, Functional.action_space
+
+    def get_legal_moves(self, state):
+        return {"a": np.float32([1, 0, 0]) + np.float32([0, 1, 0]) * (state["clock"] == 2)}
+
+    def show(self, clock):
+        return {"a": clock[None], "world_state": clock * np.ones(7)}, {"clock": clock}
+
+    def reset(self, key):
+        import jax
+
+        return self.show(jax.numpy.int32(0))
+
+    def step_env(self, key, state, actions):
+        clock, won = state["clock"] + 1, actions["a"] == 1
+        return *self.show(clock), {"a": 1.0 * won}, {"__all__": won | (clock >= 3)}, {}
+
+
+class Wrapper:
+    def __init__(self, env):
+        self._env = env
+
+    def __getattr__(self, name):
+        return getattr(self._env, name)
+
+    def step(self, key, state, actions):
+        return self._env.step(key, state, actions)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_jaxmarls_time_limit_is_a_truncation_unless_the_game_ends_too(wrapped):
+    pytest.importorskip("jax")
+    bridge = JaxBridge(Wrapper(Battle()) if wrapped else Battle(), 2, "action_mask")
+    bridge.reset(0, None)
+    for _ in range(2):
+        for actions in ([0, 0], [0, 0], [0, 1]):
+            shown, _, terminated, truncated, _ = bridge.step({"a": np.array(actions)})
+        assert (terminated.tolist(), truncated.tolist()) == ([False, True], [True, False])
+        assert bridge.resets_in_step if wrapped else shown["a"].tolist() == [[3], [3]]
+        assert not bridge.reset(1, {"reset_mask": np.ones(2, bool)})[0]["a"].any()
+
+
+@pytest.mark.slow
+def test_jaxmarls_legal_moves_and_world_state_are_used():
+    pytest.importorskip("jax")
+    with closing(trainer(Battle, "policy=mappo")) as made:
+        assert (made.plan.env.state.shape, made.plan.findings) == ((7,), ())
+        result = play(made, 30)
+    (rows,) = result.rows
+    assert result.totals.means()["episode/length"] == 3 and set(rows.flat[:, 0]) == {0, 1, 2, 3}
+    assert np.array_equal(rows.state, rows.flat.repeat(7, axis=1))
