@@ -24,7 +24,7 @@ class Activity:
         return f"{self.verb} {self.what}"
 
 
-News = Activity | Finding
+News = Activity | Finding | str  # a text is a line for the run's log
 _listeners: list[Callable[[News], None]] = []
 
 

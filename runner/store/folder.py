@@ -16,7 +16,7 @@ from runner.data.plan import CheckpointFile, Plan
 from runner.data.progress import Progress
 from runner.data.settings import Config
 from runner.data.state import FailedEpisode
-from runner.store import format, yaml_files
+from runner.store import config_file, format, yaml_files
 from runner.store.files import read_json, write_json, write_text
 from runner.store.format import StoredPlan
 from runner.store.provenance import provenance
@@ -82,7 +82,7 @@ class RunFolder:
             raise fault("folder-in-use", message, help=other)
         write_json(path / "provenance.json", provenance() | format.write_project(project))
         write_text(path / "overrides.yaml", yaml_files.dump(list(overrides)))
-        write_text(path / "config.yaml", yaml_files.dump(project.portable(storable(config))))
+        write_text(path / "config.yaml", config_file.dump(project.portable(storable(config))))
 
     def begin(
         self,
@@ -99,7 +99,7 @@ class RunFolder:
             files = (path / name for name in DESCRIPTIONS)
             texts = {file.name: yaml_files.read_text(file) for file in files if file.exists()}
             write_json(path / FINISHED, {"files": texts})
-        write_text(path / "config.yaml", yaml_files.dump(project.portable(config)))
+        write_text(path / "config.yaml", config_file.dump(project.portable(config)))
         write_text(path / "plan.txt", plan_text + "\n")
         if not progress.iteration or not progress.limit_reached(plan.settings.train):
             made = read_json(path / "provenance.json") | format.write_project(project)
@@ -149,7 +149,7 @@ class RunFolder:
 
     def config(self) -> Config:
         file = self.path / "config.yaml"
-        stored = yaml_files.parse(yaml_files.read_text(file), file)
+        stored = config_file.parse(yaml_files.read_text(file), file)
         return format.read_config(stored, self.project())
 
     def overrides(self) -> list[str]:

@@ -26,6 +26,7 @@ from runner.process import hashing
 from runner.process.launcher import Child, Lost
 from runner.process.machine import GPUS
 from runner.usercode.project import active_variables
+from runner.usercode.references import revealed
 from runner.workers.shipping import CodeArchive
 
 LEAST_PATIENCE = 30.0  # seconds for the cluster to place a worker; a longer step_timeout raises it
@@ -203,7 +204,8 @@ def ray_links(plan: Plan) -> Iterator[Callable[[], RayLink]]:
         import ray
     except ImportError:
         raise fault("missing-package", "resources=ray needs Ray", help="pip install ray") from None
-    ours, address = not ray.is_initialized(), plan.settings.resources.address
+    address = revealed(plan.settings.resources.address, "resources.address")
+    ours = not ray.is_initialized()
     local = ours and address in (None, "local")
     code = (os.getcwd(), list(map(os.path.abspath, sys.path))) if local else CodeArchive.of(plan)
     try:
@@ -232,7 +234,7 @@ def _start(ray: Any, address: str, workers: int) -> None:
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise fault(
             "no-cluster",
-            f"Ray cannot be reached at {address}: {brief(error, 300)}",
+            f"Ray cannot be reached at {brief(address)}: {brief(error, 300)}",
             help="on a node of the cluster, give resources.address=auto or the head's HOST:PORT;"
             " null starts a local instance",
         ) from error
