@@ -22,6 +22,8 @@ WHOLE = r"[-+]?(0|[1-9]\d*)"  # 01234 is a code
 NUMBER = re.compile(rf"({WHOLE}(\.\d*)?|[-+]?\.\d+)([eE][-+]?\d+)?|[-+]?(inf|Infinity)")
 # What a spreadsheet shows for a number, and has no single reading: 1,5  1.234,5  12%  $3  (4)
 FORMATTED = re.compile(r"[-+\u2212(]?[$€£]?\s?[-\u2212]?\d[\d.,'\u2019\s]*\s?[%$€£)-]?")
+TOTAL = re.compile(r"(grand )?(total|sum|mean|average):?", re.IGNORECASE)
+FULL_WIDTH = {ord(each) + 0xFEE0: each for each in "+-.0123456789"}  # as typed in East Asia
 NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none", "-")
 
 
@@ -84,6 +86,8 @@ def _table(text: str, file: Path) -> list[dict[str, Any]]:
             raise bad(file, line, "a value has no key above it", help)
         if any(header[len(row) :]):
             raise bad(file, line, "the row has fewer cells than the header", help)
+    if len(rows) > 2 and TOTAL.fullmatch(next(filter(None, rows[max(rows)]))):
+        raise bad(file, max(rows), "its last row is a total, and no scenario", "delete that row")
     columns = {
         key: _column({line: row[index] for line, row in rows.items() if row[index]}, key, file)
         for index, key in enumerate(header)
@@ -98,11 +102,13 @@ def _column(cells: dict[int, str], key: str, file: Path) -> dict[int, Any]:
         return {line: cell.lower() == "true" for line, cell in cells.items()}
     if all(cell[0] + cell[-1] in ("[]", "{}") for cell in cells.values()):
         return {line: yaml_files.parse_value("\n" * line + c, file) for line, c in cells.items()}
-    others = {line: cell for line, cell in cells.items() if not NUMBER.fullmatch(cell)}
+    plain = {line: cell.translate(FULL_WIDTH) for line, cell in cells.items()}
+    numbers = {line: cell for line, cell in plain.items() if NUMBER.fullmatch(cell)}
+    others = {line: cell for line, cell in cells.items() if line not in numbers}
     if not others:
-        return {n: int(c) if re.fullmatch(WHOLE, c) else float(c) for n, c in cells.items()}
-    has_numbers = len(others) < len(cells)
-    if all(_is_unclear(cell, has_numbers) for cell in others.values()):
+        return {n: int(c) if re.fullmatch(WHOLE, c) else float(c) for n, c in numbers.items()}
+    has_fractions = len(numbers) > len(others) and any("." in cell for cell in numbers.values())
+    if has_fractions or all(_is_unclear(cell, bool(numbers)) for cell in others.values()):
         line, cell = next(iter(others.items()))
         help = "write numbers as 1234.5, and leave a cell without a value empty; text that looks"
         help += " like this needs a YAML or JSON file, where it has quotes"

@@ -15,6 +15,7 @@ from typing import Any
 from runner.data.findings import brief, fault
 from runner.data.secrets import fingerprints, secret_names
 from runner.data.settings import Settings
+from runner.usercode.config_dict import EnvContext
 
 OUTPUT_DIR = "${hydra:runtime.output_dir}"
 OUTPUT_VARIABLE = "MARL_RUNNER_OUTPUT_DIR"  # which tells child processes that folder
@@ -26,8 +27,10 @@ def is_template(text: str) -> bool:
 
 
 def map_texts(config: Any, change: Callable[[str], Any]) -> Any:
-    if type(config) is dict:
-        return {key: map_texts(item, change) for key, item in config.items()}
+    if type(config) is dict or isinstance(config, EnvContext):
+        # Not by its own `items`, which a WatchedContext would take for the env's reading.
+        entries = {key: map_texts(item, change) for key, item in dict.items(config)}
+        return config.holding(entries) if isinstance(config, EnvContext) else entries
     if type(config) in (list, tuple):
         return type(config)(map_texts(item, change) for item in config)
     return change(config) if isinstance(config, str) else config

@@ -46,10 +46,10 @@ def project_to_import_from(run: Path, project: Project, code: Any, to_trust: str
             continue
         file = _found_in(project, target)
         if is_at_home:
-            is_own = _is_a_projects(file or source_file(target), run)
+            is_own = _is_apart_from(run, file or source_file(target))
         else:
             ours = _found_in(here, target) or source_file(target)
-            is_own = bool(ours and _is_a_projects(ours, run) and _is_within_reach(ours, run))
+            is_own = bool(ours and _is_apart_from(run, ours) and _can_be_imported(ours))
             is_own = is_own and (not file or filecmp.cmp(file, str(ours), shallow=False))
         if not is_own:
             raise refusal(f"names {target}, which is not code of your own project")
@@ -90,19 +90,20 @@ def _found_in(project: Project, target: str) -> Path | None:
     return next((file.resolve() for file in files if file), None)
 
 
-def _is_a_projects(file: Path | None, run: Path) -> bool:
-    """Neither an installed library's, nor a part of the run."""
-    return bool(file and is_users(str(file)) and not file.is_relative_to(run.resolve()))
+def _is_apart_from(run: Path, file: Path | None) -> bool:
+    """Whether it is a project's file, and shares no folder with the run but the caller's own."""
+    if not file or not is_users(str(file)):
+        return False
+    shared = (folder for folder in file.parents if run.resolve().is_relative_to(folder))
+    return all(any(root.is_relative_to(folder) for root in _import_path()) for folder in shared)
 
 
-def _is_within_reach(file: Path, run: Path) -> bool:
-    """Whether it lies below the import path, and not in a folder there that came with the run."""
-    shared = [folder for folder in file.parents if run.resolve().is_relative_to(folder)]
-    roots = {Path(entry).resolve() for entry in (os.getcwd(), *sys.path)}
-    return any(
-        file.is_relative_to(root) and not any(root in folder.parents for folder in shared)
-        for root in roots
-    )
+def _can_be_imported(file: Path) -> bool:
+    return any(file.is_relative_to(root) for root in _import_path())
+
+
+def _import_path() -> list[Path]:
+    return [Path(entry).resolve() for entry in (os.getcwd(), *sys.path)]
 
 
 def _is_harmless(found: Any) -> bool:

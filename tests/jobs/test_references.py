@@ -15,7 +15,9 @@ from runner.jobs.stored_config import reopen
 from runner.store import yaml_files
 from runner.store.folder import RunFolder
 from runner.usercode import calls
+from runner.usercode.config_dict import WatchedContext
 from runner.usercode.project import Project
+from runner.usercode.references import revealed
 
 KEY = "made-up/${x}'7f\\3a"
 
@@ -65,6 +67,12 @@ def test_the_config_holds_the_reference_and_the_env_gets_the_value(project, line
     assert config["env"]["x"] == stored and given(config)["x"] == value
     (folder := RunFolder(project / "run")).claim(config, [], Project.here())
     assert reopen(folder, ["seed=1"], Objects()).config["env"]["x"] == stored
+
+
+def test_options_that_the_check_watches_get_their_values_and_stay_unread():
+    watched = WatchedContext({"x": "${oc.env:N}"})
+    options = revealed({"options": watched}, "a scenario")["options"]
+    assert not watched.asked and options["x"] == "3" and watched.asked == {"x"}
 
 
 def test_our_own_numbers_are_stored_as_they_are():

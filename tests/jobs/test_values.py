@@ -80,6 +80,7 @@ TABLE = 'size,rate,zip,wet,land,at\n3,0.5,01234,TRUE,NO,"[1, 2]"\n5,inf,56789,fa
         ("a.json", f"[{FIRST},\n\t{SECOND}]"),
         ("a.jsonl", f"{FIRST}\r\n\r\n{SECOND}"),
         ("a.csv", TABLE),
+        ("a.tsv", TABLE.replace(",", "\t").replace("1\t ", "1, ").replace(".", "\uff0e")),
         ("a.CSV", "\ufeffsep=;\n" + TABLE.replace(",", "; ").replace("1;  2", "1, 2") + ";;;;;\n"),
     ],
 )
@@ -94,6 +95,8 @@ def test_scenarios_read_alike_in_every_form(tmp_path, name, text):
         ("a.csv", "size;rate\n3;0,5\n", "0,5 in the column rate"),
         ("a.csv", "size,rate\n3,1\n4,N/A\n", "N/A in the column rate"),
         ("a.csv", "My title\nsize,rate\n3,1\n", "no key above it"),
+        ("a.csv", "rate\n0.5\n2\nabout 3\n", "about 3 in the column rate"),
+        ("a.csv", "port,size\na,1\nb,2\nTotal,3\n", "is a total"),
         ("a.csv", "3,1\n4,2\n", "first row holds a number"),
         ("a.csv", "size,rate\n3\n", "fewer cells"),
         ("a.csv", "size,size\n3,4\n", "duplicate"),

@@ -89,8 +89,9 @@ def test_the_callers_copy_of_the_same_file_needs_none(sent, tmp_path):
 @pytest.mark.parametrize("target", ["sent/sent_net.py:Net", "sent.sent_net.Net"])
 def test_code_that_came_with_the_run_is_not_the_callers(sent, tmp_path, monkeypatch, target):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(Fault, match="untrusted"):
-        runner.load(sent({"_target_": target}, import_folder="."))
+    for claimed in (".", str(tmp_path)):
+        with pytest.raises(Fault, match="untrusted"):
+            runner.load(sent({"_target_": target}, import_folder=claimed))
     assert not list(tmp_path.rglob("imported"))
 
 
