@@ -30,13 +30,14 @@ class PresentFiles:
             return False
         if env_source and job.env_sources()[-1:] not in ([], [env_source]):
             return True
-        there = job.project().working_folder
+        project = job.project()
         return any(
-            (self._hash(os.getcwd(), name) or self._hash(there, name)) != versions[-1]
-            for name, versions in job.inputs().items()
+            (self._hash(name) or self._hash(os.path.join(project.working_folder, name))) != last
+            for name, (*_, last) in job.inputs().items()
+            if name not in (f"${variable}" for variable in project.variables)  # the job sets those
         )
 
-    def _hash(self, folder: str, name: str) -> str | None:
-        if (path := os.path.normpath(os.path.join(folder, name))) not in self.hashes:
-            self.hashes[path] = hashes_of([path]).get(path)
-        return self.hashes[path]
+    def _hash(self, name: str) -> str | None:
+        if name not in self.hashes:
+            self.hashes[name] = hashes_of([name]).get(name)
+        return self.hashes[name]

@@ -25,6 +25,7 @@ from runner.data.plan import Plan
 from runner.process import hashing
 from runner.process.launcher import Child, Lost
 from runner.process.machine import GPUS
+from runner.process.news import News, listening, tell
 from runner.usercode.project import active_variables
 from runner.usercode.references import revealed
 from runner.workers.shipping import CodeArchive
@@ -61,12 +62,17 @@ class Relay:
 
         return str(ray.get_runtime_context().get_node_id())
 
-    def exchange(self, message: bytes) -> bytes | Exception:
-        self.child.send(message)
-        try:
-            return self.child.receive()
-        except (Lost, Fault) as error:  # returned, or Ray would wrap it in an error of its own
-            return error
+    def exchange(self, message: bytes) -> tuple[bytes | Exception, list[str]]:
+        """The reply, and the lines that the env has logged meanwhile."""
+        news: list[News] = []
+        reply: bytes | Exception
+        with listening(news.append):
+            self.child.send(message)
+            try:
+                reply = self.child.receive()
+            except (Lost, Fault) as error:  # returned, or Ray would wrap it in an error of its own
+                reply = error
+        return reply, [line for line in news if isinstance(line, str)]
 
     def stop(self) -> None:
         self.child.join()
@@ -129,12 +135,14 @@ class RayLink:
             self.node = self.node or self._await_place()
             while not self._ready(self.unanswered[0][1]):
                 pass
-            reply: bytes | Exception = self.ray.get(self.unanswered.popleft()[1])
+            reply, logged = self.ray.get(self.unanswered.popleft()[1])
         except self.ray.exceptions.RayError as error:
             raise self._loss(error) from error
+        for line in logged:
+            tell(line)
         if isinstance(reply, Exception):
             raise reply
-        return reply
+        return bytes(reply)
 
     def _ready(self, result: Any) -> bool:
         return bool(self.ray.wait([result], timeout=0.2)[0])  # short waits let Ctrl-C through

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runner.data.findings import fault
 from runner.data.plan import Plan
+from runner.data.secrets import unconcealed
 from runner.data.settings import Call
 from runner.usercode.frames import OURS, is_users, short
 from runner.usercode.inputs import ANY_BELOW, files_below, hashes_of_run
@@ -66,7 +67,7 @@ class CodeArchive:
 def _needed(plan: Plan) -> set[Path]:
     """The code and data that the config names, or that the check saw the env read."""
     files = set[str]()
-    for name in hashes_of_run(plan) | plan.evaluated.env.inputs:
+    for name in map(unconcealed, hashes_of_run(plan) | plan.evaluated.env.inputs):
         folder, is_pattern, suffix = name.partition(ANY_BELOW)
         if not is_pattern:
             files.add(name)

@@ -22,6 +22,7 @@ from support import plan, train
 from runner.data.findings import Fault
 from runner.data.progress import Progress
 from runner.process.launcher import Lost, answer, request
+from runner.process.news import tell
 from runner.usercode.project import Project
 from runner.workers import cluster, shipping
 from runner.workers.ignored import ignored_by_git
@@ -179,7 +180,7 @@ def test_a_worker_sees_the_gpus_that_an_older_ray_hides(monkeypatch, drivers):
         relay.child.join()
 
 
-def test_a_worker_on_another_node_gets_env_set(env):
+def test_a_worker_on_another_node_gets_env_set_and_its_log_comes_back(env):
     variables, ray = {"PRICE": "7", "OMP_NUM_THREADS": "3"}, Mock()
     with Project(variables=variables).active({}):
         sent = cluster.Cluster(ray, plan(None, *env), None).variables
@@ -187,8 +188,8 @@ def test_a_worker_on_another_node_gets_env_set(env):
         relay = cluster.Relay((os.getcwd(), list(sys.path)), None, sent)
     try:
         for name, value in variables.items():
-            relay.child.send(request(os.getenv, name))
-            assert answer(relay.child.receive()) == value
+            assert answer(relay.exchange(request(os.getenv, name))[0]) == value
+        assert relay.exchange(request(tell, "a line"))[1] == ["a line"]
     finally:
         relay.child.join()
 
