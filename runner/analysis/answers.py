@@ -18,6 +18,7 @@ from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_of
 from runner.usercode.project import names_unstored_code
+from runner.usercode.references import revealed
 
 
 def as_asked(question: Question, name: str | None) -> Asked:
@@ -61,7 +62,7 @@ def _digest(question: Question) -> str:
     for policy in (opened.config["policy"], *opened.config["policies"].values()):
         load = policy.get("load") if isinstance(policy, dict) else None
         if load and any(key_of(override).endswith(".load") for override in opened.given):
-            loads.append(load)
+            loads.append(revealed(load, "policy.load"))
     config = comparable(storable(opened.config | question.own))
     keys = sorted(map(key_of, opened.given))
     described = config, keys, question.checkpoint, dict(opened.project.variables), versions()

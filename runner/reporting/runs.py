@@ -17,7 +17,7 @@ from runner.data.findings import Fault, brief, fault, some
 from runner.data.schema import typed
 from runner.data.settings import AUTO
 from runner.data.totals import EXPLOIT_PREFIX
-from runner.store import yaml_files
+from runner.store import config_file, yaml_files
 from runner.store.evaluations import FOLDER
 from runner.store.folder import FINISHED
 from runner.store.format import read_config, read_project
@@ -157,7 +157,7 @@ def final_figures(metrics: dict[str, Any]) -> dict[str, float]:
 def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:
     """Empty if it is damaged. Such a run is listed without a group."""
     try:
-        stored = yaml_files.parse(text, Path("config.yaml"))
+        stored = config_file.parse(text, Path("config.yaml"))
     except Fault:
         return {}
     config = stored and read_config(stored, read_project(project))

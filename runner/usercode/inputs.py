@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runner.data import secrets
 from runner.data.plan import Plan
 from runner.data.settings import Call, Settings
 from runner.usercode.frames import is_users
@@ -37,13 +38,15 @@ class Stamp(NamedTuple):
 
 
 def hashes_of(names: Iterable[str]) -> Hashes:
-    """Of those that are files which can be read, or patterns that match some."""
-    hashes, listing = {}, cache(files_below)
+    """Of those that are files which can be read, patterns that match some, or a `$VARIABLE`."""
+    hashes, listing = Hashes(), cache(files_below)
     for name in sorted(names):
-        folder, is_pattern, suffix = name.partition(ANY_BELOW)
+        folder, is_pattern, suffix = (path := secrets.unconcealed(name)).partition(ANY_BELOW)
         with suppress(OSError, ValueError):
-            if not is_pattern and os.path.isfile(name):
-                hashes[name] = _content_hash(name)
+            if name.startswith("$") and name[1:] in os.environ:
+                hashes |= secrets.fingerprints([name[1:]])
+            elif not is_pattern and os.path.isfile(path):
+                hashes[name] = _content_hash(path)
             elif is_pattern and (
                 files := {f: stamp for f, stamp in listing(folder).items() if f.endswith(suffix)}
             ):
@@ -129,7 +132,7 @@ class InputWatch:
             if not any(Path(file).is_relative_to(folder) for folder in self.folders)
             and any(_is_data_of(file, root) for root in roots)
         )
-        return hashes_of(names)
+        return hashes_of(map(secrets.concealed, names))
 
     def _data_in(self, folder: str, before: dict[str, Stamp]) -> list[str]:
         """A pattern for each kind of file that the env leaves alone; of others, those it read."""
@@ -185,7 +188,7 @@ def hashes_of_run(plan: Plan) -> Hashes:
     paths = list(_as_paths(arguments))
     patterns = [os.path.join(folder, ANY_BELOW) for folder in _folders_among(paths)]
     code = [str(file) for file in sources if file and is_users(str(file))]
-    return hashes_of([*code, *paths, *patterns]) | plan.env.inputs
+    return hashes_of([*code, *map(secrets.concealed, paths + patterns)]) | plan.env.inputs
 
 
 def hashes_in_use(plan: Plan) -> Hashes:
@@ -194,7 +197,7 @@ def hashes_in_use(plan: Plan) -> Hashes:
 
 
 def _as_paths(arguments: Any) -> Iterator[str]:
-    for text in _texts(arguments):
+    for text in map(secrets.unconcealed, _texts(arguments)):
         yield os.path.normpath(os.path.join(working_folder(), os.path.expanduser(text)))
 
 
