@@ -80,7 +80,9 @@ def _compile(env: Any) -> Functions:
 
         return jax.jit(call, static_argnums=0)
 
-    return Functions(*map(over_copies, (reset, step, restart, ends_anyway)))
+    return Functions(
+        over_copies(reset), over_copies(step), over_copies(restart), over_copies(ends_anyway)
+    )
 
 
 class JaxBridge:
