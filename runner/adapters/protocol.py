@@ -20,6 +20,7 @@ from runner.spaces.declared import kind_of
 from runner.spaces.masks import MaskMethod, entry_by_agent, find_mask
 from runner.spaces.values import numbers, sketch
 from runner.usercode.calls import parameters
+from runner.usercode.references import revealed
 
 ByAgent = Mapping[Any, Any]
 NOTHING: ByAgent = MappingProxyType({})
@@ -194,6 +195,7 @@ class Adapter(ABC):
         options = self.scenario if options is None else options
         # A copy, since the env may change what it is given.
         extra: Any = self.default_options if options is None else {"options": deepcopy(options)}
+        extra = revealed(extra, "a scenario")
         self.alive = {}
         if self.seed_name:
             return self.env.reset(**{self.seed_name: seed}, **extra)

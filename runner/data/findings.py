@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
+from runner.data.secrets import concealed
 from runner.data.settings import Refusal
 from runner.data.state import FailedEpisode
 
@@ -169,7 +170,7 @@ def printable(text: object) -> str:
 
 
 def brief(value: object, width: int = 80) -> str:
-    text = " ".join(str(value).split())
+    text = " ".join(concealed(str(value)).split())  # before it is cut, or half would be left
     return text if len(text) <= width else text[: width - 3] + "..."
 
 

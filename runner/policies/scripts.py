@@ -14,6 +14,7 @@ from runner.spaces.actions import ActionCodec
 from runner.spaces.picking import PickCodec
 from runner.usercode.calls import VARIADIC, parameters
 from runner.usercode.frames import raised, source_of
+from runner.usercode.references import revealed
 from runner.usercode.targets import locate
 
 OFFERED = ("agent", "info", "mask", "action_space", "rng", "env")
@@ -26,7 +27,7 @@ class Script:
         assert policy.settings.script_function
         key = "script" if policy.settings.script else "imitate"
         self.id, self.function = policy.id, locate(policy.settings.script_function, key)
-        self.arguments = copy.deepcopy(policy.settings.script_args)
+        self.arguments = revealed(copy.deepcopy(policy.settings.script_args), "script_args")
         takes = list(parameters(self.function).values())
         self.wanted = [p.name for p in takes[1:] if p.name in OFFERED]
         own = [p for p in takes[1:] if p.name not in OFFERED and p.kind not in VARIADIC]

@@ -70,7 +70,8 @@ class Session:
         """Returns the folder, which the user may have renamed meanwhile."""
         spec, console = self.spec, self.console
         configs = {"now": spec.config, "stored": spec.stored}
-        with spec.project.active(configs) as configs, globals_kept():
+        project = spec.project.writing_to(spec.folder.path)
+        with project.active(configs) as configs, globals_kept():
             settings, origin = read_settings(configs["now"]), None
             with self.lock, Interrupts() as interrupts, ExitStack() as cleanup:
                 if spec.stored:

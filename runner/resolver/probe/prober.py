@@ -17,6 +17,7 @@ from runner.resolver.probe.second_copy import check_second_copy
 from runner.resolver.probe.trials import WatchedFactory
 from runner.usercode.inputs import InputWatch, hashes_of, users_modules
 from runner.usercode.legacy import hooks
+from runner.usercode.references import fingerprints_of
 from runner.usercode.script_state import Values, lost_values, module_values
 from runner.vector.open_envs import OpenEnvs
 
@@ -62,7 +63,7 @@ class Prober:
                 self.probe = Probe(factory, order, plain_actions=False)
                 facts = self.probe.examine()
             findings = self.probe.explained()
-        data, sources = watch.hashes(), list(self.probe.source_files())
+        data, sources = watch.hashes() | fingerprints_of(settings), list(self.probe.source_files())
         return Check(
             facts and replace(facts, inputs=hashes_of(users_modules()) | data),
             (*hooks.new_findings(sources), *findings),

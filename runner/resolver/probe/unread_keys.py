@@ -63,7 +63,7 @@ def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
 def _paths(options: dict[Any, Any]) -> Iterator[tuple[str, ...]]:
     """The keys of nested dicts, each with those above it. An object's arguments are left out."""
     for key, value in options.items():
-        if isinstance(key, str):
+        if isinstance(key, str) and key not in calls.STEERING_KEYS:
             yield (key,)
             if isinstance(value, dict) and "_target_" not in value:
                 yield from ((key, *below) for below in _paths(value))
