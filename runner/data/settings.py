@@ -57,12 +57,16 @@ class Range:
 
     def __str__(self) -> str:
         if self.most < math.inf:
-            return f"between {self.least} and {self.most}"
+            return f"between {self.least:,} and {self.most:,}"
         return f"{'above' if self.exclusive else 'at least'} {self.least}"
 
 
 Count = Annotated[int, Range(1)]
 Whole = Annotated[int, Range(0)]
+# Counts of things that are built or played one by one. Past these, a slip of the keys is likelier
+# than a wish, and the run would fill the memory or never reach its first result.
+UpToThousands = Annotated[int, Range(1, 10_000)]
+UpToMillions = Annotated[int, Range(1, 10_000_000)]
 Positive = Annotated[float, Range(0, exclusive=True)]
 Share = Annotated[float, Range(0, 1)]
 Auto = Literal["auto"]
@@ -103,8 +107,8 @@ class PolicySettings:
     lr: Positive | Auto
     critic_lr_factor: Positive | Auto
     anneal: bool
-    epochs: Count | Auto
-    minibatches: Count | Auto
+    epochs: UpToThousands | Auto
+    minibatches: UpToMillions | Auto
     gamma: Share
     lam: Share | Auto
     clip: Positive
@@ -120,7 +124,7 @@ class PolicySettings:
     trust: bool
     script: Target | None
     imitate: Target | None
-    imitate_steps: Count | Auto
+    imitate_steps: Annotated[int, Range(1, 10**9)] | Auto
     script_args: Arguments
     revision: Annotated[int, Range(1, 2)]
 
@@ -148,7 +152,7 @@ class ModelSettings:
     hidden: tuple[Count, ...]
     activation: Literal["tanh", "relu", "elu"]
     memory: Count
-    chunk: Count
+    chunk: UpToMillions
     channels: tuple[Count, ...]
     distribution: Literal["beta", "gaussian"] | Call
     agent_id: bool
@@ -173,7 +177,7 @@ class MappingSettings:
     rules: dict[str, tuple[str, ...]]
     pool: tuple[str, ...]
     function: Target | None
-    versions: Count
+    versions: Annotated[int, Range(1, 1000)]
     every: Count
     against_self: Share
     seat: str | None
@@ -184,9 +188,9 @@ class MappingSettings:
 class ResourceSettings:
     """The `resources` section. None asks the resolver to choose."""
 
-    workers: Whole | None
-    envs_per_worker: Count | None
-    threads: Count | None
+    workers: Annotated[int, Range(0, 10_000)] | None
+    envs_per_worker: UpToMillions | None
+    threads: UpToThousands | None
     device: str
     backend: Literal["auto", "compiled", "torch"]
     step_timeout: Positive | None
@@ -241,7 +245,7 @@ class ForcedMove:
 class EvalSettings:
     """The `eval` section."""
 
-    episodes: Count
+    episodes: UpToMillions
     greedy: bool
     every: Count | None
     max_steps: Count | None
@@ -270,7 +274,7 @@ class CheckSettings:
 
     strict: bool
     allow: tuple[Refusal, ...]
-    steps: Annotated[int, Range(4)]
+    steps: Annotated[int, Range(4, 10_000_000)]
 
 
 @dataclass(frozen=True)
