@@ -13,6 +13,10 @@ from typing import Any, NamedTuple
 
 import filelock
 import numba
+
+# Before Numba imports scipy.linalg.cython_blas, which locks that module and then its package. The
+# main thread may be importing the package, which locks them the other way round: a deadlock.
+import scipy.linalg  # noqa: F401
 from numba import types
 from numba.core import event
 
