@@ -15,6 +15,7 @@ from runner.matchmaking.base import Assigner
 from runner.policies.base import Stack
 from runner.policies.policy_set import PolicySet, acting_policies
 from runner.process.generators import PrivateGenerators, seed_torch_on_import
+from runner.process.machine import threads_allowed
 from runner.process.news import Activity, tell
 from runner.process.streams import any_character
 from runner.process.threads import Threads
@@ -67,7 +68,7 @@ class Worker:
 
     def play(self, request: PlayRequest) -> PlayResult:
         """Steps of training."""
-        threads = 1 if self.plan.workers else self.plan.acting_threads
+        threads = (threads_allowed() or 1) if self.plan.workers else self.plan.acting_threads
         with (
             WATCHDOG.watching(self.step_timeout),
             any_character(),
