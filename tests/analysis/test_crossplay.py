@@ -14,6 +14,7 @@ from pytest import approx
 from scipy.special import expit
 
 import runner
+from runner.analysis.crossplay import command
 from runner.analysis.crossplay.contest import Contest, bradley_terry
 from runner.analysis.crossplay.strangers import Strangers
 
@@ -184,3 +185,14 @@ def test_the_loss_with_strangers_and_its_jackknife():
     half_width = 4.3027 * np.std([0, 0, 2], ddof=1) / 3**0.5
     assert (own, strangers) == approx((1, 1 / 3))
     assert loss == approx((2 / 3, 2 / 3 - half_width, 2 / 3 + half_width), abs=1e-3)
+
+
+def test_an_edit_between_the_rows_is_refused(tmp_path, monkeypatch):
+    (file := tmp_path / "notes.txt").write_text("1", encoding="utf-8")
+    own = ["policy.script=game_envs.always", "train.total_steps=0"]
+    own.append(f"train.scenarios=[{{price:1,notes:'{file.as_posix()}'}}]")
+    for name in "ab":
+        support.train(tmp_path / name, game_envs.Claim, *own)
+    monkeypatch.setattr(command, "play", lambda *arguments: file.write_text("2", encoding="utf-8"))
+    with pytest.raises(runner.Fault, match=r"changed meanwhile: .*notes\.txt"):
+        runner.crossplay(tmp_path)

@@ -2,9 +2,9 @@ import csv
 import json
 
 import pytest
-import yaml
 
 from runner.cli.commands import report as command
+from runner.store import config_file
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def make_run(tmp_path):
         lines = lines or [{"steps": 0}]
         lines[-1] |= evaluation
         files = {
-            "config.yaml": yaml.safe_dump({"name": None, "seed": seed, **config}, sort_keys=False),
+            "config.yaml": config_file.dump({"name": None, "seed": seed, **config}),
             "provenance.json": json.dumps({"format": 1, "env_source_hash": source}),
             "metrics.jsonl": "".join(json.dumps(line) + "\n" for line in lines),
             "summary.json": json.dumps({"status": status, "reason": "why", "metrics": lines[-1]}),

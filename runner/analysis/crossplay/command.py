@@ -30,6 +30,7 @@ from runner.reporting.statistics import Estimate
 from runner.resolver.display import table
 from runner.store.files import file_name, writing
 from runner.usercode.frames import short
+from runner.usercode.inputs import hashes_of
 
 NAME = "crossplay"
 OVER_BOTH_SEATS = "crossplay/lead_in_both_seats"
@@ -101,7 +102,13 @@ def crossplay(
 def _play(entrants: list[Entrant], team: Team, jobs: int, console: Console) -> Matrix:
     sides = f"from the first of a pair: {in_words(team.names)}; the rest from the second"
     console.say(printable(sides))
-    return play(entrants, team, jobs, console)
+    plan = entrants[0].plan
+    before, matrix = hashes_of(plan.env.inputs), play(entrants, team, jobs, console)
+    edited = sorted({short(name) for name, _ in before.items() ^ hashes_of(before).items()})
+    if edited and "changed-inputs" not in plan.settings.check.allow:  # each row had its own process
+        message = f"the rows cannot be compared, since files changed meanwhile: {some(edited)}"
+        raise fault("changed-inputs", message, help="repeat the command")
+    return matrix
 
 
 def _notes(entrant: Entrant, host: Entrant) -> list[str]:

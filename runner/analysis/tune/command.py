@@ -108,7 +108,7 @@ def _require_the_same(
     if task(given) != task(stored.overrides) or then != now or has_other_variables:
         raise fault(
             "folder-in-use",
-            f"{short(str(folder))} holds a tuning with another config, env_set or ranges",
+            f"{short(str(folder))} holds a tuning with another config or env_set, or other ranges",
             expected=" ".join(task(stored.overrides)),
             note="a config file may have changed; from Python, pass the same env and mapping again",
             help="choose another hydra.sweep.dir",
