@@ -6,6 +6,8 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -96,10 +98,9 @@ def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
         help = nearest(override, COMMANDS) if "." not in key else f"write {key}=VALUE"
         help = "name one folder, such as the one above both" if os.path.isdir(override) else help
         raise fault("bad-override", f"{override} is neither a command nor KEY=VALUE", help=help)
-    if bare == "wrappers" and value.startswith("[") and "_target_" in value:
-        help = "write +wrappers.NAME._target_=... for each, or list them in conf/wrappers/NAME.yaml"
-        raise fault("bad-override", "`wrappers=` chooses an option, and takes no list", help=help)
-    if bare in GROUPS:
+    if bare == "wrappers" and value.startswith(("[", "{")) and "_target_" in value:
+        key, value = "++wrappers", _named(value)
+    elif bare in GROUPS:
         key = bare
     elif not is_group(bare.partition("@")[0]):
         # Our schema refuses unknown keys with a better message. An env's keys have no schema,
@@ -119,6 +120,14 @@ def tidy(override: str, sweep: bool, is_group: Callable[[str], bool]) -> str:
         help = f'to sweep, add -m, or call runner.sweep; for a list, write "{bare}=[{value}]"'
         raise fault("bad-override", f"{override} holds several values", help=help)
     return tidied
+
+
+def _named(wrappers: str) -> str:
+    """A list of wrappers as a dict, since Hydra would take it for a list of options."""
+    if not (parsed := parse(f"key={wrappers}")) or not isinstance(listed := parsed._value, list):
+        return wrappers
+    named: Any = {f"listed_{position}": each for position, each in enumerate(listed)}
+    return replace(parsed, _value=named).get_value_element_as_str()
 
 
 def _tidy_value(key: str, value: str, sweep: bool) -> str:

@@ -103,7 +103,8 @@ def with_source(
     if _described(model, folder) != _described(typed_model(entry.model), folder):
         project, is_origin = folder.project(), origin and origin.folder == folder
         if names_code(entry.model) and not (is_origin or policy.settings.trust):
-            project = project_to_import_from(folder.path, project, entry.model, "policy.trust=true")
+            code = {"model": entry.model}
+            project = project_to_import_from(folder.path, project, code, "policy.trust=true")
         model = typed_model(project.reach(entry.model))
         if not origin:
             message = "a loaded policy keeps the network that it was trained with, whatever"

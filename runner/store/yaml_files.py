@@ -23,7 +23,11 @@ SCIENTIFIC = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
 # What YAML 1.1 takes for a number, and people do not: 17:30, 01234, 2030_01_31.
 NO_NUMBER = re.compile(r".*:.*|[-+]?0[\d_]+|[-+]?\d+(_\d+)*_(?!\d{3}(_|$))[\d_]*")
 # These words may be meant as text, as NO is for Norway, except as the value of a flag of ours.
-TRUTH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+TRUTH_WORDS = {
+    spelling: meant
+    for word, meant in {"yes": "true", "on": "true", "no": "false", "off": "false"}.items()
+    for spelling in (word, word.title(), word.upper())
+}
 FLAGS = {
     field.name
     for section in vars(settings).values()
@@ -45,7 +49,7 @@ class Loader(BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         self.flatten_mapping(node)
         for key, _ in node.value:
-            if key.tag.endswith(":bool") and key.value.lower() in TRUTH_WORDS:
+            if key.tag.endswith(":bool") and key.value in TRUTH_WORDS:
                 key.tag = self.DEFAULT_SCALAR_TAG
         return super().construct_mapping(node, deep)
 
@@ -142,7 +146,7 @@ def _check_structure(text: str, file: Path) -> None:
         is_key = bool(stack) and stack[-1]["at_key"]
         if isinstance(event, yaml.ScalarEvent) and event.implicit[0] and not is_key:
             key = next(reversed(stack[-1]["keys"] or [""])) if stack else ""
-            if (meant := TRUTH_WORDS.get(event.value.lower())) and key not in FLAGS:
+            if (meant := TRUTH_WORDS.get(event.value)) and key not in FLAGS:
                 help = f"write {meant}, or put it in quotes: '{event.value}'"
                 raise bad(file, line, f"{event.value} may be text or a truth value", help)
         if isinstance(event, yaml.CollectionStartEvent):

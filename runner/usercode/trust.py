@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,15 +67,16 @@ def project_to_import_from(run: Path, project: Project, code: Any, to_trust: str
     return chosen
 
 
-def _targets(config: Any) -> Iterator[str]:
+def _targets(config: Any, keys: Collection[str] = CODE_KEYS) -> Iterator[str]:
+    """Among arguments, only a `_target_` names code."""
     if isinstance(config, dict):
         for key, item in config.items():
-            if key in CODE_KEYS and isinstance(item, str) and item != RANDOM:
+            if key in keys and isinstance(item, str) and item != RANDOM:
                 yield item
-            yield from _targets(item)
+            yield from _targets(item, ["_target_"] if key in ("model", "script_args") else keys)
     elif isinstance(config, list):
         for item in config:
-            yield from _targets(item)
+            yield from _targets(item, keys)
 
 
 def _found_in(project: Project, target: str) -> Path | None:

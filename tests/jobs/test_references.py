@@ -151,3 +151,11 @@ def test_wrappers_may_be_a_list(project, group):
     (project / "conf" / group / "both.yaml").write_text(content)
     wrappers = typed(command("", f"{group}=both", "wrappers.1.by=2").config()).wrappers.values()
     assert [(w.target, w.kwargs) for w in wrappers] == [("a.Inner", {}), ("a.Outer", {"by": 2})]
+
+
+def test_wrappers_may_be_a_list_in_an_override():
+    config = command(
+        "", "+wrappers=[{_target_:a.In,at:'x, y'},{_target_:a.Out,by:${seed}}]"
+    ).config()
+    wrappers = [(each.target, each.kwargs) for each in typed(config).wrappers.values()]
+    assert wrappers == [("a.In", {"at": "x, y"}), ("a.Out", {"by": 0})]

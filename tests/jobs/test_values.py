@@ -19,7 +19,10 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 @pytest.mark.parametrize(
     ("written", "meant"),
     [
-        *((text, text) for text in ("17:30", "1:02:03.5", "01234", "-007", "089", "2030_01_31")),
+        *(
+            (text, text)
+            for text in ("17:30", "1:02:03.5", "01234", "-007", "089", "oFF", "2030_01_31")
+        ),
         *[("1_000_000", 10**6), ("0", 0), ("0.5", 0.5), ("1e3", 1000.0), ("'NO'", "NO")],
     ],
 )

@@ -69,7 +69,7 @@ def test_a_received_network_needs_trust(sent, tmp_path):
 
 def test_the_project_that_the_caller_stands_in_needs_none(sent, monkeypatch):
     monkeypatch.chdir(sent().parent)
-    assert runner.load(sent(env_set={"MADE_UP": "1"})).policies
+    assert runner.load(sent({"extra": {"function": "relu"}}, env_set={"MADE_UP": "1"})).policies
     assert runner.load(sent(import_folder="/where/it/was", env_set={})).policies
 
 
