@@ -9,6 +9,7 @@ from hydra.core.override_parser.types import IntervalSweep
 
 from runner.data.findings import fault
 from runner.jobs.compose import Composer
+from runner.jobs.grid_size import require_small_grid
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,11 @@ def _interval(key: str, sweep: IntervalSweep) -> Interval:
 
 def grid(overrides: list[str]) -> list[list[str]]:
     """Every combination of the values that they list."""
-    fixed, ranges = split_ranges(Composer(["conf"]), overrides)
+    composer = Composer(["conf"])
+    with composer.explaining([]):
+        parser = OverridesParser.create(composer.loader)
+        require_small_grid(parser.parse_overrides(composer.tidy(overrides, sweep=True)))
+    fixed, ranges = split_ranges(composer, overrides)
     points = [fixed]
     for each in ranges:
         if isinstance(each, Interval):
