@@ -47,8 +47,9 @@ def test_a_grid_over_a_sweep_is_played_once_and_reported_over_seeds(sweep, capsy
 
 
 @pytest.mark.slow
-def test_a_job_that_fails_is_named_and_the_others_are_kept(sweep):
+def test_a_job_that_fails_is_named_and_the_others_are_kept(sweep, monkeypatch):
     (sweep / "seed-1" / "evaluations").touch()
+    monkeypatch.setattr("runner.analysis.evaluate.require_writable", lambda folder: None)
     with pytest.raises(runner.Fault, match="1 of 2 jobs failed\n  seed-1"):
         runner.evaluate(sweep, name="x")
     assert count(sweep) == 1
