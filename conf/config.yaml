@@ -54,6 +54,7 @@ model:
   distribution: beta # for bounded actions beta or gaussian; or {_target_: your own}
   agent_id: false # tell a shared policy which agent it is
   attention: false # let each item of a list read the others; it costs the square of the length
+  centre_constants: false # give your own network 0 for an input that never varies, as ours get
 
 policies: {} # ID: {policy settings, model: {model settings}} for one policy
 
@@ -90,7 +91,7 @@ train:
     metric: null # a tag, such as episode/return, with at_least or at_most
     at_least: null
     at_most: null
-  scenarios: [] # dicts for reset(options=...), of which each episode draws one; or their YAML file
+  scenarios: [] # dicts for reset(options=...), of which each episode draws one; or their file
 
 eval:
   episodes: 100
@@ -109,8 +110,8 @@ checkpoint:
   every: 100000 # steps; null writes only at the end, on Ctrl-C and on a fault
   seconds: 300 # also write one after this long, unless `every` is null
   keep: 3 # how many of the latest to keep
-  # best.pt earned this tag's highest value; -TAG for lowest; null for none. episode/return
-  # averages over opponents too, so in a contest name return/POLICY.
+  # best.pt earned this tag's highest value; -TAG for lowest; null for none. In a contest,
+  # episode/return ranks nothing, and best.pt holds the latest weights.
   best: episode/return
 
 check:
@@ -124,7 +125,13 @@ adapter:
   api: auto
   construction_seed: null # seed the global generators with this before building each copy
   max_episode_steps: null # truncate episodes here
-  mask_key: action_mask # where observations or infos hold the action mask
+  seed_generators: false # seed the random generators that the env holds before each reset
+  rebuild: false # build the env anew for each episode, so that nothing is left over
+  skip_wrappers: [] # class names of wrappers to take off the env, with any clipping around them
+  module_values: [] # "module.NAME = value", assigned once the env's files are imported
+  on_exit: null # terminate or pause: what it means if an agent leaves env.agents with no flag
+  mask_key: action_mask # the key of observations or infos, or the env's method, that gives the mask
+  mask_form: flags # a flag for each action, or the indices of the legal ones
   plain_actions: auto # true: ints, in lists; false: NumPy's, in tuples; auto: false if true fails
   one_hot: false # send discrete actions as one-hot vectors
   infer_observations: false # from what the env returns, whatever space it declares
@@ -133,7 +140,7 @@ adapter:
   fixed_before: 0 # with pick: how many actions, such as `wait`, come before the first item's
   fixed_after: 0 # and how many are the last of the action space
 
-# NAME: {info: KEY or attribute: a.dotted.path, reduce: last, sum, mean, min or max, by: agent}
+# NAME: {info: KEY or attribute: a.dotted.path, reduce: auto, last, sum, mean, min or max, by: agent}
 metrics: {}
 constraints: {} # METRIC: {at_most: X, at_least: Y}, bounds on the mean of env/METRIC
 schedules: {} # an env attribute's dotted path: [[step, value], ...], linear in between
@@ -162,7 +169,7 @@ hydra:
         python -m runner exploit RUN|SWEEP [OVERRIDES]   what each agent gains by deviating alone
         python -m runner crossplay DIR... [OVERRIDES]    every run's policies with every other's
         python -m runner tune OVERRIDES...       search for settings, then confirm them
-        python -m runner export RUN [checkpoint=best]
+        python -m runner export RUN [checkpoint=best] [eval.greedy=true] [trust=true]
         python -m runner report DIR... [OPTIONS] compare runs; see report --help
 
       Groups, chosen as GROUP=OPTION

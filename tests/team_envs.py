@@ -234,13 +234,17 @@ class MixedBatched:
     def action_space(self, agent):
         return DOES
 
-    def look(self):
+    def look(self, kept=None):
         seen = {agent: [sight(self.rng) for _ in range(self.num_envs)] for agent in IDS}
+        for agent in IDS if kept is not None else ():
+            pairs = zip(self.seen[agent], seen[agent], kept, strict=True)
+            seen[agent] = [old if keep else new for old, new, keep in pairs]
+        self.seen = seen
         return {a: {key: np.array([s[key] for s in seen[a]]) for key in SEES} for a in IDS}
 
     def reset(self, seed=None, options=None):
         self.rng = np.random.default_rng(seed)
-        return self.look(), {}
+        return self.look(kept=options and ~options["reset_mask"]), {}
 
     def step(self, actions):
         rewards = {agent: action["push"][:, 0] for agent, action in actions.items()}

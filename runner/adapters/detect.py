@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 
 from runner.adapters import gym_vector, jaxmarl
 from runner.adapters.dicts import DictAdapter, listed
-from runner.adapters.layers import find
-from runner.adapters.lists import ListAdapter, has_rows, is_sequence, lists_spaces
+from runner.adapters.layers import find, layers
+from runner.adapters.lists import ListAdapter, has_rows, has_state, is_sequence, lists_spaces
 from runner.adapters.openspiel import OpenSpielAdapter
 from runner.adapters.protocol import Adapter
 from runner.adapters.pymarl import PymarlAdapter
@@ -36,7 +37,10 @@ ADAPTERS: dict[str, type[Adapter]] = {
 }
 # Attributes that only a multi-agent env has.
 BY_AGENT = ("possible_agents", "observation_spaces", "action_spaces", "_agent_ids")
-AGENT_COUNTS = ("n_agents", "num_agents", "n")
+# The name of a count of agents, or of a list of them.
+AGENTS = re.compile(
+    r"_?((n|nr|nb|num|number)_?(of_)?(agent|player)s?|(agent|player)(s|s?_?(num|number|count|ids)))"
+)
 
 
 def adapt(
@@ -91,7 +95,7 @@ def detect(
     if isinstance(observation, Mapping):
         by_agent = _is_by_agent(env, observation, observation_space, action_space)
         return "rllib" if by_agent else "gymnasium"
-    if lists_spaces(action_space) or lists_spaces(observation_space):
+    if lists_spaces(action_space) or lists_spaces(observation_space) or has_state(env, observation):
         return "per_agent"
     if kind_of(observation_space) == kind_of(action_space) == "Tuple":
         by_position = _tuples_are_by_agent(env, observation_space, action_space, report)
@@ -139,24 +143,39 @@ def _tuples_are_by_agent(env: Any, observations: Any, actions: Any, report: Repo
     """Whether two Tuple spaces have an entry for each agent, and not the parts of one's action."""
     if len(observations) != len(actions):
         return False
-    reward = numbers(_trial_reward(env, _sample(actions)))
-    if reward is None or reward.ndim > 0:
+    result = _trial_step(env, _sample(actions))
+    if (reward := numbers(result[1] if result else None)) is None or reward.ndim > 0:
         return True
-    if len(actions) > 1:
+    if (count := len(actions)) > 1:
         alike = all(part == space[0] for space in (observations, actions) for part in space)
-        report(_one_agent_assumed(len(actions), alike or _counts_agents(env, len(actions))))
+        # Two numbers may be one agent's place and move; two like vectors are two agents' views.
+        has_views = alike and (kind_of(observations[0]) != "Discrete" or _is(find(env, "n"), count))
+        report(_one_reward(count, has_views or _shows_a_team(env, count, result), alike))
     return False
 
 
-def _one_agent_assumed(count: int, is_doubtful: bool) -> Finding:
+def _one_reward(count: int, is_team: bool, is_doubtful: bool = False) -> Finding:
+    """For an env that may be a team with one reward, or one agent that chooses all actions."""
+    seen = f"observations and actions have {count} entries each"
+    if is_team:
+        message = f"{seen}, one for each agent of a team that shares one reward"
+        help = "if one agent sees them all and chooses all actions, add adapter.api=gymnasium"
+        changes = {"api": "per_agent"}
+        return Finding("one-agent-assumed", message, "repair", help=help, changes=changes)
     return Finding(
         "one-agent-assumed",
-        f"observations and actions have {count} entries each, but there is one reward;"
-        " the env is taken for one agent that chooses all actions",
-        "warning" if is_doubtful else "note",
+        f"{seen}, and there is one reward, so the env "
+        + ("may be one agent or a team" if is_doubtful else "is taken for one agent"),
+        "error" if is_doubtful else "note",
         help="if each entry is an agent, and the reward their team's, add adapter.api=per_agent;"
-        " if not, adapter.api=gymnasium says so",
+        " if one agent chooses all actions, adapter.api=gymnasium",
     )
+
+
+def _shows_a_team(env: Any, count: int, result: Sequence[Any]) -> bool:
+    """By a count of agents, or by a flag or an info for each in the `result` of a step."""
+    for_each = (is_sequence(part) and len(part) == count for part in result[2:])
+    return any(for_each) or _counts_agents(env, count)
 
 
 def _entries_are_agents(
@@ -174,20 +193,22 @@ def _entries_are_agents(
         return isinstance(paid, list) and is_sequence(observation[0])
     if (reward := numbers(paid)) is not None and reward.ndim > 0:
         return len(reward) == count
-    return isinstance(observation, list | tuple) and _counts_agents(env, count)
+    is_counted = _counts_agents(env, count) or _is(find(env, "n"), count)
+    return isinstance(observation, list | tuple) and is_counted
 
 
 def _rows_are_agents(env: Any, count: int, observations: Any, actions: Any, report: Report) -> bool:
     """Whether one Box holds a row for each agent, which shows in a reward for each."""
     if count < 2 or not has_rows(observations, count) or len(observations.shape) < 2:
         return False
-    paid = _trial_reward(env, _sample(actions))
+    result = _trial_step(env, _sample(actions))
+    paid = result[1] if result else None
     if not has_rows(actions, count):  # so it is one agent's action, or each agent's
         lowest = 0 if kind_of(actions) == "Discrete" else _sample(actions)
         paid = None if paid is not None else _trial_reward(env, [lowest] * count)
     reward = numbers(paid)
     if reward is not None and reward.size == 1 and has_rows(actions, count):
-        report(_one_agent_assumed(count, _counts_agents(env, count)))
+        report(_one_reward(count, _shows_a_team(env, count, result)))
     return reward is not None and reward.shape == (count,)
 
 
@@ -207,8 +228,14 @@ def _fits(observation: Any, space: Any) -> bool:
 
 def _counts_agents(env: Any, count: int) -> bool:
     """Whether the env says that it has that many agents."""
-    said = (find(env, name) for name in AGENT_COUNTS)
-    return any(type(n) is int and n == count for n in said) or len(listed([env], "agents")) == count
+    names = {name for layer in layers(env) for name in dir(layer) if AGENTS.fullmatch(name.lower())}
+    said = (find(env, name) for name in names)
+    sizes = (len(each) if isinstance(each, list | tuple | dict) else each for each in said)
+    return any(_is(size, count) for size in sizes)
+
+
+def _is(value: Any, count: int) -> bool:
+    return isinstance(value, int | np.integer) and bool(value == count)
 
 
 def _sample(action_space: Any) -> Any:
@@ -220,12 +247,17 @@ def _sample(action_space: Any) -> Any:
         return 0
 
 
-def _trial_reward(env: Any, action: Any) -> Any:
-    """The reward of one step, or None if the env takes that action in neither of our forms."""
+def _trial_step(env: Any, action: Any) -> Sequence[Any]:
+    """The result of one step. It is empty if the env takes that action in neither of our forms."""
     for form in (action, _as_ints(action)):
         with suppress(Exception):
-            return env.step(form)[1]
-    return None
+            observation, reward, *rest = env.step(form)
+            return observation, reward, *rest
+    return ()
+
+
+def _trial_reward(env: Any, action: Any) -> Any:
+    return result[1] if (result := _trial_step(env, action)) else None
 
 
 def _as_ints(action: Any) -> Any:

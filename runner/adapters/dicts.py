@@ -27,7 +27,7 @@ ALL, COMMON = "__all__", "__common__"
 UNFLAGGED_END = Finding(
     "unflagged-end",
     "env.agents became empty with no flag set; this counts as a termination",
-    "warning",
+    "repair",
     help="set terminated, or truncated for a time limit, for each agent that leaves",
 )
 
@@ -168,9 +168,9 @@ class DictAdapter(Adapter):
         is_dict = type(terminations) is dict or isinstance(terminations, Mapping)
         due, over = self._who_is_due(observations, done, is_dict and ALL in terminations, actions)
         if self.list_holder is not None and (self.absent or not self.alive.keys() <= due.keys()):
-            self._watch_absences(due)
+            terminated += self._exits(due, rewards, over, truncated)
         self._mark_alive(due)
-        if not done and not over:
+        if not terminated and not truncated and not over:
             return Step(due, infos, shared, rewards, (), NOTHING, False)
         endings = self._end_agents(terminated, truncated, over, observations)
         return Step(due, infos, shared, rewards, *endings, over)
@@ -197,13 +197,30 @@ class DictAdapter(Adapter):
             self._note_lingering(done, actions)
         return due, over
 
-    def _watch_absences(self, due: ByAgent) -> None:
-        """Warn of an agent that left `env.agents` with no flag, when its id is due again."""
+    def _exits(self, due: ByAgent, rewards: ByAgent, over: bool, truncated: list[Any]) -> list[Any]:
+        """The agents that have left `env.agents` with no flag, and now count as terminated.
+
+        Unless `on_exit` says more, those are the ones that stay away until a time limit. One that
+        is paid while it is away only waits.
+        """
+        if self.on_exit is None and any(
+            np.any(rewards.get(a, 0)) for a in self.absent - due.keys()
+        ):
+            self.on_exit = "pause"
+        if self.on_exit == "pause":
+            return []
+        if over:
+            return [a for a in self.alive if a in self.absent and truncated and a not in truncated]
         if not self.absent.isdisjoint(due):
             self.findings.add(unflagged_exit(next(a for a in due if a in self.absent)))
-            self.list_holder = None
-        elif waiting := self.alive.keys() - due.keys():
-            self.absent = waiting.difference(getattr(self.list_holder, "agents", ()), self.finished)
+            self.on_exit = "pause"
+        waiting = self.alive.keys() - due.keys()
+        self.absent = waiting.difference(getattr(self.list_holder, "agents", ()), self.finished)
+        if self.on_exit != "terminate":
+            return []
+        gone, self.absent = [agent for agent in self.alive if agent in self.absent], set()
+        self.finished.update(gone)
+        return gone
 
     def _note_lingering(self, done: list[Any], actions: ByAgent) -> None:
         """Keep the last action of each agent that has finished but is still in `env.agents`."""

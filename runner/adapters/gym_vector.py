@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.adapters.protocol import FINAL_KEYS, LONE, RESETS_IN_STEP
-from runner.data.findings import Findings
+from runner.adapters.protocol import FINAL_KEYS, LONE
 from runner.spaces.values import NUMERIC, is_numeric
 
 Infos = dict[str, np.ma.MaskedArray]  # by flat key; masked for the copies that gave none
@@ -40,9 +39,12 @@ class VectorBridge:
 
     possible_agents = [LONE]
 
-    def __init__(self, envs: list[Any], count: int, mask_key: str, findings: Findings) -> None:
+    def __init__(
+        self, envs: list[Any], count: int, mask_key: str, no_final: Callable[[], None]
+    ) -> None:
+        """`no_final` is called if a step restarts a truncated copy, and shows no final state."""
         self.env, self.count, self.size = envs[0], count, envs[0].num_envs
-        self.blocks = [_Block(env, mask_key, findings) for env in envs]
+        self.blocks = [_Block(env, mask_key, no_final) for env in envs]
 
     def observation_space(self, agent: Any) -> Any:
         return _single_space(self.env, "observation")
@@ -101,8 +103,8 @@ class _Block:
     observations: Any  # from which each copy goes on, so not the final ones
     infos: Infos
 
-    def __init__(self, env: Any, mask_key: str, findings: Findings) -> None:
-        self.env, self.mask_key, self.findings, self.size = env, mask_key, findings, env.num_envs
+    def __init__(self, env: Any, mask_key: str, no_final: Callable[[], None]) -> None:
+        self.env, self.mask_key, self.no_final, self.size = env, mask_key, no_final, env.num_envs
         inner = getattr(env, "unwrapped", env)
         mode = getattr(inner, "autoreset_mode", None) or getattr(env, "metadata", {}).get(
             "autoreset_mode"
@@ -164,7 +166,7 @@ class _Block:
         self.waiting = self.waiting & hold
         self.abandoned |= self.ended & hold
         if self.mode == "SameStep" and not final_key and np.any(truncated):
-            self.findings.add(RESETS_IN_STEP)
+            self.no_final()
         shown, infos = self.observations, self.infos
         if final_key:
             shown = _each_array(np.array, shown)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,36 @@ def assign(env: Any, path: str, value: float, whole: bool) -> bool:
             setattr(holder, name, value)
         changed |= not np.array_equal(before, read(holder, name))  # a setter may convert it
     return changed
+
+
+@contextmanager
+def held_fixed(env: Any, paths: Iterable[str]) -> Iterator[None]:
+    """Inside, an assignment to one of those plain attributes has no effect."""
+    with ExitStack() as restore:
+        for path in paths:
+            found, name = holders(env, path, f"schedules.{path}")
+            for holder in (each for each in found if by_user(type(each))):
+                restore.enter_context(_ignoring_assignments(holder, name))
+        yield
+
+
+@contextmanager
+def _ignoring_assignments(holder: Any, name: str) -> Iterator[None]:
+    cls: Any = type(holder)
+    inherited, own = cls.__setattr__, vars(cls).get("__setattr__")
+
+    def assign_others(thing: Any, key: str, value: Any) -> None:
+        if thing is not holder or key != name:
+            inherited(thing, key, value)
+
+    cls.__setattr__ = assign_others
+    try:
+        yield
+    finally:
+        if own:
+            cls.__setattr__ = own
+        else:
+            del cls.__setattr__
 
 
 def by_user(thing: Any) -> bool:

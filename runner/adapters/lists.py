@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from runner.adapters.protocol import (
-    MASK_METHODS,
     NOTHING,
     OLD_TIME_LIMIT,
     Adapter,
@@ -17,11 +17,11 @@ from runner.adapters.protocol import (
     by_position,
     flag,
     malformed,
-    mask_method,
     numbered,
 )
 from runner.spaces.declared import kind_of
 from runner.spaces.masks import MaskMethod
+from runner.spaces.undeclared import unbounded
 from runner.spaces.values import numbers
 
 
@@ -38,6 +38,19 @@ def has_rows(space: Any, count: int, value: np.ndarray | None = None) -> bool:
     """Whether a space has a first axis of that length, and the shape of the `value` if given."""
     shape = tuple(space.shape) if kind_of(space) in ("Box", "MultiDiscrete") else ()
     return shape[:1] == (count,) and (value is None or value.shape == shape)
+
+
+def has_state(env: Any, observation: Any) -> bool:
+    """Whether it is a pair of the agents' views and the env's state, and not two agents' views."""
+    if type(observation) is not tuple or len(observation) != 2:
+        return False
+    views, state = map(numbers, observation)
+    if views is None or state is None or views.ndim < 2 or views.shape == state.shape:
+        return False
+    declared: Any = getattr(env, "observation_space", None)
+    is_listed = kind_of(declared) == "Tuple" or lists_spaces(declared)
+    first = declared[0] if is_listed else declared
+    return getattr(first, "shape", None) != views.shape or not is_listed
 
 
 def _row_of(space: Any, position: int) -> Any:
@@ -76,6 +89,7 @@ class ListAdapter(Adapter):
     positions: dict[str, int] = {}  # of the agents, once an observation has shown them
     stacked: tuple[str, ...] = ()  # the names of the spaces that have a row for each agent
     container: Callable[[Any], Any]  # of the actions
+    state: Any = None  # the latest, if it comes beside the observations
 
     def declared(self) -> tuple[Sequence[Any], bool]:
         return list(self.positions), True
@@ -113,10 +127,13 @@ class ListAdapter(Adapter):
         return self._split(values, "the action mask")[agent]
 
     def _mask_method(self) -> MaskMethod | None:
-        return by_position(mask_method(self.env, MASK_METHODS), lambda agent: self.positions[agent])
+        return by_position(super()._mask_method(), lambda agent: self.positions[agent])
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         observations, info = self.read_reset(self.call_reset(seed, options))
+        if not self.positions and has_state(self.env, observations):
+            self.state = observations[1]
+        observations = self._views(observations)
         if not self.positions:
             self._count_agents(observations)
         self.alive = dict.fromkeys(self.positions)
@@ -127,7 +144,7 @@ class ListAdapter(Adapter):
         self.latest_actions |= actions  # the env needs an entry for finished agents too
         result = self.read_step(self.env.step(self.container([*self.latest_actions.values()])))
         old_gym = result[3] is None
-        observations = self._split(result[0], "the observation")
+        observations = self._split(self._views(result[0]), "the observation")
         rewards = self._split(result[1], "the reward", or_one=True)
         infos, shared = self._split_infos(result[4])
         terminations = self._split(result[2], "terminated", or_one=True)
@@ -146,6 +163,18 @@ class ListAdapter(Adapter):
                 del self.alive[agent]
         due = {agent: observations[agent] for agent in self.alive}
         return Step(due, infos, shared, rewards, terminated, truncated, not due)
+
+    def _views(self, observations: Any) -> Any:
+        if self.state is not None and has_state(self.env, observations):
+            observations, self.state = observations
+        return observations
+
+    def state_source(self) -> Any:
+        if self.state is None:
+            return self.env
+        return SimpleNamespace(
+            state_space=unbounded(np.shape(self.state)), state=lambda: self.state
+        )
 
     def read_step(self, result: Any) -> Sequence[Any]:
         """Many envs that return lists have no info at all."""

@@ -44,8 +44,8 @@ OLD_STEP = Finding(
 RESETS_IN_STEP = Finding(
     "resets-in-step",
     "step begins the next episode itself, and returns that episode's first observation",
-    "warning",
-    note="a truncated episode is then valued by the wrong state, which can change what is learned",
+    "repair",
+    note="a truncated episode is valued by the last state in which the agent acted",
     help='leave the restart to reset; or put the last observation in info["final_observation"]',
 )
 
@@ -79,6 +79,8 @@ class Adapter(ABC):
     terminated or truncated. With `plain_actions`, an env that declares no Tuple gets its agents'
     actions in a list.
     """
+
+    on_exit: str | None = None  # as in AdapterSettings
 
     def __init__(
         self,
@@ -150,7 +152,7 @@ class Adapter(ABC):
 
     def _mask_method(self) -> MaskMethod | None:
         """The env's method for masks, made to take the ids that this adapter gives its agents."""
-        return mask_method(self.env, MASK_METHODS)
+        return mask_method(self.env, (self.mask_key, *MASK_METHODS))
 
     def knows(self, agent: Any) -> bool:
         """Whether the env has declared or shown this id, even if it never had to act."""
@@ -321,15 +323,13 @@ def flag(value: Any, name: str) -> bool:
 
 
 def unflagged_exit(agent: Any) -> Finding:
-    """The warning for an agent that left with no flag. Only its author knows if it died."""
+    """The refusal of an agent that left with no flag. Only its author knows if it died."""
     return Finding(
         "unflagged-exit",
-        "an agent leaves env.agents with no flag, and its id comes back; that counts as one life",
-        "warning",
+        "an agent leaves env.agents with no flag, and its id comes back",
         agents=(name_of(agent),),
-        note="if it died, it is credited with all that the next holder of its id earns",
-        help="set terminated for it on the step on which it leaves; if it only pauses, keep it in"
-        " env.agents",
+        note="if it died, it must not be credited with what the next holder of its id earns",
+        help="if it died, add adapter.on_exit=terminate; if it only waited, adapter.on_exit=pause",
     )
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 from runner.adapters.layers import by_user, location
 from runner.adapters.protocol import (
     NOTHING,
@@ -26,6 +28,10 @@ TALLY_ONLY = Finding(
     "repair",
     help="also set self.rewards on each step",
 )
+
+
+class _Paid(float):
+    """A reward in `env.rewards` that has been counted already."""
 
 
 class TurnAdapter(Adapter):
@@ -55,7 +61,6 @@ class TurnAdapter(Adapter):
             self.has_dones = not hasattr(self.env, "terminations") and hasattr(self.env, "dones")
         self.is_first_move = True
         self.absent = set[Any]()  # agents that have no flag, but have left env.agents
-        self.last_rewards: ByAgent = NOTHING
         self.uses_rewards = False  # whether `env.rewards` has held anything in this episode
         # Below a conversion from the parallel API, turns mean something else.
         self.aec_layers = list(takewhile(lambda x: hasattr(x, "agent_selection"), self.layers))
@@ -75,20 +80,22 @@ class TurnAdapter(Adapter):
         infos_before = {
             a: (info, dict(info)) for a, info in env.infos.items() if info and a != mover
         }
+        if has_paid := self.uses_rewards:
+            self._mark_rewards()
+        tally_before = dict(getattr(self.aec_layers[-1], "_cumulative_rewards", {}))
         env.step(action)
-        rewards = self._rewards(mover, cumulative_before)
+        rewards = self._rewards(cumulative_before)
+        if has_paid:
+            rewards = self._without_stale(rewards, tally_before, mover)
         stale = [a for a, before in infos_before.items() if _untouched(env.infos.get(a), *before)]
         return self._advance(rewards, stale)
 
     def _cumulative_rewards(self) -> dict[Any, Any]:
         return getattr(self.env, "_cumulative_rewards", None) or {}
 
-    def _rewards(self, mover: Any, cumulative_before: ByAgent) -> ByAgent:
+    def _rewards(self, cumulative_before: ByAgent) -> dict[Any, Any]:
         """The step's rewards: `env.rewards`, or else the change in `env._cumulative_rewards`."""
         rewards = dict(self.env.rewards)
-        if self.uses_rewards and not self.findings.seen("stale-reward"):
-            self._check_cleared(mover, rewards, cumulative_before)
-        self.last_rewards = rewards
         self.uses_rewards = self.uses_rewards or any(map(_is_nonzero, rewards.values()))
         if self.uses_rewards or not cumulative_before:
             return rewards
@@ -100,16 +107,29 @@ class TurnAdapter(Adapter):
             self.findings.add(TALLY_ONLY)
         return changes
 
-    def _check_cleared(self, mover: Any, rewards: ByAgent, cumulative_before: ByAgent) -> None:
-        """Warn of a reward that stays in `env.rewards`, unless the env accumulates it again."""
-        cumulative = self._cumulative_rewards()
+    def _mark_rewards(self) -> None:
+        """So that those which the env neither clears nor writes anew can be told after its step."""
+        rewards = self.aec_layers[-1].rewards
         for agent, reward in rewards.items():
-            if agent != mover and reward is self.last_rewards.get(agent) and _is_nonzero(reward):
-                total = cumulative_before.get(agent)
-                # An array may have been added to in place, so its identity says nothing.
-                if cumulative.get(agent) is total and not hasattr(total, "shape"):
+            if isinstance(reward, int | float | np.number) and reward:
+                rewards[agent] = _Paid(reward)
+
+    def _without_stale(
+        self, rewards: dict[Any, Any], tally_before: ByAgent, mover: Any
+    ) -> dict[Any, Any]:
+        """A reward that stays in `env.rewards` counts again only if `last()` would count it."""
+        inner = self.aec_layers[-1]
+        tally = getattr(inner, "_cumulative_rewards", {})
+        for agent, reward in inner.rewards.items():
+            if type(reward) is not _Paid:
+                continue
+            # The env may have set the mover's tally to zero before it added to it.
+            start = 0 if agent == mover else tally_before.get(agent, 0)
+            if tally.get(agent, 0) not in (start + reward, tally_before.get(agent, 0) + reward):
+                rewards[agent] = 0
+                if not self.findings.seen("stale-reward"):
                     self.findings.add(_stale_reward(agent))
-                    return
+        return rewards
 
     def _advance(self, rewards: ByAgent, stale: Sequence[Any]) -> Step:
         """Note who finished, and step past them to the next agent that has a move to make."""
@@ -123,6 +143,13 @@ class TurnAdapter(Adapter):
             done = {
                 a for flags in (terminations, truncations) for a, raised in flags.items() if raised
             }
+            if len(env.agents) < len(alive) and self.on_exit != "pause":
+                self.absent.update(alive.keys() - env.agents - done)
+            if self.absent and (self.on_exit == "terminate" or done.issuperset(env.agents)):
+                terminated += (gone := [a for a in alive if a in self.absent and a not in done])
+                self.absent.difference_update(gone)
+                for agent in gone:
+                    del alive[agent]
             for agent in [a for a in alive if a in done] if done else ():
                 del alive[agent]
                 if terminations.get(agent):
@@ -130,7 +157,7 @@ class TurnAdapter(Adapter):
                 else:
                     truncated[agent] = self.final_observation(agent)
             if done.issuperset(env.agents):
-                if truncated and not terminated:  # those who left without a flag
+                if truncated and not terminated:  # those who wait outside env.agents
                     truncated |= dict.fromkeys(alive)
                 else:
                     terminated += alive
@@ -150,13 +177,12 @@ class TurnAdapter(Adapter):
     def _check_turn(self, mover: Any) -> None:
         """Refuse a selected agent that has left, or that a user's wrapper chose against its env.
 
-        Also warn of one that is back after leaving with no flag.
+        Also refuse one that is back after leaving with no flag.
         """
         agents = self.env.agents
-        if mover in self.absent and not self.findings.seen("unflagged-exit"):
+        if mover in self.absent:
             self.findings.add(unflagged_exit(mover))
-        if len(agents) < len(self.alive):
-            self.absent.update(self.alive.keys() - agents)
+            self.on_exit, self.absent = "pause", set()
         if mover not in agents:
             message = f"agent_selection is {mover!r}, which is not in env.agents"
             raise fault("turn-order", message, help="select a living agent at the end of step")
@@ -188,9 +214,9 @@ def keeps_finished_agent(env: Any) -> Fault:
 def _stale_reward(agent: Any) -> Finding:
     return Finding(
         "stale-reward",
-        "env.rewards still holds the last step's reward, which is paid again,"
-        " though _cumulative_rewards does not count it",
-        "warning",
+        "env.rewards still holds the last step's reward, which _cumulative_rewards does not"
+        " count again; it is paid once",
+        "repair",
         agents=(name_of(agent),),
         help="begin step with self._clear_rewards(); if the reward is meant to"
         " repeat, end step with self._accumulate_rewards()",

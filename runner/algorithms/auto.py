@@ -109,7 +109,9 @@ def _horizons(policy: PolicyPlan, lifetimes: Lifetimes, run: Settings) -> tuple[
     """
     if not policy.model.built_in_mlp:
         return LONGEST_HORIZON, LONGEST_HORIZON  # its critic gets too few steps to be leaned on
-    if any(run.rule_of(each.metric).reduce not in ("sum", "mean") for each in run.all_constraints):
+    if any(
+        run.rule_of(each.metric).reduce in ("last", "min", "max") for each in run.all_constraints
+    ):
         return LONGEST_HORIZON, LONGEST_HORIZON  # such a cost depends on a past that it cannot see
     by_age = float(np.clip(lifetimes.mean_age / AGE_PER_HORIZON, SHORT_HORIZON, LONG_HORIZON))
     to_next_reward = min(lifetimes.decisions_per_reward, LONGEST_HORIZON)

@@ -31,6 +31,11 @@ class Actors:
         self.random_seats: RandomSeats | None = None  # of the request that is being played
         self.forced = 0  # moves of that request that were replaced
         self.greedy: bool | np.ndarray = False  # in that request; by policy, where they differ
+        self.trained_codecs = {
+            (position, agent): ActionCodec(space)
+            for position, policy in enumerate(policy_set.policies)
+            for agent, space in policy.trained_actions.items()
+        }
 
     def begin(self, request: PlayRequest) -> None:
         policies, assigner = self.policy_set.policies, request.assigner
@@ -65,6 +70,8 @@ class Actors:
                 positions = np.arange(len(seats))[which][by_script]
                 scripted += zip(positions, inputs.mask[by_script], strict=True)
         actions = self.vector.scale(seats, chosen)
+        if self.trained_codecs:
+            self._keep_units(seats, chosen, actions)
         for position, mask in scripted:
             seat = seats[position]
             row, chance = self._ask_script(seat, mask), chances.get(decisions.policy[seat])
@@ -76,6 +83,17 @@ class Actors:
         if request.forced:
             self._force(request.forced, seats, steps, masks, actions)
         return actions
+
+    def _keep_units(self, seats: np.ndarray, chosen: np.ndarray, actions: np.ndarray) -> None:
+        """Scales real actions as in training, for the policies that meet other bounds here."""
+        table = self.vector.seats
+        for position, seat in enumerate(seats.tolist()):
+            key = int(self.decisions.policy[seat]), name_of(table.ids[seat])
+            if trained := self.trained_codecs.get(key):
+                low, high, *_ = self.vector.codecs.action[table.role[seat]].scaling
+                (row,) = trained.scale(chosen[position : position + 1, : len(low)]).clip(low, high)
+                reals = slice(len(trained.layout.choices), len(low))
+                actions[position, reals] = row[reals]
 
     def _ask_script(self, seat: int, mask: np.ndarray) -> np.ndarray:
         WATCHDOG.beats += 1

@@ -107,6 +107,9 @@ class Collector:
         """Puts every random stream where that round begins, and returns the round's seeds."""
         seeds = (*self.seeds, until.round) if until.round else self.seeds
         self.vector.rewind(until.round)
+        # A batched env's copies have played on past the last round's episodes.
+        self.stats.clear(np.arange(self.vector.count))
+        self.decisions.abandon_episodes()
         self.seating.load_state(until.round * until.copies, np.zeros(self.vector.count, int))
         self.rng.bit_generator.state = generator(*seeds, Stream.ACTIONS).bit_generator.state
         of_the_env = (*until.common_seeds, until.round) if until.common_seeds else seeds
@@ -171,8 +174,9 @@ class Collector:
         # The rows that are open before the step bear its costs.
         has_costs = bool(self.costs.constraints)
         waiting, before = (self.decisions.waiting(), self.costs.so_far()) if has_costs else ([], 0)
+        gone = list(self.decisions.late_pay.ended) if self.stats.outcomes.columns.any() else []
         tick = self._book(request, lambda: self.vector.step(actions), actions)
-        self.stats.count(tick)
+        self.stats.count(tick, gone)
         if has_costs:
             self.decisions.charge(waiting, self.costs.so_far(tick.finished) - before)
         if any(request.script_chances.values()) and isinstance(request.until, Steps):

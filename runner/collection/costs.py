@@ -6,6 +6,7 @@ import numpy as np
 
 from runner.collection.episode_stats import EpisodeStats
 from runner.data.constraints import Constraint
+from runner.data.settings import AUTO
 from runner.vector.tick import NO_INDICES
 
 RECENT_EPISODES = 50  # over which the usual number of values is averaged
@@ -35,7 +36,7 @@ class Costs:
             reduction, values, reports = found
             if reduction == "sum":
                 sums[:, n] = values
-            elif reduction == "mean":
+            elif reduction in (AUTO, "mean"):
                 sums[:, n] = values - constraint.bound * reports
                 for copy in finished[reports[finished] > 0]:
                     sums[copy, n] *= self._weight_of_episode(n, reports[copy])

@@ -8,17 +8,31 @@ from typing import Any
 import numpy as np
 
 from runner.collection.departed import Departed
+from runner.collection.late_pay import LatePay
 from runner.collection.row_buffer import RowBuffer
-from runner.data.findings import Finding, Findings
+from runner.data.findings import Finding
 from runner.data.plan import Plan
-from runner.data.rows import TERMINAL, Inputs, Rows
+from runner.data.rows import OPEN, TERMINAL, Inputs, Rows
 from runner.data.state import DecisionTableState
 from runner.policies.base import Stack
 from runner.vector.base import VectorEnv, by_value
+from runner.vector.rewards import add_up_to_zero
 from runner.vector.tick import ObsGroup, Tick
 
 NO_ROW = NO_POLICY = -1
 MOST_CANCELLED = 100  # rewards that add up to zero, before we take the game for zero-sum
+ZERO_SUM_TEAM = Finding(
+    "zero-sum-team",
+    "the agents' rewards always add up to zero, so policy.team_reward would teach nothing",
+    help="it sums over all agents, opponents too: use policy.team_reward=false",
+)
+NO_FINAL_OBSERVATION = Finding(
+    "no-final-observation",
+    "an agent is truncated without a final observation, so the value of the last state in which it"
+    " acted stands in for what would have followed",
+    "repair",
+    help="return an observation for every agent on the step that truncates it",
+)
 Assign = Callable[[np.ndarray], list[int]]  # a policy for each seat that has none yet
 # A layout, some of its rows, their env copies, and the discount of what they get now.
 Waiting = tuple[int, np.ndarray, np.ndarray, np.ndarray | float]
@@ -47,9 +61,11 @@ class DecisionTable:
         self.paid_after_leaving = self.team_reward & [
             p.settings.revision > 1 for p in plan.policies
         ]
+        self.bears = _who_bears(plan)
         self.gamma = np.array([policy.settings.gamma for policy in plan.policies])
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
-        self.warnings = Findings()
+        self.said = set[str]()  # the codes of its findings
+        self.late_pay = LatePay()
         # By seat:
         self.policy = np.empty(0, np.int32)
         self.row = np.empty(0, np.int64)  # the open one, in the buffer of its layout
@@ -91,9 +107,10 @@ class DecisionTable:
         return [*seated, *self.departed.waiting()]
 
     def charge(self, waiting: list[Waiting], costs: np.ndarray) -> None:
-        """Every agent bears its env copy's `costs`, since any of them may have caused those."""
-        for layout, rows, copies, discount in waiting:
-            self.buffers[layout].rows.cost[rows] += (discount * costs[copies].T).T
+        """Adds each env copy's `costs` to the rows of the agents that bear them."""
+        for layout, which, copies, discount in waiting:
+            rows = self.buffers[layout].rows
+            rows.cost[which] += (discount * costs[copies].T).T * self.bears[rows.policy[which]]
 
     def repeat_actions(
         self, layout: int, seats: np.ndarray, wanted: np.ndarray, action: np.ndarray
@@ -110,15 +127,19 @@ class DecisionTable:
         self._make_room()
         if len(tick.paid):
             self._pay(tick.paid, tick.rewards, assign)
+        if len(tick.terminated) and self.paid_after_leaving.any():
+            self._depart(tick.terminated)
+        leaving = self.late_pay.follow(tick, self.vector.seats.copy)
+        held_rows = self.row[leaving]
         if len(tick.terminated):
-            if self.paid_after_leaving.any():
-                self._depart(tick.terminated)
             self._close(tick.terminated, following=lambda rows: TERMINAL)
         if len(tick.unobserved):
             self._close_without_observation(tick)
         for group in tick.final:  # a row that is never acted on, for its value
             self._open_rows(group)
             self._end_lives(group.seats)
+        if self.late_pay.ended:
+            self._wait_for_pay(tick, leaving, held_rows)
         for group in tick.due:
             self._seat(group.seats, assign)
             self._open_rows(group)
@@ -126,6 +147,17 @@ class DecisionTable:
             self.departed.wait(self._share_due(tick))
             truncated = np.concatenate([tick.unobserved, *(group.seats for group in tick.final)])
             self.departed.close(tick.finished, self.vector.seats.copy[truncated])
+
+    def _wait_for_pay(self, tick: Tick, leaving: np.ndarray, rows: np.ndarray) -> None:
+        """Opens again the last `rows` of those `leaving`, and closes those that wait no longer."""
+        if self.late_pay.patience:
+            seats, rows = leaving[rows != NO_ROW], rows[rows != NO_ROW]
+            for layout, which in self.by_layout(seats):
+                self.buffers[layout].rows.next[rows[which]] = OPEN
+            self.row[seats] = rows
+        terminated, truncated = self.late_pay.release(tick, self.vector.seats.copy)
+        self._close(terminated, following=lambda rows: TERMINAL)
+        self._close(truncated, following=lambda rows: rows)
 
     def _depart(self, seats: np.ndarray) -> None:
         """Takes the open rows of those that go on sharing their team's rewards off their seats."""
@@ -163,15 +195,10 @@ class DecisionTable:
 
     def _pay(self, seats: np.ndarray, rewards: np.ndarray, assign: Assign) -> None:
         self.earned[seats] += rewards
+        if self.late_pay.ended:
+            self.late_pay.note(seats[rewards != 0])
         if (rowless := (self.row[seats] == NO_ROW) & (rewards != 0)).any():
             self._seat(seats[rowless], assign)  # such as the winner when the other folds at once
-            self._warn(
-                "reward-without-decision",
-                "an agent is paid before its first move or after its end; the reward counts in"
-                " the logged return, but nothing learns from it",
-                "pay it at the latest on the step that ends the agent, or end the agent later",
-                seats[rowless][0],
-            )
         if self.team_reward.any():
             seats, rewards = self._with_team_rewards(seats, rewards)
         for layout, which in self.by_layout(seats):
@@ -184,17 +211,12 @@ class DecisionTable:
         """A seat whose policy has `team_reward` gets the sum over its env copy instead."""
         copy = self.vector.seats.copy
         totals = np.bincount(copy[seats], rewards, self.vector.count)
-        if abs(totals).max() > 1e-6 * abs(rewards).max():
+        if not add_up_to_zero(totals, rewards):
             self.cancelled = None
         elif self.cancelled is not None:
             self.cancelled += int(np.count_nonzero(rewards))
             if self.cancelled > MOST_CANCELLED:
-                self._warn(
-                    "zero-sum-team",
-                    "the agents' rewards always add up to zero, so team_reward teaches nothing",
-                    "it sums over all agents, opponents too: use policy.team_reward=false",
-                    seats[0],
-                )
+                self._say_once(ZERO_SUM_TEAM, seats[0])
         if len(self.departed):
             self.departed.pay(totals)
         sharing = (self.row != NO_ROW) & self.team_reward[self.policy]
@@ -203,14 +225,8 @@ class DecisionTable:
 
     def _close_without_observation(self, tick: Tick) -> None:
         cut_by_us = np.isin(self.vector.seats.copy[tick.unobserved], tick.cut)
-        if not cut_by_us.all():
-            self._warn(
-                "no-final-observation",
-                "an agent is truncated without a final observation, so its last state's own value"
-                " stands in for what would have followed",
-                "return an observation for every agent on the step that truncates it",
-                tick.unobserved[~cut_by_us][0],
-            )
+        if not cut_by_us.all() and not self.vector.resets_in_step:
+            self._say_once(NO_FINAL_OBSERVATION, tick.unobserved[~cut_by_us][0])
         self._close(tick.unobserved, following=lambda rows: rows)
 
     def _close(self, seats: np.ndarray, following: Callable[[np.ndarray], Any]) -> None:
@@ -223,9 +239,9 @@ class DecisionTable:
     def _end_lives(self, seats: np.ndarray) -> None:
         self.row[seats], self.memory[seats] = NO_ROW, 0
 
-    def _warn(self, code: str, message: str, help: str, seat: int) -> None:
-        if not self.warnings.seen(code):
-            self.warnings.add(finding := Finding(code, message, "warning", help=help))
+    def _say_once(self, finding: Finding, seat: int) -> None:
+        if finding.code not in self.said:
+            self.said.add(finding.code)
             self.vector.say(finding, seat)
 
     def end_episodes(self, copies: np.ndarray, keep_policies: bool) -> None:
@@ -234,6 +250,10 @@ class DecisionTable:
         if keep_policies:  # but a dynamic seat may go to another agent
             seats = seats[self.vector.seats.agent[seats] < 0]
         self.policy[seats] = NO_POLICY
+
+    def abandon_episodes(self) -> None:
+        self.row[:], self.memory[:], self.policy[:] = NO_ROW, 0, NO_POLICY
+        self.earned[:], self.present[:] = 0, False
 
     def take(self, stacks: Sequence[Stack]) -> list[Rows]:
         """The rows of each stack's members. Open rows also stay here, for the next batch."""
@@ -272,6 +292,7 @@ class DecisionTable:
             earned=self.earned[seats],
             present=self.present[seats],
             departed=self.departed.state(),
+            late_pay=self.late_pay.state(seats),
         )
 
     def load_state(self, state: DecisionTableState) -> bool:
@@ -284,6 +305,24 @@ class DecisionTable:
         self.memory[seats] = state.memory
         self.earned[seats], self.present[seats] = state.earned, state.present
         self.departed.load_state(state.departed)
+        self.late_pay.load_state(state.late_pay, seats)
         for buffer, rows in zip(self.buffers, state.open_rows, strict=True):
             buffer.restart(rows)
         return True
+
+
+def _who_bears(plan: Plan) -> np.ndarray:
+    """[policies, constraints]: whether a policy's agents bear that cost.
+
+    Any agent may have caused a cost. But where each has rewards of its own, a bound on one policy's
+    share is no concern of its opponents.
+    """
+    constraints = plan.settings.all_constraints
+    bears = np.ones((len(plan.policies), len(constraints)), bool)
+    learners = [policy for policy in plan.policies if policy.settings.learns]
+    for column, constraint in enumerate(constraints if plan.env.own_rewards else ()):
+        whose = constraint.metric.rpartition("/")[2] if "/" in constraint.metric else None
+        owners = {policy.id for policy in learners if whose in (policy.label, *policy.agents)}
+        if owners:
+            bears[:, column] = [p.id in owners or p.settings.team_reward for p in plan.policies]
+    return bears

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from runner.collection.decisions import DecisionTable
+from runner.collection.outcomes import Outcomes
 from runner.data.moments import Moments
 from runner.data.plan import Plan, name_of
-from runner.data.settings import MetricRule
+from runner.data.settings import AUTO, MetricRule
 from runner.data.state import EpisodeStatsState
 from runner.data.totals import AgentResult, EpisodeRecord, EpisodeReturns, Totals
 from runner.matchmaking.base import Assigner
@@ -54,7 +55,7 @@ class EpisodeStats:
         # The extra entry serves index -1: an agent with no policy yet.
         positions = [self.labels.index(policy.label) for policy in plan.policies]
         self.label_of = np.array([*positions, len(self.labels)])
-        self.constrained = {constraint.tag for constraint in plan.settings.all_constraints}
+        self.judged = plan.settings.judged_tags
         self.rules: list[MetricRule] = []  # of each metric that there is room for
         self.reducers: dict[int, Any] = {}  # by column
         self.scenarios: dict[int, int] = {}  # by copy, the one that its open episode plays
@@ -62,10 +63,12 @@ class EpisodeStats:
         self.assisted = np.zeros(vector.count, bool)  # whether a teacher may have played in it
         self.values = np.zeros((vector.count, 0, len(self.labels) + 1))
         self.reports = np.zeros_like(self.values)  # how many steps have given a value
+        self.outcomes = Outcomes(plan.env, self.values.shape)
         self.totals = Totals()
         self.records: list[EpisodeRecord] = []
 
-    def count(self, tick: Tick) -> None:
+    def count(self, tick: Tick, gone: Collection[int]) -> None:
+        """`gone` are the seats whose agents had ended before that step."""
         self.steps[tick.stepped] += 1
         if not len(tick.metrics):
             return
@@ -73,6 +76,8 @@ class EpisodeStats:
         self._make_room()
         copy, seat, metric = table[:, :3].T.astype(int)
         label = self.label_of[np.where(seat >= 0, self.decisions.policy[seat], -1)]
+        if self.outcomes.columns.any():
+            self.outcomes.count(tick, table, label, gone)
         index = np.ravel_multi_index((copy, metric, label), self.values.shape)
         sums, counts = _sums_and_counts(index, table[:, 3], self.values.shape)
         sums[..., -1], counts[..., -1] = sums.sum(-1), counts.sum(-1)
@@ -98,6 +103,10 @@ class EpisodeStats:
         else:
             return None
         where = slice(None), column, place
+        if self.outcomes.columns[column]:
+            copies, none = np.arange(len(self.steps)), np.full_like(self.values, np.nan)
+            outcome = self.outcomes.replace_means(copies, none)[where]
+            return "mean", np.nan_to_num(outcome), 1.0 - np.isnan(outcome)  # of one value
         return self.rules[column].reduce, self.values[where], self.reports[where]
 
     def _with_agents_apart(self, table: np.ndarray) -> np.ndarray:
@@ -114,7 +123,9 @@ class EpisodeStats:
     def _make_room(self) -> None:
         metrics = self.vector.metrics
         if more := len(metrics.names) - self.values.shape[1]:
-            self.rules += map(metrics.rule, metrics.names[-more:])
+            names = metrics.names[-more:]
+            self.rules += map(metrics.rule, names)
+            self.outcomes.add_columns(names, list(filter(metrics.has_rule, names)))
             reductions = enumerate(rule.reduce for rule in self.rules)
             self.reducers = {i: REDUCERS[each] for i, each in reductions if each in REDUCERS}
             padding = (0, 0), (0, more), (0, 0)
@@ -144,9 +155,9 @@ class EpisodeStats:
         for tag, total, count in zip(by_tag, sums, counts, strict=True):
             if count:
                 totals.add(tag, total, count)
-        for tag in self.constrained.intersection(by_tag):
+        for tag in self.judged.intersection(by_tag):
             if len(values := by_tag[tag][~np.isnan(by_tag[tag])]):
-                totals.add_constrained(tag, Moments.of(values[:, None]))
+                totals.add_moments(tag, Moments.of(values[:, None]))
         totals.episodes += len(copies)
         totals.cut += int(np.isin(cut, copies).sum()) if len(cut) else 0
         totals.longest = max(totals.longest, int(self.steps[copies].max()))
@@ -160,6 +171,7 @@ class EpisodeStats:
     def clear(self, copies: np.ndarray) -> None:
         self.steps[copies] = self.values[copies] = self.reports[copies] = 0
         self.assisted[copies] = False
+        self.outcomes.clear(copies)
 
     def _returns(self, copies: np.ndarray) -> EpisodeReturns:
         decisions, seats = self.decisions, self.vector.seats.of(copies)
@@ -173,9 +185,11 @@ class EpisodeStats:
         if not names:
             return {}
         reports = self.reports[copies]
-        averaged = np.array([[rule.reduce == "mean"] for rule in self.rules])
+        averaged = np.array([[rule.reduce in (AUTO, "mean")] for rule in self.rules])
         values = np.where(reports > 0, self.values[copies], np.nan)
         values /= np.where(averaged, np.maximum(reports, 1), 1)
+        if self.outcomes.columns.any():
+            values = self.outcomes.replace_means(copies, values)
         by_label, overall = values[..., :-1], values[..., -1:]
         differs = np.asarray((abs(by_label - overall) > 1e-9 * abs(overall)).any((0, 2)))
         by_tag, reported = {}, reports.any(0)
@@ -210,13 +224,15 @@ class EpisodeStats:
     def state(self) -> EpisodeStatsState:
         names = self.vector.metrics.names[: self.values.shape[1]]
         arrays = self.steps, self.values, self.reports, self.assisted
-        return EpisodeStatsState(names, *(array.copy() for array in arrays))
+        steps, values, reports, assisted = (array.copy() for array in arrays)
+        return EpisodeStatsState(names, steps, values, reports, assisted, self.outcomes.state())
 
     def load_state(self, state: EpisodeStatsState) -> None:
         columns = [self.vector.metrics.column(name) for name in state.metrics]
         self._make_room()
         self.steps[:], self.assisted[:] = state.steps, state.assisted
         self.values[:, columns], self.reports[:, columns] = state.values, state.reports
+        self.outcomes.load_state(state.outcomes, columns)
 
 
 def _sums_and_counts(

@@ -86,8 +86,10 @@ class PlayRequest:
         count = len(self.scenarios)
         if isinstance(self.until, Steps):
             return derive(*seeds, Stream.SCENARIO, episode) % count
-        # Each pass begins one further on, since seats go round too and must not keep in step.
-        return (episode + episode // count) % count
+        # Each is played in every seating. Each pass begins one further on, since random seats go
+        # round too and must not keep in step.
+        turn = episode // self.assigner.seatings
+        return (turn + turn // count) % count
 
 
 @dataclass

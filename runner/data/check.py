@@ -26,6 +26,11 @@ class ProbeOrder:
         """Whether training will hold only one copy in each process."""
         return self.settings.resources.envs_per_worker == 1
 
+    @property
+    def one_at_a_time(self) -> bool:
+        """Whether training will have only one copy in all."""
+        return self.alone and self.settings.resources.workers in (0, 1)
+
 
 @dataclass(frozen=True)
 class Check:
@@ -35,6 +40,7 @@ class Check:
     findings: tuple[Finding, ...]
     episode: FailedEpisode | None = None  # the first with an error
     alone: bool = False  # no two copies were tried side by side
+    one_at_a_time: bool = False  # nor was it asked whether they write over one file
     bytes_given: bool = False  # the order's `as_bytes` settled what the probe would have chosen
     only_for_seed: int | None = None  # the run's, if importing the env draws random numbers
     sources: dict[str, str] = field(default_factory=dict)  # hashes of the env's classes' files

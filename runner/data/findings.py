@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import textwrap
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from runner.data.secrets import concealed
@@ -13,7 +13,7 @@ from runner.data.settings import Refusal
 from runner.data.state import FailedEpisode
 
 Level = Literal["error", "warning", "repair", "note"]
-OVERRULED = "check.allow overrules this refusal"
+OVERRULED = "check.allow overrules this"
 MOST_SHOWN = 6  # findings of one level, so that a refusal fits one screen
 
 
@@ -33,6 +33,8 @@ class Finding:
     trace: str = ""  # the user's frames
     note: str = ""
     help: str = ""
+    # Of a repair that the probe makes by playing again with other `adapter` settings.
+    changes: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -54,8 +56,11 @@ class Finding:
         if self.trace:
             lines.append(textwrap.indent(self.trace.rstrip(), "  "))
         lines += [f"{name}: {text}" for name in ("note", "help") if (text := getattr(self, name))]
-        if self.level == "error" and self.code in get_args(Refusal):
-            lines.append(f'      to go on all the same, add "check.allow=[{self.code}]"')
+        if self.changes and self.level == "repair":
+            chosen = (f"adapter.{key}={_as_typed(value)}" for key, value in self.changes.items())
+            lines.append(f"note: the run goes on with {brief(' '.join(chosen), 200)}")
+        if self.code in get_args(Refusal) and (self.changes or self.level == "error"):
+            lines.append(f'help: to play the env as it is, add "check.allow=[{self.code}]"')
         return "\n".join(printable(line) for line in "\n".join(lines).split("\n"))
 
     def with_context(self, context: str) -> Finding:
@@ -63,10 +68,16 @@ class Finding:
         return replace(self, note="; ".join(filter(None, [context, self.note])))
 
     def overruled_by(self, allowed: Collection[str]) -> Finding:
-        """A note in place of the error, if its code is among those of `check.allow`."""
-        if self.level != "error" or self.code not in allowed:
+        """A note in place of an error or a change of settings, if `check.allow` has its code."""
+        if self.code not in allowed or not (self.level == "error" or self.changes):
             return self
-        return replace(self.with_context(OVERRULED), level="note")
+        return replace(self.with_context(OVERRULED), level="note", changes={})
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_as_typed, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 Report = Callable[[Finding], None]
@@ -133,6 +144,10 @@ class Findings:
 
     def faults(self) -> list[Finding]:
         return [f for f in self.merged.values() if f.level == "error"]
+
+    def repairs(self) -> list[Finding]:
+        """Those that ask for other settings."""
+        return [f for f in self.merged.values() if f.changes]
 
     def overruled(self) -> dict[str, str]:
         """The message of each refusal that `check.allow` has overruled, by its code."""

@@ -77,6 +77,8 @@ class EnvFacts:
     plain_actions: bool = True  # it takes ints, in lists; otherwise NumPy's integers, in tuples
     probe_seed: int | None = None  # None is the run's own
     pick: Pick | None = None
+    mask_form: str = "flags"
+    repairs: dict[str, Any] = field(default_factory=dict)  # adapter settings that the probe chose
     # What follows serves only to start a session, and is not in plan.json.
     episode_length: float | None = None  # under random play; None if no episode ended
     lengths_vary: bool = False  # of those episodes
@@ -89,6 +91,16 @@ class EnvFacts:
     lookalikes: tuple[tuple[str, str, str], ...] = ()  # two agents, and what differs between them
     imports_torch: bool = True  # whether torch was loaded by the end of the probe
     carries_state: bool = False  # from one episode to the next
+    data_items: int | None = None  # that reset goes through in turn
+    draws_globally: bool = False  # in play, from the generators of Python, NumPy or torch
+    resets_in_step: bool = False  # so its final observations are those of the next episode
+    own_rewards: bool = False  # agents were paid differently
+    unpaid: tuple[str, ...] = ()  # agents that the rewards left out, while others had some
+    cancelling_rewards: bool = False  # they added up to zero on every step
+    per_step_metrics: tuple[str, ...] = ()  # that were not 0 before an agent's last step
+    outcome_metrics: tuple[str, ...] = ()  # flags of success, of which only the last value counts
+    agents_metrics: tuple[str, ...] = ()  # that came from agents' own infos
+    foreseen_metrics: tuple[str, ...] = ()  # of `Settings.named_metrics`, those in the env's source
     fingerprint: Fingerprint | None = None  # None if a used copy is known to be unlike a new one
     second_copy: Finding | None = None  # what goes wrong with two copies in one process
     built_once: bool = False  # a process cannot close a copy and then build another
@@ -105,6 +117,10 @@ class EnvFacts:
     def batched(self) -> bool:
         """Whether one object steps all copies."""
         return self.api == "batched" or self.api in BRIDGED
+
+    def after(self, repairs: dict[str, Any]) -> EnvFacts:
+        """With the repairs that had been made before the probe began."""
+        return replace(self, repairs=repairs | self.repairs)
 
     def unbatched(self) -> EnvFacts:
         """Of the form that has an object for each copy. A batched env's is a parallel one."""
@@ -153,6 +169,8 @@ class PolicyPlan:
     columns: Columns = Columns()
     copy_of: str | None = None  # the policy of which the matchmaker keeps it as a frozen copy
     has_lists: bool = False  # in its observations
+    # By agent: the action space in whose units it acts, where the env's has other bounds.
+    trained_actions: dict[str, Space] = field(default_factory=dict)
 
     @property
     def is_plain_mlp(self) -> bool:
@@ -171,8 +189,6 @@ class Plan:
     opponents: str = ""  # the matchmaker's words for them, if the table of policies is not enough
     why_torch: str = ""  # if `resources.backend=auto` could not take the compiled one
     fixed_hashes: bool = False  # whether training's envs have the hash seed of our own processes
-    # Whether evaluation is split into rounds. A run that was stored without keeps its figures.
-    in_rounds: bool = True
     evaluation: Plan | None = None  # if that has another env, or other scenarios
 
     @property
@@ -210,6 +226,17 @@ class Plan:
         """Whether the compiled backend trains it."""
         chosen = self.settings.resources.backend == "compiled"
         return chosen and policy.settings.learns and policy.is_plain_mlp
+
+    @property
+    def ranks_weights(self) -> bool:
+        """Whether `checkpoint.best` tells better weights from worse. If not, the latest are best.
+
+        The mean return of agents with rewards of their own may fall as each gets better, as in an
+        auction; and so may the return on a task that a schedule makes harder.
+        """
+        are_a_team = all(p.settings.team_reward for p in self.policies if p.settings.learns)
+        may_fall = self.settings.schedules or (self.env.own_rewards and not are_a_team)
+        return not (may_fall and self.settings.checkpoint.best == "episode/return")
 
     @property
     def labels(self) -> list[str]:

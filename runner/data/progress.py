@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
+from runner.data.moments import Moments
 from runner.data.settings import TrainSettings
 
-EXCESS = "constraints"  # in `Progress.best`
+EXCESS, NOISE = "constraints", "noise"  # in `Progress.best`
+# A tag of training's episodes is judged on blocks of at least so many, to so many standard errors.
+BLOCK, SURE = 30, 3.0
 
 
 @dataclass
@@ -25,6 +31,9 @@ class Progress:
     differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy
     metrics: dict[str, float] = field(default_factory=dict)  # each tag's last value
     verdict: dict[str, Any] = field(default_factory=dict)  # by policy, if the run has ended here
+    # By tag. Of the open block: count, mean and squares. Of the last whole one: mean and margin.
+    blocks: dict[str, list[float]] = field(default_factory=dict)
+    settled: dict[str, list[float]] = field(default_factory=dict)
 
     def snapshot(self) -> Progress:
         """A copy that stays as it is when the run goes on."""
@@ -32,18 +41,43 @@ class Progress:
             self, best=dict(self.best), differing=list(self.differing), metrics=dict(self.metrics)
         )
 
-    def beats_best(self, rule: str | None, tags: dict[str, float], excess: float = 0.0) -> bool:
-        """Notes a new record. Of equal ones the later wins, as it has trained for longer.
+    def add_episodes(self, tag: str, values: Moments) -> None:
+        """A batch's values of a tag. One batch alone may have been lucky."""
+        count, mean, squares = self.blocks.get(tag, (0, 0, 0))
+        block = Moments(count, np.array([mean]), np.array([squares])) + values
+        now = [float(block.count), block.mean.item(), block.squares.item()]
+        if block.count >= BLOCK:
+            margin = SURE * block.deviation().item() / math.sqrt(block.count - 1)
+            now, self.settled = [0, 0, 0], self.settled | {tag: [now[1], margin]}
+        self.blocks = self.blocks | {tag: now}
 
+    def _figure(self, tag: str, tags: dict[str, float]) -> list[float] | None:
+        """A tag's value, and by how much luck may have moved it."""
+        if tag in self.blocks:
+            return self.settled.get(tag)
+        return [tags[tag], 0.0] if tag in tags else None
+
+    def beats_best(
+        self, rule: str | None, tags: dict[str, float], excess: float = 0.0, scored: bool = True
+    ) -> bool:
+        """Whether the weights that earned the `tags` are the ones to keep. It notes a new record.
+
+        Later ones have trained for longer, so they win unless they are surely worse.
         A smaller `excess` over the constraints' bounds counts for more than any score.
         """
-        if not rule or (value := tags.get(rule.removeprefix("-"))) is None:
+        if not rule or (tag := rule.removeprefix("-")) not in tags:
             return False
+        if scored and self.blocks.get(tag, [0])[0]:  # the block is still open
+            return rule not in self.best
+        value, margin = (self._figure(tag, tags) if scored else None) or (0.0, 0.0)
         score = -value if rule.startswith("-") else value
-        record = -self.best.get(EXCESS, 0.0), self.best.get(rule, score)
-        if beaten := rule not in self.best or (-excess, score) >= record:
-            self.best = {rule: score} | ({EXCESS: excess} if excess else {})
-        return beaten
+        least_excess, record = self.best.get(EXCESS, 0.0), self.best.get(rule, score)
+        if rule not in self.best or (-excess, score) >= (-least_excess, record):
+            extras = {EXCESS: excess, NOISE: math.sqrt(2) * margin}  # that of a difference
+            self.best = {rule: score} | {key: x for key, x in extras.items() if x}
+            return True
+        is_close = not scored or score >= record - self.best.get(NOISE, 0.0)
+        return excess == least_excess and is_close
 
     def steps_to_multiple(self, batch_size: int) -> int:
         """A batch that ends there does not add up the rounding to whole steps of all copies."""
@@ -70,9 +104,10 @@ class Progress:
             return "train.stop.episodes"
         if stop.seconds and self.seconds >= stop.seconds:
             return "train.stop.seconds"
-        if (value := self.metrics.get(stop.metric or "")) is not None:
-            high = stop.at_least is not None and value >= stop.at_least
-            if high or (stop.at_most is not None and value <= stop.at_most):
+        if figure := self._figure(stop.metric or "", self.metrics):
+            value, margin = figure
+            high = stop.at_least is not None and value - margin >= stop.at_least
+            if high or (stop.at_most is not None and value + margin <= stop.at_most):
                 return "train.stop.metric"
         return None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Final, Literal
 
@@ -41,6 +41,8 @@ def comparable(value: Any, key: str = "") -> Any:
         return value
     prefix = f"{key}." if key else ""
     section = {name: comparable(item, f"{prefix}{name}") for name, item in value.items()}
+    if key == "check":
+        section.pop("allow", None)
     return list(section.items()) if key in ORDERED_SECTIONS else section
 
 
@@ -70,8 +72,29 @@ UpToMillions = Annotated[int, Range(1, 10_000_000)]
 Positive = Annotated[float, Range(0, exclusive=True)]
 Share = Annotated[float, Range(0, 1)]
 Auto = Literal["auto"]
-# The errors that `check.allow` can overrule: play can go on past them, though it may mislead.
-Refusal = Literal["unread-key"]
+# What `check.allow` can overrule. Play then goes on with the env as it is, though it may mislead.
+Refusal = Literal[
+    "changed-bounds",
+    "endless-episodes",
+    "ignored-options",
+    "lookalike-agents",
+    "not-reproducible",
+    "one-agent-assumed",
+    "random-construction",
+    "reads-one-hot",
+    "reset-mask-ignored",
+    "resets-in-step",
+    "script-value",
+    "shared-file",
+    "stale-reset",
+    "unflagged-exit",
+    "unread-key",
+    "unseen-constraint",
+    "unseen-metric",
+    "unused-mask",
+    "wrapper-state",
+    "zero-sum-team",
+]
 
 
 @dataclass(frozen=True)
@@ -157,6 +180,7 @@ class ModelSettings:
     distribution: Literal["beta", "gaussian"] | Call
     agent_id: bool
     attention: bool
+    centre_constants: bool
 
     @property
     def built_in_mlp(self) -> bool:
@@ -297,7 +321,13 @@ class AdapterSettings:
     ]
     construction_seed: Annotated[int, Range(0, 2**32 - 1)] | None
     max_episode_steps: Count | None
+    seed_generators: bool
+    rebuild: bool
+    skip_wrappers: tuple[str, ...]
+    module_values: tuple[str, ...]
+    on_exit: Literal["terminate", "pause"] | None
     mask_key: str
+    mask_form: Literal["flags", "indices"]
     plain_actions: bool | Auto
     one_hot: bool
     infer_observations: bool
@@ -317,7 +347,8 @@ class MetricRule:
 
     info: str | None = None
     attribute: str | None = None
-    reduce: Literal["last", "sum", "mean", "min", "max"] = "mean"
+    # auto is the mean, or the last value of a metric that tells an episode's outcome.
+    reduce: Literal["auto", "last", "sum", "mean", "min", "max"] = "auto"
     by: Literal["policy", "agent"] = "policy"
 
 
@@ -405,6 +436,25 @@ class Settings:
 
     def schedule_tags(self, step: int) -> dict[str, float]:
         return {f"schedule/{path}": value for path, value in self.attributes_at(step).items()}
+
+    def with_adapter(self, changes: Mapping[str, Any]) -> Settings:
+        """`changes` may come from JSON, which has lists for our tuples."""
+        typed: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in changes.items()}
+        return replace(self, adapter=replace(self.adapter, **typed))
+
+    @property
+    def judged_tags(self) -> set[str]:
+        """The tags by which a constraint is kept, the best weights chosen, or the run stopped."""
+        best, constrained = self.checkpoint.best, (each.tag for each in self.all_constraints)
+        return set(
+            filter(None, [best and best.removeprefix("-"), self.train.stop.metric, *constrained])
+        )
+
+    @property
+    def named_metrics(self) -> list[str]:
+        """The keys of info that a rule or a constraint counts on."""
+        ruled = [rule.info or name for name, rule in self.metrics.items() if not rule.attribute]
+        return sorted({*ruled, *(each.metric for each in self.all_constraints)})
 
     def with_policies(self, change: Callable[[str, PolicySettings], PolicySettings]) -> Settings:
         """`change` gets each policy section's key in the config, and its settings."""

@@ -39,6 +39,7 @@ class FailedEpisode:
     api: str
     plain_actions: bool = True
     in_evaluation: bool = False  # whose env may have other arguments
+    repairs: dict[str, Any] = field(default_factory=dict)  # as in EnvFacts; stored in its config
 
 
 @dataclass
@@ -52,6 +53,7 @@ class DecisionTableState:
     earned: np.ndarray
     present: np.ndarray
     departed: NamedArrays
+    late_pay: NamedArrays
 
 
 @dataclass
@@ -63,6 +65,7 @@ class EpisodeStatsState:
     values: np.ndarray
     reports: np.ndarray
     assisted: np.ndarray
+    outcomes: NamedArrays
 
 
 @dataclass

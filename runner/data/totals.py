@@ -30,12 +30,10 @@ class Totals:
     sums: dict[str, tuple[float, int]] = field(default_factory=dict)  # with how many were added
     detail: dict[str, str] = field(default_factory=dict)  # env/<key>/<policy> -> env/<key>
     differing: set[str] = field(default_factory=set)  # env/<key> on which policies disagreed
-    constrained: dict[str, Moments] = field(default_factory=dict)  # of the tags with a constraint
+    moments: dict[str, Moments] = field(default_factory=dict)  # of `Settings.judged_tags`
 
-    def add_constrained(self, tag: str, values: Moments) -> None:
-        self.constrained[tag] = (
-            self.constrained[tag] + values if tag in self.constrained else values
-        )
+    def add_moments(self, tag: str, values: Moments) -> None:
+        self.moments[tag] = self.moments[tag] + values if tag in self.moments else values
 
     def add(self, tag: str, total: float, count: int) -> None:
         earlier_total, earlier_count = self.sums.get(tag, (0.0, 0))
@@ -50,19 +48,17 @@ class Totals:
         self.oldest = max(self.oldest, other.oldest)
         self.detail |= other.detail
         self.differing |= other.differing
-        for tag, values in other.constrained.items():
-            self.add_constrained(tag, values)
+        for tag, values in other.moments.items():
+            self.add_moments(tag, values)
         for tag, (total, count) in other.sums.items():
             self.add(tag, total, count)
 
     def means(self) -> dict[str, float]:
-        """An env metric is given by policy only where they have disagreed, or it is constrained."""
+        """An env metric is given by policy only where they have disagreed, or it is judged."""
         return {
             tag: total / count
             for tag, (total, count) in sorted(self.sums.items())
-            if tag not in self.detail
-            or self.detail[tag] in self.differing
-            or tag in self.constrained
+            if tag not in self.detail or self.detail[tag] in self.differing or tag in self.moments
         }
 
 

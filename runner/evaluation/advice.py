@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from runner.collection.episode_stats import RETURN
 from runner.data.findings import Finding
 from runner.data.progress import Progress
+from runner.data.settings import Settings
 from runner.data.totals import Totals
 from runner.evaluation.result import EvalResult
 from runner.matchmaking.base import Matchmaker
@@ -21,15 +22,16 @@ ENDLESS = Finding(
 )
 
 
-def on_batch(totals: Totals, progress: Progress) -> Iterator[Finding]:
+def on_batch(totals: Totals, progress: Progress, settings: Settings) -> Iterator[Finding]:
     if not progress.episodes and totals.oldest >= LONG_EPISODE:
         yield ENDLESS
-    yield from _partly_logged(totals)
+    yield from _partly_logged(totals, settings)
 
 
-def _partly_logged(totals: Totals) -> Iterator[Finding]:
-    for tag, values in totals.constrained.items():
-        if totals.episodes >= ENOUGH_EPISODES and values.count < MOSTLY * totals.episodes:
+def _partly_logged(totals: Totals, settings: Settings) -> Iterator[Finding]:
+    for tag in (each.tag for each in settings.all_constraints if each.tag in totals.moments):
+        count = totals.moments[tag].count
+        if totals.episodes >= ENOUGH_EPISODES and count < MOSTLY * totals.episodes:
             yield Finding(
                 "partly-logged",
                 "many episodes lack the metric of a constraint, which bounds only the others' mean",
@@ -45,7 +47,7 @@ def on_evaluation(
     totals = result.totals
     if progress.steps and not progress.episodes and totals.cut == totals.episodes:
         yield ENDLESS
-    yield from _partly_logged(totals)
+    yield from _partly_logged(totals, matchmaker.settings)
     if (
         totals.cut
         and progress.longest > result.max_steps
@@ -56,7 +58,6 @@ def on_evaluation(
             f"evaluation cut episodes at {result.max_steps:,} steps, though some of training's"
             f" ended after as many as {progress.longest:,}",
             "warning",
-            note="the limit follows random play, so that all runs of one env get the same",
             help=f"give all runs and baselines eval.max_steps={2 * progress.longest}",
         )
     trained, evaluated = progress.metrics.get(RETURN), totals.means().get(RETURN)

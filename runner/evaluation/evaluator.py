@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Any
 
+from runner.collection.episode_stats import LENGTH
 from runner.collection.recording import no_gif
 from runner.collection.request import Episodes, Keep, PlayRequest, PlayResult, RandomSeat
 from runner.data.findings import Fault, Finding
@@ -18,8 +20,11 @@ from runner.matchmaking.base import Assigner
 from runner.store.format import Stream
 from runner.workers.pool import Pool
 
-# Where episodes are cut, by how long random play takes. Training has no say, so runs compare.
+# Where episodes are cut: at first by how long random play takes, and later if they prove to end.
 IF_ENDLESS, IF_SHORT, IF_LONG = 1000, 10_000, 100_000
+TRIAL_EPISODES = 2  # that are played on, to see whether they end
+# A batched env's episodes depend on its number of copies, so that is the same for every run.
+COPIES_BY_API = {"gym_vector": 8, "batched": 100, "jaxmarl": 100}
 
 
 class Evaluator:
@@ -36,11 +41,19 @@ class Evaluator:
         assigner: Assigner,
         progress: Progress,
     ) -> None:
-        self.settings, self.copies, self.pool = plan.settings, plan.copies, pool
+        self.settings, self.env, self.pool = plan.settings, plan.env, pool
+        # In these, an episode depends on what is played before it or beside it.
+        in_one_copy = plan.env.data_items or plan.env.draws_globally
+        self.copies = COPIES_BY_API.get(plan.env.api) or (1 if in_one_copy else plan.copies)
         self.actors, self.assigner, self.progress = actors, assigner, progress
-        self.max_steps = _max_steps(plan, pool)
+        pool.step_limit = pool.step_limit or _max_steps(plan, pool)
         self.stream, self.forced = Stream.EVALUATION, self.settings.eval.force
         self.scenarios = self.settings.train.scenarios
+
+    @property
+    def max_steps(self) -> int:
+        """Where episodes are cut. A pool's evaluators share it, so that their plays compare."""
+        return self.pool.step_limit
 
     def with_other_seeds(self) -> Evaluator:
         other = copy(self)
@@ -58,12 +71,32 @@ class Evaluator:
         return other
 
     def evaluate(self, gif: bool = False, episodes: int | None = None) -> EvalResult:
-        played = self._play_evenly(episodes or self.settings.eval.episodes, Keep.EPISODES)
+        played = self._play_to_the_end(episodes or self.settings.eval.episodes, Keep.EPISODES)
         totals = Totals(differing=set(self.progress.differing))  # by policy even if they tie here
         totals.absorb(played.totals)
         image, notes = self.gif() if gif else (None, [])
         findings = [*played.findings, *self.unforced(played), *notes]
         return EvalResult(totals, played.episodes, self.max_steps, findings, image)
+
+    def _play_to_the_end(self, count: int, keep: Keep) -> PlayResult:
+        played = self._play_evenly(count, keep)
+        while played.totals.cut and self._episodes_end_later(played.totals):
+            self.pool.step_limit *= 10
+            played = self._play_evenly(count, keep)
+        return played
+
+    def _episodes_end_later(self, totals: Totals) -> bool:
+        """Whether episodes that our own limit has cut would end within ten times that."""
+        if self.settings.evaluation_limit or self.max_steps == IF_LONG:
+            return False
+        some_end = totals.cut < totals.episodes or self.progress.episodes
+        if (some_end and self.max_steps == IF_ENDLESS) or self.progress.longest > self.max_steps:
+            return True
+        if self.pool.hosts.training:  # whose own episodes will show it
+            return False
+        copies = min(TRIAL_EPISODES, self.copies)
+        trial = self._play(TRIAL_EPISODES, copies, Keep.EPISODES, max_steps=10 * self.max_steps)
+        return any(not e.cut and e.metrics[LENGTH] > self.max_steps for e in trial.episodes)
 
     def episodes(self, count: int, sampled: bool = False) -> list[EpisodeRecord]:
         """With `sampled` actions even where the settings ask for greedy ones."""
@@ -82,7 +115,7 @@ class Evaluator:
         return list(zip(played.episodes, played.random_agents, strict=True))
 
     def moves(self, episodes: int) -> PlayResult:
-        return self._play_evenly(episodes, Keep.MOVES)
+        return self._play_to_the_end(episodes, Keep.MOVES)
 
     def unforced(self, played: PlayResult) -> list[Finding]:
         """A warning, if some of those episodes went by without the forced move."""
@@ -107,8 +140,9 @@ class Evaluator:
         return played.gif, [finding for finding in played.findings if finding.level == "note"]
 
     def _play_evenly(self, least: int, keep: Keep, **how: Any) -> PlayResult:
-        """At least so many episodes, and equally many of each scenario."""
-        episodes = least + -least % (len(self.scenarios) or 1)
+        """At least so many episodes: equally many of each scenario, seating and item of data."""
+        cases = (len(self.scenarios) or 1) * self.assigner.seatings
+        episodes = least + -least % math.lcm(cases, self.env.data_items or 1)
         return self._play(episodes, min(episodes, self.copies), keep, **how)
 
     def _play(
@@ -117,16 +151,23 @@ class Evaluator:
         copies: int,
         keep: Keep,
         sampled: bool = False,
+        max_steps: int | None = None,
         **further: Any,
     ) -> PlayResult:
         """`further` are fields of the request."""
         settings = self.settings
         seeds = (settings.seed, self.stream)
-        common = (settings.eval.scenario_seed, self.stream) if self.scenarios else ()
+        common = (settings.eval.scenario_seed, self.stream) if self.scenarios else seeds
         request = PlayRequest(
             self.actors,
             self.assigner,
-            Episodes(episodes, seeds, copies, self.max_steps, common_seeds=common),
+            Episodes(
+                episodes,
+                seeds,
+                copies,
+                max_steps or self.max_steps,
+                common_seeds=() if self.env.batched else common,
+            ),
             attributes=settings.attributes_at(self.progress.steps),
             greedy=settings.eval.greedy and not sampled,
             scenarios=self.scenarios,

@@ -13,6 +13,7 @@ from runner.data.plan import Plan, name_of
 from runner.data.rows import Inputs
 from runner.data.seeds import derive
 from runner.evaluation.insight import Insight, Sight
+from runner.evaluation.raw_input import RawInput
 from runner.matchmaking.base import Assigner, Episode
 from runner.matchmaking.mappings import FunctionAssigner
 from runner.matchmaking.registry import chosen_matchmaker
@@ -37,6 +38,9 @@ class LoadedPolicies:
         self._rng, self._seed = np.random.default_rng(seed), seed or 0
         self._positions = {name: position for position, name in enumerate(plan.env.agents)}
         self._greedy = plan.settings.eval.greedy
+        skipped = plan.settings.adapter.skip_wrappers
+        self._raw = RawInput(skipped) if any("Rew" not in name for name in skipped) else None
+        self._actors = self._insight.policy_set.state()
         self._episode = 0
         self._assigned: dict[Any, int] = {}
         self._memory: dict[Any, np.ndarray] = {}
@@ -117,6 +121,8 @@ class LoadedPolicies:
                 raise Fault(replace(finding, agents=(name,)))
 
         encoded, masks = reader.pack([reader.take_one(observation, report)], 1, report), []
+        if self._raw and (actor := self._actors.get(policy_set.policies[policy].id)):
+            self._raw.require(encoded.flat[0, : reader.layout.reals], actor.observations)
         if masked or codecs.picks_padded(role):
             offered = find_mask(self._mask_key, observation, info, path=codecs.mask_path[role])
             masks = self._masks(name, writer, offered, report)

@@ -29,7 +29,7 @@ def replay_episode(settings: Settings, episode: FailedEpisode, console: Console)
     settings = settings.for_evaluation() if episode.in_evaluation else settings
     envs = OpenEnvs()
     factory = EnvFactory(settings, envs, api=episode.api)
-    codecs = Codecs([], False, settings.adapter.mask_key, settings.adapter.picking)
+    codecs = Codecs.empty(settings.adapter)
     agent_spaces = AgentSpaces(episode.api, codecs, plain_actions=episode.plain_actions)
     options = VectorOptions(
         copies=episode.copies if factory.batched else 1,

@@ -186,6 +186,8 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program, further: list
         "torch": torch.__version__,
         "env": plan.env.call,
         "mask_key": plan.settings.adapter.mask_key,
+        "mask_form": plan.env.mask_form,
+        "skip_wrappers": list(plan.settings.adapter.skip_wrappers),
         "wrappers": [
             storable({"_target_": call.target, "_args_": call.args, **call.kwargs})
             for call in plan.settings.wrappers.values()

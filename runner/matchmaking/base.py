@@ -38,6 +38,11 @@ class Assigner(ABC):
         """Whether an agent's policy may change between episodes."""
         return True
 
+    @property
+    def seatings(self) -> int:
+        """How many consecutive episodes it takes to go through its ways of seating the policies."""
+        return 1
+
     @abstractmethod
     def policy_id(self, agent: Any, episode: Episode) -> str: ...
 

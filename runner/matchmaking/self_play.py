@@ -36,6 +36,10 @@ class SelfPlayAssigner(Assigner):
     against_self: float  # the share of episodes in which the learner is its own opponent
     opponent: str  # in the other episodes: PAST, or a policy's id
 
+    @property
+    def seatings(self) -> int:
+        return len(self.seats)
+
     def policy_id(self, agent: Any, episode: Episode) -> str:
         if name_of(agent) == self.seats[episode.number % len(self.seats)]:
             return LEARNER

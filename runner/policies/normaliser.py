@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -16,21 +16,35 @@ from runner.policies.numerics import MOST_DEVIATIONS
 class Normaliser:
     """The statistics of some features, for each member of a stack.
 
-    If it is `robust`, they leave outliers out.
+    If it is `robust`, they leave outliers out. In its `kept` parts, a feature that has never varied
+    keeps its value, where centring would make it 0.
     """
 
-    def __init__(self, members: int, width: int, device: str, robust: bool) -> None:
-        self.device, self.width, self.robust = device, width, robust
+    def __init__(
+        self, members: int, width: int, device: str, robust: bool, kept: Sequence[slice] = ()
+    ) -> None:
+        self.device, self.width, self.robust, self.kept = device, width, robust, kept
         self.moments = [Moments.empty(width)] * members
         self.replace({})
 
     def replace(self, by_member: Mapping[int, Moments]) -> None:
         self.moments = [by_member.get(member, old) for member, old in enumerate(self.moments)]
-        self.exact_mean = np.array([moments.mean for moments in self.moments])
+        self.exact_mean, scale = map(
+            np.array, zip(*map(self._mean_and_scale, self.moments), strict=True)
+        )
         # Two float32 terms keep a large mean's digits, on devices that have no float64 too.
         self.mean = self._tensor(self.exact_mean)
         self.rest_of_mean = self._tensor(self.exact_mean - self.exact_mean.astype(np.float32))
-        self.scale = self._tensor(np.array([moments.scale() for moments in self.moments]))
+        self.scale = self._tensor(scale)
+
+    def _mean_and_scale(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """The constants of a part shrink together, if they would otherwise be clipped."""
+        mean, scale = moments.mean.copy(), moments.scale()
+        for part in self.kept:
+            constant = part.start + np.flatnonzero(moments.deviation()[part] == 0)
+            scale[constant] = MOST_DEVIATIONS / abs(mean[constant]).max(initial=MOST_DEVIATIONS)
+            mean[constant] = 0
+        return mean, scale
 
     def _tensor(self, by_member: np.ndarray) -> Tensor:
         return torch.from_numpy(by_member.astype(np.float32))[:, None].to(self.device)

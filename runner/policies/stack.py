@@ -77,8 +77,12 @@ class PolicyStack(Stack):
         self.weights = Weights(actor, len(members), device, stored_name)
         robust = self.settings.revision > 1
         layouts = [sizes.observations, *sizes.observations.items]
+        keeps_constants = self.model.network and not self.model.centre_constants
         self.observations, *self.items = (
-            Normaliser(len(members), layout.reals, device, robust) for layout in layouts
+            Normaliser(
+                len(members), each.reals, device, robust, each.real_parts if keeps_constants else ()
+            )
+            for each in layouts
         )
         self.offsets = [torch.from_numpy(layout.offsets).to(device) for layout in layouts]
         self.memory_size = self.network.memory_size

@@ -60,7 +60,10 @@ def _set_torch(state: dict[str, Any]) -> None:
         _waiting_for_torch.clear()
         _waiting_for_torch.update(state)
     elif "torch_seed" in state:
-        torch.manual_seed(state["torch_seed"])  # on every device, even one that is first used later
+        # `torch.manual_seed` reaches every device, even one that is first used later. But it
+        # records a stack trace for each, which takes far longer than the seeding.
+        has_devices = torch.backends.cuda.is_built() or torch.backends.mps.is_built()
+        (torch if has_devices else torch.default_generator).manual_seed(state["torch_seed"])
     elif state.get("torch") is not None:
         torch.set_rng_state(torch.from_numpy(state["torch"].copy()))
         if torch.backends.cuda.is_built():

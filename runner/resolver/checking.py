@@ -24,7 +24,18 @@ Ask = Callable[..., Any]  # calls a method of the prober, by its name
 
 
 def check_env(order: ProbeOrder, meanwhile: Callable[[], None]) -> Check:
-    """`meanwhile` is called once the probe has begun."""
+    """With the repairs that it takes. `meanwhile` is called once the probe has begun."""
+    check = _checked(order, meanwhile)
+    of_script = next((f for f in check.findings if "module_values" in f.changes), None)
+    if of_script:  # which shows only once the probe's process is spoilt
+        settings = order.settings.with_adapter(of_script.changes)
+        check = _checked(replace(order, settings=settings), lambda: None)
+        facts = check.facts and check.facts.after(of_script.changes)
+        check = replace(check, facts=facts, findings=(of_script, *check.findings))
+    return check
+
+
+def _checked(order: ProbeOrder, meanwhile: Callable[[], None]) -> Check:
     resources = order.settings.resources
     if resources.workers == 0 and resources.step_timeout is None:  # so that breakpoints work
         with _prober_here(order) as ask:

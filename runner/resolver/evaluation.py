@@ -10,12 +10,13 @@ from runner.data.check import Check, ProbeOrder
 from runner.data.findings import Fault, Findings, fault, nearest, some
 from runner.data.plan import Columns, EnvFacts, Plan, PolicyPlan
 from runner.matchmaking.base import Matchmaker
-from runner.resolver.sources import changed_bounds
+from runner.resolver.sources import with_trained_bounds
 from runner.spaces.actions import ActionCodec
 from runner.spaces.codecs import Codecs
 from runner.usercode.project import active_variables
 
 IN_EVALUATION = "in evaluation, with eval.env and eval.scenarios"
+WITHOUT_AGENT_IDS = 'train with model.agent_id=false "check.allow=[lookalike-agents]"'
 
 
 def evaluation_order(plan: Plan) -> ProbeOrder:
@@ -28,8 +29,9 @@ def with_evaluation(
     plan: Plan, check: Check, matchmaker: type[Matchmaker], found: Findings
 ) -> Plan:
     """The plan, with one for the env of that check, in which its policies must be able to play."""
-    settings, theirs, policies = plan.settings.for_evaluation(), Findings(), []
+    settings, theirs, policies = plan.settings.for_evaluation(), Findings(None, found.allowed), []
     theirs.extend(check.findings)
+    settings = settings.with_adapter(check.facts.repairs if check.facts else {})
     try:
         if check.facts and check.passed:
             policies = list(_seated(plan, matchmaker(settings, check.facts), theirs))
@@ -51,13 +53,15 @@ def _seated(plan: Plan, matchmaker: Matchmaker, found: Findings) -> Iterator[Pol
     if untrained := [policy_id for policy_id in needed if policy_id not in trained]:
         help = "to evaluate with other agents than training's, use mapping=shared or by_prefix"
         raise fault("unknown-policy", f"training has no policy {some(untrained)}", help=help)
-    codecs = Codecs.of(matchmaker.facts, plan.settings.adapter.mask_key)
     for policy in plan.policies:
         agents = needed[policy.id].agents if policy.id in needed else ()
         if roles := _fitting_roles(policy, agents, plan, matchmaker.facts):
+            seated = replace(policy, agents=agents, role=roles[0], columns=Columns())
             if policy.settings.script is None:
-                found.extend(changed_bounds(agents, matchmaker.facts, policy, plan.env, codecs))
-            yield replace(policy, agents=agents, role=roles[0], columns=Columns())
+                seated = with_trained_bounds(
+                    seated, matchmaker.facts, policy, plan.env, found, True
+                )
+            yield seated
 
 
 def _fitting_roles(
@@ -81,7 +85,7 @@ def _fitting_roles(
         )
     if policy.model.agent_id and list(facts.agents) != list(plan.env.agents):
         message = f"policy {policy.id} is told which agent it is, and the agents differ"
-        raise fault("agents-do-not-fit", message, help="use model.agent_id=false")
+        raise fault("agents-do-not-fit", message, help=WITHOUT_AGENT_IDS)
     return fitting
 
 

@@ -35,7 +35,6 @@ def plan_policies(
     for policy in policies:
         if not policy.copy_of:
             found.extend(_misfits(policy, facts, codecs, settings))
-            found.extend(_lookalikes(policy, facts, settings.check.strict))
     if found.faults():
         raise Fault(*found.faults())
     planned: dict[str, PolicyPlan] = {}
@@ -47,8 +46,8 @@ def plan_policies(
         policy = replace(policy, has_lists=bool(codecs.observation[policy.role].layout.lists))
         if policy.settings.learns:
             policy = replace(policy, columns=algorithm.columns(policy.settings))
-        policy = with_source(policy, facts, codecs, origin, open_run, found.add)
-        planned[policy.id] = _sized(policy, facts, codecs)
+        policy = with_source(policy, facts, codecs, origin, open_run, found)
+        planned[policy.id] = _sized(_told_apart(policy, facts, found), facts, codecs)
     return list(planned.values())
 
 
@@ -127,20 +126,32 @@ def _misfits(
     )
 
 
-def _lookalikes(policy: PolicyPlan, facts: EnvFacts, strict: bool) -> Iterator[Finding]:
-    """It is a guess from random play, so it never stops a `strict` run."""
+def _lookalikes(policy: PolicyPlan, facts: EnvFacts) -> Finding | None:
+    """The refusal of a policy that learns, and cannot tell its agents apart."""
     if policy.model.agent_id or not policy.settings.learns or facts.open_ended:
-        return
+        return None
     for *agents, what in facts.lookalikes:
         if set(agents) <= set(policy.agents):
-            yield Finding(
+            return Finding(
                 "lookalike-agents",
-                f"policy {policy.id} cannot tell its agents apart: they observe alike, though"
-                f" their {what} differ",
-                "note" if strict else "warning",
+                f"the agents of policy {policy.id} look alike to it, though their {what} differ",
                 agents=tuple(agents),
-                help="add model.agent_id=true, or use mapping=independent",
+                help="train from scratch with model.agent_id=true, or use mapping=independent",
             )
+    return None
+
+
+def _told_apart(policy: PolicyPlan, facts: EnvFacts, found: Findings) -> PolicyPlan:
+    """With the agent's id as an input where it needs that, unless stored weights lack it."""
+    if not (finding := _lookalikes(policy, facts)):
+        return policy
+    if policy.source or finding.code in found.allowed:
+        found.add(finding)
+        return policy
+    help = "model.agent_id=true does the same"
+    message = f"{finding.message}; it is told which agent it is"
+    found.add(replace(finding, message=message, level="repair", help=help))
+    return replace(policy, model=replace(policy.model, agent_id=True))
 
 
 def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:

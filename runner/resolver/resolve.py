@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from runner.algorithms.base import Algorithm
 from runner.algorithms.ppo import PPO
+from runner.collection.decisions import ZERO_SUM_TEAM
 from runner.data.check import Check, ProbeOrder
 from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import EnvFacts, Plan
@@ -20,6 +21,7 @@ from runner.process.serve import Server
 from runner.resolver import resources
 from runner.resolver.backend import choose_backend, compiler_problem, may_compile
 from runner.resolver.checking import check_env
+from runner.resolver.constraints import of_learners
 from runner.resolver.device import choose_device
 from runner.resolver.evaluation import evaluation_order, require_forcible, with_evaluation
 from runner.resolver.mixed import greedy_mixtures
@@ -72,12 +74,13 @@ def resolve(
         found.raise_faults(strict)
         for finding in found.all():
             report(finding)
-        order = _order(settings, algorithm, origin)
-        check = _check(order, checks, meanwhile)
-        facts, episode = check.facts, check.episode
+        kept = origin.repairs_for(settings) if origin else {}
+        check = _check(_order(settings.with_adapter(kept), algorithm, origin), checks, meanwhile)
+        facts, episode = check.facts and check.facts.after(kept), check.episode
         found.extend(check.findings)
     try:
         if facts:
+            settings = settings.with_adapter(facts.repairs)
             chosen = (matchmaker or chosen_matchmaker(settings))(settings, facts)
             plan = _plan(chosen, algorithm, origin, cores or usable_cores(), elsewhere, found)
             if settings.evaluates_elsewhere and not found.faults():
@@ -88,6 +91,7 @@ def resolve(
             if settings.eval.greedy:
                 found.extend(greedy_mixtures(plan.policies, "evaluation", "use eval.greedy=false"))
             stored = origin.settings if origin else None
+            found.extend(_zero_sum_team(plan))
             found.extend(unknown_tags(plan, algorithm.tags, chosen.tags, stored))
     except Fault as refusal:
         found.extend(refusal.findings)
@@ -97,6 +101,13 @@ def resolve(
         refusal.episode = episode
         raise
     return replace(plan, findings=tuple(found.all()))
+
+
+def _zero_sum_team(plan: Plan) -> Iterator[Finding]:
+    if plan.env.cancelling_rewards and any(
+        policy.settings.team_reward and policy.settings.learns for policy in plan.policies
+    ):
+        yield ZERO_SUM_TEAM
 
 
 def _before_import(settings: Settings) -> Iterator[Finding]:
@@ -152,9 +163,9 @@ def _plan(
         asked = "auto"  # a stored run goes on where its backend is not to be had
     backend, why_torch = choose_backend(asked, chosen.device, policies)
     settings = replace(settings, resources=replace(chosen, backend=backend))
+    settings = replace(settings, constraints=of_learners(settings, facts, policies))
     plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch=why_torch)
     plan = replace(plan, fixed_hashes=bool(plan.workers) or has_fixed_hashes())
-    plan = replace(plan, in_rounds=origin.folder.plan().in_rounds if origin else True)
     if not elsewhere:
         resources.require_memory(plan, codecs)  # before a user's model is built
     return replace(plan, policies=tuple(with_tried_model(p, facts, codecs) for p in policies))

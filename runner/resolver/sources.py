@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
-from runner.data.findings import Fault, Finding, Report, fault, nearest, some
+from runner.data.findings import Fault, Finding, Findings, fault, nearest, some
 from runner.data.plan import CheckpointFile, EnvFacts, Plan, PolicyPlan, Source
 from runner.data.schema import model_section, typed_model
 from runner.data.settings import ModelSettings, Settings
@@ -29,6 +30,13 @@ class Origin:
     folder: RunFolder
     checkpoint: CheckpointFile
     settings: Settings
+
+    def repairs_for(self, now: Settings) -> dict[str, Any]:
+        """The run's, so that it goes on as it began. Another env keeps only its script's values."""
+        repairs, then = self.folder.plan().env.repairs, self.settings
+        if (now.env, now.wrappers, now.adapter) == (then.env, then.wrappers, then.adapter):
+            return repairs
+        return {key: value for key, value in repairs.items() if key == "module_values"}
 
 
 def changed_models(before: Settings, after: Settings) -> list[str]:
@@ -74,7 +82,7 @@ def with_source(
     codecs: Codecs,
     origin: Origin | None,
     open_run: OpenRun,
-    report: Report,
+    found: Findings,
 ) -> PolicyPlan:
     """If the policy starts from stored weights: with those, and the model that they belong to."""
     if policy.settings.script is not None or not (place := _where(policy, origin, open_run)):
@@ -97,8 +105,8 @@ def with_source(
             got=f"{new.observation} -> {new.action}",
             help="use the env settings, wrappers and adapter.pick of that run",
         )
-    for finding in changed_bounds(policy.agents, facts, entry, stored.env, codecs):
-        report(finding)
+    only_plays = bool(origin) and not policy.settings.learns
+    policy = with_trained_bounds(policy, facts, entry, stored.env, found, only_plays)
     model = policy.model
     if _described(model, folder) != _described(typed_model(entry.model), folder):
         project, is_origin = folder.project(), origin and origin.folder == folder
@@ -108,7 +116,7 @@ def with_source(
         model = typed_model(project.reach(entry.model))
         if not origin:
             message = "a loaded policy keeps the network that it was trained with, whatever"
-            report(Finding("loaded-model", f"{message} `model` says", "note"))
+            found.add(Finding("loaded-model", f"{message} `model` says", "note"))
     if model.agent_id and list(stored.env.agents) != list(facts.agents):
         message = f"{title} is told which agent it is, and the agents differ"
         raise fault("bad-load", message, expected=some(stored.env.agents), got=some(facts.agents))
@@ -117,36 +125,50 @@ def with_source(
     if strangers and stays_as_it_is and not stored.env.open_ended and not policy.copy_of:
         message = f"the frozen policy {name} plays a seat that it never trained in"
         note = f"it trained as {some(entry.agents)}; it may be a weak opponent elsewhere"
-        report(Finding("unfamiliar-seat", message, "warning", agents=strangers, note=note))
+        found.add(Finding("unfamiliar-seat", message, "warning", agents=strangers, note=note))
     return replace(policy, model=model, source=Source(checkpoint, name))
 
 
-def changed_bounds(
-    agents: tuple[str, ...],
+def with_trained_bounds(
+    policy: PolicyPlan,
     facts: EnvFacts,
     entry: StoredPolicy | PolicyPlan,
     before: EnvFacts,
-    codecs: Codecs,
-) -> Iterator[Finding]:
-    """Warn of action bounds that the policy never had. It chooses a share of the range."""
+    found: Findings,
+    for_one_play: bool,
+) -> PolicyPlan:
+    """For real actions whose bounds have changed. A network chooses a share of its range.
+
+    In an evaluation its actions keep their units. One that trains on learns the new range.
+    """
     trained = {before.roles[before.agents[agent]].action for agent in entry.agents}
-    for agent in agents:
+    kept = {}
+    for agent in policy.agents:
         now = facts.roles[facts.agents[agent]].action
         then = before.roles[before.agents[agent] if agent in entry.agents else entry.role].action
         is_familiar = agent not in entry.agents and now in trained
-        bounds = [{path: (x.low, x.high) for path, x in space.leaves()} for space in (then, now)]
-        picks = codecs.action[facts.agents[agent]].layout.picks_from is not None
-        if bounds[0] != bounds[1] and not is_familiar and not picks:
-            yield Finding(
-                "changed-bounds",
-                "the action's bounds differ from training's, so the learned actions are rescaled",
-                "warning",
-                agents=(agent,),
-                expected=str(then),
-                got=str(now),
-                note="a policy that chose the middle of the old range chooses that of the new",
-                help="to keep their meaning, keep the bounds, and clip the action in the env",
-            )
+        old, new = (
+            [(x.low, x.high) for _, x in s.leaves() if x.kind == "Box"] for s in (then, now)
+        )
+        if old == new or is_familiar:
+            continue
+        finding = Finding(
+            "changed-bounds",
+            "the action's bounds differ from those that the weights trained in",
+            agents=(agent,),
+            expected=str(then),
+            got=str(now),
+            note="the middle of the old range becomes the middle of the new",
+            help="keep the bounds, and clip the action in the env",
+        )
+        if policy.settings.learns and not for_one_play:
+            finding = replace(finding, level="note", help="")
+        elif for_one_play and finding.code not in found.allowed:
+            note = "actions keep their units, and are clipped to the new bounds"
+            help = 'to stretch them over the new range instead, add "check.allow=[changed-bounds]"'
+            finding, kept[agent] = replace(finding, level="repair", note=note, help=help), then
+        found.add(finding)
+    return replace(policy, trained_actions=kept)
 
 
 def _where(
@@ -184,4 +206,6 @@ def _stored_id(
 def _described(model: ModelSettings, folder: RunFolder) -> object:
     """As that run would store it."""
     section = storable(model_section(model))
+    if not model.network:
+        del section["centre_constants"]  # which only a user's network heeds
     return folder.project().portable(section) if model.users_code else section

@@ -30,6 +30,7 @@ def stored_plan(
     That is its networks, and if they are asked for, its `scripts` and its `mapping` function.
     """
     stored, settings, project = folder.plan(), typed(folder.config()), folder.project()
+    settings = settings.with_adapter(stored.env.repairs)
     # Where new agents keep coming, no table of agents can replace a mapping function.
     function = settings.mapping.function if mapping and stored.env.open_ended else None
     code: Config = {

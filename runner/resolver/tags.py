@@ -62,20 +62,15 @@ def unknown_tags(
 
 
 def _unseen_constraints(plan: Plan) -> Iterator[Finding]:
-    """A warning, since the env may report a key only once the agents play well."""
+    """A key that the env's source names may come only once the agents play well."""
     tags = list(episode_tags(plan))
     if len(plan.labels) == 1:  # a lone policy's share is the whole, and has no tag
         shares = {f"{name}/{plan.labels[0]}" for name in plan.env.metrics} - {*plan.env.metrics}
         tags = [tag for tag in tags if tag.removeprefix("env/") not in shares]
     for constraint in plan.settings.all_constraints:
-        if constraint.tag not in tags:
-            yield Finding(
-                "unseen-constraint",
-                f"{constraint.key}: random play never logged the metric {constraint.metric}",
-                "warning",
-                note="the constraint has no effect until it appears",
-                help=help_for_unseen(constraint, tags),
-            )
+        if constraint.tag not in tags and constraint.metric not in plan.env.foreseen_metrics:
+            message = f"{constraint.key}: the env does not log the metric {constraint.metric}"
+            yield Finding("unseen-constraint", message, help=help_for_unseen(constraint, tags))
 
 
 def help_for_unseen(constraint: Constraint, tags: Iterable[str]) -> str:

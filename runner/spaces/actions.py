@@ -102,6 +102,8 @@ def _bounds(leaf: Space) -> tuple[np.ndarray, np.ndarray]:
 class ActionCodec:
     """The converter between rows of numbers and the actions of one action space."""
 
+    lists_legal = False  # whether the env's masks are lists of the legal actions, and not flags
+
     def __init__(self, space: Space) -> None:
         self.space = space
         leaves = list(space.leaves())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from runner.data.plan import EnvFacts, Role
+from runner.data.settings import AdapterSettings
 from runner.data.space import KeyPath, Pick, Space
 from runner.spaces.actions import ActionCodec, ActionLayout
 from runner.spaces.layout import ObservationLayout
@@ -23,9 +24,15 @@ class Codecs:
     """
 
     def __init__(
-        self, roles: Iterable[Role], as_bytes: bool, mask_key: str, pick: Pick | None = None
+        self,
+        roles: Iterable[Role],
+        as_bytes: bool,
+        mask_key: str,
+        pick: Pick | None = None,
+        mask_form: str = "flags",
     ) -> None:
         self.as_bytes, self.mask_key, self.pick = as_bytes, mask_key, pick
+        self.mask_form = mask_form
         self.roles: dict[Role, int] = {}
         self.observation: list[ObservationCodec] = []
         self.action: list[ActionCodec] = []
@@ -41,12 +48,18 @@ class Codecs:
 
     @classmethod
     def of(cls, facts: EnvFacts, mask_key: str) -> Codecs:
-        return cls(facts.roles, facts.as_bytes, mask_key, facts.pick)
+        return cls(facts.roles, facts.as_bytes, mask_key, facts.pick, facts.mask_form)
+
+    @classmethod
+    def empty(cls, adapter: AdapterSettings, as_bytes: bool = False) -> Codecs:
+        """For an env whose roles are still to be met."""
+        return cls([], as_bytes, adapter.mask_key, adapter.picking, adapter.mask_form)
 
     def add(self, role: Role) -> int:
         """The role's index. A new role gets the next one, and its codecs."""
         if role not in self.roles:
             observation, action, mask_path = self._codecs_for(role)
+            action.lists_legal = self.mask_form == "indices"
             index = self.roles[role] = len(self.roles)
             shapes = role.observation, action.declared, action.layout
             if (reader := self._readers.setdefault(shapes, index)) != index:

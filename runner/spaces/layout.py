@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,12 @@ class ObservationLayout:
     def features(self) -> int:
         """The width of a network's input, without the lists."""
         return self.reals + sum(self.categories) + self.bytes
+
+    @property
+    def real_parts(self) -> list[slice]:
+        """The columns of each leaf of real numbers."""
+        ends = accumulate((part.width for part in self.parts if part.form == "real"), initial=0)
+        return [slice(*span) for span in pairwise(ends)]
 
     @cached_property
     def items(self) -> list[ObservationLayout]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -118,6 +118,13 @@ def take_mask(
     That of an action which picks an item may have any length, until its list has been read.
     """
     flags = codec.declared.flags
+    if codec.lists_legal:
+        if (listed := _listed(codec, mask)) is not None and not batch:
+            return listed
+        message = "the legal actions are not a list of distinct values of one Discrete action"
+        expected = f"values of {codec.space}"
+        report(Finding("bad-mask", message, key="action mask", expected=expected, got=sketch(mask)))
+        return np.ones((*batch, flags), bool)
     if type(mask) is np.ndarray and mask.shape == (*batch, flags) and mask.dtype.kind in "biuf":
         return mask.copy()
     if (flat := _flatten(codec.space, mask, batch)) is not None:
@@ -140,8 +147,19 @@ def take_mask(
     return np.ones((*batch, flags), bool)
 
 
+def _listed(codec: ActionCodec, legal: Any) -> np.ndarray | None:
+    """The flags for a collection of legal actions, or None if it is no such thing."""
+    array = numbers(list(legal) if isinstance(legal, Set | range) else legal)
+    if codec.space.kind != "Discrete" or array is None or array.ndim != 1 or array.dtype == bool:
+        return None
+    flags = np.isin(codec.space.low[0] + np.arange(codec.declared.flags), array)
+    return flags if flags.sum() == len(array) else None
+
+
 def are_flags(codec: ActionCodec, mask: Any) -> bool:
     """Whether a value is a mask for that action space."""
+    if codec.lists_legal:
+        return _listed(codec, mask) is not None
     flags = None if mask is None else _flatten(codec.space, mask, ())
     return flags is not None and bool(np.isin(flags, (0, 1)).all())
 

@@ -26,6 +26,7 @@ from runner.store.format import Json, read_space, write_space
 from runner.store.provenance import versions
 from runner.store.storable import storable
 from runner.usercode.inputs import hashes_of
+from runner.usercode.script_state import module_values
 
 FOLDER = ".checks"
 OUT_OF_DATE = ("copies-disagree", "unknown-agent")  # what comes of facts that no longer hold
@@ -44,19 +45,21 @@ class Checks:
         if not (name := _name(order)):
             return None
         files = [folder / FOLDER / name for folder in self.folders]
-        for place in (self.made.get(name), *files):
+        for position, place in enumerate((self.made.get(name), *files)):
             with suppress(Fault, KeyError, TypeError, ValueError):
                 stored = read_json(place) if isinstance(place, Path) else place
-                if stored and _holds(check := _read(stored), order):
+                if not (stored and _holds(check := _read(stored), order)):
+                    continue
+                # A sweep's job has no script, and takes its values from the sweep's check.
+                if position > 1 or _script_agrees(check):
                     self.made[name], self.reused = stored, True
                     return check
         return None
 
     def add(self, order: ProbeOrder, check: Check) -> None:
         """Unless it has failed, or holds what a later command could not know."""
-        of_a_script = any(finding.code == "script-value" for finding in check.findings)
         ids_fit_json = check.facts and all(type(agent) in (str, int) for agent in check.facts.ids)
-        if check.passed and ids_fit_json and not of_a_script and (name := _name(order)):
+        if check.passed and ids_fit_json and (name := _name(order)):
             self.made[name] = _write(check)
 
     def save(self, folder: Path) -> None:
@@ -92,6 +95,7 @@ def _name(order: ProbeOrder) -> str | None:
         *(settings.adapter, settings.metrics, settings.attributes_at(0), settings.check),
         (settings.mapping.kind == "independent", bool(settings.mapping.function)),
         (settings.model.agent_id, settings.resources.skip_episodes),
+        settings.named_metrics,
         storable(settings.train.scenarios),
         *(order.central_state, order.seed, os.getcwd(), sys.prefix, versions()),
     ]
@@ -105,11 +109,20 @@ def _holds(check: Check, order: ProbeOrder) -> bool:
     covers_copies = check.alone == order.alone or (order.alone and not check.facts.batched)
     return (
         covers_copies
+        and (order.one_at_a_time or not check.one_at_a_time)
         and order.as_bytes in (None, check.facts.as_bytes)
         and (order.as_bytes is not None or not check.bytes_given)
         and check.only_for_seed in (None, order.settings.seed)
         and hashes_of(files) == files
     )
+
+
+def _script_agrees(check: Check) -> bool:
+    """Whether this process has no other values than those that the check found in a script."""
+    assert check.facts
+    assigned = [text.partition(" = ") for text in check.facts.repairs.get("module_values", ())]
+    now = module_values() if assigned else {}
+    return all(now.get(name, value) == value for name, _, value in assigned)
 
 
 def _write(check: Check) -> Json:
@@ -144,7 +157,11 @@ def _read(stored: Json) -> Check:
         "costs": Costs(**facts["costs"]),
         "lookalikes": tuple(map(tuple, facts["lookalikes"])),
         "fingerprint": facts["fingerprint"] and Fingerprint(*facts["fingerprint"]),
-        **{name: tuple(facts[name]) for name in ("metrics", "ids")},
+        **{
+            name: tuple(facts[name])
+            for name in facts
+            if name.endswith(("metrics", "ids", "unpaid"))
+        },
     }
     findings = tuple(map(_read_finding, stored["findings"]))
     return replace(Check(**stored), facts=EnvFacts(**facts), findings=findings)

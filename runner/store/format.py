@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from runner.data.plan import EnvFacts, Plan, Role
 from runner.data.progress import Progress
 from runner.data.rows import Rows
 from runner.data.schema import model_section
-from runner.data.settings import Call, Config, ModelSettings, merged
+from runner.data.settings import Call, Config, ModelSettings, Refusal, merged
 from runner.data.space import Pick, Space
 from runner.data.state import (
     ActorState,
@@ -49,9 +49,10 @@ from runner.usercode.frames import short
 from runner.usercode.project import Project
 from runner.usercode.targets import path_of
 
-# Of checkpoints and plan.json: a reader of format 1 would take SOAP's state for Adam's, and round
-# observations. The other files, which users' programs read too, are as they were.
-FORMAT, FIRST_FORMAT = 2, 1
+# Of checkpoints and plan.json: a reader of format 1 would take SOAP's state for Adam's, and one of
+# format 2 would play without the plan's repairs. The other files, which users' programs read too,
+# are as they were.
+FORMAT, FIRST_FORMAT = 3, 1
 Json = dict[str, Any]
 Keys = Mapping[str, str]  # a key in a file -> the field of our class that it holds
 
@@ -98,6 +99,7 @@ class Stream:
     SCENARIO = "scenario"
     TUNING = "tune"
     DEVIATORS = "deviators"
+    OWN_GENERATORS = "own"
     RATINGS = "ratings"
     IMITATION = "imitation"
 
@@ -148,6 +150,7 @@ SETTINGS_WHEN_ABSENT: Config = {
         "distribution": "beta",
         "agent_id": False,
         "attention": False,
+        "centre_constants": True,
     },
     "policies": {},
     "mapping": {
@@ -196,12 +199,18 @@ SETTINGS_WHEN_ABSENT: Config = {
     },
     # `seconds` changes no result.
     "checkpoint": {"every": 100000, "seconds": 300, "keep": 3, "best": "episode/return"},
-    "check": {"strict": False, "allow": [], "steps": 300},
+    "check": {"strict": False, "allow": list(get_args(Refusal)), "steps": 300},
     "adapter": {
         "api": "auto",
         "construction_seed": None,
         "max_episode_steps": None,
+        "seed_generators": False,
+        "rebuild": False,
+        "skip_wrappers": [],
+        "module_values": [],
+        "on_exit": None,
         "mask_key": "action_mask",
+        "mask_form": "flags",
         "plain_actions": False,
         "one_hot": False,
         "infer_observations": False,
@@ -316,6 +325,8 @@ ENV_FACTS = {
     "source_hash": "source_hash",
     "probe_seed": "probe_seed",
     "plain_actions": "plain_actions",
+    "repairs": "repairs",
+    "mask_form": "mask_form",
 }
 PICK = {"list": "name", "fixed_before": "before", "fixed_after": "after"}
 POLICY = {"label": "label", "role": "role", "agents": "agents", "copy_of": "copy_of"}
@@ -333,9 +344,6 @@ class StoredPolicy:
     script: Any
 
 
-PLAN_FLAGS = ("fixed_hashes", "in_rounds")  # false where they are not stored
-
-
 @dataclass(frozen=True)
 class StoredPlan:
     """What plan.json holds."""
@@ -343,7 +351,6 @@ class StoredPlan:
     env: EnvFacts
     policies: dict[str, StoredPolicy]
     fixed_hashes: bool
-    in_rounds: bool
 
 
 def write_plan(plan: Plan, project: Project) -> Json:
@@ -360,13 +367,19 @@ def write_plan(plan: Plan, project: Project) -> Json:
         for policy in plan.policies
     }
     policies = project.portable(storable(policies))
-    return {"env": env, "policies": policies} | {flag: getattr(plan, flag) for flag in PLAN_FLAGS}
+    return {"env": env, "policies": policies, "fixed_hashes": plan.fixed_hashes}
 
 
 def read_plan(stored: Json, project: Project) -> StoredPlan:
     env = stored["env"]
+    when_absent: Json = {
+        "plain_actions": False,
+        "probe_seed": None,
+        "repairs": {},
+        "mask_form": "flags",
+    }
     facts = EnvFacts(
-        **_read({"plain_actions": False, "probe_seed": None} | env, ENV_FACTS),
+        **_read(when_absent | env, ENV_FACTS),
         roles=tuple(Role(*map(read_space, role)) for role in env["roles"]),
         masked=frozenset(env["masked"]),
         state=env["state"] and read_space(env["state"]),
@@ -380,7 +393,7 @@ def read_plan(stored: Json, project: Project) -> StoredPlan:
         )
         for policy_id, policy in stored["policies"].items()
     }
-    return StoredPlan(facts, policies, **{flag: stored.get(flag, False) for flag in PLAN_FLAGS})
+    return StoredPlan(facts, policies, stored.get("fixed_hashes", False))
 
 
 def _copy_of(policy_id: str, policy: Json) -> str | None:
@@ -577,6 +590,8 @@ PROGRESS = {
     "metrics": "metrics",
     "verdict": "verdict",
     "skipped": "skipped",
+    "blocks": "blocks",
+    "settled": "settled",
 }
 MOMENTS = {"count": "count", "mean": "mean", "squares": "squares", "precise": "precise"}
 ROWS = {
@@ -603,6 +618,7 @@ DECISION_TABLE = {
     "earned": "earned",
     "present": "present",
     "departed": "departed",
+    "late_pay": "late_pay",
 }
 EPISODE_STATS = {
     "names": "metrics",
@@ -610,6 +626,7 @@ EPISODE_STATS = {
     "value": "values",
     "reports": "reports",
     "assisted": "assisted",
+    "outcomes": "outcomes",
 }
 COLLECTOR = {
     "salt": "salt",
@@ -644,8 +661,9 @@ def write_checkpoint(checkpoint: Checkpoint) -> Json:
 
 def read_checkpoint(stored: Json) -> Checkpoint:
     policies = stored["policies"].items()
+    when_absent = {"verdict": {}, "skipped": 0, "blocks": {}, "settled": {}}
     state = TrainerState(
-        progress=Progress(**_read({"verdict": {}, "skipped": 0} | stored["progress"], PROGRESS)),
+        progress=Progress(**_read(when_absent | stored["progress"], PROGRESS)),
         actors={policy_id: read_actor(policy) for policy_id, policy in policies},
         algorithms={policy_id: _read_algorithm(policy) for policy_id, policy in policies},
         matchmaker=stored.get("matchmaker", {"versions": stored["progress"]["versions"]}),
@@ -745,9 +763,11 @@ def _read_rows(stored: Json) -> Rows:
 
 
 def _read_collector(stored: Json) -> CollectorState:
-    ledger = {"departed": {}} | stored["ledger"]
+    late_pay = {"clock": np.zeros(2, int), "ended": np.zeros(0, int)}
+    ledger = {"departed": {}, "late_pay": late_pay} | stored["ledger"]
     open_rows = [_read_rows(table) for table in ledger["tables"]]
-    tally = {"assisted": np.zeros(len(stored["tally"]["steps"]), bool)} | stored["tally"]
+    assisted = np.zeros(len(stored["tally"]["steps"]), bool)
+    tally = {"assisted": assisted, "outcomes": {}} | stored["tally"]
     return CollectorState(
         **_read({"costs": {}} | stored, COLLECTOR),
         episodes=[read_episode_log(log) for log in stored["envs"]],
@@ -822,7 +842,8 @@ def circumstances(plan: Plan) -> dict[str, str]:
 
     settings, resources, asked = plan.settings, plan.settings.resources, plan.settings.eval
     rules = (
-        f"{name!r}: {record('MetricRule', rule, METRIC_RULE)}" + " by agent" * (rule.by == "agent")
+        f"{name!r}: {record('MetricRule', rule, METRIC_RULE)}".replace("='auto'", "='mean'")
+        + " by agent" * (rule.by == "agent")
         for name, rule in settings.metrics.items()
     )
     return {

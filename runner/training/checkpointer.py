@@ -42,11 +42,12 @@ class Checkpointer:
         rule = self.settings.best or ""
         evaluated = rule.removeprefix("-").startswith(EVALUATION_PREFIX)
         excess = self.trainer.multipliers.excess(new_tags, EVALUATION_PREFIX * evaluated)
-        is_record = self.trainer.progress.beats_best(rule, new_tags, excess)
+        scored = self.trainer.plan.ranks_weights
+        is_record = self.trainer.progress.beats_best(rule, new_tags, excess, scored)
         new = {"latest": self._checkpoint({} if logged else dict(new_tags))}
         if is_record:
             # Training's scores were earned before the update, which may have ruined the weights.
-            new["best"] = new["latest"] if evaluated else self.latest
+            new["best"] = new["latest"] if evaluated or not scored else self.latest
         # One statement, so that an interrupt cannot leave half of it.
         self.unsaved, self.latest = self.unsaved | new, new["latest"]
 

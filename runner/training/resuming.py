@@ -68,7 +68,9 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
     note = "if it trains on, its weights come from both versions, and `report` will say so"
     if edited := changed_inputs(origin, checkpoint, plan):
         console.report(replace(edited, note=note))
-    if (edited or set(changed) & set(OF_THE_TASK)) and state.progress.best:
+    if (edited or set(changed) & set(OF_THE_TASK)) and (
+        state.progress.best or state.progress.blocks
+    ):
         state = _without_record(state, origin, plan, console)
         checkpoint = replace(checkpoint, trainer=state)
     if changed:
@@ -88,7 +90,7 @@ def _without_record(
         kept = best.path.with_name(f"best_until_{progress.steps}.pt")
         write_bytes(kept, best.content)
         console.say(f"the task has changed, so best.pt starts a new record; the old is {kept.name}")
-    return replace(state, progress=replace(progress, best={}))
+    return replace(state, progress=replace(progress, best={}, blocks={}, settled={}))
 
 
 def _changed_circumstances(checkpoint: Checkpoint, plan: Plan, origin: Origin) -> list[str]:

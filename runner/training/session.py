@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from runner.data.findings import Fault
 from runner.data.plan import Plan
-from runner.data.settings import Config, Settings
+from runner.data.settings import Config, Settings, merged
 from runner.process.console import Console
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
@@ -221,7 +221,8 @@ class Session:
 
     def _save_episode(self, error: Fault, folder: RunFolder) -> None:
         if error.episode and error.episode.log.actions is not None:
-            folder.write_failed_episode(error.episode, self.spec.config, self.spec.project)
+            config = merged(self.spec.config, {"adapter": error.episode.repairs})
+            folder.write_failed_episode(error.episode, config, self.spec.project)
             command = f'python -m runner replay "{folder}"'
             add_note(error, f"to play the episode again in one process:  {command}")
 
@@ -229,6 +230,9 @@ class Session:
 def _with_choices(config: Config, chosen: Settings) -> Config:
     """With what was chosen once for the whole run, so that a resume goes on with the same."""
     train = {**config["train"], "batch_size": chosen.train.batch_size}
+    bounds = {metric: asdict(each) for metric, each in chosen.constraints.items()}
+    is_as_asked = bounds.keys() == read_settings(config).constraints.keys()
+    config = config if is_as_asked else {**config, "constraints": bounds}
     return {**config, "resources": asdict(chosen.resources), "train": train}
 
 

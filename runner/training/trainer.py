@@ -99,7 +99,7 @@ class Trainer:
         for result in results:
             totals.absorb(result.totals)
         can_respond = self.updater.follows_rewards(progress)
-        batch = self.multipliers.penalised(self.last_batch, totals.constrained, can_respond)
+        batch = self.multipliers.penalised(self.last_batch, totals.moments, can_respond)
         tags = self.updater.update(batch, progress) | self.multipliers.tags()
         tags |= self.settings.schedule_tags(steps_before) | self._count(results, totals)
         episodes = [episode for result in results for episode in result.episodes]
@@ -136,12 +136,14 @@ class Trainer:
         progress.longest = max(progress.longest, totals.longest)
         progress.differing = sorted(totals.differing)
         progress.evaluated = False
+        for tag, values in totals.moments.items():
+            progress.add_episodes(tag, values)
         if progress.verdict:  # of the weights that a finished run had before it was resumed
             baselines = BASELINE_PREFIX, SCRIPT_PREFIX
             kept = {t: x for t, x in progress.metrics.items() if not t.startswith(baselines)}
             progress.verdict, progress.metrics = {}, kept
         findings = [finding for result in results for finding in result.findings]
-        for finding in (*findings, *advice.on_batch(totals, progress)):
+        for finding in (*findings, *advice.on_batch(totals, progress, self.settings)):
             self.report(finding)
         mishaps = {RESTARTS: self.pool.restarts, SKIPPED: progress.skipped}
         return totals.means() | {tag: count for tag, count in mishaps.items() if count}

@@ -97,7 +97,7 @@ def _folders_among(paths: Iterable[str]) -> list[str]:
 
 
 class InputWatch:
-    """Tells an env's data from its output, by what it does to files from now until `hashes`.
+    """Tells an env's data from its output, by what it hears that the env does to files.
 
     Its data are the files and folders that its arguments name, which another program may read for
     it, and the files of the project that it opens itself.
@@ -109,18 +109,11 @@ class InputWatch:
         self.folders = {folder: files_below(folder) for folder in _folders_among(paths)}
         self.read: set[str] = set()
         self.written: set[str] = set()  # also folders that it tried to make
-        self.is_on = True
-        sys.addaudithook(self._see)  # which cannot be taken off, so this is for the probe's process
 
-    def _see(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("open", "os.mkdir") and self.is_on:
-            with suppress(TypeError, OSError):  # a file's number, or a working folder that is gone
-                path = os.path.abspath(os.fsdecode(arguments[0]))
-                writes = event == "os.mkdir" or arguments[2] & (os.O_WRONLY | os.O_RDWR)
-                (self.written if writes else self.read).add(path)
+    def hear(self, path: str, flags: int) -> None:
+        (self.written if flags & (os.O_WRONLY | os.O_RDWR) else self.read).add(path)
 
     def hashes(self) -> Hashes:
-        self.is_on = False
         unchanged = self.named.items() & hashes_of(self.named).items()
         names = [name for name, _ in unchanged if name not in self.written or name in self.read]
         for folder, before in self.folders.items():

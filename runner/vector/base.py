@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from runner.adapters.layers import assign
+from runner.adapters.protocol import RESETS_IN_STEP
 from runner.data.findings import Fault, Finding, Findings, Report
 from runner.data.plan import name_of
 from runner.data.rows import Inputs
@@ -27,6 +28,7 @@ from runner.spaces.actions import action_form
 from runner.spaces.copying import LeafArrays
 from runner.spaces.masks import policy_masks
 from runner.store.format import Stream
+from runner.usercode.attributes import seed_generator
 from runner.usercode.imports import explain_play
 from runner.vector.central_state import CentralState
 from runner.vector.episode_log import EnvCopy, first_attributes, later_changes
@@ -49,6 +51,8 @@ class VectorOptions:
     keep_views: bool = True  # whether `view` may be called, which costs a little on every step
     may_skip: int = 0  # episodes, at an error; `resources.skip_episodes` must allow it
     first_copy: int = 0  # the number of its first copy, so that a replay can rebuild just one
+    # For an env that goes through its data in turn: how often each copy is reset before it plays.
+    head_starts: tuple[int, ...] = ()
 
 
 class VectorEnv(ABC):
@@ -84,6 +88,8 @@ class VectorEnv(ABC):
         self.seats = Seats(agent_spaces, count)
         self.metrics = MetricReader(settings.metrics, settings.adapter.mask_key, self.findings)
         self.attributes: Attributes = {}
+        # If so, a truncated agent is valued by the last state in which it acted.
+        self.resets_in_step = bool(agent_spaces.facts and agent_spaces.facts.resets_in_step)
         self.may_skip = options.may_skip
         self.current: EnvCopy | None = None  # the copy whose episode a fault names
         self.method = "reset"  # the env's method that was called last
@@ -177,10 +183,9 @@ class VectorEnv(ABC):
             self.findings.add(
                 Finding(
                     "schedule-overwritten",
-                    f"reset writes over {path}, which a schedule sets; it is set again after reset",
-                    "warning",
-                    note="all that reset works out from it, such as the first observation, has"
-                    " the value that reset gave it",
+                    f"reset replaces {path}, which a schedule sets; it is set again after reset",
+                    "repair",
+                    note="what reset itself works out from it has the value that reset gave it",
                     help=f"give {path} its first value in the constructor, and not in reset",
                 )
             )
@@ -191,8 +196,15 @@ class VectorEnv(ABC):
         if seed is None:
             seed = episode_seed(self.root_seed, env_copy.index, env_copy.episodes)
         env_copy.begin_episode(seed)
+        self._renew(env_copy)
+        if self.factory.settings.adapter.seed_generators:
+            for number, generator in enumerate(env_copy.wrapped.generators):
+                seed_generator(generator, derive(seed, Stream.OWN_GENERATORS, number))
         if self.attributes:
             self._assign_attributes(env_copy, self.attributes)
+
+    def _renew(self, env_copy: Any) -> None:  # noqa: B027  (a batched env has nothing to do)
+        """What must happen to the env object before an episode."""
 
     def _prepare_replay(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
         env_copy.prepare_replay(saved)
@@ -231,14 +243,23 @@ class VectorEnv(ABC):
         if not ours:
             heed_interrupts()
 
+    def note_reset_in_step(self) -> None:
+        """The env has been seen to begin the next episode in `step`."""
+        self.resets_in_step, finding = True, RESETS_IN_STEP
+        if self.metrics.attributes:
+            note = "the metrics that read an attribute would get the next episode's value"
+            finding = replace(finding, level="error", note=note)
+        self.findings.add(replace(finding, where=self.env_copies[0].wrapped.where("step")))
+
     def explain(self, failure: Fault) -> Fault:
         """The fault with its place in the code, and with the episode that `replay` needs."""
         explained = Fault(*map(self._locate, failure.findings))
         if self.current:
             log, known = self.episode(self.current), self.agent_spaces
-            explained.episode = FailedEpisode(
+            episode = FailedEpisode(
                 log, self.seeds, self.current.index, self.count, known.api, known.plain_actions
             )
+            explained.episode = replace(episode, repairs=known.facts.repairs if known.facts else {})
         return explained
 
     def _locate(self, finding: Finding) -> Finding:

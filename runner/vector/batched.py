@@ -14,8 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.ma import MaskedArray
 
-from runner.adapters.layers import find
-from runner.adapters.protocol import NOTHING, malformed, mask_method, reset_returned_nothing
+from runner.adapters.layers import find, held_fixed
+from runner.adapters.protocol import (
+    MASK_METHODS,
+    NOTHING,
+    malformed,
+    mask_method,
+    reset_returned_nothing,
+)
 from runner.data.findings import Finding, fault, nearest
 from runner.data.lists import content_of
 from runner.data.seeds import derive
@@ -55,7 +61,8 @@ class BatchedVectorEnv(VectorEnv):
         self.env, self.all_copies = self._in_our_api(wrapped.env), np.arange(self.count)
         self.episode_steps = np.zeros(self.count, int)  # of each copy's open episode
         self.grid = np.empty((self.count, 0), int)  # the seat of each copy and agent
-        self.mask_method = mask_method(self.env) if self.env is wrapped.env else None
+        names = self.codecs.mask_key, MASK_METHODS[0]
+        self.mask_method = mask_method(self.env, names) if self.env is wrapped.env else None
         accepted = parameters(self.env.reset)
         is_variadic = any(parameter.kind in VARIADIC for parameter in accepted.values())
         if not is_variadic and not {"seed", "options"} <= set(accepted):
@@ -132,7 +139,8 @@ class BatchedVectorEnv(VectorEnv):
             reset_seed = env_copy.seed if resets_all else derive(env_copy.seed, env_copy.steps)
             options = None if resets_all else {"reset_mask": self.convert(mask)}
             if tell_env:
-                result = self.env.reset(seed=reset_seed, options=options)
+                with held_fixed(env_copy.wrapped.env, self.attributes):
+                    result = self.env.reset(seed=reset_seed, options=options)
             else:
                 result = self.observations, self.infos
             if result is None:
@@ -197,9 +205,13 @@ class BatchedVectorEnv(VectorEnv):
                 terminated[sat_out] = truncated[sat_out] = False
             cut = (self.episode_steps == self.max_steps) & ~terminated & ~truncated
             over = terminated | truncated | cut
+            unobserved = truncated & self.resets_in_step
             tick = Tick(
                 due=self._obs_groups(self._in_play(~over), masks=True),
-                final=self._obs_groups(self.all_copies[truncated | cut], masks=False),
+                final=self._obs_groups(
+                    self.all_copies[(truncated | cut) ^ unobserved], masks=False
+                ),
+                unobserved=self.grid[unobserved].ravel(),
                 terminated=self.grid[terminated].ravel(),
                 paid=self.grid[playing].ravel(),
                 rewards=self._rewards(rewards)[playing].ravel(),

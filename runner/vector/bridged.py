@@ -33,13 +33,17 @@ class BridgedVectorEnv(BatchedVectorEnv):
             if self.factory.settings.schedules:
                 message = "schedules cannot change a JaxMARL env, whose attributes are compiled in"
                 raise fault("bad-value", message)
-            return jaxmarl.JaxBridge(env, self.count, mask_key)
+            bridge = jaxmarl.JaxBridge(env, self.count, mask_key)
+            self.resets_in_step = bridge.resets_in_step
+            return bridge
         if self.factory.api == "gym_vector" or gym_vector.recognises(env):
             self.agent_spaces.api = "gym_vector"  # a constructor's `num_envs` made it seem ours
             objects = math.ceil(self.count / env.num_envs)
             self.further = tuple(self._construct(n, self.count) for n in range(1, objects))
             envs = [env, *(wrapped.env for wrapped in self.further)]
-            self.bridge = gym_vector.VectorBridge(envs, self.count, mask_key, self.findings)
+            self.bridge = gym_vector.VectorBridge(
+                envs, self.count, mask_key, self.note_reset_in_step
+            )
         return self.bridge or env
 
     def _playing(self) -> slice | np.ndarray:

@@ -26,14 +26,19 @@ class Checksums(NamedTuple):
     play: list[int]  # of observations, masks, rewards and endings
     metrics: list[int]
     endings: list[int]  # how many episodes ended
+    rewards: list[int]
 
     def first(self, ticks: int) -> Checksums:
-        return Checksums(self.play[:ticks], self.metrics[:ticks], self.endings[:ticks])
+        return Checksums(*(sums[:ticks] for sums in self))
 
     def fingerprint(self, ticks: int, with_metrics: bool) -> Fingerprint:
-        play, metrics, endings = self.first(ticks)
+        play, metrics, endings, _ = self.first(ticks)
         of_play, of_metrics = (zlib.crc32(repr(sums).encode()) for sums in (play, metrics))
         return Fingerprint(len(play), any(endings), of_play, of_metrics if with_metrics else None)
+
+    def ends_as(self, other: Checksums) -> bool:
+        """Whether the rewards and the lengths of the episodes are the same."""
+        return (self.rewards, self.endings) == (other.rewards, other.endings)
 
     @property
     def first_episode(self) -> int | None:
@@ -67,11 +72,12 @@ def growing_checksums(vector: VectorEnv, moves: int = 0) -> Iterator[Checksums]:
     """One object, after each further tick of play from the first episode's seed."""
     vector.rewind()
     seed_globals(0)
-    sums = Checksums([], [], [])
+    sums = Checksums([], [], [], [])
     for tick in play(vector, moves):
         sums.play.append(_checksum(tick))
         sums.metrics.append(zlib.crc32(tick.metrics[:, 3].tobytes()))
         sums.endings.append(len(tick.finished))
+        sums.rewards.append(zlib.crc32(tick.rewards.tobytes()))
         yield sums
 
 

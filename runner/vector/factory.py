@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from runner.adapters.layers import layers
+from runner.adapters.unwrapping import without_wrappers
 from runner.data.findings import fault
 from runner.data.plan import BRIDGED
 from runner.data.seeds import derive
@@ -19,7 +21,9 @@ from runner.spaces.values import sketch
 from runner.store.format import Stream
 from runner.usercode import calls
 from runner.usercode.config_dict import EnvContext
+from runner.usercode.entropy import seeded_entropy
 from runner.usercode.frames import source_of
+from runner.usercode.script_state import assign_values
 from runner.usercode.targets import locate, path_of
 from runner.usercode.working_folder import EnvFolder, working_folder
 from runner.vector.open_envs import OpenEnvs
@@ -84,7 +88,9 @@ class EnvFactory:
         """The env's target, and then the wrappers'."""
         seed_globals(derive(self.settings.seed, Stream.IMPORT))
         every = self.settings.env, *self.settings.wrappers.values()
-        return [locate(call.target, f"{call.key}._target_") for call in every]
+        targets = [locate(call.target, f"{call.key}._target_") for call in every]
+        assign_values(self.settings.adapter.module_values)
+        return targets
 
     def build(
         self, seed: int, count: int = 1, worker_index: int = 0, vector_index: int = 0
@@ -121,12 +127,15 @@ class EnvFactory:
         for call in (env_call, *self.wrappers):
             WATCHDOG.beats += 1
             if call is env_call:
-                wrapped.env = _as_env(calls.invoke(call, context=context), call)
+                with nullcontext() if pinned is None else seeded_entropy(pinned):
+                    wrapped.env = _as_env(calls.invoke(call, context=context), call)
                 self.envs.add(wrapped)  # now, so that it is closed if a wrapper fails
             else:
                 wrapped.env = _as_env(calls.invoke(call, wrapped.env), call)
             for layer in layers(wrapped.env):
                 wrapped.keys.setdefault(id(layer), call.key)
+        if skipped := self.settings.adapter.skip_wrappers:
+            wrapped.env = without_wrappers(wrapped.env, skipped)
         if self.settings.train.scenarios:
             _require_options(wrapped)
         heed_interrupts()
@@ -175,7 +184,8 @@ def _usable_batched_form(target: Any, settings: Settings) -> Any:
         return None
     if settings.adapter.actions or settings.adapter.infer_observations or settings.adapter.one_hot:
         return None
-    if settings.resources.envs_per_worker == 1 or settings.resources.skip_episodes:
+    resources = settings.resources
+    if resources.envs_per_worker == 1 or resources.skip_episodes or settings.adapter.rebuild:
         return None
     if settings.wrappers or settings.train.scenarios or _script_with_env(settings):
         return None
@@ -190,8 +200,9 @@ def _check_batched(settings: Settings, takes_count: bool) -> None:
             "env.num_envs is ours to set, since a constructor that takes it is batched",
             help="use resources.envs_per_worker; if the env is not batched, set adapter.api",
         )
-    if settings.adapter.actions:
-        raise fault("bad-value", "adapter.actions does not apply to a batched env")
+    for key in ("actions", "rebuild"):
+        if getattr(settings.adapter, key):
+            raise fault("bad-value", f"adapter.{key} does not apply to a batched env")
     if settings.train.scenarios:
         message = "scenarios do not apply to a batched env, whose one reset serves all copies"
         raise fault("bad-value", message, help="vary its arguments, with eval.env or `evaluate -m`")

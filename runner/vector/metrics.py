@@ -14,7 +14,7 @@ from runner.adapters.layers import holders, owners, read
 from runner.adapters.protocol import FINAL_KEYS, OLD_TIME_LIMIT
 from runner.data.findings import Finding, Findings, fault, printable, some
 from runner.data.plan import name_of
-from runner.data.settings import MetricRule
+from runner.data.settings import AUTO, MetricRule
 from runner.spaces.values import is_numeric, numbers, sketch
 
 MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
@@ -79,6 +79,10 @@ class MetricReader:
         """An agent's share of a metric has the rule of the whole."""
         wholes = (self.names[c] for c in self.by_agent if name.startswith(f"{self.names[c]}/"))
         return self.rules.get(name) or self.rules.get(next(wholes, "")) or MetricRule()
+
+    def has_rule(self, name: str) -> bool:
+        """Whether the config says how it is reduced."""
+        return self.rule(name).reduce != AUTO
 
     def skip(self, key: str) -> None:
         """Note a key that is not logged, for the probe to mention."""

@@ -49,3 +49,8 @@ def require_finite(rewards: np.ndarray, seats: np.ndarray, say: Say) -> None:
         help = "return a finite number; look for a division by zero, or a log of zero"
         say(Finding("not-finite", message, key="reward", got=str(rewards[i]), help=help), seats[i])
         rewards[i] = 0
+
+
+def add_up_to_zero(totals: np.ndarray, rewards: np.ndarray) -> bool:
+    """Whether the rewards' `totals` in the env copies are no more than rounding."""
+    return bool(abs(totals).max() <= 1e-6 * abs(rewards).max())

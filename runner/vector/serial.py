@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from runner.adapters.detect import adapt
-from runner.adapters.layers import find, layers
-from runner.adapters.protocol import NOTHING, RESETS_IN_STEP, Adapter, Step
+from runner.adapters.layers import find, held_fixed, layers
+from runner.adapters.protocol import NOTHING, Adapter, Step
 from runner.data.findings import Fault, Finding, fault, nearest
 from runner.data.plan import name_of
 from runner.data.seeds import episode_seed
 from runner.data.settings import ONE_A_PROCESS
 from runner.data.state import EpisodeLog
+from runner.process.generators import globals_kept
 from runner.process.watchdog import WATCHDOG
 from runner.spaces.masks import are_flags
 from runner.spaces.values import numbers
@@ -59,11 +60,36 @@ class SerialVectorEnv(VectorEnv):
             innermost_ids.add(id(innermost))
             self.env_copies.append(AdaptedCopy(index, wrapped, adapter=self._adapt(wrapped.env)))
         self.restart_watch = RestartWatch(self.env_copies[0].adapter.layers)
+        self.restart_watch.active = not self.resets_in_step
+        with self.blame("reset"):
+            for env_copy, resets in zip(self.env_copies, self.options.head_starts, strict=False):
+                for _ in range(resets):
+                    WATCHDOG.beats += 1
+                    env_copy.adapter.call_reset(self.root_seed)
+
+    def _renew(self, env_copy: AdaptedCopy) -> None:
+        while env_copy.wrapped.is_used and self.factory.settings.adapter.rebuild:
+            self._rebuild(env_copy)  # which may hand out a copy that has played elsewhere
+        env_copy.wrapped.is_used = True
+
+    def _rebuild(self, env_copy: AdaptedCopy) -> None:
+        """Close the copy's env object, and build another."""
+        self.factory.envs.close([env_copy.wrapped])
+        with globals_kept():
+            env_copy.wrapped = self._construct(self.options.first_copy + env_copy.index)
+        env_copy.adapter, env_copy.is_new = self._adapt(env_copy.wrapped.env), True
+        env_copy.lockstep_seats = []
+        self.metrics.owners.clear()
+        self.restart_watch.active = False  # it follows an object that may be gone
 
     def _adapt(self, env: Any) -> Adapter:
         api, plain = self.agent_spaces.api, self.agent_spaces.plain_actions
-        scenario = self.factory.settings.first_scenario
-        return adapt(env, api, self.codecs.mask_key, self.findings, (), plain, scenario)
+        settings = self.factory.settings
+        adapter = adapt(
+            env, api, self.codecs.mask_key, self.findings, (), plain, settings.first_scenario
+        )
+        adapter.on_exit = settings.adapter.on_exit
+        return adapter
 
     def env_copy(self, copy: int) -> AdaptedCopy:
         return self.env_copies[copy]
@@ -96,11 +122,16 @@ class SerialVectorEnv(VectorEnv):
         with self.blame("reset"):
             for env_copy, seed in zip(env_copies, seeds, strict=True):
                 WATCHDOG.beats += 1
-                self._begin_episode(env_copy, seed)
-                self._reset_copy(env_copy, builder)
-                if self.attributes:
-                    self._keep_attributes(env_copy)
+                self._start_copy(env_copy, seed, builder)
             return self._finish_tick(builder, copies, after_reset=True)
+
+    def _start_copy(self, env_copy: AdaptedCopy, seed: int, builder: TickBuilder) -> None:
+        self._begin_episode(env_copy, seed)
+        if not self.attributes:
+            return self._reset_copy(env_copy, builder)
+        with held_fixed(env_copy.wrapped.env, self.attributes):
+            self._reset_copy(env_copy, builder)
+        self._keep_attributes(env_copy)
 
     def _reset_copy(self, env_copy: AdaptedCopy, builder: TickBuilder) -> None:
         step = env_copy.adapter.reset(env_copy.seed, env_copy.reset_options)
@@ -237,7 +268,10 @@ class SerialVectorEnv(VectorEnv):
         if step.terminated:
             builder.terminated += map(seats.__getitem__, step.terminated)
         if step.truncated:
-            finals = env_copy.adapter.finals(step)
+            is_next_episode = (
+                self.resets_in_step and step.over and env_copy.index not in builder.cut
+            )
+            finals = {} if is_next_episode else env_copy.adapter.finals(step)
             builder.unobserved += [
                 self._seat(env_copy, a) for a in step.truncated if a not in finals
             ]
@@ -319,7 +353,7 @@ class SerialVectorEnv(VectorEnv):
             truncated = last.over and bool(last.truncated) and 0 not in tick.cut
             self.restart_watch.after_step(last.over, truncated, observed)
         elif self.restart_watch.after_reset(observed) and not self.findings.seen("auto-reset"):
-            self.findings.add(replace(RESETS_IN_STEP, where=env_copy.wrapped.where("step")))
+            self.note_reset_in_step()
 
     def _pack(self, buffers: dict[int, ObsBuffer], is_final: bool) -> list[ObsGroup]:
         return [
@@ -350,10 +384,7 @@ class SerialVectorEnv(VectorEnv):
             for env_copy, episode in pairs:
                 self._prepare_replay(env_copy, episode)
                 WATCHDOG.beats += 1
-                self._begin_episode(env_copy, episode.seed)
-                self._reset_copy(env_copy, builder)
-                if self.attributes:
-                    self._keep_attributes(env_copy)
+                self._start_copy(env_copy, episode.seed, builder)
             tick = self._finish_tick(builder, np.arange(self.count), after_reset=True)
         yield tick
         remaining = [np.asarray(episode.actions) for episode in saved]

@@ -11,7 +11,6 @@ import numpy as np
 
 from runner.data.findings import Fault, Finding
 from runner.data.rows import Inputs
-from runner.process.generators import globals_kept
 from runner.usercode.imports import explain_play
 from runner.vector.adapted_copy import OVER, AdaptedCopy
 from runner.vector.lockstep import LockstepVectorEnv
@@ -83,7 +82,8 @@ class SkippingVectorEnv(LockstepVectorEnv):
         skipped, self.spoiled = np.array(sorted(self.spoiled)), set()
         for env_copy in map(self.env_copy, skipped.tolist()):
             env_copy.last, env_copy.due, env_copy.lockstep_seats = OVER, [], []
-            if not self.factory.peeled:  # a peeled copy is only part of an env
+            # The error may have broken it for good. A peeled copy is only part of an env.
+            if not self.factory.peeled:
                 self._rebuild(env_copy)
 
         def sound(seats: np.ndarray) -> np.ndarray:
@@ -106,15 +106,6 @@ class SkippingVectorEnv(LockstepVectorEnv):
             cut=np.union1d(tick.cut, skipped),
             skipped=skipped,
         )
-
-    def _rebuild(self, env_copy: AdaptedCopy) -> None:
-        """The error may have broken the env for good, as when its simulator has died."""
-        self.factory.envs.close([env_copy.wrapped])
-        with globals_kept():
-            env_copy.wrapped = self._construct(self.options.first_copy + env_copy.index)
-        env_copy.adapter, env_copy.is_new = self._adapt(env_copy.wrapped.env), True
-        self.metrics.owners.clear()
-        self.restart_watch.active = False  # it follows an object that may be gone
 
 
 def _select(group: ObsGroup, kept: np.ndarray) -> ObsGroup:

@@ -6,11 +6,13 @@ import hashlib
 import inspect
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from runner.adapters.layers import declaration, layers, location, suspect
 from runner.adapters.protocol import MASK_METHODS
 from runner.data.findings import Finding
+from runner.usercode.attributes import generators_held
 from runner.usercode.frames import is_users
 
 # The codes of findings that point at the line which declares a space.
@@ -36,6 +38,11 @@ class WrappedEnv:
     env: Any
     keys: dict[int, str]  # each layer's place in the config, by the layer's id
     places: dict[Any, str] = field(default_factory=dict)  # the answers of `place` so far
+    is_used: bool = False  # whether an episode has begun in it
+
+    @cached_property
+    def generators(self) -> list[Any]:
+        return list(generators_held(layers(self.env)).values())
 
     def where(self, method: str, layer: Any = None) -> str:
         """A finding's `where` for a method of that layer, or else of the likeliest one."""

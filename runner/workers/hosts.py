@@ -45,9 +45,8 @@ class Hosts:
 
     def _may_move(self) -> bool:
         """Whether the settings let play move from this process to another."""
-        plan, resources = self.plan, self.plan.settings.resources
-        has_script_values = any(finding.code == "script-value" for finding in plan.findings)
-        return bool(resources.step_timeout) and resources.device == "cpu" and not has_script_values
+        resources = self.plan.settings.resources
+        return bool(resources.step_timeout) and resources.device == "cpu"
 
     def end_training(self, trained_earlier: bool) -> None:
         """After an earlier session's training, the evaluation may be what ended that process."""
@@ -78,10 +77,7 @@ class Hosts:
     def play(self, play_request: PlayRequest, until: Episodes) -> PlayResult:
         if Keep.GIF in play_request.keep:
             return self._record(play_request, until)
-        is_whole = (
-            self.plan.env.batched or not self.plan.in_rounds or Keep.TRACE in play_request.keep
-        )
-        rounds = [until] if is_whole else until.rounds()
+        rounds = [until] if Keep.TRACE in play_request.keep else until.rounds()
         remotes = self._prepared(len(rounds), until.max_steps)
         count = max(len(remotes), 1)
         shares = _ask(

@@ -40,6 +40,7 @@ class Pool:
         self.plan, self.report, self.iteration = plan, report, iteration
         self.states = list(states) or [None] * max(plan.workers, 1)  # after the latest batch
         self.restarts = 0
+        self.step_limit = 0  # of an evaluation's episodes, once an evaluator has chosen it
         self.local = Worker(plan, 0, self.states[0], iteration, plan.settings.resources.device)
         connect = connect or local_links(plan)
         self.remotes = [Remote(connect, partial(self._setup, i)) for i in range(plan.workers)]

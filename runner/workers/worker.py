@@ -107,8 +107,21 @@ class Worker:
         plan = self.plan
         seeds = plan.settings.seed, Stream.TRAINING, self.index, salt
         scripted = bool(policy_set.scripts or policy_set.teachers)
-        options = VectorOptions(plan.copies, central_state=plan.central, keep_views=scripted)
+        options = VectorOptions(
+            plan.copies,
+            central_state=plan.central,
+            keep_views=scripted,
+            head_starts=self._head_starts(),
+        )
         return Collector(plan, policy_set, factory, seeds, options)
+
+    def _head_starts(self) -> tuple[int, ...]:
+        """They spread all workers' copies over the data, or each would begin at its first item."""
+        plan = self.plan
+        if not (items := plan.env.data_items):
+            return ()
+        total, first = plan.copies * max(plan.workers, 1), self.index * plan.copies
+        return tuple(number * items // total for number in range(first, first + plan.copies))
 
     def end_training(self) -> None:
         """Its copies are evaluation's from here on, unless that has another env."""

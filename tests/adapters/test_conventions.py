@@ -294,16 +294,14 @@ def test_real_actions_take_their_bounds_from_the_config():
     assert (role.action.low, role.action.high) == ((0, -2), (1, 2))
 
 
-def test_tuples_with_one_reward_are_one_agent_unless_the_user_says_otherwise():
+def test_tuples_of_like_views_with_one_reward_are_a_team_unless_the_user_says_otherwise():
     spaces = {
         "observation_space": Tuple(Lists.observation_space),
         "action_space": Tuple([Discrete(3)] * 2),
     }
     env = lists(**spaces, step=lambda self, actions: (Lists.reset(self), sum(actions), True, {}))
-    (warning,) = (finding for finding in findings(env) if finding.level == "warning")
-    assert warning.code == "one-agent-assumed" and "adapter.api=per_agent" in warning.help
-    assert results(env, "adapter.api=per_agent")[1]["return/agent_1"] == 4
-    assert {f.level for f in findings(env, "adapter.api=gymnasium")} == {"repair"}
+    assert results(env)[1]["return/agent_1"] == 4
+    assert "one-agent-assumed" not in [f.code for f in findings(env, "adapter.api=gymnasium")]
 
 
 class Nested(Lone):

@@ -40,7 +40,7 @@ def test_costs_add_up_to_the_metric_and_at_least_turns_their_sign(reduction, so_
 
 
 @pytest.mark.parametrize("rule", [[], ["+metrics.wear.by=agent"]])
-def test_every_agent_bears_the_cost_of_the_whole_env_or_of_the_share_that_is_named(rule):
+def test_every_agent_bears_the_cost_of_the_whole_env_and_of_its_own_share(rule):
     bounds = "+constraints.wear.at_most=0", "+constraints.wear.far.at_most=0"
     picking = "adapter.pick=boxes", "adapter.fixed_after=1", "resources.envs_per_worker=1"
     trainer = support.trainer(Yard, *bounds, *picking, *rule)
@@ -51,8 +51,8 @@ def test_every_agent_bears_the_cost_of_the_whole_env_or_of_the_share_that_is_nam
         return rows.lists[row, 0][int(rows.action[row, 0]) - 1, 1] if rows.action[row, 0] else 0
 
     expected = [[(wear(a) + wear(b)) / 2, wear(b)] for a, b in zip(near, far, strict=True)]
-    assert rows.cost[near] == pytest.approx(np.array(expected))
-    assert np.array_equal(rows.cost[near], rows.cost[far])
+    assert rows.cost[far] == pytest.approx(np.array(expected))
+    assert np.array_equal(rows.cost[near], rows.cost[far] * [1, 0])
 
 
 def test_a_long_episode_costs_no_more_than_a_short_one_with_the_same_mean():
@@ -161,12 +161,10 @@ def test_a_bound_that_cannot_be_kept_is_said_plainly(tmp_path, capsys):
     assert "no-progress" not in said
 
 
-def test_a_metric_that_never_appears_is_said_before_and_after(tmp_path, capsys):
-    support.train(tmp_path, Furnace, "+constraints.haet.at_most=1")
-    said = capsys.readouterr().out
-    assert said.count("warning[unseen-constraint]") == 2
-    assert "did you mean heat" in said
-    assert "never logged" in said
+def test_a_misspelt_metric_is_refused_before_training():
+    (error,) = support.findings(Furnace, f"+constraints.{'taeh'[::-1]}x.at_most=1")
+    assert (error.level, error.code) == ("error", "unseen-constraint")
+    assert "did you mean heat" in error.help
 
 
 def test_best_prefers_keeping_to_any_score_and_distrusts_a_lucky_batch():

@@ -40,7 +40,7 @@ class World:
         self.rest = sees.sample()
 
     def begin(self, seed):
-        self.seed, self.time, self.open = seed, 0, {}
+        self.seed, self.time, self.open, self.shown = seed, 0, {}, set()
         self.script, self.ending = self.episodes[seed % len(self.episodes)]
 
     def tag(self, agent):
@@ -56,6 +56,7 @@ class World:
 
     def show(self, agent):
         self.close_decision(agent, self.tag(agent))
+        self.shown.add(agent)
         self.open[agent] = [self.tag(agent), 0]
 
     def advance(self, actions):
@@ -98,7 +99,7 @@ class InDicts(World):
         return {self.name(0): self.observation(0)}, {}
 
     def step(self, actions):
-        living = set(self.open)
+        living, ended_before = set(self.open), self.shown - set(self.open)
         events, rewards = self.advance(actions.values())
         for agent in (agent for agent in AGENTS if events[agent] == "act"):
             self.show(agent)
@@ -107,6 +108,7 @@ class InDicts(World):
             return {self.name(a): self.observation(a) for a in AGENTS if events[a] in kinds}
 
         paid = {self.name(a): rewards[a] for a in AGENTS if a in living or self.possible_agents}
+        paid |= {a: 0 for a in ended_before if a in paid}  # late pay has tests of its own
         ended, cut = (dict.fromkeys(those(*kinds), True) for kinds in (["die"], ["cut", "vanish"]))
         ended["__all__"] = self.over and self.ending == "die" and not cut
         cut["__all__"] = self.over and not ended["__all__"]

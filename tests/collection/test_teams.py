@@ -103,9 +103,9 @@ class Trade(envs.Team):
         (envs.Opposites, ["check.strict=true"], ["rewards"]),
     ],
 )
-def test_lookalikes_under_one_policy_are_told_of_agent_id(env, overrides, differing):
+def test_lookalikes_under_one_policy_are_told_which_they_are(env, overrides, differing):
     mapping = [] if "mapping=independent" in overrides else ["mapping=shared"]
-    found = support.plan(env, "check.steps=200", *mapping, *overrides).findings
+    found = support.findings(env, "check.steps=200", *mapping, *overrides)
     warned = [finding for finding in found if finding.code == "lookalike-agents"]
-    assert [finding.message.split()[-2] for finding in warned] == differing
+    assert [finding.message.split(" differ")[0].split()[-1] for finding in warned] == differing
     assert all("model.agent_id=true" in finding.help for finding in warned)

@@ -4,6 +4,8 @@ import pytest
 import support
 import team_envs
 
+import runner
+
 
 def test_an_agent_that_wins_without_moving_counts_for_its_policy(tmp_path):
     fixed = support.train(tmp_path / "fixed", team_envs.Fold).metrics
@@ -12,11 +14,10 @@ def test_an_agent_that_wins_without_moving_counts_for_its_policy(tmp_path):
     assert (own["eval/self_play/wins"], own["eval/self_play/losses"]) == (0.5, 0.5)
 
 
-def test_a_team_reward_that_always_cancels_is_warned_of(tmp_path, capsys):
-    support.train(tmp_path / "team", team_envs.Echo, "policy.team_reward=true")
-    assert "zero-sum-team" not in capsys.readouterr().out
-    support.train(tmp_path / "contest", team_envs.Fold, "policy.team_reward=true")
-    assert "zero-sum-team" in capsys.readouterr().out
+def test_a_team_reward_that_proves_to_cancel_only_in_training_ends_it():
+    trainer = support.trainer(team_envs.Fold, "policy.team_reward=true", "check.steps=4")
+    with pytest.raises(runner.Fault, match="zero-sum-team"):
+        support.play(trainer, 100)
 
 
 def test_an_info_that_stays_in_place_is_summed_once(tmp_path):

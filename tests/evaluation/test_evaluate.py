@@ -69,7 +69,7 @@ def test_scripts_and_other_runs_can_take_a_seat(run, tmp_path):
     assert borrowed["eval/episode/return"] == other.metrics["eval/episode/return"]
 
 
-@pytest.mark.parametrize(("which", "steps"), [("best", 0), ("latest", 128), ("128", 128)])
+@pytest.mark.parametrize(("which", "steps"), [("best", 64), ("latest", 128), ("128", 128)])
 def test_a_checkpoint_can_be_chosen(run, capsys, which, steps):
     assert command(["evaluate", str(run.dir), f"checkpoint={which}"]) == 0
     assert f"after {steps} steps" in capsys.readouterr().out

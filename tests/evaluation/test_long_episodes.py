@@ -41,12 +41,11 @@ def test_an_endless_env_is_cut_at_1000_steps(tmp_path, monkeypatch):
     assert run.metrics["eval/episode/return"] == run.metrics["eval/episode/cut_at"] == 1000
 
 
-def test_a_cut_below_what_training_played_gets_a_warning(tmp_path, monkeypatch, capsys):
+def test_episodes_that_training_saw_end_are_not_cut(tmp_path, monkeypatch):
     monkeypatch.setattr("runner.workers.hosts.MOST_RANDOM_STEPS", 500)
     own = ["+env.length=1200", "resources.envs_per_worker=1", "train.batch_size=1280"]
-    train(tmp_path, Paid, *ONE_A_STEP, *own, "policy.script=random")
-    printed = capsys.readouterr().out
-    assert "warning[episodes-cut]" in printed and "eval.max_steps=2400" in printed
+    run = train(tmp_path, Paid, *ONE_A_STEP, *own, "policy.script=random")
+    assert run.metrics["eval/episode/length"] == 1200
 
 
 def test_a_report_warns_of_cuts_that_an_earlier_release_did_not_record(tmp_path, capsys):

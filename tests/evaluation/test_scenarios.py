@@ -12,6 +12,7 @@ from support import findings, train
 
 import runner
 from runner.collection.request import Episodes, Keep, PlayRequest
+from runner.matchmaking.mappings import FunctionAssigner
 
 THREE = "[{bonus:0},{bonus:1},{bonus:5}]"
 SECOND_MISTYPED = "train.scenarios=[{instance:low},{instance:hihg}]"
@@ -51,7 +52,7 @@ def test_all_policies_meet_the_same_scenarios_and_seeds(run, tmp_path):
 
 
 def test_scenarios_do_not_keep_in_step_with_seats():
-    request = PlayRequest({}, None, Episodes(4, (0,), 1, 1), scenarios=({}, {}))
+    request = PlayRequest({}, FunctionAssigner(str), Episodes(4, (0,), 1, 1), scenarios=({}, {}))
     assert len({(n % 2, request.scenario_of(n, ())) for n in range(4)}) == 4
 
 
@@ -92,9 +93,9 @@ def test_an_env_may_insist_on_its_options(tmp_path):
 @pytest.mark.parametrize(
     ("env", "overrides", "code", "level", "words"),
     [
-        (Deaf, [f"train.scenarios={THREE}"], "ignored-options", "warning", "ignores"),
-        (Deaf, [f"eval.scenarios={THREE}"], "ignored-options", "warning", "in evaluation"),
-        (Wages, ["train.scenarios=[{bonus:1,zebra:2}]"], "ignored-options", "warning", "key zebra"),
+        (Deaf, [f"train.scenarios={THREE}"], "ignored-options", "error", "ignores"),
+        (Deaf, [f"eval.scenarios={THREE}"], "ignored-options", "error", "in evaluation"),
+        (Wages, ["train.scenarios=[{bonus:1,zebra:2}]"], "ignored-options", "error", "key zebra"),
         (Wages, ["eval.scenarios=[{bonus:1},{bonsu:2}]"], "unknown-key", "error", "mean bonus"),
         (Insisting, [SECOND_MISTYPED], "exception", "error", "hihg"),
         (WithoutOptions, [f"eval.scenarios={THREE}"], "bad-value", "error", "does not take"),

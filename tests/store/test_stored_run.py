@@ -23,6 +23,7 @@ EXPECTED = {
     for release in FORMATS
     for name, figures in json.loads((FIXTURES / release / "expected.json").read_bytes()).items()
 }
+OF_EVALUATION = ("eval/", "baseline/")  # whose episodes no longer depend on the resources
 
 
 @pytest.fixture
@@ -36,15 +37,33 @@ def test_it_acts_as_it_did(stored, name):
 
 
 @pytest.mark.parametrize("name", EVERY_RUN)
-def test_it_evaluates_as_it_did(stored, name):
+def test_its_evaluation_logs_what_it_did(stored, name):
     then, now = EXPECTED[name]["evaluated"], runner.evaluate(stored(name)).metrics
-    assert {tag: now[tag] for tag in then} == pytest.approx(then, abs=1e-3)
+    assert {tag for tag in then if tag.count("/") < 3} <= set(now)
+    assert now["eval/episode/length"] == then["eval/episode/length"]
+
+
+@pytest.mark.parametrize("name", ["format_1/memory", "format_2/soap", "format_2/nash"])
+def test_its_evaluation_is_what_its_loaded_policies_earn(stored, name):
+    folder = stored(name)
+    evaluation = runner.evaluate(folder, ["eval.greedy=true"])
+    env, policies = stored_runs.Harbour(discrete="soap" in name), runner.load(folder)
+    for line in (evaluation.dir / "episodes.jsonl").read_text(encoding="utf-8").splitlines():
+        episode, earned = json.loads(line), 0.0
+        observations, infos = env.reset(episode["seed"])
+        policies.reset()
+        while env.agents:
+            actions = policies.act(observations, infos, greedy=True)
+            observations, rewards, _, _, infos = env.step(actions)
+            earned += rewards["ferry"]
+        assert episode["agents"]["ferry"]["return"] == pytest.approx(earned, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", EVERY_RUN)
 def test_it_trains_on_as_its_release_would_have(stored, name, capsys):
     """The figures depend on the open episodes, generators, optimisers and statistics."""
-    folder, then = stored(name), EXPECTED[name]["resumed"]
+    folder = stored(name)
+    then = {t: x for t, x in EXPECTED[name]["resumed"].items() if not t.startswith(OF_EVALUATION)}
     logged = untimed(folder)
     now = stored_runs.resumed(folder)
     assert {tag: now[tag] for tag in then} == pytest.approx(then, rel=2e-3, abs=2e-3)
@@ -85,12 +104,6 @@ def test_a_run_from_before_a_setting_acts_as_it_did(stored):
         for observations in seen
     ]
     np.testing.assert_allclose(bids, [[2.96307, 4.77776], [3.15625, 4.8058]], atol=1e-4)
-
-
-def test_a_run_from_before_a_setting_evaluates_as_it_did(stored):
-    folder = stored("format_1/before_critic_lr_factor")
-    then = summary(folder)["metrics"]["eval/episode/return"]
-    assert runner.evaluate(folder).metrics["eval/episode/return"] == pytest.approx(then, abs=1e-3)
 
 
 def test_a_setting_that_a_run_lacks_gives_its_old_behaviour(stored, capsys):

@@ -84,7 +84,7 @@ def test_the_summary_holds_each_tags_last_value(run):
         ("train.stop.iterations=3", "train.stop.iterations", 192),
         ("train.stop.episodes=13", "train.stop.episodes", 128),  # 12 end in the first batch
         ("train.stop.seconds=1e-9", "train.stop.seconds", 64),
-        ("train.stop={metric:env/level,at_least:100}", "train.stop.metric", 192),
+        ("train.stop={metric:env/level,at_least:100}", "train.stop.metric", 384),
     ],
 )
 def test_the_first_limit_reached_ends_the_run(tmp_path, limit, reason, steps):

@@ -77,8 +77,6 @@ def write(name, text="1"):
 def watched(tmp_path, monkeypatch):
     """The hashes of an env that has these arguments, and opens those files in its check."""
     monkeypatch.chdir(tmp_path)
-    hooks = []  # a real one would slow all later tests
-    monkeypatch.setattr("sys.addaudithook", hooks.append)
 
     def hashes(*opened, **arguments):
         env, train = Call("env", "unused", kwargs=arguments), SimpleNamespace(scenarios=())
@@ -86,8 +84,7 @@ def watched(tmp_path, monkeypatch):
         for name, mode in opened:
             if mode == "w":
                 write(name, "written")
-            flags = os.O_WRONLY if mode == "w" else os.O_RDONLY
-            hooks[-1]("os.mkdir" if mode == "mkdir" else "open", (name, mode, flags))
+            watch.hear(os.path.abspath(name), os.O_RDONLY if mode == "r" else os.O_WRONLY)
         return watch.hashes()
 
     return hashes

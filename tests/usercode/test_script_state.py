@@ -40,9 +40,9 @@ def test_changed_values_are_named_and_a_modules_own_state_is_not(write):
     mine = importlib.import_module("mine")
     mine.Env()
     mine.PRICE, mine.Env.tax, mine.CONFIG["sizes"][1], mine.DEMAND[3] = 5.0, 1, 9, 0
-    (warning,) = findings(mine.Env, APART)
-    assert (warning.code, warning.expected[:3], warning.got[:3]) == ("script-value", "5.0", "1.0")
-    assert "mine.PRICE, mine.CONFIG['sizes'][1], mine.DEMAND, mine.Env.tax than" in warning.message
+    (repair,) = findings(mine.Env, APART)
+    assert "mine.PRICE, mine.CONFIG, mine.DEMAND, mine.Env.tax than" in repair.message
+    assert "mine.PRICE = 5.0" in repair.changes["module_values"]
 
 
 SETS = """

@@ -143,7 +143,7 @@ def test_the_copies_method_for_masks_is_asked():
 
 
 @pytest.mark.skipif(not HAS_MODES, reason="the final observation has another key")
-def test_a_restart_with_no_final_observation_is_a_warning():
+def test_a_restart_with_no_final_observation_is_valued_by_the_last_state_seen():
     class Forgetful(gymnasium.vector.SyncVectorEnv):
         def __init__(self, num_envs):
             super().__init__([Countdown] * num_envs, autoreset_mode="SameStep")
@@ -152,7 +152,12 @@ def test_a_restart_with_no_final_observation_is_a_warning():
             *result, info = super().step(actions)
             return *result, {"action_mask": info["action_mask"]}
 
-    assert [finding.code for finding in findings(Forgetful)] == ["resets-in-step"]
+    with closing(trainer(Forgetful)) as made:
+        assert [(f.code, f.level) for f in made.plan.findings] == [("resets-in-step", "repair")]
+        (rows,) = play(made, 60).rows
+    left, linked = rows.flat[:, 0], rows.next >= 0
+    truncated = linked & (left == 1)
+    assert truncated.sum() > 10 and set(left[rows.next[truncated]]) == {1}
 
 
 class Functional:

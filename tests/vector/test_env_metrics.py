@@ -28,14 +28,14 @@ class Counting(Lone):
 def test_every_number_in_info_is_logged_unasked():
     class Chatty(Lone):
         def info(self):
-            numbers = {"round": self.round, "late": self.round > 3, "boxed": np.array([2.5])}
+            numbers = {"round": self.round, "late": self.round > 2, "boxed": np.array([2.5])}
             others = {"text": "a", "list": [1], "array": np.ones(2), "action_mask": [1, 1, 1]}
             rare = {"bonus": 7} if self.round == 2 else {"at_reset": 1} if not self.round else {}
             return {**numbers, **others, **rare, "yard": {"fill": np.float32(0.5)}, "nan": np.nan}
 
     logged, (warning, notice) = tags(Chatty)
     assert (warning.code, warning.key) == ("metric-not-finite", "nan")
-    assert logged == {"round": 2.5, "late": 0.25, "boxed": 2.5, "bonus": 7, "yard/fill": 0.5}
+    assert logged == {"round": 2.5, "late": 0.5, "boxed": 2.5, "bonus": 7, "yard/fill": 0.5}
     assert "text, list, array" in notice.message
     assert "+metrics.round.reduce=last" in notice.help
 

@@ -58,7 +58,7 @@ def test_the_last_evaluation_builds_no_copy(tmp_path, journal, here, workers):
 @pytest.mark.parametrize("workers", IN_WORKERS)
 @pytest.mark.parametrize("env", [Simulator, Wearing])
 def test_used_copies_evaluate_as_new_ones_do(tmp_path, here, env, workers):
-    own = [f"resources.workers={workers}", "eval.episodes=10"]
+    own = [f"resources.workers={workers}", "eval.episodes=10", "check.allow=[stale-reset]"]
     run = train(tmp_path / "run", env, here, *own)
     anew = runner.evaluate(run.dir, [f"resources.workers={2 - workers}"])
     assert run.metrics["eval/episode/return"] == anew.metrics["eval/episode/return"]
@@ -78,6 +78,7 @@ def test_wear_that_shows_only_at_an_episodes_end_is_noticed(tmp_path, here, leng
 
 def test_a_check_that_runs_out_of_time_changes_no_figure(tmp_path, here, monkeypatch):
     own = ["+env.length=60", "+env.lasts=100", "resources.envs_per_worker=1"]
+    own.append("check.allow=[stale-reset]")  # or a check that sees the wear would repair it
     unhurried = train(tmp_path / "unhurried", WearingLate, here, *own)
     monkeypatch.setattr("runner.vector.checksums.MOST_SECONDS", 0)
     hurried = train(tmp_path / "hurried", WearingLate, here, *own)

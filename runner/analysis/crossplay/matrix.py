@@ -115,7 +115,7 @@ def _row(first: Entrant, entrants: Sequence[Entrant], agents: Team) -> Row:
         pairing = Pairing(agents, ours, _side(second, SECOND))
         pairings.append((pairing, _actors(first, FIRST) | _actors(second, SECOND)))
     code = [(each.question.opened.project, each.question.opened.config) for each in entrants]
-    plan = replace(host.plan, policies=tuple(policies), in_rounds=True)
+    plan = replace(host.plan, policies=tuple(policies))
     return Row(plan, pairings, replace(host.progress, differing=[]), code)
 
 

@@ -18,7 +18,7 @@ MOST_AGENTS, MOST_FEATURES, MOST_DECISIONS = 12, 4096, 500  # of which a record 
 LEAST_DECISIONS, MOST_PRODUCTS = 16, 32
 ALIKE, UNLIKE = 4.0, 6.0  # standard errors between two means
 MOST_NEARER_TO_OWN = 0.75  # chance gives a half
-Lookalike = tuple[str, str, str]  # two agents, and what differs: "masks" or "rewards"
+Lookalike = tuple[str, str, str]  # two agents, and what differs: masks, rewards or actions
 
 
 @dataclass
@@ -108,13 +108,16 @@ def _mingle(one: Record, other: Record) -> bool:
 def _rewards_apart(one: Record, other: Record) -> float:
     """For the same move, alone and times each feature.
 
-    Equal means may hide that they are paid for opposite moves, or for opposite observations.
+    Equal means may hide that they are paid for opposite moves, or for opposite observations. A
+    higher level or a larger scale changes no agent's best move, so rewards are standardised.
     """
     centre = np.mean([*one.observations, *other.observations], 0)[:MOST_PRODUCTS]
     by_move = [defaultdict[int, list[np.ndarray]](list) for _ in range(2)]
     for rewards, record in zip(by_move, (one, other), strict=True):
         features = np.array(record.observations)[:, :MOST_PRODUCTS] - centre
-        table = np.column_stack([np.ones(len(features)), features]) * np.c_[record.rewards]
+        paid = np.array(record.rewards) - np.mean(record.rewards)
+        paid /= paid.std() if paid.std() > 1e-9 * abs(record.rewards[0]) else np.inf
+        table = np.column_stack([np.ones(len(features)), features]) * np.c_[paid]
         for move, row in zip(record.moves, table, strict=True):
             rewards[move].append(row)
     pairs = [(rewards, by_move[1][move]) for move, rewards in by_move[0].items()]

@@ -65,8 +65,7 @@ def check_action_forms(opener: Opener, where: str, usual: list[int]) -> Iterator
         one_hot = opener.varied(one_hot=True)
         if None not in (plays := [_play(one_hot, 0), _play(one_hot, 1)]) and plays[0] != plays[1]:
             message = "actions have no effect, but they do if they come as one-hot vectors"
-            help = "add adapter.one_hot=true; the argmax of a single number is always 0"
-            yield Finding("reads-one-hot", message, "warning", where, help=help)
+            yield Finding("reads-one-hot", message, "repair", where, changes={"one_hot": True})
     elif adapter.plain_actions == AUTO and known.plain_actions:
         numpy = replace(opener, agent_spaces=replace(known, plain_actions=False))
         if _play(numpy, 0) not in (None, usual):

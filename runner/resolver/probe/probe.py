@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import pickle
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -17,13 +18,14 @@ from runner.data.check import ProbeOrder
 from runner.data.findings import Fault, Finding, Findings, Report, fault
 from runner.data.plan import EnvFacts, name_of
 from runner.data.state import FailedEpisode
+from runner.process.generators import get_globals
 from runner.process.news import Activity, tell
 from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
 from runner.resolver.probe.footprint import Stopwatch, held_outside
 from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess
 from runner.resolver.probe.peeling import PEELED, with_culprit
 from runner.resolver.probe.repeat import Repeats, check_repeats
-from runner.resolver.probe.resets import check_reset_mask, check_restarts
+from runner.resolver.probe.resets import check_reset_mask, restarts_in_step
 from runner.resolver.probe.scenarios import check_scenarios
 from runner.resolver.probe.survey import Survey
 from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory, ignore
@@ -60,6 +62,7 @@ class Probe:
     surveyed: VectorEnv  # the one that `_survey` plays
     survey: Survey | None  # of that play, once it has begun
     repeats: Repeats  # once `run` has given facts
+    draws_globally: bool  # in the survey's play
 
     def __init__(self, factory: WatchedFactory, order: ProbeOrder, plain_actions: bool) -> None:
         self.factory, self.settings, self.order = factory, factory.settings, order
@@ -106,14 +109,14 @@ class Probe:
             with suppress(OSError, TypeError):
                 yield inspect.getfile(cls)
 
-    def run(self) -> EnvFacts:
-        """The env's facts. A finding that stops play is raised as a fault."""
+    def run(self) -> EnvFacts | None:
+        """The env's facts, unless a repair must come first. A finding that stops play is raised."""
         held_before, stopwatch = held_outside(), Stopwatch()
         self.opener = opener = Opener.of(
             self.factory,
             self.order.seed,
             self.order.one_copy,
-            self._report_doubt,
+            self.found.add,
             as_bytes=self.as_bytes,
             plain_actions=self.plain_actions,
             central_state=self.order.central_state,
@@ -127,7 +130,9 @@ class Probe:
             if not self.as_bytes and codecs.as_bytes:
                 return self.run()  # an image held fractions: again, keeping the real values
             with suppress(Fault):  # an ignored mask shows only later, as some other fault
-                self.found.extend(replace(f, level="error") for f in self._check_reset_mask())
+                self.found.extend(self._check_reset_mask())
+            if self.survey and self.survey.lacks_masks and failure.findings[0].code == "exception":
+                self.found.extend(self.survey.masks.findings(opener, raises=True))
             explained = self.survey.lists.explain(failure) if self.survey else failure
             raise self._suggest_largest_space(self._blame_reset(explained)) from None
         finally:
@@ -141,15 +146,21 @@ class Probe:
         wrapped, agents = vector.env_copy(0).wrapped, dict(self.agent_spaces.agents)
         external = bool(held_outside() - held_before)
         costs = stopwatch.costs(self.factory.seconds, survey.steps / vector.count)
+        if survey.lacks_masks:
+            self.found.extend(survey.masks.findings(opener, raises=False))
+        if self.found.repairs():
+            return None
         self._compare_copies(opener)
+        if self.found.repairs():
+            return None
         self.found.extend(check_unread_keys(self.factory, wrapped.env))
         if self.settings.train.scenarios and not self.found.faults():
             played = self.thrifty_opener().open(0, self.found.add)
             self.found.extend(check_scenarios(played))
             agents = dict(self.agent_spaces.agents)
-        if self.agent_spaces.api == "batched" and 0 < survey.episodes < survey.steps:
-            steps = 2 * self.settings.check.steps
-            self.found.extend(check_restarts(self._open(), steps))
+        may_restart = self.agent_spaces.api == "batched" and 0 < survey.episodes < survey.steps
+        if may_restart and restarts_in_step(self._open(), 2 * self.settings.check.steps):
+            vector.note_reset_in_step()
         if self.factory.replaced and not opener.reuses:
             self._compare_with_unbatched_form()
         return EnvFacts(
@@ -172,10 +183,21 @@ class Probe:
             item_warm_up=survey.lists.warm_up(),
             pick=codecs.pick,
             state_warm_up=survey.states,
-            lookalikes=tuple(survey.lookalikes.pairs()),
+            lookalikes=survey.lookalike_pairs(),
             imports_torch="torch" in sys.modules,
             probe_seed=self.order.seed,
             carries_state=self.repeats.carries_state,
+            data_items=self.repeats.data_items,
+            draws_globally=self.draws_globally,
+            resets_in_step=vector.resets_in_step,
+            own_rewards=survey.own_rewards,
+            unpaid=tuple(a for a in agents if survey.earned and a not in survey.earned),
+            cancelling_rewards=survey.cancelling_rewards,
+            per_step_metrics=survey.metrics.names(survey.metrics.per_step),
+            outcome_metrics=survey.metrics.outcomes(),
+            agents_metrics=survey.metrics.names(survey.metrics.of_agents),
+            foreseen_metrics=survey.metrics.foreseen(),
+            mask_form=codecs.mask_form,
             fingerprint=None if self.factory.batched else self.repeats.fingerprint,
             built_once=self.order.one_copy,
             external=external,
@@ -186,10 +208,6 @@ class Probe:
         assert self.opener
         return self.opener.open(stream, report)
 
-    def _report_doubt(self, finding: Finding) -> None:
-        """Take a finding about the API. The env may be correct, so `check.strict` lets it be."""
-        self.found.add(replace(finding, level="note") if self.settings.check.strict else finding)
-
     def _report(self, finding: Finding) -> None:
         """Take a finding from the survey's play."""
         if self.agent_spaces.codecs.as_bytes and finding.code == "not-bytes":
@@ -197,13 +215,13 @@ class Probe:
             raise Fault(finding)
         self.mismatched |= finding.code == "space-mismatch"
         self.found.add(finding)
-        if finding.level == "error" and not self.episode:
+        if self.found.faults() and not self.episode:
             self.episode = self.surveyed.explain(Fault(finding)).episode
 
     def _survey(self, stopwatch: Stopwatch) -> tuple[Survey, bool]:
         """Play for `check.steps`. Also say whether new ids were still turning up at the end."""
         vector, budget = self._open(0, self._report), self.settings.check.steps
-        self.surveyed = vector
+        self.surveyed, generators = vector, pickle.dumps(get_globals())
         survey = self.survey = Survey(vector)
         agents_at_halfway = reads = 0
         ids_collide = False
@@ -229,6 +247,7 @@ class Probe:
                         tell(Activity("playing", f"at random, step {done:,} of {budget:,}"))
                 if moves >= budget // 2 or count > budget + MOST_IDLE_STEPS:
                     break
+        self.draws_globally = pickle.dumps(get_globals()) != generators
         adapter = getattr(vector.env_copy(0), "adapter", None)
         grown = set(self.agent_spaces.agents) != survey.initial_agents
         closed = adapter is None or (adapter.declared()[1] and not grown)

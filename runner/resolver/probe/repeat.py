@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from runner.adapters.layers import layers
 from runner.data.findings import Finding, Report
 from runner.data.plan import Fingerprint
-from runner.resolver.probe.stale import explain_stale_reset, reset_often
+from runner.resolver.probe.stale import (
+    StaleReset,
+    reset_often,
+    running_normaliser,
+    unseeded_generators,
+)
 from runner.resolver.probe.trials import Opener
 from runner.vector.checksums import TICKS, checksums
 from runner.vector.serial import same_object
@@ -25,6 +30,7 @@ class Repeats:
     play: list[int]  # the checksums of a new copy's first ticks
     finding: Finding | None = None  # if an episode depends on more than its seed and the moves
     fingerprint: Fingerprint | None = None  # if it does not
+    data_items: int | None = None  # as in EnvFacts
 
     @property
     def reproducible(self) -> bool:
@@ -55,35 +61,34 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
     if is_same_object and not (alone or opener.reuses):
         raise same_object(wrapped.where("__init__"))
     new_copy = checksums(second, len(baseline.play))
-    if baseline.play != new_copy.play:
-        return result(_not_reproducible(wrapped, resets_agree=baseline.play == same_copy.play))
+    copies_agree = baseline.play == new_copy.play
     # Metrics count only if fresh copies agree on them, since an info may hold a timing.
-    if baseline.play != same_copy.play or new_copy.metrics == baseline.metrics != same_copy.metrics:
-        return result(explain_stale_reset(opener, wrapped, baseline, new_copy == baseline))
+    is_stale = (
+        baseline.play != same_copy.play or new_copy.metrics == baseline.metrics != same_copy.metrics
+    )
+    if is_stale and (
+        repair := unseeded_generators(second, copies_agree) or running_normaliser(second)
+    ):
+        return result(repair)
+    if not copies_agree:
+        return result(_not_reproducible(wrapped) if is_stale else _random_construction(wrapped))
+    if is_stale:
+        stale = StaleReset(opener, wrapped, baseline, with_metrics=new_copy == baseline)
+        return result(stale.explain(same_copy), data_items=stale.data_items)
     if opener.factory.draws and _constructions_differ(opener, whole_episodes.play):
         return result(_random_construction(wrapped))
     ticks = max(TICKS, whole_episodes.first_episode or 0)
     return result(fingerprint=whole_episodes.fingerprint(ticks, with_metrics=new_copy == baseline))
 
 
-def _not_reproducible(wrapped: WrappedEnv, resets_agree: bool) -> Finding:
-    finding = Finding(
+def _not_reproducible(wrapped: WrappedEnv) -> Finding:
+    return Finding(
         "not-reproducible",
         "two fresh copies play differently from one seed, so `seed` does not fix the run",
         "warning",
         where=wrapped.where("reset"),
-        note="look for an unseeded generator, a space's sample(), the clock, or shared state",
+        note="look for an unseeded generator, the clock, or shared state",
         help="draw all randomness from a generator that reset makes from its seed",
-    )
-    if not resets_agree:
-        return finding
-    return replace(
-        finding,
-        where=wrapped.where("__init__"),
-        note="each copy repeats its own play, so the constructor draws something: each copy may be"
-        " another task, and evaluation yet another",
-        help="give the constructor's generator a fixed seed; adapter.construction_seed does that"
-        " only for the global ones of random, NumPy and torch",
     )
 
 
@@ -98,11 +103,10 @@ def _constructions_differ(opener: Opener, baseline: list[int]) -> bool:
 def _random_construction(wrapped: WrappedEnv) -> Finding:
     return Finding(
         "random-construction",
-        "the constructor draws at random what reset does not draw again, so each copy is another"
-        " task, and evaluation yet another",
-        "warning",
+        "the constructor draws what reset does not draw again, which makes each copy another task",
+        "repair",
         where=wrapped.where("__init__"),
-        note="a policy cannot tell the copies apart, unless it observes what was drawn",
-        help="for one task in all copies, add adapter.construction_seed=0; for a new one in each"
-        " episode, draw it in reset",
+        help="for a new task in each episode, draw it in reset; for one task, give the"
+        " constructor's generator a fixed seed",
+        changes={"construction_seed": 0},
     )

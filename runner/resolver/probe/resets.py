@@ -13,7 +13,7 @@ from runner.vector.random_play import play
 
 
 def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
-    """Warn if the first reset of only some copies restarts the others too.
+    """Refuse an env if the first reset of only some copies restarts the others too.
 
     An env whose copies always finish together never gets a `reset_mask`, and may ignore it.
     """
@@ -24,8 +24,7 @@ def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
             if vector.restarted_unasked(before.due, asked):
                 yield Finding(
                     "reset-mask-ignored",
-                    "reset seems to restart all copies, also those in the middle of an episode",
-                    "warning",
+                    "reset restarts all copies, also those in the middle of an episode",
                     where=vector.env_copy(0).wrapped.where("reset"),
                     help='if options is not None, restart only those in options["reset_mask"]',
                 )
@@ -33,22 +32,12 @@ def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
         before = tick
 
 
-def check_restarts(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
-    """Warn if `step` restarts a finished copy, as most vectorised simulators do."""
+def restarts_in_step(vector: VectorEnv, ticks: int) -> bool:
+    """Whether `step` restarts a finished copy, as most vectorised simulators do."""
     assert isinstance(vector, BatchedVectorEnv)
-    found = False
     with suppress(Fault):  # an env is free to refuse a step past the end
-        found = _plays_on_unasked(vector, ticks)
-    if found:
-        yield Finding(
-            "resets-in-step",
-            "a finished copy begins a new episode, though reset has not been called",
-            "warning",
-            where=vector.env_copy(0).wrapped.where("step"),
-            note="if step then returns the new episode's observation and info, a truncated episode"
-            " is valued by the wrong state, and its last metrics are wrong",
-            help="leave a finished copy as it is in step; reset is then called for it",
-        )
+        return _plays_on_unasked(vector, ticks)
+    return False
 
 
 def _plays_on_unasked(vector: BatchedVectorEnv, ticks: int) -> bool:

@@ -10,12 +10,23 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
+from runner.adapters.layers import layers
 from runner.data.findings import Fault, Finding, brief, nearest, some
 from runner.process.news import Activity, tell
 from runner.resolver.probe.unread_keys import QUOTED, WORD, env_source
 from runner.usercode.config_dict import EVERY_KEY, WatchedContext
 from runner.vector.base import VectorEnv
 from runner.vector.random_play import play
+
+LABELS = (
+    "name",
+    "id",
+    "label",
+    "description",
+    "comment",
+    "note",
+    "notes",
+)  # keys that are for people
 
 
 class _WatchedOptions(WatchedContext):
@@ -51,12 +62,17 @@ def check_scenarios(vector: VectorEnv) -> Iterator[Finding]:
 def _unread(vector: VectorEnv, keys: list[str], asked: set[Any]) -> Iterator[Finding]:
     wrapped = vector.env_copy(0).wrapped
     where = wrapped.where("reset")
-    if keys and not asked:
+    source = env_source(vector.factory.call.target, wrapped.env)
+    keys = [key for key in keys if key not in LABELS]
+    held = (
+        value for layer in layers(wrapped.env) for value in getattr(layer, "__dict__", {}).values()
+    )
+    may_read_later = any(isinstance(value, _WatchedOptions) for value in held)
+    if keys and not asked and not may_read_later:
         message = "the env ignores reset's options, so all scenarios are the same"
         help = f'in reset, read options["{keys[0]}"]; a wrapper must pass `options` on'
-        yield Finding("ignored-options", message, "warning", where, got=some(keys), help=help)
+        yield Finding("ignored-options", message, where=where, got=some(keys), help=help)
         return
-    source = env_source(vector.factory.call.target, wrapped.env)
     # Of options that were copied or walked through, only the source tells what is read.
     is_watched, quoted = EVERY_KEY not in asked, set(re.findall(QUOTED, source))
     named = quoted if is_watched else set(re.findall(WORD, source))
@@ -70,4 +86,4 @@ def _unread(vector: VectorEnv, keys: list[str], asked: set[Any]) -> Iterator[Fin
         elif similar or is_watched:
             message = f"the env never reads the scenarios' key {key}, so it has no effect"
             help = nearest(key, similar or known)
-            yield Finding("ignored-options", message, "warning", where, help=help)
+            yield Finding("ignored-options", message, where=where, help=help)

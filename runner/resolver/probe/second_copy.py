@@ -19,6 +19,7 @@ from runner.process.news import Activity, tell
 from runner.resolver.one_a_process import second_copy_fails
 from runner.resolver.probe.repeat import Repeats
 from runner.resolver.probe.trials import Opener
+from runner.usercode.attributes import state_held
 from runner.vector.base import VectorEnv
 from runner.vector.checksums import TICKS, checksums
 from runner.vector.random_play import play
@@ -50,11 +51,22 @@ def check_second_copy(
                 pass
         return second_copy_fails(failure.findings[0])
     comparable = repeats.fingerprint or (repeats.reproducible and not opener.reuses)
-    if not comparable or beside_another == repeats.play:
+    if not comparable:
+        return _shared_state(tested) if _is_changed_by(between, tested) else None
+    if beside_another == repeats.play:
         return None
     if fresh and not fresh.reuses and opener.reuses and checksums(tested).play != repeats.play:
         return check_second_copy(fresh, repeats)
     return _shared_state(tested)
+
+
+def _is_changed_by(step_other: Callable[[], None], vector: VectorEnv) -> bool:
+    """For an env whose plays do not compare: whether another copy's steps change what it holds."""
+    env = layers(vector.env_copy(0).wrapped.env)[-1]
+    before = state_held(env)
+    for _ in range(HEAD_START):
+        step_other()
+    return state_held(env) != before
 
 
 def _stepping(vector: VectorEnv) -> Callable[[], None]:

@@ -1,95 +1,200 @@
-"""Why one copy of an env plays one seed differently the second time."""
+"""Why one copy of an env plays one seed differently the second time, and what mends that."""
 
 from __future__ import annotations
 
+import pickle
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
 from runner.adapters.layers import layers
+from runner.adapters.unwrapping import can_skip
 from runner.data.findings import Finding, some
-from runner.resolver.probe.peeling import find_culprit
+from runner.resolver.probe.peeling import Culprit, find_culprit
 from runner.resolver.probe.trials import Opener
-from runner.usercode.attributes import numbers_held
+from runner.usercode.attributes import generators_held, numbers_held, state_held
 from runner.vector.base import VectorEnv
-from runner.vector.checksums import MOST_SECONDS, TICKS, Checksums, checksums
+from runner.vector.checksums import MOST_SECONDS, Checksums, checksums
 from runner.vector.wrapped import WrappedEnv
 
 RESETS = 101  # a prime, so that a cycle of resets does not just come round
-STALE_RESET = Finding(
+# The search for the end of an env's data: its most resets and seconds, and how many must repeat.
+MOST_RESETS, PATIENCE, REPEATED = 5_000, 20.0, 40
+LEFT_BEHIND = Finding(
     "stale-reset",
-    "two resets with one seed differ in play or in info: reset leaves old state behind,"
-    " or ignores its seed",
-    "warning",
-    help="set every attribute that step changes in reset, and seed your generator there",
+    "reset leaves old state behind, so an episode's rewards depend on the episodes before it",
+    help="set every attribute that step changes in reset",
+)
+IN_TURN = Finding(
+    "stale-reset",
+    "reset goes through a sequence of its own, whatever its seed",
+    help="draw each episode, or its place in the data, from a generator made from reset's seed",
 )
 
 
-def explain_stale_reset(
-    opener: Opener, wrapped: WrappedEnv, baseline: Checksums, with_metrics: bool
-) -> Finding:
-    """The finding for a second play that differs: by a wrapper, by resets alone, or by steps."""
+def running_normaliser(vector: VectorEnv) -> Finding | None:
+    """The repair for a wrapper that normalises by statistics which move as the env is played."""
+    wrapped, skipped = vector.env_copy(0).wrapped, vector.factory.settings.adapter.skip_wrappers
+    for inner, layer in pairwise(reversed(layers(wrapped.env))):
+        if not can_skip(wrapped.env, layer):
+            continue
+        states = []
+        for _ in range(2):
+            checksums(vector)
+            states.append(state_held({k: x for k, x in vars(layer).items() if x is not inner}))
+        if states[0] != states[1]:
+            name = type(layer).__name__
+            return Finding(
+                "wrapper-state",
+                f"the wrapper {name} keeps running statistics that no checkpoint could hold",
+                "repair",
+                where=wrapped.where("reset", layer),
+                note="the runner normalises by itself, so returns are in the env's own units, and"
+                " a loaded policy takes the env's own observations",
+                changes={"skip_wrappers": [*skipped, name]},
+            )
+    return None
 
-    def differ(first: Checksums, second: Checksums) -> bool:
-        return first != second if with_metrics else first.play != second.play
 
-    def is_stale(peeled: Opener) -> bool:
-        vector = peeled.open()
-        return differ(*(checksums(vector, len(baseline.play)) for _ in range(2)))
+def unseeded_generators(vector: VectorEnv, copies_agree: bool) -> Finding | None:
+    """The repair for generators that the env draws from, and that its reset does not seed."""
+    wrapped = vector.env_copy(0).wrapped
+    if vector.factory.settings.adapter.seed_generators:
+        return None
 
-    # What shows only after many resets, or by chance, must not be put down to the outermost layer.
-    culprit = find_culprit(opener, wrapped, is_stale) if is_stale(opener) else None
-    if culprit and culprit.inner is not None:
-        return Finding(
-            "wrapper-state",
-            f"the wrapper {type(culprit.layer).__name__} keeps state from one episode to the next,"
-            " such as running statistics",
-            "warning",
-            where=culprit.where("reset"),
-            note="no checkpoint holds it, and evaluation, resume and export start without it",
-            help="if it normalises, drop it, since the runner does that and saves the statistics;"
-            " otherwise clear its state in reset",
-        )
-    where = culprit.where("reset") if culprit else wrapped.where("reset")
-    moved = reset_often(vector := opener.open())
-    by_resets_alone = differ(baseline, checksums(vector, len(baseline.play)))
-    begins_alike = bool(moved) or checksums(opener.open(stream=1)).play == baseline.play[:TICKS]
-    if not (by_resets_alone and begins_alike):
-        return replace(STALE_RESET, where=where, note=_left_behind(opener, len(baseline.play)))
-    return replace(
-        STALE_RESET,
-        message="reset goes through a sequence of its own, whatever its seed, so every copy and"
-        " every evaluation begins with the same episodes",
-        where=where,
-        note=f"each reset changes {some(moved)}" if moved else "",
-        help="draw each episode, or its place in the data, from a generator made from reset's seed",
+    def after_reset() -> dict[str, bytes]:
+        checksums(vector, 1)
+        held = generators_held(layers(wrapped.env))
+        return {name: pickle.dumps(generator) for name, generator in held.items()}
+
+    before = after_reset()
+    checksums(vector)
+    if not (names := _differing(before, after_reset())):
+        return None
+    return Finding(
+        "stale-reset" if copies_agree else "not-reproducible",
+        f"reset does not seed {some(names)} from its seed",
+        "repair",
+        wrapped.where("reset"),
+        changes={"seed_generators": True},
     )
 
 
-def _after_reset(vector: VectorEnv) -> dict[str, float]:
-    """The numbers that the env holds after a reset with the first episode's seed."""
+@dataclass
+class StaleReset:
+    """The examination of an env whose fresh copies agree, and whose second play differs."""
+
+    opener: Opener
+    wrapped: WrappedEnv
+    baseline: Checksums  # of a fresh copy
+    with_metrics: bool
+    data_items: int | None = None  # as in EnvFacts, once `explain` has found them
+
+    def explain(self, second: Checksums) -> Finding:
+        """The cause may be a wrapper's statistics, the resets themselves, or the steps."""
+        opener, ticks = self.opener, len(self.baseline.play)
+        # What shows only after many resets, or by chance, is not put down to the outermost layer.
+        is_quick = self._is_stale(opener)
+        culprit = find_culprit(opener, self.wrapped, self._is_stale) if is_quick else None
+        where = culprit.where("reset") if culprit else self.wrapped.where("reset")
+        wrapper = culprit if culprit and culprit.inner is not None else None
+        counters = reset_often(vector := opener.open())
+        later = checksums(vector, ticks)
+        by_resets = self._differ(self.baseline, later)
+        items = self._period(later) if by_resets else 1
+        if items and items > 1 and not opener.factory.batched:
+            self.data_items = items
+            note = "training's copies begin at different places, and evaluation plays all"
+            note += f" {items:,} of its episodes equally often"
+            return replace(IN_TURN, level="repair", where=where, note=note)
+        if not (items or counters or wrapper) and self._copies_begin_apart():
+            message = "reset ignores its seed, so a resume is not exact"
+            return Finding("stale-reset", message, "note", where, help=IN_TURN.help)
+        if wrapper and self.baseline.play != second.play:
+            return _stateful(wrapper)
+        if self.baseline.ends_as(second) and self.baseline.ends_as(later):
+            message = "something outlives a reset and changes no reward; a resume may not be exact"
+            return Finding("stale-reset", message, "note", where, note=self._left_behind())
+        if items != 1:
+            note = f"each reset changes {some(counters)}; " if counters else ""
+            note += "evaluation would meet only the first episodes"
+            return replace(IN_TURN, where=where, note=note)
+        finding = replace(LEFT_BEHIND, where=where, note=self._left_behind())
+        if not finding.note or opener.reuses or opener.factory.batched:
+            return finding
+        return replace(finding, level="repair", changes={"rebuild": True})
+
+    def _differ(self, first: Checksums, second: Checksums) -> bool:
+        return first != second if self.with_metrics else first.play != second.play
+
+    def _is_stale(self, peeled: Opener) -> bool:
+        vector = peeled.open()
+        return self._differ(*(checksums(vector, len(self.baseline.play)) for _ in range(2)))
+
+    def _copies_begin_apart(self) -> bool:
+        """As they do if the constructor seeds a generator that we cannot reach."""
+        other = checksums(self.opener.open(number=1))
+        return other.play != self.baseline.play[: len(other.play)]
+
+    def _period(self, other: Checksums) -> int | None:
+        """After how many resets the episodes come round. 1 if only the first one differs.
+
+        Each is told by as many ticks as it takes to tell the `other` play from the baseline.
+        """
+        baseline, vector = self.baseline, self.opener.open()
+        lengths = range(1, len(baseline.play) + 1)
+        ticks = 2 + next(n for n in lengths if self._differ(baseline.first(n), other.first(n)))
+        marks, deadline = list[Any](), time.monotonic() + PATIENCE
+        while len(marks) < MOST_RESETS and time.monotonic() < deadline:
+            sums = checksums(vector, ticks)
+            marks.append((*sums.play, *(sums.metrics if self.with_metrics else ())))
+            period = len(marks) - REPEATED
+            if period > 1 and marks[period:] == marks[:REPEATED] and len(set(marks)) > 1:
+                return period
+            if len(marks) == 2 * RESETS and len(set(marks[1:])) == 1:
+                return 1
+        return None
+
+    def _left_behind(self) -> str:
+        vector = self.opener.open()
+        fresh = state_held(_after_reset(vector))
+        checksums(vector, len(self.baseline.play))
+        names = _differing(fresh, state_held(_after_reset(vector)))
+        return f"reset does not restore {some(names)}" if names else ""
+
+
+def _stateful(culprit: Culprit) -> Finding:
+    name = type(culprit.layer).__name__
+    return Finding(
+        "wrapper-state",
+        f"the wrapper {name} keeps state from one episode to the next, such as running statistics",
+        where=culprit.where("reset"),
+        note="no checkpoint holds it, so evaluation and a loaded policy would play another game",
+        help=f'if it normalises, add "adapter.skip_wrappers=[{name}]", since the runner does that'
+        " and saves the statistics; otherwise clear its state in reset",
+    )
+
+
+def _after_reset(vector: VectorEnv) -> Any:
+    """The innermost env, after a reset with the first episode's seed."""
     checksums(vector, 1)
-    return numbers_held(layers(vector.env_copy(0).wrapped.env)[-1])
+    return layers(vector.env_copy(0).wrapped.env)[-1]
 
 
-def _differing(before: dict[str, float], after: dict[str, float]) -> list[str]:
-    return [name for name, value in before.items() if repr(after.get(name)) != repr(value)]
+def _differing(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    names = before | after  # one that a class gives is held only once it has been changed
+    return [name for name in names if repr(after.get(name)) != repr(before.get(name))]
 
 
 def reset_often(vector: VectorEnv) -> list[str]:
     """The attributes that count resets. If there are any, the env is reset many times."""
-    first, second = _after_reset(vector), _after_reset(vector)
-    changed = [name for name in _differing(first, second) if name in second]
-    third = _after_reset(vector) if changed else {}
+    first, second = (numbers_held(_after_reset(vector)) for _ in range(2))
+    changed = [name for name in _differing(first, second) if name in first and name in second]
+    third = numbers_held(_after_reset(vector)) if changed else {}
     counters = [name for name in changed if third.get(name) == 2 * second[name] - first[name]]
-    deadline = time.monotonic() + MOST_SECONDS / 2
+    deadline = time.monotonic() + 2 * MOST_SECONDS
     for _ in range(RESETS if counters else 0):
         if time.monotonic() < deadline:
             checksums(vector, 1)
     return counters
-
-
-def _left_behind(opener: Opener, ticks: int) -> str:
-    fresh = _after_reset(vector := opener.open())
-    checksums(vector, ticks)
-    names = _differing(fresh, _after_reset(vector))
-    return f"reset does not restore {some(names)}" if names else ""

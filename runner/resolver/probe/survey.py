@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from runner.adapters.layers import by_user, layers
-from runner.data.findings import Finding, nearest, some
+from runner.adapters.layers import layers
+from runner.data.findings import Finding
 from runner.data.moments import Moments
 from runner.data.outliers import add_without_outliers
 from runner.data.plan import name_of
 from runner.data.space import KeyPath
 from runner.resolver.probe.lists import ListSurvey
-from runner.resolver.probe.lookalikes import Lookalikes
-from runner.spaces.values import is_numeric, numbers
+from runner.resolver.probe.lookalikes import Lookalike, Lookalikes
+from runner.resolver.probe.masks import MaskSurvey
+from runner.resolver.probe.metrics import MetricSurvey
 from runner.vector.base import VectorEnv
+from runner.vector.rewards import add_up_to_zero
 from runner.vector.tick import ObsGroup, Tick
 
-MASK_LIKE = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)
-MOVES_LIKE = re.compile(
-    r"(get_)?(((valid|legal)_)?actions?_masks?|(valid|legal|avail|allowed)\w*_(actions|moves))"
-)
 MOST_KEPT = 2**22  # numbers of raw observations, before they are folded into moments
 BYTE_ROWS = 4  # images of one tick whose values are counted
 LEAST_IMAGE_SPAN = 64
+LEAST_CANCELLED = 20  # rewards, before the game is taken to be zero-sum
 
 
 class Survey:
@@ -41,11 +40,10 @@ class Survey:
         self.moments: dict[str, Moments] = {}
         self.states: Moments | None = None
         self.with_mask, self.without_mask = set[str](), set[str]()
-        self.candidates: dict[str, set[str]] = {}  # keys that may be masks, and in which forms
         self.initial_agents = set[str]()  # the ids that were known after the first reset
-        self.latest: dict[tuple[int, int, int], float] = {}  # by copy, seat and metric column
-        self.rose, self.fell = set[int](), set[int]()  # metric columns, within an episode
-        self.of_agents = set[int]()  # metric columns that came from an agent's own info
+        self.earned: Counter[str] = Counter()  # by agent
+        self.ended_apart = False  # whether those sums differed at the end of some episode
+        self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
         self.ages, self.lengths = np.zeros(vector.count, int), set[int]()  # open, and finished
         *wrappers, inner = layers(vector.env_copy(0).wrapped.env)
         is_wrapped_zoo = wrappers and vector.agent_spaces.api in ("parallel", "aec")
@@ -53,6 +51,7 @@ class Survey:
         self.steps_past_end = 0  # on which a wrapper went on, though that env had no agents left
         self.may_share = vector.factory.settings.mapping.kind != "independent"  # a policy
         self.lookalikes, self.lists = Lookalikes(vector), ListSurvey(vector)
+        self.masks, self.metrics = MaskSurvey(vector), MetricSurvey(vector)
         self.actions: dict[int, np.ndarray] = {}  # what each seat plays next
         self.byte_counts: dict[tuple[int, KeyPath], np.ndarray] = {}  # by layout and image
 
@@ -62,7 +61,6 @@ class Survey:
             self.lookalikes.watch(tick, self.actions)
         self.episodes += len(tick.finished)
         if after_reset:
-            self.latest.clear()
             self.ages[tick.stepped] = 0
         else:
             self.steps += len(tick.stepped)
@@ -74,13 +72,27 @@ class Survey:
             self._watch_group(group)
         if tick.due and self.inner is not None and getattr(self.inner, "agents", None) == []:
             self.steps_past_end += 1
-        self.of_agents.update(tick.metrics[tick.metrics[:, 1] >= 0, 2].astype(int).tolist())
-        for copy, seat, column, value in tick.metrics[:1000].tolist():
-            key = int(copy), int(seat), int(column)
-            before = self.latest.get(key, value)
-            self.latest[key] = value
-            if value != before:
-                (self.rose if value > before else self.fell).add(int(column))
+        self.metrics.watch(tick, after_reset)
+        self._watch_rewards(tick)
+
+    def _watch_rewards(self, tick: Tick) -> None:
+        seats = self.vector.seats
+        for seat, reward in zip(tick.paid.tolist(), tick.rewards.tolist(), strict=True):
+            self.earned[name_of(seats.ids[seat])] += reward
+        self.ended_apart = self.ended_apart or (len(tick.finished) > 0 and self.own_rewards)
+        if self.cancelled is not None and tick.rewards.any():
+            cancel = add_up_to_zero(np.bincount(seats.copy[tick.paid], tick.rewards), tick.rewards)
+            count = int(np.count_nonzero(tick.rewards))
+            self.cancelled = self.cancelled + count if cancel else None
+
+    @property
+    def own_rewards(self) -> bool:
+        earned = [self.earned[name] for name in self.vector.agent_spaces.agents]
+        return self.ended_apart or not np.allclose(earned, earned[:1], rtol=1e-6, atol=0)
+
+    @property
+    def cancelling_rewards(self) -> bool:
+        return (self.cancelled or 0) >= LEAST_CANCELLED
 
     def _watch_group(self, group: ObsGroup) -> None:
         layout, _ = self.vector.codecs.layouts[group.layout]
@@ -102,7 +114,7 @@ class Survey:
         seat = int(group.seats[0])
         flags = self.vector.codecs.action[self.vector.seats.role[seat]].declared.flags
         if flags and not masked:
-            self._find_mask_candidates(seat, flags)
+            self.masks.watch(seat, flags)
 
     def _count_bytes(self, group: ObsGroup) -> None:
         (layout, _), start = self.vector.codecs.layouts[group.layout], 0
@@ -119,17 +131,6 @@ class Survey:
         seen = (np.flatnonzero(counts[:255]) for counts in self.byte_counts.values())
         return any(len(values) > 1 and np.ptp(values) < LEAST_IMAGE_SPAN for values in seen)
 
-    def _find_mask_candidates(self, seat: int, flags: int) -> None:
-        """Note the keys of an unmasked agent's observation and info that look like masks."""
-        for source in self.vector.view(seat)[:2]:
-            for name, value in _mask_like_entries(source):
-                array, forms = numbers(value), set[str]()
-                if array is not None and array.size == flags and np.isin(array, (0, 1)).all():
-                    forms.add("flags")
-                if array is not None and array.ndim == 1 and MOVES_LIKE.fullmatch(name):
-                    forms.add("list")
-                self.candidates[name] = self.candidates.get(name, forms) & forms
-
     def warm_up(self) -> dict[str, Moments]:
         """The moments of each agent's observations so far, from which its normaliser starts."""
         for name, rows in self.rows.items():
@@ -139,49 +140,26 @@ class Survey:
         return self.moments
 
     def findings(self) -> Iterator[Finding]:
-        """Warnings and notes about what the whole play showed."""
+        """About what the whole play showed."""
         yield from self._mask_findings()
-        yield from self._metric_findings()
-        yield from self._padding_findings()
+        yield from self.metrics.findings()
         yield from self.lists.findings(self.with_mask)
         if self.steps_past_end > 1 and not self.episodes:
             wrapped = self.vector.env_copy(0).wrapped
             yield Finding(
                 "endless-episodes",
                 "a wrapper goes on after the env inside it has ended, so no episode ever ends",
-                "warning",
                 where=wrapped.where("step", wrapped.env),
                 help="in place of SuperSuit's black_death, use wrappers=black_death; in a wrapper"
                 " of your own, pass on the flags, and empty `agents` with the env's",
             )
 
-    def _unused_masks(self) -> Iterator[tuple[str, str, str]]:
-        """What looks like a mask, where it is, and how to connect it."""
-        wrapped, key = self.vector.env_copy(0).wrapped, self.vector.codecs.mask_key
-        flags = f'give a flag for each action in info["{key}"], or from a method action_masks()'
-        for name, forms in self.candidates.items():
-            if forms:
-                help = f"add adapter.mask_key={name}" if "flags" in forms and name != key else flags
-                yield name, wrapped.where("step"), help
-        if any(self.candidates.values()):
-            return
-        stack = layers(wrapped.env)
-        for outer, layer in zip([None, *stack], stack, strict=False):
-            cls = type(layer)
-            for name in filter(MOVES_LIKE.fullmatch, dir(cls)):
-                if by_user(getattr(cls, name)):
-                    yield f"{cls.__name__}.{name}", wrapped.where(name, layer), flags
-            if outer and _declares(layer, key) and not _declares(outer, key):
-                name = f"{key}, which {type(outer).__name__} takes out of the observation,"
-                yield name, wrapped.where("observation", outer), f"drop that wrapper, or {flags}"
+    @property
+    def lacks_masks(self) -> bool:
+        return not self.with_mask and any(a.choices for _, a in self.vector.codecs.layouts)
 
     def _mask_findings(self) -> Iterator[Finding]:
         wrapped = self.vector.env_copy(0).wrapped
-        choosing = any(actions.choices for _, actions in self.vector.codecs.layouts)
-        if choosing and not self.with_mask:
-            for name, where, fix in self._unused_masks():
-                message = f"{name} looks like an action mask, but is not used as one"
-                yield Finding("unused-mask", message, "warning", where, help=f"if it is one, {fix}")
         if sometimes := self.with_mask & self.without_mask:
             yield Finding(
                 "missing-mask",
@@ -192,78 +170,14 @@ class Survey:
                 help="give the mask on every move, the first one after reset included",
             )
 
-    def _metric_findings(self) -> Iterator[Finding]:
-        metrics = self.vector.metrics
-        fed = {column for columns in metrics.columns_by_key.values() for column in columns}
-        for column, (name, rule) in enumerate(metrics.rules.items()):
-            if not rule.attribute and column not in fed:
-                message = f"metrics.{name}: info had no number {rule.info or name} in random play"
-                yield Finding(
-                    "unseen-metric",
-                    message,
-                    "warning",
-                    help=nearest(rule.info or name, metrics.columns_by_key)
-                    or "put it in step's info",
-                )
-        for column in fed.intersection(metrics.by_agent) - self.of_agents:
-            message = f"metrics.{metrics.names[column]} goes by agent, but is in no agent's info"
-            help = "give each agent an info of its own, or drop `by`"
-            yield Finding("unseen-metric", message, "warning", help=help)
-        ruled = {rule.info or name for name, rule in metrics.rules.items()}
-        rising = [
-            metrics.names[c] for c in sorted(self.rose - self.fell) if c >= len(metrics.rules)
-        ]
-        rising = [name for name in rising if name not in ruled]
-        parts, help = [], ""
-        if metrics.skipped:
-            parts.append(f"not logged, since they are not numbers: {some(metrics.skipped, 8)}")
-        if rising:
-            parts.append(
-                f"logged as a mean over the episode, though they only rise: {some(rising, 8)}"
-            )
-            name = re.sub(r"\W", "_", rising[0])
-            source = "" if name == rising[0] else f' "+metrics.{name}.info={rising[0]}"'
-            help = f"for a counter's final value, add +metrics.{name}.reduce=last{source}"
-        if parts:
-            yield Finding(
-                "info-keys", "keys of info that are " + "; ".join(parts), "note", help=help
-            )
-
-    def _padding_findings(self) -> Iterator[Finding]:
-        """Warn if a wrapper pads unlike action spaces to one size for a shared policy."""
-        wrapped, agent_spaces = self.vector.env_copy(0).wrapped, self.vector.agent_spaces
-        settings = self.vector.factory.settings
-        shares = self.may_share and not settings.model.agent_id
-        inner: Any = layers(wrapped.env)[-1]
-        if not shares or inner is wrapped.env or len(agent_spaces.codecs.layouts) > 1:
-            return
-        agents = getattr(inner, "possible_agents", None) or ()
-        if callable(getattr(inner, "action_space", None)):
-            sizes = {(getattr(s, "n", None), s.shape) for s in map(inner.action_space, agents)}
-            if len(sizes) > 1:
-                yield Finding(
-                    "padded-agents",
-                    "agents with unlike action spaces are padded to one size; where they share"
-                    " a policy, one index means different moves",
-                    "warning",
-                    where=wrapped.where("action_space", wrapped.env),
-                    help="drop the padding and use mapping=by_prefix, or add model.agent_id=true",
-                )
-
-
-def _mask_like_entries(source: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The numbers in an observation or an info, at any depth, whose key sounds like a mask."""
-    for key, value in source.items() if isinstance(source, Mapping) and depth < 4 else ():
-        is_numbers = is_numeric(value) or isinstance(value, list | tuple)
-        if is_numbers and isinstance(key, str) and MASK_LIKE.search(key):
-            yield key, value
-        yield from _mask_like_entries(value, depth + 1)
-
-
-def _declares(layer: Any, key: str) -> bool:
-    """Whether that layer's observations have an entry `key`."""
-    try:
-        space = layer.observation_space
-        return key in (space(layer.possible_agents[0]) if callable(space) else space).spaces
-    except Exception:  # not a Dict, or a layer with another API
-        return False
+    def lookalike_pairs(self) -> tuple[Lookalike, ...]:
+        """Also those whose unlike actions a wrapper pads: one index means different moves."""
+        pairs, env = list(self.lookalikes.pairs()), self.vector.env_copy(0).wrapped.env
+        inner: Any = layers(env)[-1]
+        is_padded = self.may_share and inner is not env and len(self.vector.codecs.layouts) == 1
+        if is_padded and callable(getattr(inner, "action_space", None)):
+            agents = getattr(inner, "possible_agents", None) or ()
+            spaces = zip(map(name_of, agents), map(inner.action_space, agents), strict=True)
+            by_size = {(getattr(space, "n", None), space.shape): name for name, space in spaces}
+            pairs += [(*two, "actions") for two in combinations(by_size.values(), 2)]
+        return tuple(pairs)

@@ -93,7 +93,7 @@ class Opener:
         settings, api = factory.settings, _detect_api(factory, seed, reuses, report)
         if api in BRIDGED and not factory.batched:
             factory = WatchedFactory(settings, factory.envs, api=api, peeled=factory.peeled)
-        codecs = Codecs([], as_bytes, settings.adapter.mask_key, settings.adapter.picking)
+        codecs = Codecs.empty(settings.adapter, as_bytes)
         agent_spaces = AgentSpaces(api, codecs, plain_actions=plain_actions)
         return cls(factory, agent_spaces, seed, reuses, central_state)
 
@@ -122,7 +122,7 @@ class Opener:
         return self.factory.build(self.seed)
 
     def varied(self, peeled: int = 0, **changes: Any) -> Opener:
-        """An opener without the outermost layers, with other `plain_actions`, or with `one_hot`."""
+        """An opener without the outermost layers, or with other adapter settings."""
         settings: Settings = self.factory.settings
         plain_actions = changes.pop("plain_actions", self.agent_spaces.plain_actions)
         changes["api"] = "auto" if peeled else self.agent_spaces.api  # a wrapper may change it

@@ -22,9 +22,7 @@ def constraint_warnings(
             message = (
                 f"{constraint.key} had no effect: the metric {constraint.metric} never appeared"
             )
-            yield Finding(
-                "unseen-constraint", message, "warning", help=help_for_unseen(constraint, means)
-            )
+            yield Finding("unseen-constraint", message, help=help_for_unseen(constraint, means))
         elif verdict == BROKEN:
             reason, help = _why_broken(constraint, multiplier, like_training)
             yield Finding(

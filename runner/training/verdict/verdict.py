@@ -119,7 +119,12 @@ def judge(
     in_earnest = progress.steps > SMOKE_TEST_STEPS and progress.iteration > SMOKE_TEST_UPDATES
     sampled_alike = alike and not trainer.settings.eval.greedy
     for finding in constraint_warnings(trainer.multipliers, evaluation, sampled_alike):
-        if in_earnest or finding.code == "unseen-constraint":
+        if finding.level == "error" and progress.episodes:
+            finding = finding.overruled_by(trainer.settings.check.allow)
+            if finding.level == "error":
+                raise Fault(finding)
+            trainer.report(finding)
+        elif finding.level == "warning" and in_earnest:
             verdict.findings.append(("", finding))
     # A return that a constraint holds back may well fall, and lie below that of random play.
     judges_returns = in_earnest and not trainer.multipliers.bind
@@ -155,6 +160,11 @@ def _warnings(
     if evidence.beats_random is False:
         rows = trainer.last_rows_of(evidence.policy)
         cause = likeliest_cause(evidence, rows, trainer.progress, run)
+        # An agent that the env never pays, such as a clock or a referee, has nothing to learn.
+        if set(evidence.policy.agents) <= set(trainer.plan.env.unpaid) and not any(
+            evidence.trained
+        ):
+            cause = cause._replace(harmless=True)
         yield warnings.no_progress(evidence, cause, any(len(e.agents) > 1 for e in episodes))
     else:
         yield warnings.small_updates(evidence)
@@ -166,7 +176,8 @@ def _warnings(
         followed = {evidence.tag, RETURN} if _common_reward(evaluation) else {evidence.tag}
         best_rule = (settings.checkpoint.best or "").removeprefix(EVALUATION_PREFIX)
         only_policy = best_rule == RETURN and len(trainer.plan.labels) == 1
-        yield warnings.got_worse(evidence, run, best_rule in followed or only_policy)
+        is_kept = trainer.plan.ranks_weights and (best_rule in followed or only_policy)
+        yield warnings.got_worse(evidence, run, is_kept)
     yield _evaluation_gap(evidence, trainer, evaluation)
 
 

@@ -54,7 +54,7 @@ class EndsByAgent(Countdown):
     ("env", "codes"), [(Countdown, []), (IgnoresTheMask, ["reset-mask-ignored"])]
 )
 def test_a_reset_must_keep_to_its_mask(env, codes):
-    assert [finding.code for finding in support.plan(env).findings] == codes
+    assert [finding.code for finding in support.findings(env)] == codes
 
 
 class Timed(Countdown):

@@ -162,15 +162,15 @@ BROKEN = [
     ("error", "unknown-attribute", Lone, "+metrics.x.attribute=lump"),
     ("error", "unknown-tag", Lone, "objective=episode/retrun"),
     ("error", "bad-model", Lone, "model=cnn"),
-    ("warning", "stale-reset", Remembering),
+    ("repair", "stale-reset", Remembering),
     ("warning", "not-reproducible", lone(pay=lambda self, action: os.urandom(1)[0])),
-    ("warning", "unused-mask", lone(info=lambda self: {"legal": [1, 0, 1]})),
-    ("warning", "unused-mask", lone(info=lambda self: {"legal_moves": [2]})),
-    ("warning", "unused-mask", lone(valid_actions=lambda self: [2])),
-    ("warning", "unused-mask", lambda: gymnasium.wrappers.FlattenObservation(Masked())),
+    ("repair", "unused-mask", lone(info=lambda self: {"legal": [1, 0, 1]})),
+    ("repair", "unused-mask", lone(info=lambda self: {"legal_moves": [2]})),
+    ("repair", "unused-mask", lone(valid_actions=lambda self: [2])),
+    ("error", "unused-mask", lambda: gymnasium.wrappers.FlattenObservation(Masked())),
     ("warning", "missing-mask", lone(info=lambda self: {MASK: [1, 0, 1]} if self.round else {})),
-    ("warning", "padded-agents", Padded, "mapping=shared"),
-    ("warning", "unseen-metric", Lone, "+metrics.x.info=absent"),
+    ("repair", "lookalike-agents", Padded, "mapping=shared"),
+    ("error", "unseen-metric", Lone, f"+metrics.x.info={'z' * 5}"),
     ("warning", "out-of-bounds", changed(Lone, 0, lambda seen: seen + 1)),
     ("repair", "boxed-reward", lone(pay=lambda self, action: np.ones(1))),
     ("note", "info-keys", lone(info=lambda self: {"rounds": self.round})),
@@ -182,7 +182,7 @@ def test_each_broken_env_gets_its_one_finding(case):
     level, code, env, *overrides = case
     found = [f for f in findings(env, *overrides) if f.level != "note" or level == "note"]
     assert [(finding.level, finding.code) for finding in found] == [(level, code)]
-    assert found[0].help or found[0].trace or found[0].got
+    assert found[0].changes or found[0].help or found[0].trace or found[0].got
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_each_broken_env_gets_its_one_finding(case):
     ],
 )
 def test_the_override_that_a_finding_offers_ends_it(env, fix):
-    assert fix in findings(env)[0].help
+    assert fix in str(findings(env)[0])
     assert findings(env, fix) == []
 
 

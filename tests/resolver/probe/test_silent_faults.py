@@ -107,6 +107,11 @@ class DrawsUnseeded(DrawsItsTask):
         return np.random.default_rng().random()
 
 
+class DrawsFromTheSystem(DrawsItsTask):
+    def draw(self):
+        return random.SystemRandom().random()
+
+
 class WearsLate(Timed):
     """What its 70th step leaves behind shows on the 60th of a later episode."""
 
@@ -135,6 +140,14 @@ class NextMonth(NextDay):
 
 class CountsEpisodes(NextDay):
     pay = Lone.pay
+
+
+class ShowsItsAge(Lone):
+    age = 0
+
+    def info(self):
+        self.age += self.round
+        return {"age": -self.age}
 
 
 class PaysItsDrawLate(DrawsItsTask, Timed):
@@ -201,48 +214,49 @@ class Overwrites(Lone):
 
     def reset(self, *, seed=None, options=None):
         self.wage = 0.0
+        self.agreed = self.wage
         return super().reset(seed=seed)
 
     def pay(self, action):
-        return self.wage
+        return self.agreed
 
 
-LEVELS = {"unread-key": "error"}
 SCHEDULE = "+schedules.wage=[[0,5.0]]"
 # Misspelt in a way that this file's source does not hold as a word.
 PRISE, SALERY = "prize".replace("z", "s"), "salary".replace("ar", "er")
 
 
 @pytest.mark.parametrize(
-    ("env", "overrides", "code", "words"),
+    ("env", "overrides", "heading", "words"),
     [
-        (Restarts, [], "resets-in-step", "Restarts.step"),
-        (RestartsPair, [], "resets-in-step", "RestartsPair.step"),
-        (Respawns, [], "unflagged-exit", "agents:   north"),
-        (RespawnsInTurn, [], "unflagged-exit", "agents:   north"),
-        (DrawsItsTask, [], "random-construction", "adapter.construction_seed=0"),
-        (DrawsUnseeded, [], "not-reproducible", "DrawsItsTask.__init__|DrawsUnseeded.__init__"),
-        (WearsLate, [], "stale-reset", "leaves old state"),
-        (NextDay, [], "stale-reset", "(?s)every copy.*each reset changes day"),
-        (lambda: Averaging(Lone()), [], "wrapper-state", "wrapper Averaging"),
-        (lambda: Averaging(NextDay()), [], "stale-reset", "NextDay.reset"),
-        (lambda: Outlives(Pair()), [], "endless-episodes", "Outlives.step"),
-        (Reads, [f"+env.{PRISE}=3"], "unread-key", "did you mean prize"),
-        (Reads, [f"+env.config.{PRISE}=3"], "unread-key", f"env.config.{PRISE}"),
-        (Merges, [f"+env.{SALERY}=3"], "unread-key", "did you mean salary"),
-        (Merges, [f"+env.salary.{SALERY}=3"], "unread-key", f"env.salary.{SALERY}"),
-        (Ignores, [f"+env.{'q' * 5}=3"], "unread-key", "it reads no such key"),
-        (Argparse, ["+env.prize=3", f"+env.{PRISE}=3"], "unread-key", "did you mean prize"),
-        (NextMonth, [], "stale-reset", "each reset changes day"),
-        (PaysItsDrawLate, [], "random-construction", "__init__"),
-        (Argmax, [], "reads-one-hot", "adapter.one_hot=true"),
-        (Overwrites, [SCHEDULE], "schedule-overwritten", "Overwrites.reset"),
+        (Restarts, [], "repair[resets-in-step]", "Restarts.step"),
+        (RestartsPair, [], "repair[resets-in-step]", "RestartsPair.step"),
+        (Restarts, ["+metrics.at.attribute=round"], "error[resets-in-step]", "next episode's"),
+        (Respawns, [], "error[unflagged-exit]", "(?s)agents:   north.*on_exit=terminate"),
+        (RespawnsInTurn, [], "error[unflagged-exit]", "agents:   north"),
+        (DrawsItsTask, [], "repair[random-construction]", "adapter.construction_seed=0"),
+        (DrawsUnseeded, [], "repair[random-construction]", "DrawsUnseeded.__init__"),
+        (DrawsFromTheSystem, [], "error[random-construction]", "a fixed seed"),
+        (PaysItsDrawLate, [], "repair[random-construction]", "__init__"),
+        (WearsLate, [], "repair[stale-reset]", "adapter.rebuild=true"),
+        (NextDay, [], "error[stale-reset]", "each reset changes day"),
+        (NextMonth, [], "error[stale-reset]", "each reset changes day"),
+        (ShowsItsAge, [], "note[stale-reset]", "changes no reward"),
+        (lambda: Averaging(Lone()), [], "error[wrapper-state]", "skip_wrappers=.Averaging"),
+        (lambda: Averaging(NextDay()), [], "error[stale-reset]", "NextDay.reset"),
+        (lambda: Outlives(Pair()), [], "error[endless-episodes]", "Outlives.step"),
+        (Reads, [f"+env.{PRISE}=3"], "error[unread-key]", "did you mean prize"),
+        (Reads, [f"+env.config.{PRISE}=3"], "error[unread-key]", f"env.config.{PRISE}"),
+        (Merges, [f"+env.{SALERY}=3"], "error[unread-key]", "did you mean salary"),
+        (Merges, [f"+env.salary.{SALERY}=3"], "error[unread-key]", f"env.salary.{SALERY}"),
+        (Ignores, [f"+env.{'q' * 5}=3"], "error[unread-key]", "it reads no such key"),
+        (Argparse, ["+env.prize=3", f"+env.{PRISE}=3"], "error[unread-key]", "did you mean prize"),
+        (Argmax, [], "repair[reads-one-hot]", "adapter.one_hot=true"),
     ],
 )
-def test_each_gets_its_one_finding(env, overrides, code, words):
+def test_each_gets_its_one_finding(env, overrides, heading, words):
     (finding,) = findings(env, *overrides)
-    assert (finding.level, finding.code) == (LEVELS.get(code, "warning"), code)
-    assert re.search(words, str(finding)), finding
+    assert str(finding).startswith(heading) and re.search(words, str(finding)), finding
 
 
 def test_a_refusal_that_is_overruled_is_in_the_summary(tmp_path):
@@ -264,6 +278,8 @@ def test_only_a_refusal_that_play_can_pass_may_be_overruled():
         (CountsEpisodes, []),
         (Argmax, ["adapter.one_hot=true"]),
         (Pauses, []),
+        (Respawns, ["adapter.on_exit=pause"]),
+        (Overwrites, [SCHEDULE]),
         (DrawsAgain, []),
         (DrawsItsTask, ["adapter.construction_seed=0"]),
         (Reads, ["+env.prize=3", "+env.colour=red"]),
@@ -288,12 +304,19 @@ class Offers(Lone):
         return action[0]
 
 
-def test_other_action_bounds_in_evaluation_are_a_warning(tmp_path, capsys):
-    run = train(tmp_path, Offers)
-    runner.evaluate(run, ["+env.cap=1"], env=Offers)
-    assert "changed-bounds" not in capsys.readouterr().out
-    runner.evaluate(run, ["+env.cap=3"], env=Offers)
-    assert "warning[changed-bounds]" in capsys.readouterr().out
+def test_actions_keep_their_units_under_other_bounds(tmp_path):
+    run = train(tmp_path, Offers, "eval.greedy=true")
+
+    def earned(*overrides):
+        again = runner.evaluate(run, [*overrides, "eval.gif=false"], env=Offers)
+        return again.metrics["eval/episode/return"]
+
+    trained = run.metrics["eval/episode/return"]
+    assert earned("+env.cap=3") == pytest.approx(trained)
+    assert earned("+env.cap=0.125") == 0.5
+    assert earned("+env.cap=3", "check.allow=[changed-bounds]") == pytest.approx(3 * trained)
+    frozen = [f"policy.load={run.dir}", "policy.train=false", "+env.cap=3"]
+    assert [(f.level, f.code) for f in findings(Offers, *frozen)] == [("error", "changed-bounds")]
 
 
 class Dividing(gymnasium.RewardWrapper):
