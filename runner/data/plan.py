@@ -91,7 +91,7 @@ class EnvFacts:
     lookalikes: tuple[tuple[str, str, str], ...] = ()  # two agents, and what differs between them
     imports_torch: bool = True  # whether torch was loaded by the end of the probe
     carries_state: bool = False  # from one episode to the next
-    data_items: int | None = None  # that reset goes through in turn
+    data_items: int | None = None  # that it goes through in turn; 1 if they never come round
     draws_globally: bool = False  # in play, from the generators of Python, NumPy or torch
     resets_in_step: bool = False  # so its final observations are those of the next episode
     own_rewards: bool = False  # agents were paid differently

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from runner.data.findings import fault, some
+from runner.data.findings import OVERRULED, fault, some
 from runner.data.plan import EnvFacts, Plan
 from runner.data.progress import Progress
 from runner.data.settings import Settings, key_of
@@ -51,7 +51,9 @@ class StoredPlay:
         with console.checking():
             acting = _for_acting(self.settings.for_evaluation(), origin.settings, self.overrides)
             plan = resolve(acting, console.report, origin=origin, facts=facts, checks=self.checks)
-        console.report_all(finding for finding in plan.findings if finding.level == "warning")
+        console.report_all(
+            f for f in plan.findings if f.level == "warning" or f.changes or OVERRULED in f.note
+        )
         return replace(plan, fixed_hashes=origin.folder.plan().fixed_hashes)
 
     @contextmanager

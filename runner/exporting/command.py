@@ -30,6 +30,7 @@ from runner.store.folder import RunFolder
 from runner.store.format import FIRST_FORMAT, write_space
 from runner.store.storable import storable
 from runner.usercode.frames import raised, short
+from runner.usercode.targets import path_of
 
 FILES = ("policy.pt2", "policy.onnx", "policy.json", "example.py")
 Files = dict[str, bytes]  # by name
@@ -191,6 +192,7 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program, further: list
         "wrappers": [
             storable({"_target_": call.target, "_args_": call.args, **call.kwargs})
             for call in plan.settings.wrappers.values()
+            if not path_of(call.target).endswith(plan.settings.adapter.skip_wrappers)
         ],
         "inputs": [described(port) for port in program.inputs],
         "onnx_inputs": [described(port) for port in (*program.inputs, *further)],

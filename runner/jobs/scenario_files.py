@@ -100,6 +100,9 @@ def _column(cells: dict[int, str], key: str, file: Path) -> dict[int, Any]:
     """By line. A column holds numbers, truth values, or lists and dicts; or else it is text."""
     if all(cell.lower() in ("true", "false") for cell in cells.values()):
         return {line: cell.lower() == "true" for line, cell in cells.items()}
+    if {"yes", "no"} >= {cell.lower() for cell in cells.values()} and set(cells.values()) != {"NO"}:
+        help = "write true and false, since the text `no` counts as true; for text, use JSON"
+        raise bad(file, min(cells), f"the column {key} holds yes and no", help)
     if all(cell[0] + cell[-1] in ("[]", "{}") for cell in cells.values()):
         return {line: yaml_files.parse_value("\n" * line + c, file) for line, c in cells.items()}
     plain = {line: cell.translate(FULL_WIDTH) for line, cell in cells.items()}

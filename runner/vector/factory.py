@@ -150,6 +150,8 @@ class EnvFactory:
         text = text.replace("num_envs=Ellipsis", "num_envs=...")
         for wrapper in self.wrappers:
             text = calls.describe(wrapper, text)
+        if skipped := self.settings.adapter.skip_wrappers:
+            text += f", without {', '.join(skipped)}"
         return f"{text}, the batched_form of {self.replaced}" if self.replaced else text
 
 

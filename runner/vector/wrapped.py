@@ -63,9 +63,12 @@ class WrappedEnv:
             self.places[hooks, method] = self.where(name, layer)
         return self.places[hooks, method]
 
-    def source_hash(self) -> str:
-        """A hash of the innermost env's file, and of the user's files that define any layer."""
-        digest, stack = hashlib.sha256(), layers(self.env)
+    def source_hash(self, assignments: tuple[str, ...] = ()) -> str:
+        """A hash of the innermost env's file, and of the user's files that define any layer.
+
+        A script's `assignments` to their values are as good as an edit.
+        """
+        digest, stack = hashlib.sha256("".join(sorted(assignments)).encode()), layers(self.env)
         for cls in (base for layer in stack for base in type(layer).__mro__):
             with suppress(OSError, TypeError):
                 if cls is type(stack[-1]) or is_users(inspect.getfile(cls)):

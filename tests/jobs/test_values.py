@@ -102,6 +102,7 @@ def test_scenarios_read_alike_in_every_form(tmp_path, name, text):
         ("a.csv", "port,size\na,1\nb,2\nTotal,3\n", "is a total"),
         ("a.csv", "3,1\n4,2\n", "first row holds a number"),
         ("a.csv", "size,rate\n3\n", "fewer cells"),
+        ("a.csv", "rush\nYes\nno\n", "yes and no"),
         ("a.csv", "size,size\n3,4\n", "duplicate"),
         ("a.jsonl", '{"size": 3}\n{"size":', r"a\.jsonl:2"),
     ],

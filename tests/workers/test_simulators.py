@@ -62,8 +62,8 @@ def test_used_copies_evaluate_as_new_ones_do(tmp_path, here, env, workers):
     run = train(tmp_path / "run", env, here, *own)
     anew = runner.evaluate(run.dir, [f"resources.workers={2 - workers}"])
     assert run.metrics["eval/episode/return"] == anew.metrics["eval/episode/return"]
-    if env is Wearing:  # the used ones have played six episodes or three
-        assert anew.metrics["eval/episode/return"] > 5 * 96.5
+    if env is Wearing:  # one new copy plays all ten
+        assert anew.metrics["eval/episode/return"] == 5 * 94.5
 
 
 @pytest.mark.parametrize("workers", IN_WORKERS)

@@ -17,10 +17,10 @@ from runner.spaces.values import is_numeric, numbers
 from runner.vector.base import VectorEnv
 from runner.vector.random_play import play
 
-MASK_LIKE = re.compile("mask|legal|valid|avail|allowed|feasible", re.IGNORECASE)
+MASK_LIKE = re.compile("mask|legal|valid|avail|allowed|feasible|possible_?(act|mov)", re.IGNORECASE)
 # A name that is made of these alone speaks of actions. `available_machines` may, or may not.
 OF_ACTIONS = re.compile(
-    r"(_|get|actions?|moves?|masks?|legal|valid|avail(able)?|allowed|feasible|current|list|ids)+",
+    r"(_|get|actions?|moves?|masks?|legal|valid|avail(able)?|allowed|feasible|possible|current|list|ids)+",
     re.IGNORECASE,
 )
 INVERTED = re.compile("(illegal|invalid|unavailable)_?(action|move|mask)", re.IGNORECASE)

@@ -172,7 +172,9 @@ class Probe:
             masked=frozenset(survey.with_mask - survey.without_mask),
             state=vector.central_state.codec.space if vector.central_state.codec else None,
             as_bytes=self.as_bytes,
-            source_hash=stored_source_hash(wrapped.source_hash()),
+            source_hash=stored_source_hash(
+                wrapped.source_hash(self.settings.adapter.module_values)
+            ),
             plain_actions=self.plain_actions,
             episode_length=survey.steps / survey.episodes if survey.episodes else None,
             lengths_vary=len(survey.lengths) > 1,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from runner.adapters.layers import layers
@@ -15,16 +15,18 @@ from runner.resolver.probe.peeling import Culprit, find_culprit
 from runner.resolver.probe.trials import Opener
 from runner.usercode.attributes import generators_held, numbers_held, state_held
 from runner.vector.base import VectorEnv
-from runner.vector.checksums import MOST_SECONDS, Checksums, checksums
+from runner.vector.checksums import MOST_SECONDS, Checksums, checksums, growing_checksums
 from runner.vector.wrapped import WrappedEnv
 
 RESETS = 101  # a prime, so that a cycle of resets does not just come round
-# The search for the end of an env's data: its most resets and seconds, and how many must repeat.
-MOST_RESETS, PATIENCE, REPEATED = 5_000, 20.0, 40
+# The search for the end of an env's data: its most episodes and seconds, how many episodes may come
+# before the first pass, and how many must repeat.
+MOST_EPISODES, PATIENCE, MOST_FIRST, REPEATED = 5_000, 20.0, 8, 40
 LEFT_BEHIND = Finding(
     "stale-reset",
     "reset leaves old state behind, so an episode's rewards depend on the episodes before it",
-    help="set every attribute that step changes in reset",
+    help="set every attribute that step changes in reset, or add adapter.rebuild=true for a new env"
+    " in each episode. If the state is a place in your data, draw it from reset's seed",
 )
 IN_TURN = Finding(
     "stale-reset",
@@ -102,13 +104,12 @@ class StaleReset:
         counters = reset_often(vector := opener.open())
         later = checksums(vector, ticks)
         by_resets = self._differ(self.baseline, later)
-        items = self._period(later) if by_resets else 1
+        items = self._period(later if by_resets else None)
         if items and items > 1 and not opener.factory.batched:
             self.data_items = items
-            note = "training's copies begin at different places, and evaluation plays all"
-            note += f" {items:,} of its episodes equally often"
+            note = f"evaluation plays all {items:,} of its episodes equally often, in one copy"
             return replace(IN_TURN, level="repair", where=where, note=note)
-        if not (items or counters or wrapper) and self._copies_begin_apart():
+        if by_resets and not (items or counters or wrapper) and self._copies_begin_apart():
             message = "reset ignores its seed, so a resume is not exact"
             return Finding("stale-reset", message, "note", where, help=IN_TURN.help)
         if wrapper and self.baseline.play != second.play:
@@ -116,14 +117,17 @@ class StaleReset:
         if self.baseline.ends_as(second) and self.baseline.ends_as(later):
             message = "something outlives a reset and changes no reward; a resume may not be exact"
             return Finding("stale-reset", message, "note", where, note=self._left_behind())
-        if items != 1:
+        self.data_items = 1  # if it is overruled, one copy carries that state through evaluation
+        if by_resets and not items:
             note = f"each reset changes {some(counters)}; " if counters else ""
             note += "evaluation would meet only the first episodes"
             return replace(IN_TURN, where=where, note=note)
         finding = replace(LEFT_BEHIND, where=where, note=self._left_behind())
-        if not finding.note or opener.reuses or opener.factory.batched:
+        # State that moves on for good may be a place in the data, which a new env would lose.
+        if items != 1 or opener.reuses or opener.factory.batched:
             return finding
-        return replace(finding, level="repair", changes={"rebuild": True})
+        help = "set every attribute that step changes in reset"
+        return replace(finding, level="repair", help=help, changes={"rebuild": True})
 
     def _differ(self, first: Checksums, second: Checksums) -> bool:
         return first != second if self.with_metrics else first.play != second.play
@@ -137,24 +141,28 @@ class StaleReset:
         other = checksums(self.opener.open(number=1))
         return other.play != self.baseline.play[: len(other.play)]
 
-    def _period(self, other: Checksums) -> int | None:
-        """After how many resets the episodes come round. 1 if only the first one differs.
+    def _period(self, after_resets: Checksums | None) -> int | None:
+        """After how many episodes of one seed they come round. 1 if only the first few differ.
 
-        Each is told by as many ticks as it takes to tell the `other` play from the baseline.
+        If resets alone move the env on, each episode is played only as far as it takes to tell the
+        play `after_resets` from the baseline.
         """
         baseline, vector = self.baseline, self.opener.open()
-        lengths = range(1, len(baseline.play) + 1)
-        ticks = 2 + next(n for n in lengths if self._differ(baseline.first(n), other.first(n)))
-        marks, deadline = list[Any](), time.monotonic() + PATIENCE
-        while len(marks) < MOST_RESETS and time.monotonic() < deadline:
-            sums = checksums(vector, ticks)
-            marks.append((*sums.play, *(sums.metrics if self.with_metrics else ())))
-            period = len(marks) - REPEATED
-            if period > 1 and marks[period:] == marks[:REPEATED] and len(set(marks)) > 1:
+        ticks = 2 * len(baseline.play)
+        if after_resets:
+            firsts = ((baseline.first(n), after_resets.first(n)) for n in range(1, ticks))
+            ticks = 3 + next(n for n, both in enumerate(firsts) if self._differ(*both))
+        marks, deadline = list[int](), time.monotonic() + PATIENCE
+        while len(marks) < MOST_EPISODES and time.monotonic() < deadline:
+            for sums in islice(growing_checksums(vector), ticks):
+                if sums.endings[-1]:
+                    break
+            marks.append(hash((*sums.play, *(sums.metrics if self.with_metrics else ()))))
+            period = _cycle(marks, REPEATED) if len(marks) % 16 == 0 else None
+            # Neighbouring items may be alike, so it takes longer to believe that nothing moves.
+            if period and (period > 1 or len(marks) > 2 * RESETS):
                 return period
-            if len(marks) == 2 * RESETS and len(set(marks[1:])) == 1:
-                return 1
-        return None
+        return _cycle(marks, MOST_FIRST)
 
     def _left_behind(self) -> str:
         vector = self.opener.open()
@@ -162,6 +170,17 @@ class StaleReset:
         checksums(vector, len(self.baseline.play))
         names = _differing(fresh, state_held(_after_reset(vector)))
         return f"reset does not restore {some(names)}" if names else ""
+
+
+def _cycle(marks: list[int], repeated: int) -> int | None:
+    """The shortest period of all but the first few marks, if at least so many have come again."""
+    rest = marks[MOST_FIRST:]
+    starts = (n for n in range(1, len(rest) - repeated + 1) if rest[n] == rest[0])
+    for period in (n for n in starts if rest[n:] == rest[:-n]):
+        # A run of like items at both ends looks like a repeat, until something else has come again.
+        if period == 1 or len(set(rest[period:])) > 1:
+            return period
+    return None
 
 
 def _stateful(culprit: Culprit) -> Finding:
@@ -188,13 +207,14 @@ def _differing(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
 
 
 def reset_often(vector: VectorEnv) -> list[str]:
-    """The attributes that count resets. If there are any, the env is reset many times."""
+    """The attributes that count resets. If there are any, it is reset until an episode differs."""
     first, second = (numbers_held(_after_reset(vector)) for _ in range(2))
     changed = [name for name in _differing(first, second) if name in first and name in second]
     third = numbers_held(_after_reset(vector)) if changed else {}
     counters = [name for name in changed if third.get(name) == 2 * second[name] - first[name]]
     deadline = time.monotonic() + 2 * MOST_SECONDS
+    start = checksums(vector, 2).play if counters else []
     for _ in range(RESETS if counters else 0):
-        if time.monotonic() < deadline:
-            checksums(vector, 1)
+        if time.monotonic() > deadline or checksums(vector, 2).play != start:
+            break
     return counters

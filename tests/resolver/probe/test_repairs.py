@@ -244,6 +244,25 @@ def test_an_env_that_goes_through_its_data_is_evaluated_on_all_of_it():
     ]
 
 
+class Cursor(Lone):
+    hour = 0
+
+    def pay(self, action):
+        self.hour = (self.hour + 1) % (5 * ROUNDS)
+        return self.hour
+
+
+class Seasons(Week):
+    def pay(self, action):
+        return 3 * (self.day % 70 >= 60) / ROUNDS
+
+
+@pytest.mark.parametrize(("env", "items", "mean"), [(Cursor, 5, 38), (Seasons, 70, 3 / 7)])
+def test_a_pass_is_found_whatever_moves_it_on_and_however_alike_its_items(env, items, mean):
+    result = trainer(env).evaluate()
+    assert (len(result.episodes), result.tags()[RETURN]) == (items, pytest.approx(mean))
+
+
 class Stream(Lone):
     def __init__(self):
         super().__init__()
@@ -258,7 +277,7 @@ class Stream(Lone):
 
 
 def test_data_that_does_not_come_round_is_refused(monkeypatch):
-    monkeypatch.setattr("runner.resolver.probe.stale.MOST_RESETS", 100)
+    monkeypatch.setattr("runner.resolver.probe.stale.MOST_EPISODES", 100)
     assert headings(Stream) == ["error[stale-reset]"]
 
 
@@ -286,8 +305,23 @@ class Hoards(Lone):
         return len(self.stock)
 
 
-def test_what_reset_leaves_behind_reaches_no_other_episode():
-    session = trainer(Hoards)
+def test_state_that_carries_over_is_refused_and_plays_in_one_copy_if_it_is_allowed(monkeypatch):
+    monkeypatch.setattr("runner.resolver.probe.stale.MOST_EPISODES", 100)
+    assert headings(Hoards) == ["error[stale-reset]"]
+    assert evaluated(Hoards, "check.allow=[stale-reset]")[RETURN] == sum(range(1, 17)) / 4
+
+
+class Looted(Lone):
+    chest = 10
+
+    def pay(self, action):
+        found, self.chest = self.chest, 0
+        return found
+
+
+@pytest.mark.parametrize(("env", "overrides"), [(Looted, []), (Hoards, ["adapter.rebuild=true"])])
+def test_what_reset_leaves_behind_reaches_no_other_episode(env, overrides):
+    session = trainer(env, *overrides)
     assert play(session, 3 * ROUNDS).totals.means()["episode/return"] == 10
     assert session.evaluate(final=True).tags()[RETURN] == 10
 
@@ -482,6 +516,14 @@ def test_a_scripts_value_holds_in_workers_and_in_later_commands(tariff):
     assert runner.evaluate(run, ["eval.gif=false"]).metrics[RETURN] == 5 * ROUNDS
     done = cli("evaluate", "run", "eval.gif=false", cwd=".")
     assert done.returncode == 0 and re.search(r"episode/return +20 ", done.stdout)
+
+
+def test_another_value_is_another_version_of_the_env(tariff):
+    def version(rate):
+        tariff.RATES["day"] = rate
+        return plan("tariff.Meter", "resources.step_timeout=60").env.source_hash
+
+    assert version(5.0) != version(7.0)
 
 
 @pytest.mark.parametrize("value", ["the function mine", repr("Bearer made-up-secret")])

@@ -162,7 +162,7 @@ BROKEN = [
     ("error", "unknown-attribute", Lone, "+metrics.x.attribute=lump"),
     ("error", "unknown-tag", Lone, "objective=episode/retrun"),
     ("error", "bad-model", Lone, "model=cnn"),
-    ("repair", "stale-reset", Remembering),
+    ("error", "stale-reset", Remembering),
     ("warning", "not-reproducible", lone(pay=lambda self, action: os.urandom(1)[0])),
     ("repair", "unused-mask", lone(info=lambda self: {"legal": [1, 0, 1]})),
     ("repair", "unused-mask", lone(info=lambda self: {"legal_moves": [2]})),
