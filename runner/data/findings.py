@@ -33,6 +33,7 @@ class Finding:
     trace: str = ""  # the user's frames
     note: str = ""
     help: str = ""
+    outside_a_run: bool = False  # as in `act`, where `check.allow` has no say
     # Of a repair that the probe makes by playing again with other `adapter` settings.
     changes: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -59,7 +60,8 @@ class Finding:
         if self.changes and self.level == "repair":
             chosen = (f"adapter.{key}={_as_typed(value)}" for key, value in self.changes.items())
             lines.append(f"note: the run goes on with {brief(' '.join(chosen), 200)}")
-        if self.code in get_args(Refusal) and (self.changes or self.level == "error"):
+        can_be_overruled = self.code in get_args(Refusal) and not self.outside_a_run
+        if can_be_overruled and (self.changes or self.level == "error"):
             lines.append(f'help: to play the env as it is, add "check.allow=[{self.code}]"')
         return "\n".join(printable(line) for line in "\n".join(lines).split("\n"))
 

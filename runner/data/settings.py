@@ -78,6 +78,7 @@ Refusal = Literal[
     "endless-episodes",
     "ignored-options",
     "lookalike-agents",
+    "missing-mask",
     "not-reproducible",
     "one-agent-assumed",
     "random-construction",

@@ -162,6 +162,7 @@ class LoadedPolicies:
             raise fault(
                 "missing-mask",
                 "training had an action mask, and now there is none",
+                outside_a_run=True,
                 agents=(name,),
                 help=f'pass it as infos={{agent: {{"{self._mask_key}": mask}}}}',
             )

@@ -26,5 +26,6 @@ class RawInput:
             raise fault(
                 "wrapper-state",
                 "these observations look normalised, and the policy takes the env's own",
+                outside_a_run=True,
                 help=f"build the env without {some(self.wrappers)}, as it was in training",
             )

@@ -40,6 +40,9 @@ class Survey:
         self.moments: dict[str, Moments] = {}
         self.states: Moments | None = None
         self.with_mask, self.without_mask = set[str](), set[str]()
+        # Agents, each with an observation: where a mask forbade something, and where none came.
+        self.restricted, self.unmasked = set[tuple[str, int]](), set[tuple[str, int]]()
+        self.omits_in_steps = False  # whether a step came without a mask
         self.initial_agents = set[str]()  # the ids that were known after the first reset
         self.earned: Counter[str] = Counter()  # by agent
         self.ended_apart = False  # whether those sums differed at the end of some episode
@@ -70,6 +73,7 @@ class Survey:
             self.initial_agents = set(self.vector.agent_spaces.agents)
         for group in tick.due:
             self._watch_group(group)
+            self.omits_in_steps |= not after_reset and len(group.masked) < len(group.seats)
         if tick.due and self.inner is not None and getattr(self.inner, "agents", None) == []:
             self.steps_past_end += 1
         self.metrics.watch(tick, after_reset)
@@ -99,10 +103,14 @@ class Survey:
         self.lists.watch(group)
         self.decisions += len(group.seats)
         masked = set(group.masked.tolist())
-        for seat, row in zip(group.seats.tolist(), group.inputs.flat, strict=True):
+        inputs = group.inputs
+        for seat, row, mask in zip(group.seats.tolist(), inputs.flat, inputs.mask, strict=True):
             name = name_of(self.vector.seats.ids[seat])
             self.rows[name].append(row[: layout.reals])
             (self.with_mask if seat in masked else self.without_mask).add(name)
+            if row.size and not (seat in masked and mask.all()):
+                sights = self.restricted if seat in masked else self.unmasked
+                sights.add((name, hash(row.tobytes())))
         self.unfolded += group.inputs.flat.size
         if self.unfolded > MOST_KEPT:
             self.warm_up()
@@ -161,10 +169,15 @@ class Survey:
     def _mask_findings(self) -> Iterator[Finding]:
         wrapped = self.vector.env_copy(0).wrapped
         if sometimes := self.with_mask & self.without_mask:
+            # An env may leave the mask out wherever all is legal. Only at a reset it is a slip.
+            contradicts = not (self.omits_in_steps or self.restricted.isdisjoint(self.unmasked))
             yield Finding(
                 "missing-mask",
                 "an agent gets an action mask on some moves only; on the others all is legal",
-                "warning",
+                "error" if contradicts else "warning",
+                note="reset gives none for an observation in which step forbids an action"
+                if contradicts
+                else "",
                 where=wrapped.where("reset"),
                 agents=tuple(sorted(sometimes)),
                 help="give the mask on every move, the first one after reset included",
