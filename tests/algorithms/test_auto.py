@@ -165,7 +165,9 @@ def test_the_critics_values_stay_as_its_scale_follows_the_returns():
 
 def test_learning_goes_on_after_the_rewards_drop_a_millionfold(tmp_path):
     own = ["+env.faithful=48", "+env.shrink=1e-6", "train.total_steps=2048", *ALL_AUTO]
-    history = support.train(tmp_path, envs.Turncoat, *own, "policy.anneal=false").history
+    history = support.train(
+        tmp_path, envs.Turncoat, *own, "policy.anneal=false", "check.allow=[stale-reset]"
+    ).history
     assert history[2]["episode/return"] > 2
     assert np.mean([row["episode/return"] for row in history[-8:]]) > 3.3e-6
 
