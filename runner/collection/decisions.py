@@ -125,6 +125,8 @@ class DecisionTable:
 
     def book(self, tick: Tick, assign: Assign) -> None:
         self._make_room()
+        if self.late_pay.ended:
+            self._stop_waiting(self.late_pay.reborn(tick))
         if len(tick.paid):
             self._pay(tick.paid, tick.rewards, assign)
         if len(tick.terminated) and self.paid_after_leaving.any():
@@ -155,7 +157,10 @@ class DecisionTable:
             for layout, which in self.by_layout(seats):
                 self.buffers[layout].rows.next[rows[which]] = OPEN
             self.row[seats] = rows
-        terminated, truncated = self.late_pay.release(tick, self.vector.seats.copy)
+        self._stop_waiting(self.late_pay.over(tick, self.vector.seats.copy))
+
+    def _stop_waiting(self, gone: set[int]) -> None:
+        terminated, truncated = self.late_pay.release(gone)
         self._close(terminated, following=lambda rows: TERMINAL)
         self._close(truncated, following=lambda rows: rows)
 

@@ -39,12 +39,17 @@ class LatePay:
         for seat in self.ended.keys() & paid.tolist():
             self.patience = max(self.patience, 2 * (self.ticks + 1 - self.ended[seat][0]))
 
-    def release(self, tick: Tick, copy_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The seats that wait no longer: those that were terminated, and those truncated."""
-        gone = self.ended.keys() & [seat for group in tick.due for seat in group.seats.tolist()]
-        if len(tick.finished):
-            seats = np.fromiter(self.ended, int)
-            gone.update(seats[np.isin(copy_of[seats], tick.finished)].tolist())
+    def reborn(self, tick: Tick) -> set[int]:
+        """The seats in which a new life begins. What the tick pays them belongs to that one."""
+        return self.ended.keys() & [seat for group in tick.due for seat in group.seats.tolist()]
+
+    def over(self, tick: Tick, copy_of: np.ndarray) -> set[int]:
+        """The seats whose episode the tick has finished."""
+        seats = np.fromiter(self.ended if len(tick.finished) else (), int)
+        return set(seats[np.isin(copy_of[seats], tick.finished)].tolist())
+
+    def release(self, gone: set[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Those that are `gone`, or have waited enough: the terminated, and the truncated."""
         too_late = self.ticks - self.patience
         released = [s for s in self.waiting if s in gone or self.ended[s][0] <= too_late]
         truncated = np.array([self.ended[seat][1] for seat in released], bool)

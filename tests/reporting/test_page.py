@@ -31,7 +31,8 @@ def test_the_page_in_a_browser(make_run, report, tmp_path):
         page.goto(alone.as_uri())
 
         cells = page.locator(".figures tr").nth(1).locator("td").all_inner_texts()
-        assert cells == [NAME, "3", "12.0", "[9.5, 14.5]", "+10.0", "[+7.7, +12.3]", "higher"]
+        label = f"{NAME} (runs left out: 1)"
+        assert cells == [label, "3", "12.0", "[9.5, 14.5]", "+10.0", "[+7.7, +12.3]", "higher"]
         assert page.get_by_role("heading", name=METRIC).is_visible()
         assert page.get_by_text("failed: why").is_visible()
         assert page.locator("b, i, script").count() == 0
