@@ -19,7 +19,7 @@ import gymnasium
 import pettingzoo
 
 import runner
-from runner.data.findings import Fault, Finding
+from runner.core.findings import Fault, Finding
 
 LARGE_IMAGE = 50_000  # numbers in an observation; such envs are only checked
 TINY = [

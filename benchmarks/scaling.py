@@ -24,8 +24,8 @@ from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES
 import runner
 from runner.process.launcher import answer, request
 from runner.process.remote import Link
-from runner.workers.cluster import ray_links
-from runner.workers.pool import Pool, local_links
+from runner.rollout.workers.cluster import ray_links
+from runner.rollout.workers.pool import Pool, local_links
 
 JOBS = {"auction": "independent", "spread": "shared"}  # workloads, with their mappings
 GIGABIT = 125e6  # bytes a second

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         train,
         tune,
     )
-    from runner.data.findings import Fault
+    from runner.core.findings import Fault
 
 __all__ = [
     "Fault",
@@ -46,5 +46,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
     import importlib
 
-    module = "runner.data.findings" if name == "Fault" else "runner.api"
+    module = "runner.core.findings" if name == "Fault" else "runner.api"
     return getattr(importlib.import_module(module), name)

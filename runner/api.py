@@ -14,28 +14,28 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.data.findings import fault
-from runner.data.plan import Plan
-from runner.data.settings import Target, key_of
-from runner.jobs.combinations import Combinations
-from runner.jobs.compose import SWEEP, Composer, Composition
-from runner.jobs.manifest import MANIFEST
-from runner.jobs.objects import Objects, Wrappers
-from runner.jobs.overrides import as_list, flag_of, text_of
-from runner.jobs.stored_config import reopen
-from runner.jobs.sweeps import finish_sweep, run_sweep
+from runner.config.compose import SWEEP, Composer, Composition
+from runner.config.objects import Objects, Wrappers
+from runner.config.overrides import as_list, flag_of, text_of
+from runner.config.stored_config import reopen
+from runner.core.findings import fault
+from runner.core.plan import Plan
+from runner.core.settings import Target, key_of
 from runner.process.console import Console
 from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
 from runner.resolver.stored_plan import stored_plan
 from runner.store.checks import Checks
 from runner.store.folder import TUNING, RunFolder, run_and_checkpoint
+from runner.studies.sweeps.combinations import Combinations
+from runner.studies.sweeps.manifest import MANIFEST
+from runner.studies.sweeps.sweeps import finish_sweep, run_sweep
 from runner.training.session import RunSpec, Session
 
 if TYPE_CHECKING:
-    from runner.analysis.tune.command import Tuning
-    from runner.evaluation.loaded import GivenMapping, LoadedPolicies
-    from runner.evaluation.stored_run import Evaluation
+    from runner.studies.tune.command import Tuning
+    from runner.training.evaluation.loaded import GivenMapping, LoadedPolicies
+    from runner.training.evaluation.stored_run import Evaluation
 
 Place = str | os.PathLike[str]
 EXPORTS_OWN = ("checkpoint", "eval.greedy", "trust")
@@ -162,7 +162,7 @@ def resume(
     objects, path = Objects(env, mapping, wrappers), Path(run).expanduser().absolute()
     if (path / TUNING).is_file():
         _require_optuna()
-        from runner.analysis.tune.command import resume_tuning
+        from runner.studies.tune.command import resume_tuning
 
         return resume_tuning(path, overrides, objects)
     if (path / MANIFEST).is_file():
@@ -192,8 +192,8 @@ def evaluate(
 
     For a sweep, or with `multirun` for a grid of overrides, it returns a list.
     """
-    from runner.analysis.evaluate import evaluate_many, evaluate_one
-    from runner.analysis.questions import Questions
+    from runner.studies.evaluate import evaluate_many, evaluate_one
+    from runner.studies.questions import Questions
 
     given = [*as_list(overrides), SWEEP] if multirun else overrides
     questions = Questions.of(Path(run), given, checkpoint, name, Objects(env, mapping, wrappers))
@@ -213,9 +213,9 @@ def explain(
     wrappers: Wrappers = (),
 ) -> Path:
     """Draw what the policies of a run, or of a sweep's runs, have learned. Returns the page."""
-    from runner.analysis.explain import command
-    from runner.analysis.questions import Questions
-    from runner.reporting.labels import Labels
+    from runner.studies.explain import command
+    from runner.studies.questions import Questions
+    from runner.studies.report.labels import Labels
 
     questions = Questions.of(
         Path(run), overrides, checkpoint, None, Objects(env, mapping, wrappers)
@@ -234,7 +234,7 @@ def exploit(
     wrappers: Wrappers = (),
 ) -> Evaluation | list[Evaluation]:
     """Measure a lower bound on what each agent gains by deviating alone. A sweep gives a list."""
-    from runner.analysis.exploit import command
+    from runner.studies.exploit import command
 
     return command.exploit(Path(run), overrides, checkpoint, name, Objects(env, mapping, wrappers))
 
@@ -248,7 +248,7 @@ def crossplay(
     wrappers: Wrappers = (),
 ) -> Path:
     """Pair the policies of some runs, sweeps or checkpoints in every way. Returns crossplay.csv."""
-    from runner.analysis.crossplay import command
+    from runner.studies.crossplay import command
 
     if any(isinstance(run, list | tuple) for run in runs):
         help = "write crossplay(*runs, overrides=[...])"
@@ -268,7 +268,7 @@ def tune(
 ) -> Tuning:
     """Search for better settings, and compare the best few with the defaults on fresh seeds."""
     _require_optuna()
-    from runner.analysis.tune.command import start_tuning
+    from runner.studies.tune.command import start_tuning
 
     return start_tuning(overrides, Objects(env, mapping, wrappers), config_dir, config_name)
 
@@ -285,7 +285,7 @@ def load(
 
     Without `trust`, it refuses a run that names code which is not your own.
     """
-    from runner.evaluation.loaded import LoadedPolicies
+    from runner.training.evaluation.loaded import LoadedPolicies
 
     folder, file = run_and_checkpoint(Path(run), checkpoint, Console().report)
     with stored_plan(folder, file, trust, mapping=mapping is None) as plan:
@@ -307,7 +307,7 @@ def export(
     greedy, trust = flag_of("eval.greedy", overrides), flag_of("trust", overrides) or trust
     console = Console()
     folder, file = run_and_checkpoint(Path(run), checkpoint, console.report)
-    from runner.exporting.command import export_run
+    from runner.studies.export.command import export_run
 
     with stored_plan(folder, file, trust, scripts=False, mapping=False) as plan:
         return export_run(folder, plan, console.say, greedy)
@@ -327,9 +327,9 @@ def report(
 
     That is the first folder, unless it is given.
     """
-    from runner.reporting.command import report_runs
-    from runner.reporting.labels import Labels
-    from runner.reporting.study import Options
+    from runner.studies.report.command import report_runs
+    from runner.studies.report.labels import Labels
+    from runner.studies.report.study import Options
 
     tags = [metrics] if isinstance(metrics, str) else list(metrics)
     options = Options(baseline, tags, confidence, evaluation, x, Labels(labels or {}))
@@ -338,7 +338,7 @@ def report(
 
 def replay(run: Place) -> None:
     """Play the episode that ended a run again, in this process. Raises its fault if that recurs."""
-    from runner.evaluation.replay import replay_episode
+    from runner.training.evaluation.replay import replay_episode
 
     folder = RunFolder(Path(run).expanduser().absolute())
     episode, config, project = folder.failed_episode()

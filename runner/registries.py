@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from runner.data.findings import fault, nearest
+from runner.core.findings import fault, nearest
 from runner.usercode.legacy.table import GYM
 from runner.usercode.targets import import_module
 

@@ -11,10 +11,10 @@ from hypothesis import assume
 from hypothesis import strategies as st
 from run_envs import Cue
 
-from runner.data.moments import Moments
-from runner.data.rows import OPEN, TERMINAL, Rows, rows_by_member
-from runner.policies.stack import Tensors
-from runner.spaces.actions import ActionLayout
+from runner.core.batch import OPEN, TERMINAL, Batch, rows_by_member
+from runner.core.moments import Moments
+from runner.environments.spaces.actions import ActionLayout
+from runner.models.stack import Tensors
 
 
 @functools.cache
@@ -64,7 +64,7 @@ def random_rows(stack, counts, rng):
     categories = rng.integers(
         np.array(layout.categories, int), size=(count, len(layout.categories))
     )
-    rows = Rows(
+    rows = Batch(
         flat=np.hstack([rng.normal(size=(count, layout.reals)), categories]).astype(np.float32),
         image=rng.integers(256, size=(count, layout.bytes), dtype=np.uint8),
         lists=np.empty((count, 0), object),

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import runner
-from runner.collection.request import PlayRequest, Steps
-from runner.data.findings import Fault
-from runner.jobs.compose import Composer
-from runner.jobs.objects import Objects
+from runner.config.compose import Composer
+from runner.config.objects import Objects
+from runner.core.findings import Fault
 from runner.resolver.resolve import read_settings, resolve
+from runner.rollout.request import PlayRequest, Steps
 from runner.training.trainer import Trainer
 
 TESTS = Path(__file__).resolve().parent

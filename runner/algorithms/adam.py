@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.data.state import AdamState
-from runner.policies.devices import fault_if_out_of_memory
-from runner.policies.weights import Weights
+from runner.core.state import AdamState
+from runner.models.devices import fault_if_out_of_memory
+from runner.models.weights import Weights
 
 BETA1, EPSILON = 0.9, 1e-5
 

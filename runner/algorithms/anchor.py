@@ -7,7 +7,7 @@ import torch
 
 from runner.algorithms.microbatches import Microbatcher
 from runner.algorithms.train_batch import TrainBatch
-from runner.policies.stack import PolicyStack
+from runner.models.stack import PolicyStack
 
 MOST_LOG_RATIO = 10.0  # an action that the anchor all but rules out must not swamp its batch
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.algorithms.lifetimes import Lifetimes
-from runner.data.plan import PolicyPlan
-from runner.data.progress import Progress
-from runner.data.settings import AUTO, Auto, Settings
+from runner.core.plan import PolicyPlan
+from runner.core.progress import Progress
+from runner.core.settings import AUTO, Auto, Settings
 
 SOAP_LR, ADAM_LR = 0.003, 0.001
 SOAP_CRITIC_FACTOR, ADAM_CRITIC_FACTOR = 1.0, 3.0

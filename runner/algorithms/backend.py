@@ -13,10 +13,10 @@ from runner.algorithms.base import Stats
 from runner.algorithms.lanes import Lanes
 from runner.algorithms.soap import Soap
 from runner.algorithms.train_batch import TrainBatch
-from runner.data.state import AlgorithmState
-from runner.policies.critic import Critic
-from runner.policies.stack import PolicyStack
-from runner.policies.weights import Weights
+from runner.core.state import AlgorithmState
+from runner.models.critic import Critic
+from runner.models.stack import PolicyStack
+from runner.models.weights import Weights
 
 
 def new_optimiser(stack: PolicyStack, weights: Weights) -> Adam:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from runner.algorithms.lanes import Lanes
-from runner.data.plan import Columns, Plan
-from runner.data.progress import Progress
-from runner.data.rows import Rows
-from runner.data.settings import PolicySettings
-from runner.data.state import AlgorithmState
+from runner.core.batch import Batch
+from runner.core.plan import Columns, Plan
+from runner.core.progress import Progress
+from runner.core.settings import PolicySettings
+from runner.core.state import AlgorithmState
 
 if TYPE_CHECKING:  # the resolver reads an algorithm's declarations without importing torch
-    from runner.policies.stack import PolicyStack
+    from runner.models.stack import PolicyStack
 
 Stats = dict[str, np.ndarray]  # by name, a value for each member; NaN where there is none
 
@@ -50,7 +50,7 @@ class Algorithm(ABC):
         """Ends any set-up that is paid once, such as compiling. It is not timed as training."""
 
     @abstractmethod
-    def update(self, rows: Rows, progress: Progress) -> Stats:
+    def update(self, rows: Batch, progress: Progress) -> Stats:
         """Learns from a batch. `progress` is where the run stood when the batch began."""
 
     @abstractmethod

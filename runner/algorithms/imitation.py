@@ -18,15 +18,14 @@ from runner.algorithms.microbatches import Microbatch, Microbatcher
 from runner.algorithms.ppo import PPO
 from runner.algorithms.pull import CopyPull
 from runner.algorithms.train_batch import PADDING, TrainBatch
-from runner.data.imitation import IMITATION_LOSS, Phases
-from runner.data.plan import Plan
-from runner.data.progress import Progress
-from runner.data.rows import Rows
-from runner.data.seeds import generator
-from runner.data.settings import AUTO
-from runner.data.state import AdamState, AlgorithmState
-from runner.policies.stack import PolicyStack
-from runner.store.format import Stream
+from runner.core.batch import Batch
+from runner.core.imitation import IMITATION_LOSS, Phases
+from runner.core.plan import Plan
+from runner.core.progress import Progress
+from runner.core.seeds import Stream, generator
+from runner.core.settings import AUTO
+from runner.core.state import AdamState, AlgorithmState
+from runner.models.stack import PolicyStack
 
 NAME = "imitation"  # under which checkpoints hold its state
 GRADIENT_STEPS = 1200  # of the whole copying, which the epochs follow
@@ -57,7 +56,7 @@ class WarmStart(PPO):
     def script_chance(self, progress: Progress) -> float | None:
         return self.phases.script_chance(progress.steps)
 
-    def update(self, rows: Rows, progress: Progress) -> Stats:
+    def update(self, rows: Batch, progress: Progress) -> Stats:
         stats = super().update(rows, progress)  # the critic learns from the start
         stats[IMITATION_LOSS] = np.full(len(self.stack.members), np.nan)
         if self.phases.is_copying(progress.steps):
@@ -102,7 +101,7 @@ class WarmStart(PPO):
         epochs = np.clip(round(GRADIENT_STEPS / updates / minibatches), LEAST_EPOCHS, MOST_EPOCHS)
         return choice._replace(epochs=int(epochs), minibatches=minibatches)
 
-    def _with_noise(self, rows: Rows, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _with_noise(self, rows: Batch, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         layout, taught = self.stack.sizes.actions, rows.taught[which]
         choices, reals = np.split(taught, [len(layout.choices)], axis=1)
         at_random = layout.random(rows.mask[which], rng)[:, : choices.shape[1]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.data.rows import TERMINAL, Rows
+from runner.core.batch import TERMINAL, Batch
 
 KEPT = 0.9  # of the weight of earlier batches in what is marked "lately", at each update
 REWARD_MEMORY = 4  # updates; the largest reward is remembered for one to two times as many
@@ -29,7 +29,7 @@ class Lifetimes:
     updates: int = 0
     furthest: float = 0.0  # the largest share of its budget that the run has had behind it
 
-    def observe(self, rows: Rows, trained: np.ndarray, share_done: float) -> None:
+    def observe(self, rows: Batch, trained: np.ndarray, share_done: float) -> None:
         """`trained` are the indices of the policy's rows."""
         self.furthest = max(self.furthest, share_done)
         lived = rows.age[trained] + 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from runner.data.rows import OPEN
+from runner.core.batch import OPEN
 
 
 def successors(following: np.ndarray) -> np.ndarray:
@@ -16,7 +16,7 @@ def successors(following: np.ndarray) -> np.ndarray:
 def one_step_errors(
     reward: np.ndarray, value: np.ndarray, following: np.ndarray, gamma: float
 ) -> np.ndarray:
-    """The temporal-difference error of each row; 0 for an open one. `following` is Rows.next."""
+    """The temporal-difference error of each row; 0 for an open one. `following` is Batch.next."""
     bootstrap = np.where(following >= 0, value[following.clip(0)], 0.0)
     return np.where(following != OPEN, reward + gamma * bootstrap - value, 0.0)
 

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.train_batch import PADDING
-from runner.data.lists import lengths_of
-from runner.data.rows import Rows
-from runner.data.settings import ModelSettings
-from runner.policies.critic import Critic
-from runner.policies.devices import on_device
-from runner.policies.stack import PolicyStack, Tensors, items_of
+from runner.core.batch import Batch
+from runner.core.lists import lengths_of
+from runner.core.settings import ModelSettings
+from runner.models.critic import Critic
+from runner.models.devices import on_device
+from runner.models.stack import PolicyStack, Tensors, items_of
 
 MOST_ACTIVATIONS = 2**19  # in one layer at a time
 
@@ -37,7 +37,7 @@ class Microbatcher:
     def __init__(
         self,
         stack: PolicyStack,
-        rows: Rows,
+        rows: Batch,
         unused: str,
         memory: np.ndarray,
         columns: list[np.ndarray],
@@ -54,11 +54,11 @@ class Microbatcher:
         self.columns = [self._tensor(column) for column in columns]
 
     @classmethod
-    def for_actor(cls, stack: PolicyStack, rows: Rows, columns: list[np.ndarray]) -> Microbatcher:
+    def for_actor(cls, stack: PolicyStack, rows: Batch, columns: list[np.ndarray]) -> Microbatcher:
         return cls(stack, rows, "state", rows.memory[:, : stack.network.memory_size], columns)
 
     @classmethod
-    def for_critic(cls, critic: Critic, rows: Rows, columns: list[np.ndarray]) -> Microbatcher:
+    def for_critic(cls, critic: Critic, rows: Batch, columns: list[np.ndarray]) -> Microbatcher:
         start = critic.stack.network.memory_size
         memory = rows.memory[:, start : start + critic.network.memory_size]
         return cls(critic.stack, rows, "mask", memory, columns)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from runner.data.constraints import Constraint
-from runner.data.moments import Moments
-from runner.data.rows import OPEN, Rows
+from runner.core.batch import OPEN, Batch
+from runner.core.constraints import Constraint
+from runner.core.moments import Moments
 
 # An error is counted in standard deviations of the metric between episodes, which is about how far
 # a few updates can move its mean. So neither its units nor its zero matter.
@@ -101,8 +101,8 @@ class Multipliers:
         self.of = {constraint: Multiplier() for constraint in constraints}
 
     def penalised(
-        self, batch: Sequence[Rows], metrics: Mapping[str, Moments], can_respond: bool
-    ) -> list[Rows]:
+        self, batch: Sequence[Batch], metrics: Mapping[str, Moments], can_respond: bool
+    ) -> list[Batch]:
         """Moves the weights on, and gives the rows with their weighted costs taken off the rewards.
 
         `metrics` are of the episodes that ended in the batch, by tag. Until the policies

@@ -16,16 +16,16 @@ from runner.algorithms.lifetimes import Lifetimes
 from runner.algorithms.links import gae, one_step_errors
 from runner.algorithms.terms import Term
 from runner.algorithms.train_batch import TrainBatch
-from runner.data.findings import fault
-from runner.data.plan import Columns, Plan
-from runner.data.progress import Progress
-from runner.data.rows import TERMINAL, Rows
-from runner.data.settings import PolicySettings
-from runner.data.state import AlgorithmState
+from runner.core.batch import TERMINAL, Batch
+from runner.core.findings import fault
+from runner.core.plan import Columns, Plan
+from runner.core.progress import Progress
+from runner.core.settings import PolicySettings
+from runner.core.state import AlgorithmState
 
 if TYPE_CHECKING:
     from runner.algorithms.backend import Backend
-    from runner.policies.stack import PolicyStack
+    from runner.models.stack import PolicyStack
 
 CHOICE_TAGS = ("entropy_weight", "epochs", "lam", "lr", "minibatches")  # fields of Choice
 
@@ -59,7 +59,7 @@ class PPO(Algorithm):
     def wait_until_ready(self) -> None:
         self.backend.wait_until_ready()
 
-    def update(self, rows: Rows, progress: Progress) -> Stats:
+    def update(self, rows: Batch, progress: Progress) -> Stats:
         stack, batch = self.stack, self._batch(rows, progress)
         trained = batch.trained_by_member()
         samples = np.array([len(each) for each in trained])
@@ -95,7 +95,7 @@ class PPO(Algorithm):
         }
         return {name: np.where(samples > 0, value, np.nan) for name, value in stats.items()}
 
-    def _batch(self, rows: Rows, progress: Progress) -> TrainBatch:
+    def _batch(self, rows: Batch, progress: Progress) -> TrainBatch:
         stack = self.stack
         chunk_length = stack.model.chunk if stack.network.memory_size else 1
         member = stack.member_of(rows.policy)

@@ -11,9 +11,9 @@ import numpy as np
 from runner.algorithms.anchor import Anchor
 from runner.algorithms.terms import Term
 from runner.algorithms.train_batch import TrainBatch
-from runner.data.plan import Plan
-from runner.data.progress import Progress
-from runner.policies.stack import PolicyStack
+from runner.core.plan import Plan
+from runner.core.progress import Progress
+from runner.models.stack import PolicyStack
 from runner.store.format import read_actor, write_actor
 
 # Update n moves the anchor RENEWAL / (n + RENEWAL) of the way, so it trails by about a sixth of

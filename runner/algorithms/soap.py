@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.adam import Adam
-from runner.data.state import AdamState
-from runner.policies.weights import Weights
+from runner.core.state import AdamState
+from runner.models.weights import Weights
 
 WIDEST_SIDE = 256  # a wider side of a weight keeps its own axes: finding others would cost too much
 STEPS_PER_SAMPLE = 2  # one gradient in so many joins the covariances

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from runner.algorithms.train_batch import TrainBatch
-from runner.data.plan import Plan
-from runner.data.progress import Progress
+from runner.core.plan import Plan
+from runner.core.progress import Progress
 
 if TYPE_CHECKING:
-    from runner.policies.stack import PolicyStack
+    from runner.models.stack import PolicyStack
 
 
 class Term(ABC):

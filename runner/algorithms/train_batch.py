@@ -10,10 +10,9 @@ import numpy as np
 
 from runner.algorithms.auto import Choice
 from runner.algorithms.links import chunks
-from runner.data.plan import PolicyPlan
-from runner.data.rows import OPEN, Rows, rows_by_member
-from runner.data.seeds import generator
-from runner.store.format import Stream
+from runner.core.batch import OPEN, Batch, rows_by_member
+from runner.core.plan import PolicyPlan
+from runner.core.seeds import Stream, generator
 
 PADDING = -1
 
@@ -22,7 +21,7 @@ PADDING = -1
 class TrainBatch:
     """One batch of a stack's rows, with what stays fixed during its update."""
 
-    rows: Rows
+    rows: Batch
     member: np.ndarray  # [rows] whose each row is
     policies: Sequence[PolicyPlan]  # the stack's members
     chunk_length: int  # of the runs of linked rows that stay together; 1 without a memory

@@ -11,12 +11,12 @@ import torch
 from runner.algorithms.base import Algorithm
 from runner.algorithms.imitation import WarmStart
 from runner.algorithms.lanes import Lanes
-from runner.data.plan import Plan
-from runner.data.progress import Progress
-from runner.data.rows import OPEN, Rows
-from runner.data.state import AlgorithmState, CriticState
-from runner.policies.stack import PolicyStack
-from runner.policies.starting import TorchPolicies
+from runner.core.batch import OPEN, Batch
+from runner.core.plan import Plan
+from runner.core.progress import Progress
+from runner.core.state import AlgorithmState, CriticState
+from runner.models.stack import PolicyStack
+from runner.models.starting import TorchPolicies
 from runner.process.threads import Threads
 
 MOST_TORCH_LANES = 4  # more would only queue for Python's lock
@@ -73,7 +73,7 @@ class Updater:
         for algorithm in self.algorithms:
             algorithm.wait_until_ready()
 
-    def update(self, batch: Sequence[Rows], progress: Progress) -> dict[str, float]:
+    def update(self, batch: Sequence[Batch], progress: Progress) -> dict[str, float]:
         """`batch` has the rows of each stack that learns. Returns the tags to log."""
         tasks = [
             partial(_update, algorithm, rows, progress)
@@ -114,7 +114,7 @@ def _lanes(plan: Plan, stacks: Sequence[PolicyStack], threads: int) -> int:
     return min(threads, 2 * len(stacks), MOST_TORCH_LANES)
 
 
-def _update(algorithm: Algorithm, rows: Rows, progress: Progress) -> dict[str, float]:
+def _update(algorithm: Algorithm, rows: Batch, progress: Progress) -> dict[str, float]:
     with algorithm.stack.blame():
         stats = algorithm.update(rows, progress)
     return {

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runner.data.moments import Moments
+from runner.core.moments import Moments
 
 if TYPE_CHECKING:
-    from runner.policies.critic import Critic
+    from runner.models.critic import Critic
 
 RETURNS_KEPT = 0.8  # of the weight of earlier batches, at each update
 LEAST_ROWS_TO_CENTRE = 32  # the mean error of fewer is mostly noise

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from runner import api
 from runner.cli.hydra_flags import PROGRAM, parse_hydra_command
-from runner.data.findings import Fault
+from runner.core.findings import Fault
 
 
 def train(argv: list[str]) -> None:

@@ -14,9 +14,9 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
 from hydra.errors import HydraException
 
-from runner.data.findings import Fault
-from runner.jobs.compose import SWEEP, Composer
-from runner.jobs.overrides import with_env_option
+from runner.config.compose import SWEEP, Composer
+from runner.config.overrides import with_env_option
+from runner.core.findings import Fault
 
 PROGRAM = "marl-runner"
 

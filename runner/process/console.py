@@ -12,8 +12,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
-from runner.data.findings import Finding, Findings, printable
-from runner.data.progress import Progress
+from runner.core.findings import Finding, Findings, printable
+from runner.core.progress import Progress
 from runner.process.log_lines import telling_log_lines
 from runner.process.news import Activity, News, listening
 

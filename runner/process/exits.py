@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from runner.data.findings import Fault
-from runner.data.secrets import concealed
+from runner.core.findings import Fault
+from runner.core.secrets import concealed
 from runner.process.ending import end_process
 from runner.process.serve import DONE, INTERRUPTED, OUR_BUG, USERS_FAULT, collect_garbage_rarely
 from runner.process.startup import exit_quickly

@@ -25,7 +25,7 @@ from typing import Any
 
 import cloudpickle
 
-from runner.data.findings import Fault, Finding, brief, fault
+from runner.core.findings import Fault, Finding, brief, fault
 from runner.process.descendants import TIME_TO_END, Mark, descendants, end
 from runner.process.hashing import with_fixed_hashes
 from runner.process.interrupts import ctrl_c_held_back, first_interrupt_deferred

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from runner.data.findings import Finding
+from runner.core.findings import Finding
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from typing import IO, Any, NoReturn
 
 import cloudpickle
 
-from runner.data.findings import Fault, brief, fault
-from runner.data.secrets import concealed
+from runner.core.findings import Fault, brief, fault
+from runner.core.secrets import concealed
 from runner.process.descendants import end, started_here
 from runner.process.ending import abort_process, end_process
 from runner.process.interrupts import Interrupts

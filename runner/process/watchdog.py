@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from runner.data.findings import Fault, fault
+from runner.core.findings import Fault, fault
 from runner.process.ending import abort_process
 from runner.process.interrupts import forget_interrupt, stop_deferring
 from runner.usercode.frames import place, relevant
 from runner.usercode.imports import MAIN_GUARD
 
-TICK = 0.2  # seconds. Ticks are counted, not timed, so a laptop's sleep is no hang
+TICK = 0.2  # seconds. TimeSteps are counted, not timed, so a laptop's sleep is no hang
 GRACE = 3.0  # seconds that a stuck call gets to heed an interrupt
 IMPORT_ALLOWANCE = 20.0  # seconds; a short step_timeout must not fail an import of torch
 

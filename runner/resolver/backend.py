@@ -6,9 +6,9 @@ import importlib
 from collections.abc import Sequence
 from typing import Literal
 
-from runner.data.findings import brief, fault
-from runner.data.plan import PolicyPlan
-from runner.data.settings import Settings
+from runner.core.findings import brief, fault
+from runner.core.plan import PolicyPlan
+from runner.core.settings import Settings
 
 ONLY_THE_MLP = "only the built-in MLP and distributions are compiled, and no lists"
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from runner.data.check import Check, ProbeOrder
-from runner.data.findings import Fault
+from runner.core.check import Check, ProbeOrder
+from runner.core.findings import Fault
 from runner.process.descendants import ending_what_envs_start
 from runner.process.generators import globals_kept
 from runner.process.launcher import Lost, request

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from runner.data.constraints import Bounds
-from runner.data.plan import EnvFacts, PolicyPlan
-from runner.data.settings import Settings
+from runner.core.constraints import Bounds
+from runner.core.facts import EnvFacts
+from runner.core.plan import PolicyPlan
+from runner.core.settings import Settings
 
 
 def of_learners(

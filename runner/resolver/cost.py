@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from runner.data.plan import Plan
-from runner.data.settings import ONE_A_PROCESS
+from runner.core.plan import Plan
+from runner.core.settings import ONE_A_PROCESS
 from runner.resolver.resources import LONG_EPISODE
-from runner.workers.hosts import MOST_RANDOM_STEPS
+from runner.rollout.workers.hosts import MOST_RANDOM_STEPS
 
 SLOW_STEP, SLOW_START = 0.002, 20  # seconds
 MOSTLY_WAITING = 0.75

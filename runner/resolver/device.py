@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from runner.data.findings import Finding, Findings, fault
-from runner.data.plan import PolicyPlan
+from runner.core.findings import Finding, Findings, fault
+from runner.core.plan import PolicyPlan
 
 LARGE_NETWORK = 1_000_000  # parameters from which `auto` looks for a GPU
 OTHER_BUILD = "see https://pytorch.org/get-started/locally/"
@@ -25,7 +25,7 @@ def choose_device(
         return "cpu" if asked == "auto" else asked
     import torch
 
-    from runner.policies.devices import device_problem
+    from runner.models.devices import device_problem
 
     if asked == "auto" and not torch.cuda.is_available():
         return "cpu"

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from runner.data.findings import brief, printable, some
-from runner.data.imitation import Phases
-from runner.data.plan import API_NAMES, Plan, PolicyPlan
-from runner.data.settings import PolicySettings, TrainSettings
+from runner.core.facts import API_NAMES
+from runner.core.findings import brief, printable, some
+from runner.core.imitation import Phases
+from runner.core.plan import Plan, PolicyPlan
+from runner.core.settings import PolicySettings, TrainSettings
+from runner.environments.spaces.actions import ActionCodec
+from runner.environments.spaces.codecs import Codecs
+from runner.environments.spaces.picking import PickCodec
 from runner.resolver.backend import ONLY_THE_MLP
 from runner.resolver.cost import cost_lines
-from runner.spaces.actions import ActionCodec
-from runner.spaces.codecs import Codecs
-from runner.spaces.picking import PickCodec
 from runner.usercode.targets import path_of
 
 MOST_ROWS = 12

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.collection.acting import forced_row
-from runner.data.check import Check, ProbeOrder
-from runner.data.findings import Fault, Findings, fault, nearest, some
-from runner.data.plan import Columns, EnvFacts, Plan, PolicyPlan
-from runner.matchmaking.base import Matchmaker
+from runner.core.check import Check, ProbeOrder
+from runner.core.facts import EnvFacts
+from runner.core.findings import Fault, Findings, fault, nearest, some
+from runner.core.plan import Columns, Plan, PolicyPlan
+from runner.environments.spaces.actions import ActionCodec
+from runner.environments.spaces.codecs import Codecs
 from runner.resolver.sources import with_trained_bounds
-from runner.spaces.actions import ActionCodec
-from runner.spaces.codecs import Codecs
+from runner.rollout.acting import forced_row
+from runner.rollout.matchmaking.base import Matchmaker
 from runner.usercode.project import active_variables
 
 IN_EVALUATION = "in evaluation, with eval.env and eval.scenarios"

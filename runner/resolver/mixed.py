@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from runner.data.findings import Finding, some
-from runner.data.plan import PolicyPlan
+from runner.core.findings import Finding, some
+from runner.core.plan import PolicyPlan
 
 
 def greedy_mixtures(policies: Iterable[PolicyPlan], what: str, help: str) -> Iterator[Finding]:

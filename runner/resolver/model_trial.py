@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.data.findings import Fault, fault
-from runner.data.lists import column_of
-from runner.data.plan import PolicyPlan
-from runner.data.rows import Inputs
-from runner.data.settings import Call
-from runner.policies.critic import Critic
-from runner.policies.networks import Unstacked
-from runner.policies.sizes import Sizes
-from runner.policies.stack import PolicyStack, Tensors
-from runner.policies.torch_state import torch_defaults
+from runner.core.batch import Inputs
+from runner.core.findings import Fault, fault
+from runner.core.lists import column_of
+from runner.core.plan import PolicyPlan
+from runner.core.settings import Call
+from runner.environments.spaces.values import sketch
+from runner.models.critic import Critic
+from runner.models.networks import Unstacked
+from runner.models.sizes import Sizes
+from runner.models.stack import PolicyStack, Tensors
+from runner.models.torch_state import torch_defaults
 from runner.process.generators import globals_kept, seed_globals
-from runner.spaces.values import sketch
 from runner.usercode.frames import source_of
 
 RUNS, LENGTH = 5, 3

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from runner.data.findings import Finding
-from runner.data.settings import ONE_A_PROCESS
+from runner.core.findings import Finding
+from runner.core.settings import ONE_A_PROCESS
 
 
 def second_copy_fails(cause: Finding) -> Finding:

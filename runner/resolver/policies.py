@@ -9,14 +9,15 @@ from functools import cache, partial
 
 from runner.algorithms.base import Algorithm
 from runner.algorithms.ppo import PPO
-from runner.data.findings import Fault, Finding, Findings, brief, fault, nearest, some
-from runner.data.plan import EnvFacts, PolicyPlan
-from runner.data.settings import Call, Settings
-from runner.matchmaking.base import Matchmaker, needs_known_ids
-from runner.policies.scripts import Script
-from runner.policies.sizes import Sizes, grids, parameter_count
-from runner.resolver.sources import Origin, with_source
-from runner.spaces.codecs import Codecs
+from runner.core.facts import EnvFacts
+from runner.core.findings import Fault, Finding, Findings, brief, fault, nearest, some
+from runner.core.plan import PolicyPlan
+from runner.core.settings import Call, Settings
+from runner.environments.spaces.codecs import Codecs
+from runner.models.scripts import Script
+from runner.models.sizes import Sizes, grids, parameter_count
+from runner.resolver.sources import SavedRun, with_source
+from runner.rollout.matchmaking.base import Matchmaker, needs_known_ids
 from runner.store.folder import run_and_checkpoint
 
 
@@ -24,13 +25,13 @@ def plan_policies(
     matchmaker: Matchmaker,
     algorithm: type[Algorithm],
     codecs: Codecs,
-    origin: Origin | None,
+    saved: SavedRun | None,
     found: Findings,
 ) -> list[PolicyPlan]:
     settings, facts = matchmaker.settings, matchmaker.facts
     policies = matchmaker.policies(found)
     _require_known_ids(settings, facts, algorithm)
-    found.extend(() if origin else _cannot_imitate(policies, algorithm))
+    found.extend(() if saved else _cannot_imitate(policies, algorithm))
     policies += _declared_only(matchmaker, [policy.id for policy in policies], codecs, found)
     for policy in policies:
         if not policy.copy_of:
@@ -46,7 +47,7 @@ def plan_policies(
         policy = replace(policy, has_lists=bool(codecs.observation[policy.role].layout.lists))
         if policy.settings.learns:
             policy = replace(policy, columns=algorithm.columns(policy.settings))
-        policy = with_source(policy, facts, codecs, origin, open_run, found)
+        policy = with_source(policy, facts, codecs, saved, open_run, found)
         planned[policy.id] = _sized(_told_apart(policy, facts, found), facts, codecs)
     return list(planned.values())
 

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from runner.algorithms.base import Algorithm
 from runner.algorithms.ppo import PPO
-from runner.collection.decisions import ZERO_SUM_TEAM
-from runner.data.check import Check, ProbeOrder
-from runner.data.findings import Fault, Finding, Findings, Report, fault
-from runner.data.plan import EnvFacts, Plan
-from runner.data.schema import typed
-from runner.data.settings import Config, Settings
-from runner.matchmaking.base import Matchmaker
-from runner.matchmaking.registry import chosen_matchmaker
+from runner.core.check import Check, ProbeOrder
+from runner.core.facts import EnvFacts
+from runner.core.findings import Fault, Finding, Findings, Report, fault
+from runner.core.plan import Plan
+from runner.core.schema import typed
+from runner.core.settings import Config, Settings
+from runner.environments.spaces.codecs import Codecs
 from runner.process.hashing import has_fixed_hashes
 from runner.process.machine import usable_cores
 from runner.process.serve import Server
@@ -26,9 +25,11 @@ from runner.resolver.device import choose_device
 from runner.resolver.evaluation import evaluation_order, require_forcible, with_evaluation
 from runner.resolver.mixed import greedy_mixtures
 from runner.resolver.policies import plan_policies, with_tried_model
-from runner.resolver.sources import Origin, stored_as_bytes
+from runner.resolver.sources import SavedRun, stored_as_bytes
 from runner.resolver.tags import unknown_tags
-from runner.spaces.codecs import Codecs
+from runner.rollout.decisions import ZERO_SUM_TEAM
+from runner.rollout.matchmaking.base import Matchmaker
+from runner.rollout.matchmaking.registry import chosen_matchmaker
 from runner.store.checks import Checks
 from runner.usercode.imports import MAIN_GUARD, work_at_import
 from runner.usercode.project import active_variables
@@ -50,7 +51,7 @@ def resolve(
     settings: Settings,
     report: Report,
     *,
-    origin: Origin | None = None,
+    saved: SavedRun | None = None,
     cores: int | None = None,
     facts: EnvFacts | None = None,
     algorithm: type[Algorithm] = PPO,
@@ -74,15 +75,15 @@ def resolve(
         found.raise_faults(strict)
         for finding in found.all():
             report(finding)
-        kept = origin.repairs_for(settings) if origin else {}
-        check = _check(_order(settings.with_adapter(kept), algorithm, origin), checks, meanwhile)
+        kept = saved.repairs_for(settings) if saved else {}
+        check = _check(_order(settings.with_adapter(kept), algorithm, saved), checks, meanwhile)
         facts, episode = check.facts and check.facts.after(kept), check.episode
         found.extend(check.findings)
     try:
         if facts:
             settings = settings.with_adapter(facts.repairs)
             chosen = (matchmaker or chosen_matchmaker(settings))(settings, facts)
-            plan = _plan(chosen, algorithm, origin, cores or usable_cores(), elsewhere, found)
+            plan = _plan(chosen, algorithm, saved, cores or usable_cores(), elsewhere, found)
             if settings.evaluates_elsewhere and not found.faults():
                 check = _check(evaluation_order(plan), checks, lambda: None)
                 episode = check.episode and replace(check.episode, in_evaluation=True)
@@ -90,7 +91,7 @@ def resolve(
             require_forcible(plan.evaluated)
             if settings.eval.greedy:
                 found.extend(greedy_mixtures(plan.policies, "evaluation", "use eval.greedy=false"))
-            stored = origin.settings if origin else None
+            stored = saved.settings if saved else None
             found.extend(_zero_sum_team(plan))
             found.extend(unknown_tags(plan, algorithm.tags, chosen.tags, stored))
     except Fault as refusal:
@@ -118,13 +119,13 @@ def _before_import(settings: Settings) -> Iterator[Finding]:
             yield finding
 
 
-def _order(settings: Settings, algorithm: type[Algorithm], origin: Origin | None) -> ProbeOrder:
-    seed = origin.folder.plan().env.probe_seed if origin else 0  # so that it meets the same agents
+def _order(settings: Settings, algorithm: type[Algorithm], saved: SavedRun | None) -> ProbeOrder:
+    seed = saved.folder.plan().env.probe_seed if saved else 0  # so that it meets the same agents
     return ProbeOrder(
         settings,
         needs_central_state(settings, algorithm),
-        stored_as_bytes(settings, origin),
-        origin.settings.seed if origin and seed is None else seed or 0,
+        stored_as_bytes(settings, saved),
+        saved.settings.seed if saved and seed is None else seed or 0,
         active_variables(),
     )
 
@@ -145,7 +146,7 @@ def _check(order: ProbeOrder, checks: Checks, meanwhile: Callable[[], None]) -> 
 def _plan(
     matchmaker: Matchmaker,
     algorithm: type[Algorithm],
-    origin: Origin | None,
+    saved: SavedRun | None,
     cores: int,
     elsewhere: bool,
     found: Findings,
@@ -155,11 +156,11 @@ def _plan(
     if not facts.agents:
         help = "return observations from reset"
         raise fault("stalled", "no agent was ever due to act", help=help)
-    policies = plan_policies(matchmaker, algorithm, codecs, origin, found)
+    policies = plan_policies(matchmaker, algorithm, codecs, saved, found)
     chosen = resources.choose(settings, facts, codecs, cores, found)
     chosen = replace(chosen, device=choose_device(chosen.device, policies, found, elsewhere))
     asked = settings.resources.backend
-    if origin and asked == origin.settings.resources.backend == "compiled":
+    if saved and asked == saved.settings.resources.backend == "compiled":
         asked = "auto"  # a stored run goes on where its backend is not to be had
     backend, why_torch = choose_backend(asked, chosen.device, policies)
     settings = replace(settings, resources=replace(chosen, backend=backend))

@@ -10,20 +10,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.data.findings import Findings, brief, fault
-from runner.data.plan import EnvFacts, Plan, PolicyPlan
-from runner.data.settings import ResourceSettings, Settings
-from runner.policies.sizes import Sizes
+from runner.core.facts import EnvFacts
+from runner.core.findings import Findings, brief, fault
+from runner.core.plan import Plan, PolicyPlan
+from runner.core.settings import ResourceSettings, Settings
+from runner.environments.spaces.codecs import Codecs
+from runner.models.sizes import Sizes
 from runner.process.machine import threads_allowed, usable_memory
 from runner.resolver.one_a_process import as_settled
-from runner.spaces.codecs import Codecs
 
 MOST_WORKERS, MOST_THREADS = 32, 8  # chosen for `auto`; past these, small batches gain little
 LARGE_OBSERVATION = 10_000  # numbers
 ENOUGH_ROWS = 2560  # decisions at a time; more copies would only take longer to build
 LONG_EPISODE = 512  # steps; assumed where none ended in the probe
 # In continuous control random play soon falls over, and trained episodes are many times as long.
-CONTROL_TICKS = 128
+CONTROL_STEPS = 128
 LEARNER_BYTES, WORKER_BYTES = 250e6, 40e6  # of a process with torch, and of one without
 
 
@@ -66,17 +67,17 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     episodes still end, and pay their last rewards, every few batches.
     """
     length = facts.episode_length or LONG_EPISODE
-    ticks = max(32, int(length) // 4)
+    timesteps = max(32, int(length) // 4)
     if facts.batched:
-        return max(1, share if length <= 2 else share // ticks)
+        return max(1, share if length <= 2 else share // timesteps)
     if facts.second_copy or facts.external:  # beside a simulator, acting costs next to nothing
         return 1
     if facts.lengths_vary and any(actions.bounded for _, actions in codecs.layouts):
-        ticks = max(ticks, CONTROL_TICKS)
+        timesteps = max(timesteps, CONTROL_STEPS)
     large = max(observations.features for observations, _ in codecs.layouts) > LARGE_OBSERVATION
-    most, ticks = (256, 8) if length <= 2 else (64, ticks)
+    most, timesteps = (256, 8) if length <= 2 else (64, timesteps)
     most = min(most, max(32, int(ENOUGH_ROWS / max(facts.rows_per_step, 1))))
-    return max(1, min(4 if large else most, share // ticks))
+    return max(1, min(4 if large else most, share // timesteps))
 
 
 def _item_bytes(policy: PolicyPlan, sizes: Sizes, facts: EnvFacts) -> int:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.data.findings import Fault, Finding, Findings, fault, nearest, some
-from runner.data.plan import CheckpointFile, EnvFacts, Plan, PolicyPlan, Source
-from runner.data.schema import model_section, typed_model
-from runner.data.settings import ModelSettings, Settings
-from runner.data.state import Checkpoint
-from runner.spaces.codecs import Codecs
+from runner.core.facts import EnvFacts
+from runner.core.findings import Fault, Finding, Findings, fault, nearest, some
+from runner.core.plan import CheckpointFile, Plan, PolicyPlan, Source
+from runner.core.schema import model_section, typed_model
+from runner.core.settings import ModelSettings, Settings
+from runner.core.state import Checkpoint
+from runner.environments.spaces.codecs import Codecs
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.store.format import StoredPlan, StoredPolicy
 from runner.store.storable import storable
@@ -24,7 +25,7 @@ OpenRun = Callable[[str], tuple[RunFolder, CheckpointFile]]  # for the value of 
 
 
 @dataclass(frozen=True)
-class Origin:
+class SavedRun:
     """The run that is being resumed or evaluated, with its settings before any overrides."""
 
     folder: RunFolder
@@ -50,9 +51,9 @@ def changed_models(before: Settings, after: Settings) -> list[str]:
     return changed
 
 
-def changed_inputs(origin: Origin, checkpoint: Checkpoint, plan: Plan) -> Finding | None:
+def changed_inputs(saved: SavedRun, checkpoint: Checkpoint, plan: Plan) -> Finding | None:
     """A warning of the user's files that differ from what the checkpoint was trained with."""
-    project, versions = origin.folder.project(), origin.folder.inputs()
+    project, versions = saved.folder.project(), saved.folder.inputs()
     now = {project.name_of(file): digest for file, digest in plan.env.inputs.items()}
     edited = [
         name
@@ -63,10 +64,10 @@ def changed_inputs(origin: Origin, checkpoint: Checkpoint, plan: Plan) -> Findin
     return Finding("changed-inputs", message, "warning") if edited else None
 
 
-def stored_as_bytes(settings: Settings, origin: Origin | None) -> bool | None:
+def stored_as_bytes(settings: Settings, saved: SavedRun | None) -> bool | None:
     """Whether the weights that will be loaded saw images as bytes. None if there are none."""
-    if origin:
-        return origin.folder.plan().env.as_bytes
+    if saved:
+        return saved.folder.plan().env.as_bytes
     for policy in settings.every_policy:
         if policy.load:
             with suppress(Fault):  # `with_source` says what is wrong with it
@@ -80,12 +81,12 @@ def with_source(
     policy: PolicyPlan,
     facts: EnvFacts,
     codecs: Codecs,
-    origin: Origin | None,
+    saved: SavedRun | None,
     open_run: OpenRun,
     found: Findings,
 ) -> PolicyPlan:
     """If the policy starts from stored weights: with those, and the model that they belong to."""
-    if policy.settings.script is not None or not (place := _where(policy, origin, open_run)):
+    if policy.settings.script is not None or not (place := _where(policy, saved, open_run)):
         return policy
     folder, checkpoint, wanted = place
     stored = folder.plan()
@@ -105,23 +106,23 @@ def with_source(
             got=f"{new.observation} -> {new.action}",
             help="use the env settings, wrappers and adapter.pick of that run",
         )
-    only_plays = bool(origin) and not policy.settings.learns
+    only_plays = bool(saved) and not policy.settings.learns
     policy = with_trained_bounds(policy, facts, entry, stored.env, found, only_plays)
     model = policy.model
     if _described(model, folder) != _described(typed_model(entry.model), folder):
-        project, is_origin = folder.project(), origin and origin.folder == folder
-        if names_code(entry.model) and not (is_origin or policy.settings.trust):
+        project, is_saved = folder.project(), saved and saved.folder == folder
+        if names_code(entry.model) and not (is_saved or policy.settings.trust):
             code = {"model": entry.model}
             project = project_to_import_from(folder.path, project, code, "policy.trust=true")
         model = typed_model(project.reach(entry.model))
-        if not origin:
+        if not saved:
             message = "a loaded policy keeps the network that it was trained with, whatever"
             found.add(Finding("loaded-model", f"{message} `model` says", "note"))
     if model.agent_id and list(stored.env.agents) != list(facts.agents):
         message = f"{title} is told which agent it is, and the agents differ"
         raise fault("bad-load", message, expected=some(stored.env.agents), got=some(facts.agents))
     strangers = tuple(agent for agent in policy.agents if agent not in entry.agents)
-    stays_as_it_is = origin or not policy.settings.train
+    stays_as_it_is = saved or not policy.settings.train
     if strangers and stays_as_it_is and not stored.env.open_ended and not policy.copy_of:
         message = f"the frozen policy {name} plays a seat that it never trained in"
         note = f"it trained as {some(entry.agents)}; it may be a weak opponent elsewhere"
@@ -172,15 +173,15 @@ def with_trained_bounds(
 
 
 def _where(
-    policy: PolicyPlan, origin: Origin | None, open_run: OpenRun
+    policy: PolicyPlan, saved: SavedRun | None, open_run: OpenRun
 ) -> tuple[RunFolder, CheckpointFile, str | None] | None:
     """The run and checkpoint that hold its weights, and the id there if the user has named one."""
     settings = policy.settings
-    if origin:
-        before = origin.settings.of(policy.id)[0]
+    if saved:
+        before = saved.settings.of(policy.id)[0]
         if settings.load in (None, before.load):  # what it once loaded has since been trained on
             renamed = settings.load_policy != before.load_policy
-            return origin.folder, origin.checkpoint, settings.load_policy if renamed else None
+            return saved.folder, saved.checkpoint, settings.load_policy if renamed else None
     if settings.load:
         return *open_run(revealed(settings.load, "policy.load")), settings.load_policy
     if settings.load_policy:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
-from runner.data.plan import CheckpointFile, Plan, PolicyPlan, Source
-from runner.data.schema import typed, typed_model
-from runner.data.settings import Config, PolicySettings
-from runner.spaces.codecs import Codecs
+from runner.core.plan import CheckpointFile, Plan, PolicyPlan, Source
+from runner.core.schema import typed, typed_model
+from runner.core.settings import Config, PolicySettings
+from runner.environments.spaces.codecs import Codecs
 from runner.store.folder import RunFolder
 from runner.store.format import StoredPolicy
 from runner.usercode.project import names_code

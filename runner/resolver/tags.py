@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from runner.collection.episode_stats import episode_tags
-from runner.data.constraints import Constraint
-from runner.data.findings import Finding, Level, nearest
-from runner.data.imitation import IMITATION_LOSS
-from runner.data.plan import Plan
-from runner.data.settings import Settings
-from runner.data.totals import (
+from runner.core.constraints import Constraint
+from runner.core.findings import Finding, Level, nearest
+from runner.core.imitation import IMITATION_LOSS
+from runner.core.plan import Plan
+from runner.core.settings import Settings
+from runner.core.totals import (
     BASELINE_PREFIX,
     CUT,
     CUT_AT,
@@ -18,7 +17,8 @@ from runner.data.totals import (
     SCRIPT_PREFIX,
     SKIPPED,
 )
-from runner.workers.tags import RESTARTS, TIME_TAGS
+from runner.rollout.episode_stats import episode_tags
+from runner.rollout.workers.tags import RESTARTS, TIME_TAGS
 
 
 def logged_tags(plan: Plan, algorithm_tags: Sequence[str], scores: Sequence[str]) -> list[str]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.data.findings import brief, fault
-from runner.data.plan import CheckpointFile
-from runner.data.state import Checkpoint
+from runner.core.findings import brief, fault
+from runner.core.plan import CheckpointFile
+from runner.core.state import Checkpoint
 from runner.store.files import write_bytes
 from runner.store.format import FORMAT, read_checkpoint, require_format, write_checkpoint
 from runner.usercode.frames import short

@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.data.check import Check, ProbeOrder
-from runner.data.findings import Fault, Finding
-from runner.data.moments import Moments
-from runner.data.plan import Costs, EnvFacts, Fingerprint, Role
-from runner.data.space import Pick
+from runner.core.check import Check, ProbeOrder
+from runner.core.facts import Costs, EnvFacts, Fingerprint, Role
+from runner.core.findings import Fault, Finding
+from runner.core.moments import Moments
+from runner.core.space import Pick
 from runner.store.files import read_json, write_json
 from runner.store.format import Json, read_space, write_space
 from runner.store.provenance import versions

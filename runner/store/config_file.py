@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from runner.data.findings import fault
-from runner.data.settings import Config
+from runner.core.findings import fault
+from runner.core.settings import Config
 from runner.store import yaml_files
 from runner.usercode.frames import short
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.data.findings import Fault
-from runner.data.settings import key_of
+from runner.core.findings import Fault
+from runner.core.settings import key_of
 from runner.store.files import file_name, new_folder, read_json, write_json
 from runner.store.format import EvaluationRecord, read_evaluation, write_evaluation
 

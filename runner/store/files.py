@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from runner.data.findings import fault
+from runner.core.findings import fault
 from runner.store.format import FIRST_FORMAT, require_format
 from runner.usercode.frames import short
 

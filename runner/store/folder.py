@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.data.findings import Fault, Finding, Report, fault, nearest
-from runner.data.plan import CheckpointFile, Plan
-from runner.data.progress import Progress
-from runner.data.settings import Config
-from runner.data.state import FailedEpisode
+from runner.core.findings import Fault, Finding, Report, fault, nearest
+from runner.core.plan import CheckpointFile, Plan
+from runner.core.progress import Progress
+from runner.core.settings import Config
+from runner.core.state import FailedEpisode
 from runner.store import config_file, format, yaml_files
 from runner.store.files import read_json, write_json, write_text
 from runner.store.format import StoredPlan

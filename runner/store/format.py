@@ -20,16 +20,17 @@ from typing import Any, get_args
 
 import numpy as np
 
-from runner.data.findings import fault
-from runner.data.lists import column_of
-from runner.data.moments import Moments
-from runner.data.plan import EnvFacts, Plan, Role
-from runner.data.progress import Progress
-from runner.data.rows import Rows
-from runner.data.schema import model_section
-from runner.data.settings import Call, Config, ModelSettings, Refusal, merged
-from runner.data.space import Pick, Space
-from runner.data.state import (
+from runner.core.batch import Batch
+from runner.core.facts import EnvFacts, Role
+from runner.core.findings import fault
+from runner.core.lists import column_of
+from runner.core.moments import Moments
+from runner.core.plan import Plan
+from runner.core.progress import Progress
+from runner.core.schema import model_section
+from runner.core.settings import Call, Config, ModelSettings, Refusal, merged
+from runner.core.space import Pick, Space
+from runner.core.state import (
     ActorState,
     AdamState,
     AlgorithmState,
@@ -43,7 +44,7 @@ from runner.data.state import (
     NamedArrays,
     TrainerState,
 )
-from runner.data.totals import EpisodeRecord
+from runner.core.totals import EpisodeRecord
 from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.project import Project
@@ -69,39 +70,6 @@ def _write(value: Any, keys: Keys) -> Json:
 
 def _read(stored: Json, keys: Keys) -> dict[str, Any]:
     return {name: stored[key] for key, name in keys.items()}
-
-
-# Random streams. A run's seeds are derived from these names, so its open episodes replay, and its
-# evaluations repeat, only while they stay the same.
-
-
-class Stream:
-    """The names that `derive` and `generator` are given."""
-
-    TRAINING = "train"
-    EVALUATION = "eval"
-    PROBE = "probe"
-    DETECTION = "detect"
-    IMPORT = "import"
-    CONSTRUCTION = "build"
-    GLOBAL_GENERATORS = "globals"
-    EPISODE = "episode"
-    ACTIONS = "actions"
-    WEIGHTS = "weights"
-    MINIBATCHES = "shuffle"
-    MAPPING = "mapping"
-    MAPPING_TRIAL = "trial"
-    AGAINST_SELF = "self"
-    OPPONENT = "version"
-    POOL = "pool"
-    RANDOM_SEATS = "random"
-    FURTHER_EVALUATION = "further"
-    SCENARIO = "scenario"
-    TUNING = "tune"
-    DEVIATORS = "deviators"
-    OWN_GENERATORS = "own"
-    RATINGS = "ratings"
-    IMITATION = "imitation"
 
 
 # config.yaml
@@ -749,17 +717,17 @@ def _write_collector(state: CollectorState) -> Json:
     }
 
 
-def _write_rows(rows: Rows) -> Json:
+def _write_rows(rows: Batch) -> Json:
     return _write(rows, ROWS) | {"lists": rows.lists.T.tolist()}
 
 
-def _read_rows(stored: Json) -> Rows:
+def _read_rows(stored: Json) -> Batch:
     count = len(stored["next"])
     when_absent = {"age": np.zeros(count, np.int32), "repeated": np.zeros(count, bool)}
     when_absent |= {"taught": np.zeros((count, 0), np.float32), "cost": np.zeros((count, 0))}
     columns = [column_of(each)[:, None] for each in stored.get("lists", [])]
     lists = np.hstack([np.empty((count, 0), object), *columns])
-    return Rows(**_read(when_absent | stored, ROWS), lists=lists)
+    return Batch(**_read(when_absent | stored, ROWS), lists=lists)
 
 
 def _read_collector(stored: Json) -> CollectorState:

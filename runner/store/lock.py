@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from runner.data.findings import Fault, fault
+from runner.core.findings import Fault, fault
 from runner.store.files import writing
 from runner.store.folder import RunFolder
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import chardet
 
-from runner.data.findings import Finding, fault
+from runner.core.findings import Finding, fault
 from runner.process.console import Console
 from runner.usercode.frames import short
 

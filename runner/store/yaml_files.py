@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from runner.data import settings
-from runner.data.findings import Fault, fault
+from runner.core import settings
+from runner.core.findings import Fault, fault
 from runner.store.text_files import MOST_BYTES
 from runner.store.text_files import read_text as read_text
 from runner.usercode.frames import short

@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from runner.data.findings import Fault
-from runner.data.progress import Progress, crossed
-from runner.data.state import Checkpoint
-from runner.data.totals import EVALUATION_PREFIX
+from runner.core.findings import Fault
+from runner.core.progress import Progress, crossed
+from runner.core.state import Checkpoint
+from runner.core.totals import EVALUATION_PREFIX
 from runner.store import checkpoints
 from runner.store.folder import RunFolder
 from runner.store.format import circumstances

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from runner.data.findings import Fault
-from runner.data.progress import Progress
-from runner.data.settings import key_of
+from runner.core.findings import Fault
+from runner.core.progress import Progress
+from runner.core.settings import key_of
 from runner.process.console import Console
 from runner.store.folder import RunFolder
 

@@ -18,7 +18,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from runner.data.settings import Config
+from runner.core.settings import Config
 from runner.store.files import write_bytes, writing
 
 LINES = "metrics.jsonl"

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from itertools import chain
 
-from runner.data.progress import crossed
-from runner.evaluation.result import EvalResult
+from runner.core.progress import crossed
 from runner.process.console import Console
+from runner.rollout.workers.tags import PHASES
 from runner.store.lock import FolderLock
 from runner.training.checkpointer import Checkpointer
+from runner.training.evaluation.result import EvalResult
 from runner.training.logs import Logs
 from runner.training.trainer import Tags, Trainer
 from runner.training.verdict.verdict import Verdict, judge
-from runner.workers.tags import PHASES
 
 
 class Loop:

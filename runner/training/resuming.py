@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.data.findings import Finding, Report, fault, some
-from runner.data.plan import Plan
-from runner.data.progress import Progress
-from runner.data.settings import Settings
-from runner.data.state import Checkpoint, TrainerState
+from runner.core.findings import Finding, Report, fault, some
+from runner.core.plan import Plan
+from runner.core.progress import Progress
+from runner.core.settings import Settings
+from runner.core.state import Checkpoint, TrainerState
 from runner.process.console import Console
-from runner.resolver.sources import Origin, changed_inputs, changed_models
+from runner.resolver.sources import SavedRun, changed_inputs, changed_models
 from runner.store.files import write_bytes
 from runner.store.folder import RunFolder
 from runner.store.format import MILD_CIRCUMSTANCES, OF_THE_TASK, circumstances
@@ -23,7 +23,7 @@ NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these we
 
 def resume_from(
     folder: RunFolder, before: Settings, after: Settings, report: Report
-) -> Origin | None:
+) -> SavedRun | None:
     """Where the run goes on, or None if it starts from step 0.
 
     `before` and `after` are its settings without and with the overrides.
@@ -41,15 +41,15 @@ def resume_from(
     if changed := [*changed_models(before, after), *_changed_structure(before, after)]:
         message = f"the stored weights cannot follow a change of {some(changed)}"
         raise fault("cannot-resume", message, help=NEW_RUN)
-    return Origin(folder, checkpoint, before)
+    return SavedRun(folder, checkpoint, before)
 
 
-def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
-    """The origin's checkpoint, without the open episodes if they cannot go on under this plan."""
+def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
+    """The saved's checkpoint, without the open episodes if they cannot go on under this plan."""
     from runner.store import checkpoints  # imports torch
 
-    checkpoint = checkpoints.load(origin.checkpoint)
-    state, agents = checkpoint.trainer, list(origin.folder.plan().env.agents)
+    checkpoint = checkpoints.load(saved.checkpoint)
+    state, agents = checkpoint.trainer, list(saved.folder.plan().env.agents)
     networks = [policy.id for policy in plan.policies if policy.settings.script is None]
     same_agents = plan.env.open_ended or agents == list(plan.env.agents)
     if not same_agents or set(networks) != set(state.actors):
@@ -60,18 +60,18 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
             got=f"{some(plan.env.agents)} with {some(networks)}",
             help=NEW_RUN,
         )
-    _require_effect(state.progress, origin.settings, plan.settings)
-    is_best = origin.checkpoint.path == origin.folder.best_checkpoint
+    _require_effect(state.progress, saved.settings, plan.settings)
+    is_best = saved.checkpoint.path == saved.folder.best_checkpoint
     source = ", from best.pt, since no later checkpoint is whole" if is_best else ""
-    console.say(f"resuming {origin.folder} at step {state.progress.steps:,}{source}")
-    changed = _changed_circumstances(checkpoint, plan, origin)
+    console.say(f"resuming {saved.folder} at step {state.progress.steps:,}{source}")
+    changed = _changed_circumstances(checkpoint, plan, saved)
     note = "if it trains on, its weights come from both versions, and `report` will say so"
-    if edited := changed_inputs(origin, checkpoint, plan):
+    if edited := changed_inputs(saved, checkpoint, plan):
         console.report(replace(edited, note=note))
     if (edited or set(changed) & set(OF_THE_TASK)) and (
         state.progress.best or state.progress.blocks
     ):
-        state = _without_record(state, origin, plan, console)
+        state = _without_record(state, saved, plan, console)
         checkpoint = replace(checkpoint, trainer=state)
     if changed:
         message = f"{some(changed)} changed, so this is no longer an exact continuation"
@@ -82,10 +82,10 @@ def checkpoint_for(plan: Plan, origin: Origin, console: Console) -> Checkpoint:
 
 
 def _without_record(
-    state: TrainerState, origin: Origin, plan: Plan, console: Console
+    state: TrainerState, saved: SavedRun, plan: Plan, console: Console
 ) -> TrainerState:
     """For a changed task. The weights that hold the old record are kept under another name."""
-    progress, best = state.progress, origin.folder.whole_best()
+    progress, best = state.progress, saved.folder.whole_best()
     if best and not (progress.evaluated and progress.limit_reached(plan.settings.train)):
         kept = best.path.with_name(f"best_until_{progress.steps}.pt")
         write_bytes(kept, best.content)
@@ -93,9 +93,9 @@ def _without_record(
     return replace(state, progress=replace(progress, best={}, blocks={}, settled={}))
 
 
-def _changed_circumstances(checkpoint: Checkpoint, plan: Plan, origin: Origin) -> list[str]:
+def _changed_circumstances(checkpoint: Checkpoint, plan: Plan, saved: SavedRun) -> list[str]:
     """A file of the project is the same one by its whole path and by its relative one."""
-    folder = repr(os.path.join(origin.folder.project().working_folder, ""))[1:-1]
+    folder = repr(os.path.join(saved.folder.project().working_folder, ""))[1:-1]
     then, now = (
         {key: text.replace(folder, "") for key, text in each.items()}
         for each in (checkpoint.circumstances, circumstances(plan))

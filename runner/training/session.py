@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.data.findings import Fault
-from runner.data.plan import Plan
-from runner.data.settings import Config, Settings, merged
+from runner.core.findings import Fault
+from runner.core.plan import Plan
+from runner.core.settings import Config, Settings, merged
 from runner.process.console import Console
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
@@ -21,7 +21,9 @@ from runner.process.watchdog import WATCHDOG
 from runner.resolver.backend import compiler_problem, may_compile
 from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
-from runner.resolver.sources import Origin
+from runner.resolver.sources import SavedRun
+from runner.rollout.workers.janitor import janitor
+from runner.rollout.workers.worker import worker_imports
 from runner.store import yaml_files
 from runner.store.checks import Checks
 from runner.store.files import new_folder
@@ -32,8 +34,6 @@ from runner.training.failure import add_note, add_ways_on, headline, record_fail
 from runner.training.resuming import checkpoint_for, resume_from
 from runner.training.time_advice import time_spent
 from runner.usercode.project import Project
-from runner.workers.janitor import janitor
-from runner.workers.worker import worker_imports
 
 if TYPE_CHECKING:
     from runner.training.loop import Loop
@@ -72,17 +72,17 @@ class Session:
         configs = {"now": spec.config, "stored": spec.stored}
         project = spec.project.writing_to(spec.folder.path)
         with project.active(configs) as configs, globals_kept():
-            settings, origin = read_settings(configs["now"]), None
+            settings, saved = read_settings(configs["now"]), None
             with self.lock, Interrupts() as interrupts, ExitStack() as cleanup:
                 if spec.stored:
                     before = read_settings(configs["stored"])
-                    origin = resume_from(self.folder, before, settings, console.report)
+                    saved = resume_from(self.folder, before, settings, console.report)
                 else:
                     self.folder.claim(spec.config, spec.overrides, spec.project)
                 cleanup.enter_context(WATCHDOG.before_exit(self._fail))
                 try:
                     with self.checks.trusted():
-                        loop = self._start(settings, origin, cleanup)
+                        loop = self._start(settings, saved, cleanup)
                         with console.following(loop.trainer.progress):
                             limit = loop.run()
                     self._finish(loop, limit)
@@ -94,14 +94,14 @@ class Session:
                     raise
                 return self.folder
 
-    def _start(self, settings: Settings, origin: Origin | None, cleanup: ExitStack) -> Loop:
+    def _start(self, settings: Settings, saved: SavedRun | None, cleanup: ExitStack) -> Loop:
         """Resolves, starts the workers, and writes what the run will do."""
         console = self.console
         with console.checking():
             plan = resolve(
                 settings,
                 console.report,
-                origin=origin,
+                saved=saved,
                 cores=self.spec.cores,
                 checks=self.checks,
                 meanwhile=partial(import_torch_in_background, partial(self._compile, settings)),
@@ -116,7 +116,7 @@ class Session:
         from runner.training.trainer import Trainer
 
         cleanup.enter_context(console.logging_to(self.folder.path / "run.log"))
-        checkpoint = origin and checkpoint_for(plan, origin, console)
+        checkpoint = saved and checkpoint_for(plan, saved, console)
         if self.spec.stored and not checkpoint:
             console.say("there is no checkpoint yet, so the run starts from step 0")
         console.report_all(plan.findings)
@@ -158,7 +158,7 @@ class Session:
                 load_kernels(self.console.report)
 
     def _finish(self, loop: Loop, limit: str) -> None:
-        from runner.evaluation.advice import on_evaluation
+        from runner.training.evaluation.advice import on_evaluation
 
         trainer, say = loop.trainer, self.console.say
         progress = trainer.progress
@@ -240,7 +240,7 @@ def _with_choices(config: Config, chosen: Settings) -> Config:
 def _worker_links(plan: Plan) -> Iterator[Callable[[], Link] | None]:
     """What starts a worker's process on Ray; or None, with local ones already starting."""
     if plan.settings.resources.ray:
-        from runner.workers.cluster import ray_links
+        from runner.rollout.workers.cluster import ray_links
 
         with ray_links(plan) as connect:
             yield connect

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from runner.data.plan import Plan
-from runner.data.settings import RANDOM
+from runner.core.plan import Plan
+from runner.core.settings import RANDOM
 from runner.process.machine import usable_cores
 from runner.resolver.cost import waits_for_a_simulator
 

@@ -13,24 +13,25 @@ from runner.algorithms.base import Algorithm
 from runner.algorithms.multipliers import Multipliers
 from runner.algorithms.ppo import PPO
 from runner.algorithms.update import Updater
-from runner.collection.request import Keep, PlayRequest, PlayResult, Steps
-from runner.data.findings import Report
-from runner.data.plan import EnvFacts, Plan, PolicyPlan
-from runner.data.progress import Progress
-from runner.data.rows import Rows
-from runner.data.settings import Settings
-from runner.data.state import AlgorithmState, TrainerState
-from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX, SKIPPED, Totals
-from runner.evaluation import advice
-from runner.evaluation.evaluator import Evaluator
-from runner.evaluation.result import EvalResult
-from runner.matchmaking.base import Matchmaker
-from runner.matchmaking.registry import chosen_matchmaker
-from runner.policies.starting import start_policies
+from runner.core.batch import Batch
+from runner.core.facts import EnvFacts
+from runner.core.findings import Report
+from runner.core.plan import Plan, PolicyPlan
+from runner.core.progress import Progress
+from runner.core.settings import Settings
+from runner.core.state import AlgorithmState, TrainerState
+from runner.core.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX, SKIPPED, Totals
+from runner.models.starting import start_policies
 from runner.process.remote import Link
 from runner.resolver.resolve import resolve
-from runner.workers.pool import Pool
-from runner.workers.tags import RESTARTS, time_tags
+from runner.rollout.matchmaking.base import Matchmaker
+from runner.rollout.matchmaking.registry import chosen_matchmaker
+from runner.rollout.request import Keep, PlayRequest, PlayResult, Steps
+from runner.rollout.workers.pool import Pool
+from runner.rollout.workers.tags import RESTARTS, time_tags
+from runner.training.evaluation import advice
+from runner.training.evaluation.evaluator import Evaluator
+from runner.training.evaluation.result import EvalResult
 
 Tags = dict[str, float]
 
@@ -59,7 +60,7 @@ class Trainer:
         self.policy_set, critics = start_policies(plan, self.settings.resources.device)
         collectors = state.collectors if state else []
         self.pool = Pool(plan, report, collectors, self.progress.iteration, connect)
-        self.last_batch: list[Rows] = []  # for each stack that learns
+        self.last_batch: list[Batch] = []  # for each stack that learns
         self.updater = Updater(plan, self.policy_set, algorithm)
         self.updater.load_state({name: AlgorithmState(critic) for name, critic in critics.items()})
         self.multipliers = Multipliers(self.settings.all_constraints)
@@ -94,7 +95,7 @@ class Trainer:
         self.updater.wait_until_ready()  # only now, so that compiling overlaps the first batch
         start = time.perf_counter()
         by_stack = zip(*(result.rows for result in results), strict=True)
-        self.last_batch = [Rows.join(list(parts)) for parts in by_stack]
+        self.last_batch = [Batch.join(list(parts)) for parts in by_stack]
         totals = Totals(differing=set(progress.differing))
         for result in results:
             totals.absorb(result.totals)
@@ -169,7 +170,7 @@ class Trainer:
         assigner = self.matchmaker.in_env(plan.env).assigner(evaluating=True)
         return Evaluator(plan, self.pool, self.policy_set.state(), assigner, self.progress)
 
-    def last_rows_of(self, policy: PolicyPlan) -> Rows | None:
+    def last_rows_of(self, policy: PolicyPlan) -> Batch | None:
         """Its decisions in the latest batch, if it had any."""
         position = self.policy_set.index[policy.id]
         for rows in self.last_batch:

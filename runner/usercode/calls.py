@@ -12,8 +12,8 @@ from dataclasses import replace
 from inspect import Parameter
 from typing import Any
 
-from runner.data.findings import Fault, brief, fault, nearest
-from runner.data.settings import Call
+from runner.core.findings import Fault, brief, fault, nearest
+from runner.core.settings import Call
 from runner.usercode.config_dict import EnvContext
 from runner.usercode.frames import raised, source_of
 from runner.usercode.imports import explain_exception

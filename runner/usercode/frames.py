@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from runner.data.findings import Finding, brief
+from runner.core.findings import Finding, brief
 from runner.usercode.working_folder import working_folder
 
 OURS = Path(__file__).resolve().parent.parent

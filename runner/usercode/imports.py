@@ -11,7 +11,7 @@ from types import FrameType
 
 import numpy as np
 
-from runner.data.findings import Finding, Level, brief, nearest
+from runner.core.findings import Finding, Level, brief, nearest
 from runner.usercode.frames import is_users, our_failed_call, place, raised, relevant, short
 from runner.usercode.legacy import hooks
 from runner.usercode.repository import find_nearby, parse

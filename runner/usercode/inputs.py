@@ -15,9 +15,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runner.data import secrets
-from runner.data.plan import Plan
-from runner.data.settings import Call, Settings
+from runner.core import secrets
+from runner.core.plan import Plan
+from runner.core.settings import Call, Settings
 from runner.usercode.frames import is_users
 from runner.usercode.targets import path_of, source_file
 from runner.usercode.working_folder import working_folder

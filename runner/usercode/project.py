@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from runner.data import secrets
-from runner.data.settings import RANDOM
+from runner.core import secrets
+from runner.core.settings import RANDOM
 from runner.usercode.frames import is_users
 from runner.usercode.modules import modules_from
 from runner.usercode.references import OUTPUT_VARIABLE, map_texts, revealed, texts, variables_in

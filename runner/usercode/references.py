@@ -12,9 +12,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from runner.data.findings import brief, fault
-from runner.data.secrets import fingerprints, secret_names
-from runner.data.settings import Settings
+from runner.core.findings import brief, fault
+from runner.core.secrets import fingerprints, secret_names
+from runner.core.settings import Settings
 from runner.usercode.config_dict import EnvContext
 
 OUTPUT_DIR = "${hydra:runtime.output_dir}"

@@ -22,7 +22,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from runner.data.findings import Finding, fault, some
+from runner.core.findings import Finding, fault, some
 from runner.usercode.frames import is_users
 from runner.usercode.legacy.table import GYM
 

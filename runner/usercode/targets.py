@@ -12,8 +12,8 @@ from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
-from runner.data.findings import Fault, fault, nearest
-from runner.data.settings import Target
+from runner.core.findings import Fault, fault, nearest
+from runner.core.settings import Target
 from runner.usercode.imports import explain_import
 from runner.usercode.legacy import hooks
 from runner.usercode.repository import file_in, import_empty, import_folders, own_imports, uncover

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from runner.data.findings import Fault, fault, some
-from runner.data.settings import RANDOM
+from runner.core.findings import Fault, fault, some
+from runner.core.settings import RANDOM
 from runner.usercode.frames import OURS, is_users, short
 from runner.usercode.project import CODE_KEYS, Project, names_unstored_code
 from runner.usercode.references import OUTPUT_VARIABLE, variables_in

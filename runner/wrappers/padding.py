@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from runner.adapters.dicts import ALL, COMMON
-from runner.adapters.protocol import MASK_METHODS, mask_method
-from runner.spaces.masks import MaskMethod, offered_masks
+from runner.environments.adapters.dicts import ALL, COMMON
+from runner.environments.adapters.protocol import MASK_METHODS, mask_method
+from runner.environments.spaces.masks import MaskMethod, offered_masks
 
 MASK = "action_mask"
 

@@ -15,10 +15,10 @@ from runner.algorithms.adam import EPSILON
 from runner.algorithms.lifetimes import Lifetimes
 from runner.algorithms.soap import Soap
 from runner.algorithms.train_batch import PADDING, TrainBatch
-from runner.data.progress import Progress
-from runner.data.rows import TERMINAL
-from runner.policies.mlp import StackedMLP
-from runner.policies.weights import Weights
+from runner.core.batch import TERMINAL
+from runner.core.progress import Progress
+from runner.models.mlp import StackedMLP
+from runner.models.weights import Weights
 
 ALL_AUTO = ["policy.epochs=auto", "policy.minibatches=auto"]
 

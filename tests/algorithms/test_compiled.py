@@ -20,7 +20,7 @@ from runner.algorithms.compiled.backend import CompiledBackend
 from runner.algorithms.lanes import Lanes
 from runner.algorithms.torch_backend import TorchBackend
 from runner.algorithms.train_batch import TrainBatch
-from runner.policies.stack import PolicyStack
+from runner.models.stack import PolicyStack
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from operations_envs import EarlyLeaver, Furnace, Shifts, Yard
 
 import runner
 from runner.algorithms.multipliers import Multiplier, Multipliers
-from runner.data.constraints import Constraint
-from runner.data.moments import Moments
-from runner.data.progress import Progress
-from runner.data.rows import OPEN
+from runner.core.batch import OPEN
+from runner.core.constraints import Constraint
+from runner.core.moments import Moments
+from runner.core.progress import Progress
 
 HEAT = Constraint("heat", 0.25, 1)
 TRAINING = [

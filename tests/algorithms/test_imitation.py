@@ -10,11 +10,11 @@ from space_strategies import nested_spaces
 
 import runner
 from runner.algorithms.ppo import PPO
-from runner.data.imitation import Phases
-from runner.data.rows import OPEN
+from runner.core.batch import OPEN
+from runner.core.imitation import Phases
+from runner.environments.spaces.actions import ActionCodec
+from runner.environments.spaces.declared import read_space
 from runner.resolver.resolve import resolve
-from runner.spaces.actions import ActionCodec
-from runner.spaces.declared import read_space
 
 LEAN = "policy.imitate=operations_envs.lean_back"
 

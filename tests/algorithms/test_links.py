@@ -4,11 +4,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from runner.algorithms.links import chunks, gae
-from runner.data.rows import OPEN, TERMINAL
+from runner.core.batch import OPEN, TERMINAL
 
 
 def test_gae_follows_two_interleaved_lives_and_tells_their_endings_apart():
-    # Rows 0, 2 end in a termination. Rows 1, 3 are truncated, and row 4 holds the final value.
+    # Batch 0, 2 end in a termination. Batch 1, 3 are truncated, and row 4 holds the final value.
     advantage = gae(
         reward=np.array([1.0, 2.0, 4.0, 0.0, 0.0]),
         value=np.array([3.0, 1.0, 2.0, 6.0, 10.0]),

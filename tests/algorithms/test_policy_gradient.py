@@ -8,10 +8,10 @@ import torch
 from runner.algorithms.adam import Adam
 from runner.algorithms.base import Algorithm
 from runner.algorithms.links import gae
-from runner.data.plan import CheckpointFile
-from runner.data.rows import OPEN, rows_by_member
-from runner.data.state import AlgorithmState, Checkpoint
-from runner.policies.stack import Tensors
+from runner.core.batch import OPEN, rows_by_member
+from runner.core.plan import CheckpointFile
+from runner.core.state import AlgorithmState, Checkpoint
+from runner.models.stack import Tensors
 from runner.store import checkpoints
 
 

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from runner.algorithms.adam import EPSILON, Adam
 from runner.algorithms.loss import ppo_loss
-from runner.data.progress import Progress
-from runner.data.rows import OPEN, TERMINAL
-from runner.policies.weights import Weights
+from runner.core.batch import OPEN, TERMINAL
+from runner.core.progress import Progress
+from runner.models.weights import Weights
 
 
 def collect(trainer):
@@ -111,7 +111,7 @@ def test_stacked_policies_learn_what_separate_ones_do(monkeypatch, target_kl, ba
     trained = [np.flatnonzero((rows.policy == p) & (rows.next != OPEN)) for p in range(4)]
     rows = rows.select(np.sort(np.concatenate([trained[0], trained[1][:6], trained[2][:1]])))
     rows.reward[rows.policy == 1] *= 1000
-    monkeypatch.setattr("runner.policies.policy_set.MOST_STACKED", 1)
+    monkeypatch.setattr("runner.models.policy_set.MOST_STACKED", 1)
     separate = support.trainer(Crowd, backend, *steps)
     before = {name: weights_of(stacked, name) for name in Crowd.possible_agents}
     parts = [rows.select(np.flatnonzero(rows.policy == p)) for p in range(4)]

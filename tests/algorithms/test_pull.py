@@ -12,8 +12,8 @@ from pytest import approx
 import runner
 from runner.algorithms.pull import Pull
 from runner.algorithms.train_batch import TrainBatch
-from runner.data.progress import Progress
-from runner.data.rows import OPEN
+from runner.core.batch import OPEN
+from runner.core.progress import Progress
 
 
 def with_pull(env, *overrides):

@@ -9,9 +9,9 @@ from functools import partial
 import psutil
 import pytest
 
-from runner.jobs.side_by_side import Job
 from runner.process import descendants, hashing
 from runner.process.launcher import Child, answer, request
+from runner.studies.sweeps.side_by_side import Job
 from runner.usercode.project import Project
 
 

@@ -6,7 +6,7 @@ import pytest
 import support
 from run_envs import Cue
 
-from runner.data.plan import Costs
+from runner.core.facts import Costs
 from runner.resolver.cost import cost_lines, duration
 
 

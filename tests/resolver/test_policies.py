@@ -8,7 +8,7 @@ import torch
 from run_envs import latest
 
 import runner
-from runner.data.findings import Fault
+from runner.core.findings import Fault
 
 
 def stored(run):

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from runner import Fault
-from runner.data.plan import CheckpointFile
+from runner.core.plan import CheckpointFile
 from runner.store import checkpoints, yaml_files
 from runner.store.files import file_name, new_folder, read_json, write_atomically
 from runner.store.folder import RunFolder

@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from runner.data.findings import Fault
+from runner.core.findings import Fault
 from runner.store import lock
 from runner.store.folder import RunFolder
 

@@ -226,7 +226,9 @@ def test_an_env_that_was_edited_before_a_resume_is_on_record(finished, monkeypat
         return read_json(finished / "provenance.json")["env_source_hash"].split()
 
     (first,) = hashes()
-    monkeypatch.setattr("runner.vector.wrapped.WrappedEnv.source_hash", lambda *_: "edited")
+    monkeypatch.setattr(
+        "runner.environments.vector.wrapped.WrappedEnv.source_hash", lambda *_: "edited"
+    )
     shutil.rmtree(finished / ".checks")  # which a real edit would have put out of date
     runner.resume(finished)
     assert hashes() == [first]

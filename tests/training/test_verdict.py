@@ -11,10 +11,10 @@ import support
 from run_envs import weights
 
 import runner
-from runner.collection.request import RandomSeat
-from runner.data.samples import Difference
-from runner.reporting.runs import find_runs
-from runner.reporting.study import Options, make_study
+from runner.core.samples import Difference
+from runner.rollout.request import RandomSeat
+from runner.studies.report.runs import find_runs
+from runner.studies.report.study import Options, make_study
 from runner.training.verdict import verdict, warnings
 from runner.training.verdict.evidence import Evidence
 
@@ -156,9 +156,9 @@ def test_random_play_leaves_training_as_it_was(tmp_path):
 
 def test_a_fault_in_random_play_does_not_cost_the_run(tmp_path, monkeypatch, capsys):
     def refuse(*arguments):
-        raise runner.Fault(runner.data.findings.Finding("exception", "the env raised"))
+        raise runner.Fault(runner.core.findings.Finding("exception", "the env raised"))
 
-    monkeypatch.setattr("runner.evaluation.evaluator.Evaluator.with_random_seats", refuse)
+    monkeypatch.setattr("runner.training.evaluation.evaluator.Evaluator.with_random_seats", refuse)
     run = support.train(tmp_path, envs.Coin)
     assert verdict_of(run)["agent"]["random"] is None
     assert "note[no-baseline]" in capsys.readouterr().out

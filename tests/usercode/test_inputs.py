@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 from support import QUICK, cli
 
-from runner.data.settings import Call
-from runner.reporting.runs import find_runs
-from runner.reporting.study import Options, make_study
+from runner.core.settings import Call
+from runner.studies.report.runs import find_runs
+from runner.studies.report.study import Options, make_study
 from runner.usercode import inputs
 from runner.usercode.inputs import InputWatch, hashes_of
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from runner.data.findings import Fault
+from runner.core.findings import Fault
 from runner.usercode.legacy import hooks
 from runner.usercode.targets import locate
 

@@ -11,8 +11,8 @@ import pytest
 from support import findings, plan
 
 from runner import registries
-from runner.data.findings import Fault
-from runner.data.settings import Call
+from runner.core.findings import Fault
+from runner.core.settings import Call
 from runner.usercode.calls import invoke
 from runner.usercode.legacy import hooks, modules, old_gym, table
 from runner.usercode.targets import locate

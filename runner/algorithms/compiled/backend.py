@@ -24,10 +24,10 @@ from runner.algorithms.compiled.optimiser import Optimiser
 from runner.algorithms.loss import STATISTICS
 from runner.algorithms.soap import Soap
 from runner.algorithms.train_batch import PADDING, TrainBatch
-from runner.data.rows import Rows
-from runner.policies.head_tables import HeadTables
-from runner.policies.normaliser import Normaliser
-from runner.policies.weights import Weights
+from runner.core.batch import Batch
+from runner.models.head_tables import HeadTables
+from runner.models.normaliser import Normaliser
+from runner.models.weights import Weights
 
 ROWS_IN_A_JOB = 4096  # when values are predicted
 
@@ -80,7 +80,7 @@ class CompiledBackend(Backend):
         of_actors[:, VALUE_LOSS] = of_critics[:, VALUE_LOSS]
         return dict(zip(STATISTICS, of_actors.T, strict=True))
 
-    def _centred(self, batch: TrainBatch) -> Rows:
+    def _centred(self, batch: TrainBatch) -> Batch:
         """The kernels work in float32, so a large mean is taken off the observations before."""
         observations, flat = self.stack.observations, batch.rows.flat
         means = np.zeros((len(self.stack.members), flat.shape[1]), flat.dtype)
@@ -89,14 +89,14 @@ class CompiledBackend(Backend):
             batch.rows, flat=_array(flat - (means if len(means) == 1 else means[batch.member]))
         )
 
-    def _actor(self, rows: Rows, member: int) -> tuple[Network, Features]:
+    def _actor(self, rows: Batch, member: int) -> tuple[Network, Features]:
         stack = self.stack
         network = self._network(stack.weights, member, stack.sizes.actor_inputs, stack.head.inputs)
         nothing = np.empty(0, np.float32)
         no_state = Normalised(_array(rows.state), mean=nothing, scale=nothing)
         return network, self._features(rows, member, no_state, critic_ids=0)
 
-    def _critic(self, rows: Rows, member: int) -> tuple[Network, Features]:
+    def _critic(self, rows: Batch, member: int) -> tuple[Network, Features]:
         critic, sizes = self.critic, self.stack.sizes
         network = self._network(critic.weights, member, sizes.critic_inputs, outputs=1)
         state = _normalised(rows.state, critic.states, member)
@@ -107,7 +107,7 @@ class CompiledBackend(Backend):
         widths = _array([inputs, *model.hidden, outputs], np.int64)
         return Network(weights.flat.numpy()[member], widths, ACTIVATIONS[model.activation])
 
-    def _features(self, rows: Rows, member: int, state: Normalised, critic_ids: int) -> Features:
+    def _features(self, rows: Batch, member: int, state: Normalised, critic_ids: int) -> Features:
         sizes, flat = self.stack.sizes, _normalised(rows.flat, self.stack.observations, member)
         return Features(
             flat=flat._replace(mean=np.zeros_like(flat.mean)),  # see `_centred`

@@ -27,13 +27,13 @@ from runner.algorithms.compiled.features import Features, Normalised
 from runner.algorithms.compiled.losses import Objective
 from runner.algorithms.compiled.mlp import Network
 from runner.algorithms.compiled.optimiser import Optimiser
-from runner.data.findings import Finding, Report
+from runner.core.findings import Finding, Report
 
 PACKAGE = Path(__file__).parents[2]
 # Numba notices a change only in a kernel's own file, and it also bakes in what these hold.
 SOURCES = (
     *("algorithms/compiled/*.py", "algorithms/adam.py", "algorithms/loss.py"),
-    *("algorithms/soap.py", "algorithms/train_batch.py", "policies/numerics.py"),
+    *("algorithms/soap.py", "algorithms/train_batch.py", "models/numerics.py"),
 )
 PATIENCE = 120  # seconds to wait for another process that is compiling
 

@@ -22,8 +22,8 @@ from runner.algorithms.compiled.elementary import (
     polynomial,
     use_widest_vectors,
 )
-from runner.policies import numerics
-from runner.policies.numerics import EDGE, ILLEGAL
+from runner.models import numerics
+from runner.models.numerics import EDGE, ILLEGAL
 
 LOG_GAMMA, DIGAMMA, TRIGAMMA = (
     tuple(map(f32, reversed(series)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.algorithms.compiled.elementary import ONE, ZERO, clamp, f32, inlined, jit
-from runner.policies.numerics import MOST_DEVIATIONS
+from runner.models.numerics import MOST_DEVIATIONS
 
 
 class Normalised(NamedTuple):

@@ -15,17 +15,17 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from runner.adapters.detect import adapt
-from runner.adapters.layers import by_user, layers
-from runner.adapters.protocol import Adapter, has_info, reset_returned_nothing
-from runner.adapters.pymarl import PymarlAdapter
-from runner.data.findings import Fault, Finding, Findings, some
-from runner.data.plan import name_of
-from runner.data.space import Space
+from runner.core.facts import name_of
+from runner.core.findings import Fault, Finding, Findings, some
+from runner.core.space import Space
+from runner.environments.adapters.detect import adapt
+from runner.environments.adapters.layers import by_user, layers
+from runner.environments.adapters.protocol import Adapter, has_info, reset_returned_nothing
+from runner.environments.adapters.pymarl import PymarlAdapter
+from runner.environments.spaces.declared import KINDS, infer_space, read_space
+from runner.environments.spaces.observations import ObservationCodec
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.watchdog import WATCHDOG
-from runner.spaces.declared import KINDS, infer_space, read_space
-from runner.spaces.observations import ObservationCodec
-from runner.vector.wrapped import WrappedEnv
 
 RESETS = 50  # to find the largest action space
 

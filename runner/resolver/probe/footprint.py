@@ -9,26 +9,26 @@ from typing import Any
 
 import psutil
 
-from runner.data.plan import Costs
+from runner.core.facts import Costs
+from runner.environments.vector.timestep import TimeStep
 from runner.process.descendants import started_here, without_helpers
-from runner.vector.tick import Tick
 
 
 class Stopwatch:
-    """The time of each tick of some play."""
+    """The time of each timestep of some play."""
 
     def __init__(self) -> None:
         self.laps: list[tuple[float, float]] = []  # seconds by the clock, and on a processor
 
-    def timing(self, ticks: Iterator[Tick]) -> Iterator[Tick]:
+    def timing(self, timesteps: Iterator[TimeStep]) -> Iterator[TimeStep]:
         while True:
             clock, processor = time.perf_counter(), time.process_time()
-            tick = next(ticks)
+            timestep = next(timesteps)
             self.laps.append((time.perf_counter() - clock, time.process_time() - processor))
-            yield tick
+            yield timestep
 
     def costs(self, construction: float, steps: float) -> Costs:
-        """Without the slowest tick, in which an env may have compiled or loaded something."""
+        """Without the slowest timestep, in which an env may have compiled or loaded something."""
         *usual, (slowest, _) = sorted(self.laps)
         seconds, busy = sum(lap[0] for lap in usual), sum(lap[1] for lap in usual)
         waiting = max(0, 1 - busy / seconds) if seconds else 0

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.data.findings import Fault, Finding, nearest, some
-from runner.data.moments import Moments
-from runner.data.outliers import add_without_outliers
-from runner.data.plan import Role, name_of
-from runner.data.space import KeyPath
-from runner.spaces.picking import PickCodec, pickable
-from runner.vector.base import VectorEnv
-from runner.vector.tick import ObsGroup
+from runner.core.facts import Role, name_of
+from runner.core.findings import Fault, Finding, nearest, some
+from runner.core.moments import Moments
+from runner.core.outliers import add_without_outliers
+from runner.core.space import KeyPath
+from runner.environments.spaces.picking import PickCodec, pickable
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.timestep import ObsGroup
 
 MOST_KEPT = 2**22  # numbers of items, before they are folded into moments
 

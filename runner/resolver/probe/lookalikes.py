@@ -9,10 +9,10 @@ from itertools import combinations
 
 import numpy as np
 
-from runner.data.plan import name_of
-from runner.spaces.actions import ActionLayout
-from runner.vector.base import VectorEnv
-from runner.vector.tick import Tick
+from runner.core.facts import name_of
+from runner.environments.spaces.actions import ActionLayout
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.timestep import TimeStep
 
 MOST_AGENTS, MOST_FEATURES, MOST_DECISIONS = 12, 4096, 500  # of which a record is kept
 LEAST_DECISIONS, MOST_PRODUCTS = 16, 32
@@ -42,15 +42,15 @@ class Lookalikes:
         self.records: dict[str, Record] = {}
         self.latest: dict[int, tuple[Record, int]] = {}  # by seat, the decision that is being paid
 
-    def watch(self, tick: Tick, actions: dict[int, np.ndarray]) -> None:
+    def watch(self, timestep: TimeStep, actions: dict[int, np.ndarray]) -> None:
         """`actions` has the row that each seat which is due will play."""
-        for seat, reward in zip(tick.paid.tolist(), tick.rewards.tolist(), strict=True):
+        for seat, reward in zip(timestep.paid.tolist(), timestep.rewards.tolist(), strict=True):
             if seat in self.latest:
                 paid, decision = self.latest[seat]
                 paid.rewards[decision] += reward
-        for seat in self.vector.seats.of(tick.finished).tolist():
+        for seat in self.vector.seats.of(timestep.finished).tolist():
             self.latest.pop(seat, None)
-        for group in tick.due:
+        for group in timestep.due:
             observations, layout = self.vector.codecs.layouts[group.layout]
             if observations.dense_width > MOST_FEATURES or layout.flags > MOST_FEATURES:
                 continue

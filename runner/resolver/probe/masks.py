@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from runner.adapters.layers import by_user, layers
-from runner.data.findings import Fault, Finding, Findings
+from runner.core.findings import Fault, Finding, Findings
+from runner.environments.adapters.layers import by_user, layers
+from runner.environments.spaces.values import is_numeric, numbers
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.random_play import play
 from runner.resolver.probe.trials import Opener
-from runner.spaces.values import is_numeric, numbers
-from runner.vector.base import VectorEnv
-from runner.vector.random_play import play
 
 MASK_LIKE = re.compile("mask|legal|valid|avail|allowed|feasible|possible_?(act|mov)", re.IGNORECASE)
 # A name that is made of these alone speaks of actions. `available_machines` may, or may not.
@@ -96,9 +96,9 @@ def _masks_under(opener: Opener, name: str, form: str) -> bytes | None:
     found, masks = Findings(), []
     with suppress(Fault):
         vector = opener.varied(mask_key=name, mask_form=form).open(0, found.add)
-        for tick in islice(play(vector, 0), opener.factory.settings.check.steps):
+        for timestep in islice(play(vector, 0), opener.factory.settings.check.steps):
             found.raise_faults()
-            masks += [group.inputs.mask for group in tick.due if len(group.masked)]
+            masks += [group.inputs.mask for group in timestep.due if len(group.masked)]
         # A bare `mask` may mark what is used up. Obeying that leaves no choice.
         has_choice = any(mask.sum(1).max() > 1 for mask in masks)
         if has_choice or name.lower().strip("_s") != "mask":

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runner.data.findings import Finding, nearest, some
+from runner.core.findings import Finding, nearest, some
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.timestep import TimeStep
 from runner.resolver.probe.unread_keys import WORD, env_source
-from runner.vector.base import VectorEnv
-from runner.vector.tick import Tick
 
 OUTCOME_LIKE = re.compile("success|won|(^|_)win$|victor|solved|reached|arrived", re.IGNORECASE)
 
@@ -25,16 +25,16 @@ class MetricSurvey:
         self.of_agents = set[int]()  # that came from an agent's own info
         self.per_step = set[int]()  # that were not 0 while the agent, or the episode, went on
 
-    def watch(self, tick: Tick, after_reset: bool) -> None:
+    def watch(self, timestep: TimeStep, after_reset: bool) -> None:
         if after_reset:
             self.latest.clear()
-        copies, seats, columns = tick.metrics[:, :3].T.astype(int)
-        due = [seat for group in tick.due for seat in group.seats.tolist()]
-        goes_on = np.where(seats < 0, ~np.isin(copies, tick.finished), np.isin(seats, due))
-        self.per_step.update(columns[goes_on & (tick.metrics[:, 3] != 0)].tolist())
-        self.not_flags.update(columns[~np.isin(tick.metrics[:, 3], (0, 1))].tolist())
+        copies, seats, columns = timestep.metrics[:, :3].T.astype(int)
+        due = [seat for group in timestep.due for seat in group.seats.tolist()]
+        goes_on = np.where(seats < 0, ~np.isin(copies, timestep.finished), np.isin(seats, due))
+        self.per_step.update(columns[goes_on & (timestep.metrics[:, 3] != 0)].tolist())
+        self.not_flags.update(columns[~np.isin(timestep.metrics[:, 3], (0, 1))].tolist())
         self.of_agents.update(columns[seats >= 0].tolist())
-        for copy, seat, column, value in tick.metrics[:1000].tolist():
+        for copy, seat, column, value in timestep.metrics[:1000].tolist():
             key = int(copy), int(seat), int(column)
             before = self.latest.get(key, value)
             self.latest[key] = value

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from runner.adapters.detect import pays_two_agents
-from runner.data.findings import Fault, Finding, Findings
-from runner.data.plan import API_NAMES
-from runner.data.settings import AUTO
+from runner.core.facts import API_NAMES
+from runner.core.findings import Fault, Finding, Findings
+from runner.core.settings import AUTO
+from runner.environments.adapters.detect import pays_two_agents
+from runner.environments.vector.checksums import checksums
+from runner.environments.vector.factory import EnvFactory
 from runner.resolver.probe.trials import Opener
 from runner.usercode.calls import parameters
 from runner.usercode.targets import locate
-from runner.vector.checksums import checksums
-from runner.vector.factory import EnvFactory
 
 COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
 # What an env that is taken for the wrong API runs into.

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.adapters.layers import layers
-from runner.data.findings import Finding
+from runner.core.findings import Finding
+from runner.environments.adapters.layers import layers
+from runner.environments.vector.wrapped import WrappedEnv, hooks_for
 from runner.resolver.probe.trials import Opener
-from runner.vector.wrapped import WrappedEnv, hooks_for
 
 # Findings about what an env does, which any layer may have caused.
 PEELED = (

@@ -13,11 +13,17 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from runner.adapters.layers import layers
-from runner.data.check import ProbeOrder
-from runner.data.findings import Fault, Finding, Findings, Report, fault
-from runner.data.plan import EnvFacts, name_of
-from runner.data.state import FailedEpisode
+from runner.core.check import ProbeOrder
+from runner.core.facts import EnvFacts, name_of
+from runner.core.findings import Fault, Finding, Findings, Report, fault
+from runner.core.state import FailedEpisode
+from runner.environments.adapters.layers import layers
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.random_play import play
+from runner.environments.vector.seats import AgentSpaces
+from runner.environments.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
+from runner.environments.vector.timestep import TimeStep
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.generators import get_globals
 from runner.process.news import Activity, tell
 from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
@@ -32,12 +38,6 @@ from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory,
 from runner.resolver.probe.unread_keys import check_unread_keys
 from runner.store.format import stored_source_hash
 from runner.usercode.frames import source_of
-from runner.vector.base import VectorEnv
-from runner.vector.random_play import play
-from runner.vector.seats import AgentSpaces
-from runner.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
-from runner.vector.tick import Tick
-from runner.vector.wrapped import WrappedEnv
 
 FURTHER_COPIES = 4  # built only to compare their spaces, if copies differ in their play
 MOST_SAMPLES = 256
@@ -230,19 +230,19 @@ class Probe:
         # Two halves, so that a second reset is seen even if episodes are long.
         for half in range(2):
             agents_at_halfway, moves = len(self.agent_spaces.agents), 0
-            ticks = stopwatch.timing(play(vector, half, chosen=survey.actions))
-            for count, tick in enumerate(ticks):
+            timesteps = stopwatch.timing(play(vector, half, chosen=survey.actions))
+            for count, timestep in enumerate(timesteps):
                 after_reset = vector.method == "reset"
-                survey.watch(tick, after_reset)
-                self._sample_mismatches(vector, tick)
-                self.finished_apart |= 0 < len(tick.finished) < vector.count
+                survey.watch(timestep, after_reset)
+                self._sample_mismatches(vector, timestep)
+                self.finished_apart |= 0 < len(timestep.finished) < vector.count
                 if count < 4 or (after_reset and reads < MOST_READS) or count % 50 == 0:
                     vector.check_spaces(0)
                     reads += len(vector.due())
                     # Different ids get one name if they are objects without a repr.
                     ids = getattr(vector.env_copy(0), "seats", ())
                     ids_collide |= len(set(map(name_of, ids))) < len(ids)
-                if not after_reset and (tick.due or len(tick.finished)):
+                if not after_reset and (timestep.due or len(timestep.finished)):
                     moves += 1
                     if moves % 10 == 0:
                         done = half * (budget // 2) + moves
@@ -257,12 +257,12 @@ class Probe:
         growing = grew_late or (grown and not survey.episodes)
         return survey, ids_collide or (growing and not closed)
 
-    def _sample_mismatches(self, vector: VectorEnv, tick: Tick) -> None:
+    def _sample_mismatches(self, vector: VectorEnv, timestep: TimeStep) -> None:
         """Keep observations that miss their space, to infer the space that they call for."""
         blamed = {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
         if not blamed:
             return
-        for group in tick.due:
+        for group in timestep.due:
             for seat in group.seats.tolist():
                 samples = self.samples[vector.seats.role[seat]]
                 if (name := name_of(vector.seats.ids[seat])) not in blamed:

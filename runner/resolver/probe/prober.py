@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from runner.data.check import Check, ProbeOrder
-from runner.data.findings import Fault, Finding
-from runner.data.plan import EnvFacts
-from runner.data.settings import AUTO
+from runner.core.check import Check, ProbeOrder
+from runner.core.facts import EnvFacts
+from runner.core.findings import Fault, Finding
+from runner.core.settings import AUTO
 from runner.process.streams import any_character
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.probe.misreadings import works_with

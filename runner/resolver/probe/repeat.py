@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from runner.adapters.layers import layers
-from runner.data.findings import Finding, Report
-from runner.data.plan import Fingerprint
+from runner.core.facts import Fingerprint
+from runner.core.findings import Finding, Report
+from runner.environments.adapters.layers import layers
+from runner.environments.vector.checksums import STEPS, checksums
+from runner.environments.vector.serial import same_object
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.resolver.probe.stale import (
     StaleReset,
     reset_often,
@@ -15,9 +18,6 @@ from runner.resolver.probe.stale import (
     unseeded_generators,
 )
 from runner.resolver.probe.trials import Opener
-from runner.vector.checksums import TICKS, checksums
-from runner.vector.serial import same_object
-from runner.vector.wrapped import WrappedEnv
 
 CONSTRUCTIONS = 6  # that are compared, if the constructor draws random numbers
 
@@ -27,7 +27,7 @@ class Repeats:
     """What playing one seed several times has shown."""
 
     wrapped: WrappedEnv  # the first copy, which is closed by now
-    play: list[int]  # the checksums of a new copy's first ticks
+    play: list[int]  # the checksums of a new copy's first timesteps
     finding: Finding | None = None  # if an episode depends on more than its seed and the moves
     fingerprint: Fingerprint | None = None  # if it does not
     data_items: int | None = None  # as in EnvFacts
@@ -49,13 +49,13 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
     """
     first = opener.open(report=report)
     wrapped = first.env_copy(0).wrapped
-    baseline = checksums(first, ticks=None)
+    baseline = checksums(first, timesteps=None)
     same_copy = checksums(first, len(baseline.play))
     if same_copy == baseline and reset_often(first):  # it may move on only now and then
         same_copy = checksums(first, len(baseline.play))
-    whole_episodes, result = baseline, partial(Repeats, wrapped, baseline.play[:TICKS])
-    if same_copy == baseline:  # what fresh copies do not repeat shows in the first ticks
-        baseline = same_copy = baseline.first(TICKS)
+    whole_episodes, result = baseline, partial(Repeats, wrapped, baseline.play[:STEPS])
+    if same_copy == baseline:  # what fresh copies do not repeat shows in the first timesteps
+        baseline = same_copy = baseline.first(STEPS)
     second = opener.open(report=report)
     is_same_object = layers(second.env_copy(0).wrapped.env)[-1] is layers(wrapped.env)[-1]
     if is_same_object and not (alone or opener.reuses):
@@ -77,8 +77,10 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
         return result(stale.explain(same_copy), data_items=stale.data_items)
     if opener.factory.draws and _constructions_differ(opener, whole_episodes.play):
         return result(_random_construction(wrapped))
-    ticks = max(TICKS, whole_episodes.first_episode or 0)
-    return result(fingerprint=whole_episodes.fingerprint(ticks, with_metrics=new_copy == baseline))
+    timesteps = max(STEPS, whole_episodes.first_episode or 0)
+    return result(
+        fingerprint=whole_episodes.fingerprint(timesteps, with_metrics=new_copy == baseline)
+    )
 
 
 def _not_reproducible(wrapped: WrappedEnv) -> Finding:
@@ -94,8 +96,10 @@ def _not_reproducible(wrapped: WrappedEnv) -> Finding:
 
 def _constructions_differ(opener: Opener, baseline: list[int]) -> bool:
     for number in range(1, 1 + CONSTRUCTIONS):
-        ticks = len(baseline) if number <= 2 else TICKS  # what is drawn may show only at the end
-        if checksums(opener.open(number=number), ticks).play != baseline[:ticks]:
+        timesteps = (
+            len(baseline) if number <= 2 else STEPS
+        )  # what is drawn may show only at the end
+        if checksums(opener.open(number=number), timesteps).play != baseline[:timesteps]:
             return True
     return False
 

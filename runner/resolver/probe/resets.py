@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from runner.data.findings import Fault, Finding
-from runner.vector.base import VectorEnv
-from runner.vector.batched import BatchedVectorEnv
-from runner.vector.random_play import play
+from runner.core.findings import Fault, Finding
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.batched import BatchedVectorEnv
+from runner.environments.vector.random_play import play
 
 
-def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
+def check_reset_mask(vector: VectorEnv, timesteps: int) -> Iterator[Finding]:
     """Refuse an env if the first reset of only some copies restarts the others too.
 
     An env whose copies always finish together never gets a `reset_mask`, and may ignore it.
     """
     assert isinstance(vector, BatchedVectorEnv)
     before = None
-    for tick in islice(play(vector, 0), ticks):
-        if before and vector.method == "reset" and len(asked := tick.stepped) < vector.count:
+    for timestep in islice(play(vector, 0), timesteps):
+        if before and vector.method == "reset" and len(asked := timestep.stepped) < vector.count:
             if vector.restarted_unasked(before.due, asked):
                 yield Finding(
                     "reset-mask-ignored",
@@ -29,28 +29,28 @@ def check_reset_mask(vector: VectorEnv, ticks: int) -> Iterator[Finding]:
                     help='if options is not None, restart only those in options["reset_mask"]',
                 )
             return
-        before = tick
+        before = timestep
 
 
-def restarts_in_step(vector: VectorEnv, ticks: int) -> bool:
+def restarts_in_step(vector: VectorEnv, timesteps: int) -> bool:
     """Whether `step` restarts a finished copy, as most vectorised simulators do."""
     assert isinstance(vector, BatchedVectorEnv)
     with suppress(Fault):  # an env is free to refuse a step past the end
-        return _plays_on_unasked(vector, ticks)
+        return _plays_on_unasked(vector, timesteps)
     return False
 
 
-def _plays_on_unasked(vector: BatchedVectorEnv, ticks: int) -> bool:
+def _plays_on_unasked(vector: BatchedVectorEnv, timesteps: int) -> bool:
     """Whether a copy that is never reset runs out of time twice, after as many steps."""
-    ticks_ahead, lengths = play(vector, 0, restart=vector.skip_reset), dict[int, int]()
-    next(ticks_ahead)
-    for tick in islice(ticks_ahead, ticks):
-        if len(tick.cut):
+    timesteps_ahead, lengths = play(vector, 0, restart=vector.skip_reset), dict[int, int]()
+    next(timesteps_ahead)
+    for timestep in islice(timesteps_ahead, timesteps):
+        if len(timestep.cut):
             break
         truncated = {
-            copy for group in tick.final for copy in vector.seats.copy[group.seats].tolist()
+            copy for group in timestep.final for copy in vector.seats.copy[group.seats].tolist()
         }
-        all_finished = len(tick.finished) == vector.count
+        all_finished = len(timestep.finished) == vector.count
         for copy in range(vector.count) if all_finished else truncated:
             if (length := int(vector.episode_steps[copy])) == 1:  # it stays over
                 return False

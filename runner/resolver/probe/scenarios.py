@@ -10,13 +10,13 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-from runner.adapters.layers import layers
-from runner.data.findings import Fault, Finding, brief, nearest, some
+from runner.core.findings import Fault, Finding, brief, nearest, some
+from runner.environments.adapters.layers import layers
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.random_play import play
 from runner.process.news import Activity, tell
 from runner.resolver.probe.unread_keys import QUOTED, WORD, env_source
 from runner.usercode.config_dict import EVERY_KEY, WatchedContext
-from runner.vector.base import VectorEnv
-from runner.vector.random_play import play
 
 LABELS = (
     "name",
@@ -42,11 +42,11 @@ def check_scenarios(vector: VectorEnv) -> Iterator[Finding]:
     scenarios, keys = settings.train.scenarios, dict[str, None]()
     for number, scenario in enumerate(scenarios):
         tell(Activity("playing", f"scenario {number + 1:,} of {len(scenarios):,}"))
-        ticks = 1 if keys.keys() >= scenario.keys() else settings.check.steps
+        timesteps = 1 if keys.keys() >= scenario.keys() else settings.check.steps
         keys |= dict.fromkeys(scenario)
         try:
-            for tick in islice(play(vector, 0, options=[watched.holding(scenario)]), ticks):
-                if len(tick.finished):
+            for timestep in islice(play(vector, 0, options=[watched.holding(scenario)]), timesteps):
+                if len(timestep.finished):
                     break
             vector.check_spaces(0)
         except Fault as failure:

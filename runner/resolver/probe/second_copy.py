@@ -12,19 +12,19 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from runner.adapters.layers import by_user, layers
-from runner.data.findings import Fault, Finding, some
+from runner.core.findings import Fault, Finding, some
+from runner.environments.adapters.layers import by_user, layers
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.checksums import STEPS, checksums
+from runner.environments.vector.random_play import play
 from runner.process.generators import get_globals, set_globals
 from runner.process.news import Activity, tell
 from runner.resolver.one_a_process import second_copy_fails
 from runner.resolver.probe.repeat import Repeats
 from runner.resolver.probe.trials import Opener
 from runner.usercode.attributes import state_held
-from runner.vector.base import VectorEnv
-from runner.vector.checksums import TICKS, checksums
-from runner.vector.random_play import play
 
-HEAD_START = 3  # ticks, which put the copies out of step, so that a shared clock shows
+HEAD_START = 3  # timesteps, which put the copies out of step, so that a shared clock shows
 
 
 def check_second_copy(
@@ -47,7 +47,7 @@ def check_second_copy(
             raise
         # Alone, the tested play went through; but the other's seed may have found a new fault.
         if failure.episode and failure.episode.seeds != tested.seeds:
-            for _ in islice(play(opener.open(stream=1), 1), TICKS + HEAD_START):
+            for _ in islice(play(opener.open(stream=1), 1), STEPS + HEAD_START):
                 pass
         return second_copy_fails(failure.findings[0])
     comparable = repeats.fingerprint or (repeats.reproducible and not opener.reuses)
@@ -70,17 +70,17 @@ def _is_changed_by(step_other: Callable[[], None], vector: VectorEnv) -> bool:
 
 
 def _stepping(vector: VectorEnv) -> Callable[[], None]:
-    """What plays a tick of it, with a state of the global generators of its own.
+    """What plays a timestep of it, with a state of the global generators of its own.
 
     Sharing those is harmless.
     """
-    ticks, own_generators = play(vector, 1), get_globals()
+    timesteps, own_generators = play(vector, 1), get_globals()
 
     def step() -> None:
         nonlocal own_generators
         callers_generators = get_globals()
         set_globals(own_generators)
-        next(ticks)
+        next(timesteps)
         own_generators = get_globals()
         set_globals(callers_generators)
 

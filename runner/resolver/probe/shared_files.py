@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from runner.data.findings import Finding, some
-from runner.data.settings import ONE_A_PROCESS
+from runner.core.findings import Finding, some
+from runner.core.settings import ONE_A_PROCESS
+from runner.environments.vector.open_envs import OpenEnvs
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.usercode.frames import is_users, short
-from runner.vector.open_envs import OpenEnvs
-from runner.vector.wrapped import WrappedEnv
 
 
 class WatchedEnvs(OpenEnvs):

@@ -8,15 +8,20 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Any
 
-from runner.adapters.layers import layers
-from runner.adapters.unwrapping import can_skip
-from runner.data.findings import Finding, some
+from runner.core.findings import Finding, some
+from runner.environments.adapters.layers import layers
+from runner.environments.adapters.unwrapping import can_skip
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.checksums import (
+    MOST_SECONDS,
+    Checksums,
+    checksums,
+    growing_checksums,
+)
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.resolver.probe.peeling import Culprit, find_culprit
 from runner.resolver.probe.trials import Opener
 from runner.usercode.attributes import generators_held, numbers_held, state_held
-from runner.vector.base import VectorEnv
-from runner.vector.checksums import MOST_SECONDS, Checksums, checksums, growing_checksums
-from runner.vector.wrapped import WrappedEnv
 
 RESETS = 101  # a prime, so that a cycle of resets does not just come round
 # The search for the end of an env's data: its most episodes and seconds, how many episodes may come
@@ -95,14 +100,14 @@ class StaleReset:
 
     def explain(self, second: Checksums) -> Finding:
         """The cause may be a wrapper's statistics, the resets themselves, or the steps."""
-        opener, ticks = self.opener, len(self.baseline.play)
+        opener, timesteps = self.opener, len(self.baseline.play)
         # What shows only after many resets, or by chance, is not put down to the outermost layer.
         is_quick = self._is_stale(opener)
         culprit = find_culprit(opener, self.wrapped, self._is_stale) if is_quick else None
         where = culprit.where("reset") if culprit else self.wrapped.where("reset")
         wrapper = culprit if culprit and culprit.inner is not None else None
         counters = reset_often(vector := opener.open())
-        later = checksums(vector, ticks)
+        later = checksums(vector, timesteps)
         by_resets = self._differ(self.baseline, later)
         items = self._period(later if by_resets else None)
         if items and items > 1 and not opener.factory.batched:
@@ -148,13 +153,13 @@ class StaleReset:
         play `after_resets` from the baseline.
         """
         baseline, vector = self.baseline, self.opener.open()
-        ticks = 2 * len(baseline.play)
+        timesteps = 2 * len(baseline.play)
         if after_resets:
-            firsts = ((baseline.first(n), after_resets.first(n)) for n in range(1, ticks))
-            ticks = 3 + next(n for n, both in enumerate(firsts) if self._differ(*both))
+            firsts = ((baseline.first(n), after_resets.first(n)) for n in range(1, timesteps))
+            timesteps = 3 + next(n for n, both in enumerate(firsts) if self._differ(*both))
         marks, deadline = list[int](), time.monotonic() + PATIENCE
         while len(marks) < MOST_EPISODES and time.monotonic() < deadline:
-            for sums in islice(growing_checksums(vector), ticks):
+            for sums in islice(growing_checksums(vector), timesteps):
                 if sums.endings[-1]:
                     break
             marks.append(hash((*sums.play, *(sums.metrics if self.with_metrics else ()))))

@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from runner.adapters.layers import layers
-from runner.data.findings import Finding
-from runner.data.moments import Moments
-from runner.data.outliers import add_without_outliers
-from runner.data.plan import name_of
-from runner.data.space import KeyPath
+from runner.core.facts import name_of
+from runner.core.findings import Finding
+from runner.core.moments import Moments
+from runner.core.outliers import add_without_outliers
+from runner.core.space import KeyPath
+from runner.environments.adapters.layers import layers
+from runner.environments.vector.base import VectorEnv
+from runner.environments.vector.rewards import add_up_to_zero
+from runner.environments.vector.timestep import ObsGroup, TimeStep
 from runner.resolver.probe.lists import ListSurvey
 from runner.resolver.probe.lookalikes import Lookalike, Lookalikes
 from runner.resolver.probe.masks import MaskSurvey
 from runner.resolver.probe.metrics import MetricSurvey
-from runner.vector.base import VectorEnv
-from runner.vector.rewards import add_up_to_zero
-from runner.vector.tick import ObsGroup, Tick
 
 MOST_KEPT = 2**22  # numbers of raw observations, before they are folded into moments
-BYTE_ROWS = 4  # images of one tick whose values are counted
+BYTE_ROWS = 4  # images of one timestep whose values are counted
 LEAST_IMAGE_SPAN = 64
 LEAST_CANCELLED = 20  # rewards, before the game is taken to be zero-sum
 
@@ -58,35 +58,37 @@ class Survey:
         self.actions: dict[int, np.ndarray] = {}  # what each seat plays next
         self.byte_counts: dict[tuple[int, KeyPath], np.ndarray] = {}  # by layout and image
 
-    def watch(self, tick: Tick, after_reset: bool) -> None:
-        """Record one tick."""
+    def watch(self, timestep: TimeStep, after_reset: bool) -> None:
+        """Record one timestep."""
         if self.may_share:
-            self.lookalikes.watch(tick, self.actions)
-        self.episodes += len(tick.finished)
+            self.lookalikes.watch(timestep, self.actions)
+        self.episodes += len(timestep.finished)
         if after_reset:
-            self.ages[tick.stepped] = 0
+            self.ages[timestep.stepped] = 0
         else:
-            self.steps += len(tick.stepped)
-            self.ages[tick.stepped] += 1
-            self.lengths.update(self.ages[tick.finished].tolist())
+            self.steps += len(timestep.stepped)
+            self.ages[timestep.stepped] += 1
+            self.lengths.update(self.ages[timestep.finished].tolist())
         if not self.steps:
             self.initial_agents = set(self.vector.agent_spaces.agents)
-        for group in tick.due:
+        for group in timestep.due:
             self._watch_group(group)
             self.omits_in_steps |= not after_reset and len(group.masked) < len(group.seats)
-        if tick.due and self.inner is not None and getattr(self.inner, "agents", None) == []:
+        if timestep.due and self.inner is not None and getattr(self.inner, "agents", None) == []:
             self.steps_past_end += 1
-        self.metrics.watch(tick, after_reset)
-        self._watch_rewards(tick)
+        self.metrics.watch(timestep, after_reset)
+        self._watch_rewards(timestep)
 
-    def _watch_rewards(self, tick: Tick) -> None:
+    def _watch_rewards(self, timestep: TimeStep) -> None:
         seats = self.vector.seats
-        for seat, reward in zip(tick.paid.tolist(), tick.rewards.tolist(), strict=True):
+        for seat, reward in zip(timestep.paid.tolist(), timestep.rewards.tolist(), strict=True):
             self.earned[name_of(seats.ids[seat])] += reward
-        self.ended_apart = self.ended_apart or (len(tick.finished) > 0 and self.own_rewards)
-        if self.cancelled is not None and tick.rewards.any():
-            cancel = add_up_to_zero(np.bincount(seats.copy[tick.paid], tick.rewards), tick.rewards)
-            count = int(np.count_nonzero(tick.rewards))
+        self.ended_apart = self.ended_apart or (len(timestep.finished) > 0 and self.own_rewards)
+        if self.cancelled is not None and timestep.rewards.any():
+            cancel = add_up_to_zero(
+                np.bincount(seats.copy[timestep.paid], timestep.rewards), timestep.rewards
+            )
+            count = int(np.count_nonzero(timestep.rewards))
             self.cancelled = self.cancelled + count if cancel else None
 
     @property

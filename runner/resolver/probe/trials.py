@@ -8,23 +8,22 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from runner.adapters.detect import detect
-from runner.data.findings import Fault, Finding, Findings, Report
-from runner.data.plan import BRIDGED
-from runner.data.seeds import derive
-from runner.data.settings import Settings
+from runner.core.facts import BRIDGED
+from runner.core.findings import Fault, Finding, Findings, Report
+from runner.core.seeds import Stream, derive
+from runner.core.settings import Settings
+from runner.environments.adapters.detect import detect
+from runner.environments.spaces.codecs import Codecs
+from runner.environments.vector.base import VectorEnv, VectorOptions
+from runner.environments.vector.create import create_vector_env
+from runner.environments.vector.factory import EnvFactory
+from runner.environments.vector.random_play import play
+from runner.environments.vector.seats import AgentSpaces
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.generators import get_globals, seed_globals, set_globals
 from runner.resolver.probe.blame import Spies
-from runner.spaces.codecs import Codecs
-from runner.store.format import Stream
 from runner.usercode.config_dict import WatchedContext
 from runner.usercode.imports import explain_play
-from runner.vector.base import VectorEnv, VectorOptions
-from runner.vector.create import create_vector_env
-from runner.vector.factory import EnvFactory
-from runner.vector.random_play import play
-from runner.vector.seats import AgentSpaces
-from runner.vector.wrapped import WrappedEnv
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
 

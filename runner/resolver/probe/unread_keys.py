@@ -11,8 +11,8 @@ from difflib import get_close_matches
 from inspect import Parameter
 from typing import Any
 
-from runner.adapters.layers import layers
-from runner.data.findings import Finding, nearest
+from runner.core.findings import Finding, nearest
+from runner.environments.adapters.layers import layers
 from runner.resolver.probe.trials import WatchedFactory
 from runner.usercode import calls
 from runner.usercode.config_dict import EVERY_KEY

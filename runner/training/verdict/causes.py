@@ -6,10 +6,10 @@ from collections import Counter
 from statistics import fmean
 from typing import NamedTuple
 
-from runner.data.lists import content_of
-from runner.data.progress import Progress
-from runner.data.rows import Rows
-from runner.data.samples import spread
+from runner.core.batch import Batch
+from runner.core.lists import content_of
+from runner.core.progress import Progress
+from runner.core.samples import spread
 from runner.training.verdict.evidence import Evidence
 
 LEAST_TOTAL_KL = 1e-3  # over all updates; a single sound one has about 0.01
@@ -27,7 +27,7 @@ class Cause(NamedTuple):
     harmless: bool = False
 
 
-def likeliest_cause(evidence: Evidence, rows: Rows | None, progress: Progress, run: str) -> Cause:
+def likeliest_cause(evidence: Evidence, rows: Batch | None, progress: Progress, run: str) -> Cause:
     """`rows` are the policy's in the last batch. The order is that of docs/not-learning.md."""
     look = f'see steps.jsonl after:  python -m runner evaluate "{run}"'
     more_steps = f"train.total_steps={float(f'{10 * progress.steps:.1g}'):.0f}"
@@ -72,7 +72,7 @@ def _undo_settings(evidence: Evidence) -> str:
     return f"use policy.lr=auto{clip}"
 
 
-def _rewards_are_rare(evidence: Evidence, rows: Rows | None) -> bool:
+def _rewards_are_rare(evidence: Evidence, rows: Batch | None) -> bool:
     """Nearly all episodes earn the same, and so do nearly all decisions."""
     return bool(rows and _mostly_equal(evidence.random) and _mostly_equal(rows.reward.tolist()))
 
@@ -81,7 +81,7 @@ def _mostly_equal(values: list[float]) -> bool:
     return bool(values) and Counter(values).most_common(1)[0][1] >= MOSTLY * len(values)
 
 
-def _observations_are_constant(rows: Rows) -> bool:
+def _observations_are_constant(rows: Batch) -> bool:
     same_lists = len(set(map(content_of, rows.lists))) == 1
     return same_lists and all((column == column[0]).all() for column in (rows.flat, rows.image))
 

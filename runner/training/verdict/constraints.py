@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from runner.algorithms.multipliers import Multiplier, Multipliers
-from runner.data.constraints import BROKEN, UNSEEN, Constraint
-from runner.data.findings import Finding
-from runner.evaluation.result import EvalResult
+from runner.core.constraints import BROKEN, UNSEEN, Constraint
+from runner.core.findings import Finding
 from runner.resolver.tags import help_for_unseen
+from runner.training.evaluation.result import EvalResult
 
 
 def constraint_warnings(

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from runner.collection.episode_stats import RETURN, return_tag
-from runner.data.plan import PolicyPlan
-from runner.data.samples import CERTAIN, LIKELY, Difference, spread
-from runner.data.totals import EpisodeRecord
+from runner.core.plan import PolicyPlan
+from runner.core.samples import CERTAIN, LIKELY, Difference, spread
+from runner.core.totals import EpisodeRecord
+from runner.rollout.episode_stats import RETURN, return_tag
 
 WINDOWS, LEAST_WINDOW = 10, 3  # a curve is read in tenths, of at least so many batches
 SMALL_EFFECT = 0.5  # standard deviations of one episode's return

@@ -6,11 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from runner.collection.episode_stats import LENGTH
-from runner.collection.request import RandomSeat
-from runner.data.totals import EpisodeRecord
-from runner.evaluation.evaluator import Evaluator
-from runner.evaluation.result import EvalResult
+from runner.core.totals import EpisodeRecord
+from runner.rollout.episode_stats import LENGTH
+from runner.rollout.request import RandomSeat
+from runner.training.evaluation.evaluator import Evaluator
+from runner.training.evaluation.result import EvalResult
 from runner.training.verdict.evidence import Evidence
 
 # Episodes for each policy, and the share of training's steps that all of them may take.

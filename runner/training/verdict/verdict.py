@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from runner.collection.episode_stats import RETURN
-from runner.data.findings import Fault, Finding
-from runner.data.samples import describe, mean
-from runner.data.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX
-from runner.evaluation.result import EvalResult
+from runner.core.findings import Fault, Finding
+from runner.core.samples import describe, mean
+from runner.core.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX
 from runner.resolver.display import table
+from runner.rollout.episode_stats import RETURN
+from runner.training.evaluation.result import EvalResult
 from runner.training.verdict import warnings
 from runner.training.verdict.causes import likeliest_cause
 from runner.training.verdict.constraints import constraint_warnings

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from statistics import fmean
 
-from runner.data.findings import Finding
-from runner.data.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
-from runner.data.settings import AUTO
+from runner.core.findings import Finding
+from runner.core.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
+from runner.core.settings import AUTO
 from runner.training.verdict.causes import Cause
 from runner.training.verdict.evidence import Evidence
 

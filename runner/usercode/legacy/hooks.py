@@ -14,7 +14,7 @@ from functools import cache, partial
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from runner.data.findings import Finding, some
+from runner.core.findings import Finding, some
 from runner.usercode.frames import short
 from runner.usercode.legacy.modules import StandIn, package_of
 from runner.usercode.legacy.need import needs_attribute, needs_import

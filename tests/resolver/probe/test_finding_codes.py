@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from runner.spaces.observations import VALUE_FINDINGS
+from runner.environments.spaces.observations import VALUE_FINDINGS
 
 ROOT = Path(__file__).resolve().parents[3]
 MAKERS = {"Finding", "fault", "once", "_warn"}  # each takes the code first

@@ -17,7 +17,7 @@ from signal_envs import ROUNDS, Lone, Pair, Turns, lit
 from support import cli, findings, plan, play, train, trainer
 
 import runner
-from runner.data.rows import OPEN, TERMINAL
+from runner.core.batch import OPEN, TERMINAL
 from runner.usercode.script_state import assign_values, lost_values
 
 RETURN = "eval/episode/return"

@@ -8,7 +8,7 @@ import pytest
 from support import plan, train
 
 from runner.cli.commands import replay
-from runner.data.findings import Fault
+from runner.core.findings import Fault
 
 SHOP = """import gymnasium
 import numpy as np

@@ -1,0 +1,133 @@
+"""The Plan: what the resolver found out about the env, and what it decided."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner.core.facts import EnvFacts
+from runner.core.findings import Finding
+from runner.core.settings import ModelSettings, PolicySettings, Settings
+from runner.core.space import Space
+
+THREADED_WORK = 20e6  # rows times parameters, from which acting gains from several threads
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The optional columns that an algorithm needs in its rows."""
+
+    state: bool = False  # the central state: the env's, or all agents' latest observations
+    critic: bool = False  # it keeps a critic, whose memory the rows hold if it has one
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    """A checkpoint as it was when it was chosen. A live run may since have removed it."""
+
+    path: Path
+    content: bytes = field(default=b"", repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckpointFile, (self.path,)  # workers get weights with each request
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a policy's first weights are stored."""
+
+    checkpoint: CheckpointFile
+    policy: str
+
+
+@dataclass(frozen=True)
+class PolicyPlan:
+    """One policy: whom it may play, and how it is built."""
+
+    id: str
+    label: str  # in tags; policies with one label are logged together
+    role: int  # of one of its agents; the others have the same shapes
+    agents: tuple[str, ...]
+    settings: PolicySettings
+    model: ModelSettings
+    source: Source | None = None
+    parameters: int = 0
+    columns: Columns = Columns()
+    copy_of: str | None = None  # the policy of which the matchmaker keeps it as a frozen copy
+    has_lists: bool = False  # in its observations
+    # By agent: the action space in whose units it acts, where the env's has other bounds.
+    trained_actions: dict[str, Space] = field(default_factory=dict)
+
+    @property
+    def is_plain_mlp(self) -> bool:
+        """Whether it can act in NumPy, and learn with the compiled backend."""
+        return self.model.built_in_mlp and not self.has_lists
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that a run is built from. `settings.resources` holds no `auto` any more."""
+
+    settings: Settings
+    env: EnvFacts
+    policies: tuple[PolicyPlan, ...]
+    findings: tuple[Finding, ...] = ()  # repairs, warnings and notes
+    opponents: str = ""  # the matchmaker's words for them, if the table of policies is not enough
+    why_torch: str = ""  # if `resources.backend=auto` could not take the compiled one
+    fixed_hashes: bool = False  # whether training's envs have the hash seed of our own processes
+    evaluation: Plan | None = None  # if that has another env, or other scenarios
+
+    @property
+    def evaluated(self) -> Plan:
+        """The plan by which evaluation plays."""
+        return self.evaluation or self
+
+    @property
+    def workers(self) -> int:
+        return self.settings.resources.workers or 0
+
+    @property
+    def copies(self) -> int:
+        """Env copies in each worker."""
+        return self.settings.resources.envs_per_worker or 1
+
+    @property
+    def acting_threads(self) -> int:
+        """In the main process. On few rows of a small network, threads just wait on each other."""
+        work = self.copies * self.env.rows_per_step * max(p.parameters for p in self.policies)
+        return (self.settings.resources.threads or 1) if work > THREADED_WORK else 1
+
+    @property
+    def central(self) -> bool:
+        """Whether rows hold the central state."""
+        return any(policy.columns.state for policy in self.policies)
+
+    @property
+    def workers_need_torch(self) -> bool:
+        """The built-in MLP acts in NumPy, so only another model or the env itself needs it."""
+        networks = [policy for policy in self.policies if policy.settings.script is None]
+        return self.env.imports_torch or not all(policy.is_plain_mlp for policy in networks)
+
+    def is_compiled(self, policy: PolicyPlan) -> bool:
+        """Whether the compiled backend trains it."""
+        chosen = self.settings.resources.backend == "compiled"
+        return chosen and policy.settings.learns and policy.is_plain_mlp
+
+    @property
+    def ranks_weights(self) -> bool:
+        """Whether `checkpoint.best` tells better weights from worse. If not, the latest are best.
+
+        The mean return of agents with rewards of their own may fall as each gets better, as in an
+        auction; and so may the return on a task that a schedule makes harder.
+        """
+        are_a_team = all(p.settings.team_reward for p in self.policies if p.settings.learns)
+        may_fall = self.settings.schedules or (self.env.own_rewards and not are_a_team)
+        return not (may_fall and self.settings.checkpoint.best == "episode/return")
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(policy.label for policy in self.policies))
+
+    def __repr__(self) -> str:
+        return f"Plan({self.env.call}, policies={[policy.id for policy in self.policies]})"

@@ -1,0 +1,147 @@
+"""What a run needs in order to go on exactly where it stopped. store/format.py stores all of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from runner.core.batch import Batch
+from runner.core.moments import Moments
+from runner.core.progress import Progress
+
+Attributes = dict[str, float]  # values for an env's attributes, by dotted path
+NamedArrays = dict[str, np.ndarray]  # an array for each parameter of a network
+Seeds = tuple[int | str, ...]  # the run's seed and the name of a stream, as `derive` takes them
+
+
+@dataclass(slots=True)
+class EpisodeLog:
+    """All that it takes to play one env copy's open episode again."""
+
+    episodes: int  # how many the copy has begun, this one included
+    seed: int
+    steps: int
+    actions: np.ndarray | None  # a row for each decision; None if they were too many to keep
+    changes: list[tuple[int, Attributes]]  # what schedules set, and at which step
+    reset_options: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class FailedEpisode:
+    """An episode that ended in a fault, and how to build its env copy again."""
+
+    log: EpisodeLog
+    seeds: Seeds
+    copy: int
+    copies: int
+    api: str
+    plain_actions: bool = True
+    in_evaluation: bool = False  # whose env may have other arguments
+    repairs: dict[str, Any] = field(default_factory=dict)  # as in EnvFacts; stored in its config
+
+
+@dataclass
+class DecisionTableState:
+    """The open rows of each layout, and what the table knows of each seat."""
+
+    open_rows: list[Batch]
+    policy: np.ndarray
+    row: np.ndarray
+    memory: np.ndarray
+    earned: np.ndarray
+    present: np.ndarray
+    departed: NamedArrays
+    late_pay: NamedArrays
+
+
+@dataclass
+class EpisodeStatsState:
+    """The lengths and env metrics of the open episodes so far."""
+
+    metrics: list[str]
+    steps: np.ndarray
+    values: np.ndarray
+    reports: np.ndarray
+    assisted: np.ndarray
+    outcomes: NamedArrays
+
+
+@dataclass
+class CollectorState:
+    """One worker's collector between two batches."""
+
+    salt: int  # the last part of its seeds
+    episodes: list[EpisodeLog]
+    decisions: DecisionTableState
+    stats: EpisodeStatsState
+    attributes: Attributes
+    episodes_begun: int
+    episode_numbers: np.ndarray
+    action_generator: dict[str, Any]
+    global_generators: dict[str, Any]
+    costs: dict[str, np.ndarray]
+
+
+@dataclass
+class ActorState:
+    """All that one policy needs to act."""
+
+    weights: NamedArrays
+    observations: Moments
+    items: list[Moments] = field(default_factory=list)  # for each list in its observations
+
+
+@dataclass
+class CriticState:
+    """One policy's critic, with the statistics of its central input and of its returns."""
+
+    weights: NamedArrays
+    states: Moments
+    returns: Moments
+
+
+@dataclass
+class AdamState:
+    """Adam's running means for one network of one policy."""
+
+    mean: NamedArrays
+    square: NamedArrays
+    steps: int
+    axes: NamedArrays = field(default_factory=dict)  # SOAP's, along which the means then lie
+
+
+@dataclass
+class AlgorithmState:
+    """What an algorithm keeps for one policy. It fills the parts that it has."""
+
+    critic: CriticState | None = None
+    actor_adam: AdamState | None = None
+    critic_adam: AdamState | None = None
+    other: dict[str, Any] = field(default_factory=dict)  # numbers, texts and arrays, stored as is
+    terms: dict[str, dict[str, Any]] = field(default_factory=dict)  # the same, by a term's name
+
+
+@dataclass
+class TrainerState:
+    """A trainer after a whole iteration. Nothing in it changes when training goes on."""
+
+    progress: Progress
+    actors: dict[str, ActorState]  # by policy id; scripts have none
+    algorithms: dict[str, AlgorithmState]  # by the id of each policy that learns
+    matchmaker: dict[str, Any]
+    collectors: list[CollectorState | None]  # by worker; with None, its episodes begin afresh
+    multipliers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a constraint's key
+
+
+@dataclass
+class Checkpoint:
+    """What a checkpoint file holds."""
+
+    trainer: TrainerState
+    log_sizes: dict[str, int]  # by file name; a resume cuts the logs back to these
+    circumstances: dict[str, str]  # what an exact resume depends on
+    # Its iteration's tags, if they wait for an evaluation before they go into the logs.
+    unlogged: dict[str, float] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)  # the hashes of the user's files

@@ -1,0 +1,230 @@
+"""The codec that turns a policy's numbers into actions that lie inside an agent's space.
+
+An action travels as a row: first an index for each discrete choice, then a real number for each
+entry of a Box. In a policy's row, an entry with two bounds runs from 0 to 1. `scale` gives the
+row in the units of the agent's space, and `unpack` gives it the structure of the space.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from runner.core.space import KeyPath, Space
+from runner.environments.spaces.values import numbers, squeezes_to
+
+# How a discrete action reaches the env: as an int, as a NumPy integer, or as a one-hot vector.
+ActionForm = Literal["python", "numpy", "one_hot"]
+NO_BOUND = 1e15  # people write the dtype's largest value where they mean no bound
+NEAREST_TO_BOUND = 0.01  # that `unscale` aims for, since a softplus never reaches a lone bound
+
+
+def action_form(one_hot: bool, plain_actions: bool) -> ActionForm:
+    return "one_hot" if one_hot else "python" if plain_actions else "numpy"
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    """The shape of a row of actions, which is all that a network must know of the space."""
+
+    parts: tuple[tuple[KeyPath, tuple[int, ...]], ...]  # each leaf's path and shape, in row order
+    choices: tuple[int, ...]  # how many values each discrete choice has
+    bounded: tuple[bool, ...]  # for each real number
+    # The position of the list that the one choice picks from. `choices` then counts only the fixed
+    # actions, and a flag for each item follows theirs in a mask.
+    picks_from: int | None = None
+
+    @cached_property
+    def width(self) -> int:
+        """The length of a row."""
+        return len(self.choices) + len(self.bounded)
+
+    @cached_property
+    def flags(self) -> int:
+        """The length of a mask."""
+        return sum(self.choices)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each choice's flags start."""
+        return np.cumsum([0, *self.choices])[:-1]
+
+    def random(self, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A policy's rows, uniform over what is legal, and normal where there are no bounds."""
+        count, reals = len(mask), len(self.bounded)
+        if self.picks_from is not None:  # one draw for each, whatever the mask's width
+            picks = [(mask.cumsum(1) > rng.integers(mask.sum(1))[:, None]).argmax(1)]
+        elif mask.all():  # with millions of actions, a score for each would take seconds
+            picks = [rng.integers(n, size=count) for n in self.choices]
+        else:
+            score = rng.random(mask.shape) + mask  # so every legal value beats every illegal one
+            spans = zip(self.offsets, self.choices, strict=True)
+            picks = [score[:, start : start + n].argmax(1) for start, n in spans]
+        rest = np.where(self.bounded, rng.random((count, reals)), rng.normal(size=(count, reals)))
+        return np.column_stack([*picks, rest]).astype(np.float32)
+
+    def legal(self, rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """For each of a policy's rows, whether all its choices exist and are allowed."""
+        picks = rows[:, : len(self.choices)]
+        exists = (picks >= 0) & (picks < self.choices) & (picks == picks.round())
+        index = np.where(exists, picks, 0).astype(np.int64) + self.offsets
+        allowed = exists & np.take_along_axis(mask, index, axis=1)
+        return np.asarray(allowed.all(1) & np.isfinite(rows).all(1))
+
+
+def scale(rows: Any, low: Any, high: Any, span: Any, whole: Any, xp: Any = np) -> Any:
+    """A policy's rows in the units of the space. `xp` is NumPy, or torch for an export.
+
+    The other arguments are ActionCodec.scaling. An entry with one bound keeps a softplus away
+    from it, so that it starts near the bound wherever that is.
+    """
+    has_low, has_high = low > -NO_BOUND, high < NO_BOUND
+    away = xp.clip(rows, 0, None) + xp.log1p(xp.exp(-abs(rows)))
+    one_sided = xp.where(has_low, low + away, xp.where(has_high, high - away, rows))
+    values = xp.where((span > 0) | (has_low & has_high), low + rows * span, one_sided)
+    return xp.minimum(xp.maximum(xp.where(whole, xp.floor(values), values), low), high)
+
+
+def _bounds(leaf: Space) -> tuple[np.ndarray, np.ndarray]:
+    """A leaf's bounds. Gymnasium stores an integer Box's infinite one as the dtype's limit."""
+    low, high = leaf.bounds()
+    if leaf.kind == "Box" and leaf.integer and np.dtype(leaf.dtype).itemsize >= 4:
+        limits = np.iinfo(leaf.dtype)
+        low = np.where(low <= min(limits.min + 2, -1), -np.inf, low)
+        high = np.where(high >= limits.max - 2, np.inf, high)
+    return low, high
+
+
+class ActionCodec:
+    """The converter between rows of numbers and the actions of one action space."""
+
+    lists_legal = False  # whether the env's masks are lists of the legal actions, and not flags
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        leaves = list(space.leaves())
+        self.discrete = [(path, leaf) for path, leaf in leaves if leaf.kind != "Box"]
+        ordered = self.discrete + [(path, leaf) for path, leaf in leaves if leaf.kind == "Box"]
+        ends = np.cumsum([leaf.size for _, leaf in ordered])
+        self.columns = {
+            path: slice(end - leaf.size, end)
+            for (path, leaf), end in zip(ordered, ends, strict=True)
+        }
+        bounds = [_bounds(leaf) for _, leaf in ordered]
+        low = np.concatenate([[], *(low for low, _ in bounds)])
+        high = np.concatenate([[], *(high for _, high in bounds)])
+        sizes = [leaf.size for _, leaf in ordered]
+        whole = np.repeat([leaf.integer for _, leaf in ordered], sizes).astype(bool)
+        # The largest int64 is not a float; one that is rounded up would overflow in the cast.
+        low, high = (np.where(whole, b.clip(-(2.0**62), 2.0**62), b) for b in (low, high))
+        choices = tuple(n for _, leaf in self.discrete for n in leaf.choices())
+        bounded = (low > -NO_BOUND) & (high < NO_BOUND)
+        bounded[: len(choices)] = True  # however large their first value is
+        # Each whole number gets an equal share of the unit interval.
+        span = np.where(bounded, high, 0) - np.where(bounded, low, 0) + (whole & bounded)
+        span[: len(choices)] = 1
+        self.scaling = low, high, span, whole
+        self.linear = bool(bounded.all())
+        self.first = np.where(np.arange(len(low)) < len(choices), low, 0)  # each choice's lowest
+        parts = tuple((path, leaf.shape) for path, leaf in ordered)
+        # As the env has it, and as a policy does. They differ for an action that picks an item.
+        self.declared = ActionLayout(parts, choices, tuple(bounded[len(choices) :].tolist()))
+        self.layout = self.declared
+
+    def scale(self, rows: np.ndarray) -> np.ndarray:
+        """A policy's rows in the units of the space: [n, width] float64, inside the bounds."""
+        low, high, span, whole = self.scaling
+        if not self.linear:
+            return np.asarray(scale(rows.astype(np.float64), low, high, span, whole))
+        values = low + rows * span  # the usual case of `scale`, in a quarter of the time
+        return np.asarray(np.floor(values, out=values, where=whole).clip(low, high))
+
+    def unscale(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `scale`. A whole number of a Box lands in the middle of its share."""
+        low, high, span, whole = self.scaling
+        has_low, has_high = low > -NO_BOUND, high < NO_BOUND
+        values = values + 0.5 * (whole & (np.arange(len(low)) >= len(self.layout.choices)))
+        away = np.where(has_low, values - low, high - values).clip(NEAREST_TO_BOUND, NO_BOUND)
+        one_sided = np.where(has_low | has_high, away + np.log(-np.expm1(-away)), values)
+        bounded = (span > 0) | (has_low & has_high)
+        shares = (values - np.where(bounded, low, 0)) / np.where(span > 0, span, 1)
+        return np.where(bounded, shares, one_sided).astype(np.float32)
+
+    def in_declared_order(self, by_option: np.ndarray) -> np.ndarray:
+        """A policy's mask or chances, with an entry for each of the env's actions."""
+        return by_option
+
+    def unpack(self, values: np.ndarray, form: ActionForm = "python") -> Iterator[Any]:
+        """An action for each row, with the structure of the space."""
+        return self._unpack(self.space, (), values, form)
+
+    def _unpack(
+        self, space: Space, path: KeyPath, values: np.ndarray, form: ActionForm
+    ) -> Iterator[Any]:
+        if not space.nested:
+            block = self._block(space, path, values, form)
+            if space.kind == "Discrete" and form == "python":
+                return iter(block.tolist())
+            is_scalar_box = space.kind == "Box" and not space.shape  # `sample` gives a 0-d array
+            return map(np.asarray, block) if is_scalar_box else iter(block)
+        columns = [self._unpack(part, (*path, key), values, form) for key, part in space.parts]
+        entries = zip(*columns, strict=True) if columns else [()] * len(values)
+        keys = [key for key, _ in space.parts]
+        return (dict(zip(keys, e, strict=True)) if space.kind == "Dict" else e for e in entries)
+
+    def unpack_batch(
+        self, values: np.ndarray, convert: Callable[[np.ndarray], Any], form: ActionForm = "numpy"
+    ) -> Any:
+        """One action whose leaves are arrays over all rows, each passed through `convert`."""
+
+        def build(space: Space, path: KeyPath) -> Any:
+            if not space.nested:
+                return convert(self._block(space, path, values, form))
+            parts = {key: build(part, (*path, key)) for key, part in space.parts}
+            return parts if space.kind == "Dict" else tuple(parts.values())
+
+        return build(self.space, ())
+
+    def _block(
+        self, leaf: Space, path: KeyPath, values: np.ndarray, form: ActionForm
+    ) -> np.ndarray:
+        """One leaf's columns, in that leaf's dtype and shape, or as one-hot vectors end to end."""
+        block = values[:, self.columns[path]]
+        if form == "one_hot" and "Discrete" in leaf.kind:
+            indices = (block - leaf.bounds()[0]).T
+            hot = [i[:, None] == np.arange(n) for i, n in zip(indices, leaf.choices(), strict=True)]
+            return np.concatenate(hot, axis=1).astype(np.float32)
+        if leaf.dtype in ("int32", "uint32"):  # `scale` saw no bound where the dtype has one
+            block = block.clip(*leaf.bounds())
+        return block.astype(leaf.dtype).reshape(len(values), *leaf.shape)
+
+    def pack(self, action: Any) -> np.ndarray | None:
+        """The row, in the space's units, of an action from a script. None if it lies outside."""
+        row = np.full(self.layout.width, np.nan)
+        for path, leaf, array in self._leaves_of(action):
+            if array is not None and squeezes_to(array.shape, leaf.shape):
+                rounded = array if leaf.integer else array.astype(leaf.dtype)  # as the bounds were
+                row[self.columns[path]] = rounded.ravel()
+        low, high, _, whole = self.scaling
+        inside = (row >= low) & (row <= high) & np.isfinite(row) & (~whole | (row == row.round()))
+        return row if inside.all() else None
+
+    def allows(self, row: np.ndarray, mask: np.ndarray) -> bool:
+        """Whether a policy's mask allows a row from `pack`."""
+        flags = self.in_declared_order(mask)
+        return bool(self.declared.legal((row - self.first)[None], flags[None])[0])
+
+    def _leaves_of(self, action: Any) -> Iterator[tuple[KeyPath, Space, np.ndarray | None]]:
+        """Each leaf of the space with the action's numbers for it, or None if it has none."""
+        for path, leaf in self.space.leaves():
+            value = action
+            try:
+                for key in path:
+                    value = value[key]
+            except (LookupError, TypeError):
+                value = None
+            yield path, leaf, numbers(value)

@@ -1,0 +1,101 @@
+"""The arrays that observations are encoded as, and their shapes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.core.space import KeyPath
+
+MOST_PRECISE_REALS = 256  # more are kept in float32, to save memory
+
+
+class Encoded(NamedTuple):
+    """Some observations, as the first columns of `Inputs`."""
+
+    flat: np.ndarray  # the real numbers, and then an index for each category
+    image: np.ndarray  # the bytes of the images
+    lists: np.ndarray  # [n, lists]; each entry has the `flat` columns of that list's items
+
+
+@dataclass(frozen=True)
+class Part:
+    """One leaf of an observation, as it is stored and as a network sees it."""
+
+    path: KeyPath
+    shape: tuple[int, ...]
+    form: str  # real, category or byte
+    width: int  # as a network sees it: categories are one-hot
+
+
+@dataclass(frozen=True)
+class ObservationLayout:
+    """The shape of an encoded observation, which is all that a network must know of its space."""
+
+    parts: tuple[Part, ...]  # reals, then categories, then bytes
+    reals: int  # how many real numbers
+    categories: tuple[int, ...]  # how many values each category has
+    bytes: int  # how many image entries, which are stored as uint8
+    lists: tuple[tuple[KeyPath, ObservationLayout], ...] = ()  # each with the layout of an item
+
+    @cached_property
+    def features(self) -> int:
+        """The width of a network's input, without the lists."""
+        return self.reals + sum(self.categories) + self.bytes
+
+    @property
+    def real_parts(self) -> list[slice]:
+        """The columns of each leaf of real numbers."""
+        ends = accumulate((part.width for part in self.parts if part.form == "real"), initial=0)
+        return [slice(*span) for span in pairwise(ends)]
+
+    @cached_property
+    def items(self) -> list[ObservationLayout]:
+        return [item for _, item in self.lists]
+
+    @cached_property
+    def dense_width(self) -> int:
+        return self.features + sum(1 + 2 * item.features for item in self.items)
+
+    @cached_property
+    def flat(self) -> int:
+        """The width of the `flat` columns."""
+        return self.reals + len(self.categories)
+
+    @cached_property
+    def flat_dtype(self) -> type:
+        """In float32, a timestamp would lose its seconds before its mean could be taken off."""
+        return np.float64 if 0 < self.reals <= MOST_PRECISE_REALS else np.float32
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each category's one-hot block starts, among the categories."""
+        return np.cumsum([0, *self.categories])[:-1]
+
+    def dense(self, flat: np.ndarray, image: np.ndarray, lists: np.ndarray) -> np.ndarray:
+        """Observations as [n, dense_width], not normalised.
+
+        A list becomes its length, and the mean and the largest value of each feature of its items.
+        """
+        if self.dense_width == self.reals:
+            return flat
+        summaries = [
+            np.array([item._summary(items) for items in column])
+            for item, column in zip(self.items, lists.T, strict=True)
+        ]
+        return np.concatenate([self._with_one_hots(flat), image, *summaries], axis=1)
+
+    def _with_one_hots(self, flat: np.ndarray) -> np.ndarray:
+        one_hot = np.zeros((len(flat), sum(self.categories)), np.float32)
+        np.put_along_axis(one_hot, flat[:, self.reals :].astype(np.int64) + self.offsets, 1, axis=1)
+        return np.concatenate([flat[:, : self.reals], one_hot], axis=1)
+
+    def _summary(self, items: np.ndarray) -> np.ndarray:
+        if not len(items):
+            return np.zeros(1 + 2 * self.features)
+        features = self._with_one_hots(items) if self.categories else items
+        return np.concatenate([[len(items)], features.mean(0), features.max(0)])

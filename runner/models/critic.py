@@ -1,0 +1,123 @@
+"""The value network of a stack. An algorithm owns and trains it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runner.core.moments import Moments
+from runner.core.plan import PolicyPlan
+from runner.core.state import CriticState
+from runner.models.distributions import Distribution
+from runner.models.mlp import StackedMLP
+from runner.models.normaliser import Normaliser
+from runner.models.sizes import Sizes
+from runner.models.stack import PolicyStack, Tensors, joined, one_hot
+from runner.models.weights import Weights
+from runner.store.format import CRITIC_WEIGHTS, weight_name
+
+CRITIC_GAIN = 0.1  # of the last layer: what it starts with is noise in the first advantages
+
+
+class Critic:
+    """A network of the actor's kind with one output. It shares no weights with the actor.
+
+    Its input continues the actor's. Its output is normalised by each member's `returns`.
+    """
+
+    def __init__(self, stack: PolicyStack) -> None:
+        self.stack, members = stack, len(stack.members)
+        gain = CRITIC_GAIN if stack.settings.revision > 1 else 1.0
+        self.network = stack.builder.network(stack.sizes.critic_inputs, 1, gain)
+        stored_name = partial(weight_name, CRITIC_WEIGHTS, stack.model)
+        self.encoder = stack.builder.encoder()
+        module = nn.ModuleDict({"network": self.network, "encoder": self.encoder})
+        self.weights = Weights(module, members, stack.device, stored_name)
+        self.states = Normaliser(
+            members, stack.sizes.state, stack.device, stack.observations.robust
+        )
+        self.returns = [Moments.empty(1)] * members
+
+    def features(self, x: Tensors) -> Tensor:
+        blocks = self.encoder.forward(self.stack.parts(x)).features
+        if x.state is not None:
+            blocks.append(self.states(x.state))
+        if x.agent is not None and self.stack.sizes.critic_ids:
+            blocks.append(one_hot(x.agent[..., None], self.stack.sizes.critic_ids))
+        return joined(blocks)
+
+    def value(self, x: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """[members, n], and the memory afterwards."""
+        values, memory = self.network.forward(self.features(x), memory)
+        return values.squeeze(-1), memory
+
+    def rescale_output(self, member: int, factor: float, shift: float) -> None:
+        """Of the built-in MLP. Another network's last layer is not known, and has to learn it."""
+        if isinstance(self.network, StackedMLP):
+            weight, bias = self.network.layers[-1]
+            weight.data[member] *= factor
+            bias.data[member] = bias.data[member] * factor + shift
+
+    def start_states_from(self, seen: Moments) -> None:
+        """`seen` is of the central state, which only some critics read."""
+        sizes = self.stack.sizes
+        if len(seen.mean) + sizes.clock == sizes.state:
+            moments = seen.widened(sizes.state)
+            self.states.replace(dict.fromkeys(range(len(self.stack.members)), moments))
+
+    def state(self) -> dict[str, CriticState]:
+        states = map(CriticState, self.weights.state(), self.states.moments, self.returns)
+        return {policy.id: state for policy, state in zip(self.stack.members, states, strict=True)}
+
+    def load_state(self, states: Mapping[str, CriticState]) -> None:
+        """A member stays as it is if `states` lacks it, or holds a critic with another input."""
+        for member, policy in enumerate(self.stack.members):
+            if (state := states.get(policy.id)) and self._fits(state := self._with_clock(state)):
+                self.weights.load_state(member, state.weights)
+                self.states.replace({member: state.states})
+                self.returns[member] = state.returns
+
+    def _with_clock(self, state: CriticState) -> CriticState:
+        """A critic that was trained without the clock, with weights of 0 for it."""
+        sizes = self.stack.sizes
+        if not sizes.clock or len(state.states.mean) != sizes.state - 1:
+            return state
+        # Its first weight is stored input by input, and the clock follows the central state.
+        first_layer = next(iter(self.weights.columns))
+        width = [*self.stack.model.hidden, 1][0]
+        weight, start = state.weights[first_layer], (sizes.actor_inputs + sizes.state - 1) * width
+        weight = np.concatenate([weight[:start], np.zeros(width, np.float32), weight[start:]])
+        weights = state.weights | {first_layer: weight}
+        return CriticState(weights, state.states.widened(sizes.state), state.returns)
+
+    def _fits(self, state: CriticState) -> bool:
+        # A wider state and fewer agent ids can add up to an input of the same width.
+        same_state = len(state.states.mean) == self.stack.sizes.state
+        return same_state and self.weights.fits(state.weights)
+
+
+class StackWithCritic(PolicyStack):
+    """A stack for collecting. A recurrent critic runs beside it, so that rows hold its memory."""
+
+    def __init__(
+        self, members: Mapping[int, PolicyPlan], sizes: Sizes, seed: int, device: str
+    ) -> None:
+        super().__init__(members, sizes, seed, device)
+        self.critic = Critic(self) if self.memory_size and self.members[0].columns.critic else None
+        self.memory_size += self.critic.network.memory_size if self.critic else 0
+
+    def distribution(self, x: Tensors, memory: Tensor) -> tuple[Distribution, Tensor]:
+        actor_end = self.network.memory_size
+        distribution, after = super().distribution(x, memory[..., :actor_end].contiguous())
+        if self.critic:
+            of_critic = self.critic.value(x, memory[..., actor_end:].contiguous())[1]
+            after = torch.cat([after, of_critic], -1)
+        return distribution, after
+
+    def load_critics(self, states: Mapping[str, CriticState]) -> None:
+        if self.critic:
+            self.critic.load_state(states)

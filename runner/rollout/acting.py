@@ -1,0 +1,147 @@
+"""An action for each seat that is due: from a network, a script or a forced move."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from runner.core.facts import name_of
+from runner.core.findings import brief, fault
+from runner.core.settings import ForcedMove
+from runner.environments.spaces.actions import ActionCodec
+from runner.environments.vector.base import VectorEnv
+from runner.models.base import Stack
+from runner.models.policy_set import PolicySet
+from runner.process.watchdog import WATCHDOG
+from runner.rollout.decisions import DecisionTable
+from runner.rollout.random_seats import RandomSeats
+from runner.rollout.request import PlayRequest
+
+
+class Actors:
+    """Lets the policies decide the open rows of a decision table."""
+
+    def __init__(
+        self,
+        policy_set: PolicySet[Stack],
+        vector: VectorEnv,
+        decisions: DecisionTable,
+        rng: np.random.Generator,
+    ) -> None:
+        self.policy_set, self.vector, self.decisions, self.rng = policy_set, vector, decisions, rng
+        self.random_seats: RandomSeats | None = None  # of the request that is being played
+        self.forced = 0  # moves of that request that were replaced
+        self.greedy: bool | np.ndarray = False  # in that request; by policy, where they differ
+        self.trained_codecs = {
+            (position, agent): ActionCodec(space)
+            for position, policy in enumerate(policy_set.policies)
+            for agent, space in policy.trained_actions.items()
+        }
+
+    def begin(self, request: PlayRequest) -> None:
+        policies, assigner = self.policy_set.policies, request.assigner
+        modes = [assigner.plays_greedily(policy.id, request.greedy) for policy in policies]
+        self.greedy, self.forced = modes[0] if len(set(modes)) == 1 else np.array(modes), 0
+
+    def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
+        WATCHDOG.beats += 1
+        decisions, policy_set = self.decisions, self.policy_set
+        chances = {policy_set.index[name]: each for name, each in request.script_chances.items()}
+        scripts = [*policy_set.scripts, *chances]
+        chosen = np.zeros((len(seats), self.vector.codecs.action_width), np.float32)
+        scripted: list[tuple[int, np.ndarray]] = []  # a position among the seats, and its mask
+        masks: dict[int, np.ndarray] = {}  # by seat, if a move may be forced
+        for layout, which in decisions.by_layout(seats):
+            policy, inputs, memory = decisions.open_rows(layout, seats[which])
+            action, log_prob = self.policy_set.act(
+                layout, policy, inputs, memory, self.rng, self.greedy
+            )
+            if request.repeat_chances:
+                wanted = self.rng.random(len(policy)) < np.take(request.repeat_chances, policy)
+                decisions.repeat_actions(layout, seats[which], wanted, action)
+            if self.random_seats:
+                self.random_seats.replace_actions(layout, seats[which], inputs.mask, action)
+            decisions.decide(layout, seats[which], action, log_prob, memory)
+            chosen[which, : action.shape[1]] = action
+            if request.forced:
+                masks.update(zip(seats[which].tolist(), inputs.mask, strict=True))
+            if scripts:
+                by_script = np.isin(policy, scripts)
+                positions = np.arange(len(seats))[which][by_script]
+                scripted += zip(positions, inputs.mask[by_script], strict=True)
+        actions = self.vector.scale(seats, chosen)
+        if self.trained_codecs:
+            self._keep_units(seats, chosen, actions)
+        for position, mask in scripted:
+            seat = seats[position]
+            row, chance = self._ask_script(seat, mask), chances.get(decisions.policy[seat])
+            if chance is not None:
+                codec = self.vector.codecs.action[self.vector.seats.role[seat]]
+                decisions.teach(seat, codec.unscale(row))
+            if chance is None or self.rng.random() < chance:
+                actions[position, : len(row)] = row
+        if request.forced:
+            self._force(request.forced, seats, steps, masks, actions)
+        return actions
+
+    def _keep_units(self, seats: np.ndarray, chosen: np.ndarray, actions: np.ndarray) -> None:
+        """Scales real actions as in training, for the policies that meet other bounds here."""
+        table = self.vector.seats
+        for position, seat in enumerate(seats.tolist()):
+            key = int(self.decisions.policy[seat]), name_of(table.ids[seat])
+            if trained := self.trained_codecs.get(key):
+                low, high, *_ = self.vector.codecs.action[table.role[seat]].scaling
+                (row,) = trained.scale(chosen[position : position + 1, : len(low)]).clip(low, high)
+                reals = slice(len(trained.layout.choices), len(low))
+                actions[position, reals] = row[reals]
+
+    def _ask_script(self, seat: int, mask: np.ndarray) -> np.ndarray:
+        WATCHDOG.beats += 1
+        vector, seats = self.vector, self.vector.seats
+        env_copy = vector.focus(seats.copy[seat])
+        with vector.blame("step"):
+            observation, info, action_space = vector.view(seat)
+            policy = int(self.decisions.policy[seat])
+            return (self.policy_set.scripts.get(policy) or self.policy_set.teachers[policy]).act(
+                vector.codecs.action[seats.role[seat]],
+                observation,
+                agent=seats.ids[seat],
+                info=info,
+                mask=mask,
+                action_space=action_space,
+                rng=self.rng,
+                env=env_copy.wrapped.env,
+            )
+
+    def _force(
+        self,
+        move: ForcedMove,
+        due: np.ndarray,
+        steps: np.ndarray,
+        masks: dict[int, np.ndarray],
+        actions: np.ndarray,
+    ) -> None:
+        """The policy has drawn its action all the same, so later draws are those of free play."""
+        seats = self.vector.seats
+        for position, seat in enumerate(due.tolist()):
+            at_step = steps[seats.copy[seat]] == move.step
+            if at_step and name_of(seats.ids[seat]) == move.agent:
+                codec = self.vector.codecs.action[seats.role[seat]]
+                row = forced_row(move, codec)
+                if not codec.allows(row, masks[seat]):
+                    continue
+                self.forced += 1
+                actions[position, : len(row)] = row
+
+
+def forced_row(move: ForcedMove, codec: ActionCodec) -> np.ndarray:
+    """The move's action, in the units of the space."""
+    if (row := codec.pack(move.action)) is None:
+        raise fault(
+            "bad-value",
+            "eval.force.action is outside the agent's space",
+            agents=(move.agent,),
+            expected=str(codec.space),
+            got=brief(repr(move.action)),
+        )
+    return row

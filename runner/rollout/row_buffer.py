@@ -1,0 +1,83 @@
+"""A buffer that grows as the decision table's rows of one layout are added."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from runner.core.batch import OPEN, Batch, Inputs, widened
+from runner.environments.spaces.codecs import Layout
+
+
+class RowBuffer:
+    """Batch with room for more. One is added with its observation; its action follows later."""
+
+    def __init__(
+        self, layout: Layout, state: int, memory: int, costs: int, is_taught: bool
+    ) -> None:
+        observations, actions = layout
+        self.size, self.picks = 0, actions.picks_from is not None
+        self.rows = Batch(
+            flat=np.empty((0, observations.flat), observations.flat_dtype),
+            image=np.empty((0, observations.bytes), np.uint8),
+            lists=np.empty((0, len(observations.lists)), object),
+            mask=np.empty((0, actions.flags), bool),
+            state=np.empty((0, state), np.float32),
+            agent=np.empty(0, np.int64),
+            policy=np.empty(0, np.int32),
+            memory=np.empty((0, memory), np.float32),
+            action=np.empty((0, actions.width), np.float32),
+            log_prob=np.empty(0, np.float32),
+            taught=np.empty((0, actions.width * is_taught), np.float32),
+            reward=np.empty(0, np.float64),
+            cost=np.empty((0, costs), np.float64),
+            next=np.empty(0, np.int32),
+            age=np.empty(0, np.int32),
+            repeated=np.empty(0, bool),
+        )
+
+    def add(self, inputs: Inputs, policy: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        new = self._extend(len(policy))
+        rows = self.rows
+        for name, column in self._columns(inputs).items():
+            if (stored := getattr(rows, name)).size:
+                stored[new] = column
+        rows.policy[new], rows.memory[new], rows.next[new] = policy, memory, OPEN
+        rows.action[new] = rows.log_prob[new] = rows.reward[new] = 0
+        rows.taught[new], rows.cost[new] = np.nan, 0
+        rows.age[new] = rows.repeated[new] = 0
+        return np.arange(new.start, new.stop)
+
+    def _columns(self, given: Inputs) -> dict[str, np.ndarray]:
+        """With masks as wide as the buffer's, which grow to hold them."""
+        if not self.picks:
+            return vars(given)
+        self.rows.mask = widened(self.rows.mask, given.mask.shape[1])
+        return vars(given) | {"mask": widened(given.mask, self.rows.mask.shape[1])}
+
+    def link(self, earlier: np.ndarray, later: np.ndarray) -> None:
+        """Until it is decided, a later row holds the earlier one's action, which it may repeat."""
+        rows = self.rows
+        rows.next[earlier], rows.age[later] = later, rows.age[earlier] + 1
+        if not self.picks:  # its item may be gone
+            rows.action[later] = rows.action.take(earlier, 0)
+
+    def _extend(self, count: int) -> slice:
+        start, self.size = self.size, self.size + count
+        if self.size > len(self.rows):
+            for name, column in vars(self.rows).items():
+                grown = np.empty((self.size + self.size // 2, *column.shape[1:]), column.dtype)
+                grown[:start] = column[:start]
+                setattr(self.rows, name, grown)
+        return slice(start, self.size)
+
+    def inputs(self, index: np.ndarray) -> Inputs:
+        rows = self.rows
+        columns = rows.flat, rows.image, rows.lists, rows.mask, rows.state, rows.agent
+        return Inputs(*(column.take(index, 0) for column in columns))
+
+    def restart(self, carried: Batch) -> None:
+        """Begin a batch with only those rows."""
+        self.size, self.rows.lists[:] = 0, None  # which frees their items
+        new = self._extend(len(carried))
+        for name, column in self._columns(carried).items():
+            getattr(self.rows, name)[new] = column

@@ -1,0 +1,212 @@
+"""A study: all that a report says, worked out before any of it is drawn or written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from statistics import fmean
+
+from runner.core.findings import fault, nearest, some
+from runner.core.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL
+from runner.studies.report import statistics
+from runner.studies.report.axis import Axis, with_setting
+from runner.studies.report.baselines import Baselines
+from runner.studies.report.constraints import Keeping, constraints_of
+from runner.studies.report.doubts import warnings_about
+from runner.studies.report.evaluated import as_evaluated
+from runner.studies.report.groups import Group, group_runs, rank, split
+from runner.studies.report.labels import Labels
+from runner.studies.report.runs import Run
+from runner.studies.report.statistics import ENOUGH_SEEDS, Curve, Estimate
+from runner.studies.report.versions import with_versions
+
+HEADLINE, TOTAL = "episode/return", "episode/total_return"
+MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
+
+
+@dataclass
+class Result:
+    """The figures of one group of runs on one metric."""
+
+    group: Group
+    values: dict[str, float]  # the final evaluation, by seed
+    final: Estimate | None
+    curve: Curve | None
+    flat: bool  # nothing was trained, so `final` holds at every step
+    difference: Estimate | None = None
+    verdict: str = ""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a report is asked for."""
+
+    baseline: str | None = None
+    metrics: Sequence[str] = ()  # tags or patterns
+    confidence: float = 0.95
+    evaluation: str | None = None
+    x: str | None = None
+    labels: Labels = field(default_factory=Labels)
+
+
+@dataclass
+class Study:
+    """The comparison of some groups of runs: every metric's results, and the warnings."""
+
+    options: Options
+    groups: list[Group]
+    baselines: Baselines | None
+    axis: Axis | None
+    results: dict[str, list[Result]]  # by tag
+    shown: list[str]  # the tags in tables and charts; the CSV files hold all
+    left_out: list[Run]
+    warnings: list[str]
+    keeping: list[Keeping]  # for each group and each of its constraints
+
+    @property
+    def labels(self) -> Labels:
+        return self.options.labels
+
+    @property
+    def interval(self) -> str:
+        return f"{self.options.confidence * 100:g}% interval"
+
+    def is_baseline(self, group: Group) -> bool:
+        return bool(self.baselines and group in self.baselines.groups)
+
+
+def make_study(runs: list[Run], options: Options) -> Study:
+    """Group the runs, and compare the groups on the metrics that were asked for."""
+    if options.evaluation is not None:
+        runs = as_evaluated(runs, options.evaluation)
+    if options.x is not None:
+        runs = with_setting(runs, options.x)
+    runs = with_versions(runs)
+    groups = group_runs(runs)
+    axis = None if options.x is None else Axis.of(groups, options.x)
+    groups = axis.in_order() if axis else groups
+    baselines = None if options.baseline is None else Baselines.find(groups, options.baseline)
+    tags = matching_tags(runs, options.metrics) if options.metrics else default_tags(groups)
+    options.labels.require_known(_names(runs, groups, axis, baselines), "report-input")
+    results = {tag: compare(groups, baselines, tag, options.confidence) for tag in tags}
+    if TOTAL in results and not options.metrics:
+        results[TOTAL] = [result for result in results[TOTAL] if _adds_up(result.group)]
+    shown = tags if options.metrics else tags[:MOST_METRICS]
+    warnings = list(warnings_about(groups, shown))
+    warnings += baselines.warnings(groups) if baselines else []
+    warnings += axis.warnings if axis else []
+    if few := [group.label for group in groups if count_seeds(group.finished) < ENOUGH_SEEDS]:
+        warnings.append(
+            f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
+            f"seeds and a verdict on a difference {ENOUGH_SEEDS}"
+        )
+    if TOTAL in results and not all(_adds_up(result.group) for result in results[TOTAL]):
+        warnings.append(f"{TOTAL} is a plain sum, with a shared reward once for each agent")
+    if hidden := tags[len(shown) :]:
+        warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")
+    left_out = [run for run in runs if run.problem]
+    keeping = list(_keeping(groups, options.confidence))
+    return Study(options, groups, baselines, axis, results, shown, left_out, warnings, keeping)
+
+
+def _keeping(groups: list[Group], confidence: float) -> Iterator[Keeping]:
+    for group in groups:
+        for constraint in constraints_of(group):
+            result = summarise(group, constraint.tag, confidence)
+            yield Keeping(group, constraint, list(result.values.values()), result.final)
+
+
+def _names(
+    runs: list[Run], groups: list[Group], axis: Axis | None, baselines: Baselines | None
+) -> Iterator[str]:
+    """All that a label may be given to."""
+    yield from dict.fromkeys(tag for run in runs for tag in (*run.final, *run.history))
+    yield from (group.label for group in groups)
+    yield from [baselines.name] if baselines else []
+    yield from [axis.key, *axis.values, *(line.label for line in axis.lines)] if axis else []
+
+
+def default_tags(groups: list[Group]) -> list[str]:
+    """The return and any gains from deviating, the env's metrics, then the other returns."""
+    tags = sorted({tag for group in groups for run in group.runs for tag in run.final}, key=rank)
+    env_tags = [tag for tag in tags if tag.startswith("env/")]
+    returns = [tag for tag in tags if tag.startswith("return/")]
+    # A lone policy's return repeats the headline, and a metric by policy is detail.
+    returns = returns if len(returns) > 1 else []
+    detail = [tag for tag in env_tags if tag.rpartition("/")[0] in env_tags]
+    overall = [tag for tag in env_tags if tag not in detail] + [TOTAL] * any(map(_adds_up, groups))
+    gains = [tag for tag in tags if tag.startswith(EXPLOIT_GAIN)]
+    gains = [EXPLOIT_TOTAL, *gains] if gains else []
+    return [*gains[:1], HEADLINE, *gains[1:], *overall, *returns, *detail]
+
+
+def _adds_up(group: Group) -> bool:
+    """Whether its agents are seen to earn their own rewards. A shared one must not count twice."""
+
+    def shows_it(run: Run) -> bool:
+        returns = [value for tag, value in run.final.items() if tag.startswith("return/")]
+        earned = [value for value in returns if value]
+        margin = 1e-5 * sum(map(abs, returns))
+        is_each_agents = abs(sum(returns) - run.final.get(TOTAL, math.inf)) <= margin
+        return len(returns) > 1 and is_each_agents and len(set(earned)) == len(earned)
+
+    return any(map(shows_it, group.finished))
+
+
+def matching_tags(runs: list[Run], patterns: Sequence[str]) -> list[str]:
+    """The tags that match the `--metric` patterns, each of which must match one."""
+    tags = {tag.removeprefix("eval/") for run in runs for tag in [*run.final, *run.history]}
+    known, chosen = sorted(tags, key=rank), []
+    for pattern in (pattern.removeprefix("eval/") for pattern in patterns):
+        found = [pattern] if pattern in tags else [t for t in known if fnmatchcase(t, pattern)]
+        if not found:
+            message = f"no finished run has the metric {pattern}"
+            raise fault("report-input", message, help=nearest(pattern, known))
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def compare(
+    groups: list[Group], baselines: Baselines | None, tag: str, confidence: float
+) -> list[Result]:
+    """Each group's result on one metric, with its difference from its baseline."""
+    results = [summarise(group, tag, confidence) for group in groups]
+    values_of = {result.group: list(result.values.values()) for result in results}
+    for result in results if baselines else ():
+        assert baselines
+        values, baseline = values_of[result.group], baselines.of.get(result.group)
+        if result.group in baselines.groups:
+            result.verdict = "baseline"
+        elif not baseline:
+            result.verdict = "no match" if values else ""
+        elif values and (baseline_values := values_of[baseline]):
+            result.difference = statistics.difference(values, baseline_values, confidence)
+            result.verdict = statistics.verdict(
+                result.difference, min(len(values), len(baseline_values))
+            )
+    # A group may lack a metric, as when policy ids differ, but none may miss the headline.
+    return [result for result in results if result.final or result.curve or tag == HEADLINE]
+
+
+def summarise(group: Group, tag: str, confidence: float) -> Result:
+    """One group's result on one metric. Runs that share a seed count as one sample."""
+    scored = by_seed([run for run in group.finished if tag in run.final])
+    values = {runs[0].seed: fmean(run.final[tag] for run in runs) for runs in scored}
+    final = statistics.estimate(list(values.values()), confidence) if values else None
+    logged = by_seed([run for run in group.finished if tag in run.history])
+    series = [[run.history[tag] for run in runs] for runs in logged]
+    steps = {at for run in group.finished for points in run.history.values() for at in points}
+    if flat := not series and steps == {0}:
+        series = [[{0: value}] for value in values.values()]
+    curve = statistics.curve(series, confidence) if series else None
+    return Result(group, values, final, curve, flat)
+
+
+def by_seed(runs: list[Run]) -> list[list[Run]]:
+    return split(runs, lambda run: run.seed)
+
+
+def count_seeds(runs: list[Run]) -> int:
+    return len(by_seed(runs))

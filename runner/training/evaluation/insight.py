@@ -1,0 +1,194 @@
+"""What loaded policies think, beside what they do: their chances, and their critics' values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from runner.algorithms.lifetimes import Lifetimes
+from runner.algorithms.ppo import PPO
+from runner.algorithms.value_scale import mean_and_deviation
+from runner.core.batch import Inputs
+from runner.core.facts import name_of
+from runner.core.findings import Fault, Finding, fault
+from runner.core.plan import Plan
+from runner.environments.spaces.actions import ActionCodec
+from runner.environments.spaces.observations import ObservationCodec
+from runner.models.critic import Critic
+from runner.models.distributions import Categorical
+from runner.models.sizes import Sizes
+from runner.models.stack import PolicyStack, Tensors
+from runner.models.starting import start_policies
+from runner.process.generators import globals_kept
+from runner.store import checkpoints
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What one agent sees now, as it was given and as its policy takes it."""
+
+    agent: Any
+    policy: int  # its position in the plan
+    role: int
+    codec: ActionCodec  # the role's; for an action that picks, perhaps with more actions
+    observation: Any
+    info: Mapping[Any, Any]
+    inputs: Inputs
+
+
+class Insight:
+    """A stored plan's networks in torch. It follows an episode, since a critic sees more of it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.policy_set = plan, start_policies(plan)[0]
+        self.codecs = self.policy_set.codecs
+        self.ages: Counter[Any] = Counter()  # each agent's decisions in this episode
+        self.latest: dict[Any, Sight] = {}
+        self.memory: dict[Any, torch.Tensor] = {}  # of each agent's critic
+        self._critic = cache(self._load_critic)
+        self._checkpoint = cache(checkpoints.load)
+        # Now, while the user's code can be imported, and so that they miss no decision.
+        self.remembering = {
+            position
+            for stack in self.policy_set.stacks
+            for position in stack.positions.tolist()
+            if (stack.memory_size or stack.model.users_code) and self._can_follow(position)
+        }
+
+    def _can_follow(self, policy: int) -> bool:
+        loaded = self._critic(policy)
+        return bool(loaded and loaded[0].network.memory_size and not self._reads_state(loaded[0]))
+
+    def _reads_state(self, critic: Critic) -> bool:
+        return critic.stack.members[0].columns.state and self.plan.env.state is not None
+
+    def follow(self, sights: list[Sight]) -> None:
+        """After those agents have acted."""
+        self.latest |= {sight.agent: sight for sight in sights}
+        for sight in sights:
+            if sight.policy in self.remembering:
+                self.memory[sight.agent] = self._value(sight, [], None)[1]
+            self.ages[sight.agent] += 1
+
+    def forget(self, agent: Any) -> None:
+        """That agent's episode; or with None, everyone's."""
+        for known in (self.ages, self.latest, self.memory):
+            for each in list(known) if agent is None else [agent]:
+                known.pop(each, None)
+
+    def probabilities(self, sight: Sight, memory: np.ndarray) -> np.ndarray:
+        policy, codec, mask = self.plan.policies[sight.policy], sight.codec, sight.inputs.mask[0]
+        layout = codec.layout
+        if not layout.choices:
+            raise _cannot(sight, "probabilities needs a discrete action, and this one is a Box")
+        if sight.policy in self.policy_set.scripts:
+            raise _cannot(sight, f"policy {policy.id} is a script, which has no probabilities")
+        scores = np.zeros(len(mask))
+        if not self.policy_set.plays_at_random[sight.policy]:
+            scores = self._log_probabilities(sight, memory)
+        parts = np.split(np.where(mask, scores, -np.inf), layout.offsets[1:])
+        weights = [np.exp(part - part.max()) for part in parts]
+        chances = np.concatenate([part / part.sum() for part in weights])
+        return codec.in_declared_order(chances)
+
+    def _log_probabilities(self, sight: Sight, memory: np.ndarray) -> np.ndarray:
+        """Of the likeliest action with one choice set to each option. Any distribution has them."""
+        stack = self.policy_set.stacks[self.policy_set.stack_of[sight.policy]]
+        member, members = int(stack.member_of(np.array(sight.policy))), len(stack.members)
+        remembered = torch.from_numpy(memory[:, : stack.memory_size]).repeat(members, 1, 1)
+        scores = []
+        with torch.inference_mode(), stack.blame():
+            distribution, _ = stack.distribution(_tensors(stack, sight.inputs), remembered)
+            likeliest = distribution.mode()
+            if stack.sizes.actions.picks_from is not None:
+                assert isinstance(distribution, Categorical)
+                log_p = distribution.log_p[member].flatten().double().numpy()
+                return np.pad(log_p, (0, sight.inputs.mask.size - len(log_p)))  # for the padding
+            for choice, options in enumerate(stack.sizes.actions.choices):
+                action = likeliest.clone()
+                for option in range(options):
+                    action[..., choice] = option
+                    scores.append(distribution.log_prob(action)[member].item())
+        return np.array(scores)
+
+    def values(self, sights: list[Sight], state: Any) -> dict[Any, float]:
+        return {sight.agent: self._value(sight, sights, state)[0] for sight in sights}
+
+    def _value(self, sight: Sight, others: list[Sight], state: Any) -> tuple[float, torch.Tensor]:
+        """In the env's units; and the critic's memory afterwards."""
+        policy_id = self.plan.policies[sight.policy].id
+        if not (loaded := self._critic(sight.policy)):
+            raise _cannot(sight, f"policy {policy_id} did not learn in this run, so has no critic")
+        critic, lifetimes = loaded
+        stack, size = critic.stack, critic.network.memory_size
+        if size and sight.policy not in self.remembering:
+            raise _cannot(sight, "a critic with a memory of state() cannot be followed by `act`")
+        columns = [np.zeros((1, 0))]
+        if stack.members[0].columns.state:
+            reads_state = self._reads_state(critic)
+            columns.append(self._state(sight, state) if reads_state else self._slots(others))
+        if stack.sizes.clock:
+            columns.append(np.array([[self.ages[sight.agent] * lifetimes.has_deadline]]))
+        inputs = replace(sight.inputs, state=np.hstack(columns).astype(np.float32))
+        memory = self.memory.get(sight.agent, torch.zeros(1, 1, size))
+        with torch.inference_mode(), stack.blame():
+            output, after = critic.value(_tensors(stack, inputs), memory)
+        mean, deviation = mean_and_deviation(critic.returns[0])
+        return output.item() * deviation + mean, after
+
+    def _state(self, sight: Sight, state: Any) -> np.ndarray:
+        if state is None:
+            raise _cannot(sight, "the critic was trained on state(): pass state=env.state()")
+        assert self.plan.env.state
+
+        def report(finding: Finding, row: int = 0) -> None:
+            if finding.level == "error":
+                raise Fault(finding)
+
+        codec = ObservationCodec(self.plan.env.state, root="state")
+        return codec.layout.dense(*codec.pack([codec.take_one(state, report)], 1, report))
+
+    def _slots(self, now: list[Sight]) -> np.ndarray:
+        """Each agent's latest observation, and a flag that it is present, as in CentralState."""
+        slots = np.zeros((self.plan.env.slots, self.codecs.slot_width))
+        for sight in (*self.latest.values(), *now):
+            if (position := sight.inputs.agent[0]) >= 0:
+                layout, inputs = self.codecs.observation[sight.role].layout, sight.inputs
+                (features,) = layout.dense(inputs.flat, inputs.image, inputs.lists)
+                slots[position, : len(features)], slots[position, -1] = features, 1
+        return slots.reshape(1, -1)
+
+    def _load_critic(self, position: int) -> tuple[Critic, Lifetimes] | None:
+        """In a stack of its own, with what it knew of how lives end."""
+        policy = self.plan.policies[position]
+        if not (source := policy.source):
+            return None
+        stored = self._checkpoint(source.checkpoint).trainer
+        learned = stored.algorithms.get(source.policy)
+        if not learned or not learned.critic:
+            return None
+        policy = replace(policy, columns=PPO.columns(policy.settings))
+        sizes = Sizes.of(policy, self.plan.env, self.codecs)
+        with globals_kept():
+            critic = Critic(PolicyStack({position: policy}, sizes, self.plan.settings.seed))
+        critic.stack.load_state({policy.id: stored.actors[source.policy]})
+        critic.load_state({policy.id: learned.critic})
+        return critic, Lifetimes(**learned.other)
+
+
+def _tensors(stack: PolicyStack, inputs: Inputs) -> Tensors:
+    """The one row, for each member of the stack."""
+    grid = np.zeros((len(stack.members), 1), int)
+    return Tensors.of(
+        [None if column is None else column[grid] for column in stack.columns(inputs)]
+    )
+
+
+def _cannot(sight: Sight, message: str) -> Fault:
+    return fault("bad-value", message, agents=(name_of(sight.agent),))
