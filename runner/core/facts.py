@@ -53,7 +53,6 @@ class Fingerprint(NamedTuple):
     """Checksums of a new copy's first episode, which a used copy must repeat to stand in for it."""
 
     timesteps: int
-    whole: bool  # whether the episode ended within them
     play: int
     metrics: int | None  # None if new copies disagree on them, as on a timing
 
@@ -98,7 +97,7 @@ class EnvFacts:
     outcome_metrics: tuple[str, ...] = ()  # flags of success, of which only the last value counts
     agents_metrics: tuple[str, ...] = ()  # that came from agents' own infos
     foreseen_metrics: tuple[str, ...] = ()  # of `Settings.named_metrics`, those in the env's source
-    fingerprint: Fingerprint | None = None  # None if a used copy is known to be unlike a new one
+    fingerprint: Fingerprint | None = None  # None if a used copy must not stand in for a new one
     second_copy: Finding | None = None  # what goes wrong with two copies in one process
     built_once: bool = False  # a process cannot close a copy and then build another
     external: bool = False  # a copy holds a process or a connection of its own

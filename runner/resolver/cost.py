@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from runner.core.plan import Plan
 from runner.core.settings import ONE_A_PROCESS
 from runner.resolver.resources import LONG_EPISODE
-from runner.rollout.workers.hosts import MOST_RANDOM_STEPS
+from runner.rollout.workers.evaluation_pool import MOST_RANDOM_STEPS
 
 SLOW_STEP, SLOW_START = 0.002, 20  # seconds
 MOSTLY_WAITING = 0.75

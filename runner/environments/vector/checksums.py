@@ -32,9 +32,9 @@ class Checksums(NamedTuple):
         return Checksums(*(sums[:timesteps] for sums in self))
 
     def fingerprint(self, timesteps: int, with_metrics: bool) -> Fingerprint:
-        play, metrics, endings, _ = self.first(timesteps)
+        play, metrics, _, _ = self.first(timesteps)
         of_play, of_metrics = (zlib.crc32(repr(sums).encode()) for sums in (play, metrics))
-        return Fingerprint(len(play), any(endings), of_play, of_metrics if with_metrics else None)
+        return Fingerprint(len(play), of_play, of_metrics if with_metrics else None)
 
     def ends_as(self, other: Checksums) -> bool:
         """Whether the rewards and the lengths of the episodes are the same."""

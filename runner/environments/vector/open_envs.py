@@ -12,6 +12,7 @@ from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.descendants import ENV_MARK
 from runner.process.interrupts import first_interrupt_deferred
 from runner.process.news import Activity, close_failed, tell
+from runner.process.streams import any_character
 from runner.process.watchdog import WATCHDOG
 from runner.usercode.frames import raised
 from runner.usercode.working_folder import EnvFolder
@@ -61,7 +62,7 @@ class OpenEnvs:
         for _ in range(MOST_HANGS):
             try:
                 if self.objects:
-                    with self.in_use(), WATCHDOG.watching(step_timeout):
+                    with any_character(), self.in_use(), WATCHDOG.watching(step_timeout):
                         self.close()
             except Fault as stuck:
                 tell(close_failed(stuck.findings[0]))

@@ -357,7 +357,7 @@ class Probe:
     def thrifty_opener(self) -> Opener:
         """One that plays the last copy again, if that is as good as a new one."""
         assert self.opener
-        return replace(self.opener, reuses=self.opener.reuses or bool(self.repeats.fingerprint))
+        return replace(self.opener, reuses=self.opener.reuses or not self.repeats.finding)
 
     def _check_reset_mask(self) -> Iterator[Finding]:
         if self.finished_apart:

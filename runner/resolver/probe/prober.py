@@ -115,5 +115,4 @@ class Prober:
         return [lost.overruled_by(settings.check.allow)] if lost else []
 
     def close(self) -> None:
-        with any_character():
-            self.envs.close_in_time(self.step_timeout)
+        self.envs.close_in_time(self.step_timeout)

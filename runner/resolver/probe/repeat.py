@@ -29,7 +29,7 @@ class Repeats:
     wrapped: WrappedEnv  # the first copy, which is closed by now
     play: list[int]  # the checksums of a new copy's first timesteps
     finding: Finding | None = None  # if an episode depends on more than its seed and the moves
-    fingerprint: Fingerprint | None = None  # if it does not
+    fingerprint: Fingerprint | None = None  # if it does not, and one was played to its end
     data_items: int | None = None  # as in EnvFacts
 
     @property
@@ -77,10 +77,10 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
         return result(stale.explain(same_copy), data_items=stale.data_items)
     if opener.factory.draws and _constructions_differ(opener, whole_episodes.play):
         return result(_random_construction(wrapped))
-    timesteps = max(STEPS, whole_episodes.first_episode or 0)
-    return result(
-        fingerprint=whole_episodes.fingerprint(timesteps, with_metrics=new_copy == baseline)
-    )
+    if not (length := whole_episodes.first_episode):  # wear may show only in its last reward
+        return result()
+    with_metrics = new_copy == baseline
+    return result(fingerprint=whole_episodes.fingerprint(max(STEPS, length), with_metrics))
 
 
 def _not_reproducible(wrapped: WrappedEnv) -> Finding:

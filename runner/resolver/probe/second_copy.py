@@ -50,7 +50,7 @@ def check_second_copy(
             for _ in islice(play(opener.open(stream=1), 1), STEPS + HEAD_START):
                 pass
         return second_copy_fails(failure.findings[0])
-    comparable = repeats.fingerprint or (repeats.reproducible and not opener.reuses)
+    comparable = not repeats.finding or (repeats.reproducible and not opener.reuses)
     if not comparable:
         return _shared_state(tested) if _is_changed_by(between, tested) else None
     if beside_another == repeats.play:

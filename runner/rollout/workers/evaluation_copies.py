@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 
-from runner.core.facts import Fingerprint
 from runner.core.findings import Fault, Finding
 from runner.core.plan import Plan
 from runner.core.seeds import Stream
 from runner.environments.vector.base import VectorEnv, VectorOptions
-from runner.environments.vector.checksums import Checksums, checksums, growing_checksums
+from runner.environments.vector.checksums import checksums
 from runner.environments.vector.create import create_vector_env
 from runner.environments.vector.factory import EnvFactory
 from runner.environments.vector.open_envs import OpenEnvs
+from runner.environments.vector.random_play import play
 from runner.models.policy_set import acting_policies
-from runner.process.generators import globals_kept
+from runner.process.generators import globals_kept, seed_globals
 from runner.process.news import Activity, tell
 from runner.process.streams import any_character
 from runner.process.threads import Threads
@@ -40,10 +41,12 @@ class EvaluationCopies:
         else:
             self.envs = used
 
-    def play_as_new(self, expected: Fingerprint) -> bool:
+    def play_as_new(self) -> bool:
         """Whether the first copy, if there is one, still plays as a new one did."""
         if not self.envs.objects:
             return True
+        expected = self.plan.env.fingerprint
+        assert expected
         try:
             with self._factory() as factory:
                 played = checksums(self._as_in_the_probe(factory), expected.timesteps)
@@ -53,15 +56,17 @@ class EvaluationCopies:
             return False
         return played.fingerprint(expected.timesteps, expected.metrics is not None) == expected
 
-    def random_episode(self, most_steps: int) -> Checksums:
-        """The probe's first episode of random play, to its end or to that many steps."""
+    def random_episode(self, most_steps: int) -> int | None:
+        """The timesteps of the probe's first episode, if it ends within that many steps."""
         with self._factory() as factory:
-            for steps, sums in enumerate(growing_checksums(self._as_in_the_probe(factory))):
-                if sums.endings[-1] or steps == most_steps:
-                    break
+            timesteps = play(self._as_in_the_probe(factory), 0)
+            seed_globals(0)
+            for steps, timestep in enumerate(islice(timesteps, most_steps + 1)):
+                if len(timestep.finished):
+                    return steps + 1
                 if steps % 100 == 0:
                     tell(Activity("playing", f"an episode at random, to its end: step {steps:,}"))
-        return sums
+        return None
 
     def play(self, request: PlayRequest, rounds: Sequence[Episodes]) -> list[PlayResult]:
         results, first = list[PlayResult](), rounds[0]
@@ -111,5 +116,4 @@ class EvaluationCopies:
         return vector
 
     def close(self) -> None:
-        with any_character():
-            self.envs.close_in_time(self.step_timeout)
+        self.envs.close_in_time(self.step_timeout)

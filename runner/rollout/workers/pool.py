@@ -14,7 +14,7 @@ from runner.process.launcher import Lost, request
 from runner.process.remote import Link, Remote, end_all
 from runner.process.startup import start_child
 from runner.rollout.request import Episodes, PlayRequest, PlayResult
-from runner.rollout.workers.hosts import Hosts
+from runner.rollout.workers.evaluation_pool import EvaluationPool
 from runner.rollout.workers.worker import Worker
 
 
@@ -44,7 +44,8 @@ class Pool:
         self.local = Worker(plan, 0, self.states[0], iteration, plan.settings.resources.device)
         connect = connect or local_links(plan)
         self.remotes = [Remote(connect, partial(self._setup, i)) for i in range(plan.workers)]
-        self.hosts = Hosts(plan, self.local, self.remotes)
+        self.evaluation = EvaluationPool(plan, self.local, self.remotes)
+        self.submitted: PlayRequest | None = None  # until its results are taken
 
     def _setup(self, index: int, losses: int) -> bytes:
         """A replacement first goes on exactly. If it dies too, the episode may be the cause."""
@@ -52,13 +53,45 @@ class Pool:
             return request("serve", Worker, self.plan, index, None, derive(self.iteration, losses))
         return request("serve", Worker, self.plan, index, self.states[index], self.iteration)
 
-    def play(self, play_request: PlayRequest) -> list[PlayResult]:
-        """Steps give a result for each worker, and episodes one in all."""
-        if isinstance(until := play_request.until, Episodes):
-            results = [self.hosts.play(play_request, until)]
+    def submit(self, play_request: PlayRequest) -> None:
+        """Sends a request for training's steps, and returns at once. `result` must follow.
+
+        Without workers it is played in `result`, so leave its weights as they are until then.
+        """
+        assert self.submitted is None, "the results of the previous request have not been taken"
+        if self.remotes:
+            message = request("play", play_request)
+            for remote in self.remotes:
+                remote.send(message)
+        self.submitted = play_request
+
+    def result(self) -> list[PlayResult]:
+        """Waits for the submitted request, and gives a result for each worker."""
+        play_request, self.submitted = self.submitted, None
+        assert play_request, "no request has been submitted"
+        if self.remotes:
+            results = [self._receive(index) for index in range(len(self.remotes))]
         else:
-            results = self._play_steps(play_request)
-        # Each worker was allowed them all, since none knows what the others will need.
+            results = [self.local.play(play_request)]
+        self.states = [result.state for result in results]
+        self.iteration += 1
+        self._require_few_skips(play_request, results)
+        return results
+
+    def play(self, play_request: PlayRequest) -> list[PlayResult]:
+        """Plays at once. Whole episodes give one result in all."""
+        if not isinstance(until := play_request.until, Episodes):
+            return self._play_steps(play_request)
+        results = [self.evaluation.play(play_request, until)]
+        self._require_few_skips(play_request, results)
+        return results
+
+    def _play_steps(self, play_request: PlayRequest) -> list[PlayResult]:
+        self.submit(play_request)
+        return self.result()
+
+    def _require_few_skips(self, play_request: PlayRequest, results: list[PlayResult]) -> None:
+        """Each worker was allowed them all, since none knows what the others will need."""
         if sum(result.totals.skipped for result in results) > play_request.may_skip:
             most = self.plan.settings.resources.skip_episodes
             message = f"more episodes have failed than resources.skip_episodes={most} allows"
@@ -67,19 +100,6 @@ class Pool:
             )
             cause = next(skips, Finding("skipped-episode", ""))
             raise Fault(replace(cause, message=message, level="error", note="", help="raise it"))
-        return results
-
-    def _play_steps(self, play_request: PlayRequest) -> list[PlayResult]:
-        if self.plan.workers:
-            message = request("play", play_request)
-            for remote in self.remotes:
-                remote.send(message)
-            results = [self._receive(index) for index in range(self.plan.workers)]
-        else:
-            results = [self.local.play(play_request)]
-        self.states = [result.state for result in results]
-        self.iteration += 1
-        return results
 
     def _receive(self, index: int) -> PlayResult:
         most = self.plan.settings.resources.restarts
@@ -103,10 +123,14 @@ class Pool:
 
     def end_training(self) -> None:
         """No steps may follow. Evaluation then has the workers, and perhaps their copies."""
-        self.hosts.end_training(trained_earlier=self.iteration > 0 and not self.local.collector)
+        if self.submitted:  # its results are not wanted, and must not pass for an evaluation's
+            self.submitted = None
+            end_all(self.remotes)
+        trained_earlier = self.iteration > 0 and not self.local.collector
+        self.evaluation.end_training(trained_earlier)
 
     def close(self) -> None:
-        remotes = [*self.remotes, self.hosts.spare]
+        remotes = [*self.remotes, self.evaluation.spare]
         try:
             for remote in remotes:
                 remote.close()

@@ -138,7 +138,6 @@ class Worker:
     def close(self) -> None:
         self.collector = None
         try:
-            with any_character():
-                self.envs.close_in_time(self.step_timeout)
+            self.envs.close_in_time(self.step_timeout)
         finally:
             self.evaluation.close()

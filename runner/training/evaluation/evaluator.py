@@ -92,7 +92,7 @@ class Evaluator:
         some_end = totals.cut < totals.episodes or self.progress.episodes
         if (some_end and self.max_steps == IF_ENDLESS) or self.progress.longest > self.max_steps:
             return True
-        if self.pool.hosts.training:  # whose own episodes will show it
+        if self.pool.evaluation.training:  # whose own episodes will show it
             return False
         copies = min(TRIAL_EPISODES, self.copies)
         trial = self._play(TRIAL_EPISODES, copies, Keep.EPISODES, max_steps=10 * self.max_steps)
@@ -184,7 +184,7 @@ def _max_steps(plan: Plan, pool: Pool) -> int:
     """The step at which an episode is cut."""
     if limit := plan.settings.evaluation_limit:
         return limit
-    length = plan.env.episode_length or pool.hosts.random_episode_length()
+    length = plan.env.episode_length or pool.evaluation.random_episode_length()
     if length is None:
         return IF_ENDLESS
     return IF_SHORT if 2 * length <= IF_SHORT else IF_LONG

@@ -36,13 +36,13 @@ def test_a_cut_is_stated_beside_the_figure(tmp_path, capsys):
 
 
 def test_an_endless_env_is_cut_at_1000_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.rollout.workers.hosts.MOST_RANDOM_STEPS", 3000)
+    monkeypatch.setattr("runner.rollout.workers.evaluation_pool.MOST_RANDOM_STEPS", 3000)
     run = train(tmp_path, Paid, *ONE_A_STEP, "+env.length=1000000", *SCRIPTED)
     assert run.metrics["eval/episode/return"] == run.metrics["eval/episode/cut_at"] == 1000
 
 
 def test_episodes_that_training_saw_end_are_not_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.rollout.workers.hosts.MOST_RANDOM_STEPS", 500)
+    monkeypatch.setattr("runner.rollout.workers.evaluation_pool.MOST_RANDOM_STEPS", 500)
     own = ["+env.length=1200", "resources.envs_per_worker=1", "train.batch_size=1280"]
     run = train(tmp_path, Paid, *ONE_A_STEP, *own, "policy.script=random")
     assert run.metrics["eval/episode/length"] == 1200

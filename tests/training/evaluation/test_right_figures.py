@@ -73,7 +73,7 @@ class Marathon(Race):
 
 
 def test_an_episode_that_only_good_play_ends_is_played_to_its_end(monkeypatch):
-    monkeypatch.setattr("runner.rollout.workers.hosts.MOST_RANDOM_STEPS", 100)
+    monkeypatch.setattr("runner.rollout.workers.evaluation_pool.MOST_RANDOM_STEPS", 100)
     tags = evaluated(Marathon, SCRIPT, "eval.episodes=1")
     assert (tags[RETURN], tags["eval/episode/length"]) == (1, 1100)
 

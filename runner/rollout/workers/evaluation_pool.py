@@ -12,13 +12,11 @@ one. So the choice changes no result.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from runner.core.facts import Fingerprint
 from runner.core.findings import fault
 from runner.core.plan import Plan
-from runner.environments.vector.checksums import Checksums
 from runner.process.hashing import has_fixed_hashes
 from runner.process.launcher import Lost, request
 from runner.process.remote import Remote, end_all
@@ -30,7 +28,7 @@ MOST_RANDOM_STEPS = 50_000  # after which an episode is taken to be endless
 Call = tuple[Any, ...]  # the name of a method of EvaluationCopies, and its arguments
 
 
-class Hosts:
+class EvaluationPool:
     """The processes that evaluate for a pool. `local` is the worker of this one."""
 
     def __init__(self, plan: Plan, local: Worker, workers: list[Remote]) -> None:
@@ -38,7 +36,7 @@ class Hosts:
         start = partial(start_child, plan.settings.resources.step_timeout)
         self.spare = Remote(start, lambda _: request("serve", Worker, plan))
         self.training = True  # whether training may go on, and so needs its copies
-        # Whether used copies may stand in for new ones.
+        # Whether used copies may stand in for new ones, which a simulator may be slow to build.
         self.reuses = bool(plan.env.fingerprint) and not plan.evaluation
         self.carries_state = self.plan.env.carries_state
         # Whether to keep play out of this process, which may hash text otherwise than training's.
@@ -79,7 +77,7 @@ class Hosts:
         if Keep.GIF in play_request.keep:
             return self._record(play_request, until)
         rounds = [until] if Keep.TRACE in play_request.keep else until.rounds()
-        remotes = self._prepared(len(rounds), until.max_steps)
+        remotes = self._prepared(len(rounds))
         count = max(len(remotes), 1)
         shares = _ask(
             self.local, remotes, [("play", play_request, rounds[n::count]) for n in range(count)]
@@ -90,44 +88,32 @@ class Hosts:
         return result
 
     def _record(self, play_request: PlayRequest, until: Episodes) -> PlayResult:
-        """A GIF takes a copy that was built to render, and that serves nothing else."""
+        """A GIF takes a copy that was built to render."""
         remotes = self._remotes()[:1] or ([self.spare] if self.plan.env.built_once else [])
-        self._clear(remotes)
-        try:
-            result: PlayResult = _ask(self.local, remotes, [("play", play_request, [until])])[0][0]
-        finally:
-            self._clear(remotes)
+        result: PlayResult = self._in_new_copy(remotes, ("play", play_request, [until]))[0]
         return result
 
     def random_episode_length(self) -> int | None:
         """About how many steps random play takes. None if it has no end."""
-        known = self.plan.env.fingerprint
-        return known.timesteps if known and known.whole else self._random_episode.first_episode
-
-    @cached_property
-    def _random_episode(self) -> Checksums:
-        """Played in a new copy, for an env whose episodes are too long for the probe."""
+        if known := self.plan.env.fingerprint:
+            return known.timesteps
         most = self.plan.settings.evaluation_limit or MOST_RANDOM_STEPS
-        remotes = self._remotes()[:1]
+        length: int | None = self._in_new_copy(self._remotes()[:1], ("random_episode", most))
+        return length
+
+    def _in_new_copy(self, remotes: list[Remote], call: Call) -> Any:
+        """The result of a call whose copy serves nothing else."""
         self._clear(remotes)
-        played: Checksums = _ask(self.local, remotes, [("random_episode", most)])[0]
-        self._clear(remotes)  # that episode may have left its mark
-        return played
+        try:
+            return _ask(self.local, remotes, [call])[0]
+        finally:
+            self._clear(remotes)
 
-    def _fingerprint(self, max_steps: int) -> Fingerprint:
-        """Of as much of an episode as evaluation sees, since only its last reward may differ."""
-        known = self.plan.env.fingerprint
-        assert known
-        if known.whole or known.timesteps > max_steps:
-            return known
-        return self._random_episode.fingerprint(max_steps + 1, known.metrics is not None)
-
-    def _prepared(self, most: int, max_steps: int) -> list[Remote]:
+    def _prepared(self, most: int) -> list[Remote]:
         """Up to that many of `_remotes`, with no copy left in them that is not as good as new."""
         remotes = self._remotes()[:most]
         if self.reuses:
-            call = ("play_as_new", self._fingerprint(max_steps))
-            if all(_ask(self.local, remotes, [call] * max(len(remotes), 1))):
+            if all(_ask(self.local, remotes, [("play_as_new",)] * max(len(remotes), 1))):
                 return remotes
             self.reuses, self.carries_state = False, True
             self.local.evaluation.close()
