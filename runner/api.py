@@ -22,10 +22,10 @@ from runner.core.findings import fault
 from runner.core.plan import Plan
 from runner.core.settings import Target, key_of
 from runner.process.console import Console
+from runner.resolver.checks import Checks
 from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
 from runner.resolver.stored_plan import stored_plan
-from runner.store.checks import Checks
 from runner.store.folder import TUNING, RunFolder, run_and_checkpoint
 from runner.studies.sweeps.combinations import Combinations
 from runner.studies.sweeps.manifest import MANIFEST

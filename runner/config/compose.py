@@ -113,6 +113,11 @@ class Composition:
     def config(self) -> Config:
         return self.objects.put_into(self.composer.resolved(self.composed))
 
+    def with_overrides(self, *overrides: str) -> Composition:
+        options = self.objects.options()  # which `command` adds itself
+        given = [override for override in self.given if override not in options]
+        return self.composer.command([*given, *overrides], self.objects)
+
     def project(self) -> Project:
         with self.composer.resolving(self.composed):
             return Project.here(variables(self.composed.hydra))

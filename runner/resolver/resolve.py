@@ -20,6 +20,7 @@ from runner.process.serve import Server
 from runner.resolver import resources
 from runner.resolver.backend import choose_backend, compiler_problem, may_compile
 from runner.resolver.checking import check_env
+from runner.resolver.checks import Checks
 from runner.resolver.constraints import of_learners
 from runner.resolver.device import choose_device
 from runner.resolver.evaluation import evaluation_order, require_forcible, with_evaluation
@@ -30,7 +31,6 @@ from runner.resolver.tags import unknown_tags
 from runner.rollout.decisions import ZERO_SUM_TEAM
 from runner.rollout.matchmaking.base import Matchmaker
 from runner.rollout.matchmaking.registry import chosen_matchmaker
-from runner.store.checks import Checks
 from runner.usercode.imports import MAIN_GUARD, work_at_import
 from runner.usercode.project import active_variables
 from runner.usercode.targets import source_file

@@ -19,9 +19,9 @@ from runner.core.plan import CheckpointFile, Plan
 from runner.core.settings import Config, comparable, key_of
 from runner.process.console import Console
 from runner.process.machine import usable_cores
+from runner.resolver.checks import Checks
 from runner.resolver.resolve import read_settings
 from runner.resolver.sources import SavedRun
-from runner.store.checks import Checks
 from runner.store.folder import RunFolder, run_and_checkpoint
 from runner.studies.sweeps.manifest import MANIFEST, Manifest, begun_jobs
 from runner.studies.sweeps.side_by_side import Job, results_side_by_side
@@ -71,7 +71,6 @@ class Question:
         """Inside, the run's code can be imported."""
         opened, file = self.opened, CheckpointFile(self.weights.path, self.weights.content)
         console.report_all(self.weights.findings)
-        self.checks.folders = [self.folder.path]
         with opened.project.active({"stored": opened.stored, "now": opened.config}) as configs:
             saved = SavedRun(self.folder, file, read_settings(configs["stored"]))
             settings = read_settings(configs["now"])

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.core.findings import Fault
@@ -19,13 +18,13 @@ from runner.process.remote import Link
 from runner.process.startup import import_torch_in_background, started_early, wait_for_torch
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.backend import compiler_problem, may_compile
+from runner.resolver.checks import Checks
 from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
 from runner.resolver.sources import SavedRun
 from runner.rollout.workers.janitor import janitor
 from runner.rollout.workers.worker import worker_imports
 from runner.store import yaml_files
-from runner.store.checks import Checks
 from runner.store.files import new_folder
 from runner.store.folder import RunFolder
 from runner.store.lock import FolderLock
@@ -50,7 +49,7 @@ class RunSpec:
     project: Project
     stored: Config | None = None  # to resume a run: its config before the overrides
     cores: int | None = None  # of a sweep's job that shares the machine
-    sweep: Path | None = None  # that job's sweep, whose checks it may use
+    checks: Checks = field(default_factory=Checks)  # that the command has passed already
 
 
 class Session:
@@ -58,7 +57,6 @@ class Session:
 
     def __init__(self, spec: RunSpec, console: Console) -> None:
         self.spec, self.console, self.lock = spec, console, FolderLock(spec.folder)
-        self.checks = Checks([spec.folder.path, *filter(None, [spec.sweep])])
         self.loop: Loop | None = None
         self.ended = False  # whether the folder says how
 
@@ -81,10 +79,9 @@ class Session:
                     self.folder.claim(spec.config, spec.overrides, spec.project)
                 cleanup.enter_context(WATCHDOG.before_exit(self._fail))
                 try:
-                    with self.checks.trusted():
-                        loop = self._start(settings, saved, cleanup)
-                        with console.following(loop.trainer.progress):
-                            limit = loop.run()
+                    loop = self._start(settings, saved, cleanup)
+                    with console.following(loop.trainer.progress):
+                        limit = loop.run()
                     self._finish(loop, limit)
                 except BaseException as error:
                     with interrupts.ignored():  # they would cut the last checkpoint short
@@ -103,11 +100,9 @@ class Session:
                 console.report,
                 saved=saved,
                 cores=self.spec.cores,
-                checks=self.checks,
+                checks=self.spec.checks,
                 meanwhile=partial(import_torch_in_background, partial(self._compile, settings)),
             )
-        for folder in filter(None, [self.folder.path, self.spec.sweep]):
-            self.checks.save(folder)
         cleanup.enter_context(janitor(plan))
         connect = cleanup.enter_context(_worker_links(plan))
         # Only now, so that the workers' processes start while we wait for torch.

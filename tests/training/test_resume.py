@@ -229,7 +229,6 @@ def test_an_env_that_was_edited_before_a_resume_is_on_record(finished, monkeypat
     monkeypatch.setattr(
         "runner.environments.vector.wrapped.WrappedEnv.source_hash", lambda *_: "edited"
     )
-    shutil.rmtree(finished / ".checks")  # which a real edit would have put out of date
     runner.resume(finished)
     assert hashes() == [first]
     runner.resume(finished, ["train.total_steps=448"])

@@ -14,8 +14,8 @@ from runner.core.findings import Fault, Findings
 from runner.core.plan import Plan
 from runner.core.settings import comparable, key_of
 from runner.process.console import Console
+from runner.resolver.checks import Checks
 from runner.resolver.resolve import read_settings, resolve
-from runner.store.checks import Checks
 from runner.studies.sweeps.manifest import PlannedJob
 from runner.studies.sweeps.submitit import is_slurm
 
@@ -53,15 +53,12 @@ class Combinations:
                 jobs.append(replace(sweep, composed=composed, given=overrides, tidied=overrides))
         return cls(swept, jobs, complete)
 
-    def planned(self, console: Console, checks: Checks) -> list[PlannedJob]:
-        """Resolves them. None if a sweeper has yet to draw values, which the env may require."""
-        if not self.complete:
-            return []
+    def planned(self, plans: list[Plan]) -> list[PlannedJob]:
         return [
             PlannedJob(
                 job.given, job.config(), job.subdir(), job.project().variables, plan.env.source_hash
             )
-            for job, plan in zip(self.jobs, self.resolve(console, checks), strict=True)
+            for job, plan in zip(self.jobs, plans, strict=False)
         ]
 
     def resolve(self, console: Console, checks: Checks) -> list[Plan]:

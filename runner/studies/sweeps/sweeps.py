@@ -24,7 +24,7 @@ from runner.core.settings import AUTO, Config, comparable
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
 from runner.process.machine import usable_cores
-from runner.store.checks import Checks
+from runner.resolver.checks import Checks, script_values
 from runner.store.folder import RunFolder
 from runner.store.storable import storable
 from runner.studies.sweeps import submitit
@@ -47,6 +47,7 @@ class Task:
     objects: Objects
     project: Project
     machine: Machine
+    checks: Checks
     worst: float  # returned for a job that failed, since sweepers choke on NaN
 
     def __call__(self, composed: DictConfig) -> float:
@@ -58,7 +59,9 @@ class Task:
         else:
             name = str(hydra.sweep.subdir) or job_name(overrides, self.varying)
             run = _folder_of_drawn(self.folder, name, config, project)
-        spec = RunSpec(run, config, overrides, project, cores=self.machine.cores, sweep=self.folder)
+        spec = RunSpec(
+            run, config, overrides, project, cores=self.machine.cores, checks=self.checks
+        )
 
         def go_on() -> bool:
             return attempt(going_on(spec, self.objects), self.machine)
@@ -90,27 +93,29 @@ def going_on(spec: RunSpec, objects: Objects) -> RunSpec:
     if not spec.folder.holds_run or spec.folder.summary()["status"] == "finished":
         return spec
     stored = objects.put_into(spec.folder.config())
-    return RunSpec(spec.folder, stored, [], spec.folder.project(), stored, spec.cores, spec.sweep)
+    return replace(spec, config=stored, overrides=[], project=spec.folder.project(), stored=stored)
 
 
 def run_sweep(sweep: Composition, console: Console) -> tuple[Path, list[str]]:
     """Returns the sweep's folder, and the names of its jobs."""
     hydra, composer, combinations = sweep.composed.hydra, sweep.composer, Combinations.of(sweep)
-    first = combinations.jobs[0]
-    checks = Checks(list(filter(None, [first.chosen_folder()])))
-    planned = combinations.planned(console, checks)
+    first, checks = combinations.jobs[0], Checks()
+    # A sweeper that has yet to draw its values may draw some that the env requires.
+    plans = combinations.resolve(console, checks) if combinations.complete else []
+    if lacking := [each for each in script_values(plans) if each not in sweep.given]:
+        return run_sweep(sweep.with_overrides(*lacking), console)
+    planned = combinations.planned(plans)
     folder, project = first.folder(first.config()), first.project()
     manifest = Manifest(folder, project)
     names = manifest.add(combinations.swept, planned)
     to_do = [name for name in names if RunFolder(folder / name).summary()["status"] != "finished"]
     machine = _machine(hydra, len(to_do) if combinations.complete else usable_cores())
     manifest.write(machine.cores)
-    checks.save(folder)
 
     worst = -math.inf if maximises(hydra.sweeper) else math.inf
     by_overrides = {tuple(job.overrides): name for job, name in zip(planned, names, strict=True)}
     task = Task(
-        folder, manifest.sweep.varying, by_overrides, sweep.objects, project, machine, worst
+        folder, manifest.sweep.varying, by_overrides, sweep.objects, project, machine, checks, worst
     )
     ours = [f"hydra.sweep.dir={quoted(str(folder))}", SWEEP, "hydra.job.chdir=false"]
     ours += submitit.past_the_time_limit(hydra)
@@ -154,7 +159,7 @@ def finish_sweep(folder: Path, objects: Objects, console: Console) -> tuple[Path
                 config = objects.put_into(manifest.config(name)) if name not in drawn else {}
                 overrides = sweep.overrides.get(name, [])
                 project = replace(sweep.project, variables=sweep.variables.get(name, {}))
-                spec = RunSpec(run, config, overrides, project, cores=machine.cores, sweep=folder)
+                spec = RunSpec(run, config, overrides, project, cores=machine.cores)
                 attempt(going_on(spec, objects), machine)
     return _conclude(folder, [*sweep.overrides, *drawn], console)
 

@@ -13,8 +13,8 @@ from runner.config.overrides import for_shell, split_own, text_of
 from runner.core.findings import Finding, fault, printable, some
 from runner.core.settings import key_of
 from runner.process.console import Console
+from runner.resolver.checks import script_values
 from runner.store import yaml_files
-from runner.store.checks import Checks
 from runner.store.files import new_folder, read_json, write_json, writing
 from runner.store.folder import TUNING, RunFolder
 from runner.store.format import StoredTuning, read_config, read_tuning, write_tuning
@@ -54,8 +54,10 @@ def start_tuning(
 ) -> Tuning:
     """Or goes on with the same one, if the command names its folder."""
     problem = Problem.of(Composer.here(config_dir, config_name), overrides, objects, None)
-    checks, console = Checks(), Console()
-    checked = problem.check(checks, console)
+    console = Console()
+    checked = problem.check(console)
+    if lacking := [each for each in script_values(checked.plans) if each not in overrides]:
+        return start_tuning([*overrides, *lacking], objects, config_dir, config_name)
     config, chosen = problem.base.config(), text_of("hydra.sweep.dir", overrides, None)
     folder = Path(chosen).expanduser().absolute() if chosen else problem.base.folder(config, "tune")
     if RunFolder(folder).holds_run or (folder / MANIFEST).exists():
@@ -69,7 +71,7 @@ def start_tuning(
         earlier = read_tuning(read_json(folder / TUNING))
         _require_the_same(problem, given, earlier, folder)
         stored.trials, stored.inputs = earlier.trials, earlier.inputs
-    return _tune(problem, stored, folder, checked, checks, console)
+    return _tune(problem, stored, folder, checked, console)
 
 
 def resume_tuning(folder: Path, overrides: Sequence[str], objects: Objects) -> Tuning:
@@ -81,8 +83,8 @@ def resume_tuning(folder: Path, overrides: Sequence[str], objects: Objects) -> T
     composer = Composer([str(_config_dir(stored)), _users_conf(stored)], stored.config_name)
     problem = Problem.of(composer, stored.overrides, objects, stored.project)
     _require_the_same(problem, stored.overrides, stored, folder)
-    checks, console = Checks([folder]), Console()
-    return _tune(problem, stored, folder, problem.check(checks, console), checks, console)
+    console = Console()
+    return _tune(problem, stored, folder, problem.check(console), console)
 
 
 def _users_conf(stored: StoredTuning) -> str:
@@ -116,12 +118,7 @@ def _require_the_same(
 
 
 def _tune(
-    problem: Problem,
-    stored: StoredTuning,
-    folder: Path,
-    checked: Checked,
-    checks: Checks,
-    console: Console,
+    problem: Problem, stored: StoredTuning, folder: Path, checked: Checked, console: Console
 ) -> Tuning:
     trials = Trials(problem, stored, folder, console)
     require_writable(_config_dir(stored) / "experiment")
@@ -130,7 +127,6 @@ def _tune(
         _heed_edits(stored.inputs, checked.inputs, trials)
         stored.inputs = checked.inputs
         write_json(folder / TUNING, write_tuning(stored))
-        checks.save(folder)
         keys = some((key_of(each.key) for each in problem.space.dimensions), 12)
         console.say(f"tuning: {short(str(folder))}")
         console.say(printable(f"to {problem.settings.direction} {trials.objective} over {keys}"))

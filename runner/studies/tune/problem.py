@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from runner.config.compose import SWEEP, Composer, Composition
@@ -15,8 +15,8 @@ from runner.core.plan import Plan
 from runner.core.schema import typed_section
 from runner.core.settings import Config, Count, Positive, Range, key_of
 from runner.process.console import Console
+from runner.resolver.checks import Checks
 from runner.resolver.resolve import read_settings, resolve
-from runner.store.checks import Checks
 from runner.studies.report.groups import flatten
 from runner.studies.tune.search import ALTERNATIVES, Point, Space
 from runner.usercode.inputs import Hashes, hashes_in_use
@@ -44,6 +44,7 @@ class Checked:
 
     has_defaults: bool  # a script may lack them
     inputs: Hashes  # of the user's files, by their names in the project
+    plans: list[Plan]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Problem:
     base: Composition  # of the fixed overrides
     space: Space
     project: Project
+    checks: Checks = field(default_factory=Checks)
 
     @classmethod
     def of(
@@ -87,45 +89,44 @@ class Problem:
         return 1 if self.settings.direction == "maximize" else -1
 
     def compose(self, point: Point, *more: str) -> Composition:
-        base = self.base
-        options = base.objects.options()  # which `command` adds itself
-        given = [override for override in base.given if override not in options]
-        return base.composer.command([*given, *as_overrides(point), *more], base.objects)
+        return self.base.with_overrides(*as_overrides(point), *more)
 
-    def check(self, checks: Checks, console: Console) -> Checked:
+    def check(self, console: Console) -> Checked:
         """Refuses what is mistyped."""
         points = list(self.space.extremes())
         for point in points:
             read_settings(self.compose(point).config())
         if self.space.around_defaults:
-            return Checked(True, self._resolve({}, checks, console))
-        inputs = self._resolve_any(points, checks, console)
+            return self._resolve({}, console)
+        other = self._resolve_any(points, console)
         try:
-            return Checked(True, inputs | self._resolve({}, checks, console))
+            defaults = self._resolve({}, console)
         except Fault as refusal:
             console.say(f"there are no defaults to compare with: {refusal.findings[0].message}")
-            return Checked(False, inputs)
+            return other
+        return Checked(True, other.inputs | defaults.inputs, other.plans + defaults.plans)
 
-    def _resolve_any(self, points: list[Point], checks: Checks, console: Console) -> Hashes:
+    def _resolve_any(self, points: list[Point], console: Console) -> Checked:
         """An env may refuse some values of the range, and then those trials fail."""
         refusals = []
         for point in points:
             try:
-                return self._resolve(point, checks, console)
+                return self._resolve(point, console)
             except Fault as refusal:
                 refusals.append(refusal)
         raise refusals[0]
 
-    def _resolve(self, point: Point, checks: Checks, console: Console) -> Hashes:
+    def _resolve(self, point: Point, console: Console) -> Checked:
         with self.project.active(self.compose(point).config()) as config, console.checking():
-            plan = resolve(read_settings(config), console.report, checks=checks)
+            plan = resolve(read_settings(config), console.report, checks=self.checks)
             inputs = hashes_in_use(plan)
         _require_objective(plan)
         console.report_all(finding for finding in plan.findings if finding.level == "warning")
         if self.space.around_defaults and not any(p.settings.learns for p in plan.policies):
             help = 'give a range, as in "policy.script_args.level=range(10,50)"'
             raise fault("missing-value", "no policy learns, so there is nothing to tune", help=help)
-        return {self.project.name_of(file): digest for file, digest in inputs.items()}
+        by_name = {self.project.name_of(file): digest for file, digest in inputs.items()}
+        return Checked(not point, by_name, [plan])
 
 
 def _require_objective(plan: Plan) -> None:

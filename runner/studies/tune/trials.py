@@ -189,5 +189,7 @@ class Trials:
         composed = problem.compose(run.trial.point, *own)
         cores = max(1, usable_cores() // self.at_once)
         config, given = composed.config(), composed.given
-        spec = RunSpec(run.folder, config, given, problem.project, cores=cores, sweep=self.folder)
+        spec = RunSpec(
+            run.folder, config, given, problem.project, cores=cores, checks=problem.checks
+        )
         return training_job(going_on(spec, problem.base.objects))

@@ -14,13 +14,13 @@ from runner.core.settings import Settings, key_of
 from runner.core.state import ActorState
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
+from runner.resolver.checks import Checks
 from runner.resolver.resolve import resolve
 from runner.resolver.sources import SavedRun, changed_inputs, changed_models
 from runner.rollout.matchmaking.base import Matchmaker
 from runner.rollout.matchmaking.registry import chosen_matchmaker
 from runner.rollout.workers.janitor import janitor
 from runner.rollout.workers.pool import Pool
-from runner.store.checks import Checks
 from runner.training.evaluation.evaluator import Evaluator
 
 
@@ -59,7 +59,7 @@ class StoredPlay:
 
     @contextmanager
     def evaluator(self) -> Iterator[Evaluator]:
-        with Interrupts(), self.checks.trusted():
+        with Interrupts():
             plan = self.resolve()
             with (
                 self.console.patience("evaluating"),
