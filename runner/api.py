@@ -193,13 +193,13 @@ def evaluate(
     For a sweep, or with `multirun` for a grid of overrides, it returns a list.
     """
     from runner.studies.evaluate import evaluate_many, evaluate_one
-    from runner.studies.questions import Questions
+    from runner.studies.selection import Selection
 
     given = [*as_list(overrides), SWEEP] if multirun else overrides
-    questions = Questions.of(Path(run), given, checkpoint, name, Objects(env, mapping, wrappers))
-    if questions.is_single:
-        return evaluate_one(questions.each[0], questions.name, Console())
-    return evaluate_many(questions, Console())
+    selection = Selection.of(Path(run), given, checkpoint, name, Objects(env, mapping, wrappers))
+    if selection.is_single:
+        return evaluate_one(selection.each[0], selection.name, Console())
+    return evaluate_many(selection, Console())
 
 
 def explain(
@@ -214,13 +214,13 @@ def explain(
 ) -> Path:
     """Draw what the policies of a run, or of a sweep's runs, have learned. Returns the page."""
     from runner.studies.explain import command
-    from runner.studies.questions import Questions
     from runner.studies.report.labels import Labels
+    from runner.studies.selection import Selection
 
-    questions = Questions.of(
+    selection = Selection.of(
         Path(run), overrides, checkpoint, None, Objects(env, mapping, wrappers)
     )
-    return command.explain(questions, Labels(labels or {}), Console())
+    return command.explain(selection, Labels(labels or {}), Console())
 
 
 def exploit(

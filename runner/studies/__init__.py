@@ -1,1 +1,1 @@
-"""Questions about stored runs, and searches over many: evaluate, explain and tune."""
+"""Work on stored runs, or on many: sweeps, tune, exploit, crossplay, explain, report, export."""

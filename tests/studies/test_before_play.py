@@ -8,8 +8,8 @@ import support
 import runner
 from runner.config.objects import Objects
 from runner.process.console import Console
-from runner.studies.answers import as_asked
-from runner.studies.questions import Questions
+from runner.studies.results import as_asked
+from runner.studies.selection import Selection
 from runner.training.evaluation.evaluator import Evaluator
 
 pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
@@ -39,19 +39,19 @@ def test_a_mistyped_label_is_refused(run):
         runner.explain(run, labels={"bidder_0": "first", "step": "round", "rewrd": "profit"})
 
 
-def test_a_question_keeps_its_weights_when_the_run_prunes_them(run):
-    (question,) = Questions.of(run, [], "latest", None, Objects()).each
-    asked = as_asked(question, None)
+def test_a_chosen_run_keeps_its_weights_when_the_run_prunes_them(run):
+    (chosen,) = Selection.of(run, [], "latest", None, Objects()).each
+    asked = as_asked(chosen, None)
     shutil.rmtree(run / "checkpoints")
-    with question.play(Console()) as play:
+    with chosen.play(Console()) as play:
         _, progress = play.restore(play.resolve())
     assert progress.steps == asked.run_steps == 128
-    assert as_asked(question, None) == asked
+    assert as_asked(chosen, None) == asked
 
 
-def test_another_variable_is_another_question(run):
+def test_another_variable_is_another_evaluation(run):
     def digest(price):
         given = [f"+hydra.job.env_set.PRICE={price}"]
-        return as_asked(Questions.of(run, given, "latest", None, Objects()).each[0], None).digest
+        return as_asked(Selection.of(run, given, "latest", None, Objects()).each[0], None).digest
 
     assert digest(1) == digest(1) != digest(7)

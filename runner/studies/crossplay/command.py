@@ -22,7 +22,7 @@ from runner.rollout.matchmaking.pairing import Team
 from runner.store.files import file_name, writing
 from runner.studies.agents import Agents, chosen_agents, in_words
 from runner.studies.crossplay.contest import Contest, is_contest
-from runner.studies.crossplay.entrants import Entrant, ask, enter
+from runner.studies.crossplay.entrants import Entrant, enter, select
 from runner.studies.crossplay.matrix import Matrix, play
 from runner.studies.crossplay.picture import with_margin, write_picture
 from runner.studies.crossplay.strangers import Strangers
@@ -66,22 +66,22 @@ def crossplay(
     """Returns crossplay.csv."""
     console, (section, others) = Console(), split_own(NAME, overrides)
     settings = typed_section(CrossplaySettings, section, NAME)
-    asked = ask(places, others, checkpoint, objects, console)
-    entrants = enter([questions.each[0] for questions in asked], console)
+    selections = select(places, others, checkpoint, objects, console)
+    entrants = enter([selection.each[0] for selection in selections], console)
     team = _first_side(settings, entrants[0].plan.env)
     place = places[0].expanduser().absolute()
-    folder = place if place.is_dir() else asked[0].folder
-    files = Files.of(folder, asked[0].name)
+    folder = place if place.is_dir() else selections[0].folder
+    files = Files.of(folder, selections[0].name)
     require_writable(folder, files.table, *files.pictures, files.ratings)
     episodes = entrants[0].plan.settings.eval.episodes
     console.say(f"{len(entrants)} entrants, with {episodes:,} episodes for each pairing")
-    matrix = _play(entrants, team, asked[0].jobs, console)
+    matrix = _play(entrants, team, selections[0].jobs, console)
     is_rated = _is_read_as_contest(settings, matrix, console)
     if is_rated and settings.agents is None and (teammates := _teammates(matrix, team, entrants)):
         why = f"{in_words(teammates)} always earned what {in_words(team.names)} did"
         console.say(printable(f"{why}, so they play again as one team"))
         team = Team((*team.names, *teammates), ())
-        matrix = _play(entrants, team, asked[0].jobs, console)
+        matrix = _play(entrants, team, selections[0].jobs, console)
 
     notes = {each.name: _notes(each, entrants[0]) for each in entrants}
     with writing(files.table):
@@ -111,9 +111,9 @@ def _play(entrants: list[Entrant], team: Team, jobs: int, console: Console) -> M
     return matrix
 
 
-def _notes(entrant: Entrant, host: Entrant) -> list[str]:
+def _notes(entrant: Entrant, first: Entrant) -> list[str]:
     """What must stand beside its figures."""
-    keys = entrant.differences_from(host)
+    keys = entrant.differences_from(first)
     return [f"{entrant.name} trained with another {some(keys)}"] if keys else []
 
 

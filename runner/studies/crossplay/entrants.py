@@ -19,9 +19,9 @@ from runner.core.state import ActorState
 from runner.process.console import Console
 from runner.rollout.matchmaking.base import Assigner
 from runner.store.folder import RunFolder
-from runner.studies.questions import Question, Questions
 from runner.studies.report.groups import flatten, rank
 from runner.studies.report.runs import find_runs, with_variables
+from runner.studies.selection import ChosenRun, Selection
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_of, users_modules_by_name
 from runner.usercode.targets import source_file
@@ -34,7 +34,7 @@ class Entrant:
     """The policies of one checkpoint, and which agent each of them plays."""
 
     name: str
-    question: Question
+    chosen: ChosenRun
     plan: Plan  # in the env in which all play
     actors: dict[str, ActorState]
     assigner: Assigner
@@ -42,27 +42,27 @@ class Entrant:
     modules: dict[str, str]  # by name, the imported files that its project's own folders supply
 
     @classmethod
-    def of(cls, name: str, question: Question, facts: EnvFacts | None, console: Console) -> Entrant:
+    def of(cls, name: str, chosen: ChosenRun, facts: EnvFacts | None, console: Console) -> Entrant:
         """With no `facts`, for its own env."""
-        with question.play(console) as play:
+        with chosen.play(console) as play:
             plan = play.resolve(facts)
             actors, progress = play.restore(plan)
             plan = replace(plan, policies=tuple(p for p in plan.policies if not p.copy_of))
-            assigner, folders = play.matchmaker.own_assigner(), question.opened.project.folders
+            assigner, folders = play.matchmaker.own_assigner(), chosen.opened.project.folders
             modules = {
                 module: file
                 for module, file in users_modules_by_name()
                 if any(map(Path(file).is_relative_to, folders))
                 and source_file(f"{module}.x") == Path(file).resolve()
             }
-            return cls(name, question, plan, actors, assigner, progress, modules)
+            return cls(name, chosen, plan, actors, assigner, progress, modules)
 
-    def differences_from(self, host: Entrant) -> list[str]:
-        """The settings and files in which the env that it trained in is not the host's."""
-        ours, theirs = (each.question.opened for each in (self, host))
+    def differences_from(self, first: Entrant) -> list[str]:
+        """The settings and files in which the env that it trained in is not that of `first`."""
+        ours, theirs = (each.chosen.opened for each in (self, first))
         keys = {key for key, _ in _game(ours) ^ _game(theirs)}
-        now = {theirs.project.name_of(file): each for file, each in host.plan.env.inputs.items()}
-        then = self.question.folder.inputs()
+        now = {theirs.project.name_of(file): each for file, each in first.plan.env.inputs.items()}
+        then = self.chosen.folder.inputs()
         return sorted(keys) + [name for name in then if name in now and then[name] != [now[name]]]
 
 
@@ -71,13 +71,13 @@ def _game(opened: Reopened) -> set[tuple[str, str]]:
     return set(flatten(with_variables(sections, opened.project.variables)).items())
 
 
-def ask(
+def select(
     places: Sequence[Path],
     overrides: Sequence[str],
     checkpoint: str | int,
     objects: Objects,
     console: Console,
-) -> list[Questions]:
+) -> list[Selection]:
     """One for each entrant. A run that stands alone enters all the checkpoints that it has kept."""
     if SWEEP in overrides:
         raise fault("bad-override", "crossplay takes one value for each key, and no grid")
@@ -86,11 +86,13 @@ def ask(
     asks_for_one = checkpoint != "latest" or text_of("checkpoint", overrides, None)
     if len(entered) == 1 and entered[0].is_dir() and not asks_for_one:
         entered = RunFolder.existing(entered[0]).checkpoints()
-    asked = [Questions.of(run, overrides, checkpoint, None, objects) for run in entered]
-    if len(asked) < 2:
+    selections = [Selection.of(run, overrides, checkpoint, None, objects) for run in entered]
+    if len(selections) < 2:
         help = "name several runs, a sweep, or a run with several checkpoints (checkpoint.every)"
-        raise fault("bad-run", f"crossplay needs two entrants, and has {len(asked)}", help=help)
-    return asked
+        raise fault(
+            "bad-run", f"crossplay needs two entrants, and has {len(selections)}", help=help
+        )
+    return selections
 
 
 def _runs_at(place: Path, console: Console) -> list[Path]:
@@ -102,16 +104,16 @@ def _runs_at(place: Path, console: Console) -> list[Path]:
     return [run.folder for run in runs if not run.problem]
 
 
-def enter(questions: Sequence[Question], console: Console) -> list[Entrant]:
+def enter(runs: Sequence[ChosenRun], console: Console) -> list[Entrant]:
     """Raises the faults of all together, each with its entrant's name."""
-    names, found = _names(questions), Findings()
-    for name, question in zip(names[1:], questions[1:], strict=True):
-        found.extend(_other_spaces(name, question, names[0], questions[0]))
+    names, found = _names(runs), Findings()
+    for name, chosen in zip(names[1:], runs[1:], strict=True):
+        found.extend(_other_spaces(name, chosen, names[0], runs[0]))
     found.raise_faults()
-    entrants = [Entrant.of(names[0], questions[0], None, console)]
-    for name, question in zip(names[1:], questions[1:], strict=True):
+    entrants = [Entrant.of(names[0], runs[0], None, console)]
+    for name, chosen in zip(names[1:], runs[1:], strict=True):
         try:
-            entrants.append(Entrant.of(name, question, entrants[0].plan.env, console))
+            entrants.append(Entrant.of(name, chosen, entrants[0].plan.env, console))
         except Fault as refusal:
             found.extend(finding.with_context(f"for {name}") for finding in refusal.findings)
     found.extend(_namesakes(entrants))
@@ -124,24 +126,26 @@ def enter(questions: Sequence[Question], console: Console) -> list[Entrant]:
     return entrants
 
 
-def _names(questions: Sequence[Question]) -> list[str]:
+def _names(runs: Sequence[ChosenRun]) -> list[str]:
     """Each one's folder below the common one; and its checkpoint, where those differ."""
-    folders = [question.folder.path for question in questions]
+    folders = [chosen.folder.path for chosen in runs]
     levels = zip(*(folder.parts for folder in folders), strict=False)
     common = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-    by_checkpoint = len({question.checkpoint for question in questions}) > 1
+    by_checkpoint = len({chosen.checkpoint for chosen in runs}) > 1
     names = []
-    for question, folder in zip(questions, folders, strict=True):
-        steps = Path(question.checkpoint).stem.removeprefix("step_")
+    for chosen, folder in zip(runs, folders, strict=True):
+        steps = Path(chosen.checkpoint).stem.removeprefix("step_")
         checkpoint = f"step {int(steps):,}" if steps.isdecimal() else steps
         parts = ["/".join(folder.parts[common:]), checkpoint * by_checkpoint]
         names.append(" ".join(filter(None, parts)) or folder.name)
     return names
 
 
-def _other_spaces(name: str, question: Question, first: str, host: Question) -> Iterator[Finding]:
+def _other_spaces(
+    name: str, chosen: ChosenRun, first: str, reference: ChosenRun
+) -> Iterator[Finding]:
     """Other bounds count too: the weights would fit, and mean other actions."""
-    ours, theirs = host.folder.plan().env, question.folder.plan().env
+    ours, theirs = reference.folder.plan().env, chosen.folder.plan().env
     in_both = [agent for agent in ours.agents if agent in theirs.agents]
     if not (in_both or ours.open_ended):
         message = f"{name} has other agents than {first}"
@@ -161,8 +165,8 @@ def _other_spaces(name: str, question: Question, first: str, host: Question) -> 
 
 def _namesakes(entrants: Sequence[Entrant]) -> Iterator[Finding]:
     """One process holds one module of a name, so an entrant would play with another's code."""
-    host, taken = entrants[0].question.opened, dict[str, str]()
-    with host.project.active(host.config):
+    first, taken = entrants[0].chosen.opened, dict[str, str]()
+    with first.project.active(first.config):
         for entrant in entrants:
             for module, own in entrant.modules.items():
                 other = taken.setdefault(module, str(source_file(f"{module}.x") or own))

@@ -89,7 +89,7 @@ class Row:
 
 def play(entrants: Sequence[Entrant], agents: Team, jobs: int, console: Console) -> Matrix:
     """`agents` are those of the first side."""
-    opened = entrants[0].question.opened
+    opened = entrants[0].chosen.opened
     rows = (_row(first, entrants, agents) for first in entrants)
     work = ((n, Job(partial(_play, r), opened.project, opened.config)) for n, r in enumerate(rows))
     played: dict[int, list[Cell] | None] = {}
@@ -108,15 +108,15 @@ def play(entrants: Sequence[Entrant], agents: Team, jobs: int, console: Console)
 
 
 def _row(first: Entrant, entrants: Sequence[Entrant], agents: Team) -> Row:
-    host, ours = entrants[0], _side(first, FIRST)
+    reference, ours = entrants[0], _side(first, FIRST)
     policies, pairings = list(_policies(first, FIRST)), []
     for second in entrants:
         policies += _policies(second, SECOND)
         pairing = Pairing(agents, ours, _side(second, SECOND))
         pairings.append((pairing, _actors(first, FIRST) | _actors(second, SECOND)))
-    code = [(each.question.opened.project, each.question.opened.config) for each in entrants]
-    plan = replace(host.plan, policies=tuple(policies))
-    return Row(plan, pairings, replace(host.progress, differing=[]), code)
+    code = [(each.chosen.opened.project, each.chosen.opened.config) for each in entrants]
+    plan = replace(reference.plan, policies=tuple(policies))
+    return Row(plan, pairings, replace(reference.progress, differing=[]), code)
 
 
 def _side(entrant: Entrant, label: str) -> Side:

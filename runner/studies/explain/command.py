@@ -10,33 +10,33 @@ from runner.process.console import Console
 from runner.store.evaluations import timed_folder
 from runner.studies.explain.behaviour import Behaviour, observe
 from runner.studies.explain.page import Section, require_known, write_page
-from runner.studies.questions import (
-    Question,
-    Questions,
-    answer_side_by_side,
-    resolve_all,
-    some_failed,
-)
 from runner.studies.report.groups import group_runs
 from runner.studies.report.labels import Labels
 from runner.studies.report.runs import read_run
 from runner.studies.report.versions import with_versions
+from runner.studies.selection import (
+    ChosenRun,
+    Selection,
+    play_side_by_side,
+    resolve_all,
+    some_failed,
+)
 from runner.studies.writable import require_writable
 from runner.usercode.frames import short
 
 FOLDER = "explanations"
 
 
-def explain(questions: Questions, labels: Labels, console: Console) -> Path:
+def explain(selection: Selection, labels: Labels, console: Console) -> Path:
     """Returns the page."""
-    if any(question.point for question in questions.each):
+    if any(chosen.point for chosen in selection.each):
         raise fault("bad-override", "explain takes one value for each key, and no grid")
-    require_writable(questions.folder / FOLDER)
-    plans = resolve_all(questions.each, console)
-    runs = [replace(read_run(q.folder.path), problem="", final={}) for q in questions.each]
+    require_writable(selection.folder / FOLDER)
+    plans = resolve_all(selection.each, console)
+    runs = [replace(read_run(c.folder.path), problem="", final={}) for c in selection.each]
     groups = group_runs(with_versions(runs))
     require_known(labels, plans, [group.label for group in groups])
-    behaviours, failed = _observe_all(questions, console)
+    behaviours, failed = _observe_all(selection, console)
     if not behaviours:
         raise Fault(some_failed(failed, len(failed), "their faults are above"))
     sections = [
@@ -45,38 +45,38 @@ def explain(questions: Questions, labels: Labels, console: Console) -> Path:
         if (played := [run for run in group.runs if run.folder in behaviours])
     ]
     warnings = [
-        f"left out: {job}" for job in (*questions.left_out, *map("{} (failed)".format, failed))
+        f"left out: {job}" for job in (*selection.left_out, *map("{} (failed)".format, failed))
     ]
     warnings += dict.fromkeys(each for found in behaviours.values() for each in found.warnings)
-    folder = timed_folder(questions.folder / FOLDER, questions.name)
-    title, given = f"What was learned in {questions.folder.name}", questions.each[0].opened.given
+    folder = timed_folder(selection.folder / FOLDER, selection.name)
+    title, given = f"What was learned in {selection.folder.name}", selection.each[0].opened.given
     page = write_page(folder, title, given, sections, warnings, labels)
-    for warning in [] if questions.is_single else warnings:  # a single run has said them
+    for warning in [] if selection.is_single else warnings:  # a single run has said them
         console.say(f"warning: {warning}")
     console.say(f"wrote {short(str(page))}, with a PDF and a CSV file of each chart")
     if failed:
-        raise Fault(some_failed(failed, len(questions.each), "the page holds the others"))
+        raise Fault(some_failed(failed, len(selection.each), "the page holds the others"))
     return page
 
 
 def _observe_all(
-    questions: Questions, console: Console
-) -> tuple[dict[Path, Behaviour], list[Question]]:
+    selection: Selection, console: Console
+) -> tuple[dict[Path, Behaviour], list[ChosenRun]]:
     """By each run's folder; and those that failed."""
-    if questions.is_single:
-        with questions.each[0].play(console) as play:
-            return {questions.folder: observe(play)}, []
+    if selection.is_single:
+        with selection.each[0].play(console) as play:
+            return {selection.folder: observe(play)}, []
     behaviours, failed = {}, []
-    answers = answer_side_by_side(questions.each, _observe, questions.jobs)
-    for number, (question, behaviour) in enumerate(answers, 1):
-        console.say(f"{number}/{len(questions.each)} {question}{'' if behaviour else ': FAILED'}")
+    results = play_side_by_side(selection.each, _observe, selection.jobs)
+    for number, (chosen, behaviour) in enumerate(results, 1):
+        console.say(f"{number}/{len(selection.each)} {chosen}{'' if behaviour else ': FAILED'}")
         if behaviour:
-            behaviours[question.folder.path] = behaviour
+            behaviours[chosen.folder.path] = behaviour
         else:
-            failed.append(question)
+            failed.append(chosen)
     return behaviours, failed
 
 
-def _observe(question: Question) -> Behaviour:
-    with question.play(Console()) as play:
+def _observe(chosen: ChosenRun) -> Behaviour:
+    with chosen.play(Console()) as play:
         return observe(play)

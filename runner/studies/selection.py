@@ -1,4 +1,4 @@
-"""A question: one stored run with one set of overrides. A command puts one to each of its runs."""
+"""The stored runs that a command names, each with a checkpoint and one set of overrides."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from runner.training.evaluation.stored_play import StoredPlay
 from runner.usercode.frames import short
 from runner.usercode.project import Project, with_objects_of_main
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 # Another value of these measures the same thing again, and is no further point of a grid.
 OF_MEASURING = ("eval.episodes", "eval.gif", "eval.trace", "resources.", "check.")
 
@@ -51,7 +51,7 @@ class Weights:
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class ChosenRun:
     """A run's checkpoint, to be played with some overrides."""
 
     folder: RunFolder
@@ -78,13 +78,13 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Questions:
-    """All that one command asks."""
+class Selection:
+    """The runs that one command plays: one, or a sweep's, at each point of a grid."""
 
     folder: Path  # of the run, or of the sweep
-    each: list[Question]
+    each: list[ChosenRun]
     name: str | None
-    jobs: int  # how many may be answered at once
+    jobs: int  # how many may be played at once
     is_single: bool  # neither a sweep nor a grid
     left_out: list[str]  # the sweep's jobs that have not finished, each with the reason
 
@@ -96,7 +96,7 @@ class Questions:
         checkpoint: str | int,
         name: str | None,
         objects: Objects,
-    ) -> Questions:
+    ) -> Selection:
         """`checkpoint=`, `name=` and `jobs=` among the overrides are the command's own."""
         given, folder = as_list(overrides), place.expanduser().absolute()
         name, jobs = text_of("name", given, name), text_of("jobs", given, str(usable_cores()))
@@ -120,7 +120,7 @@ class Questions:
                 own = tuple(o for o in point if any(o not in other for other in points))
                 swept = [o for o in point if o in own or not key_of(o).startswith(OF_MEASURING)]
                 keys = tuple(map(key_of, swept)) if is_grid else ()
-                each.append(Question(run_folder, which, weights, opened, own, keys, checks))
+                each.append(ChosenRun(run_folder, which, weights, opened, own, keys, checks))
         folder = folder if is_sweep else each[0].folder.path
         return cls(folder, each, name or None, int(jobs), not (is_sweep or is_grid), left_out)
 
@@ -153,32 +153,32 @@ def _finished(sweep: Path, names: list[str]) -> tuple[list[Path], list[str]]:
     return finished, others
 
 
-def resolve_all(questions: Sequence[Question], console: Console) -> list[Plan]:
+def resolve_all(runs: Sequence[ChosenRun], console: Console) -> list[Plan]:
     """Raises the faults of all together. Seeds of one setting are resolved once."""
     found, seen, plans = Findings(), list[object](), []
-    for question in questions:
-        configs = question.opened.stored, question.opened.config
+    for chosen in runs:
+        configs = chosen.opened.stored, chosen.opened.config
         if (unseeded := [comparable({**config, "seed": 0}) for config in configs]) in seen:
             continue
         seen.append(unseeded)
         try:
-            with question.play(console) as play:
+            with chosen.play(console) as play:
                 plans.append(play.resolve())
         except Fault as refusal:
             for finding in refusal.findings:
-                found.add(finding.with_context(f"for {question}"))
+                found.add(finding.with_context(f"for {chosen}"))
     found.raise_faults()
     return plans
 
 
-def answer_side_by_side(
-    questions: Sequence[Question], answer: Callable[[Question], Answer], jobs: int
-) -> Iterator[tuple[Question, Answer | None]]:
-    """Calls `answer` for each in a process of its own. Yields them as they end; None if failed."""
-    work = [(q, Job(partial(answer, q), q.opened.project, q.opened.config)) for q in questions]
+def play_side_by_side(
+    runs: Sequence[ChosenRun], play: Callable[[ChosenRun], Result], jobs: int
+) -> Iterator[tuple[ChosenRun, Result | None]]:
+    """Calls `play` for each in a process of its own. Yields them as they end; None if failed."""
+    work = [(c, Job(partial(play, c), c.opened.project, c.opened.config)) for c in runs]
     return results_side_by_side(work, jobs)
 
 
-def some_failed(failed: Sequence[Question], of: int, help: str) -> Finding:
+def some_failed(failed: Sequence[ChosenRun], of: int, help: str) -> Finding:
     message, trace = f"{len(failed)} of {of} jobs failed", "\n".join(map(str, failed))
     return Finding("jobs-failed", message, trace=trace, help=help)
