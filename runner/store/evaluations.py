@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.core.findings import Fault
-from runner.core.settings import key_of
+from runner.core.settings import Config, key_of
+from runner.store import yaml_files
 from runner.store.files import file_name, new_folder, read_json, write_json
-from runner.store.format import EvaluationRecord, read_evaluation, write_evaluation
+from runner.store.format import EvaluationRecord, read_config, read_evaluation, write_evaluation
+from runner.usercode.project import Project
 
 FOLDER, FILE = "evaluations", "evaluation.json"
 
@@ -27,6 +29,10 @@ class StoredEvaluation:
         """The value of each override, as it was typed."""
         typed = {key_of(override): override.partition("=")[2] for override in self.record.overrides}
         return typed | {"checkpoint": self.record.asked_checkpoint}
+
+    def config(self) -> Config:
+        """The run's, with the overrides."""
+        return read_config(yaml_files.parse(self.record.config, self.folder / FILE), Project())
 
     def is_outdated(self, run_steps: float) -> bool:
         """Whether the run has trained on, so that the checkpoint's name may mean other weights."""

@@ -27,7 +27,7 @@ from runner.studies.sweeps.manifest import MANIFEST, Manifest, begun_jobs
 from runner.studies.sweeps.side_by_side import Job, results_side_by_side
 from runner.training.evaluation.stored_play import StoredPlay
 from runner.usercode.frames import short
-from runner.usercode.project import Project, with_objects_of_main
+from runner.usercode.project import with_objects_of_main
 
 Result = TypeVar("Result")
 # Another value of these measures the same thing again, and is no further point of a grid.
@@ -128,7 +128,7 @@ class Selection:
 def _jobs_below(folder: Path, any_runs: bool) -> list[str] | None:
     """The names of a sweep's jobs; or, with `any_runs`, of the runs that lie in any folder."""
     if (folder / MANIFEST).is_file():
-        planned = Manifest(folder, Project.here()).sweep.overrides
+        planned = Manifest(folder).sweep.overrides
         return list(dict.fromkeys([*planned, *begun_jobs(folder)]))
     if not any_runs or RunFolder(folder).holds_run:
         return None

@@ -10,14 +10,7 @@ from runner.core.settings import merged
 from runner.store.evaluations import StoredEvaluation, current, named_evaluations
 from runner.store.folder import RunFolder
 from runner.studies.report.groups import flatten, settings_of, split
-from runner.studies.report.runs import (
-    VARIABLES,
-    Run,
-    final_figures,
-    parse_config,
-    table,
-    with_variables,
-)
+from runner.studies.report.runs import VARIABLES, Run, final_figures, with_variables
 
 TRAINED = "trained."  # before the key of a setting that evaluation changed, for training's value
 
@@ -46,7 +39,7 @@ def as_evaluated(runs: list[Run], name: str) -> list[Run]:
 def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
     record = evaluation.record
     # A sample is a training's seed, whichever seed its evaluation was given.
-    config = parse_config(record.config, {})
+    config = evaluation.config()
     config["seed"] = run.config.get("seed")
     env = merged(config["env"], config["eval"]["env"])  # so that an argument has one key
     config |= {"env": env, "eval": config["eval"] | {"env": {}}}
@@ -55,7 +48,7 @@ def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
     config = with_variables(config, run.config.get(VARIABLES, {}) | typed)
     name_of = RunFolder(run.folder).project().name_of
     played_with = {f"{name_of(f)} in evaluation": (digest,) for f, digest in record.inputs.items()}
-    allowed = table(config.get("check")).get("allow") or ()
+    allowed = config["check"]["allow"]
     overruled = {code: words for code, words in record.warnings.items() if code in allowed}
     return replace(
         run,

@@ -57,11 +57,15 @@ class Group:
         return self._counted([[*run.warned, *run.caveats] for run in self.finished])
 
     @property
+    def nameless(self) -> list[str]:
+        """The keys of its code that has no import path, such as a lambda."""
+        return [k for k, v in self.settings.items() if k.endswith("_target_") and v[:1] == "<"]
+
+    @property
     def may_mix_envs(self) -> bool:
-        """Whether code with no import path, such as a lambda, gave one seed several results."""
-        nameless = any(k.endswith("_target_") and v[:1] == "<" for k, v in self.settings.items())
-        by_seed = split(self.finished, lambda run: run.seed)
-        return nameless and any(run.final != runs[0].final for runs in by_seed for run in runs)
+        """Whether such code gave one seed several results."""
+        differs = any(run.final != runs[0].final for runs in by_seed(self.finished) for run in runs)
+        return differs and bool(self.nameless)
 
     @property
     def caveats(self) -> list[str]:
@@ -192,6 +196,10 @@ def rank(text: str) -> list[str | float]:
     """A sort key that puts 1e-05 before 0.001, and 9 before 10."""
     parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)", text)
     return [float(part) if n % 2 else part for n, part in enumerate(parts)]
+
+
+def by_seed(runs: list[Run]) -> list[list[Run]]:
+    return split(runs, lambda run: run.seed)
 
 
 def split(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -6,8 +6,9 @@ import json
 import math
 import os
 import re
+import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,14 +16,16 @@ from typing import Any
 
 from runner.core.findings import Fault, brief, fault, some
 from runner.core.schema import typed
-from runner.core.settings import AUTO
-from runner.core.totals import EXPLOIT_PREFIX
-from runner.store import config_file, yaml_files
+from runner.core.settings import AUTO, Config
+from runner.core.totals import EVALUATION_PREFIX, EXPLOIT_PREFIX
 from runner.store.evaluations import FOLDER
-from runner.store.folder import FINISHED
-from runner.store.format import read_config, read_project
+from runner.store.files import read_json, write_text
+from runner.store.folder import DESCRIPTIONS, FINISHED, RunFolder
+from runner.studies.sweeps.manifest import MANIFEST, Manifest
 
 RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
+# What reading raises for a file that is torn, or that has been edited into another shape.
+DAMAGE = (Fault, AttributeError, KeyError, TypeError, ValueError)
 VARIABLES = "hydra.job.env_set"
 # These say where a run computes, or are a seed.
 OF_THE_MACHINE = re.compile(r"CUDA_VISIBLE_DEVICES|\w+_NUM_THREADS|PYTHONHASHSEED")
@@ -35,7 +38,7 @@ class Run:
     folder: Path
     problem: str = ""  # why it stays out of the statistics
     config: dict[str, Any] = field(default_factory=dict)
-    env_source: str = ""  # a hash, or several if the env was edited before a resume
+    env_sources: list[str] = field(default_factory=list)  # several if edited before a resume
     final: dict[str, float] = field(default_factory=dict)  # the last evaluation, without `eval/`
     history: dict[str, dict[float, float]] = field(default_factory=dict)  # by tag, then steps
     warned: list[str] = field(default_factory=list)  # the codes of its verdict's warnings
@@ -70,13 +73,8 @@ def find_runs(roots: list[Path]) -> list[Run]:
             if len(RUN_FILES.intersection(files)) > 1:
                 runs[real] = read_run(folder)
                 children[:] = [child for child in children if child != FOLDER]  # with deviators
-            sweep = parse_json(read(folder / "sweep.json"))
-            for job in table(sweep.get("jobs")):
-                text = str(table(sweep.get("configs")).get(job, ""))
-                config = parse_config(text, table(sweep.get("folders")))
-                config = with_variables(config, table(table(sweep.get("env_set")).get(job)))
-                unstarted = Run(folder / job, "unfinished: never started", config)
-                runs.setdefault(unstarted.folder.resolve(), unstarted)
+            for job in _jobs_of_sweep(folder) if MANIFEST in files else ():
+                runs.setdefault(job.folder.resolve(), job)
     if not runs:
         raise fault(
             "report-input",
@@ -86,106 +84,116 @@ def find_runs(roots: list[Path]) -> list[Run]:
     return list(runs.values())
 
 
-def read_run(folder: Path) -> Run:
+def _jobs_of_sweep(folder: Path) -> Iterator[Run]:
+    """Each as it is before it starts."""
+    with suppress(*DAMAGE):
+        manifest = Manifest(folder)
+        for name in manifest.sweep.overrides:
+            job = Run(folder / name, "unfinished: never started")
+            with suppress(*DAMAGE):
+                job.config = _settings(
+                    manifest.config(name), manifest.sweep.variables.get(name, {})
+                )
+            yield job
+
+
+def read_run(path: Path) -> Run:
     """One that is being extended counts as it was when it had finished."""
-    texts = {name: read(folder / name) for name in ("provenance.json", "summary.json")}
-    with suppress(Fault):
-        texts["config.yaml"] = yaml_files.read_text(folder / "config.yaml")
-    run = _described(folder, texts)
-    earlier = table(parse_json(read(folder / FINISHED)).get("files"))
-    if run.problem and earlier:
-        finished = _described(folder, {name: str(text) for name, text in earlier.items()})
-        return run if finished.problem else replace(finished, extension=run.problem)
+    run = _read(RunFolder(path))
+    if not run.problem:
+        return replace(run, history=_history(path))
+    with suppress(*DAMAGE):
+        if (path / FINISHED).exists() and not (earlier := _as_finished(path)).problem:
+            history = _history(path, earlier.steps)
+            return replace(earlier, folder=path, history=history, extension=run.problem)
     return run
 
 
-def _described(folder: Path, texts: dict[str, str]) -> Run:
-    made = parse_json(texts.get("provenance.json", ""))
-    config = parse_config(texts.get("config.yaml", ""), made)
-    if not config:
-        return Run(folder, "unreadable: config.yaml is missing or damaged")
+def _as_finished(path: Path) -> Run:
+    texts = read_json(path / FINISHED)["files"]
+    with tempfile.TemporaryDirectory(prefix="marl-runner-") as copy:
+        for name in texts.keys() & DESCRIPTIONS:
+            write_text(Path(copy, name), texts[name])
+        return _read(RunFolder(Path(copy)))
 
-    config = with_variables(config, read_project(made).variables)
-    summary = parse_json(texts.get("summary.json", ""))
-    status, reason = summary.get("status"), summary.get("reason")
-    if status is None:
-        return Run(folder, "unfinished: summary.json is missing or damaged", config)
-    if status == "running":
-        return Run(folder, "unfinished: still running, or killed", config)
+
+def _read(folder: RunFolder) -> Run:
+    """All but its history."""
+    try:
+        run = Run(folder.path, config=_settings(folder.config(), folder.project().variables))
+    except DAMAGE:
+        return Run(folder.path, "unreadable: config.yaml or provenance.json is missing or damaged")
+    try:
+        summary = folder.summary()
+        run.problem = _problem(summary)
+        return run if run.problem else _with_results(run, folder, summary)
+    except DAMAGE:
+        return replace(run, problem="unfinished: summary.json is missing or damaged")
+
+
+def _problem(summary: dict[str, Any]) -> str:
+    status, reason = summary["status"], summary.get("reason")
+    if status in ("running", "not started"):
+        return "unfinished: still running, or killed"
     if status != "finished":
-        problem = f"{status}: {reason}" if reason and reason != status else status
-        return Run(folder, brief(problem, 200), config)
-    final = final_figures(table(summary.get("metrics")))
-    if not final:
-        return Run(folder, "finished, but summary.json holds no evaluation", config)
+        return brief(f"{status}: {reason}" if reason and reason != status else status, 200)
+    if not final_figures(summary["metrics"]):
+        return "finished, but summary.json holds no evaluation"
+    return ""
 
-    history: dict[str, dict[float, float]] = defaultdict(dict)
-    last_step = (
-        numbers(summary).get("steps", math.inf) if (folder / FINISHED).exists() else math.inf
+
+def _with_results(run: Run, folder: RunFolder, summary: dict[str, Any]) -> Run:
+    verdicts = summary.get("verdict", {}).values()
+    provenance = folder.path / "provenance.json"
+    return replace(
+        run,
+        env_sources=folder.env_sources(),
+        final=final_figures(summary["metrics"]),
+        warned=sorted({code for each in verdicts for code in each.get("warnings", ())}),
+        inputs={name: tuple(hashes) for name, hashes in folder.inputs().items()},
+        records_cuts=provenance.exists() and "inputs" in read_json(provenance),
+        steps=summary.get("steps", 0),
+        overruled=dict(summary.get("allowed", {})),
     )
-    for line in read(folder / "metrics.jsonl").split("\n"):
-        row = numbers(parse_json(line))
-        if (steps := row.pop("steps", None)) is not None and steps <= last_step:
-            for tag, value in row.items():
-                history[tag][steps] = value
-    verdicts = table(summary.get("verdict")).values()
-    warned = sorted({code for each in verdicts for code in table(table(each).get("warnings"))})
-    env_source = str(made.get("env_source_hash") or "")
-    recorded = table(made.get("inputs")).items()
-    inputs = {name: tuple(map(str, each)) for name, each in recorded if isinstance(each, list)}
-    records_cuts = "inputs" in made  # both came with one release
-    run = Run(folder, "", config, env_source, final, dict(history), warned, inputs, records_cuts)
-    overruled = {code: str(message) for code, message in table(summary.get("allowed")).items()}
-    return replace(run, steps=numbers(summary).get("steps", 0), overruled=overruled)
+
+
+def _history(path: Path, last_step: float = math.inf) -> dict[str, dict[float, float]]:
+    """By tag, then steps. A torn line costs only its own points."""
+    history: dict[str, dict[float, float]] = defaultdict(dict)
+    with suppress(OSError):
+        for line in (path / "metrics.jsonl").read_bytes().splitlines():
+            with suppress(*DAMAGE):
+                row = _numbers(json.loads(line))
+                if (steps := row.pop("steps")) <= last_step:
+                    for tag, value in row.items():
+                        history[tag][steps] = value
+    return dict(history)
+
+
+def _settings(config: Config, variables: Mapping[str, str]) -> Config:
+    """A job that has not begun gets the batch size that it will store when it does."""
+    if config["train"]["batch_size"] == AUTO:
+        with suppress(Fault):
+            config["train"]["batch_size"] = typed(config).train.batch_size
+    return with_variables(config, variables)
 
 
 def with_variables(config: dict[str, Any], variables: Mapping[str, str]) -> dict[str, Any]:
     """With the environment variables that the run has set, which its stored config lacks."""
     kept = {name: value for name, value in variables.items() if not OF_THE_MACHINE.fullmatch(name)}
-    return config | {VARIABLES: kept} if config and kept else config
+    return config | {VARIABLES: kept} if kept else config
 
 
 def final_figures(metrics: dict[str, Any]) -> dict[str, float]:
     """Those of evaluation, without `eval/`."""
     return {
-        tag.removeprefix("eval/"): value
-        for tag, value in numbers(metrics).items()
-        if tag.startswith(("eval/", EXPLOIT_PREFIX))
+        tag.removeprefix(EVALUATION_PREFIX): value
+        for tag, value in _numbers(metrics).items()
+        if tag.startswith((EVALUATION_PREFIX, EXPLOIT_PREFIX))
     }
 
 
-def parse_config(text: str, project: dict[str, Any]) -> dict[str, Any]:
-    """Empty if it is damaged. Such a run is listed without a group."""
-    try:
-        stored = config_file.parse(text, Path("config.yaml"))
-    except Fault:
-        return {}
-    config = stored and read_config(stored, read_project(project))
-    if table(config.get("train")).get("batch_size") == AUTO:  # a run that began has its number
-        with suppress(Fault):
-            config["train"]["batch_size"] = typed(config).train.batch_size
-    return config
-
-
-def read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:
-        return ""
-
-
-def parse_json(text: str) -> dict[str, Any]:
-    try:
-        return table(json.loads(text))
-    except ValueError:
-        return {}
-
-
-def table(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def numbers(row: dict[str, Any]) -> dict[str, float]:
+def _numbers(row: dict[str, Any]) -> dict[str, float]:
     return {
         tag: float(value)
         for tag, value in row.items()

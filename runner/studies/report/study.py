@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from statistics import fmean
 
-from runner.core.findings import fault, nearest, some
+from runner.core.constraints import Bounds, Constraint, constraints_in
+from runner.core.findings import Fault, fault, nearest, some
+from runner.core.schema import typed_section
 from runner.core.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL
 from runner.studies.report import statistics
 from runner.studies.report.axis import Axis, with_setting
 from runner.studies.report.baselines import Baselines
-from runner.studies.report.constraints import Keeping, constraints_of
-from runner.studies.report.doubts import warnings_about
 from runner.studies.report.evaluated import as_evaluated
-from runner.studies.report.groups import Group, group_runs, rank, split
+from runner.studies.report.groups import Group, by_seed, group_runs, rank
 from runner.studies.report.labels import Labels
 from runner.studies.report.runs import Run
 from runner.studies.report.statistics import ENOUGH_SEEDS, Curve, Estimate
 from runner.studies.report.versions import with_versions
+from runner.studies.report.warnings import warnings_about
 
 HEADLINE, TOTAL = "episode/return", "episode/total_return"
 MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
@@ -37,6 +39,29 @@ class Result:
     flat: bool  # nothing was trained, so `final` holds at every step
     difference: Estimate | None = None
     verdict: str = ""
+
+
+@dataclass(frozen=True)
+class ConstraintResult:
+    """One group's figures on one of its constraints."""
+
+    group: Group
+    constraint: Constraint
+    values: list[float]  # of its metric, for each seed
+    estimate: Estimate | None
+
+    @property
+    def seeds_within(self) -> int:
+        return sum(self.constraint.excess(value) <= 0 for value in self.values)
+
+    @property
+    def verdict(self) -> str:
+        if not self.estimate:
+            return self.constraint.verdict(None, None)
+        half_width = self.estimate.high - self.estimate.mean
+        return self.constraint.verdict(
+            self.estimate.mean, 0 if math.isnan(half_width) else half_width
+        )
 
 
 @dataclass(frozen=True)
@@ -63,7 +88,7 @@ class Study:
     shown: list[str]  # the tags in tables and charts; the CSV files hold all
     left_out: list[Run]
     warnings: list[str]
-    keeping: list[Keeping]  # for each group and each of its constraints
+    constraints: list[ConstraintResult]  # for each group and each of its constraints
 
     @property
     def labels(self) -> Labels:
@@ -97,7 +122,7 @@ def make_study(runs: list[Run], options: Options) -> Study:
     warnings = list(warnings_about(groups, shown))
     warnings += baselines.warnings(groups) if baselines else []
     warnings += axis.warnings if axis else []
-    if few := [group.label for group in groups if count_seeds(group.finished) < ENOUGH_SEEDS]:
+    if few := [group.label for group in groups if len(by_seed(group.finished)) < ENOUGH_SEEDS]:
         warnings.append(
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
             f"seeds and a verdict on a difference {ENOUGH_SEEDS}"
@@ -107,15 +132,17 @@ def make_study(runs: list[Run], options: Options) -> Study:
     if hidden := tags[len(shown) :]:
         warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")
     left_out = [run for run in runs if run.problem]
-    keeping = list(_keeping(groups, options.confidence))
-    return Study(options, groups, baselines, axis, results, shown, left_out, warnings, keeping)
+    constraints = list(_constraint_results(groups, options.confidence))
+    return Study(options, groups, baselines, axis, results, shown, left_out, warnings, constraints)
 
 
-def _keeping(groups: list[Group], confidence: float) -> Iterator[Keeping]:
-    for group in groups:
-        for constraint in constraints_of(group):
-            result = summarise(group, constraint.tag, confidence)
-            yield Keeping(group, constraint, list(result.values.values()), result.final)
+def _constraint_results(groups: list[Group], confidence: float) -> Iterator[ConstraintResult]:
+    for group in (group for group in groups if group.finished):
+        section = group.finished[0].config["constraints"]
+        with suppress(Fault):  # the file has been edited
+            for each in constraints_in(typed_section(dict[str, Bounds], section, "constraints")):
+                result = summarise(group, each.tag, confidence)
+                yield ConstraintResult(group, each, list(result.values.values()), result.final)
 
 
 def _names(
@@ -202,11 +229,3 @@ def summarise(group: Group, tag: str, confidence: float) -> Result:
         series = [[{0: value}] for value in values.values()]
     curve = statistics.curve(series, confidence) if series else None
     return Result(group, values, final, curve, flat)
-
-
-def by_seed(runs: list[Run]) -> list[list[Run]]:
-    return split(runs, lambda run: run.seed)
-
-
-def count_seeds(runs: list[Run]) -> int:
-    return len(by_seed(runs))

@@ -63,7 +63,7 @@ def constraint_table(study: Study) -> list[list[str]]:
             *(_with_caveats(study.labels(each.group.label), each.group), str(each.constraint)),
             *(f"{each.seeds_within} of {len(each.values)}", *rounded(each.estimate), each.verdict),
         ]
-        for each in study.keeping
+        for each in study.constraints
     ]
     header = ["group", "constraint", "seeds within", "mean", study.interval, "verdict"]
     return [header, *rows] if rows else []

@@ -56,11 +56,11 @@ def _add_sources(runs: list[Run]) -> None:
         sections = {key: run.config.get(key) for key in ("env", "wrappers")}
         return frozenset(flatten(sections).items())
 
-    for same_env in split((run for run in runs if run.env_source), code):
-        sources = {digest for run in same_env for digest in run.env_source.split()}
+    for same_env in split((run for run in runs if run.env_sources), code):
+        sources = {digest for run in same_env for digest in run.env_sources}
         if len(sources) > 1:
             for run in same_env:
-                run.inputs = run.inputs | {ENV_SOURCE: tuple(run.env_source.split())}
+                run.inputs = run.inputs | {ENV_SOURCE: tuple(run.env_sources)}
 
 
 def _add_cuts(seeds: list[Run]) -> None:

@@ -33,15 +33,14 @@ class PlannedJob:
 class Manifest:
     """The sweep.json of a folder. For a new sweep it is empty, and belongs to `project`."""
 
-    def __init__(self, folder: Path, project: Project) -> None:
+    def __init__(self, folder: Path, project: Project | None = None) -> None:
         if RunFolder(folder).holds_run:
             message = f"{short(str(folder))} holds a run, not a sweep"
             raise fault("folder-in-use", message, help="choose another hydra.sweep.dir")
         self.file = folder / MANIFEST
-        exists = self.file.exists()
-        self.sweep = (
-            format.read_sweep(read_json(self.file)) if exists else format.StoredSweep(project)
-        )
+        self.sweep = format.StoredSweep(project or Project.here())
+        if self.file.exists():
+            self.sweep = format.read_sweep(read_json(self.file))
 
     def write(self, cores: int | None) -> None:
         write_json(self.file, format.write_sweep(replace(self.sweep, cores=cores)))

@@ -148,7 +148,7 @@ def _cancelling(
 
 def finish_sweep(folder: Path, objects: Objects, console: Console) -> tuple[Path, list[str]]:
     """Runs the jobs that have not finished, one after another."""
-    manifest = Manifest(folder, Project.here())
+    manifest = Manifest(folder)
     sweep = manifest.sweep
     machine = Machine(sweep.cores)  # as its other jobs had, since that decides the workers
     drawn = [name for name in begun_jobs(folder) if name not in sweep.overrides]

@@ -20,11 +20,13 @@ def make_run(tmp_path):
         lines = [{"steps": steps, "episode/return": value} for steps, value in curve.items()]
         lines = lines or [{"steps": 0}]
         lines[-1] |= evaluation
+        summary = {"format": 1, "status": status, "reason": "why", "metrics": lines[-1]}
+        summary["steps"] = lines[-1]["steps"]
         files = {
             "config.yaml": config_file.dump({"name": None, "seed": seed, **config}),
             "provenance.json": json.dumps({"format": 1, "env_source_hash": source}),
             "metrics.jsonl": "".join(json.dumps(line) + "\n" for line in lines),
-            "summary.json": json.dumps({"status": status, "reason": "why", "metrics": lines[-1]}),
+            "summary.json": json.dumps(summary),
         }
         for name, text in files.items():
             (path / name).write_text(text, encoding="utf-8")

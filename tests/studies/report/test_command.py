@@ -1,10 +1,12 @@
-import json
 import subprocess
 import sys
 
 import pytest
 
 from runner.core.findings import Fault
+from runner.store.files import write_json
+from runner.store.folder import FINISHED, RunFolder
+from runner.studies.sweeps.manifest import Manifest
 
 
 def figures(row, *columns):
@@ -49,8 +51,9 @@ def test_runs_that_did_not_finish_are_listed_and_not_counted(make_run, report, r
     (make_run("garbled", 5) / "config.yaml").write_bytes(b"\xff\x00: [")
     (tmp_path / "empty").mkdir()
     jobs = {"good": [], "empty": [], "absent": []}
-    sweep = {"jobs": jobs, "configs": {"good": "a: [", "absent": "b: ["}}
-    (tmp_path / "sweep.json").write_text(json.dumps(sweep), encoding="utf-8")
+    manifest = Manifest(tmp_path)
+    manifest.sweep.overrides, manifest.sweep.configs = jobs, {"good": "a: [", "absent": "b: ["}
+    manifest.write(None)
     printed = report()
 
     (row,) = read_csv("report.csv")
@@ -61,7 +64,7 @@ def test_runs_that_did_not_finish_are_listed_and_not_counted(make_run, report, r
         "interrupted": "interrupted: why",
         "running": "unfinished: still running, or killed",
         "torn": "unfinished: summary.json is missing or damaged",
-        "garbled": "unreadable: config.yaml is missing or damaged",
+        "garbled": "unreadable: config.yaml or provenance.json is missing or damaged",
         "empty": "unfinished: never started",
         "absent": "unfinished: never started",
     }.items():
@@ -69,6 +72,18 @@ def test_runs_that_did_not_finish_are_listed_and_not_counted(make_run, report, r
         assert str(tmp_path / folder) in page
     assert printed.count("\nleft out:") == 7
     assert "too few seeds" in printed
+
+
+def test_a_run_that_trains_on_counts_as_it_had_finished(make_run, report, read_csv):
+    run = make_run("a", final=5, curve={100: 1, 200: 2})
+    files = {name: (run / name).read_text() for name in ("config.yaml", "summary.json")}
+    write_json(run / FINISHED, {"files": files})
+    RunFolder(run).write_summary("failed", "why", 300, {"eval/episode/return": 9})
+    with (run / "metrics.jsonl").open("a", encoding="utf-8") as file:
+        file.write('{"steps": 300, "episode/return": 3}\n')
+    assert "training it on is failed: why" in report()
+    assert [row["mean"] for row in read_csv("report.csv")] == ["5.0"]
+    assert [row["steps"] for row in read_csv("curves.csv")] == ["100", "200"]
 
 
 def test_a_study_in_which_everything_failed_is_still_reported(make_run, report, read_csv):

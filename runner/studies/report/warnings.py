@@ -61,10 +61,9 @@ def _of_samples(group: Group, tags: list[str]) -> Iterator[str]:
             f"{group.label!r} has several runs with seed {some(repeated)}: they are not "
             "independent samples, so each seed's runs are averaged and count once"
         )
-    nameless = [k for k, v in group.settings.items() if k.endswith("_target_") and v[:1] == "<"]
-    if nameless and len(runs) > 1:
+    if group.nameless and len(runs) > 1:
         yield (
-            f"the runs of {group.label!r} may not be alike: {some(nameless)} was a lambda or "
+            f"the runs of {group.label!r} may not be alike: {some(group.nameless)} was a lambda or "
             "another object with no import path; give each setting its own `name`"
         )
     if patchy := [tag for tag in tags if 0 < sum(tag in run.final for run in runs) < len(runs)]:
