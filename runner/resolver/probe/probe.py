@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import pickle
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from typing import Any
 
 from runner.core.check import ProbeOrder
 from runner.core.facts import EnvFacts, name_of
@@ -22,27 +18,23 @@ from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.random_play import play
 from runner.environments.vector.seats import AgentSpaces
 from runner.environments.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
-from runner.environments.vector.timestep import TimeStep
-from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.generators import get_globals
 from runner.process.news import Activity, tell
-from runner.resolver.probe.blame import Spies, explain_change, explain_mismatch
+from runner.resolver.probe.blame import Blame
 from runner.resolver.probe.footprint import Stopwatch, held_outside
 from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess
-from runner.resolver.probe.peeling import PEELED, with_culprit
 from runner.resolver.probe.repeat import Repeats, check_repeats
-from runner.resolver.probe.resets import check_reset_mask, restarts_in_step
+from runner.resolver.probe.resets import check_reset_mask, reset_without_result, restarts_in_step
 from runner.resolver.probe.scenarios import check_scenarios
+from runner.resolver.probe.space_help import Mismatches, explain_change
 from runner.resolver.probe.survey import Survey
-from runner.resolver.probe.trials import BATCHED_COPIES, Opener, WatchedFactory, ignore
+from runner.resolver.probe.trials import Opener, WatchedFactory, ignore
 from runner.resolver.probe.unread_keys import check_unread_keys
 from runner.store.format import stored_source_hash
 from runner.usercode.frames import source_of
 
 FURTHER_COPIES = 4  # built only to compare their spaces, if copies differ in their play
-MOST_SAMPLES = 256
 MOST_READS = 1000  # of agents' spaces, after which only some episodes' are compared
-MOST_PEELED = 3  # findings for which the layers are played one by one
 SMALL_CODES = Finding(
     "small-codes",
     "an observation is declared as an image, but holds small codes; it is normalised like other"
@@ -59,8 +51,8 @@ class Probe:
     """
 
     agent_spaces: AgentSpaces  # filled as `run` meets agents
-    surveyed: VectorEnv  # the one that `_survey` plays
-    survey: Survey | None  # of that play, once it has begun
+    survey: Survey | None = None  # once its play has begun
+    mismatches: Mismatches  # in that play
     repeats: Repeats  # once `run` has given facts
     draws_globally: bool  # in the survey's play
 
@@ -70,9 +62,6 @@ class Probe:
         self.opener: Opener | None = None  # once the API is known
         self.as_bytes = order.as_bytes is not False  # whether images can be stored as uint8
         self.bytes_given = order.as_bytes is not None
-        self.samples: defaultdict[int, list[Any]] = defaultdict(list)  # raw observations, by role
-        self.mismatched = False  # whether a space-mismatch still needs explaining
-        self.fitting: dict[str, None] = {}  # agents that were seen to fit while others did not
         self.finished_apart = False  # whether some copies of a batched env finished before others
         self.episode: FailedEpisode | None = None  # the first in which an error was found
 
@@ -90,21 +79,23 @@ class Probe:
         opener, findings = self.opener, self.found.all()
         api = opener.agent_spaces.api if opener else None
         help = cure(opener, self.found.faults()) if opener else ""
-        peeled = [finding for finding in findings if finding.code in PEELED][:MOST_PEELED]
+        blame = opener and self.survey and Blame(opener, self.survey.wrapped)
         for position, finding in enumerate(findings):
-            if help and finding.level == "error":
+            is_error = finding.level == "error"
+            if is_error and help:
                 finding = replace(finding, help=help)
-            elif opener and finding in peeled:
-                with suppress(Fault):
-                    finding = with_culprit(finding, opener)
-            if finding.level == "error" and not help:
+            elif blame and finding.code == "space-mismatch":
+                finding = self.mismatches.explain(finding, blame)
+            elif blame:
+                finding = blame.with_culprit(finding)
+            if is_error and not help:
                 finding = with_guess(finding, self.factory, api)
             findings[position] = finding
         return findings
 
     def source_files(self) -> Iterator[str]:
         """The files that define the env's classes."""
-        env = self.surveyed.env_copy(0).wrapped.env if hasattr(self, "surveyed") else None
+        env = self.survey.wrapped.env if self.survey else None
         for cls in (base for layer in layers(env) for base in type(layer).__mro__):
             with suppress(OSError, TypeError):
                 yield inspect.getfile(cls)
@@ -131,19 +122,14 @@ class Probe:
                 return self.run()  # an image held fractions: again, keeping the real values
             with suppress(Fault):  # an ignored mask shows only later, as some other fault
                 self.found.extend(self._check_reset_mask())
-            if self.survey and self.survey.lacks_masks and failure.findings[0].code == "exception":
-                self.found.extend(self.survey.masks.findings(opener, raises=True))
-            explained = self.survey.lists.explain(failure) if self.survey else failure
-            raise self._suggest_largest_space(self._blame_reset(explained)) from None
-        finally:
-            self._explain_mismatches()
+            raise self._explained_failure(failure, opener) from None
         if self.as_bytes and not self.bytes_given and survey.has_small_codes():
             self.found.add(SMALL_CODES)
             self.as_bytes = False
             return self.run()
         self.found.extend(survey.findings())
         vector = survey.vector
-        wrapped, agents = vector.env_copy(0).wrapped, dict(self.agent_spaces.agents)
+        wrapped, agents = survey.wrapped, dict(self.agent_spaces.agents)
         external = bool(held_outside() - held_before)
         costs = stopwatch.costs(self.factory.seconds, survey.steps / vector.count)
         if survey.lacks_masks:
@@ -215,15 +201,14 @@ class Probe:
         if self.agent_spaces.codecs.as_bytes and finding.code == "not-bytes":
             self.as_bytes = False
             raise Fault(finding)
-        self.mismatched |= finding.code == "space-mismatch"
         self.found.add(finding)
-        if self.found.faults() and not self.episode:
-            self.episode = self.surveyed.explain(Fault(finding)).episode
+        if self.found.faults() and self.survey and not self.episode:
+            self.episode = self.survey.vector.explain(Fault(finding)).episode
 
     def _survey(self, stopwatch: Stopwatch) -> tuple[Survey, bool]:
         """Play for `check.steps`. Also say whether new ids were still turning up at the end."""
         vector, budget = self._open(0, self._report), self.settings.check.steps
-        self.surveyed, generators = vector, pickle.dumps(get_globals())
+        self.mismatches, generators = Mismatches(vector), pickle.dumps(get_globals())
         survey = self.survey = Survey(vector)
         agents_at_halfway = reads = 0
         ids_collide = False
@@ -234,7 +219,7 @@ class Probe:
             for count, timestep in enumerate(timesteps):
                 after_reset = vector.method == "reset"
                 survey.watch(timestep, after_reset)
-                self._sample_mismatches(vector, timestep)
+                self.mismatches.watch(timestep, self.found.faults())
                 self.finished_apart |= 0 < len(timestep.finished) < vector.count
                 if count < 4 or (after_reset and reads < MOST_READS) or count % 50 == 0:
                     vector.check_spaces(0)
@@ -257,82 +242,21 @@ class Probe:
         growing = grew_late or (grown and not survey.episodes)
         return survey, ids_collide or (growing and not closed)
 
-    def _sample_mismatches(self, vector: VectorEnv, timestep: TimeStep) -> None:
-        """Keep observations that miss their space, to infer the space that they call for."""
-        blamed = {a for f in self.found.faults() if f.code == "space-mismatch" for a in f.agents}
-        if not blamed:
-            return
-        for group in timestep.due:
-            for seat in group.seats.tolist():
-                samples = self.samples[vector.seats.role[seat]]
-                if (name := name_of(vector.seats.ids[seat])) not in blamed:
-                    self.fitting[name] = None
-                elif len(samples) < MOST_SAMPLES:
-                    samples.append(copy.deepcopy(vector.view(seat)[0]))
-
-    def _play_with_spies(self, on_finding: Callable[[Finding, VectorEnv, Spies], None]) -> Spies:
-        """Play the survey's first moves again, with a spy on each layer, until a fault."""
-        vector: VectorEnv
-        spies: Spies
-        vector = self._open(0, lambda finding: on_finding(finding, vector, spies))
-        spies = Spies(vector.env_copy(0).wrapped)
-        with suppress(Fault):
-            for _ in islice(play(vector, 0), self.settings.check.steps if self.mismatched else 1):
-                pass
-        return spies
-
-    def _blame_reset(self, failure: Fault) -> Fault:
-        """The fault of a layer whose `reset` returns nothing, if that is behind this one."""
-        if failure.findings[0].code in ("exception", "reset-returns-nothing"):
-            with suppress(Fault):
-                if finding := self._play_with_spies(lambda *_: None).reset_without_result():
-                    return Fault(finding)
-        return failure
-
-    def _suggest_largest_space(self, failure: Fault) -> Fault:
-        """For an action space that changes, add the largest one to the help."""
-        if (finding := failure.findings[0]).code == "space-changed" and not self.factory.batched:
-            # A failure here only costs the help a line.
-            with suppress(Exception):
+    def _explained_failure(self, failure: Fault, opener: Opener) -> Fault:
+        """The fault that has ended the survey, or the one that is behind it."""
+        first = failure.findings[0]
+        if not (survey := self.survey):
+            return failure
+        if first.code == "exception" and survey.lacks_masks:
+            self.found.extend(survey.masks.findings(opener, raises=True))
+        if first.code in ("exception", "reset-returns-nothing") and survey.vector.method == "reset":
+            return reset_without_result(survey.vector.env_copy(0).wrapped) or failure
+        if first.code == "space-changed" and not self.factory.batched:
+            with suppress(Exception):  # which only costs the help a line
                 vector = self._open(0, self._report)
                 assert isinstance(vector, SerialVectorEnv)
-                failure.amend(explain_change(finding, vector.env_copy(0).adapter))
-        return failure
-
-    def _explain_mismatches(self) -> None:
-        """Give each space-mismatch the layer that causes it, and the space that would fit."""
-        if not self.mismatched:
-            return
-        culprits: dict[Any, tuple[WrappedEnv, Any, str]] = {}
-
-        def find_culprit(finding: Finding, vector: VectorEnv, spies: Spies) -> None:
-            if finding.code == "space-mismatch" and finding.identity not in culprits:
-                agent = next(a for a in vector.seats.ids if name_of(a) == finding.agents[0])
-                blamed = spies.culprit(
-                    finding, agent, self.agent_spaces.api, self.agent_spaces.codecs.mask_key
-                )
-                culprits[finding.identity] = spies.wrapped, *blamed
-
-        wrapped = self._play_with_spies(find_culprit).wrapped
-        roles = list(self.agent_spaces.codecs.roles)
-        for finding in self.found.all():
-            if finding.code == "space-mismatch" and self.agent_spaces.api == "batched":
-                help = f"put the copies, of which the check makes {BATCHED_COPIES}, on each array's"
-                help += " first axis, also when reset restarts only some; the space is one copy's"
-                self.found.amend(finding, replace(finding, help=help))
-            elif finding.code == "space-mismatch" and self.factory.batched:
-                help = "if the observations are right, add adapter.infer_observations=true"
-                self.found.amend(finding, replace(finding, help=help))
-            elif finding.code == "space-mismatch" and finding.agents:
-                role = self.agent_spaces.agents[finding.agents[0]]
-                blamed = culprits.get(finding.identity, (wrapped, wrapped.env, ""))
-                others = (agent for agent in self.fitting if agent not in finding.agents)
-                fitting = [agent for agent in others if self.agent_spaces.agents[agent] == role]
-                explained = explain_mismatch(
-                    finding, *blamed, self.samples[role], roles[role].observation, fitting
-                )
-                self.found.amend(finding, explained)
-        self.mismatched = False
+                failure.amend(explain_change(first, vector.env_copy(0).adapter))
+        return survey.lists.explain(failure)
 
     def _compare_copies(self, opener: Opener) -> None:
         """Check that further copies have the same spaces, and repeat from a seed."""

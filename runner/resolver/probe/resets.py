@@ -1,4 +1,4 @@
-"""Checks that a batched env restarts the copies that it is told to, and no others."""
+"""Checks of `reset`: that it returns something, and restarts only the copies that it is told to."""
 
 from __future__ import annotations
 
@@ -7,9 +7,25 @@ from contextlib import suppress
 from itertools import islice
 
 from runner.core.findings import Fault, Finding
+from runner.environments.adapters.layers import layers
+from runner.environments.adapters.protocol import reset_returned_nothing
+from runner.environments.adapters.pymarl import PymarlAdapter
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.batched import BatchedVectorEnv
 from runner.environments.vector.random_play import play
+from runner.environments.vector.wrapped import WrappedEnv
+from runner.usercode.calls import offered
+
+
+def reset_without_result(wrapped: WrappedEnv) -> Fault | None:
+    """The fault of the innermost reset that returns None, however a wrapper stumbles over it."""
+    for layer in reversed(layers(wrapped.env)):
+        may_return_none = hasattr(layer, "agent_iter") or PymarlAdapter.recognises(layer)
+        arguments = offered(layer.reset, seed=0, options=None)
+        with suppress(Exception, SystemExit):
+            if not may_return_none and layer.reset(**arguments) is None:
+                return reset_returned_nothing(where=wrapped.where("reset", layer))
+    return None
 
 
 def check_reset_mask(vector: VectorEnv, timesteps: int) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ from runner.environments.vector.checksums import (
     growing_checksums,
 )
 from runner.environments.vector.wrapped import WrappedEnv
-from runner.resolver.probe.peeling import Culprit, find_culprit
+from runner.resolver.probe.blame import Culprit, find_culprit
 from runner.resolver.probe.trials import Opener
 from runner.usercode.attributes import generators_held, numbers_held, state_held
 
@@ -101,9 +101,7 @@ class StaleReset:
     def explain(self, second: Checksums) -> Finding:
         """The cause may be a wrapper's statistics, the resets themselves, or the steps."""
         opener, timesteps = self.opener, len(self.baseline.play)
-        # What shows only after many resets, or by chance, is not put down to the outermost layer.
-        is_quick = self._is_stale(opener)
-        culprit = find_culprit(opener, self.wrapped, self._is_stale) if is_quick else None
+        culprit = self._culprit()
         where = culprit.where("reset") if culprit else self.wrapped.where("reset")
         wrapper = culprit if culprit and culprit.inner is not None else None
         counters = reset_often(vector := opener.open())
@@ -137,9 +135,13 @@ class StaleReset:
     def _differ(self, first: Checksums, second: Checksums) -> bool:
         return first != second if self.with_metrics else first.play != second.play
 
-    def _is_stale(self, peeled: Opener) -> bool:
-        vector = peeled.open()
+    def _is_stale(self, peeled: int) -> bool:
+        vector = self.opener.varied(peeled).open()
         return self._differ(*(checksums(vector, len(self.baseline.play)) for _ in range(2)))
+
+    def _culprit(self) -> Culprit | None:
+        culprit = find_culprit(self.wrapped, self._is_stale)
+        return culprit if culprit and culprit.is_certain else None
 
     def _copies_begin_apart(self) -> bool:
         """As they do if the constructor seeds a generator that we cannot reach."""
@@ -157,17 +159,17 @@ class StaleReset:
         if after_resets:
             firsts = ((baseline.first(n), after_resets.first(n)) for n in range(1, timesteps))
             timesteps = 3 + next(n for n, both in enumerate(firsts) if self._differ(*both))
-        marks, deadline = list[int](), time.monotonic() + PATIENCE
-        while len(marks) < MOST_EPISODES and time.monotonic() < deadline:
+        episodes, deadline = list[int](), time.monotonic() + PATIENCE
+        while len(episodes) < MOST_EPISODES and time.monotonic() < deadline:
             for sums in islice(growing_checksums(vector), timesteps):
                 if sums.endings[-1]:
                     break
-            marks.append(hash((*sums.play, *(sums.metrics if self.with_metrics else ()))))
-            period = _cycle(marks, REPEATED) if len(marks) % 16 == 0 else None
+            episodes.append(hash((*sums.play, *(sums.metrics if self.with_metrics else ()))))
+            period = _cycle(episodes, REPEATED) if len(episodes) % 16 == 0 else None
             # Neighbouring items may be alike, so it takes longer to believe that nothing moves.
-            if period and (period > 1 or len(marks) > 2 * RESETS):
+            if period and (period > 1 or len(episodes) > 2 * RESETS):
                 return period
-        return _cycle(marks, MOST_FIRST)
+        return _cycle(episodes, MOST_FIRST)
 
     def _left_behind(self) -> str:
         vector = self.opener.open()
@@ -177,9 +179,9 @@ class StaleReset:
         return f"reset does not restore {some(names)}" if names else ""
 
 
-def _cycle(marks: list[int], repeated: int) -> int | None:
-    """The shortest period of all but the first few marks, if at least so many have come again."""
-    rest = marks[MOST_FIRST:]
+def _cycle(episodes: list[int], repeated: int) -> int | None:
+    """The shortest period of all episodes but the first few, if at least so many come again."""
+    rest = episodes[MOST_FIRST:]
     starts = (n for n in range(1, len(rest) - repeated + 1) if rest[n] == rest[0])
     for period in (n for n in starts if rest[n:] == rest[:-n]):
         # A run of like items at both ends looks like a repeat, until something else has come again.

@@ -33,7 +33,7 @@ class Survey:
     """A record of random play: counts, the observations' statistics, masks and metrics."""
 
     def __init__(self, vector: VectorEnv) -> None:
-        self.vector = vector
+        self.vector, self.wrapped = vector, vector.env_copy(0).wrapped
         self.steps = self.decisions = self.episodes = 0
         self.rows: defaultdict[str, list[np.ndarray]] = defaultdict(list)  # by agent
         self.unfolded = 0  # how many numbers `rows` holds
@@ -48,7 +48,7 @@ class Survey:
         self.ended_apart = False  # whether those sums differed at the end of some episode
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
         self.ages, self.lengths = np.zeros(vector.count, int), set[int]()  # open, and finished
-        *wrappers, inner = layers(vector.env_copy(0).wrapped.env)
+        *wrappers, inner = layers(self.wrapped.env)
         is_wrapped_zoo = wrappers and vector.agent_spaces.api in ("parallel", "aec")
         self.inner = inner if is_wrapped_zoo and hasattr(inner, "possible_agents") else None
         self.steps_past_end = 0  # on which a wrapper went on, though that env had no agents left
@@ -155,11 +155,10 @@ class Survey:
         yield from self.metrics.findings()
         yield from self.lists.findings(self.with_mask)
         if self.steps_past_end > 1 and not self.episodes:
-            wrapped = self.vector.env_copy(0).wrapped
             yield Finding(
                 "endless-episodes",
                 "a wrapper goes on after the env inside it has ended, so no episode ever ends",
-                where=wrapped.where("step", wrapped.env),
+                where=self.wrapped.where("step", self.wrapped.env),
                 help="in place of SuperSuit's black_death, use wrappers=black_death; in a wrapper"
                 " of your own, pass on the flags, and empty `agents` with the env's",
             )
@@ -169,7 +168,6 @@ class Survey:
         return not self.with_mask and any(a.choices for _, a in self.vector.codecs.layouts)
 
     def _mask_findings(self) -> Iterator[Finding]:
-        wrapped = self.vector.env_copy(0).wrapped
         if sometimes := self.with_mask & self.without_mask:
             # An env may leave the mask out wherever all is legal. Only at a reset it is a slip.
             contradicts = not (self.omits_in_steps or self.restricted.isdisjoint(self.unmasked))
@@ -180,14 +178,14 @@ class Survey:
                 note="reset gives none for an observation in which step forbids an action"
                 if contradicts
                 else "",
-                where=wrapped.where("reset"),
+                where=self.wrapped.where("reset"),
                 agents=tuple(sorted(sometimes)),
                 help="give the mask on every move, the first one after reset included",
             )
 
     def lookalike_pairs(self) -> tuple[Lookalike, ...]:
         """Also those whose unlike actions a wrapper pads: one index means different moves."""
-        pairs, env = list(self.lookalikes.pairs()), self.vector.env_copy(0).wrapped.env
+        pairs, env = list(self.lookalikes.pairs()), self.wrapped.env
         inner: Any = layers(env)[-1]
         is_padded = self.may_share and inner is not env and len(self.vector.codecs.layouts) == 1
         if is_padded and callable(getattr(inner, "action_space", None)):

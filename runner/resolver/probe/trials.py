@@ -21,7 +21,7 @@ from runner.environments.vector.random_play import play
 from runner.environments.vector.seats import AgentSpaces
 from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.generators import get_globals, seed_globals, set_globals
-from runner.resolver.probe.blame import Spies
+from runner.resolver.probe.resets import reset_without_result
 from runner.usercode.config_dict import WatchedContext
 from runner.usercode.imports import explain_play
 
@@ -130,13 +130,13 @@ class Opener:
         return Opener.of(factory, self.seed, self.reuses, plain_actions=plain_actions)
 
     def findings(self) -> list[Finding]:
-        """What the survey's moves bring up, as far as the first fault."""
+        """What the survey's moves bring up, as far as play can go on."""
         found = Findings()
         try:
             vector = self.open(0, found.add)
             for half in range(2):
                 for _ in islice(play(vector, half), self.factory.settings.check.steps):
-                    found.raise_faults()
+                    pass
         except Fault as failure:
             found.extend(failure.findings)
         return found.all()
@@ -161,7 +161,6 @@ def _detect_api(factory: EnvFactory, seed: int, reuses: bool, report: Report) ->
     seed = derive(seed, Stream.DETECTION)
     _make_room(factory, reuses)
     wrapped = factory.build(seed)
-    spies = Spies(wrapped)
 
     def report_at_step(finding: Finding) -> None:
         report(replace(finding, where=wrapped.where("step")))
@@ -171,4 +170,4 @@ def _detect_api(factory: EnvFactory, seed: int, reuses: bool, report: Report) ->
     except (Exception, SystemExit) as error:
         finding = error.findings[0] if isinstance(error, Fault) else explain_play(error)
         placed = replace(finding, where=finding.where or wrapped.where("reset"))
-        raise Fault(spies.reset_without_result() or placed) from None
+        raise reset_without_result(wrapped) or Fault(placed) from None

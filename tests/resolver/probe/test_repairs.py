@@ -276,8 +276,7 @@ class Stream(Lone):
         return self.price
 
 
-def test_data_that_does_not_come_round_is_refused(monkeypatch):
-    monkeypatch.setattr("runner.resolver.probe.stale.MOST_EPISODES", 100)
+def test_data_that_does_not_come_round_is_refused():
     assert headings(Stream) == ["error[stale-reset]"]
 
 
@@ -305,8 +304,7 @@ class Hoards(Lone):
         return len(self.stock)
 
 
-def test_state_that_carries_over_is_refused_and_plays_in_one_copy_if_it_is_allowed(monkeypatch):
-    monkeypatch.setattr("runner.resolver.probe.stale.MOST_EPISODES", 100)
+def test_state_that_carries_over_is_refused_and_plays_in_one_copy_if_it_is_allowed():
     assert headings(Hoards) == ["error[stale-reset]"]
     assert evaluated(Hoards, "check.allow=[stale-reset]")[RETURN] == sum(range(1, 17)) / 4
 

@@ -279,15 +279,49 @@ def test_the_stale_wrapper_is_named_among_several(env, culprit):
     assert "Box(-np.inf, np.inf, (4,), np.float32)" in finding.help
 
 
+class SilentPair(Pair):
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+
+
 @pytest.mark.parametrize(
     ("env", "method"),
     [
         (lambda: Passive(Silent()), "Silent.reset"),
+        (lambda: BaseParallelWrapper(SilentPair()), "SilentPair.reset"),
+        (lambda: Passive(changed(Lone, 0, lambda seen: seen[:2])()), "Mine.step"),
         (lambda: Passive(lone(pay=lambda self, action: np.nan)()), "Mine.step"),
     ],
 )
 def test_an_innocent_wrapper_is_not_blamed(env, method):
     assert method in findings(env)[0].where
+
+
+def test_no_wrapper_is_blamed_for_what_only_a_scenario_brings_about():
+    class Levels(Lone):
+        def reset(self, *, seed=None, options=None):
+            self.level = options["level"]
+            return super().reset(seed=seed)
+
+        def pay(self, action):
+            return np.nan if self.level else 0.0
+
+    scenarios = "train.scenarios=[{level:0},{level:1,name:hard}]"
+    (finding,) = findings(lambda: Passive(Levels()), scenarios)
+    assert finding.code == "not-finite" and "Passive" not in str(finding)
+
+
+def test_an_inner_reset_that_need_return_nothing_hides_no_fault_of_step():
+    class Adapting(gymnasium.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            self.env.reset(seed=seed)
+            return self.env.show(), {}
+
+        def step(self, action):
+            raise ArithmeticError
+
+    (finding,) = findings(lambda: Adapting(Silent()))
+    assert "ArithmeticError" in finding.message
 
 
 @pytest.mark.parametrize(
