@@ -1,4 +1,4 @@
-"""The numbers and random generators that an object holds, read without running any of its code."""
+"""The numbers and generators that an object holds: read without running its code, and seeded."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import random
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
@@ -67,3 +68,14 @@ def seed_generator(generator: Any, seed: int) -> None:
         generator.bit_generator.state = type(generator.bit_generator)(seed).state
     else:
         generator.seed(seed)
+
+
+@contextmanager
+def seeded_entropy(seed: int) -> Iterator[None]:
+    """Inside, `default_rng()` and Gymnasium's `np_random` follow the seed, and not the system."""
+    module: Any = np.random.bit_generator
+    original, module.randbits = module.randbits, random.Random(seed).getrandbits
+    try:
+        yield
+    finally:
+        module.randbits = original

@@ -36,6 +36,12 @@ def parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
         return {"kwargs": Parameter("kwargs", Parameter.VAR_KEYWORD)}
 
 
+def accepts(function: Callable[..., Any], name: str) -> bool:
+    """Whether the function can be given a keyword of that name."""
+    known = parameters(function)
+    return name in known or any(p.kind is p.VAR_KEYWORD for p in known.values())
+
+
 def offered(function: Callable[..., Any], **values: Any) -> dict[str, Any]:
     """Those of `values` that the function asks for by name."""
     names = parameters(function)

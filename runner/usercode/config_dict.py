@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
+
+EVERY_KEY = ...  # in `WatchedContext.asked`; no key of a config is Ellipsis
 
 
 class EnvContext(dict[str, Any]):
@@ -34,6 +36,19 @@ class EnvContext(dict[str, Any]):
         return other
 
 
+def _noting(name: str) -> Any:
+    """The dict's method of that name, which first notes the key that it is given.
+
+    One that takes no key walks through all of them, and its caller may use any.
+    """
+
+    def method(self: WatchedContext, *args: Any) -> Any:
+        self.asked.add(args[0] if args else EVERY_KEY)
+        return getattr(dict, name)(self, *args)
+
+    return method
+
+
 class WatchedContext(EnvContext):
     """A context that notes which keys are asked for. It is slower, so only the probe uses it."""
 
@@ -41,43 +56,12 @@ class WatchedContext(EnvContext):
         super().__init__(*args, **kwargs)
         self.asked = set[Any]()  # shared with every context that `holding` makes from it
 
-    def __getitem__(self, key: str) -> Any:
-        self.asked.add(key)
-        return super().__getitem__(key)
-
-    def __contains__(self, key: object) -> bool:
-        self.asked.add(key)
-        return super().__contains__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self.asked.add(key)
-        return super().get(key, default)
-
-    def pop(self, key: str, *default: Any) -> Any:
-        self.asked.add(key)
-        return super().pop(key, *default)
-
-    def setdefault(self, key: str, default: Any = None) -> Any:
-        self.asked.add(key)
-        return super().setdefault(key, default)
-
-    # Code that walks through all keys may use any of them.
-
-    def __iter__(self) -> Iterator[str]:
-        self.asked.add(EVERY_KEY)
-        return super().__iter__()
-
-    def keys(self) -> Any:
-        self.asked.add(EVERY_KEY)
-        return super().keys()
-
-    def values(self) -> Any:
-        self.asked.add(EVERY_KEY)
-        return super().values()
-
-    def items(self) -> Any:
-        self.asked.add(EVERY_KEY)
-        return super().items()
-
-
-EVERY_KEY = ...  # in `asked`; no key of a config is Ellipsis
+    __getitem__ = _noting("__getitem__")
+    __contains__ = _noting("__contains__")
+    __iter__ = _noting("__iter__")
+    get = _noting("get")
+    pop = _noting("pop")
+    setdefault = _noting("setdefault")
+    keys = _noting("keys")
+    values = _noting("values")
+    items = _noting("items")

@@ -25,7 +25,7 @@ from runner.usercode.working_folder import working_folder
 Hashes = dict[str, str]  # by path, or by pattern
 INSTALLED = {"site-packages", "dist-packages"}
 ANY_BELOW = os.path.join("", "**", "*")
-OF_RESULTS = {"provenance.json", "sweep.json", "tune.json"}  # each marks a folder that we wrote
+OF_RESULTS = {"provenance.json", "sweep.json", "tune.json"}  # each shows that we wrote its folder
 # Of a pattern with more than this, the files' sizes and times of change stand for their contents.
 MOST_FILES, MOST_BYTES = 2000, 2**26
 

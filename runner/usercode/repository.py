@@ -102,17 +102,21 @@ def uncover(homes: dict[str, Path]) -> None:
     """
     hidden = {name.partition(".")[0]: home for name, home in homes.items() if _hidden(name, home)}
     for package, home in sorted(hidden.items(), key=lambda item: bool(file_in(item[1], item[0]))):
-        if not file_in(home, package):
+        if file_in(home, package):
+            import_spec(PathFinder.find_spec(package, [str(home)]))
+        else:
             import_empty(package, home / package)
-            continue
-        spec = PathFinder.find_spec(package, [str(home)])
-        assert spec and spec.loader
-        sys.modules[package] = module = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[package]
-            raise
+
+
+def import_spec(spec: ModuleSpec | None) -> None:
+    """Run a module that Python's own search would not find, and keep it under its name."""
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
 
 
 def import_empty(package: str, folder: Path) -> None:

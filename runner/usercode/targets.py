@@ -16,7 +16,14 @@ from runner.core.findings import Fault, fault, nearest
 from runner.core.settings import Target
 from runner.usercode.imports import explain_import
 from runner.usercode.legacy import hooks
-from runner.usercode.repository import file_in, import_empty, import_folders, own_imports, uncover
+from runner.usercode.repository import (
+    file_in,
+    import_empty,
+    import_folders,
+    import_spec,
+    own_imports,
+    uncover,
+)
 from runner.usercode.working_folder import working_folder
 
 PASS_AGAIN = (
@@ -144,13 +151,9 @@ def _import_file(file: Path, key: str) -> ModuleType:
         return import_module(name, key)
     name = f"_{file.stem}_file"  # its own name is taken, or is not one that Python can import
     if getattr(sys.modules.get(name), "__file__", None) != str(file):
-        spec = importlib.util.spec_from_file_location(name, file)
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[name])
+            import_spec(importlib.util.spec_from_file_location(name, file))
         except (Exception, SystemExit) as error:
-            del sys.modules[name]
             raise Fault(explain_import(error, name, key)) from error
     return sys.modules[name]
 

@@ -1,6 +1,5 @@
 """`pad_and_mask`: a fixed observation and action space for choosing from a list that varies."""
 
-import inspect
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from runner.environments.adapters.dicts import ALL, COMMON
 from runner.environments.adapters.protocol import MASK_METHODS, mask_method
 from runner.environments.spaces.masks import MaskMethod, offered_masks
+from runner.usercode.calls import accepts
 
 MASK = "action_mask"
 
@@ -144,12 +144,12 @@ class _Padded:
     """The base of the wrappers for all APIs: a padding for each agent, and the env's attributes."""
 
     env: Any
-    _reset_parameters: set[str] | None = None
 
     def __init__(self, env: Any, key: str, size: int) -> None:
         self.env, self._key, self._size = env, key, size
         self._paddings: dict[Any, _Padding] = {}
         self._mask_method = mask_method(env)
+        self._reset_takes = [name for name in ("seed", "options") if accepts(env.reset, name)]
 
     def __getattr__(self, name: str) -> Any:
         private = name.startswith("_") and name not in ("_cumulative_rewards", "_agent_ids")
@@ -196,18 +196,11 @@ class _Padded:
 
     def _reset(self, seed: int | None, options: dict | None) -> Any:
         """The inner `reset`, which in older envs takes neither argument."""
-        if (accepted := self._reset_parameters) is None:
-            parameters = inspect.signature(self.env.reset).parameters
-            anything = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-            accepted = self._reset_parameters = {"seed", "options"} if anything else set(parameters)
-        if (
-            seed is not None
-            and "seed" not in accepted
-            and callable(getattr(self.env, "seed", None))
-        ):
+        is_seeded = seed is None or "seed" in self._reset_takes
+        if not is_seeded and callable(getattr(self.env, "seed", None)):
             self.env.seed(seed)
         given = {"seed": seed, "options": options}
-        return self.env.reset(**{name: given[name] for name in given if name in accepted})
+        return self.env.reset(**{name: given[name] for name in self._reset_takes})
 
 
 class _PaddedPettingZoo(_Padded):

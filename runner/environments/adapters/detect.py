@@ -13,23 +13,16 @@ from runner.core.findings import Finding, Findings, Report
 from runner.environments.adapters import gym_vector, jaxmarl
 from runner.environments.adapters.dicts import DictAdapter, listed
 from runner.environments.adapters.layers import find, layers
-from runner.environments.adapters.lists import (
-    ListAdapter,
-    has_rows,
-    has_state,
-    is_sequence,
-    lists_spaces,
-)
+from runner.environments.adapters.lists import ListAdapter, has_rows, has_state, lists_spaces
 from runner.environments.adapters.openspiel import OpenSpielAdapter
 from runner.environments.adapters.protocol import Adapter
 from runner.environments.adapters.pymarl import PymarlAdapter
 from runner.environments.adapters.rlcard import RlcardAdapter
 from runner.environments.adapters.single import SingleAdapter
-from runner.environments.adapters.turns import TurnAdapter
-from runner.environments.adapters.turns_by_last import LastAdapter
+from runner.environments.adapters.turns import LastAdapter, TurnAdapter
 from runner.environments.spaces.declared import kind_of, read_space
 from runner.environments.spaces.observations import ObservationCodec
-from runner.environments.spaces.values import numbers
+from runner.environments.spaces.values import is_sequence, numbers
 
 ADAPTERS: dict[str, type[Adapter]] = {
     "parallel": DictAdapter,

@@ -114,7 +114,7 @@ class DictAdapter(Adapter):
         self.finished, self.absent, self.lingering = set(), set(), {}
         self.latest_observations = observations
         due = self._only_listed(observations) if self.lists_agents else observations
-        self._mark_alive(due)
+        self._note_alive(due)
         return Step.first(due, *self.split_infos(infos, observations))
 
     def _read_declarations(self, first_observations: ByAgent) -> None:
@@ -169,7 +169,7 @@ class DictAdapter(Adapter):
         due, over = self._who_is_due(observations, done, is_dict and ALL in terminations, actions)
         if self.list_holder is not None and (self.absent or not self.alive.keys() <= due.keys()):
             terminated += self._exits(due, rewards, over, truncated)
-        self._mark_alive(due)
+        self._note_alive(due)
         if not terminated and not truncated and not over:
             return Step(due, infos, shared, rewards, (), NOTHING, False)
         endings = self._end_agents(terminated, truncated, over, observations)
@@ -264,7 +264,7 @@ class DictAdapter(Adapter):
         self._require_known(observations.keys() - agents, NOTHING, "observations")
         return {agent: value for agent, value in observations.items() if agent in agents}
 
-    def _mark_alive(self, due: ByAgent) -> None:
+    def _note_alive(self, due: ByAgent) -> None:
         """An agent that is due is alive, even one that is new or had finished before."""
         if not due.keys() <= self.alive.keys():
             if self.closed:

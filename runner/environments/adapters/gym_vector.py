@@ -140,15 +140,15 @@ class _Block:
         self.abandoned = none.copy()  # cut by us, with no way to restart just that copy
         self.ended, self.restarted = self.owed.copy(), none.copy()  # by the last step
 
-    def restart(self, seed: int, marked: np.ndarray) -> None:
-        marked = marked & ~self.restarted
-        if self.takes_mask and marked.any():
-            observations, info = self.env.reset(seed=seed, options={"reset_mask": marked.copy()})
-            self._show(observations, info, marked)
-            self.ended &= ~marked
+    def restart(self, seed: int, chosen: np.ndarray) -> None:
+        chosen = chosen & ~self.restarted
+        if self.takes_mask and chosen.any():
+            observations, info = self.env.reset(seed=seed, options={"reset_mask": chosen.copy()})
+            self._show(observations, info, chosen)
+            self.ended &= ~chosen
         else:
-            self.waiting |= marked
-            self.abandoned |= marked & ~self.ended
+            self.waiting |= chosen
+            self.abandoned |= chosen & ~self.ended
 
     def step(self, actions: Any, used: np.ndarray, hold: bool) -> Any:
         """With `hold`, finished copies go on waiting, until all can be reset together."""
@@ -185,10 +185,10 @@ class _Block:
         first = getattr(_single_space(self.env, "action"), "start", 0)
         return np.where(idle, first + np.asarray(masks).argmax(1), actions)
 
-    def _show(self, observations: Any, info: Any, marked: np.ndarray | None = None) -> None:
+    def _show(self, observations: Any, info: Any, chosen: np.ndarray | None = None) -> None:
         infos = dict(_flatten(_by_key(info), self.size))
         self.observations = observations
-        self.infos = infos if marked is None else _overlay(self.infos, infos, marked)
+        self.infos = infos if chosen is None else _overlay(self.infos, infos, chosen)
         if self.masks_by_method:
             self.infos[self.mask_key] = np.ma.array(self.env.unwrapped.call("action_masks"))
 
@@ -233,7 +233,7 @@ def _flatten(info: Any, size: int, prefix: str = "") -> Iterator[tuple[str, np.m
 
 
 def _overlay(below: Infos, above: Infos, copies: np.ndarray) -> Infos:
-    """`below`, but with only what is `above` for the marked copies."""
+    """`below`, but with only what is `above` for the chosen copies."""
     merged = {key: np.ma.masked_all_like(value) for key, value in above.items()}
     merged |= {key: value.copy() for key, value in below.items()}
     for key, value in merged.items():

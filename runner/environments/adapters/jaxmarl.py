@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.environments.spaces.undeclared import unbounded
+from runner.environments.spaces.declared import unbounded
 from runner.usercode.calls import parameters
 
 WORLD_STATE = "world_state"  # the key among the observations of what a central critic may see
@@ -37,7 +37,7 @@ class Functions(NamedTuple):
 
     reset: Callable[..., Any]
     step: Callable[..., Any]
-    restart: Callable[..., Any]  # resets the marked copies only
+    restart: Callable[..., Any]  # resets the chosen copies only
     ends_anyway: Callable[..., Any]  # whether a step would end the episode with its clock at 0
 
 
@@ -62,8 +62,8 @@ def _compile(env: Any) -> Functions:
         observations, state, *outcome = step_once(key, state, actions)
         return (observations, state, masks(state)), *outcome
 
-    def restart(key: Any, marked: Any, now: Any) -> Any:
-        return jax.tree.map(lambda new, old: jax.numpy.where(marked, new, old), reset(key), now)
+    def restart(key: Any, chosen: Any, now: Any) -> Any:
+        return jax.tree.map(lambda new, old: jax.numpy.where(chosen, new, old), reset(key), now)
 
     def ends_anyway(key: Any, state: Any, actions: Any, steps: Any) -> Any:
         """The clock is whichever number of the state equals the steps so far. False if none."""
@@ -117,9 +117,9 @@ class JaxBridge:
             self.now = self.functions.reset(self.count, seed, 0)
             if WORLD_STATE in self.now[0]:
                 self.state_space = unbounded(self.now[0][WORLD_STATE].shape[1:])
-        elif (marked := options["reset_mask"] & ~(self.done & self.resets_in_step)).any():
-            self.now = self.functions.restart(self.count, seed, 0, marked, self.now)
-            self.episode_steps[marked] = 0
+        elif (chosen := options["reset_mask"] & ~(self.done & self.resets_in_step)).any():
+            self.now = self.functions.restart(self.count, seed, 0, chosen, self.now)
+            self.episode_steps[chosen] = 0
         return self._shown({})
 
     def step(self, actions: dict[Any, Any]) -> Any:

@@ -45,7 +45,7 @@ def _has_spaces(thing: Any) -> bool:
 
 
 def owners(env: Any, name: str) -> list[Any]:
-    """The layers that really have the attribute, and don't merely pass the question on."""
+    """The layers that really have the attribute, and don't merely forward it."""
     return [x for x in layers(env) if inspect.getattr_static(x, name, ABSENT) is not ABSENT]
 
 

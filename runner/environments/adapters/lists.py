@@ -11,22 +11,14 @@ import numpy as np
 from runner.environments.adapters.protocol import (
     NOTHING,
     OLD_TIME_LIMIT,
-    Adapter,
     ByAgent,
+    NumberedAdapter,
     Step,
-    by_position,
     flag,
     malformed,
-    numbered,
 )
-from runner.environments.spaces.declared import kind_of
-from runner.environments.spaces.masks import MaskMethod
-from runner.environments.spaces.undeclared import unbounded
-from runner.environments.spaces.values import numbers
-
-
-def is_sequence(values: Any) -> bool:
-    return isinstance(values, tuple | list) or np.ndim(values) > 0
+from runner.environments.spaces.declared import kind_of, unbounded
+from runner.environments.spaces.values import is_sequence, numbers
 
 
 def lists_spaces(declared: Any) -> bool:
@@ -79,20 +71,16 @@ class ActionList(list[Any]):
         return hash(tuple(self))
 
 
-class ListAdapter(Adapter):
+class ListAdapter(NumberedAdapter):
     """The adapter for an env whose sequences have an entry for each agent.
 
-    The agents are called `agent_0`, `agent_1` and so on. A space, reward or flag that is not a
-    sequence holds for all of them, except a Box that describes all observations together.
+    A space, reward or flag that is not a sequence holds for all of them, except a Box that
+    describes all observations together.
     """
 
-    positions: dict[str, int] = {}  # of the agents, once an observation has shown them
     stacked: tuple[str, ...] = ()  # the names of the spaces that have a row for each agent
     container: Callable[[Any], Any]  # of the actions
     state: Any = None  # the latest, if it comes beside the observations
-
-    def declared(self) -> tuple[Sequence[Any], bool]:
-        return list(self.positions), True
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         return self._space("observation_space", agent), self._space("action_space", agent)
@@ -107,13 +95,13 @@ class ListAdapter(Adapter):
             is_listed = all(isinstance(size, int | np.integer) and size > 1 for size in declared)
         return declared[position] if is_listed and len(declared) == count else declared
 
-    def _count_agents(self, observations: Any) -> None:
+    def _read_layout(self, observations: Any) -> None:
         declared: Any = getattr(self.env, "action_space", None)
         is_tuple = kind_of(declared) == "Tuple" or isinstance(declared, tuple)
         entries = declared if is_tuple or lists_spaces(declared) else observations
         if not (is_tuple or is_sequence(entries)):
             raise malformed("the observation", "a list with an entry for each agent", entries)
-        self.positions = numbered(len(entries))
+        self.count_agents(len(entries))
         self.container = ActionList if self.plain_actions and not is_tuple else tuple
         array, space = numbers(observations), getattr(self.env, "observation_space", None)
         if array is not None and kind_of(space) == "Box" and has_rows(space, len(entries), array):
@@ -123,11 +111,8 @@ class ListAdapter(Adapter):
 
     def entry(self, values: Any, agent: Any) -> Any:
         if not self.positions:
-            self._count_agents(values)
-        return self._split(values, "the action mask")[agent]
-
-    def _mask_method(self) -> MaskMethod | None:
-        return by_position(super()._mask_method(), lambda agent: self.positions[agent])
+            self._read_layout(values)
+        return self.split(values, "the action mask")[agent]
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:
         observations, info = self.read_reset(self.call_reset(seed, options))
@@ -135,20 +120,20 @@ class ListAdapter(Adapter):
             self.state = observations[1]
         observations = self._views(observations)
         if not self.positions:
-            self._count_agents(observations)
+            self._read_layout(observations)
         self.alive = dict.fromkeys(self.positions)
         self.latest_actions: dict[Any, Any] = {}
-        return Step.first(self._split(observations, "the observation"), *self._split_infos(info))
+        return Step.first(self.split(observations, "the observation"), *self._split_infos(info))
 
     def step(self, actions: dict[Any, Any]) -> Step:
         self.latest_actions |= actions  # the env needs an entry for finished agents too
         result = self.read_step(self.env.step(self.container([*self.latest_actions.values()])))
         old_gym = result[3] is None
-        observations = self._split(self._views(result[0]), "the observation")
-        rewards = self._split(result[1], "the reward", or_one=True)
+        observations = self.split(self._views(result[0]), "the observation")
+        rewards = self.split(result[1], "the reward", or_one=True)
         infos, shared = self._split_infos(result[4])
-        terminations = self._split(result[2], "terminated", or_one=True)
-        truncations = self._split(False if old_gym else result[3], "truncated", or_one=True)
+        terminations = self.split(result[2], "terminated", or_one=True)
+        truncations = self.split(False if old_gym else result[3], "truncated", or_one=True)
         terminated, truncated = [], {}
         for agent in list(self.alive):
             terminates = flag(terminations[agent], "terminated")
@@ -182,20 +167,11 @@ class ListAdapter(Adapter):
         is_flags = has_no_info and numbers(result[2]) is not None
         return super().read_step((*result, None) if is_flags else result)
 
-    def _split(self, values: Any, name: str, or_one: bool = False) -> dict[Any, Any]:
-        """A sequence as a dict by agent. With `or_one`, a single value goes to every agent."""
-        is_listed = is_sequence(values)
-        if or_one and not is_listed:
-            return dict.fromkeys(self.positions, values)
-        if not is_listed or len(values) != len(self.positions):
-            raise malformed(name, f"an entry for each of {len(self.positions)} agents", values)
-        return dict(zip(self.positions, values, strict=True))
-
     def _split_infos(self, info: Any) -> tuple[ByAgent, ByAgent]:
         """The agents' infos and the shared info. A single dict is about the env as a whole."""
         if info is None or isinstance(info, Mapping):
             return NOTHING, info or NOTHING
-        entries = self._split(info, "the info").items()
+        entries = self.split(info, "the info").items()
         return {
             agent: entry for agent, entry in entries if entry and isinstance(entry, Mapping)
         }, NOTHING

@@ -18,7 +18,7 @@ from runner.core.space import KeyPath
 from runner.environments.adapters.layers import find, layers
 from runner.environments.spaces.declared import kind_of
 from runner.environments.spaces.masks import MaskMethod, entry_by_agent, find_mask
-from runner.environments.spaces.values import numbers, sketch
+from runner.environments.spaces.values import is_sequence, numbers, sketch
 from runner.usercode.calls import parameters
 from runner.usercode.references import revealed
 
@@ -28,7 +28,7 @@ LONE = "agent"  # the id of an env's only agent
 # Outside PyMARL's convention, methods with the last two names may give anything.
 MASK_METHODS = ("action_masks", "get_avail_actions", "get_avail_agent_actions")
 SEED_NAMES = ("seed", "random_seed")  # of reset's parameter
-OLD_TIME_LIMIT = "TimeLimit.truncated"  # the info key with which old gym marks a truncation
+OLD_TIME_LIMIT = "TimeLimit.truncated"  # the info key that old gym sets at a truncation
 FIVE_VALUES = "observation, reward, terminated, truncated, info"
 FINAL_KEYS = ("final_observation", "final_obs", "terminal_observation")  # in an info
 
@@ -237,9 +237,34 @@ class Adapter(ABC):
         return *result[:3], None, result[3]
 
 
-def numbered(count: int) -> dict[str, int]:
-    """The ids of agents that an env knows only by their positions, each with its position."""
-    return {f"{LONE}_{position}": position for position in range(count)}
+class NumberedAdapter(Adapter):
+    """The base for envs that know their agents by position. We call them `agent_0` and so on."""
+
+    positions: Mapping[str, int] = NOTHING  # of the agents, once they have been counted
+
+    def count_agents(self, count: int) -> None:
+        self.ids = [f"{LONE}_{position}" for position in range(count)]
+        self.positions = {agent: position for position, agent in enumerate(self.ids)}
+
+    def declared(self) -> tuple[Sequence[Any], bool]:
+        return list(self.positions), True
+
+    def _mask_method(self) -> MaskMethod | None:
+        return self._by_position(super()._mask_method())
+
+    def _by_position(self, method: MaskMethod | None) -> MaskMethod | None:
+        if method is None or not method.takes_agent:
+            return method
+        return replace(method, call=lambda agent: method.call(self.positions[agent]))
+
+    def split(self, values: Any, name: str, or_one: bool = False) -> dict[Any, Any]:
+        """A sequence as a dict by agent. With `or_one`, a single value goes to every agent."""
+        is_listed = is_sequence(values)
+        if or_one and not is_listed:
+            return dict.fromkeys(self.positions, values)
+        if not is_listed or len(values) != len(self.positions):
+            raise malformed(name, f"an entry for each of {len(self.positions)} agents", values)
+        return dict(zip(self.positions, values, strict=True))
 
 
 def space_by_method(env: Any, what: str, agent: Any) -> Any:
@@ -250,13 +275,6 @@ def space_by_method(env: Any, what: str, agent: Any) -> Any:
         if error.name != f"{what}_spaces":  # which the base class's method reads
             raise
         return None
-
-
-def by_position(method: MaskMethod | None, position: Callable[[Any], int]) -> MaskMethod | None:
-    """A method for masks that takes our ids, for an env that knows its agents by position."""
-    if method is None or not method.takes_agent:
-        return method
-    return replace(method, call=lambda agent: method.call(position(agent)))
 
 
 def mask_method(env: Any, names: Sequence[str] = MASK_METHODS[:1]) -> MaskMethod | None:

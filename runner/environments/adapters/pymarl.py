@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -15,29 +15,25 @@ from runner.environments.adapters.lists import lists_spaces
 from runner.environments.adapters.protocol import (
     MASK_METHODS,
     NOTHING,
-    Adapter,
     ByAgent,
+    NumberedAdapter,
     Step,
-    by_position,
     flag,
     malformed,
     mask_method,
-    numbered,
 )
-from runner.environments.spaces.declared import kind_of
+from runner.environments.spaces.declared import kind_of, unbounded
 from runner.environments.spaces.masks import MaskMethod
-from runner.environments.spaces.undeclared import unbounded
 
 AT_LIMIT = "episode_limit"  # the key of the limit in get_env_info, and of its flag in an info
 
 
-class PymarlAdapter(Adapter):
+class PymarlAdapter(NumberedAdapter):
     """The adapter for envs that are asked for `get_obs`, `get_avail_actions` and `get_state`.
 
     All agents act on every step, and each earns the team's reward.
     """
 
-    positions: dict[str, int]  # set by the first reset
     env_info: Mapping[str, Any] = NOTHING
 
     @staticmethod
@@ -45,9 +41,6 @@ class PymarlAdapter(Adapter):
         """Whether it has the getters. Some Gymnasium envs have them too: see `detect`."""
         names = ("get_env_info", "get_avail_actions", "get_total_actions")
         return hasattr(env, "get_obs") and any(hasattr(env, name) for name in names)
-
-    def declared(self) -> tuple[Sequence[Any], bool]:
-        return list(self.positions), True
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         position, declared = self.positions[agent], find(self.env, "action_space")
@@ -57,7 +50,7 @@ class PymarlAdapter(Adapter):
         return self.observation_spaces[position], actions  # `obs_shape` need not be their shape
 
     def _mask_method(self) -> MaskMethod | None:
-        method = by_position(mask_method(self.env, MASK_METHODS), lambda a: self.positions[a])
+        method = self._by_position(mask_method(self.env, MASK_METHODS))
         return method and replace(method, is_doubtful=False)
 
     def state_source(self) -> Any:
@@ -79,13 +72,13 @@ class PymarlAdapter(Adapter):
         if not self.env_info:
             self._read_sizes(observations)
         self.alive, self.steps = dict.fromkeys(self.positions), 0
-        return Step.first(self._by_agent(observations), NOTHING, NOTHING)
+        return Step.first(self.split(observations, "get_obs()"), NOTHING, NOTHING)
 
     def _read_sizes(self, observations: Any) -> None:
         env = self.env
         stated = env.get_env_info() if hasattr(env, "get_env_info") else {}
         self.env_info = {AT_LIMIT: getattr(env, AT_LIMIT, None), **stated}
-        self.positions = numbered(stated.get("n_agents") or len(observations))
+        self.count_agents(stated.get("n_agents") or len(observations))
         self.observation_spaces = [unbounded(np.shape(entry)) for entry in observations]
         self.action_count = stated.get("n_actions")
         if self.action_count is None and hasattr(env, "get_avail_actions"):
@@ -97,10 +90,11 @@ class PymarlAdapter(Adapter):
             chosen = importlib.import_module("torch").tensor(np.array(chosen))
         reward, terminated, truncated, info = self._read(self.env.step(chosen))
         self.steps += 1
-        rewards = self._by_agent(reward) if np.size(reward) > 1 else dict.fromkeys(actions, reward)
+        is_teams = np.size(reward) <= 1
+        rewards = dict.fromkeys(actions, reward) if is_teams else self.split(reward, "the reward")
         if terminated:
             return Step(NOTHING, NOTHING, info, rewards, list(actions), NOTHING, True)
-        observations = self._by_agent(self.env.get_obs())
+        observations = self.split(self.env.get_obs(), "get_obs()")
         if truncated or self.steps == self.env_info[AT_LIMIT]:
             return Step(NOTHING, NOTHING, info, rewards, (), observations, True)
         return Step(observations, NOTHING, info, rewards, (), NOTHING, False)
@@ -115,9 +109,3 @@ class PymarlAdapter(Adapter):
         ended, at_limit = flag(done, "terminated"), bool(info.pop(AT_LIMIT, False))
         truncated = flag(truncated, "truncated") or (ended and at_limit)
         return reward, ended and not at_limit, truncated, info
-
-    def _by_agent(self, values: Any) -> dict[Any, Any]:
-        if len(values) != len(self.positions):
-            expected = f"an entry for each of {len(self.positions)} agents"
-            raise malformed("a list by agent", expected, values)
-        return dict(zip(self.positions, values, strict=True))

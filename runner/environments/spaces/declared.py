@@ -9,6 +9,7 @@ import numpy as np
 
 from runner.core.findings import brief, fault
 from runner.core.space import KeyPath, Space, key_text
+from runner.environments.spaces.values import sketch
 
 KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Sequence", "Dict", "Tuple")
 COUNTS = ("n", "nvec", "num_categories")  # of a discrete space; the last is JaxMARL's
@@ -87,6 +88,24 @@ def _compact(bound: Any) -> tuple[float, ...]:
     return tuple((values[:1] if (values == values[:1]).all() else values).tolist()) or (0.0,)
 
 
+def unbounded(shape: Sequence[int]) -> Space:
+    """A Box of that shape with no bounds."""
+    return Space("Box", tuple(int(n) for n in shape), "float32", (-np.inf,), (np.inf,))
+
+
+def space_of(observation: Any) -> Space:
+    """A space with the structure and shapes of that observation."""
+    if space := infer_space([observation], None, flags=False):
+        return space
+    raise fault(
+        "no-space",
+        "the env declares no observation_space, and its observation is not made of numbers",
+        key="observation_space",
+        got=sketch(observation),
+        help="return arrays, or dicts and tuples of them, from the env or from a wrapper",
+    )
+
+
 def infer_space(samples: Sequence[Any], declared: Space | None, flags: bool = True) -> Space | None:
     """A space that holds all samples and keeps what fits of the declared one; None if none can.
 
@@ -123,7 +142,7 @@ def infer_space(samples: Sequence[Any], declared: Space | None, flags: bool = Tr
     if values.dtype == np.uint8:
         return Space("Box", shape, "uint8", (0.0,), (255.0,))
     # A few samples prove no bounds, and a tight guess would only earn a warning later.
-    return Space("Box", shape, "float32", (-np.inf,), (np.inf,))
+    return unbounded(shape)
 
 
 def _infer_list(samples: Sequence[Any], declared: Space, flags: bool) -> Space | None:

@@ -24,6 +24,10 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, int | float) or library in NUMBER_LIBRARIES
 
 
+def is_sequence(values: Any) -> bool:
+    return isinstance(values, tuple | list) or np.ndim(values) > 0
+
+
 def numbers(value: Any) -> np.ndarray | None:
     """A copy of `value` as an array, or None if it is not a regular block of real numbers."""
     try:

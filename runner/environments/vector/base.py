@@ -25,9 +25,10 @@ from runner.environments.spaces.actions import action_form
 from runner.environments.spaces.copying import LeafArrays
 from runner.environments.spaces.masks import policy_masks
 from runner.environments.vector.central_state import CentralState
-from runner.environments.vector.episode_log import EnvCopy, first_attributes, later_changes
+from runner.environments.vector.env_copy import EnvCopy
 from runner.environments.vector.factory import EnvFactory
 from runner.environments.vector.metrics import MetricReader
+from runner.environments.vector.rewards import require_finite
 from runner.environments.vector.seats import AgentSpaces, Seats
 from runner.environments.vector.timestep import NO_INDICES, ObsGroup, TimeStep
 from runner.environments.vector.wrapped import WrappedEnv
@@ -152,7 +153,7 @@ class VectorEnv(ABC):
     def rewind(self, episodes: int = 0) -> None:
         """Give each copy's next episode the seed that it has when that many have begun."""
         for env_copy in self.env_copies:
-            env_copy.rewind(episodes)
+            env_copy.episodes = episodes
 
     def set_attributes(self, values: Attributes) -> None:
         """Give scheduled attributes of the env these values, now and at each later reset."""
@@ -194,7 +195,9 @@ class VectorEnv(ABC):
         self.current = env_copy
         if seed is None:
             seed = episode_seed(self.root_seed, env_copy.index, env_copy.episodes)
-        env_copy.begin_episode(seed)
+        env_copy.episodes += 1
+        env_copy.seed, env_copy.steps = seed, 0
+        env_copy.actions, env_copy.changes = [], []
         self._renew(env_copy)
         if self.factory.settings.adapter.seed_generators:
             for number, generator in enumerate(env_copy.wrapped.generators):
@@ -206,12 +209,15 @@ class VectorEnv(ABC):
         """What must happen to the env object before an episode."""
 
     def _prepare_replay(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
-        env_copy.prepare_replay(saved)
-        self.attributes = first_attributes(saved)
+        """Go back to just before the reset with which the saved episode began."""
+        env_copy.episodes, env_copy.reset_options = saved.episodes - 1, saved.reset_options
+        self.attributes = saved.changes[0][1] if saved.changes else {}
 
     def _redo_changes(self, env_copy: EnvCopy, saved: EpisodeLog) -> None:
-        for values in later_changes(saved, env_copy.steps):
-            self._assign_attributes(env_copy, values)
+        """Set what schedules set when the saved episode was as old as the copy's is now."""
+        for step, values in saved.changes[1:]:
+            if step == env_copy.steps:
+                self._assign_attributes(env_copy, values)
 
     def episode(self, env_copy: EnvCopy) -> EpisodeLog:
         """The log of the copy's open episode, which `replay` can play again."""
@@ -276,15 +282,15 @@ class VectorEnv(ABC):
     def say(self, finding: Finding, seat: int | None = None) -> None:
         """Report a finding, with the line to fix, the episode and the agent in that seat."""
         if seat is not None:
-            finding = self._about_seat(finding, seat)
+            finding = self.about_seat(finding, seat)
         self.report(self._locate(finding))
 
-    def _about_seat(self, finding: Finding, seat: int) -> Finding:
+    def about_seat(self, finding: Finding, seat: int) -> Finding:
         """The finding with that seat's agent. Its env copy becomes the one to blame."""
         self.focus(self.seats.copy[seat])
         return replace(finding, agents=(name_of(self.seats.ids[seat]),))
 
-    def _obs_group(
+    def obs_group(
         self,
         role: int,
         seats: np.ndarray,
@@ -308,18 +314,21 @@ class VectorEnv(ABC):
         inputs = Inputs(*encoded, mask, no_state, self.seats.agent[seats])
         return ObsGroup(self.codecs.layout_of[role], seats, inputs, masked)
 
-    def _add_central_state(
+    def _complete(
         self, timestep: TimeStep, copies: np.ndarray, states: list[LeafArrays], after_reset: bool
     ) -> TimeStep:
-        """Complete a timestep. `states` is what the env's `state()` returned in those `copies`."""
-        if states:
-            self.central_state.store_states(copies, states, self._say_of_copy)
+        """Check the rewards, and add the central state: `states` from `state()` in `copies`."""
+
+        def report(finding: Finding, row: int) -> None:
+            self.focus(copies[row])
+            self.say(finding)
+
+        require_finite(timestep.rewards, timestep.paid, self.say)
+        if states and (codec := self.central_state.codec):
+            encoded = codec.pack(states, len(copies), report)
+            self.central_state.values[copies] = codec.layout.dense(*encoded)
         self.central_state.add_to(timestep, after_reset)
         return timestep
-
-    def _say_of_copy(self, finding: Finding, copy: int) -> None:
-        self.focus(copy)
-        self.say(finding)
 
 
 def by_value(values: np.ndarray) -> Iterator[tuple[int, slice | np.ndarray]]:

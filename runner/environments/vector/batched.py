@@ -1,10 +1,11 @@
 """The vector env for a batched env, which steps many copies at once as NumPy or torch arrays.
 
-docs/speed.md describes the API that such an env follows.
+docs/speed.md describes the API that such an env follows. Another library's gets a bridge to it.
 """
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +18,8 @@ from numpy.ma import MaskedArray
 from runner.core.findings import Finding, fault, nearest
 from runner.core.lists import content_of
 from runner.core.seeds import derive
-from runner.core.state import EpisodeLog
+from runner.core.state import Attributes, EpisodeLog
+from runner.environments.adapters import gym_vector, jaxmarl
 from runner.environments.adapters.layers import find, held_fixed
 from runner.environments.adapters.protocol import (
     MASK_METHODS,
@@ -26,15 +28,15 @@ from runner.environments.adapters.protocol import (
     mask_method,
     reset_returned_nothing,
 )
+from runner.environments.spaces.declared import space_of
 from runner.environments.spaces.masks import MaskMethod, entry_by_agent, find_mask, take_mask
-from runner.environments.spaces.undeclared import space_of
 from runner.environments.spaces.values import is_numeric, numbers, sketch, squeezes_to
 from runner.environments.vector.base import ResetOptions, VectorEnv
-from runner.environments.vector.episode_log import EnvCopy
-from runner.environments.vector.rewards import require_finite
+from runner.environments.vector.env_copy import EnvCopy
 from runner.environments.vector.timestep import NO_INDICES, ObsGroup, TimeStep
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.watchdog import WATCHDOG
-from runner.usercode.calls import VARIADIC, parameters
+from runner.usercode.calls import accepts
 
 
 class BatchedVectorEnv(VectorEnv):
@@ -42,6 +44,9 @@ class BatchedVectorEnv(VectorEnv):
 
     Every agent acts on every step, and all agents of a copy finish together. The one `EnvCopy` logs
     all copies' actions, from the last time that they were reset together.
+
+    Behind the bridge to Gymnasium's VectorEnv, a copy may have to wait for its next episode.
+    Until then it is not due, and its steps do not count.
     """
 
     # Set by the first reset.
@@ -52,6 +57,8 @@ class BatchedVectorEnv(VectorEnv):
     infos: Mapping[Any, Any]
     convert: Callable[[np.ndarray], Any]  # to the env's type of array
 
+    further: tuple[WrappedEnv, ...] = ()  # objects, where one holds fewer copies than we need
+    bridge: gym_vector.VectorBridge | None = None
     most_logged = 2_000_000
     steps_since = "since all began with"
 
@@ -63,9 +70,7 @@ class BatchedVectorEnv(VectorEnv):
         self.grid = np.empty((self.count, 0), int)  # the seat of each copy and agent
         names = self.codecs.mask_key, MASK_METHODS[0]
         self.mask_method = mask_method(self.env, names) if self.env is wrapped.env else None
-        accepted = parameters(self.env.reset)
-        is_variadic = any(parameter.kind in VARIADIC for parameter in accepted.values())
-        if not is_variadic and not {"seed", "options"} <= set(accepted):
+        if not (accepts(self.env.reset, "seed") and accepts(self.env.reset, "options")):
             raise fault(
                 "bad-result",
                 "a batched env's reset must take `seed` and `options`",
@@ -76,11 +81,32 @@ class BatchedVectorEnv(VectorEnv):
 
     def _in_our_api(self, env: Any) -> Any:
         """The env, or a bridge to it if it follows another library's batched API."""
-        return env
+        mask_key = self.codecs.mask_key
+        if self.factory.api == "jaxmarl":
+            if self.factory.settings.schedules:
+                message = "schedules cannot change a JaxMARL env, whose attributes are compiled in"
+                raise fault("bad-value", message)
+            bridge = jaxmarl.JaxBridge(env, self.count, mask_key)
+            self.resets_in_step = bridge.resets_in_step
+            return bridge
+        if self.factory.api == "gym_vector" or gym_vector.recognises(env):
+            self.agent_spaces.api = "gym_vector"  # a constructor's `num_envs` made it seem ours
+            objects = math.ceil(self.count / env.num_envs)
+            self.further = tuple(self._construct(n, self.count) for n in range(1, objects))
+            envs = [env, *(wrapped.env for wrapped in self.further)]
+            self.bridge = gym_vector.VectorBridge(
+                envs, self.count, mask_key, self.note_reset_in_step
+            )
+        return self.bridge or env
+
+    def _assign(self, env: Any, values: Attributes) -> list[str]:
+        for wrapped in self.further:
+            super()._assign(wrapped.env, values)
+        return super()._assign(env, values)
 
     def _playing(self) -> slice | np.ndarray:
         """An index of the copies that are in an episode."""
-        return slice(None)
+        return np.flatnonzero(~self.bridge.waiting()) if self.bridge else slice(None)
 
     def env_copy(self, copy: int) -> EnvCopy:
         return self.env_copies[0]
@@ -121,7 +147,10 @@ class BatchedVectorEnv(VectorEnv):
         if options or seeds:
             message = "a batched env's reset serves many copies, so it takes no options for one"
             raise fault("bad-value", message, help="give the env's unbatched form, if it has one")
-        return self._reset(copies)
+        timestep = self._reset(copies)
+        if self.bridge and self.bridge.waiting().all():
+            return self._reset(self.all_copies)
+        return timestep
 
     def skip_reset(self, copies: np.ndarray) -> TimeStep:
         """Like `reset`, but the env is not told. It shows what finished copies do if left alone."""
@@ -158,12 +187,12 @@ class BatchedVectorEnv(VectorEnv):
             timestep = TimeStep(
                 due=self._obs_groups(self._in_play(mask), masks=True), stepped=copies
             )
-            return self._with_central_state(timestep, after_reset=True)
+            return self._finish_timestep(timestep, after_reset=True)
 
-    def _in_play(self, marked: np.ndarray) -> np.ndarray:
-        """Those of the marked copies that are in an episode."""
+    def _in_play(self, chosen: np.ndarray) -> np.ndarray:
+        """Those of the chosen copies that are in an episode."""
         playing = self._playing()
-        return self.all_copies[playing][marked[playing]]
+        return self.all_copies[playing][chosen[playing]]
 
     def restarted_unasked(self, before: list[ObsGroup], asked: np.ndarray) -> bool:
         """Whether the last reset changed the other copies just as a reset of all of them does."""
@@ -185,11 +214,12 @@ class BatchedVectorEnv(VectorEnv):
         self.central_state.read_state_space(self.env)
 
     def step(self, values: np.ndarray) -> TimeStep:
-        return self._step_all(values)
-
-    def _step_all(self, values: np.ndarray) -> TimeStep:
-        """`values` has a row for every seat. What becomes of copies that sit out is ignored."""
+        """A replay has a row for every seat. What becomes of copies that wait is ignored."""
         env_copy, playing = self.env_copies[0], self._playing()
+        if len(values) < self.grid.size:  # a copy that waits needs some action all the same
+            rows = np.tile(values[0], (self.count, 1))
+            rows[playing] = values
+            values = rows
         WATCHDOG.beats += 1
         with self.blame("step"):
             env_copy.steps += 1
@@ -224,8 +254,7 @@ class BatchedVectorEnv(VectorEnv):
                 cut=self.all_copies[cut],
                 metrics=self._metrics(playing),
             )
-            require_finite(timestep.rewards, timestep.paid, self.say)
-            return self._with_central_state(timestep, after_reset=False)
+            return self._finish_timestep(timestep, after_reset=False)
 
     def _actions(self, values: np.ndarray) -> dict[Any, Any]:
         """The rows of all seats as the env takes them: for each agent, arrays over the copies."""
@@ -295,9 +324,7 @@ class BatchedVectorEnv(VectorEnv):
             seats = self.grid[copies][:, columns].T.ravel()
             all_flags = np.concatenate(flags) if flags else NO_INDICES
             groups.append(
-                self._obs_group(
-                    reader, seats, blocks, np.concatenate(offered), all_flags, not masks
-                )
+                self.obs_group(reader, seats, blocks, np.concatenate(offered), all_flags, not masks)
             )
         return groups
 
@@ -345,10 +372,10 @@ class BatchedVectorEnv(VectorEnv):
         rows = table[..., playing].reshape(4, -1).T
         return self.metrics.finite(rows[rows[:, 0] >= 0] if gaps else rows)
 
-    def _with_central_state(self, timestep: TimeStep, after_reset: bool) -> TimeStep:
+    def _finish_timestep(self, timestep: TimeStep, after_reset: bool) -> TimeStep:
         codec = self.central_state.codec
         states = [codec.take_one(find(self.env, "state")(), self.say, self.count)] if codec else []
-        return self._add_central_state(timestep, self.all_copies, states, after_reset)
+        return self._complete(timestep, self.all_copies, states, after_reset)
 
     def replay(self, saved: list[EpisodeLog]) -> Iterator[TimeStep]:
         """Play again from the last time that all copies were reset together."""
@@ -359,7 +386,7 @@ class BatchedVectorEnv(VectorEnv):
         steps = np.split(np.asarray(episode.actions), episode.steps) if episode.steps else []
         for values in steps:
             self._redo_changes(env_copy, episode)
-            timestep = self._step_all(values)
+            timestep = self.step(values)
             yield timestep
             if len(timestep.finished):
                 yield self.reset(timestep.finished)

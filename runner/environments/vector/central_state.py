@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from runner.core.findings import Finding, fault
+from runner.core.findings import fault
 from runner.environments.adapters.layers import find
-from runner.environments.spaces.copying import LeafArrays
 from runner.environments.spaces.declared import read_space
 from runner.environments.spaces.observations import ObservationCodec
 from runner.environments.vector.seats import AgentSpaces, Seats
@@ -44,14 +42,6 @@ class CentralState:
             raise fault("bad-result", "the env has a state_space but no state()", help=help)
         self.codec = ObservationCodec(declared, root="state")
         self.values = np.zeros((len(self.values), self.codec.layout.dense_width), np.float32)
-
-    def store_states(
-        self, copies: np.ndarray, states: list[LeafArrays], report: Callable[[Finding, int], None]
-    ) -> None:
-        """Check and keep what `state()` returned in those copies. `report` is told the copy."""
-        assert self.codec
-        packed = self.codec.pack(states, len(copies), lambda f, row: report(f, copies[row]))
-        self.values[copies] = self.codec.layout.dense(*packed)
 
     def add_to(self, timestep: TimeStep, after_reset: bool) -> None:
         """Give each observation in the timestep the row of its env copy."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from runner.core.facts import BRIDGED
-from runner.core.findings import fault
+from runner.core.findings import Fault, fault
 from runner.core.seeds import Stream, derive
 from runner.core.settings import Call, Settings
 from runner.environments.adapters.layers import layers
@@ -21,8 +21,8 @@ from runner.process.interrupts import heed_interrupts
 from runner.process.news import Activity, tell
 from runner.process.watchdog import WATCHDOG
 from runner.usercode import calls
+from runner.usercode.attributes import seeded_entropy
 from runner.usercode.config_dict import EnvContext
-from runner.usercode.entropy import seeded_entropy
 from runner.usercode.frames import source_of
 from runner.usercode.script_state import assign_values
 from runner.usercode.targets import locate, path_of
@@ -76,8 +76,12 @@ class EnvFactory:
             is_batched = self.api == "batched" or (self.api == "auto" and takes_count)
             self.takes_count = is_batched or (self.api == "gym_vector" and takes_count)
             self.batched = is_batched or self.api in BRIDGED
-            if self.batched:
-                _check_batched(settings, self.takes_count)
+            if self.takes_count and "num_envs" in settings.env.kwargs:
+                message = "env.num_envs is ours to set, as a constructor that takes it is batched"
+                help = "use resources.envs_per_worker; if the env is not batched, set adapter.api"
+                raise fault("bad-value", message, help=help)
+            if self.batched and (obstacle := _batched_obstacle(settings)):
+                raise obstacle
         key = working_folder(), path_of(settings.env.target)
         if imported_in.path:
             _FOLDERS_AFTER_IMPORT[key] = imported_in.path
@@ -135,8 +139,13 @@ class EnvFactory:
                 wrapped.keys.setdefault(id(layer), call.key)
         if skipped := self.settings.adapter.skip_wrappers:
             wrapped.env = without_wrappers(wrapped.env, skipped)
-        if self.settings.train.scenarios:
-            _require_options(wrapped)
+        if self.settings.train.scenarios and not calls.accepts(wrapped.env.reset, "options"):
+            raise fault(
+                "bad-value",
+                "scenarios are given to reset as `options`, which this env's reset does not take",
+                where=wrapped.where("reset", wrapped.env),
+                help="def reset(self, seed=None, options=None)",
+            )
         heed_interrupts()
         return wrapped
 
@@ -166,57 +175,40 @@ def _as_env(result: Any, call: Call) -> Any:
     return result
 
 
-def _require_options(wrapped: WrappedEnv) -> None:
-    accepted = calls.parameters(wrapped.env.reset)
-    if "options" not in accepted and all(p.kind is not p.VAR_KEYWORD for p in accepted.values()):
-        raise fault(
-            "bad-value",
-            "scenarios are given to reset as `options`, which this env's reset does not take",
-            where=wrapped.where("reset", wrapped.env),
-            help="def reset(self, seed=None, options=None)",
-        )
-
-
 def _usable_batched_form(target: Any, settings: Settings) -> Any:
     """The target's `batched_form`, if it has one and the settings need no separate env objects."""
     # Not inherited: a subclass's changes would be missing from its parent's batched form.
     batched_form = getattr(target, "__dict__", {}).get("batched_form")
     if not batched_form or settings.adapter.api not in ("auto", "batched"):
         return None
-    if settings.adapter.actions or settings.adapter.infer_observations or settings.adapter.one_hot:
+    if settings.adapter.infer_observations or settings.adapter.one_hot:
         return None
-    resources = settings.resources
-    if resources.envs_per_worker == 1 or resources.skip_episodes or settings.adapter.rebuild:
-        return None
-    if settings.wrappers or settings.train.scenarios or _script_with_env(settings):
+    if settings.wrappers or settings.resources.envs_per_worker == 1 or _batched_obstacle(settings):
         return None
     return batched_form
 
 
-def _check_batched(settings: Settings, takes_count: bool) -> None:
-    """Refuse the settings that a batched env cannot serve."""
-    if takes_count and "num_envs" in settings.env.kwargs:
-        raise fault(
-            "bad-value",
-            "env.num_envs is ours to set, since a constructor that takes it is batched",
-            help="use resources.envs_per_worker; if the env is not batched, set adapter.api",
-        )
+def _batched_obstacle(settings: Settings) -> Fault | None:
+    """The refusal of the first setting that a batched env cannot serve, if there is any."""
     for key in ("actions", "rebuild"):
         if getattr(settings.adapter, key):
-            raise fault("bad-value", f"adapter.{key} does not apply to a batched env")
+            return fault("bad-value", f"adapter.{key} does not apply to a batched env")
     if settings.train.scenarios:
         message = "scenarios do not apply to a batched env, whose one reset serves all copies"
-        raise fault("bad-value", message, help="vary its arguments, with eval.env or `evaluate -m`")
+        return fault(
+            "bad-value", message, help="vary its arguments, with eval.env or `evaluate -m`"
+        )
     if settings.resources.skip_episodes:
         message = "resources.skip_episodes does not apply to a batched env"
-        raise fault("bad-value", message, note="an error in it is one of all its copies")
+        return fault("bad-value", message, note="an error in it is one of all its copies")
     if script := _script_with_env(settings):
-        raise fault(
+        return fault(
             "bad-script",
             "a script takes `env`, but a batched env is all copies at once",
             where=source_of(script),
             help="give the script what it needs in the observation or in the agent's info",
         )
+    return None
 
 
 def _script_with_env(settings: Settings) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from runner.environments.adapters.dicts import DictAdapter
 from runner.environments.adapters.protocol import NOTHING, Step
 from runner.environments.spaces.observations import ObservationCodec
-from runner.environments.vector.adapted_copy import OVER, AdaptedCopy
+from runner.environments.vector.env_copy import OVER, AdaptedCopy
 from runner.environments.vector.serial import SerialVectorEnv
 from runner.environments.vector.timestep_builder import TimeStepBuilder
 

@@ -21,13 +21,11 @@ from runner.environments.adapters.layers import find, held_fixed, layers
 from runner.environments.adapters.protocol import NOTHING, Adapter, Step
 from runner.environments.spaces.masks import are_flags
 from runner.environments.spaces.values import numbers
-from runner.environments.vector.adapted_copy import AdaptedCopy
 from runner.environments.vector.base import ResetOptions, VectorEnv, by_value
-from runner.environments.vector.observation_reader import ObservationReader
+from runner.environments.vector.env_copy import AdaptedCopy
 from runner.environments.vector.restarts import RestartWatch
-from runner.environments.vector.rewards import as_floats, require_finite
-from runner.environments.vector.timestep import ObsGroup, TimeStep
-from runner.environments.vector.timestep_builder import ObsBuffer, TimeStepBuilder
+from runner.environments.vector.timestep import TimeStep
+from runner.environments.vector.timestep_builder import TimeStepBuilder
 from runner.environments.vector.undeclared import SpaceReader
 from runner.process.generators import globals_kept
 from runner.process.watchdog import WATCHDOG
@@ -50,7 +48,6 @@ class SerialVectorEnv(VectorEnv):
     def _build(self, first_copy: int) -> None:
         self.env_copies = []
         self.space_reader = SpaceReader(self.agent_spaces, self.factory.settings.adapter)
-        self.observation_reader = ObservationReader(self.codecs, self.seats, self.say)
         innermost_ids = set[int]()
         for index in range(self.count):
             wrapped = self._construct(first_copy + index)
@@ -108,13 +105,17 @@ class SerialVectorEnv(VectorEnv):
     def check_spaces(self, copy: int) -> None:
         env_copy = self.current = self.env_copies[copy]
         with self.blame(self.method):
-            for agent in env_copy.last.observations:
-                self.agent_spaces.role(agent, self._spaces(env_copy, agent), new_copy=False)
+            self._require_same_spaces(env_copy)
+
+    def _require_same_spaces(self, env_copy: AdaptedCopy) -> None:
+        for agent in env_copy.last.observations:
+            self.agent_spaces.role(agent, self._spaces(env_copy, agent), new_copy=False)
 
     def reset(
         self, copies: np.ndarray, options: ResetOptions = (), seeds: Sequence[int] = ()
     ) -> TimeStep:
-        env_copies, builder = [self.env_copies[copy] for copy in copies.tolist()], TimeStepBuilder()
+        env_copies = [self.env_copies[copy] for copy in copies.tolist()]
+        builder = TimeStepBuilder(self)
         for env_copy, reset_options in zip_longest(env_copies, options):
             env_copy.reset_options = reset_options
         episodes = np.array([env_copy.episodes for env_copy in env_copies], np.uint64)
@@ -172,7 +173,7 @@ class SerialVectorEnv(VectorEnv):
         return self._step_copies(playing, values)
 
     def _step_copies(self, env_copies: list[AdaptedCopy], values: np.ndarray) -> TimeStep:
-        builder, start = TimeStepBuilder(), 0
+        builder, start = TimeStepBuilder(self), 0
         seats = [seat for env_copy in env_copies for seat in env_copy.due]
         actions = iter(self._unpack_actions(seats, values))
         with self.blame("step"):
@@ -250,9 +251,7 @@ class SerialVectorEnv(VectorEnv):
         """Buffer the observations and masks of the due agents, and the env's `state()`."""
         step, codec = env_copy.last, self.central_state.codec
         if step.observations:
-            self.observation_reader.buffer(
-                env_copy, step.observations, env_copy.due, builder.due, step
-            )
+            builder.add_observations(env_copy, step.observations, env_copy.due, step)
         if codec and env_copy.state and (step.observations or step.truncated):
             state = env_copy.state()
             builder.state_copies.append(env_copy.index)
@@ -276,8 +275,7 @@ class SerialVectorEnv(VectorEnv):
                 self._seat(env_copy, a) for a in step.truncated if a not in finals
             ]
             if finals:
-                final_seats = [seats[agent] for agent in finals]
-                self.observation_reader.buffer(env_copy, finals, final_seats, builder.final, None)
+                builder.add_observations(env_copy, finals, [seats[a] for a in finals], None)
         if step.over:
             builder.finished.append(env_copy.index)
 
@@ -314,32 +312,14 @@ class SerialVectorEnv(VectorEnv):
         self.say(Finding("unknown-agent", message, key="reward", help=help))
         return False
 
-    def _say_once(self, finding: Finding, seat: int) -> None:
-        if not self.findings.seen(finding.code, finding.key):
-            self.findings.add(self._about_seat(finding, seat))
-
     def _finish_timestep(
         self, builder: TimeStepBuilder, copies: np.ndarray, after_reset: bool
     ) -> TimeStep:
-        """Check and encode all that those copies have buffered."""
-        timestep = TimeStep(
-            due=self._pack(builder.due, is_final=False),
-            final=self._pack(builder.final, is_final=True),
-            unobserved=np.array(builder.unobserved, int),
-            terminated=np.array(builder.terminated, int),
-            paid=np.array(builder.paid, int),
-            rewards=as_floats(builder.rewards, builder.paid, self.say, self._say_once),
-            stepped=copies,
-            finished=np.array(builder.finished, int),
-            cut=np.array(builder.cut, int),
-            metrics=self.metrics.finite(np.array(builder.metrics, np.float64).reshape(-1, 4)),
-        )
-        require_finite(timestep.rewards, timestep.paid, self.say)
+        timestep = builder.build(copies)
         if self.restart_watch.active and len(copies) and copies[0] == 0:
             self._watch_restarts(timestep, after_reset)
-        return self._add_central_state(
-            timestep, np.array(builder.state_copies, int), builder.states, after_reset
-        )
+        state_copies = np.array(builder.state_copies, int)
+        return self._complete(timestep, state_copies, builder.states, after_reset)
 
     def _watch_restarts(self, timestep: TimeStep, after_reset: bool) -> None:
         env_copy = self.env_copies[0]
@@ -357,12 +337,6 @@ class SerialVectorEnv(VectorEnv):
         elif self.restart_watch.after_reset(observed) and not self.findings.seen("auto-reset"):
             self.note_reset_in_step()
 
-    def _pack(self, buffers: dict[int, ObsBuffer], is_final: bool) -> list[ObsGroup]:
-        return [
-            self._obs_group(role, np.array(b.seats), b.blocks, b.offered, b.masks, is_final)
-            for role, b in buffers.items()
-        ]
-
     def explain(self, failure: Fault) -> Fault:
         """Also look for the cause behind an exception: an absent agent, or a changed space."""
         finding = failure.findings[0]
@@ -372,8 +346,7 @@ class SerialVectorEnv(VectorEnv):
                 note = "only agents that got an observation, and have not finished, get an action"
                 failure = Fault(replace(finding, note=note, help="loop over actions.items()"))
             try:
-                for agent in env_copy.last.observations:
-                    self.agent_spaces.role(agent, self._spaces(env_copy, agent), new_copy=False)
+                self._require_same_spaces(env_copy)
             except Fault as cause:
                 failure = cause
             except Exception:  # the env can no longer answer; the first exception says why
@@ -381,7 +354,7 @@ class SerialVectorEnv(VectorEnv):
         return super().explain(failure)
 
     def replay(self, saved: list[EpisodeLog]) -> Iterator[TimeStep]:
-        builder, pairs = TimeStepBuilder(), list(zip(self.env_copies, saved, strict=True))
+        builder, pairs = TimeStepBuilder(self), list(zip(self.env_copies, saved, strict=True))
         with self.blame("reset"):
             for env_copy, episode in pairs:
                 self._prepare_replay(env_copy, episode)

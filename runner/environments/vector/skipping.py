@@ -11,7 +11,7 @@ import numpy as np
 
 from runner.core.batch import Inputs
 from runner.core.findings import Fault, Finding
-from runner.environments.vector.adapted_copy import OVER, AdaptedCopy
+from runner.environments.vector.env_copy import OVER, AdaptedCopy
 from runner.environments.vector.lockstep import LockstepVectorEnv
 from runner.environments.vector.timestep import ObsGroup, TimeStep
 from runner.environments.vector.timestep_builder import TimeStepBuilder
@@ -30,7 +30,7 @@ class SkippingVectorEnv(LockstepVectorEnv):
 
     def say(self, finding: Finding, seat: int | None = None) -> None:
         if seat is not None:
-            finding = self._about_seat(finding, seat)
+            finding = self.about_seat(finding, seat)
         if finding.level != "error" or not self._skips(finding):
             super().say(finding)
 

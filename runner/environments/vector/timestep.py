@@ -43,3 +43,8 @@ class TimeStep:
 
     # Each row is an env copy, a seat (-1 for the env as a whole), a metric's column and a value.
     metrics: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+
+    @property
+    def ended(self) -> np.ndarray:
+        """The seats whose agents end in it: `terminated`, `unobserved`, then those of `final`."""
+        return np.concatenate([self.terminated, self.unobserved, *(g.seats for g in self.final)])

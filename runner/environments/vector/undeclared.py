@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 from runner.core.facts import name_of
-from runner.core.findings import Finding
+from runner.core.findings import Fault, Finding, brief, fault
 from runner.core.settings import AdapterSettings
 from runner.core.space import Space
 from runner.environments.adapters.layers import find
 from runner.environments.adapters.protocol import Adapter, ByAgent
-from runner.environments.spaces import undeclared
+from runner.environments.spaces.declared import WAYS_FORWARD, kind_of, space_of
 from runner.environments.vector.seats import AgentSpaces
+
+# Attributes and methods by which an env says how many actions there are.
+ACTION_COUNTS = ("n_actions", "num_actions", "action_num", "get_total_actions", "get_num_actions")
 
 
 @dataclass(frozen=True)
@@ -28,12 +34,12 @@ class SpaceReader:
         if self._is_inferred(observations):
             observations = self._infer(adapter, agent, shown)
         if self.settings.actions:
-            actions = undeclared.action_space(self.settings.actions)
-        elif undeclared.is_undeclared(actions):
-            count = undeclared.count_in(actions) or _stated_count(adapter.env)
+            actions = _action_space(self.settings.actions)
+        elif _is_undeclared(actions):
+            count = _count_in(actions) or _stated_count(adapter.env)
             if count is None:
-                raise undeclared.no_action_space(actions, name_of(agent))
-            actions = undeclared.action_space(count)
+                raise _no_action_space(actions, name_of(agent))
+            actions = _action_space(count)
         return observations, actions
 
     def can_tell(self, adapter: Adapter, agent: Any, shown: ByAgent) -> bool:
@@ -44,7 +50,7 @@ class SpaceReader:
         return is_declared or adapter.final_observation(agent) is not None
 
     def _is_inferred(self, declared: Any) -> bool:
-        is_unusable = undeclared.is_undeclared(declared) or undeclared.is_home_made(declared)
+        is_unusable = _is_undeclared(declared) or _is_home_made(declared)
         return is_unusable or self.settings.infer_observations
 
     def _infer(self, adapter: Adapter, agent: Any, shown: ByAgent) -> Space:
@@ -56,7 +62,7 @@ class SpaceReader:
         observation = shown[agent] if agent in shown else adapter.final_observation(agent)
         if observation is None and roles and agent not in shown:  # it is paid before it is shown
             return roles[0].observation
-        space = undeclared.space_of(observation)
+        space = space_of(observation)
         if self.known.facts is None and not self.settings.infer_observations:
             message = "the env declares no observation_space that we can read; it is inferred"
             key = "observation_space"
@@ -67,6 +73,48 @@ class SpaceReader:
 
 
 def _stated_count(env: Any) -> int | None:
-    stated = (find(env, name) for name in undeclared.ACTION_COUNTS)
-    counts = (undeclared.count_in(count() if callable(count) else count) for count in stated)
+    stated = (find(env, name) for name in ACTION_COUNTS)
+    counts = (_count_in(count() if callable(count) else count) for count in stated)
     return next(filter(None, counts), None)
+
+
+def _is_undeclared(space: Any) -> bool:
+    """Whether the env has nothing in a space's place, or only sizes or names."""
+    if isinstance(space, list | tuple | range) and not kind_of(space):
+        return all(map(np.isscalar, space))
+    return space is None or isinstance(space, int | np.integer)
+
+
+def _is_home_made(space: Any) -> bool:
+    """Whether a space is of a class of the env's own, of which we can tell only the shape."""
+    is_known = kind_of(space) or type(space).__name__ in WAYS_FORWARD
+    return not (is_known or isinstance(space, Space)) and bool(getattr(space, "shape", None))
+
+
+def _count_in(declared: Any) -> int | None:
+    """The number of actions that 5, [5] or [0, 1, 2, 3, 4] stands for."""
+    if isinstance(declared, list | tuple | range):
+        if len(declared) > 1 and list(declared) == list(range(len(declared))):
+            return len(declared)
+        declared = declared[0] if len(declared) == 1 else None
+    return int(declared) if isinstance(declared, int | np.integer) and declared > 0 else None
+
+
+@cache  # so that agents have the very same object, which spares reading it again
+def _action_space(actions: int | tuple[tuple[float, ...], ...]) -> Any:
+    """A Gymnasium space for a count of actions, or for the bounds of each real number."""
+    from gymnasium.spaces import Box, Discrete
+
+    return Discrete(actions) if isinstance(actions, int) else Box(*np.array(actions, np.float32).T)
+
+
+def _no_action_space(declared: Any, agent: str) -> Fault:
+    return fault(
+        "no-space",
+        "the env declares no action_space, and does not say how many actions there are",
+        agents=(agent,),
+        key="action_space",
+        got="" if declared is None else brief(repr(declared)),
+        help="for a choice among 5, add adapter.actions=5; for real numbers, give the bounds"
+        ' of each, as in "adapter.actions=[[0,1],[-2,2]]"',
+    )

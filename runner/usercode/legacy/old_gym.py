@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-OLD_TIME_LIMIT = "TimeLimit.truncated"  # the info key with which old gym marks a truncation
+OLD_TIME_LIMIT = "TimeLimit.truncated"  # the info key that old gym sets at a truncation
 
 
 class Generator(np.random.Generator):

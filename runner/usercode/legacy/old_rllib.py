@@ -64,9 +64,9 @@ def override(parent: type) -> Callable[[Any], Any]:
     return lambda method: method
 
 
-def api_mark(*marked: Any, **options: Any) -> Any:
+def api_label(*decorated: Any, **options: Any) -> Any:
     """A decorator that only documents a class, with or without options."""
-    return marked[0] if marked else lambda thing: thing
+    return decorated[0] if decorated else lambda thing: thing
 
 
 def register_env(name: str, creator: Callable[..., Any]) -> None:

@@ -25,7 +25,7 @@ def _from(module: str, *names: str) -> dict[str, str]:
     return {name: f"{module}:{name}" for name in names}
 
 
-GYM, RLLIB, ZOO = (f"{__package__}.old_{name}" for name in ("gym", "rllib", "pettingzoo"))
+GYM, RLLIB, NAMES = (f"{__package__}.old_{name}" for name in ("gym", "rllib", "names"))
 
 PACKAGES = {
     "gym": Package(
@@ -46,12 +46,12 @@ PACKAGES = {
             **_from(RLLIB, "MultiAgentEnv", "Repeated", "override", "register_env"),
             **_from("runner.usercode.config_dict", "EnvContext"),
             **_from("typing", "Any", "Callable", "Dict", "List", "Optional", "Tuple", "Union"),
-            **dict.fromkeys(("PublicAPI", "DeveloperAPI", "OldAPIStack"), f"{RLLIB}:api_mark"),
+            **dict.fromkeys(("PublicAPI", "DeveloperAPI", "OldAPIStack"), f"{RLLIB}:api_label"),
             "TaskSettableEnv": f"{GYM}:Env",
         },
     ),
     "pettingzoo.mpe": Package(install="mpe2", successor="mpe2"),
-    "imp": Package(install="zombie-imp", names=_from(f"{__package__}.old_imp", "load_source")),
+    "imp": Package(install="zombie-imp", names=_from(NAMES, "load_source")),
 }
 
 _ABSTRACT = "Callable Hashable Iterable Iterator Mapping MutableMapping Sequence Set Sized"
@@ -62,9 +62,7 @@ ATTRIBUTES = {
         **_from("builtins", "bool", "complex", "float", "int", "object", "str"),
         **dict.fromkeys(("Inf", "Infinity", "infty", "PINF"), "numpy:inf"),
         **dict.fromkeys(("NaN", "NAN"), "numpy:nan"),
-        "NINF": f"{__package__}.old_numpy:NINF",
-        "asscalar": f"{__package__}.old_numpy:asscalar",
-        "asfarray": f"{__package__}.old_numpy:asfarray",
+        **_from(NAMES, "NINF", "asscalar", "asfarray"),
         "alltrue": "numpy:all",
         "bool8": "numpy:bool_",
         "complex_": "numpy:complex128",
@@ -89,8 +87,8 @@ ATTRIBUTES = {
         "from_parallel": "pettingzoo.utils:parallel_to_aec",
     },
     "pettingzoo.utils.env:AECEnv": {
-        "_was_done_step": f"{ZOO}:was_done_step",
-        "_dones_step_first": f"{ZOO}:dones_step_first",
+        "_was_done_step": f"{NAMES}:was_done_step",
+        "_dones_step_first": f"{NAMES}:dones_step_first",
     },
 }
 

@@ -1,4 +1,4 @@
-"""The episode log: the seed, actions and attribute changes of each env copy's open episode.
+"""An env copy, with the log of its open episode: its seed, actions and attribute changes.
 
 An env's state cannot be saved, but it can be reached again by repeating these. That is how a run
 resumes in the middle of an episode, and how `replay` meets a fault again.
@@ -6,14 +6,17 @@ resumes in the middle of an episode, and how `replay` meets a fault again.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from runner.core.state import Attributes, EpisodeLog
+from runner.environments.adapters.protocol import NOTHING, Adapter, Step
 from runner.environments.vector.wrapped import WrappedEnv
+
+OVER = Step(NOTHING, NOTHING, NOTHING, NOTHING, (), NOTHING, True)  # a copy between episodes
 
 
 @dataclass
@@ -22,26 +25,12 @@ class EnvCopy:
 
     index: int
     wrapped: WrappedEnv
-    episodes: int = 0  # begun so far
+    episodes: int = 0  # begun so far, which decides the next one's seed
     seed: int = 0
     steps: int = 0
     actions: list[np.ndarray] | None = None  # blocks of rows; None once they are too many to keep
     changes: list[tuple[int, Attributes]] = field(default_factory=list)  # by schedules, with step
     reset_options: dict[str, Any] | None = None
-
-    def begin_episode(self, seed: int) -> None:
-        self.episodes += 1
-        self.seed, self.steps = seed, 0
-        self.actions, self.changes = [], []
-
-    def rewind(self, episodes: int) -> None:
-        """Go on as if that many episodes had begun, which decides the next one's seed."""
-        self.episodes = episodes
-
-    def prepare_replay(self, saved: EpisodeLog) -> None:
-        """Go back to just before the reset with which the saved episode began."""
-        self.rewind(saved.episodes - 1)
-        self.reset_options = saved.reset_options
 
     def episode_log(self, action_width: int, most_logged: int) -> EpisodeLog:
         """The open episode so far. Past `most_logged` numbers, its actions are dropped for good."""
@@ -50,7 +39,7 @@ class EnvCopy:
             self.actions = [joined] if joined.size <= most_logged else None
         actions = None
         if self.actions is not None:
-            actions = self.actions[0] if self.actions else _no_actions(action_width)
+            actions = self.actions[0] if self.actions else np.empty((0, action_width))
         return EpisodeLog(
             episodes=self.episodes,
             seed=self.seed,
@@ -61,14 +50,21 @@ class EnvCopy:
         )
 
 
-def first_attributes(saved: EpisodeLog) -> Attributes:
-    """The values of the scheduled attributes when the episode began."""
-    return saved.changes[0][1] if saved.changes else {}
+@dataclass(kw_only=True)
+class AdaptedCopy(EnvCopy):
+    """A copy of an ordinary env, with its adapter, its agents' seats and its latest step."""
 
-
-def later_changes(saved: EpisodeLog, step: int) -> list[Attributes]:
-    """What schedules set when the episode was that many steps old, apart from the first values."""
-    return [values for changed_at, values in saved.changes[1:] if changed_at == step]
+    adapter: Adapter
+    seats: dict[Any, int] = field(default_factory=dict)  # by the env's ids
+    last: Step = field(default_factory=lambda: OVER)
+    due: list[int] = field(default_factory=list)  # the seats of `last.observations`
+    idle_steps: int = 0  # in a row, on which no agent was due
+    spaces: tuple[Any, Any] = (NOTHING, NOTHING)  # of the agent that was seated last
+    role: int = 0  # of that agent
+    state: Callable[[], Any] | None = None  # the env's method, if a central critic reads it
+    keeps_seats: bool = False  # whether its dynamic seats last from one episode to the next
+    is_new: bool = True  # until its first reset has been read
+    lockstep_seats: list[int] = field(default_factory=list)  # all its seats, on the fast path
 
 
 def _join(blocks: list[np.ndarray]) -> np.ndarray:
@@ -79,9 +75,3 @@ def _join(blocks: list[np.ndarray]) -> np.ndarray:
         for block in blocks
     ]
     return np.concatenate(padded)
-
-
-@cache
-def _no_actions(width: int) -> np.ndarray:
-    """One array for all copies, so that a worker sends it once."""
-    return np.empty((0, width))
