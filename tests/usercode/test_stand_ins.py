@@ -1,5 +1,6 @@
 """Old code gets the names that it lacks, and no other code is misled."""
 
+import builtins
 import importlib.util
 import pkgutil
 import sys
@@ -19,9 +20,13 @@ from runner.usercode.targets import locate
 
 
 @pytest.fixture(autouse=True)
-def without_gym_and_ray(monkeypatch):
-    for name in [*(n for n in sys.modules if n.startswith(("ray.", "gym."))), "ray", "gym", "imp"]:
-        monkeypatch.setitem(sys.modules, name, None)
+def without_gym_and_rllib(write, monkeypatch):
+    """Ray is there, as for a cluster. RLlib and Tune fail as they run, for want of a package."""
+    broken = "import a_package_that_is_missing"
+    write({"ray/__init__.py": "", "ray/rllib/__init__.py": broken, "ray/tune.py": broken})
+    write({"gym.py": broken, "imp.py": broken})
+    for name in [n for n in sys.modules if n.partition(".")[0] in ("ray", "gym", "imp")]:
+        monkeypatch.delitem(sys.modules, name)
     modules._can_import.cache_clear()
     yield
     modules._can_import.cache_clear()
@@ -81,7 +86,7 @@ def test_an_env_for_gym_and_rllib_plays_with_one_repair_which_strict_refuses(wri
     assert list(resolved.env.agents) == ["a", "b"]
     assert {f.level for f in resolved.findings} == {"repair"}
     (repair,) = (finding for finding in resolved.findings if finding.code == "stand-in")
-    assert repair.where == "old.py:2" and repair.got.startswith("gym, gym.utils, ray,")
+    assert repair.where == "old.py:2" and repair.got.startswith("gym, gym.utils, ray.tune,")
     assert ("error", "stand-in") in {
         (f.level, f.code) for f in findings("old.Env", "check.strict=true")
     }
@@ -110,14 +115,16 @@ def test_code_that_would_fail_gets_the_name(run, source, expected):
     [
         "try:\n    import gym\n    found = True\nexcept ImportError:\n    found = False",
         "try:\n    import needs_gym\n    found = True\nexcept Exception:\n    found = False",
-        "import contextlib as c\nfound = False\nwith c.suppress(Exception): import ray; found = 1",
-        "import sys; found = bool(sys.modules.get('gym'))",
+        "import contextlib as c\nfound = False\nwith c.suppress(Exception): import gym; found = 1",
+        "try:\n    from ray import tune\n    found = True\nexcept ImportError:\n    found = False",
+        "import sys; found = bool({'gym', 'gym.utils', 'ray.rllib'} & set(sys.modules))",
         "import numpy; found = hasattr(numpy, 'float')",
         "import numpy\ntry: found = bool(numpy.float)\nexcept AttributeError: found = False",
     ],
 )
 def test_code_that_asks_hears_the_truth(run, asks):
-    source = "import gym, library\ndef f(): return library.found"
+    source = "import gym.utils.seeding, ray.rllib.env\nfrom ray import tune\n"
+    source += "import library\ndef f(): return library.found"
     assert run(source, library=asks, needs_gym="import gym") is False
 
 
@@ -127,21 +134,28 @@ def test_nothing_is_supplied_outside_our_calls(run):
         import gym  # noqa: F401
     with pytest.raises(AttributeError):
         _ = np.float
+    assert isinstance(builtins.__import__, types.BuiltinFunctionType)
 
 
-def test_a_real_package_wins_and_only_its_missing_names_are_supplied(run, monkeypatch):
-    real = types.ModuleType("gym")
-    real.Env = "the real one"
-    monkeypatch.setitem(sys.modules, "gym", real)
-    assert run("from gym import Env, GoalEnv\ndef f(): return Env, GoalEnv") == (
-        real.Env,
-        old_gym.Env,
-    )
+def test_a_real_package_wins_and_only_its_missing_names_are_supplied(run, write):
+    real = "from gym import seeding\nEnv = 'the real one'"
+    write({"gym/__init__.py": real, "gym/seeding.py": "", "gym/spaces.py": ""})
+    source = """
+from gym import Env, GoalEnv, seeding
+from gym.seeding import hash_seed
+from gym.spaces import Box
+from gym.wrappers.time_limit import TimeLimit
+def f(): return Env, GoalEnv, hash_seed, Box, TimeLimit, hasattr(seeding, "hash_seed")
+"""
+    supplied = old_gym.Env, old_gym.hash_seed, old_gym.Box, old_gym.TimeLimit
+    assert run(source) == ("the real one", *supplied, False)
 
 
 def test_what_has_no_stand_in_fails_when_it_is_used(run):
-    with pytest.raises(Fault, match=r'ray\.init cannot be imported.*pip install "ray\[rllib\]"'):
-        run("import ray\ndef f(): ray.init()")
+    with pytest.raises(
+        Fault, match=r'ray\.tune\.run cannot be imported.*pip install "ray\[rllib\]"'
+    ):
+        run("from ray import tune\ndef f(): tune.run()")
 
 
 def test_every_entry_of_the_table_leads_somewhere():

@@ -1,26 +1,26 @@
 """The hooks that hand out stand-ins, and the record of which were used.
 
-Once installed they stay. need.py says who gets a stand-in; a line that has had one keeps it. The
-modules in CALLED_MODULES can be called by anybody, since no code asks whether it can call a module.
+Once installed they stay, but give something only where an import or an attribute has failed.
+need.py says who gets a stand-in; a line that has had one keeps it. The modules in CALLED_MODULES
+can be called by anybody, since no code asks whether it can call a module.
 """
 
 from __future__ import annotations
 
-import builtins
+import importlib
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from importlib.machinery import ModuleSpec
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from runner.core.findings import Finding, some
 from runner.usercode.frames import short
-from runner.usercode.legacy.modules import StandIn, package_of
+from runner.usercode.legacy.modules import Parent, StandIn, package_of
 from runner.usercode.legacy.need import needs_attribute, needs_import
-from runner.usercode.legacy.table import ATTRIBUTES, CALLED_MODULES, PACKAGES
-
-ROOTS = {name.partition(".")[0] for name in PACKAGES}
+from runner.usercode.legacy.table import ATTRIBUTES, CALLED_MODULES, CHANGED_PACKAGES
 
 
 class Use(NamedTuple):
@@ -66,49 +66,88 @@ def install() -> None:
     """Hook into imports, and into each module of the table as soon as it is imported."""
     import wrapt  # only here, since the command line starts its first process sooner without it
 
-    # Warnings and tracebacks pass over frames with such a name, as they should over this one.
-    _import.__code__ = _import.__code__.replace(co_filename="<frozen importlib._bootstrap hook>")
-    builtins.__import__ = partial(_import, builtins.__import__)
     for owner, names in ATTRIBUTES.items():
         module, _, cls = owner.partition(":")
         hook = partial(_restore_methods, cls, names) if cls else partial(_restore_names, names)
         wrapt.register_post_import_hook(hook, module)
     for module, cls in CALLED_MODULES.items():
         wrapt.register_post_import_hook(partial(_make_callable, cls), module)
+    for package in CHANGED_PACKAGES:
+        wrapt.register_post_import_hook(lambda _: _restore_changed_packages(), package)
+    sys.meta_path.insert(0, _Importer())
 
 
-def _import(
-    real_import: Callable[..., Any],
-    name: str,
-    globals: Any = None,
-    locals: Any = None,
-    fromlist: Sequence[str] | None = (),
-    level: int = 0,
-) -> Any:
-    """The `import` statement. A finder would leave its modules in `sys.modules`, for all to see."""
-    if level or name.partition(".")[0] not in ROOTS:
-        return real_import(name, globals, locals, fromlist, level)
-    importer = sys._getframe(1)
-    asked = [f"{name}.{part}" for part in fromlist] if fromlist else [name]
-    # A package that cannot import itself is missing. It must not be patched together.
-    is_inside = importer.f_globals.get("__name__", "").partition(".")[0] in ROOTS
-    in_table = any(map(package_of, asked)) and not is_inside
-    try:
-        module = real_import(name, globals, locals, fromlist, level)
-    except ImportError:
-        if not (in_table and needs_import(importer)):
-            raise
-        _record(name, importer)
-        return StandIn(name if fromlist else name.partition(".")[0])
-    missing = [part for part in fromlist or () if part != "*" and not hasattr(module, part)]
-    if missing and in_table and needs_import(importer):
-        _record(f"{name}.{missing[0]}", importer)
-        return StandIn(name)
-    return module
+class _Importer:
+    """A finder and loader that gives a stand-in when an import of a module in the table fails.
+
+    It tries the real module itself, since RLlib is often there and fails only as it runs.
+    """
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if not package_of(name):
+            return None
+        importer, calls = sys._getframe(1), []
+        while importer.f_code.co_filename.startswith("<frozen importlib") and importer.f_back:
+            calls.append(importer.f_code.co_name)
+            importer = importer.f_back
+        if not needs_import(importer, "IMPORT_NAME"):
+            return None
+        # Python keeps the result under its spec's name, which other code must not ask for.
+        loader: Any = self
+        return ModuleSpec(f"{__name__}.latest", loader, loader_state=(name, importer, calls))
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: Any) -> None:
+        sys.modules[placeholder.__name__] = self._import(*placeholder.__spec__.loader_state)
+
+    def _import(self, name: str, importer: FrameType, calls: list[str]) -> ModuleType:
+        """`calls` are importlib's functions that lie between the statement and us."""
+        try:
+            return importlib.import_module(name)
+        except ImportError:
+            if "_handle_fromlist" in calls:  # as in `from ray import tune`, with a real parent
+                _restore_imports(sys.modules[name.rpartition(".")[0]])
+                raise ModuleNotFoundError(name=name) from None  # Python then asks the parent
+            if calls.count("_find_and_load") > 1:  # on the way to a longer name
+                return sys.modules.setdefault(name, Parent(name))
+            _record(name, importer)
+            return StandIn(name)
+        finally:  # an import that fails may leave some of its submodules behind
+            _restore_changed_packages()
+
+
+def _restore_changed_packages() -> None:
+    prefixes = tuple(f"{package}." for package in CHANGED_PACKAGES)
+    for name, module in list(sys.modules.items()):
+        if f"{name}.".startswith(prefixes) and type(module) is ModuleType:
+            _restore_imports(module)
+
+
+@cache
+def _restore_imports(module: ModuleType) -> None:
+    """Let `from module import name` give a stand-in for a name that the real module lacks."""
+
+    def is_needed(name: str, reader: FrameType) -> bool:
+        return bool(package_of(f"{module.__name__}.{name}")) and needs_import(reader, "IMPORT_FROM")
+
+    _supply(module, is_needed, partial(getattr, StandIn(module.__name__)))
 
 
 def _restore_names(names: dict[str, str], module: ModuleType) -> None:
-    """Give a module a `__getattr__` that knows its lost names."""
+    """Give a module back the names that it has lost."""
+
+    def is_needed(name: str, reader: FrameType) -> bool:
+        return name in names and needs_attribute(reader)
+
+    _supply(module, is_needed, lambda name: pkgutil.resolve_name(names[name]))
+
+
+def _supply(
+    module: ModuleType, is_needed: Callable[[str, FrameType], bool], stand_in: Callable[[str], Any]
+) -> None:
+    """Give a module a `__getattr__` that has a stand-in for each missing name that is needed."""
 
     def no_attribute(name: str) -> Any:
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
@@ -123,10 +162,10 @@ def _restore_names(names: dict[str, str], module: ModuleType) -> None:
         try:
             return real_getattr(name)
         except AttributeError:
-            if name not in names or not needs_attribute(reader):
+            if not is_needed(name, reader):
                 raise
         _record(f"{module.__name__}.{name}", reader)
-        return served.setdefault(place, pkgutil.resolve_name(names[name]))
+        return served.setdefault(place, stand_in(name))
 
     vars(module)["__getattr__"] = __getattr__
 

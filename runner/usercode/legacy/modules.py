@@ -1,9 +1,10 @@
-"""A stand-in for a module of a missing package. It never enters `sys.modules`."""
+"""A stand-in for a module of a missing package. None stays in `sys.modules` under its name."""
 
 from __future__ import annotations
 
 import importlib
 import pkgutil
+import sys
 from contextlib import suppress
 from functools import cache
 from types import ModuleType
@@ -74,3 +75,16 @@ class StandIn(ModuleType):
         return Any
 
     __getitem__ = __or__ = __ror__ = _any_type  # in annotations
+
+
+class Parent(StandIn):
+    """One that must be in `sys.modules` until Python has bound the submodule that it imports."""
+
+    __path__ = []
+
+    def __setattr__(self, attribute: str, value: Any) -> None:
+        super().__setattr__(attribute, value)
+        # The outermost too, which Python imports again for each module on the way.
+        for name in (self.__name__, self.__name__.partition(".")[0]):
+            if isinstance(sys.modules.get(name), Parent):
+                del sys.modules[name]

@@ -12,15 +12,21 @@ from functools import cache
 from types import FrameType
 
 from runner.usercode.frames import is_ours, passes_through
+from runner.usercode.legacy.table import PACKAGES
 
+ROOTS = {name.partition(".")[0] for name in PACKAGES}
 # `hasattr` and `getattr` are calls, so they are not among these.
 READS = {dis.opmap.get(name) for name in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")}
 CATCH_ALL = {"Exception", "BaseException"}
 CATCH_IMPORTS = {"ImportError", "ModuleNotFoundError", *CATCH_ALL}
 
 
-def needs_import(importer: FrameType) -> bool:
-    """Whether an ImportError in that frame would reach us."""
+def needs_import(importer: FrameType, instruction: str) -> bool:
+    """Whether that frame is at such an instruction of an import, and an error would reach us."""
+    # A package that cannot import itself is missing. It must not be patched together.
+    is_inside = importer.f_globals.get("__name__", "").partition(".")[0] in ROOTS
+    if is_inside or importer.f_code.co_code[importer.f_lasti] != dis.opmap[instruction]:
+        return False
     frames = _frames_below_us(importer)
     return bool(frames) and not any(_handled(frame) & CATCH_IMPORTS for frame in frames)
 

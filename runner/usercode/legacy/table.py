@@ -54,6 +54,9 @@ PACKAGES = {
     "imp": Package(install="zombie-imp", names=_from(NAMES, "load_source")),
 }
 
+# Those that may be installed in a release which lacks some names that older code imports.
+CHANGED_PACKAGES = ("gym", "ray.rllib", "ray.tune")
+
 _ABSTRACT = "Callable Hashable Iterable Iterator Mapping MutableMapping Sequence Set Sized"
 
 # By the module, or `module:Class`, that has lost them.
