@@ -9,14 +9,18 @@ import pytest
 from support import train
 
 import runner
+from runner.usercode.project import Project
+from runner.usercode.targets import locate
 
 MINE = """
 from run_envs import Paid
 from wages import WAGE
 
 class Env(Paid):
-    def __init__(self):
-        super().__init__([WAGE])
+    wage = WAGE
+
+    def __init__(self, label=None):
+        super().__init__([self.wage])
 """
 
 
@@ -34,92 +38,75 @@ def project(tmp_path, monkeypatch):
     return make
 
 
-def eval_return(run, *overrides):
-    return runner.evaluate(run, overrides).metrics["eval/episode/return"]
+def wage_in(folder, target="mine.Env"):
+    """That of the env which a run from that folder would get."""
+    with Project(str(folder)).active({"_target_": target}) as config:
+        return locate(config["_target_"], "env").wage
+
+
+def eval_return(run, *overrides, **objects):
+    return runner.evaluate(run, overrides, **objects).metrics["eval/episode/return"]
 
 
 @pytest.mark.parametrize("target", ["mine.Env", "mine.py:Env"])
 def test_two_projects_with_modules_of_one_name_stay_apart(project, target):
-    runs = [train(project(name, wage) / "run", target) for name, wage in (("a", 1), ("b", 2))]
-    assert [run.metrics["eval/episode/return"] for run in runs] == [5, 10]
-    assert [eval_return(run.dir) for run in (*runs, *runs)] == [5, 10, 5, 10]
-    assert runner.resume(runs[0].dir, ["train.total_steps=192"]).metrics["episode/return"] == 5
+    folders = [project("a", 1), project("b", 2)]
+    assert [wage_in(folder, target) for folder in folders * 2] == [1, 2, 1, 2]
 
 
 def test_the_callers_own_module_of_that_name_is_left_in_place(project, monkeypatch):
-    run = train(project("a", 1) / "run", "mine.Env")
+    other = project("a", 1)
     monkeypatch.syspath_prepend(project("b", 2))
     path = list(sys.path)
     import mine
 
     try:
-        assert eval_return(run.dir) == 5
+        assert wage_in(other) == 1
         assert sys.modules["mine"] is mine and mine.WAGE == 2 and sys.path == path
     finally:
         del sys.modules["mine"], sys.modules["wages"]
 
 
-def test_python_imports_from_the_working_directory_as_the_command_does(project, tmp_path):
-    run = train(project("a", 1) / "run", "mine.Env")
-    (project("b", 2) / "rival.py").write_text("def play(observation): return 0", encoding="utf-8")
-    assert eval_return(run.dir, "policy.script=rival.play") == 5
-
-
-def test_a_run_that_was_resumed_from_elsewhere_moves_with_its_project(
-    project, tmp_path, monkeypatch
-):
-    home = project("home", 1)
-    train(home / "runs" / "0", "mine.py:Env", "train.total_steps=192")
-    train(home / "runs" / "1", "mine.py:Env", "seed=1")
-    monkeypatch.chdir(tmp_path)
-    runner.resume(home / "runs" / "1", ["train.total_steps=192"])
-    assert "_target_: mine.py:Env" in (home / "runs/1/config.yaml").read_text(encoding="utf-8")
-    monkeypatch.chdir(shutil.move(home, tmp_path / "moved"))
-    assert eval_return("runs/1") == 5
-    assert seeds_by_group(runner.report("runs")) == {"all runs": "2"}
-
-
-def test_the_whole_path_that_the_first_release_stored_is_read_as_relative(
-    project, tmp_path, monkeypatch
-):
-    home = project("home", 1)
-    for seed in (0, 1):
-        train(home / "runs" / str(seed), "mine.py:Env", f"seed={seed}")
-    file = home / "runs" / "1" / "config.yaml"
-    whole = json.dumps(f"{home / 'mine.py'}:Env")
-    file.write_text(file.read_text("utf-8").replace("mine.py:Env", whole), encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.chdir(shutil.move(home, tmp_path / "moved"))
-    assert eval_return("runs/1") == 5
-    assert seeds_by_group(runner.report("runs")) == {"all runs": "2"}
-
-
-def seeds_by_group(page):
-    with page.with_suffix(".csv").open(encoding="utf-8-sig") as file:
-        return {row["group"]: row["seeds"] for row in csv.DictReader(file)}
-
-
-def test_a_file_that_is_named_now_is_the_one_in_the_working_directory(project):
-    run = train(project("a", 1) / "run", "mine.py:Env")
-    (project("b", 2) / "mine.py").write_text(MINE.replace("[WAGE]", "[7]"), encoding="utf-8")
-    assert eval_return(run, "env._target_=mine.py:Env") == 35
-    assert runner.evaluate(run, env="mine.py:Env").metrics["eval/episode/return"] == 35
-    assert eval_return(run) == 5
+def test_python_imports_from_the_working_directory_as_the_command_does(project):
+    other = project("a", 1)
+    (project("b", 2) / "rival.py").write_text("class Env: wage = 3", encoding="utf-8")
+    assert wage_in(other, "rival.Env") == 3
 
 
 def test_a_projects_module_runs_once_however_often_it_is_used(project, capsys):
-    (project("a", 1) / "wages.py").write_text("WAGE = 1; print('imported')", encoding="utf-8")
-    run = train("run", "mine.Env")
+    home = project("a", 1)
+    (home / "wages.py").write_text("WAGE = 1; print('imported')", encoding="utf-8")
+    assert wage_in(home) == 1
     project("b", 2)
-    assert eval_return(run) == eval_return(run) == 5
+    assert wage_in(home) == wage_in(home) == 1
     assert capsys.readouterr().out.count("imported") == 1
 
 
-@pytest.mark.parametrize("whole", [False, True])
-def test_an_argument_that_names_a_file_of_the_project_resumes_exactly(project, capsys, whole):
+def test_a_run_is_used_from_another_project_with_the_same_names(project, capsys):
     home = project("a", 1)
-    run = train("run", "run_envs.Paid", f"+env.label='{home if whole else '.'}/mine.py:Env'")
+    # Arguments that look like targets must not seem changed from elsewhere.
+    run = train("run", "mine.py:Env", f"+env.label=['./mine.py:Env','{home}/mine.py:Env']")
     runner.resume(run, ["train.total_steps=192"])
-    project("b", 2)
-    runner.resume(run, ["train.total_steps=256"])
+    (project("b", 2) / "mine.py").write_text(MINE.replace("= WAGE", "= 7"), encoding="utf-8")
+    assert runner.resume(run, ["train.total_steps=256"]).metrics["episode/return"] == 5
     assert "inexact" not in capsys.readouterr().out
+    # A file that is named now is the one in the working directory.
+    assert eval_return(run, "env._target_=mine.py:Env") == eval_return(run, env="mine.py:Env") == 35
+    assert eval_return(run) == 5
+
+
+def test_runs_move_with_their_project(project, tmp_path, monkeypatch):
+    """One was resumed from elsewhere. One has a whole path, as the first release stored it."""
+    home = project("home", 1)
+    train(home / "runs/0", "mine.py:Env")
+    train(home / "runs/1", "mine.py:Env", "seed=1", "train.total_steps=64")
+    monkeypatch.chdir(tmp_path)
+    runner.resume(home / "runs/1", ["train.total_steps=128"])
+    assert "_target_: mine.py:Env" in (home / "runs/1/config.yaml").read_text(encoding="utf-8")
+    file, whole = home / "runs/0/config.yaml", json.dumps(f"{home / 'mine.py'}:Env")
+    file.write_text(file.read_text("utf-8").replace("mine.py:Env", whole), encoding="utf-8")
+
+    monkeypatch.chdir(shutil.move(home, tmp_path / "moved"))
+    assert eval_return("runs/0") == eval_return("runs/1") == 5
+    with runner.report("runs").with_suffix(".csv").open(encoding="utf-8-sig") as table:
+        assert {row["group"]: row["seeds"] for row in csv.DictReader(table)} == {"all runs": "2"}

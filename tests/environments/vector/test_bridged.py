@@ -7,11 +7,16 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
-from support import findings, plan, play, train, trainer
+from support import findings, plan, play, trainer
 
-import runner
 from runner.core.batch import TERMINAL
 from runner.environments.adapters.jaxmarl import JaxBridge
+from runner.environments.vector import random_play
+from runner.environments.vector.base import VectorOptions
+from runner.environments.vector.create import create_vector_env
+from runner.environments.vector.factory import EnvFactory
+from runner.environments.vector.open_envs import OpenEnvs
+from runner.environments.vector.seats import AgentSpaces
 from runner.rollout.request import Episodes, Keep
 
 HAS_MODES = hasattr(gymnasium.vector, "AutoresetMode")
@@ -97,12 +102,25 @@ def test_processes_without_shared_memory_add_no_step():
 
 
 @pytest.mark.parametrize("form", FORMS[:2], ids=str)
-def test_a_resume_is_exact(form, tmp_path):
-    env, steady = vectorised(*form), "policy.anneal=false"
-    whole = train(tmp_path / "whole", env, steady)
-    half = train(tmp_path / "half", env, steady, "train.total_steps=64")
-    resumed = runner.resume(half, ["train.total_steps=128"], env=env)
-    assert resumed.metrics["entropy/agent"] == whole.metrics["entropy/agent"]
+def test_a_replay_reaches_the_same_state(form):
+    """Which is what makes a resume exact."""
+    resolved = plan(vectorised(*form))
+
+    def opened():
+        factory = EnvFactory(resolved.settings, OpenEnvs(), api=resolved.env.api)
+        agent_spaces = AgentSpaces.of(resolved.env, "action_mask")
+        return create_vector_env(factory, agent_spaces, (0,), pytest.fail, VectorOptions(4))
+
+    def seen(timesteps):
+        return [[(g.seats.tolist(), g.inputs.flat.tolist()) for g in t.due] for t in timesteps]
+
+    first, timesteps = opened(), []
+    for timestep in random_play.play(first, 0):
+        timesteps.append(timestep)
+        if len(timesteps) > 20 and not len(timestep.finished):
+            break
+    replayed = list(opened().replay([first.episode(first.env_copy(0))]))
+    assert len(replayed) > 5 and seen(replayed) == seen(timesteps[-len(replayed) :])
 
 
 @pytest.mark.skipif(not HAS_MODES, reason="the wrapper is newer")

@@ -1,7 +1,7 @@
 """The fast path for parallel envs against the general path, on envs that stray at random."""
 
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import is_dataclass
 from functools import cache
 from itertools import product
 
@@ -21,8 +21,9 @@ from runner.environments.vector.lockstep import LockstepVectorEnv
 from runner.environments.vector.open_envs import OpenEnvs
 from runner.environments.vector.seats import AgentSpaces
 from runner.environments.vector.serial import SerialVectorEnv
+from runner.environments.vector.timestep import NO_INDICES, ObsGroup, TimeStep
 
-IDS = ["a", "b", "c"]
+IDS, OBSERVATIONS, ACTIONS = ["a", "b", "c"], Box(0, 99, (2,)), Discrete(3)
 # Each changes one thing in a usual step: [observations, rewards, terminated, truncated, infos].
 QUIRKS = {
     "usual": lambda env, r: None,
@@ -66,10 +67,10 @@ class Straying:
     episodes = ()
 
     def observation_space(self, agent):
-        return Box(0, 99, (2,))
+        return OBSERVATIONS
 
     def action_space(self, agent):
-        return Discrete(3)
+        return ACTIONS
 
     def state(self):
         return np.array([self.time], np.float32)
@@ -123,7 +124,16 @@ def record(vector_class, episodes, critic="local", max_steps=None, probing=False
             results.append(vector.reset(timestep.finished))
     except Fault as refusal:
         results += refusal.findings
-    return [asdict(each) for each in results]
+    return plain(results)
+
+
+def plain(value):
+    """In lists and texts, which compare far more quickly than arrays do."""
+    if isinstance(value, np.ndarray):
+        return repr((value.dtype.kind, value.shape, value.tolist()))
+    if is_dataclass(value):
+        return {name: plain(part) for name, part in vars(value).items()}
+    return [plain(each) for each in value] if isinstance(value, list) else value
 
 
 def mostly_usual(table):
@@ -146,19 +156,23 @@ def test_both_paths_give_the_same_timesteps_and_findings(episodes, critic, max_s
         record(vector_class, episodes, critic, max_steps, probing)
         for vector_class in (LockstepVectorEnv, SerialVectorEnv)
     )
-    np.testing.assert_equal(fast, general)
+    assert fast == general
 
 
 @pytest.mark.parametrize("quirk", QUIRKS)
 def test_each_quirk_after_a_usual_step(quirk):
     for opening, before in product(OPENINGS, ["usual", "agent info"]):
         episodes = [("usual", ["usual"]), (opening, [before, quirk, "usual"])]
-        np.testing.assert_equal(
-            record(LockstepVectorEnv, episodes), record(SerialVectorEnv, episodes)
-        )
+        assert record(LockstepVectorEnv, episodes) == record(SerialVectorEnv, episodes)
 
 
 def test_usual_steps_do_take_the_fast_path(monkeypatch):
     planned("local")
     monkeypatch.delattr(DictAdapter, "after_step")
     assert len(record(LockstepVectorEnv, [("usual", ["usual", "defaultdict", "agent info"])])) == 25
+
+
+def test_a_timestep_names_the_seats_that_end_in_it():
+    final = ObsGroup(0, np.array([1, 0]), None, NO_INDICES)
+    timestep = TimeStep(final=[final], unobserved=np.array([2]), terminated=np.array([3]))
+    assert timestep.ended.tolist() == [3, 2, 1, 0] and not len(TimeStep().ended)
