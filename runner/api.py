@@ -33,9 +33,9 @@ from runner.studies.sweeps.sweeps import finish_sweep, run_sweep
 from runner.training.session import RunSpec, Session
 
 if TYPE_CHECKING:
+    from runner.studies.results import Evaluation
     from runner.studies.tune.command import Tuning
     from runner.training.evaluation.loaded import GivenMapping, LoadedPolicies
-    from runner.training.evaluation.stored_run import Evaluation
 
 Place = str | os.PathLike[str]
 EXPORTS_OWN = ("checkpoint", "eval.greedy", "trust")
@@ -220,7 +220,7 @@ def explain(
     selection = Selection.of(
         Path(run), overrides, checkpoint, None, Objects(env, mapping, wrappers)
     )
-    return command.explain(selection, Labels(labels or {}), Console())
+    return command.explain(selection, Labels(dict(labels or {})), Console())
 
 
 def exploit(
@@ -332,7 +332,7 @@ def report(
     from runner.studies.report.study import Options
 
     tags = [metrics] if isinstance(metrics, str) else list(metrics)
-    options = Options(baseline, tags, confidence, evaluation, x, Labels(labels or {}))
+    options = Options(baseline, tags, confidence, evaluation, x, Labels(dict(labels or {})))
     return report_runs([Path(folder) for folder in folders], options, Path(out) if out else None)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable
+from typing import Any
 
 from runner import api
 from runner.cli.hydra_flags import PROGRAM, parse_hydra_command
@@ -23,8 +24,7 @@ def check(argv: list[str]) -> None:
 
 def resume(argv: list[str]) -> None:
     parser = _about_a_run("resume", "Continue a run, a sweep or a tuning.", "train.total_steps=2e6")
-    arguments = parser.parse_args(argv)
-    api.resume(arguments.run, arguments.overrides)
+    api.resume(**_arguments(parser, argv))
 
 
 def evaluate(argv: list[str]) -> None:
@@ -34,8 +34,7 @@ def evaluate(argv: list[str]) -> None:
     parser.add_argument(
         "-m", "--multirun", action="store_true", help="play every combination of listed values"
     )
-    arguments = parser.parse_intermixed_args(argv)
-    api.evaluate(arguments.run, arguments.overrides, multirun=arguments.multirun)
+    api.evaluate(**_arguments(parser, argv))
 
 
 def explain(argv: list[str]) -> None:
@@ -43,15 +42,13 @@ def explain(argv: list[str]) -> None:
     examples = 'checkpoint=best, eval.greedy=true, "eval.force={agent:a,step:5,action:0}"'
     parser = _about_a_run("explain", purpose, examples)
     _take_labels(parser, "a feature, an action, an agent or a group")
-    arguments = parser.parse_intermixed_args(argv)
-    api.explain(arguments.run, arguments.overrides, labels=dict(arguments.label))
+    api.explain(**_arguments(parser, argv))
 
 
 def exploit(argv: list[str]) -> None:
     purpose = "Measure what each agent of a run, or of a sweep's runs, gains by deviating alone."
     examples = 'exploit.steps=1e6, "exploit.agents=[a,b]", checkpoint=best, name=longer, jobs=1'
-    arguments = _about_a_run("exploit", purpose, examples).parse_args(argv)
-    api.exploit(arguments.run, arguments.overrides)
+    api.exploit(**_arguments(_about_a_run("exploit", purpose, examples), argv))
 
 
 def crossplay(argv: list[str]) -> None:
@@ -76,8 +73,7 @@ def tune(argv: list[str]) -> None:
 def export(argv: list[str]) -> None:
     purpose = "Write each policy as a program that runs without us."
     examples = "checkpoint=best, eval.greedy=true, trust=true"
-    arguments = _about_a_run("export", purpose, examples).parse_args(argv)
-    api.export(arguments.run, arguments.overrides)
+    api.export(**_arguments(_about_a_run("export", purpose, examples), argv))
 
 
 def replay(argv: list[str]) -> None:
@@ -108,6 +104,7 @@ def report(argv: list[str]) -> None:
     _take_labels(parser, "a metric, a setting or a group")
     parser.add_argument(
         "--metric",
+        dest="metrics",
         action="append",
         default=[],
         metavar="TAG",
@@ -117,23 +114,19 @@ def report(argv: list[str]) -> None:
         "--confidence", type=float, default=0.95, help="of the intervals (default: %(default)s)"
     )
     parser.add_argument("--out", metavar="DIR", help="where to write; by default, the first DIR")
-    arguments = parser.parse_intermixed_args(argv)
-    api.report(
-        *arguments.folders,
-        baseline=arguments.baseline,
-        metrics=arguments.metric,
-        confidence=arguments.confidence,
-        evaluation=arguments.evaluation,
-        x=arguments.x,
-        out=arguments.out,
-        labels=dict(arguments.label),
-    )
+    arguments = _arguments(parser, argv)
+    api.report(*arguments.pop("folders"), **arguments)
+
+
+def _arguments(parser: argparse.ArgumentParser, argv: list[str]) -> dict[str, Any]:
+    """By the names of the public function's parameters."""
+    return vars(parser.parse_intermixed_args(argv))
 
 
 def _take_labels(parser: argparse.ArgumentParser, what: str) -> None:
     help = f"your own words for {what}; may be repeated"
     parser.add_argument(
-        "--label", nargs=2, action="append", default=[], metavar=("NAME", "TEXT"), help=help
+        "--label", dest="labels", nargs=2, action="append", metavar=("NAME", "TEXT"), help=help
     )
 
 

@@ -10,11 +10,10 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args_parser
 from hydra.errors import HydraException
 
 from runner.config.compose import SWEEP, Composer
+from runner.config.loader import flag_parser
 from runner.config.overrides import with_env_option
 from runner.core.findings import Fault
 
@@ -26,7 +25,7 @@ def parse_hydra_command(argv: list[str]) -> dict[str, Any] | None:
     if "--version" in argv:  # Hydra would give its own
         print(PROGRAM, metadata.version(PROGRAM))
         return None
-    parser = get_args_parser()
+    parser = flag_parser()
     parser.prog = PROGRAM
     flags = parser.parse_intermixed_args(argv)
     config_dir = flags.config_dir or flags.config_path
@@ -45,11 +44,11 @@ def _complete(composer: Composer, request: list[str]) -> None:
     if line := os.environ.get("COMP_LINE"):  # to Hydra, our commands are broken overrides
         os.environ["COMP_LINE"] = re.sub(r"(?<=\s)[^\s=]+\s+", "", line)
     with suppress(HydraException, Fault):  # a half-typed line is no occasion for an error
-        Hydra("runner", composer.loader).shell_completion(composer.name, request)
+        composer.loader.application().shell_completion(composer.name, request)
 
 
 def _inform(composer: Composer, parser: Any, flags: argparse.Namespace) -> None:
-    hydra = Hydra("runner", composer.loader)
+    hydra = composer.loader.application()
     overrides = flags.overrides = composer.tidy(with_env_option(flags.overrides), flags.multirun)
     with composer.explaining(overrides):
         if flags.help:

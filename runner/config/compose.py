@@ -17,8 +17,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException, UnsupportedInterpolationType
 
-from runner.config.config_files import PRIMARY, make_loader
+from runner.config.config_files import PRIMARY
 from runner.config.interpolation import resolved
+from runner.config.loader import Loader
 from runner.config.objects import Objects
 from runner.config.overrides import as_list, tidy, with_env_option
 from runner.config.scenario_files import read_scenarios
@@ -46,7 +47,7 @@ class Composer:
     """Hydra's loader over our config files and the user's."""
 
     def __init__(self, config_dirs: Sequence[str] = (), config_name: str | None = None) -> None:
-        self.loader, self.name = make_loader(config_dirs), config_name or PRIMARY
+        self.loader, self.name = Loader(config_dirs), config_name or PRIMARY
 
     @classmethod
     def here(cls, config_dir: str | os.PathLike[str] | None, config_name: str | None) -> Composer:
@@ -130,17 +131,13 @@ class Composition:
         with self.composer.resolving(self.composed):
             return str(self.composed.hydra.sweep.subdir)
 
-    def chosen_folder(self) -> Path | None:
-        hydra = self.composed.hydra
-        with self.composer.resolving(self.composed):
-            chosen = hydra.sweep.dir if self.is_sweep else hydra.run.dir
-        return Path(chosen).expanduser().absolute() if chosen else None
-
     def folder(self, config: Config, kind: str = "") -> Path:
         """The one that the user chose; or outputs/<env>/<time>, newly made."""
-        if chosen := self.chosen_folder():
-            return chosen
-        env = self.composed.hydra.runtime.choices.get("env") or "env"
+        hydra = self.composed.hydra
+        with self.composer.resolving(self.composed):
+            if chosen := hydra.sweep.dir if self.is_sweep else hydra.run.dir:
+                return Path(chosen).expanduser().absolute()
+        env = hydra.runtime.choices.get("env") or "env"
         if env in ("custom", "gymnasium", "pettingzoo"):
             env = re.split(r"[:/]", str(config["env"].get("id", "")))[-1]
             env = env or re.split(r"[.:]", path_of(config["env"]["_target_"]))[-1]

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.object_type import ObjectType
-from hydra.core.plugins import Plugins
-from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult, ConfigSource
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.core.findings import brief, fault
-from runner.core.secrets import reference_to
 from runner.store import yaml_files
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -111,26 +102,3 @@ def named_wrappers(wrappers: Any) -> Any:
     if not isinstance(wrappers, list):
         return wrappers
     return {str(position): each for position, each in enumerate(wrappers)}
-
-
-class Loader(ConfigLoaderImpl):
-    """Hydra's, but that what `hydra.job.env_copy` copies is not written into multirun.yaml."""
-
-    def load_configuration(self, *args: Any, **kwargs: Any) -> DictConfig:
-        composed = super().load_configuration(*args, **kwargs)
-        for name in composed.hydra.job.env_copy:
-            composed.hydra.job.env_set[name] = reference_to(name)
-        return composed
-
-
-def make_loader(config_dirs: Sequence[str]) -> ConfigLoaderImpl:
-    """Of the folders that exist, an earlier one wins a clash of names, and all win over ours."""
-    version.setbase("1.3")
-    setup_globals()
-    JobRuntime().set("name", "runner")
-    Plugins.instance().register(YamlSource)
-    path = create_config_search_path(f"yaml://{BUILT_IN}")
-    for folder in dict.fromkeys(map(os.path.abspath, config_dirs)):
-        if os.path.isdir(folder) and Path(folder).resolve() != BUILT_IN:
-            path.prepend("user", f"yaml://{folder}", SearchPathQuery(provider="main"))
-    return Loader(path)

@@ -29,12 +29,7 @@ KEEPS_REFERENCES = re.compile(
     r"|resources\.address|(policy|policies\..+)\.(load|script_args\..+)"
     rf"|(policies\..+\.)?model\.(distribution\..+|(?!({OF_THE_MODEL})\b).+))"
 )
-CHOOSING = (
-    "oc.env",
-    "oc.select",
-    "oc.dict.keys",
-    "oc.dict.values",
-)  # each is given a key first
+CHOOSING = ("oc.env", "oc.select", "oc.dict.keys", "oc.dict.values")  # each is given a key first
 
 
 def resolved(node: Container, key: str = "") -> Any:

@@ -1,15 +1,18 @@
-"""Overrides that give a range of values, in Hydra's notation, read for a search."""
+"""Overrides that give a range of values, in Hydra's notation, read for a search or a grid."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import IntervalSweep
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
 from runner.config.compose import Composer
-from runner.config.grid_size import require_small_grid
 from runner.core.findings import fault
+
+MOST_JOBS = 10_000  # composing as many configs takes minutes before the first job starts
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,26 @@ def _interval(key: str, sweep: IntervalSweep) -> Interval:
         message = f"the interval of {key} must rise, and to be logarithmic must begin above 0"
         raise fault("bad-override", message, got=f"{low} to {high}")
     return Interval(key, low, high, log)
+
+
+def require_small_grid(overrides: Iterable[Override]) -> None:
+    """Before any of its points is listed."""
+    counts = {o.key_or_group: _count(o) for o in overrides if o.is_discrete_sweep()}
+    if (jobs := math.prod(counts.values())) > MOST_JOBS:
+        raise fault(
+            "too-large",
+            f"the grid has {jobs:,} combinations",
+            expected=f"at most {MOST_JOBS:,}",
+            got=" times ".join(f"{count:,} of {key}" for key, count in counts.items()),
+            help="list fewer values, or split them over several commands; `tune` searches a range",
+        )
+
+
+def _count(override: Override) -> int:
+    if isinstance(values := override.value(), RangeSweep):
+        assert values.start is not None and values.stop is not None
+        return max(0, math.ceil((values.stop - values.start) / (values.step or 1)))
+    return sum(1 for _ in override.sweep_string_iterator())
 
 
 def grid(overrides: list[str]) -> list[list[str]]:

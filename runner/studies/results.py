@@ -2,35 +2,71 @@
 
 from __future__ import annotations
 
-import hashlib
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from runner.config.overrides import for_shell
-from runner.core.findings import Fault, printable
-from runner.core.settings import comparable, key_of
+from runner.core.findings import printable
+from runner.process.console import Console
+from runner.store import yaml_files
 from runner.store.evaluations import StoredEvaluation, current, named_evaluations
-from runner.store.folder import run_and_checkpoint
-from runner.store.provenance import versions
+from runner.store.format import EvaluationRecord
 from runner.store.storable import storable
 from runner.studies.selection import ChosenRun
-from runner.training.evaluation.stored_run import Asked
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_of
 from runner.usercode.project import names_unstored_code
-from runner.usercode.references import revealed
 
 
-def as_asked(chosen: ChosenRun, name: str | None) -> Asked:
+@dataclass(frozen=True)
+class Evaluation:
+    """What `runner.evaluate` returns."""
+
+    dir: Path
+    metrics: dict[str, float]  # by tag, such as eval/episode/return
+    intervals: dict[str, tuple[float, float]]  # 95%, for tags with two samples or more
+
+    @classmethod
+    def of(cls, stored: StoredEvaluation) -> Evaluation:
+        intervals = {tag: (low, high) for tag, (low, high) in stored.record.intervals.items()}
+        return cls(stored.folder, stored.record.metrics, intervals)
+
+
+def store_result(
+    chosen: ChosenRun, name: str | None, folder: Path, steps: int, **found: Any
+) -> StoredEvaluation:
+    """`steps` are those of the checkpoint. `found` are the record's fields that play has filled."""
     opened = chosen.opened
-    config = opened.project.portable(storable(opened.config | chosen.own))
-    swept, steps = list(chosen.swept), chosen.weights.run_steps
-    return Asked(name, chosen.checkpoint, steps, swept, config, _digest(chosen))
+    record = EvaluationRecord(
+        name=name,
+        checkpoint=chosen.weights.path.name,
+        steps=steps,
+        overrides=list(opened.given),
+        asked_checkpoint=chosen.checkpoint,
+        run_steps=max(steps, chosen.weights.run_steps),
+        swept=list(chosen.swept),
+        time=time.time(),
+        question=chosen.digest,
+        config=yaml_files.dump(opened.project.portable(storable(opened.config | chosen.own))),
+        **found,
+    )
+    stored = StoredEvaluation(folder, record)
+    stored.write()
+    return stored
+
+
+def warnings_said(console: Console) -> dict[str, str]:
+    """And the refusals that were overruled. A message by its code, as a record keeps them."""
+    warnings = {f.code: f.message for f in console.findings.all() if f.level == "warning"}
+    return warnings | console.findings.overruled()
 
 
 def latest_result(chosen: ChosenRun, name: str) -> StoredEvaluation | None:
     """Its result, if that is among those that a report would take."""
-    digest, candidates = _digest(chosen), current(named_evaluations(chosen.folder.path), name)
+    digest, candidates = chosen.digest, current(named_evaluations(chosen.folder.path), name)
     return next((each for each in candidates if each.record.question == digest), None)
 
 
@@ -53,24 +89,3 @@ def reported(runs: Sequence[ChosenRun], name: str) -> set[Path]:
 def way_to_compare(folder: Path, name: str) -> str:
     words = ["report", short(str(folder)), "--evaluation", name]
     return printable(f"compare: python -m runner {for_shell(words)}")
-
-
-def _digest(chosen: ChosenRun) -> str:
-    """Of all that a result depends on, but for the user's files."""
-    opened = chosen.opened
-    loads = []
-    for policy in (opened.config["policy"], *opened.config["policies"].values()):
-        load = policy.get("load") if isinstance(policy, dict) else None
-        if load and any(key_of(override).endswith(".load") for override in opened.given):
-            loads.append(revealed(load, "policy.load"))
-    config = comparable(storable(opened.config | chosen.own))
-    keys = sorted(map(key_of, opened.given))
-    described = config, keys, chosen.checkpoint, dict(opened.project.variables), versions()
-    digest = hashlib.sha256(ascii(described).encode())
-    digest.update(chosen.weights.content)
-    for load in loads:
-        try:
-            digest.update(run_and_checkpoint(load, "latest", lambda finding: None)[1].content)
-        except Fault:  # a run's own starting point may be gone; the resolver names any other
-            continue
-    return digest.hexdigest()[:16]

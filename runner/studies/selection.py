@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TypeVar
 
 from runner.config.compose import SWEEP
 from runner.config.objects import Objects
@@ -23,13 +23,15 @@ from runner.resolver.checks import Checks
 from runner.resolver.resolve import read_settings
 from runner.resolver.sources import SavedRun
 from runner.store.folder import RunFolder, run_and_checkpoint
+from runner.store.provenance import versions
+from runner.store.storable import storable
 from runner.studies.sweeps.manifest import MANIFEST, Manifest, begun_jobs
-from runner.studies.sweeps.side_by_side import Job, results_side_by_side
+from runner.studies.sweeps.side_by_side import Job
 from runner.training.evaluation.stored_play import StoredPlay
 from runner.usercode.frames import short
 from runner.usercode.project import with_objects_of_main
+from runner.usercode.references import revealed
 
-Result = TypeVar("Result")
 # Another value of these measures the same thing again, and is no further point of a grid.
 OF_MEASURING = ("eval.episodes", "eval.gif", "eval.trace", "resources.", "check.")
 
@@ -39,7 +41,7 @@ class Weights:
     """A checkpoint as it was when the command began. Its run may train on, and remove the file."""
 
     path: Path
-    content: bytes = field(repr=False)
+    content: bytes = field(repr=False)  # which a CheckpointFile would not take along to a job
     run_steps: int  # how far the run had come
     findings: list[Finding]  # of choosing it
 
@@ -65,6 +67,26 @@ class ChosenRun:
 
     def __str__(self) -> str:
         return printable(" ".join([self.folder.path.name, *self.point]))
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that its result depends on, but for the user's files."""
+        opened = self.opened
+        config = comparable(storable(opened.config | self.own))
+        keys = sorted(map(key_of, opened.given))
+        described = config, keys, self.checkpoint, dict(opened.project.variables), versions()
+        digest = hashlib.sha256(ascii(described).encode() + self.weights.content)
+        policies = [opened.config["policy"], *opened.config["policies"].values()]
+        for policy in policies if any(key.endswith(".load") for key in keys) else ():
+            if isinstance(policy, dict) and policy.get("load"):
+                load = revealed(policy["load"], "policy.load")
+                # A run's own starting point may be gone. The resolver names any other.
+                with suppress(Fault):
+                    digest.update(Weights.of(Path(load), "latest")[1].content)
+        return digest.hexdigest()[:16]
+
+    def job(self, work: Callable[[ChosenRun], object]) -> Job:
+        return Job(partial(work, self), self.opened.project, self.opened.config, str(self))
 
     @contextmanager
     def play(self, console: Console) -> Iterator[StoredPlay]:
@@ -171,14 +193,6 @@ def resolve_all(runs: Sequence[ChosenRun], console: Console) -> list[Plan]:
     return plans
 
 
-def play_side_by_side(
-    runs: Sequence[ChosenRun], play: Callable[[ChosenRun], Result], jobs: int
-) -> Iterator[tuple[ChosenRun, Result | None]]:
-    """Calls `play` for each in a process of its own. Yields them as they end; None if failed."""
-    work = [(c, Job(partial(play, c), c.opened.project, c.opened.config)) for c in runs]
-    return results_side_by_side(work, jobs)
-
-
-def some_failed(failed: Sequence[ChosenRun], of: int, help: str) -> Finding:
-    message, trace = f"{len(failed)} of {of} jobs failed", "\n".join(map(str, failed))
-    return Finding("jobs-failed", message, trace=trace, help=help)
+def some_failed(failed: Sequence[ChosenRun], of: int, help: str) -> Fault:
+    trace = "\n".join(map(str, failed))
+    return fault("jobs-failed", f"{len(failed)} of {of} jobs failed", trace=trace, help=help)

@@ -8,7 +8,7 @@ from runner.cli.main import run
 
 
 def test_our_own_bug_has_its_own_status(capsys, monkeypatch):
-    monkeypatch.setattr("runner.api.export", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("runner.api.export", lambda **arguments: 1 / 0)
     assert run(["export", "RUN"]) == 1
     assert "bug in marl-runner" in capsys.readouterr().err
 

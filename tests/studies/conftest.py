@@ -1,18 +1,16 @@
-import pickle
-
 import pytest
 
-from runner.studies.crossplay import matrix
-from runner.studies.exploit import command
+from runner.process.serve import DONE
+from runner.studies.sweeps import side_by_side
 
 
 @pytest.fixture
 def jobs_in_this_process(monkeypatch):
-    """Spares each job of `exploit` and `crossplay` the seconds that a process takes to start."""
+    """Spares each job of a command on stored runs the seconds that a process takes to start."""
 
     def one_by_one(jobs, at_once):
         for key, job in jobs:
-            yield key, pickle.loads(pickle.dumps(job.work()))
+            job.work()
+            yield key, DONE
 
-    for module in (command, matrix):
-        monkeypatch.setattr(module, "results_side_by_side", one_by_one)
+    monkeypatch.setattr(side_by_side, "run_side_by_side", one_by_one)

@@ -1,6 +1,7 @@
 """What commands on stored runs settle before they play."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 import support
@@ -8,7 +9,6 @@ import support
 import runner
 from runner.config.objects import Objects
 from runner.process.console import Console
-from runner.studies.results import as_asked
 from runner.studies.selection import Selection
 from runner.training.evaluation.evaluator import Evaluator
 
@@ -41,17 +41,17 @@ def test_a_mistyped_label_is_refused(run):
 
 def test_a_chosen_run_keeps_its_weights_when_the_run_prunes_them(run):
     (chosen,) = Selection.of(run, [], "latest", None, Objects()).each
-    asked = as_asked(chosen, None)
+    digest = replace(chosen).digest
     shutil.rmtree(run / "checkpoints")
     with chosen.play(Console()) as play:
         _, progress = play.restore(play.resolve())
-    assert progress.steps == asked.run_steps == 128
-    assert as_asked(chosen, None) == asked
+    assert progress.steps == chosen.weights.run_steps == 128
+    assert chosen.digest == digest
 
 
 def test_another_variable_is_another_evaluation(run):
     def digest(price):
         given = [f"+hydra.job.env_set.PRICE={price}"]
-        return as_asked(Selection.of(run, given, "latest", None, Objects()).each[0], None).digest
+        return Selection.of(run, given, "latest", None, Objects()).each[0].digest
 
     assert digest(1) == digest(1) != digest(7)

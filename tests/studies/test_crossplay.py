@@ -16,7 +16,7 @@ from scipy.special import expit
 import runner
 from runner.studies.crossplay import command
 from runner.studies.crossplay.contest import Contest, bradley_terry
-from runner.studies.crossplay.strangers import Strangers
+from runner.studies.crossplay.matrix import with_strangers
 
 pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
 
@@ -181,7 +181,7 @@ def test_a_circle_within_the_noise_is_none():
 
 def test_the_loss_with_strangers_and_its_jackknife():
     """Without each entrant in turn the loss is 1, 1 and 0, so the pseudo-values are 0, 0 and 2."""
-    own, strangers, loss = Strangers.of(np.array([[1.0, 1, 0], [1, 1, 0], [0, 0, 1]]))
+    own, strangers, loss = with_strangers(np.array([[1.0, 1, 0], [1, 1, 0], [0, 0, 1]]))
     half_width = 4.3027 * np.std([0, 0, 2], ddof=1) / 3**0.5
     assert (own, strangers) == approx((1, 1 / 3))
     assert loss == approx((2 / 3, 2 / 3 - half_width, 2 / 3 + half_width), abs=1e-3)

@@ -19,16 +19,13 @@ from runner.process.console import Console
 from runner.resolver.display import table
 from runner.rollout.episode_stats import RETURN
 from runner.rollout.matchmaking.pairing import Team
-from runner.store.files import file_name, writing
+from runner.store.files import Row, file_name, require_writable, write_csv, writing
 from runner.studies.agents import Agents, chosen_agents, in_words
 from runner.studies.crossplay.contest import Contest, is_contest
 from runner.studies.crossplay.entrants import Entrant, enter, select
-from runner.studies.crossplay.matrix import Matrix, play
+from runner.studies.crossplay.matrix import Matrix, play, with_strangers
 from runner.studies.crossplay.picture import with_margin, write_picture
-from runner.studies.crossplay.strangers import Strangers
-from runner.studies.report import tables
-from runner.studies.report.statistics import Estimate
-from runner.studies.writable import require_writable
+from runner.studies.report.statistics import Estimate, rounded
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_of
 
@@ -89,7 +86,7 @@ def crossplay(
         rows = list(_rows(matrix))
         contest = Contest.of(matrix) if is_rated else None
         rows += _rows_of(OVER_BOTH_SEATS, matrix.names, contest.leads()) if contest else []
-        tables.write_csv(files.table, _with_notes(rows, notes))
+        write_csv(files.table, _with_notes(rows, notes))
         if contest:
             _tell_of_contest(contest, notes, files, console)
         else:
@@ -117,7 +114,7 @@ def _notes(entrant: Entrant, first: Entrant) -> list[str]:
     return [f"{entrant.name} trained with another {some(keys)}"] if keys else []
 
 
-def _with_notes(rows: list[tables.Row], notes: dict[str, list[str]]) -> Iterator[tables.Row]:
+def _with_notes(rows: list[Row], notes: dict[str, list[str]]) -> Iterator[Row]:
     yield "first", "second", "metric", "mean", "low", "high", "note"
     for row in rows:
         yield *row, "; ".join(dict.fromkeys([*notes[str(row[0])], *notes[str(row[1])]]))
@@ -145,13 +142,13 @@ def _first_side(settings: CrossplaySettings, facts: EnvFacts) -> Team:
     return Team(tuple(agents), globs)
 
 
-def _rows(matrix: Matrix) -> Iterator[tables.Row]:
+def _rows(matrix: Matrix) -> Iterator[Row]:
     tags = {tag for row in matrix.cells for cell in row for tag in cell.metrics}
     for tag in sorted(tags, key=lambda tag: (tag != RETURN, tag)):
         yield from _rows_of(tag, matrix.names, matrix.of(tag))
 
 
-def _rows_of(tag: str, names: list[str], estimates: np.ndarray) -> Iterator[tables.Row]:
+def _rows_of(tag: str, names: list[str], estimates: np.ndarray) -> Iterator[Row]:
     for first, second in np.ndindex(estimates.shape[:2]):
         yield names[first], names[second], tag, *estimates[first, second].tolist()
 
@@ -169,8 +166,8 @@ def _tell_of_team(matrix: Matrix, agents: list[str], files: Files, console: Cons
     titles = f"{in_words(agents)} from", "the other agents from", "mean return of all agents"
     write_picture(files.pictures, matrix.names, returns, titles, is_centred=False)
     _show(f"{RETURN}, with a row for each first entrant", matrix.names, returns, console)
-    own, strangers, loss = Strangers.of(returns[..., 0])
-    lost, interval = tables.rounded(loss)
+    own, strangers, loss = with_strangers(returns[..., 0])
+    lost, interval = rounded(loss)
     share = f" ({loss.mean / abs(own):.0%})" if own else ""
     over = "" if np.isnan(loss.low) else f"; 95% interval over entrants {interval}"
     console.say(f"\nwith their own partners {own:.4g}, with strangers {strangers:.4g}")
@@ -187,7 +184,7 @@ def _tell_of_contest(
     circling = {name: [IN_A_CIRCLE] for circle in contest.circles() for name in circle}
     note = {name: "; ".join([*circling.get(name, []), *notes[name]]) for name in names}
     header = "entrant", "rating", "low", "high", "note"
-    tables.write_csv(files.ratings, [header, *((name, *r, note[name]) for name, r in ranked)])
+    write_csv(files.ratings, [header, *((name, *r, note[name]) for name, r in ranked)])
     _show("each row's lead in return over each column, in both seats", names, leads, console)
     rows = [
         [

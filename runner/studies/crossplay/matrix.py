@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from runner.core.findings import Fault, Finding, printable
+from runner.core.findings import Finding, fault
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.progress import Progress
 from runner.core.settings import Config
@@ -23,7 +23,7 @@ from runner.rollout.matchmaking.pairing import FIRST, SECOND, Pairing, Side, Tea
 from runner.rollout.workers.janitor import janitor
 from runner.rollout.workers.pool import Pool
 from runner.studies.crossplay.entrants import Entrant
-from runner.studies.report.statistics import Estimate
+from runner.studies.report.statistics import ENOUGH_SEEDS, Estimate, estimate
 from runner.studies.sweeps.side_by_side import Job, results_side_by_side
 from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult
@@ -87,24 +87,44 @@ class Row:
     code: list[tuple[Project, Config]]  # of each entrant; the env's comes first
 
 
+def with_strangers(returns: np.ndarray) -> tuple[float, float, Estimate]:
+    """A team's mean return with its own partners and with strangers, and what it loses by them.
+
+    `returns` is [first, second]. The loss's interval is over entrants, and needs three.
+    """
+    own, strangers = _means(returns)
+    loss, count = own - strangers, len(returns)
+    if count < ENOUGH_SEEDS:
+        return own, strangers, Estimate(loss, math.nan, math.nan)
+    # The jackknife, since cells that share an entrant are not independent.
+    without = (np.delete(np.delete(returns, n, 0), n, 1) for n in range(count))
+    samples = [count * loss - (count - 1) * np.subtract(*_means(each)) for each in without]
+    return own, strangers, estimate(samples)
+
+
+def _means(returns: np.ndarray) -> tuple[float, float]:
+    diagonal = np.eye(len(returns), dtype=bool)
+    return float(returns[diagonal].mean()), float(returns[~diagonal].mean())
+
+
 def play(entrants: Sequence[Entrant], agents: Team, jobs: int, console: Console) -> Matrix:
     """`agents` are those of the first side."""
     opened = entrants[0].chosen.opened
-    rows = (_row(first, entrants, agents) for first in entrants)
-    work = ((n, Job(partial(_play, r), opened.project, opened.config)) for n, r in enumerate(rows))
-    played: dict[int, list[Cell] | None] = {}
+    rows = {
+        number: Job(
+            partial(_play, _row(first, entrants, agents)), opened.project, opened.config, first.name
+        )
+        for number, first in enumerate(entrants)
+    }
+    played: dict[int, list[Cell]] = {}
     with console.patience("playing"):
-        for number, cells in results_side_by_side(work, jobs):
-            played[number], outcome = cells, "" if cells else ": FAILED"
-            console.say(
-                printable(f"{len(played)}/{len(entrants)} {entrants[number].name}{outcome}")
-            )
-            console.report_all(finding for cell in cells or () for finding in cell.findings)
-    names = [entrant.name for entrant in entrants]
-    if failed := sum(not cells for cells in played.values()):
-        message = f"the pairings of {failed} of {len(names)} entrants could not all be played"
-        raise Fault(Finding("jobs-failed", message, help="their faults are above"))
-    return Matrix(names, [played[number] or [] for number in range(len(names))])
+        for number, cells in results_side_by_side(rows, jobs, console):
+            played[number] = cells
+            console.report_all(finding for cell in cells for finding in cell.findings)
+    if failed := len(rows) - len(played):
+        message = f"the pairings of {failed} of {len(rows)} entrants could not all be played"
+        raise fault("jobs-failed", message, help="their faults are above")
+    return Matrix([entrant.name for entrant in entrants], [played[number] for number in rows])
 
 
 def _row(first: Entrant, entrants: Sequence[Entrant], agents: Team) -> Row:

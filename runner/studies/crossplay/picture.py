@@ -11,8 +11,8 @@ from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 
 from runner.core.findings import printable
-from runner.studies.report import drawing, tables
-from runner.studies.report.statistics import Estimate
+from runner.studies.report import drawing
+from runner.studies.report.statistics import Estimate, number
 
 MOST_WITH_NUMBERS = 9  # entrants; with more, the cells are too small to write in
 DOTS_PER_INCH = 200
@@ -57,5 +57,5 @@ def with_margin(estimate: Estimate, between: str) -> str:
     if math.isnan(mean):
         return ""
     half_width = (high - low) / 2
-    margin = between + tables.number(half_width, half_width) if half_width > 1e-6 else ""
-    return tables.number(mean, half_width) + margin
+    margin = between + number(half_width, half_width) if half_width > 1e-6 else ""
+    return number(mean, half_width) + margin

@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from runner.store.files import Row
 from runner.studies.report import drawing
 from runner.studies.report.drawing import GREY, WIDTH, wrap
 from runner.studies.report.labels import Labels
-from runner.studies.report.tables import Row
 
-MOST_MARKS = 20  # on a line that has one at each point
+MOST_MARKERS = 20  # on a line that has one at each point
 ABREAST = 3  # panels, where they share their vertical axis
 
 
@@ -43,12 +43,11 @@ class Chart:
     x: str
     lines_are: str  # seed or agent
     series: list[Series]
-    shared_y: str = (
-        ""  # the label, if the panels' vertical axes are one; their names are then titles
-    )
-    bars: bool = False  # at the mean of the lines, which are then only marks
+    # The label, if the panels' vertical axes are one. Their names are then titles.
+    shared_y: str = ""
+    bars: bool = False  # at the mean of the lines, which are then only markers
     visits: tuple[np.ndarray, float, np.ndarray] | None = None  # bars' middles, width and shares
-    mark_at: float | None = None  # a vertical line
+    vertical_line: float | None = None
     title: str = ""
 
     def rows(self) -> Iterator[Row]:
@@ -106,8 +105,8 @@ class Chart:
             middle, width, share = self.visits
             for left, right, top in zip(middle - width / 2, middle + width / 2, share, strict=True):
                 axes.axvspan(left, right, 0, 0.3 * top / share.max(), color="#dde1e5", linewidth=0)
-        if self.mark_at is not None:
-            axes.axvline(self.mark_at, color=GREY, linewidth=0.8, linestyle=":")
+        if self.vertical_line is not None:
+            axes.axvline(self.vertical_line, color=GREY, linewidth=0.8, linestyle=":")
 
     def _draw(self, axes: Axes, series: Series, number: int, lines: int) -> Artist:
         style = drawing.look(number)
@@ -119,8 +118,8 @@ class Chart:
             }
         elif self.bars:
             style |= {"linestyle": ""}
-        elif len(series.x) > MOST_MARKS:
-            style |= drawing.spaced_marks(number, lines)
+        elif len(series.x) > MOST_MARKERS:
+            style |= drawing.spaced_markers(number, lines)
         if self.shared_y:
             style |= {"markersize": 3.2, "linewidth": 1}
         if series.band:

@@ -5,23 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from runner.core.findings import Fault, fault
+from runner.core.findings import fault
 from runner.process.console import Console
 from runner.store.evaluations import timed_folder
+from runner.store.files import require_writable
 from runner.studies.explain.behaviour import Behaviour, observe
 from runner.studies.explain.page import Section, require_known, write_page
 from runner.studies.report.groups import group_runs
 from runner.studies.report.labels import Labels
 from runner.studies.report.runs import read_run
 from runner.studies.report.versions import with_versions
-from runner.studies.selection import (
-    ChosenRun,
-    Selection,
-    play_side_by_side,
-    resolve_all,
-    some_failed,
-)
-from runner.studies.writable import require_writable
+from runner.studies.selection import ChosenRun, Selection, resolve_all, some_failed
+from runner.studies.sweeps.side_by_side import results_side_by_side
 from runner.usercode.frames import short
 
 FOLDER = "explanations"
@@ -36,9 +31,10 @@ def explain(selection: Selection, labels: Labels, console: Console) -> Path:
     runs = [replace(read_run(c.folder.path), problem="", final={}) for c in selection.each]
     groups = group_runs(with_versions(runs))
     require_known(labels, plans, [group.label for group in groups])
-    behaviours, failed = _observe_all(selection, console)
+    behaviours = _observe_all(selection, console)
+    failed = [chosen for chosen in selection.each if chosen.folder.path not in behaviours]
     if not behaviours:
-        raise Fault(some_failed(failed, len(failed), "their faults are above"))
+        raise some_failed(failed, len(failed), "their faults are above")
     sections = [
         Section(group.label, {run.seed: behaviours[run.folder] for run in played})
         for group in groups
@@ -55,28 +51,18 @@ def explain(selection: Selection, labels: Labels, console: Console) -> Path:
         console.say(f"warning: {warning}")
     console.say(f"wrote {short(str(page))}, with a PDF and a CSV file of each chart")
     if failed:
-        raise Fault(some_failed(failed, len(selection.each), "the page holds the others"))
+        raise some_failed(failed, len(selection.each), "the page holds the others")
     return page
 
 
-def _observe_all(
-    selection: Selection, console: Console
-) -> tuple[dict[Path, Behaviour], list[ChosenRun]]:
-    """By each run's folder; and those that failed."""
+def _observe_all(selection: Selection, console: Console) -> dict[Path, Behaviour]:
+    """By the folder of each run that has not failed."""
     if selection.is_single:
-        with selection.each[0].play(console) as play:
-            return {selection.folder: observe(play)}, []
-    behaviours, failed = {}, []
-    results = play_side_by_side(selection.each, _observe, selection.jobs)
-    for number, (chosen, behaviour) in enumerate(results, 1):
-        console.say(f"{number}/{len(selection.each)} {chosen}{'' if behaviour else ': FAILED'}")
-        if behaviour:
-            behaviours[chosen.folder.path] = behaviour
-        else:
-            failed.append(chosen)
-    return behaviours, failed
+        return {selection.folder: _observe(selection.each[0], console)}
+    jobs = {chosen.folder.path: chosen.job(_observe) for chosen in selection.each}
+    return dict(results_side_by_side(jobs, selection.jobs, console))
 
 
-def _observe(chosen: ChosenRun) -> Behaviour:
-    with chosen.play(Console()) as play:
+def _observe(chosen: ChosenRun, console: Console | None = None) -> Behaviour:
+    with chosen.play(console or Console()) as play:
         return observe(play)

@@ -64,7 +64,7 @@ def responses(by_seed: dict[str, Behaviour]) -> Iterator[Chart]:
         for name, caption, title, series in charts:
             if drawn := [each for each in series if len(each.x)]:
                 chart = Chart(f"{agent} {name}", caption, STEP, "seed", drawn)
-                yield replace(chart, mark_at=move.step, title=f"{agent}: {title}")
+                yield replace(chart, vertical_line=move.step, title=f"{agent}: {title}")
 
 
 def _by_agent(players: list[Moves]) -> list[Moves]:

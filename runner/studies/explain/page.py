@@ -12,7 +12,7 @@ from runner.core.moves import Moves
 from runner.core.plan import Plan
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.picking import PickCodec
-from runner.store.files import write_text, writing
+from runner.store.files import write_csv, write_text, writing
 from runner.studies.explain.behaviour import Behaviour
 from runner.studies.explain.chart import Chart
 from runner.studies.explain.course import REWARD, STEP, course, responses
@@ -22,7 +22,6 @@ from runner.studies.explain.strategy import SHARE, Strategy
 from runner.studies.report import drawing, markup
 from runner.studies.report.labels import Labels
 from runner.studies.report.markup import text
-from runner.studies.report.tables import write_csv
 
 PAGE = "explain.html"
 MOST_POLICIES, MOST_ACTIONS, MOST_RANKED = 6, 4, 8

@@ -12,7 +12,7 @@ from runner.core.moves import Moves
 from runner.studies.explain.chart import Chart, Series
 from runner.studies.explain.names import Names
 from runner.studies.report import statistics
-from runner.studies.report.tables import rounded
+from runner.studies.report.statistics import rounded
 
 BINS, HISTOGRAM_BINS = 12, 24
 LEAST_IN_BIN = 3  # decisions; a mean of fewer is not drawn

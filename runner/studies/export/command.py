@@ -23,11 +23,11 @@ from runner.core.plan import Plan, PolicyPlan
 from runner.core.settings import Call
 from runner.models.starting import start_policies
 from runner.models.torch_state import torch_defaults
-from runner.store.files import file_name
+from runner.store.files import distinct, file_name, write_bytes, writing
 from runner.store.folder import RunFolder
 from runner.store.format import FIRST_FORMAT, write_space
 from runner.store.storable import storable
-from runner.studies.export.ports import Port, distinct
+from runner.studies.export.ports import Port
 from runner.studies.export.program import Play, Program
 from runner.usercode.frames import raised, short
 from runner.usercode.targets import path_of
@@ -78,28 +78,19 @@ def export_run(
 
 def _replace_all(folder: Path, made: dict[Path, Files]) -> None:
     """Nothing of an earlier export is touched until all of the new one is on the disk."""
-    try:
+    with writing(folder):
         folder.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
             for place, files in made.items():
                 place.mkdir(exist_ok=True)
                 for name, content in files.items():
-                    with Path(staging, f"{place.name}.{name}").open("wb") as stream:
-                        stream.write(content)
-                        stream.flush()
-                        os.fsync(stream.fileno())
+                    write_bytes(Path(staging, place.name, name), content)
             for place, files in made.items():
                 for name in FILES:
                     if name in files:
-                        os.replace(Path(staging, f"{place.name}.{name}"), place / name)
+                        os.replace(Path(staging, place.name, name), place / name)
                     else:  # none may be left over from another checkpoint
                         (place / name).unlink(missing_ok=True)
-    except OSError as error:
-        raise fault(
-            "cannot-write",
-            f"{short(str(folder))} cannot be written: {error.strerror or error}",
-            help="free some disk space or fix the permissions, and export again",
-        ) from error
 
 
 def _files(

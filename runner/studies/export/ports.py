@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from runner.core.space import KeyPath, Space
+from runner.store.files import distinct
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,3 @@ def _ports(kind: str, spaces: list[Space]) -> Iterator[Port]:
 
 def _identifier(kind: str, path: KeyPath) -> str:
     return re.sub(r"\W+", "_", "_".join(map(str, (kind, *path))), flags=re.ASCII)
-
-
-def distinct(names: Iterable[str]) -> Sequence[str]:
-    """With a number after those that an earlier one took, whatever the case."""
-    taken: dict[str, str] = {}
-    for name in names:
-        candidate, number = name, 1
-        while candidate.casefold() in taken:
-            candidate = f"{name}_{(number := number + 1)}"
-        taken[candidate.casefold()] = candidate
-    return list(taken.values())

@@ -99,19 +99,19 @@ def curves(study: Study, results: list[Result], name: str) -> Figure:
     axes, lines = figure.subplots(), []
     for number, result in enumerate(results):
         assert result.curve
-        curve, marks = result.curve, drawing.spaced_marks(number, len(results))
+        curve, markers = result.curve, drawing.spaced_markers(number, len(results))
         style = look(study, result.group)
         band = drawing.band(style["color"], len(results))
         if result.flat:
             estimate = Estimate(curve.mean[0], curve.low[0], curve.high[0])
-            lines.append(level(axes, estimate, style | marks, band))
+            lines.append(level(axes, estimate, style | markers, band))
             continue
         # Where some seeds have stopped, the mean is of the rest: dotted, and with no band.
         full = curve.seeds == curve.seeds.max()
         axes.plot(curve.steps, curve.mean, color=style["color"], linestyle=":", linewidth=1)
         axes.fill_between(curve.steps, curve.low, curve.high, where=full, **band)
         solid = np.where(full, curve.mean, np.nan)
-        lines += axes.plot(curve.steps, solid, **style, **(marks if full.sum() > 1 else {}))
+        lines += axes.plot(curve.steps, solid, **style, **(markers if full.sum() > 1 else {}))
     axes.set(xlabel=f"env steps (bands: {study.interval} of the mean)", ylabel=name)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -131,8 +131,8 @@ def along_axis(study: Study, axis: Axis, estimates: dict[Group, Estimate], name:
         band = drawing.band(style["color"], len(axis.lines))
         labels.append(study.labels(line.label))
         if line.is_level:
-            marks = drawing.spaced_marks(number, len(axis.lines))
-            drawn.append(level(axes, estimates[groups[0]], style | marks, band))
+            markers = drawing.spaced_markers(number, len(axis.lines))
+            drawn.append(level(axes, estimates[groups[0]], style | markers, band))
             continue
         x = [places[group.setting(axis.key)] for group in groups]
         mean, low, high = np.array([estimates[group] for group in groups]).T
@@ -167,7 +167,7 @@ def level(axes: Axes, estimate: Estimate, style: dict[str, Any], band: dict[str,
     if np.isfinite(estimate.low):
         axes.axhspan(estimate.low, estimate.high, **band)
     line = axes.axhline(estimate.mean, linestyle="--", **style)
-    line.set_data(np.linspace(0, 1, 50), np.full(50, estimate.mean))  # room for its marks
+    line.set_data(np.linspace(0, 1, 50), np.full(50, estimate.mean))  # room for its markers
     return line
 
 

@@ -1,4 +1,4 @@
-"""What all our charts share: their style, marks that survive greyscale, legends and files."""
+"""What all our charts share: their style, markers that survive greyscale, legends and files."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from typing import Any
 import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+
+from runner.store.files import distinct
 
 WIDTH = 5.5  # inches: a one-column paper's text
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Grey is the baseline's.
@@ -59,8 +61,8 @@ def look(number: int, colour: str | None = None) -> dict[str, Any]:
     }
 
 
-def spaced_marks(number: int, lines: int) -> dict[str, Any]:
-    """For a line of many points. Each line has its marks at other places, so that none hides."""
+def spaced_markers(number: int, lines: int) -> dict[str, Any]:
+    """For a line of many points. Each line has its markers at other places, so that none hides."""
     return {"markevery": (0.16 * (number + 0.5) / lines, 0.16)}
 
 
@@ -90,15 +92,8 @@ def save(figure: Figure, pdf: Path) -> bytes:
 
 def file_stems(names: Sequence[str]) -> list[str]:
     """Distinct names that every file system and LaTeX take."""
-    stems: list[str] = []
-    for name in names:
-        stem = base = re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "metric"
-        number = 1
-        while stem in stems:
-            number += 1
-            stem = f"{base}-{number}"
-        stems.append(stem)
-    return stems
+    stems = (re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") for name in names)
+    return distinct((stem or "metric" for stem in stems), "-")
 
 
 def wrap(label: str, width: int) -> str:

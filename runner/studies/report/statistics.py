@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,6 +68,21 @@ def verdict(gap: Estimate, seeds: int) -> str:
     if gap.low > rounding:
         return "higher"
     return "lower" if gap.high < -rounding else "cannot tell"
+
+
+def rounded(estimate: Estimate | None, sign: str = "") -> tuple[str, str]:
+    """The texts of a mean and of its interval."""
+    if estimate is None:
+        return "", ""
+    mean, low, high = (number(value, estimate.high - estimate.mean, sign) for value in estimate)
+    return mean, "one seed" if math.isnan(estimate.low) else f"[{low}, {high}]"
+
+
+def number(value: float, error: float, sign: str = "") -> str:
+    """The value to the second digit of its error, or to four digits where that is no guide."""
+    if not (1e-6 < error < 1e9):
+        return f"{value:{sign}.4g}"
+    return f"{value:{sign}z.{max(0, 1 - math.floor(math.log10(error)))}f}"
 
 
 def curve(seeds: list[list[dict[float, float]]], confidence: float) -> Curve:

@@ -1,18 +1,15 @@
-"""A study as rows: rounded for people, and in full in CSV files."""
+"""A study as rows: rounded for people, and in full for CSV files."""
 
 from __future__ import annotations
 
-import csv
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
-from runner.core.findings import brief, printable
+from runner.core.findings import brief
+from runner.store.files import Row
 from runner.studies.report.groups import VERSION, Group, as_number, differing_keys
-from runner.studies.report.statistics import Estimate
+from runner.studies.report.statistics import rounded
 from runner.studies.report.study import Study
 
-Row = Sequence[object]
 MEAN_COLUMNS = 3  # of a metric's table, after the names; the rest compare with the baseline
 
 
@@ -69,21 +66,6 @@ def constraint_table(study: Study) -> list[list[str]]:
     return [header, *rows] if rows else []
 
 
-def rounded(estimate: Estimate | None, sign: str = "") -> tuple[str, str]:
-    """The texts of a mean and of its interval."""
-    if estimate is None:
-        return "", ""
-    mean, low, high = (number(value, estimate.high - estimate.mean, sign) for value in estimate)
-    return mean, "one seed" if math.isnan(estimate.low) else f"[{low}, {high}]"
-
-
-def number(value: float, error: float, sign: str = "") -> str:
-    """The value to the second digit of its error, or to four digits where that is no guide."""
-    if not (1e-6 < error < 1e9):
-        return f"{value:{sign}.4g}"
-    return f"{value:{sign}z.{max(0, 1 - math.floor(math.log10(error)))}f}"
-
-
 def left_out_table(study: Study) -> list[list[str]]:
     labels = {id(run): group.label for group in study.groups for run in group.runs}
     rows = [[str(run.folder), labels.get(id(run), ""), run.problem] for run in study.left_out]
@@ -137,17 +119,3 @@ def curve_rows(study: Study) -> Iterator[Row]:
                 columns = curve.steps.astype(int), curve.seeds, curve.mean, curve.low, curve.high
                 for point in zip(*(column.tolist() for column in columns), strict=True):
                     yield result.group.label, tag, *point
-
-
-def write_csv(path: Path, rows: Iterable[Row]) -> None:
-    # Without a byte order mark, Excel reads UTF-8 as the local code page.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(cell, row) for row in rows)
-
-
-def cell(value: object) -> object:
-    """A value for a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    if isinstance(value, str):
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return "" if isinstance(value, float) and math.isnan(value) else value

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from runner.config.compose import Composition
-from runner.config.grid_size import require_small_grid
+from runner.config.loader import combinations_of
+from runner.config.ranges import require_small_grid
 from runner.core.findings import Fault, Findings
 from runner.core.plan import Plan
 from runner.core.settings import comparable, key_of
@@ -45,7 +45,7 @@ class Combinations:
             swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
             fixed = [line for line in lines if key_of(line) not in swept]
             require_small_grid(parsed if complete else [])
-            each = BasicSweeper.split_arguments(parsed, None)[0] if complete else [fixed]
+            each = combinations_of(parsed) if complete else [fixed]
             jobs = []
             for number, overrides in enumerate(map(list, each)):
                 composed = composer.loader.load_sweep_config(sweep.composed, list(overrides))

@@ -42,8 +42,8 @@ def attempt(spec: RunSpec, machine: Machine) -> bool:
     """Runs the job unless it has finished before. Returns whether it has finished now."""
     folder = spec.folder
 
-    def say(news: str) -> None:
-        print(printable(f"== job {folder.path.name} {news}"), flush=True)
+    def say(words: str) -> None:
+        print(printable(f"== job {folder.path.name} {words}"), flush=True)
 
     if machine.owner not in (None, os.getpid()):
         _end_with(machine.owner)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from runner.core.findings import fault
@@ -12,8 +15,8 @@ from runner.core.settings import Config, comparable, key_of
 from runner.store import format, yaml_files
 from runner.store.files import file_name, read_json, write_json
 from runner.store.folder import RunFolder
-from runner.studies.sweeps.versions import PresentFiles, names_of_versions
 from runner.usercode.frames import short
+from runner.usercode.inputs import hashes_of
 from runner.usercode.project import Project
 
 MANIFEST = "sweep.json"
@@ -61,7 +64,7 @@ class Manifest:
         varying = dict.fromkeys([*sweep.varying, *swept, *differing])
         sweep.varying = [*(key for key in varying if key != "seed"), "seed"]
         known, names = {name: comparable(self.config(name)) for name in sweep.configs}, list[str]()
-        files = PresentFiles()
+        hash_of = cache(present_hash)  # each file is read once, however many jobs have used it
         for job in jobs:
             config = format.read_config(format.storable(job.config), sweep.project)
             wanted = comparable(config)
@@ -70,7 +73,7 @@ class Manifest:
                 name
                 for name in versions
                 if sweep.variables.get(name, {}) == job.variables
-                and not files.outdate(RunFolder(self.file.parent / name), job.env_source)
+                and not is_outdated(RunFolder(self.file.parent / name), hash_of, job.env_source)
             )
             name = next(matches, None)
             if name in names:
@@ -96,6 +99,32 @@ class Manifest:
         # Windows and macOS take names that differ only in case for one.
         taken = name.casefold() in map(str.casefold, self.sweep.overrides)
         return _hashed(name, name) if taken else name
+
+
+def names_of_versions(name: str) -> Iterator[str]:
+    """Such as seed-0, seed-0_v2, seed-0_v3."""
+    return itertools.chain([name], (f"{name}_v{number}" for number in itertools.count(2)))
+
+
+def present_hash(name: str) -> str | None:
+    return hashes_of([name]).get(name)
+
+
+def is_outdated(job: RunFolder, hash_of: Callable[[str], str | None], env_source: str = "") -> bool:
+    """Whether it has finished on other code or data. An unfinished job goes on, as after a fix.
+
+    `env_source` is the hash of the env's class, which also covers one that is installed.
+    """
+    if job.summary()["status"] != "finished":
+        return False
+    if env_source and job.env_sources()[-1:] not in ([], [env_source]):
+        return True
+    project = job.project()
+    return any(
+        (hash_of(name) or hash_of(os.path.join(project.working_folder, name))) != last
+        for name, (*_, last) in job.inputs().items()
+        if name not in (f"${variable}" for variable in project.variables)  # the job sets those
+    )
 
 
 def begun_jobs(folder: Path) -> list[str]:

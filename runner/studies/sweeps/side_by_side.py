@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import pickle
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
+from runner.core.findings import printable
 from runner.core.settings import Config
+from runner.process.console import Console
 from runner.process.exits import leave, run_command
 from runner.process.interrupts import Interrupts, first_interrupt_deferred, let_ctrl_c_through
 from runner.process.launcher import JobChild, request
@@ -32,6 +33,7 @@ class Job:
     work: Callable[[], object]
     project: Project
     config: Config
+    name: str = ""  # in the line that says it has ended
 
     def start(self, quiet: bool) -> JobChild:
         """A `quiet` job prints only its faults."""
@@ -53,68 +55,62 @@ def _run(work: Callable[[], object]) -> NoReturn:
     leave(run_command(interruptible))
 
 
-class SideBySide(Generic[Key]):
-    """A context for up to `at_once` quiet jobs. At an interrupt, they get time to save."""
+def run_side_by_side(
+    jobs: Iterable[tuple[Key, Job]], at_once: int
+) -> Generator[tuple[Key, int], None, None]:
+    """Yields each job's exit status as it ends. At an interrupt, the jobs get time to save.
 
-    def __init__(self, at_once: int) -> None:
-        self.at_once = at_once
-        self.running: dict[JobChild, Key] = {}
-
-    def __enter__(self) -> SideBySide[Key]:
-        self.interrupts = Interrupts().__enter__()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        with ExitStack() as stack:
-            stack.push(self.interrupts)
-            for child in self.running:
+    A job is asked for only when there is room, so it may depend on earlier results.
+    """
+    running: dict[JobChild, Key] = {}
+    with Interrupts(), ExitStack() as joining:
+        try:
+            for key, job in jobs:
+                with first_interrupt_deferred():  # or nobody would wait for the new process
+                    running[job.start(quiet=True)] = key
+                if len(running) == at_once:
+                    yield _next_to_end(running)
+            while running:
+                yield _next_to_end(running)
+        finally:
+            for child in running:
                 child.close()
-                stack.callback(child.join)
+                joining.callback(child.join)
 
-    @property
-    def has_room(self) -> bool:
-        return len(self.running) < self.at_once
 
-    def start(self, key: Key, job: Job) -> None:
-        with first_interrupt_deferred():  # or nobody would wait for the new process
-            self.running[job.start(quiet=True)] = key
-
-    def wait(self) -> tuple[Key, int]:
-        """The next job to end, with its exit status."""
-        while True:
-            for child in self.running:
-                if (status := child.process.poll()) == INTERRUPTED:
-                    raise KeyboardInterrupt
-                if status is not None:
-                    child.join()
-                    return self.running.pop(child), status
-            time.sleep(POLL)
-
-    def run(self, jobs: Iterable[tuple[Key, Job]]) -> Iterator[tuple[Key, int]]:
-        """All of them. A job is asked for only when there is room, so it may depend on results."""
-        for key, job in jobs:
-            self.start(key, job)
-            if not self.has_room:
-                yield self.wait()
-        while self.running:
-            yield self.wait()
+def _next_to_end(running: dict[JobChild, Key]) -> tuple[Key, int]:
+    while True:
+        for child in running:
+            if (status := child.process.poll()) == INTERRUPTED:
+                raise KeyboardInterrupt
+            if status is not None:
+                child.join()
+                return running.pop(child), status
+        time.sleep(POLL)
 
 
 def results_side_by_side(
-    jobs: Iterable[tuple[Key, Job]], at_once: int
+    jobs: Mapping[Key, Job],
+    at_once: int,
+    console: Console,
+    headline: Callable[[Any], str] = lambda result: "",
 ) -> Iterator[tuple[Key, Any]]:
-    """Yields what the work of each job returns, as it ends; or None if it has failed."""
-    with (
-        tempfile.TemporaryDirectory(prefix="marl-runner-") as scratch,
-        SideBySide[tuple[Key, Path]](at_once) as side_by_side,
-    ):
-        files = (Path(scratch, str(number)) for number in itertools.count())
+    """Says that a job has ended, and yields what its work has returned unless it has failed."""
+    with tempfile.TemporaryDirectory(prefix="marl-runner-") as scratch:
+        files = {key: Path(scratch, str(number)) for number, key in enumerate(jobs)}
         saving = (
-            ((key, file), replace(job, work=partial(_save_result, job.work, file)))
-            for (key, job), file in zip(jobs, files, strict=False)
+            (key, replace(job, work=partial(_save_result, job.work, files[key])))
+            for key, job in jobs.items()
         )
-        for (key, file), status in side_by_side.run(saving):
-            yield key, pickle.loads(file.read_bytes()) if status == DONE else None
+        with closing(run_side_by_side(saving, at_once)) as ended:
+            for number, (key, status) in enumerate(ended, 1):
+                line = printable(f"{number}/{len(jobs)} {jobs[key].name}")
+                if status != DONE:
+                    console.say(f"{line}: FAILED")
+                    continue
+                result = pickle.loads(files[key].read_bytes())
+                console.say(f"{line}: {headline(result)}".removesuffix(": "))
+                yield key, result
 
 
 def _save_result(work: Callable[[], object], file: Path) -> None:

@@ -12,7 +12,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, read_write
 
@@ -30,8 +29,14 @@ from runner.store.storable import storable
 from runner.studies.sweeps import submitit
 from runner.studies.sweeps.combinations import Combinations, without_hydras
 from runner.studies.sweeps.job import JobsFirst, Machine, attempt
-from runner.studies.sweeps.manifest import Manifest, begun_jobs, job_name
-from runner.studies.sweeps.versions import PresentFiles, names_of_versions
+from runner.studies.sweeps.manifest import (
+    Manifest,
+    begun_jobs,
+    is_outdated,
+    job_name,
+    names_of_versions,
+    present_hash,
+)
 from runner.training.session import RunSpec
 from runner.usercode.frames import short
 from runner.usercode.project import Project
@@ -73,7 +78,7 @@ class Task:
 
 def _folder_of_drawn(sweep: Path, name: str, config: Config, project: Project) -> RunFolder:
     """The one that holds this very job from an earlier command, or else a new one."""
-    asked, files = project.portable(storable(config)), PresentFiles()
+    asked = project.portable(storable(config))
 
     def is_this_job(run: RunFolder) -> bool:
         stored = run.config()
@@ -82,7 +87,8 @@ def _folder_of_drawn(sweep: Path, name: str, config: Config, project: Project) -
         if asked["train"]["batch_size"] == AUTO:
             stored["train"]["batch_size"] = AUTO
         same_variables = run.project().variables == project.variables
-        return comparable(stored) == comparable(asked) and same_variables and not files.outdate(run)
+        is_same = comparable(stored) == comparable(asked) and same_variables
+        return is_same and not is_outdated(run, present_hash)
 
     runs = (RunFolder(sweep / version) for version in names_of_versions(name))
     return next(run for run in runs if not run.holds_run or is_this_job(run))
@@ -129,7 +135,7 @@ def run_sweep(sweep: Composition, console: Console) -> tuple[Path, list[str]]:
         _cancelling(first, folder, interrupts),
         composer.explaining(sweep.tidied),
     ):
-        Hydra("runner", composer.loader).multirun(composer.name, task, [*sweep.tidied, *ours])
+        composer.loader.application().multirun(composer.name, task, [*sweep.tidied, *ours])
     return _conclude(folder, names or begun_jobs(folder), console, submitit.is_slurm(hydra))
 
 

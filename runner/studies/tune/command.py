@@ -15,20 +15,25 @@ from runner.core.settings import key_of
 from runner.process.console import Console
 from runner.resolver.checks import script_values
 from runner.store import yaml_files
-from runner.store.files import new_folder, read_json, write_json, writing
+from runner.store.files import (
+    new_folder,
+    read_json,
+    require_writable,
+    write_csv,
+    write_json,
+    writing,
+)
 from runner.store.folder import TUNING, RunFolder
 from runner.store.format import StoredTuning, read_config, read_tuning, write_tuning
 from runner.store.lock import FolderLock
 from runner.store.storable import storable
 from runner.studies.report.runs import read_run
-from runner.studies.report.tables import write_csv
 from runner.studies.report.versions import edited
 from runner.studies.sweeps.manifest import MANIFEST
 from runner.studies.tune.comparison import Comparison, Entry
 from runner.studies.tune.experiment import overrides_for, write_experiment
 from runner.studies.tune.problem import Checked, Problem, as_overrides
 from runner.studies.tune.trials import CONFIRMATION, SEARCH, Trials
-from runner.studies.writable import require_writable
 from runner.usercode.frames import short
 from runner.usercode.inputs import Hashes
 
@@ -137,8 +142,7 @@ def _tune(
         except KeyboardInterrupt:
             print(f"\nthe tuning was interrupted; go on with:  {RunFolder(folder).resume_command}")
             raise
-        with writing(file := folder / "comparison.csv"):
-            write_csv(file, comparison.rows())
+        write_csv(folder / "comparison.csv", comparison.rows())
     console.say(f"\n{comparison.describe()}\n")
     if trials.failed:
         names = some((path.name for path in trials.failed), 12)

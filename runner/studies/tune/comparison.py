@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.resolver.display import table
+from runner.store.files import Row
 from runner.studies.report import statistics
-from runner.studies.report.statistics import Estimate
-from runner.studies.report.tables import Row, rounded
+from runner.studies.report.statistics import Estimate, rounded
 from runner.studies.tune.trials import Trial
 
 RISK = 0.05  # of calling any finalist better, or worse, where none is

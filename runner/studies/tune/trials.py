@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -23,7 +24,7 @@ from runner.store.folder import TUNING, RunFolder
 from runner.store.format import StoredTuning, write_tuning
 from runner.store.storable import storable
 from runner.studies.sweeps.job import failure_of, training_job
-from runner.studies.sweeps.side_by_side import Job, SideBySide
+from runner.studies.sweeps.side_by_side import Job, run_side_by_side
 from runner.studies.sweeps.sweeps import going_on
 from runner.studies.tune.problem import Problem, as_overrides
 from runner.studies.tune.search import Point
@@ -169,8 +170,9 @@ class Trials:
 
     def _run(self, runs: Iterable[TrialRun]) -> None:
         to_do = (run for run in runs if run.folder.summary()["status"] != "finished")
-        with SideBySide[TrialRun](self.at_once) as side_by_side:
-            for run, status in side_by_side.run((run, self._job(run)) for run in to_do):
+        jobs = ((run, self._job(run)) for run in to_do)
+        with closing(run_side_by_side(jobs, self.at_once)) as ended:
+            for run, status in ended:
                 reason, value = failure_of(run.folder, status), self.value(run)
                 if value is None:
                     self.failed[run.folder.path] = reason or f"it logged no {self.objective}"

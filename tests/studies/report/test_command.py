@@ -168,7 +168,7 @@ def test_a_folder_without_runs_is_a_fault(report, tmp_path):
 def test_a_file_that_cannot_be_written_is_a_fault(make_run, report, tmp_path):
     make_run("a")
     (tmp_path / "report.csv").mkdir()
-    with pytest.raises(Fault, match=r"cannot write .*report\.csv"):
+    with pytest.raises(Fault, match=r"report-output.*report\.csv cannot be written"):
         report()
 
 

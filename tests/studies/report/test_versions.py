@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from runner.store.files import write_csv
 from runner.studies.report import tables
 from runner.studies.report.runs import find_runs
 from runner.studies.report.study import Options, make_study
@@ -20,7 +21,7 @@ def rows(tmp_path, read_csv):
 
     def made(metric="episode/return", **options):
         study = make_study(find_runs([tmp_path]), Options(**options))
-        tables.write_csv(tmp_path / "report.csv", tables.report_rows(study))
+        write_csv(tmp_path / "report.csv", tables.report_rows(study))
         return {row["group"]: row for row in read_csv("report.csv") if row["metric"] == metric}
 
     return made
