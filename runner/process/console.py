@@ -15,7 +15,7 @@ from typing import IO, Any
 from runner.core.findings import Finding, Findings, printable
 from runner.core.progress import Progress
 from runner.process.log_lines import telling_log_lines
-from runner.process.news import Activity, News, listening
+from runner.process.news import Activity, Event, listening
 
 FIRST_REMINDER = 5  # seconds of silence; each further reminder waits twice as long
 QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
@@ -42,7 +42,7 @@ class Console:
 
     @contextmanager
     def logging_to(self, file: Path) -> Iterator[None]:
-        """The file stays open, so that it is the same one if its folder is renamed."""
+        """Inside, all that is said or recorded goes into that file too."""
         with suppress(OSError):
             self.log = file.open("a", encoding="utf-8", errors="backslashreplace")
         while self.early_lines:
@@ -60,9 +60,9 @@ class Console:
     def _keeping_log_lines(self) -> Iterator[None]:
         """What users' code writes with `logging`, here or in a child process."""
 
-        def keep(news: News) -> None:
-            if isinstance(news, str):
-                (self.record if self.log else self.early_lines.append)(news)
+        def keep(event: Event) -> None:
+            if isinstance(event, str):
+                (self.record if self.log else self.early_lines.append)(event)
 
         with listening(keep), telling_log_lines():
             yield
@@ -97,7 +97,7 @@ class Console:
 
     @contextmanager
     def patience(self, doing: str) -> Iterator[None]:
-        """Shows the news of slow work, or at least that we are still at it."""
+        """Shows how slow work is going, or at least that we are still at it."""
         done = threading.Event()
 
         def remind() -> None:
@@ -120,11 +120,11 @@ class Console:
             done.set()
             self.activity = None
 
-    def _hear(self, news: News) -> None:
-        if isinstance(news, Finding):
-            self.report(news)
-        elif isinstance(news, Activity):
-            self.activity = news
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Finding):
+            self.report(event)
+        elif isinstance(event, Activity):
+            self.activity = event
 
     @contextmanager
     def following(self, start: Progress) -> Iterator[None]:

@@ -7,40 +7,37 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+
+import psutil
 
 TIME_TO_END = 3.0  # seconds between asking a process to end and killing it
 # Python's own helpers serve the whole process, and end with it.
 HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver")
 
 
-class Mark:
+class Label:
     """An environment variable with a name of its own, which processes inherit.
 
     It finds them even if they have left their process group, and their parent is dead.
     """
 
     def __init__(self) -> None:
-        self.name = f"MARL_RUNNER_MARK_{os.urandom(8).hex().upper()}"
+        self.name = f"MARL_RUNNER_LABEL_{os.urandom(8).hex().upper()}"
         self.older: set[int] = set()  # ids of processes that need not be asked
 
     def skip_present_processes(self) -> None:
-        import psutil
-
         self.older = set(psutil.pids())
 
     @contextmanager
     def passed_on(self) -> Iterator[None]:
-        """Inside, the processes that this one starts get the mark."""
+        """Inside, the processes that this one starts get the label."""
         os.environ[self.name] = "1"
         try:
             yield
         finally:
             os.environ.pop(self.name, None)
 
-    def bearers(self) -> list[Any]:
-        import psutil
-
+    def processes(self) -> list[psutil.Process]:
         found = []
         for pid in set(psutil.pids()) - self.older - {os.getpid()}:
             with suppress(psutil.Error, OSError):
@@ -49,31 +46,27 @@ class Mark:
         return found
 
     def close(self) -> None:
-        """Ends the processes that bear it."""
-        end(self.bearers())
+        """Ends the processes that have it."""
+        end(self.processes())
 
 
-ENV_MARK = Mark()  # of what envs start in this process
+ENV_LABEL = Label()  # of what envs start in this process
 
 
-def descendants(pid: int | None = None) -> list[Any]:
+def descendants(pid: int | None = None) -> list[psutil.Process]:
     """Of that process, or of this one."""
-    import psutil
-
     with suppress(psutil.Error):
         return psutil.Process(pid).children(recursive=True)
     return []
 
 
-def started_here() -> list[Any]:
+def started_here() -> list[psutil.Process]:
     """This process's descendants, and what its envs have started that is no longer one."""
-    return [*descendants(), *ENV_MARK.bearers()]
+    return [*descendants(), *ENV_LABEL.processes()]
 
 
-def without_helpers(processes: Iterable[Any]) -> list[Any]:
+def without_helpers(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
     """Those that still run, and are not Python's own."""
-    import psutil
-
     found = []
     for process in processes:
         with suppress(psutil.Error):
@@ -83,13 +76,11 @@ def without_helpers(processes: Iterable[Any]) -> list[Any]:
     return found
 
 
-def end(processes: Iterable[Any]) -> None:
+def end(processes: Iterable[psutil.Process]) -> None:
     """Asks them to end, so that they can write their files, and kills those that do not.
 
     Windows has no way to ask, and its `terminate` kills. There they only get the time.
     """
-    import psutil
-
     left, deadline = without_helpers(set(processes)), time.monotonic() + TIME_TO_END
     try:
         for process in left if sys.platform != "win32" else ():
@@ -110,10 +101,10 @@ _commands: list[object] = []  # that are under way, on any thread
 def ending_what_envs_start(owns_process: bool) -> Iterator[None]:
     """Around a command that may play envs in this process.
 
-    In a user's process, only what bears the mark or comes from `multiprocessing` is ours to end.
+    In a user's process, only what has the label or comes from `multiprocessing` is ours to end.
     """
 
-    def children() -> set[Any]:
+    def children() -> set[psutil.Process]:
         if owns_process:
             return set(descendants())
         multiprocessing = sys.modules.get("multiprocessing")
@@ -123,7 +114,7 @@ def ending_what_envs_start(owns_process: bool) -> Iterator[None]:
         return {process for process in descendants() if process.pid in forks} if forks else set()
 
     if not _commands:
-        ENV_MARK.skip_present_processes()
+        ENV_LABEL.skip_present_processes()
     before = children()
     _commands.append(command := object())
     try:
@@ -131,4 +122,4 @@ def ending_what_envs_start(owns_process: bool) -> Iterator[None]:
     finally:
         _commands.remove(command)
         if not _commands:
-            end([*ENV_MARK.bearers(), *children() - before])
+            end([*ENV_LABEL.processes(), *children() - before])

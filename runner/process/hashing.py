@@ -10,6 +10,8 @@ import os
 import sys
 from pathlib import Path
 
+import psutil
+
 VARIABLE = "PYTHONHASHSEED"
 
 
@@ -26,8 +28,6 @@ def with_fixed_hashes() -> dict[str, str]:
 
 def has_fixed_hashes() -> bool:
     """Whether this process hashes as its children will."""
-    import psutil
-
     if (seed := hash_seed()) == "0":
         return not sys.flags.hash_randomization
     # Not os.environ, in which a script or hydra.job.env_set may have set it after Python's start.

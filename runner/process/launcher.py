@@ -26,11 +26,11 @@ from typing import Any
 import cloudpickle
 
 from runner.core.findings import Fault, Finding, brief, fault
-from runner.process.descendants import TIME_TO_END, Mark, descendants, end
+from runner.process.descendants import TIME_TO_END, Label, descendants, end
 from runner.process.hashing import with_fixed_hashes
 from runner.process.interrupts import ctrl_c_held_back, first_interrupt_deferred
 from runner.process.news import Activity, close_failed, tell
-from runner.process.serve import GREETING, NEWS, read_message, write_message
+from runner.process.serve import EVENT, GREETING, read_message, write_message
 from runner.process.watchdog import GRACE, hang
 from runner.usercode.frames import place, relevant
 from runner.usercode.project import active_variables
@@ -127,8 +127,8 @@ class Child:
         self.step_timeout = step_timeout
         handle, self.dump = tempfile.mkstemp(prefix="marl-runner-")
         os.close(handle)
-        self.mark = Mark()
-        variables = with_fixed_hashes() | {self.mark.name: "1"}
+        self.label = Label()
+        variables = with_fixed_hashes() | {self.label.name: "1"}
         variables |= _thread_limits(dict(active_variables()) if env_set is None else env_set)
         # In a group of its own, so that Ctrl-C reaches only us, and we end it in order.
         apart: dict[str, Any] = {"start_new_session": True}
@@ -140,7 +140,7 @@ class Child:
         self.heard = 0.0  # when that began
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
-        self.mark.skip_present_processes()
+        self.label.skip_present_processes()
 
     def _start(self, arguments: list[str], **options: Any) -> None:
         path = json.dumps([os.path.abspath(entry) for entry in sys.path])
@@ -149,11 +149,6 @@ class Child:
         self.outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Threads, because a pipe holds little and Windows cannot wait on one with a deadline.
         threading.Thread(target=self._write, daemon=True).start()
-
-    def with_step_timeout(self, step_timeout: float | None) -> Child:
-        """For one that was started before the settings were known."""
-        self.step_timeout = step_timeout
-        return self
 
     def send(self, message: bytes) -> None:
         self.outbox.put(message)
@@ -197,7 +192,7 @@ class Child:
             self.reader.join(0.2)
             time.sleep(0.002)
         if self.process.poll():
-            self.reader.join(GRACE)  # for its last news
+            self.reader.join(GRACE)  # for its last events
             if self._is_closing():
                 death = self._post_mortem()
                 tell(close_failed(death.findings[0] if isinstance(death, Fault) else death.finding))
@@ -210,7 +205,7 @@ class Child:
         return bool(self.activity and self.activity.verb == "closing")
 
     def _end_orphans(self) -> None:
-        self.mark.close()
+        self.label.close()
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -227,13 +222,13 @@ class Child:
             while (line := pipe.readline()) and not line.endswith(GREETING):
                 pass  # whatever Python printed while it started
             while (message := read_message(pipe)) is not None:
-                if not message.startswith(NEWS):
+                if not message.startswith(EVENT):
                     self.activity = None
                     self.inbox.put(message)
                     continue
-                if isinstance(news := pickle.loads(message[len(NEWS) :]), Activity):
-                    self.activity, self.heard = news, time.monotonic()
-                tell(news)
+                if isinstance(event := pickle.loads(message[len(EVENT) :]), Activity):
+                    self.activity, self.heard = event, time.monotonic()
+                tell(event)
         self.inbox.put(None)
 
     def _post_mortem(self) -> Fault | Lost:

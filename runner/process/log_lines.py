@@ -1,4 +1,4 @@
-"""What users' code writes with `logging`, as news for the run's log."""
+"""What users' code writes with `logging`, as events for the run's log."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""News from long work: what it is doing just now, and findings that have no result to travel in.
+"""Events of long work: what it is doing just now, and findings that have no result to travel in.
 
-A child process passes its news to its parent, so they reach the console from anywhere.
+A child process passes its events to its parent, so they reach the console from anywhere.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ class Activity:
         return f"{self.verb} {self.what}"
 
 
-News = Activity | Finding | str  # a text is a line for the run's log
-_listeners: list[Callable[[News], None]] = []
+Event = Activity | Finding | str  # a text is a line for the run's log
+_listeners: list[Callable[[Event], None]] = []
 
 
 def close_failed(cause: Finding) -> Finding:
@@ -39,14 +39,14 @@ def close_failed(cause: Finding) -> Finding:
     )
 
 
-def tell(news: News) -> None:
+def tell(event: Event) -> None:
     for listener in list(_listeners):
-        listener(news)
+        listener(event)
 
 
 @contextmanager
-def listening(listener: Callable[[News], None]) -> Iterator[None]:
-    """Inside, it hears all news of this process and its children, on any thread."""
+def listening(listener: Callable[[Event], None]) -> Iterator[None]:
+    """Inside, it hears all events of this process and its children, on any thread."""
     _listeners.append(listener)
     try:
         yield

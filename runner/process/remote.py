@@ -24,24 +24,17 @@ class Remote:
     `setup` gives the first request for a new process, by how many the present call has lost.
     """
 
-    def __init__(
-        self, connect: Callable[[], Link], setup: Callable[[int], bytes] | None = None
-    ) -> None:
+    def __init__(self, connect: Callable[[], Link], setup: Callable[[int], bytes]) -> None:
         self.connect, self.setup = connect, setup
         self.link: Link | None = None
         self._setting_up, self._message = False, b""
 
-    def call(self, message: bytes, retries: int = 0) -> Any:
-        self.send(message)
-        return self.receive(retries)
-
     def send(self, message: bytes, losses: int = 0) -> None:
         """The first half of a call, so that several processes can work at once."""
         if self.link is None:
-            first = self.setup(losses) if self.setup else None  # it may fail, so before `connect`
-            self.link, self._setting_up = self.connect(), first is not None
-            if first is not None:
-                self.link.send(first)
+            first = self.setup(losses)  # it may fail, so before `connect`
+            self.link, self._setting_up = self.connect(), True
+            self.link.send(first)
         self._message = message
         self.link.send(message)
 

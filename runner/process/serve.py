@@ -25,7 +25,7 @@ from runner.process.descendants import end, started_here
 from runner.process.ending import abort_process, end_process
 from runner.process.interrupts import Interrupts
 from runner.process.log_lines import telling_log_lines
-from runner.process.news import News, close_failed, listening
+from runner.process.news import Event, close_failed, listening
 from runner.process.streams import print_any_character
 from runner.process.watchdog import GRACE, WATCHDOG, interrupt_main
 from runner.usercode.legacy import hooks
@@ -37,7 +37,7 @@ if sys.platform == "linux":
 DONE, OUR_BUG, USERS_FAULT, INTERRUPTED = 0, 1, 2, 130  # exit statuses
 GREETING = b"marl-runner child\n"
 HEADER = struct.Struct("<Q")
-NEWS = b"news"  # begins a message that is no reply
+EVENT = b"event"  # begins a message that is no reply
 
 
 def collect_garbage_rarely() -> None:
@@ -74,13 +74,13 @@ def read_message(pipe: IO[bytes]) -> bytes | None:
 
 def run_job() -> None:
     """A JobChild's side. It saves and stops when the process above it ends or closes the pipe."""
-    lifeline = os.dup(0)
+    from_parent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    with open(lifeline, "rb", closefd=False) as pipe:
+    with open(from_parent, "rb", closefd=False) as pipe:
         function, args = _load(read_message(pipe) or sys.exit(INTERRUPTED))
 
     def stop_with_parent() -> None:
-        os.read(lifeline, 1)
+        os.read(from_parent, 1)
         interrupt_main()
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -160,8 +160,8 @@ class Server:
             end(started_here())
         self._remove_dump()
 
-    def pass_on(self, news: News) -> None:
-        self._write(NEWS + pickle.dumps(news))
+    def pass_on(self, event: Event) -> None:
+        self._write(EVENT + pickle.dumps(event))
 
     def _reply(self, outcome: str, value: Any) -> None:
         with suppress(OSError, ValueError):

@@ -62,7 +62,9 @@ def started_early(count: int, *preload: str) -> Iterator[None]:
 def start_child(step_timeout: float | None) -> Child:
     """One that was started early, if it would be no different from a new one."""
     if _SPARES and _SPARES[-1][1] == _surroundings():
-        return _SPARES.pop()[0].with_step_timeout(step_timeout)
+        spare, _ = _SPARES.pop()
+        spare.step_timeout = step_timeout
+        return spare
     return Child(step_timeout)
 
 

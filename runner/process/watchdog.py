@@ -19,7 +19,7 @@ from runner.process.interrupts import forget_interrupt, stop_deferring
 from runner.usercode.frames import place, relevant
 from runner.usercode.imports import MAIN_GUARD
 
-TICK = 0.2  # seconds. TimeSteps are counted, not timed, so a laptop's sleep is no hang
+POLL_SECONDS = 0.2  # polls are counted, not timed, so a laptop's sleep is no hang
 GRACE = 3.0  # seconds that a stuck call gets to heed an interrupt
 IMPORT_ALLOWANCE = 20.0  # seconds; a short step_timeout must not fail an import of torch
 
@@ -142,9 +142,9 @@ class Watchdog:
         self, watched: threading.Thread, seconds: float, done: threading.Event, stuck: list[Fault]
     ) -> None:
         seen, waited = self.beats, 0.0
-        while not done.wait(TICK):
+        while not done.wait(POLL_SECONDS):
             self._arm(seconds)
-            seen, waited = self.beats, waited + TICK if self.beats == seen else 0.0
+            seen, waited = self.beats, waited + POLL_SECONDS if self.beats == seen else 0.0
             if waited < seconds:
                 continue
             frames = traceback.extract_stack(sys._current_frames()[watched.ident or 0])

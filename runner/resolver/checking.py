@@ -13,7 +13,7 @@ from runner.core.findings import Fault
 from runner.process.descendants import ending_what_envs_start
 from runner.process.generators import globals_kept
 from runner.process.launcher import Lost, request
-from runner.process.news import Activity, News, close_failed, listening, tell
+from runner.process.news import Activity, Event, close_failed, listening, tell
 from runner.process.remote import Remote
 from runner.process.startup import start_child
 from runner.process.watchdog import WATCHDOG
@@ -44,9 +44,9 @@ def _checked(order: ProbeOrder, meanwhile: Callable[[], None]) -> Check:
         return check
     activities: list[Activity] = []
 
-    def hear(news: News) -> None:
-        if isinstance(news, Activity):
-            activities.append(news)
+    def hear(event: Event) -> None:
+        if isinstance(event, Activity):
+            activities.append(event)
 
     with _prober_apart(order, meanwhile) as ask:
         with listening(hear):

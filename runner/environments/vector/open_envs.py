@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from runner.core.findings import Fault
 from runner.environments.adapters.layers import layers, owners
 from runner.environments.vector.wrapped import WrappedEnv
-from runner.process.descendants import ENV_MARK
+from runner.process.descendants import ENV_LABEL
 from runner.process.interrupts import first_interrupt_deferred
 from runner.process.news import Activity, close_failed, tell
 from runner.process.streams import any_character
@@ -35,7 +35,7 @@ class OpenEnvs:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Around all calls of these envs, which may change the folder and start processes."""
-        with self.folder.entered(), ENV_MARK.passed_on():
+        with self.folder.entered(), ENV_LABEL.passed_on():
             yield
 
     def add(self, wrapped: WrappedEnv) -> None:

@@ -37,7 +37,7 @@ class Stopwatch:
 
 def held_outside() -> set[Any]:
     """This process's network connections, and what its envs have started, also through a shell."""
-    held = set(without_helpers(started_here()))
+    held: set[Any] = set(without_helpers(started_here()))
     with suppress(psutil.Error, OSError):
         held |= {connection.laddr for connection in psutil.Process().net_connections()}
     return held

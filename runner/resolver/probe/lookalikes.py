@@ -28,9 +28,8 @@ class Record:
     layout: int
     observations: list[np.ndarray] = field(default_factory=list)
     masks: list[np.ndarray] = field(default_factory=list)
-    moves: list[int] = field(
-        default_factory=list
-    )  # the action's first choice, or half of its range
+    # Of each action: its first choice, or the half of its range.
+    moves: list[int] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
 
 

@@ -99,7 +99,7 @@ def _masks_under(opener: Opener, name: str, form: str) -> bytes | None:
         for timestep in islice(play(vector, 0), opener.factory.settings.check.steps):
             found.raise_faults()
             masks += [group.inputs.mask for group in timestep.due if len(group.masked)]
-        # A bare `mask` may mark what is used up. Obeying that leaves no choice.
+        # A bare `mask` may flag what is used up. Obeying that leaves no choice.
         has_choice = any(mask.sum(1).max() > 1 for mask in masks)
         if has_choice or name.lower().strip("_s") != "mask":
             return b"".join(mask.tobytes() for mask in masks)

@@ -18,6 +18,7 @@ from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.random_play import play
 from runner.environments.vector.seats import AgentSpaces
 from runner.environments.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
+from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.generators import get_globals
 from runner.process.news import Activity, tell
 from runner.resolver.probe.blame import Blame
@@ -136,7 +137,7 @@ class Probe:
             self.found.extend(survey.masks.findings(opener, raises=False))
         if self.found.repairs():
             return None
-        self._compare_copies(opener)
+        self._compare_copies(opener, wrapped)
         if self.found.repairs():
             return None
         self.found.extend(check_unread_keys(self.factory, wrapped.env))
@@ -258,7 +259,7 @@ class Probe:
                 failure.amend(explain_change(first, vector.env_copy(0).adapter))
         return survey.lists.explain(failure)
 
-    def _compare_copies(self, opener: Opener) -> None:
+    def _compare_copies(self, opener: Opener, wrapped: WrappedEnv) -> None:
         """Check that further copies have the same spaces, and repeat from a seed."""
 
         def report_new(finding: Finding) -> None:
@@ -275,7 +276,7 @@ class Probe:
             next(play(self._open(stream, report_new), 0))
         self.found.extend(self._check_reset_mask())
         if repeats.reproducible and not self.found.faults():
-            where = repeats.wrapped.where("step")
+            where = wrapped.where("step")
             self.found.extend(check_action_forms(self.thrifty_opener(), where, repeats.play))
 
     def thrifty_opener(self) -> Opener:

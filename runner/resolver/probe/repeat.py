@@ -26,7 +26,6 @@ CONSTRUCTIONS = 6  # that are compared, if the constructor draws random numbers
 class Repeats:
     """What playing one seed several times has shown."""
 
-    wrapped: WrappedEnv  # the first copy, which is closed by now
     play: list[int]  # the checksums of a new copy's first timesteps
     finding: Finding | None = None  # if an episode depends on more than its seed and the moves
     fingerprint: Fingerprint | None = None  # if it does not, and one was played to its end
@@ -53,7 +52,7 @@ def check_repeats(opener: Opener, report: Report, alone: bool) -> Repeats:
     same_copy = checksums(first, len(baseline.play))
     if same_copy == baseline and reset_often(first):  # it may move on only now and then
         same_copy = checksums(first, len(baseline.play))
-    whole_episodes, result = baseline, partial(Repeats, wrapped, baseline.play[:STEPS])
+    whole_episodes, result = baseline, partial(Repeats, baseline.play[:STEPS])
     if same_copy == baseline:  # what fresh copies do not repeat shows in the first timesteps
         baseline = same_copy = baseline.first(STEPS)
     second = opener.open(report=report)
@@ -96,9 +95,8 @@ def _not_reproducible(wrapped: WrappedEnv) -> Finding:
 
 def _constructions_differ(opener: Opener, baseline: list[int]) -> bool:
     for number in range(1, 1 + CONSTRUCTIONS):
-        timesteps = (
-            len(baseline) if number <= 2 else STEPS
-        )  # what is drawn may show only at the end
+        # What is drawn may show only at an episode's end.
+        timesteps = len(baseline) if number <= 2 else STEPS
         if checksums(opener.open(number=number), timesteps).play != baseline[:timesteps]:
             return True
     return False

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -15,18 +14,10 @@ from runner.environments.adapters.layers import layers
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.random_play import play
 from runner.process.news import Activity, tell
-from runner.resolver.probe.unread_keys import QUOTED, WORD, env_source
+from runner.resolver.probe.unread_keys import QUOTED, WORD, env_source, intended
 from runner.usercode.config_dict import EVERY_KEY, WatchedContext
 
-LABELS = (
-    "name",
-    "id",
-    "label",
-    "description",
-    "comment",
-    "note",
-    "notes",
-)  # keys that are for people
+KEYS_FOR_PEOPLE = ("name", "id", "label", "description", "comment", "note", "notes")
 
 
 class _WatchedOptions(WatchedContext):
@@ -63,7 +54,7 @@ def _unread(vector: VectorEnv, keys: list[str], asked: set[Any]) -> Iterator[Fin
     wrapped = vector.env_copy(0).wrapped
     where = wrapped.where("reset")
     source = env_source(vector.factory.call.target, wrapped.env)
-    keys = [key for key in keys if key not in LABELS]
+    keys = [key for key in keys if key not in KEYS_FOR_PEOPLE]
     held = (
         value for layer in layers(wrapped.env) for value in getattr(layer, "__dict__", {}).values()
     )
@@ -78,8 +69,7 @@ def _unread(vector: VectorEnv, keys: list[str], asked: set[Any]) -> Iterator[Fin
     named = quoted if is_watched else set(re.findall(WORD, source))
     known = sorted(key for key in asked if isinstance(key, str)) if is_watched else sorted(quoted)
     for key in (key for key in keys if key not in asked and key not in named):
-        # A number in a key suggests data, such as plant_2.
-        similar = [] if re.search(r"\d", key) else get_close_matches(key, known, 1, 0.75)
+        similar = intended(key, known)
         if similar and is_watched:
             message = f"a scenario has the key {key}, which the env never reads"
             yield Finding("unknown-key", message, where=where, help=nearest(key, known))

@@ -6,7 +6,7 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from inspect import Parameter
 from typing import Any
@@ -47,9 +47,7 @@ def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
         key = path[-1]
         if key in (quoted if is_certain else words):
             continue
-        # A number in a key suggests data, such as plant_2.
-        pool = quoted if len(path) > 1 else words
-        similar = [] if re.search(r"\d", key) else get_close_matches(key, sorted(pool), 1, 0.75)
+        similar = intended(key, quoted if len(path) > 1 else words)
         if is_certain or similar:
             read = sorted(name for name in asked if isinstance(name, str))
             yield Finding(
@@ -58,6 +56,13 @@ def check_unread_keys(factory: WatchedFactory, env: Any) -> Iterator[Finding]:
                 where=source_of(call.target),
                 help=nearest(key, (is_certain and read) or similar) or "it reads no such key",
             )
+
+
+def intended(key: str, known: Iterable[str]) -> list[str]:
+    """The known name of which the key may be a misspelling, if there is one."""
+    if re.search(r"\d", key):  # a number suggests data, such as plant_2
+        return []
+    return get_close_matches(key, sorted(known), 1, 0.75)
 
 
 def _paths(options: dict[Any, Any]) -> Iterator[tuple[str, ...]]:

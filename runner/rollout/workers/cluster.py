@@ -25,7 +25,7 @@ from runner.core.plan import Plan
 from runner.process import hashing
 from runner.process.launcher import Child, Lost
 from runner.process.machine import GPUS
-from runner.process.news import News, listening, tell
+from runner.process.news import Event, listening, tell
 from runner.rollout.workers.shipping import CodeArchive
 from runner.usercode.project import active_variables
 from runner.usercode.references import revealed
@@ -64,15 +64,15 @@ class Relay:
 
     def exchange(self, message: bytes) -> tuple[bytes | Exception, list[str]]:
         """The reply, and the lines that the env has logged meanwhile."""
-        news: list[News] = []
+        events: list[Event] = []
         reply: bytes | Exception
-        with listening(news.append):
+        with listening(events.append):
             self.child.send(message)
             try:
                 reply = self.child.receive()
             except (Lost, Fault) as error:  # returned, or Ray would wrap it in an error of its own
                 reply = error
-        return reply, [line for line in news if isinstance(line, str)]
+        return reply, [line for line in events if isinstance(line, str)]
 
     def stop(self) -> None:
         self.child.join()

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 
 from runner.core.plan import Plan
-from runner.process.descendants import ENV_MARK, ending_what_envs_start
+from runner.process.descendants import ENV_LABEL, ending_what_envs_start
 from runner.process.launcher import Child, request
 from runner.process.watchdog import WATCHDOG
 
@@ -27,10 +27,10 @@ def janitor(plan: Plan) -> Iterator[None]:
 
 @contextmanager
 def _in_case_we_are_killed() -> Iterator[None]:
-    """A process serves the mark of what our envs start, and so closes that when our pipe closes."""
+    """A child holds our envs' label, and ends the processes with it when our pipe closes."""
     child = Child()
     try:
-        child.send(request("serve", copy, ENV_MARK))
+        child.send(request("serve", copy, ENV_LABEL))
         yield
     finally:
         child.process.kill()  # we are alive, and see to it ourselves
