@@ -11,6 +11,11 @@ from runner import Fault
 from runner.training.time_advice import time_spent
 
 
+def played(env, *overrides):
+    """The metrics of one batch."""
+    return support.play(support.trainer(env, *overrides), 16).totals.means()
+
+
 class Countdown:
     """Each copy lasts one to four steps, and shows what is left, with noise."""
 
@@ -162,8 +167,8 @@ class Picky:
 
 
 @pytest.mark.parametrize("place", ["own", "dict", "array", "method", "by_agent", "nowhere"])
-def test_masks_are_found_wherever_a_plain_env_may_put_them(tmp_path, place):
-    earned = support.train(tmp_path, Picky, f"+env.place={place}").history[0]["episode/return"]
+def test_masks_are_found_wherever_a_plain_env_may_put_them(place):
+    earned = played(Picky, f"+env.place={place}")["episode/return"]
     assert (earned == 1) == (place != "nowhere")
 
 
@@ -180,8 +185,8 @@ class InTorch(Countdown):
         return *super().step(actions)[:4], {"some": first, "all": torch.tensor(2.0)}
 
 
-def test_a_torch_env_may_use_bfloat16_and_a_selection_is_no_metric(tmp_path):
-    metrics = support.train(tmp_path, InTorch).metrics
+def test_a_torch_env_may_use_bfloat16_and_a_selection_is_no_metric():
+    metrics = played(InTorch)
     assert metrics["env/all"] == 2 and "env/some" not in metrics
 
 
@@ -230,9 +235,11 @@ def test_flags_by_agent_are_explained():
         support.plan(EndsByAgent)
 
 
-def test_each_step_is_paid_once_though_copies_restart_apart(tmp_path):
-    for row in support.train(tmp_path, Countdown).history:
-        assert 1 < row["episode/return"] == pytest.approx(row["episode/length"])
+def test_each_step_is_paid_once_though_copies_restart_apart():
+    learner = support.trainer(Countdown)
+    for _ in range(2):  # the second batch begins in the middle of episodes
+        means = support.play(learner, 16).totals.means()
+        assert 1 < means["episode/return"] == pytest.approx(means["episode/length"])
 
 
 @pytest.mark.parametrize("spoil", [np.transpose, lambda x: x[0], lambda x: x[1:]])

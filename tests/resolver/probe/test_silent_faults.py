@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from pettingzoo.utils import BaseParallelWrapper, OrderEnforcingWrapper
 from run_envs import summary
 from signal_envs import LAMPS, Lone, Pair, Turns, lit
-from support import findings, plan, train
+from support import findings, plan, train, trainer
 
 import runner
 from runner import Fault
@@ -291,9 +291,10 @@ def test_the_correct_twins_get_none(env, overrides):
     assert findings(env, *overrides) == []
 
 
-def test_a_schedule_holds_though_reset_writes_over_it(tmp_path):
-    metrics = train(tmp_path, Overwrites, SCHEDULE).metrics
-    assert metrics["episode/return"] == metrics["eval/episode/return"] == 20
+def test_a_schedule_holds_though_reset_writes_over_it():
+    learner = trainer(Overwrites, SCHEDULE)
+    assert learner.step()["episode/return"] == 20
+    assert learner.evaluate(final=True).tags()["eval/episode/return"] == 20
 
 
 class Offers(Lone):

@@ -1,6 +1,6 @@
 """The tests that start Ray run only as
 
-MARL_RUNNER_TEST_RAY=1 scripts/offline.sh python -m pytest tests/workers/test_cluster.py
+MARL_RUNNER_TEST_RAY=1 scripts/offline.sh pytest tests/rollout/workers/test_cluster.py
 """
 
 import os

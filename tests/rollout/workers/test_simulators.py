@@ -1,10 +1,11 @@
 """How many copies of an env are built, where they live, and that each is cleaned up after."""
 
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from run_envs import Cue, untimed, weights
+from run_envs import Cue, untimed
 from sabotage import arm_at
 from simulator_envs import (
     SLEEPER,
@@ -18,11 +19,12 @@ from simulator_envs import (
     WearingLate,
     WithServer,
 )
-from support import findings, plan, train
+from support import findings, ignore, plan, play, train, trainer
 
 import runner
+from runner.training.trainer import Trainer
 
-APART = "resources.step_timeout=60"  # the check gets a process of its own, as by default
+RETURN = "eval/episode/return"
 AUTO = "resources.envs_per_worker=null"
 IN_WORKERS = [0, pytest.param(2, marks=pytest.mark.slow)]
 
@@ -35,6 +37,11 @@ def journal(tmp_path):
 @pytest.fixture
 def here(tmp_path):
     return f"+env.folder={tmp_path}"
+
+
+@pytest.fixture(autouse=True)
+def short_search_for_the_end_of_the_data(monkeypatch):
+    monkeypatch.setattr("runner.resolver.probe.stale.MOST_EPISODES", 100)
 
 
 def built(journal):
@@ -55,35 +62,46 @@ def test_the_last_evaluation_builds_no_copy(tmp_path, journal, here, workers):
     assert journal.closed_each_copy_once()
 
 
+def test_copies_are_built_anew_if_the_check_saw_no_whole_episode(journal, here):
+    learner = trainer(Simulator, here, "+env.length=500", "eval.max_steps=5")
+    play(learner, 3)
+    before = built(journal)
+    learner.evaluate(final=True)
+    assert built(journal) == before + 4
+
+
 @pytest.mark.parametrize("workers", IN_WORKERS)
 @pytest.mark.parametrize("env", [Simulator, Wearing])
-def test_used_copies_evaluate_as_new_ones_do(tmp_path, here, env, workers):
+def test_used_copies_evaluate_as_new_ones_do(here, env, workers):
     own = [f"resources.workers={workers}", "eval.episodes=10", "check.allow=[stale-reset]"]
-    run = train(tmp_path / "run", env, here, *own)
-    anew = runner.evaluate(run.dir, [f"resources.workers={2 - workers}"])
-    assert run.metrics["eval/episode/return"] == anew.metrics["eval/episode/return"]
+    with closing(trainer(env, here, *own)) as learner:
+        learner.step()
+        used = learner.evaluate(final=True).tags()[RETURN]
+    with closing(Trainer(learner.plan, ignore, learner.state())) as in_one_process:
+        assert in_one_process.evaluate().tags()[RETURN] == used
     if env is Wearing:  # one new copy plays all ten
-        assert anew.metrics["eval/episode/return"] == 5 * 94.5
+        assert used == 5 * 94.5
 
 
 @pytest.mark.parametrize("workers", IN_WORKERS)
 @pytest.mark.parametrize("length", [60, 500], ids=["within the check", "beyond it"])
-def test_wear_that_shows_only_at_an_episodes_end_is_noticed(tmp_path, here, length, workers):
-    own = [f"+env.length={length}", "+env.lasts=3000", "policy.script=random"]
-    steps = f"train.total_steps={3200 * max(workers, 1)}"
-    own += [f"resources.workers={workers}", "resources.envs_per_worker=1", "train.batch_size=1600"]
-    run = train(tmp_path / "run", WearingLate, here, steps, *own)
-    assert (run.metrics["episode/return"] < 10, run.metrics["eval/episode/return"]) == (True, 10)
+def test_wear_that_shows_only_at_an_episodes_end_is_noticed(here, length, workers):
+    own = [f"+env.length={length}", "+env.lasts=2400", "policy.script=random"]
+    own += [f"resources.workers={workers}", "resources.envs_per_worker=1"]
+    own.append(f"train.batch_size={2560 * max(workers, 1)}")
+    with closing(trainer(WearingLate, here, *own)) as learner:
+        assert learner.step()["episode/return"] < 10
+        assert learner.evaluate(final=True).tags()[RETURN] == 10
 
 
-def test_a_check_that_runs_out_of_time_changes_no_figure(tmp_path, here, monkeypatch):
+@pytest.mark.parametrize("seconds", [60, 0])
+def test_a_check_that_runs_out_of_time_changes_no_figure(here, monkeypatch, seconds):
+    monkeypatch.setattr("runner.environments.vector.checksums.MOST_SECONDS", seconds)
     own = ["+env.length=60", "+env.lasts=100", "resources.envs_per_worker=1"]
     own.append("check.allow=[stale-reset]")  # or a check that sees the wear would repair it
-    unhurried = train(tmp_path / "unhurried", WearingLate, here, *own)
-    monkeypatch.setattr("runner.environments.vector.checksums.MOST_SECONDS", 0)
-    hurried = train(tmp_path / "hurried", WearingLate, here, *own)
-    figures = [run.metrics["eval/episode/return"] for run in (unhurried, hurried)]
-    assert figures == [(10 + 1 + 1 + 1) / 4] * 2
+    learner = trainer(WearingLate, here, *own)
+    play(learner, 128)
+    assert learner.evaluate(final=True).tags()[RETURN] == (10 + 1 + 1 + 1) / 4
 
 
 def test_each_copy_is_closed_once_after_a_fault(tmp_path, journal, here, monkeypatch):
@@ -136,12 +154,18 @@ def test_what_the_users_other_threads_start_meanwhile_is_left_alone(tmp_path, mo
     assert still_runs
 
 
-def test_copies_that_share_an_engine_train_as_if_they_did_not(tmp_path, here, capsys):
-    shared = train(tmp_path / "shared", OnOneEngine, here, AUTO, "eval.every=64")
-    assert "repair[shared-state]" in capsys.readouterr().out
-    sound = train(tmp_path / "sound", Cue, "resources.envs_per_worker=1", "eval.every=64")
-    assert weights(shared.dir) == weights(sound.dir)
-    assert untimed(shared.dir) == untimed(sound.dir)
+def test_copies_that_share_an_engine_train_as_if_they_did_not(here):
+    sound = trainer(Cue, "resources.envs_per_worker=1")
+    with closing(trainer(OnOneEngine, here, AUTO)) as shared:
+        assert [(f.level, f.code) for f in shared.plan.findings] == [("repair", "shared-state")]
+        for _ in range(2):
+            figure = shared.evaluate().tags()[RETURN]
+            assert figure == Trainer(sound.plan, ignore, sound.state()).evaluate().tags()[RETURN]
+            assert without_times(shared.step()) == without_times(sound.step())
+
+
+def without_times(tags):
+    return {tag: value for tag, value in tags.items() if not tag.startswith("time/")}
 
 
 def test_a_number_of_copies_that_the_user_set_is_never_changed(here):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from run_envs import Paid
-from support import train
+from support import train, trainer
 
 import runner
 
@@ -35,17 +35,26 @@ def test_a_cut_is_stated_beside_the_figure(tmp_path, capsys):
     assert "(episodes cut: " in capsys.readouterr().out
 
 
-def test_an_endless_env_is_cut_at_1000_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.rollout.workers.evaluation_pool.MOST_RANDOM_STEPS", 3000)
-    run = train(tmp_path, Paid, *ONE_A_STEP, "+env.length=1000000", *SCRIPTED)
-    assert run.metrics["eval/episode/return"] == run.metrics["eval/episode/cut_at"] == 1000
+@pytest.fixture
+def low_limits(monkeypatch):
+    """Random play is given up after 50 steps, and an endless episode is cut at 100."""
+    monkeypatch.setattr("runner.rollout.workers.evaluation_pool.MOST_RANDOM_STEPS", 50)
+    monkeypatch.setattr("runner.training.evaluation.evaluator.IF_ENDLESS", 100)
 
 
-def test_episodes_that_training_saw_end_are_not_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.rollout.workers.evaluation_pool.MOST_RANDOM_STEPS", 500)
-    own = ["+env.length=1200", "resources.envs_per_worker=1", "train.batch_size=1280"]
-    run = train(tmp_path, Paid, *ONE_A_STEP, *own, "policy.script=random")
-    assert run.metrics["eval/episode/length"] == 1200
+@pytest.mark.usefixtures("low_limits")
+def test_an_endless_env_is_cut_at_the_lowest_limit():
+    tags = trainer(Paid, *ONE_A_STEP, "+env.length=1000000").evaluate(final=True).tags()
+    assert tags["eval/episode/return"] == tags["eval/episode/cut_at"] == 100
+
+
+@pytest.mark.usefixtures("low_limits")
+def test_episodes_that_training_saw_end_are_not_cut():
+    own = ["+env.length=120", "resources.envs_per_worker=2", "train.batch_size=256"]
+    learner = trainer(Paid, *ONE_A_STEP, *own, "policy.script=random", "check.steps=10")
+    assert learner.evaluate().tags()["eval/episode/length"] == 100
+    learner.step()
+    assert learner.evaluate().tags()["eval/episode/length"] == 120
 
 
 def test_a_report_warns_of_cuts_that_an_earlier_release_did_not_record(tmp_path, capsys):
