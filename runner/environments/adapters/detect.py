@@ -47,7 +47,6 @@ def adapt(
     api: str,
     mask_key: str,
     findings: Findings,
-    first_agents: Sequence[Any] = (),
     plain_actions: bool = True,
     scenario: dict[str, Any] | None = None,
 ) -> Adapter:
@@ -55,7 +54,7 @@ def adapt(
     if api == "per_agent" and kind_of(getattr(env, "action_space", None)) == "Dict":
         api = "rllib"  # with a Dict, the only difference from RLlib is the missing `__all__`
     cls = LastAdapter if api == "aec" and LastAdapter.recognises(env) else ADAPTERS[api]
-    return cls(env, mask_key, findings, first_agents, plain_actions, scenario)
+    return cls(env, mask_key, findings, plain_actions, scenario)
 
 
 def detect(

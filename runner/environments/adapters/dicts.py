@@ -40,6 +40,7 @@ class DictAdapter(Adapter):
     """
 
     # Set by the first reset, since many envs declare their agents only then.
+    first_agents: Sequence[Any] = ()  # the ids that it showed
     declared_ids: set[Any] | None = None
     closed: bool  # whether the env promises that no other ids will appear
     lists_agents: bool  # whether it keeps `env.agents` up to date

@@ -110,8 +110,6 @@ class ListAdapter(NumberedAdapter):
                 self.stacked, self.container = (*self.stacked, "action_space"), np.array
 
     def entry(self, values: Any, agent: Any) -> Any:
-        if not self.positions:
-            self._read_layout(values)
         return self.split(values, "the action mask")[agent]
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Step:

@@ -87,13 +87,11 @@ class Adapter(ABC):
         env: Any,
         mask_key: str,
         findings: Findings,
-        first_agents: Sequence[Any] = (),
         plain_actions: bool = True,
         scenario: dict[str, Any] | None = None,
     ) -> None:
         self.scenario = scenario  # the options of a reset that is given none
         self.env, self.mask_key, self.findings = env, mask_key, findings
-        self.first_agents = first_agents  # the ids that the env's first reset showed
         self.layers, self.plain_actions = layers(env), plain_actions
         self.alive: dict[Any, Any] = {}  # agents that have acted or must act; an ordered set
         self.seed_name = _seed_name(self.layers)
@@ -147,7 +145,7 @@ class Adapter(ABC):
         return replace(step, observations=NOTHING, truncated=truncated, over=True), True
 
     def entry(self, values: Any, agent: Any) -> Any:
-        """An agent's part of something that the env gave for all agents."""
+        """An agent's mask among those that the env gave for all agents."""
         return entry_by_agent(values, agent)
 
     def _mask_method(self) -> MaskMethod | None:
@@ -217,7 +215,7 @@ class Adapter(ABC):
         """The observation and the info in what `reset` returned. Old gym returns no info."""
         if result is None:
             raise reset_returned_nothing()
-        if has_info(self.env, result):
+        if _has_info(self.env, result):
             return result[0], result[1] or NOTHING
         self.findings.add(OLD_RESET)
         return result, NOTHING
@@ -313,7 +311,7 @@ def _seed_name(stack: list[Any]) -> str:
     return SEED_NAMES[0]
 
 
-def has_info(env: Any, result: Any) -> bool:
+def _has_info(env: Any, result: Any) -> bool:
     """Whether what reset returned is a pair of observation and info."""
     if not isinstance(result, tuple) or len(result) != 2:
         return False

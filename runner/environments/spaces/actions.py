@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from runner.core.space import KeyPath, Space
-from runner.environments.spaces.values import numbers, squeezes_to
+from runner.environments.spaces.values import numbers, part_at, squeezes_to
 
 # How a discrete action reaches the env: as an int, as a NumPy integer, or as a one-hot vector.
 ActionForm = Literal["python", "numpy", "one_hot"]
@@ -205,7 +205,8 @@ class ActionCodec:
     def pack(self, action: Any) -> np.ndarray | None:
         """The row, in the space's units, of an action from a script. None if it lies outside."""
         row = np.full(self.layout.width, np.nan)
-        for path, leaf, array in self._leaves_of(action):
+        for path, leaf in self.space.leaves():
+            array = numbers(part_at(action, path))
             if array is not None and squeezes_to(array.shape, leaf.shape):
                 rounded = array if leaf.integer else array.astype(leaf.dtype)  # as the bounds were
                 row[self.columns[path]] = rounded.ravel()
@@ -217,14 +218,3 @@ class ActionCodec:
         """Whether a policy's mask allows a row from `pack`."""
         flags = self.in_declared_order(mask)
         return bool(self.declared.legal((row - self.first)[None], flags[None])[0])
-
-    def _leaves_of(self, action: Any) -> Iterator[tuple[KeyPath, Space, np.ndarray | None]]:
-        """Each leaf of the space with the action's numbers for it, or None if it has none."""
-        for path, leaf in self.space.leaves():
-            value = action
-            try:
-                for key in path:
-                    value = value[key]
-            except (LookupError, TypeError):
-                value = None
-            yield path, leaf, numbers(value)

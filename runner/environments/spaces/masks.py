@@ -14,7 +14,7 @@ from runner.core.space import KeyPath, Space
 from runner.environments.spaces.actions import ActionCodec, ActionLayout
 from runner.environments.spaces.observations import RowReport
 from runner.environments.spaces.picking import PickCodec
-from runner.environments.spaces.values import numbers, sketch, squeezes_to
+from runner.environments.spaces.values import numbers, part_at, sketch, squeezes_to
 
 Entry = Callable[[Any, Any], Any]  # picks an agent's part from what an env gave for all agents
 
@@ -46,16 +46,6 @@ def nested_mask_path(space: Space, key: str, flags: int) -> KeyPath:
     homes = {path[: path.index(key)] for path, _ in found}
     fits = any(leaf.item for _, leaf in found) or sum(leaf.size for _, leaf in found) == flags
     return homes.pop() if len(homes) == 1 and fits else ()
-
-
-def _part_at(observation: Any, path: KeyPath) -> Any:
-    """The part of an observation at a path, or None if it lacks that."""
-    try:
-        for key in path:
-            observation = observation[key]
-    except (LookupError, TypeError):
-        return None
-    return observation
 
 
 def flags_of(legal: Iterable[int], count: int) -> np.ndarray:
@@ -91,7 +81,7 @@ def offered_masks(
     if method:
         yield method.call(agent) if method.takes_agent else entry(method.call(), agent)
     if path:
-        yield _part_at(observation, (*path, key))
+        yield part_at(observation, (*path, key))
 
 
 def find_mask(

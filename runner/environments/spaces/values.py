@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from runner.core.findings import brief, some
+from runner.core.space import KeyPath
 
 NUMERIC = "biuf"  # NumPy's codes for bool, signed, unsigned and float
 NUMBER_LIBRARIES = ("torch", "jax", "jaxlib", "tensorflow", "decimal", "fractions")
@@ -41,6 +42,16 @@ def numbers(value: Any) -> np.ndarray | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return array if array.dtype.kind in NUMERIC else None
+
+
+def part_at(value: Any, path: KeyPath) -> Any:
+    """The part of a nested value at a path, or None if it lacks that."""
+    try:
+        for key in path:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value
 
 
 def squeezes_to(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:

@@ -83,7 +83,7 @@ class SerialVectorEnv(VectorEnv):
         api, plain = self.agent_spaces.api, self.agent_spaces.plain_actions
         settings = self.factory.settings
         adapter = adapt(
-            env, api, self.codecs.mask_key, self.findings, (), plain, settings.first_scenario
+            env, api, self.codecs.mask_key, self.findings, plain, settings.first_scenario
         )
         adapter.on_exit = settings.adapter.on_exit
         return adapter
