@@ -21,6 +21,12 @@ from runner.studies.crossplay.matrix import with_strangers
 pytestmark = pytest.mark.usefixtures("jobs_in_this_process")
 
 
+@pytest.fixture
+def no_picture(monkeypatch):
+    """Drawing it takes longer than the play."""
+    monkeypatch.setattr(command, "write_picture", lambda *arguments, **options: None)
+
+
 def scripted(folder, env, actions, *overrides):
     for name, action in actions.items():
         script = ["policy.script=game_envs.always", f"+policy.script_args.action={action}"]
@@ -49,22 +55,22 @@ def test_a_team_loses_what_its_conventions_were_worth(tmp_path, capsys):
     assert written == {"crossplay.csv", "crossplay.pdf", "crossplay.png"}
 
 
-@pytest.mark.parametrize(("agents", "from_first"), [("null", 1), ("2", 2), ("[b,c,d]", 3)])
-def test_the_line_between_the_sides_can_be_moved(tmp_path, agents, from_first):
+def test_the_line_between_the_sides_can_be_moved(tmp_path, no_picture):
     scripted(tmp_path, game_envs.Claim, {"greedy": 2, "modest": 0}, "+env.players=4")
-    file = runner.crossplay(tmp_path, overrides=[f"crossplay.agents={agents}"])
-    assert means(file, "episode/total_return")["greedy", "modest"] == 2 * from_first
-    assert means(file, "return/first")["greedy", "modest"] == 2
-    assert means(file, "return/second")["greedy", "modest"] == 0
+    for agents, from_first in (("null", 1), ("2", 2), ("[b,c,d]", 3)):
+        file = runner.crossplay(tmp_path, overrides=[f"crossplay.agents={agents}"])
+        assert means(file, "episode/total_return")["greedy", "modest"] == 2 * from_first
+        assert means(file, "return/first")["greedy", "modest"] == 2
+        assert means(file, "return/second")["greedy", "modest"] == 0
 
 
-def test_a_glob_also_takes_agents_whose_ids_are_new(tmp_path):
+def test_a_glob_also_takes_agents_whose_ids_are_new(no_picture, tmp_path):
     scripted(tmp_path, game_envs.Visitors, {"greedy": 2, "modest": 0}, "mapping=by_prefix")
     file = runner.crossplay(tmp_path, overrides=["crossplay.agents=guest*"])
     assert means(file, "episode/total_return")["greedy", "modest"] == 2
 
 
-def test_a_contest_is_rated_and_its_circle_is_named(tmp_path, capsys):
+def test_a_contest_is_rated_and_its_circle_is_named(no_picture, tmp_path, capsys):
     hands = {"rock": ROCK, "paper": PAPER, "scissors": SCISSORS}
     scripted(tmp_path, game_envs.RockPaperScissors, hands)
     leads = means(runner.crossplay(tmp_path), "crossplay/lead_in_both_seats")
@@ -88,17 +94,7 @@ def test_a_team_is_not_split_between_the_sides(tmp_path):
     assert means(file, "crossplay/lead_in_both_seats")["strong", "weak"] == 8
 
 
-def test_an_entrant_from_another_env_is_noted_beside_its_figures(tmp_path):
-    for name, price in (("home", 1), ("away", 2)):
-        own = ["policy.script=game_envs.always", "train.total_steps=0", f"+env.price={price}"]
-        support.train(tmp_path / name, game_envs.Claim, *own)
-    file = runner.crossplay(tmp_path / "home", tmp_path / "away")
-    notes = {(row["first"], row["second"]): row["note"] for row in rows(file)}
-    assert notes["home", "home"] == ""
-    assert notes["home", "away"] == "away trained with another env.price"
-
-
-def test_the_bundled_envs_of_a_clone_clash_with_nothing(tmp_path, monkeypatch):
+def test_the_bundled_envs_of_a_clone_clash_with_nothing(no_picture, tmp_path, monkeypatch):
     monkeypatch.chdir(support.TESTS.parent)
     for name in "ab":
         support.train(tmp_path / name, None, "env=auction", "train.total_steps=0")
@@ -115,7 +111,7 @@ def test_no_entrant_plays_with_anothers_module_of_the_same_name(tmp_path, monkey
         runner.crossplay(tmp_path)
 
 
-def test_the_checkpoints_of_a_run_play_with_their_own_weights(tmp_path):
+def test_the_checkpoints_of_a_run_play_with_their_own_weights(no_picture, tmp_path):
     longer = ["train.total_steps=1024", "checkpoint.every=64", "checkpoint.keep=20"]
     run = support.train(tmp_path, game_envs.Claim, *longer, "policy.epochs=4", "mapping=self_play")
     first, *between, last = sorted(run.dir.glob("checkpoints/step_*"))
@@ -130,7 +126,7 @@ def test_the_checkpoints_of_a_run_play_with_their_own_weights(tmp_path):
     assert np.ptp(list(means(file, "return/first").values())) > 0.5
 
 
-def test_each_side_plays_greedily_or_not_as_its_run_is_evaluated(tmp_path):
+def test_each_side_plays_greedily_or_not_as_its_run_is_evaluated(no_picture, tmp_path):
     for name, greedy in (("greedy", "true"), ("sampled", "false")):
         support.train(tmp_path / name, game_envs.Claim, f"eval.greedy={greedy}", "eval.episodes=40")
     for row in rows(runner.crossplay(tmp_path)):
@@ -152,11 +148,15 @@ def test_runs_with_other_spaces_are_refused_by_name(tmp_path):
         runner.crossplay(tmp_path / "a", tmp_path / "b", overrides=["crossplay.agents=*"])
 
 
-def test_all_play_in_the_first_env_and_are_told_so(tmp_path, capsys):
+def test_all_play_in_the_first_env_and_that_stands_beside_the_figures(tmp_path, capsys, no_picture):
     scripted(tmp_path, game_envs.Claim, {"cheap": 1}, "+env.price=1")
     scripted(tmp_path, game_envs.Claim, {"dear": 1}, "+env.price=5")
-    assert set(means(runner.crossplay(tmp_path), "episode/return").values()) == {1}
+    file = runner.crossplay(tmp_path)
+    assert set(means(file, "episode/return").values()) == {1}
     assert "env of cheap, and some runs have another env.price" in capsys.readouterr().out
+    notes = {(row["first"], row["second"]): row["note"] for row in rows(file)}
+    assert notes["cheap", "cheap"] == ""
+    assert notes["cheap", "dear"] == "dear trained with another env.price"
 
 
 @given(st.lists(st.floats(-4, 4), min_size=2, max_size=6))

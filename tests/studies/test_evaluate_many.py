@@ -1,23 +1,29 @@
 """Named evaluations of sweeps and grids, and the reports on them."""
 
-import csv
-
 import pytest
 from study_envs import Mirror, Wages
 from support import TESTS, train
 
 import runner
+from runner.studies.report import tables
+from runner.studies.report.runs import find_runs
+from runner.studies.report.study import Options, make_study
 from runner.studies.sweeps.manifest import Manifest
-from runner.usercode.project import Project
 
 SCRIPTED = ["policy.script=random", "train.total_steps=0"]
 
 
 def returns(folder, *columns, **options):
-    runner.report(folder, metrics=["episode/return"], **options)
-    with (folder / "report.csv").open(encoding="utf-8-sig") as file:
-        rows = [row for row in csv.DictReader(file) if row["metric"] == "episode/return"]
-    return [tuple(row[name] for name in (*columns, "seeds", "mean")) for row in rows]
+    """From the rows of report.csv, without drawing any chart."""
+    study = make_study(find_runs([folder]), Options(metrics=["episode/return"], **options))
+    header, *rows = tables.report_rows(study)
+    wanted = [header.index(name) for name in (*columns, "seeds", "mean")]
+    return [tuple(str(row[column]) for column in wanted) for row in rows]
+
+
+def left_out(folder, **options):
+    study = make_study(find_runs([folder]), Options(**options))
+    return {run.folder.name: run.problem for run in study.left_out}
 
 
 def count(folder):
@@ -29,7 +35,7 @@ def sweep(tmp_path):
     """Two seeds, and one job that never began."""
     for seed in range(2):
         train(tmp_path / f"seed-{seed}", Wages, *SCRIPTED, f"seed={seed}")
-    manifest = Manifest(tmp_path, Project.here())
+    manifest = Manifest(tmp_path)
     manifest.sweep.overrides["seed-2"] = ["seed=2"]
     manifest.write(None)
     return tmp_path
@@ -64,10 +70,10 @@ def test_a_mistyped_key_or_a_bad_value_is_refused_before_any_play(sweep):
     assert count(sweep) == 0
 
 
-def test_a_run_that_lacks_the_evaluation_is_listed(sweep, capsys):
+def test_a_run_that_lacks_the_evaluation_is_listed(sweep):
     runner.evaluate(sweep / "seed-0", ["+env.wage=3"], name="held/out")
     assert returns(sweep, "runs_left_out", evaluation="held/out") == [("1", "1", "18.0")]
-    assert "seed-1 (it has no evaluation named held/out)" in capsys.readouterr().out
+    assert left_out(sweep, evaluation="held/out")["seed-1"] == "it has no evaluation named held/out"
     with pytest.raises(runner.Fault, match="did you mean held/out"):
         runner.report(sweep, evaluation="heldout")
 
@@ -81,18 +87,11 @@ def test_the_latest_of_a_name_counts_and_only_that_is_skipped(tmp_path):
 
 
 def test_runs_that_trained_apart_are_not_pooled_by_a_common_test(tmp_path):
-    for wage in (1, 2):
-        run = train(tmp_path / str(wage), Wages, *SCRIPTED, f"+env.wage={wage}", f"seed={wage}")
-        runner.evaluate(run, ["env.wage=2"], name="x")
-    expected = [("1", "1", "12.0"), ("2", "1", "12.0")]
-    assert returns(tmp_path, "trained.env.wage", evaluation="x") == expected
-
-
-def test_a_run_that_left_the_key_unset_is_not_pooled_either(tmp_path):
-    for seed, own in enumerate([[], ["+env.wage=2"]]):
+    for seed, own in enumerate([["+env.wage=1"], ["+env.wage=2"], []]):
         run = train(tmp_path / str(seed), Wages, *SCRIPTED, *own, f"seed={seed}")
         runner.evaluate(run, ["++env.wage=2"], name="x")
-    assert returns(tmp_path, evaluation="x") == [("1", "12.0")] * 2
+    expected = [("1", "1", "12.0"), ("2", "1", "12.0"), ("", "1", "12.0")]
+    assert returns(tmp_path, "trained.env.wage", evaluation="x") == expected
 
 
 @pytest.mark.slow
@@ -105,15 +104,16 @@ def test_a_grid_grows_one_value_at_a_time_and_more_episodes_replace_a_point(tmp_
     assert found == [("2", "4", "1", "12.0"), ("3", "6", "1", "18.0")]
 
 
-@pytest.mark.parametrize("checkpoint", ["latest", "best"])
-def test_an_evaluation_is_played_again_after_more_training(tmp_path, capsys, checkpoint):
-    run = train(tmp_path, Wages)
-    runner.evaluate(run, name="x", checkpoint=checkpoint)
+def test_an_evaluation_is_played_again_after_more_training(tmp_path):
+    run, checkpoints = train(tmp_path, Wages), ("latest", "best")
+    for each in checkpoints:
+        runner.evaluate(run, name=each, checkpoint=each)
     runner.resume(run, ["train.total_steps=192"])
-    assert returns(tmp_path, evaluation="x") == [("0", "")]
-    assert "trained on since" in capsys.readouterr().out
-    runner.evaluate(run, name="x", checkpoint=checkpoint)
-    assert returns(tmp_path, evaluation="x") == [("1", "6.0")]
+    for each in checkpoints:
+        assert returns(tmp_path, evaluation=each) == [("0", "")]
+        assert "trained on since" in left_out(tmp_path, evaluation=each)[tmp_path.name]
+        runner.evaluate(run, name=each, checkpoint=each)
+        assert returns(tmp_path, evaluation=each) == [("1", "6.0")]
 
 
 def test_an_evaluation_is_played_again_after_an_edit_of_the_env(tmp_path):
@@ -126,7 +126,7 @@ def test_an_evaluation_is_played_again_after_an_edit_of_the_env(tmp_path):
     assert count(tmp_path) == 2
 
 
-def test_an_edit_of_a_scripts_data_is_played_again_and_reported(tmp_path, capsys):
+def test_an_edit_of_a_scripts_data_is_played_again_and_reported(tmp_path):
     file = tmp_path / "share.txt"
     own = ["policy.script=study_envs.share_in_file", f"+policy.script_args.file={file}"]
     file.write_text("0.5", encoding="utf-8")
@@ -135,8 +135,8 @@ def test_an_edit_of_a_scripts_data_is_played_again_and_reported(tmp_path, capsys
         runner.evaluate(run, name="x")
     file.write_text("0.25", encoding="utf-8")
     assert runner.evaluate(runs[0], name="x").metrics["eval/episode/return"] == 1.5
-    assert len(returns(tmp_path, evaluation="x")) == 2
-    assert "share.txt in evaluation" in "".join(capsys.readouterr())
+    labels = [label for label, *_ in returns(tmp_path, "group", evaluation="x")]
+    assert len(labels) == 2 and all("share.txt in evaluation" in label for label in labels)
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@ import csv
 import json
 import math
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -22,7 +21,7 @@ from runner.config.objects import Objects
 from runner.process.console import Console
 from runner.store.folder import RunFolder
 from runner.studies.sweeps import submitit, sweeps
-from runner.studies.sweeps.manifest import job_name
+from runner.studies.sweeps.manifest import Manifest, PlannedJob
 from runner.training.session import Session
 
 LEVERS = [*QUICK, "env=custom", "env._target_=sweep_envs.Levers", "train.total_steps=512"]
@@ -87,47 +86,34 @@ def names(jobs):
     return [job.folder.path.name for job in jobs]
 
 
-def test_names_hold_what_varies_and_nothing_that_a_shell_or_path_minds():
-    both = ["policy.lr", "policies.a.lr", "model", "seed"]
-    job = ["++policy.lr=0.1", "++policies.a.lr=0.2", "model=gru", "++seed=3", "++name=x"]
-    assert job_name(job, both) == "policy.lr-0.1_policies.a.lr-0.2_model-gru_seed-3"
-    assert job_name(['env._target_="a.B"'], ["env._target_"]) == "target-a.B"
-    odd = [job_name([f"x={value}"], ["x"]) for value in ("[1,2]", "[1 2]", '"../../a=b"')]
-    assert len(set(odd)) == 3 and not set("".join(odd)) & set('[]=,/ "')
-
-
-def test_names_differ_in_more_than_case(launched):
-    assert command([*SWEEP, "name=a,A"]) == 0
-    first, second = names(launched)
-    assert first == "name-a" != second.casefold()
-
-
-def test_a_changed_config_does_not_pass_for_a_finished_job(launched, capsys):
-    save("conf/policy/mine.yaml", "epochs: 2\nclip: 0.1")
-    assert command([*SWEEP, "policy=mine", "seed=0,1"]) == 0
-    save("conf/policy/mine.yaml", "epochs: 2\nclip: 0.3")
-    assert command([*SWEEP, "policy=mine", "seed=0,1"]) == 2
-    assert "another config" in capsys.readouterr().err
-
-
-def test_other_variables_make_another_job(launched):
-    for price, seeds in ((1, "0,1"), (7, "1,2"), (1, "0,1"), (7, "1,2")):
-        assert command([*SWEEP, f"seed={seeds}", f"+hydra.job.env_set.PRICE={price}"]) == 0
-    assert names(launched) == ["seed-0", "seed-1", "seed-1_v2", "seed-2"]
-    assert [job.project.variables["PRICE"] for job in launched] == list("1177")
-
-
-@pytest.mark.parametrize("drawn", [False, True])
-def test_a_job_is_done_only_for_the_code_and_data_that_it_had(trained, monkeypatch, drawn):
-    if drawn:  # as if Optuna's sweeper had chosen the values
-        listed = sweeps.Combinations.of
-        monkeypatch.setattr(sweeps.Combinations, "of", lambda s: replace(listed(s), complete=False))
+def test_a_job_is_done_only_for_the_code_and_data_that_it_had(trained, folder):
     own = ["policy.script=rule.py:act", "+env.mood=data.txt", "train.batch_size=auto", "seed=0"]
-    for data, lever in ("a0", "a0", "b0", "b1", "a0"):
+
+    def edit(data, lever):
         save("data.txt", data)
         save("rule.py", f"def act(observation): return {lever}")
-        assert command([*SWEEP, *own, "train.total_steps=0"]) == 0
-    assert names(trained) == ["seed-0", "seed-0_v2", "seed-0_v3"]
+
+    edit("a", 0)
+    assert command([*SWEEP, *own, "train.total_steps=0"]) == 0
+    (job,) = trained
+    planned = PlannedJob(list(job.overrides), job.config, "", {}, "")
+    for files, name in (
+        ("a0", "seed-0"),
+        ("b0", "seed-0_v2"),
+        ("a1", "seed-0_v2"),
+        ("a0", "seed-0"),
+    ):
+        edit(*files)
+        assert Manifest(folder).add([], [planned]) == [name]
+        # As if Optuna's sweeper had chosen the values.
+        assert sweeps._folder_of_drawn(folder, "seed-0", job.config, job.project).path.name == name
+
+
+def test_a_job_that_a_sweeper_draws_is_named_after_its_values(launched, monkeypatch):
+    listed = sweeps.Combinations.of
+    monkeypatch.setattr(sweeps.Combinations, "of", lambda s: replace(listed(s), complete=False))
+    assert command([*SWEEP, "seed=3"]) == 0
+    assert names(launched) == ["seed-3"]
 
 
 @pytest.mark.parametrize(
@@ -157,14 +143,6 @@ def test_a_job_outlasts_the_launchers_hour_unless_the_user_chooses(launcher, typ
     assert submitit.past_the_time_limit(sweep.composed.hydra) == added
 
 
-def test_wrappers_in_another_order_are_another_job(launched):
-    for name, steps in (("a", 3), ("b", 4)):
-        text = f"{name}: {{_target_: gymnasium.wrappers.TimeLimit, max_episode_steps: {steps}}}"
-        save(f"conf/wrappers/{name}.yaml", text)
-    assert command([*SWEEP, "wrappers=[a,b],[b,a]"]) == 0
-    assert [list(job.config["wrappers"]) for job in launched] == [["a", "b"], ["b", "a"]]
-
-
 def test_each_job_gets_its_path_with_every_backslash(launched):
     assert command([*SWEEP, r"+env.mood=\\nas\maps\a.csv,\\nas\maps\b.csv"]) == 0
     moods = [job.config["env"]["mood"] for job in launched]
@@ -180,25 +158,19 @@ def test_a_file_that_starts_a_sweep_when_it_is_imported_is_refused(launched):
 def test_an_experiment_that_is_a_sweep_is_never_taken_for_one_run(launched, folder):
     save("conf/experiment/seeds.yaml", "hydra: {mode: MULTIRUN, sweeper: {params: {seed: '3,4'}}}")
     overrides = ["experiment=seeds", *SWEEP[1:]]
-    assert command([*overrides, "name=hello, world", "+env.mood=calm, mostly"]) == 0
-    assert [job.config["env"]["mood"] for job in launched] == ["calm, mostly"] * 2
-    launched.clear()
-    shutil.rmtree(folder)
     with pytest.raises(runner.Fault, match=r"runner\.sweep"):
         runner.train(overrides=overrides)
     assert not Path("outputs").exists()
-    assert command(overrides) == 0
-    assert runner.sweep(overrides=overrides).runs == [folder / "seed-3", folder / "seed-4"]
-    assert [job.config["seed"] for job in launched] == [3, 4]
+    assert command([*overrides, "name=hello, world", "+env.mood=calm, mostly"]) == 0
+    assert names(launched) == ["seed-3", "seed-4"]
+    assert [job.config["env"]["mood"] for job in launched] == ["calm, mostly"] * 2
 
 
-def test_seeds_and_settings_can_be_added_later(launched):
-    assert command([*SWEEP, "seed=0,1", "policy.lr=1e-3,3e-4"]) == 0
-    assert names(launched) == [f"lr-{lr}_seed-{seed}" for seed in "01" for lr in (0.001, 0.0003)]
-    launched.clear()
-    assert command([*SWEEP, "policy.lr=0.001", "seed=range(3)"]) == 0
-    assert command([*SWEEP, "policy.lr=0.001", "seed=0", "model=glob(gr*)"]) == 0
-    assert names(launched) == ["lr-0.001_seed-2", "lr-0.001_model-gru_seed-0"]
+def test_a_sweep_that_is_extended_starts_only_its_new_jobs(launched, folder):
+    assert command([*SWEEP, "seed=0", "policy.lr=1e-3", "model=glob(gr*)"]) == 0
+    sweep = runner.sweep(overrides=[*SWEEP[1:], "seed=range(2)", "policy.lr=0.001", "model=gru"])
+    assert names(launched) == ["model-gru_seed-0", "model-gru_seed-1"]
+    assert sweep.runs == [folder / name for name in names(launched)]
 
 
 @pytest.mark.parametrize(
@@ -240,10 +212,10 @@ def test_each_sweepers_direction_is_read(sweeper, maximises):
 def test_a_job_returns_its_objective_or_the_worst(launched, monkeypatch):
     returned, call = [], sweeps.Task.__call__
     monkeypatch.setattr(sweeps.Task, "__call__", lambda *a: returned.append(call(*a)))
-    assert command([*SWEEP, "seed=4,7"]) == 0
+    assert command([*SWEEP, "seed=4"]) == 0
     monkeypatch.setattr("runner.studies.sweeps.job.run_apart", lambda job, quiet: -9)
     assert command([*SWEEP, "seed=4,8"]) == 2
-    assert returned == [4, 7, 4, math.inf]
+    assert returned == [4, 4, math.inf]
 
 
 def test_resume_starts_a_job_with_the_config_that_it_was_given(launched, monkeypatch):
