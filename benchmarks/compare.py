@@ -115,7 +115,8 @@ def runner_arguments(job: Job, workers: int | None, batches: int, folder: Path) 
         "mapping": job.mapping,
         "train.total_steps": batches * job.batch,
         "train.batch_size": job.batch,
-        "policy.lr": 0.001,  # a number means Adam, which the peers use too
+        "policy.lr": 0.001,
+        "policy.optimizer": "adam",  # which the peers use too
         "policy.epochs": EPOCHS,
         "policy.minibatches": MINIBATCHES,
         "policy.target_kl": "null",

@@ -58,15 +58,14 @@ def seconds(call: Callable[[], Any], repeats: int = 9) -> float:
 
 def costs(job: str, batch: int, iterations: int) -> dict[str, float]:
     """From a real run with no workers, and the last request and batch that passed through it."""
-    last, play = {}, Pool.play
+    last, result = {}, Pool.result
 
-    def recording(pool: Pool, play_request: Any) -> Any:
-        results = play(pool, play_request)
-        if results[0].rows:  # an evaluation has none
-            last.update(weights=play_request, batch=results[0])
+    def recording(pool: Pool) -> Any:
+        last["weights"] = pool.submitted
+        (last["batch"],) = results = result(pool)
         return results
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Pool, "play", recording):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Pool, "result", recording):
         length = [f"hydra.run.dir={folder}", f"train.stop.iterations={WARM_UP + iterations}"]
         history = runner.train(overrides=overrides(job, batch, 0) + length).history[WARM_UP:]
     found = {

@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from runner.algorithms.base import Algorithm
+    from runner.algorithms.ppo.ppo import PPO
     from runner.api import (
         Run,
         check,
@@ -19,9 +21,13 @@ if TYPE_CHECKING:
         train,
         tune,
     )
+    from runner.core.callback import Callback
     from runner.core.findings import Fault
 
 __all__ = [
+    "PPO",
+    "Algorithm",
+    "Callback",
     "Fault",
     "Run",
     "check",
@@ -40,11 +46,18 @@ __all__ = [
 ]
 
 
+_MODULES = {
+    "PPO": "runner.algorithms.ppo.ppo",
+    "Algorithm": "runner.algorithms.base",
+    "Callback": "runner.core.callback",
+    "Fault": "runner.core.findings",
+}
+
+
 def __getattr__(name: str) -> Any:
     """On first use, so that workers and the probe, which import this package, start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
     import importlib
 
-    module = "runner.core.findings" if name == "Fault" else "runner.api"
-    return getattr(importlib.import_module(module), name)
+    return getattr(importlib.import_module(_MODULES.get(name, "runner.api")), name)

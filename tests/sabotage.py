@@ -15,9 +15,9 @@ from simulator_envs import TROUBLES, Journal
 # The function with which each phase begins, and which of its calls is meant.
 PHASES = {
     "check": ("runner.resolver.resolve:check_env", 1),
-    "first batch": ("runner.rollout.workers.pool:Pool._play_steps", 1),
-    "second batch": ("runner.rollout.workers.pool:Pool._play_steps", 2),
-    "update": ("runner.algorithms.ppo:PPO.update", 2),
+    "first batch": ("runner.rollout.workers.pool:Pool.submit", 1),
+    "second batch": ("runner.rollout.workers.pool:Pool.submit", 2),
+    "update": ("runner.algorithms.ppo.ppo:PPO.update", 2),
     "checkpoint": ("runner.store.checkpoints:write_bytes", 3),
     "evaluation": ("runner.training.trainer:Trainer.evaluate", 1),
     "closing": ("runner.training.trainer:Trainer.close", 1),

@@ -75,12 +75,12 @@ def random_rows(stack, counts, rng):
         memory=np.empty((count, 0), np.float32),
         action=np.empty((count, sizes.actions.width), np.float32),
         log_prob=rng.normal(0, 0.2, count).astype(np.float32),
-        taught=np.empty((count, 0), np.float32),
+        when=np.zeros((count, 3), int),
         reward=np.zeros(count),
-        cost=np.empty((count, 0)),
+        metrics=np.empty((count, 0)),
         next=np.append(np.full(count - 1, TERMINAL), OPEN),
         age=np.zeros(count, np.int32),
-        repeated=rng.random(count) < 0.1,
+        columns={"repeated": rng.random(count) < 0.1},
     )
     rows.mask[:, sizes.actions.offsets] = True
     grid = rows_by_member(policy, len(counts))

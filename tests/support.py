@@ -35,10 +35,21 @@ def _config(overrides, custom):
     return Composer().command(overrides, Objects(object if custom else None)).config()
 
 
-def settings(env=None, *overrides):
+def quick(overrides, learner=None):
+    """Without PPO's keys, for another learner."""
+    others = ("policy=dqn", "policy._target_=extensions.Reinforce")
+    is_ppo = issubclass(learner, runner.PPO) if learner else not set(others) & set(overrides)
+    return [each for each in QUICK if is_ppo or not each.startswith("policy.")]
+
+
+def settings(env=None, *overrides, learner=None):
     """Typed settings for an env class or function (None for what the overrides choose)."""
-    config = _config((*QUICK, *overrides), env is not None)
-    return read_settings(Objects(env).put_into(config))
+    own = ["policy._target_=to.come"] if learner else []
+    config = _config((*quick(overrides, learner), *overrides, *own), env is not None)
+    config = Objects(env).put_into(config)
+    if learner:
+        config = config | {"policy": config["policy"] | {"_target_": learner}}
+    return read_settings(config)
 
 
 def ignore(finding):
@@ -57,8 +68,8 @@ def findings(env, *overrides):
         return list(refusal.findings)
 
 
-def trainer(env=None, *overrides, **seams):
-    return Trainer.from_settings(settings(env, *overrides), ignore, **seams)
+def trainer(env=None, *overrides, learner=None, **seams):
+    return Trainer.from_settings(settings(env, *overrides, learner=learner), ignore, **seams)
 
 
 def trainer_with_copies(resolved, copies):
@@ -71,14 +82,20 @@ def trainer_with_copies(resolved, copies):
 def play(trainer, until, **request):
     """What the trainer's pool makes of a request for its policies. A number counts steps."""
     until = Steps(until) if isinstance(until, int) else until
-    request = {"actors": trainer.state().actors, **request}
+    request = {"weights": trainer.state().actors, **request}
     assigner = trainer.matchmaker.assigner()
-    (result,) = trainer.pool.play(PlayRequest(assigner=assigner, until=until, **request))
+    request = PlayRequest(assigner=assigner, until=until, **request)
+    if not isinstance(until, Steps):
+        return trainer.pool.play(request)
+    trainer.pool.submit(request)
+    (result,) = trainer.pool.result()
     return result
 
 
 def train(folder, env=None, *overrides, **callables):
-    return runner.train(env, [*QUICK, f"hydra.run.dir={folder}", *overrides], **callables)
+    return runner.train(
+        env, [*quick(overrides), f"hydra.run.dir={folder}", *overrides], **callables
+    )
 
 
 def cli(*arguments, cwd, timeout=300):
@@ -93,3 +110,16 @@ def cli(*arguments, cwd, timeout=300):
         timeout=timeout,
         check=False,
     )
+
+
+def learner(trainer):
+    """What trains the only stack of a trainer's PPO."""
+    (algorithm,) = trainer.updater.algorithms
+    (found,) = getattr(algorithm, "ppo", algorithm).learners.values()
+    return found
+
+
+def update(trainer, batches, progress):
+    """From a batch for each stack that learns."""
+    names = [stack.id for stack in trainer.policy_set.learning_stacks]
+    return trainer.updater.update(dict(zip(names, batches, strict=True)), progress)

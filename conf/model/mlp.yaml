@@ -1,2 +1,2 @@
-# Fully connected layers. conf/config.yaml has the settings.
+# Fully connected layers. runner/core/settings.py has the settings.
 kind: mlp

@@ -1,2 +1,2 @@
-# Each agent's critic sees that agent's observation. conf/config.yaml has the settings.
+# Each agent's critic sees that agent's observation. # runner/algorithms/ppo/settings.py has PPO's settings.
 critic: local

@@ -1,2 +1,2 @@
-# Uses the cores that this process may use. conf/config.yaml has the settings.
+# Uses the cores that this process may use. runner/core/settings.py has the settings.
 ray: false

@@ -1,1 +1,1 @@
-"""The algorithms that learn: rows in, better weights out."""
+"""The learners, a folder for each: batches in, better weights out."""

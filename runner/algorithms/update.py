@@ -2,124 +2,166 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 
-from runner.algorithms.base import Algorithm
-from runner.algorithms.imitation import WarmStart
-from runner.algorithms.lanes import Lanes
-from runner.core.batch import OPEN, Batch
+from runner.algorithms.base import Algorithm, Tags, require_finite
+from runner.algorithms.choosing import algorithm_of
+from runner.algorithms.imitation.imitation import Imitation
+from runner.algorithms.threads import UpdateThreads
+from runner.core.batch import Batch
+from runner.core.findings import fault
 from runner.core.plan import Plan
 from runner.core.progress import Progress
-from runner.core.state import AlgorithmState, CriticState
-from runner.models.stack import PolicyStack
-from runner.models.starting import TorchPolicies
+from runner.core.seeds import Stream, derive
+from runner.core.snapshots import snapshot
+from runner.core.state import CriticState
+from runner.models.devices import fault_if_out_of_memory
+from runner.models.policy import Policy
+from runner.process.generators import PrivateGenerators
 from runner.process.threads import Threads
+from runner.rollout.actors import Actor
+from runner.usercode.extensions import blaming, is_bundled
 
-MOST_TORCH_LANES = 4  # more would only queue for Python's lock
+MOST_TORCH_THREADS = 4  # side by side; more would only queue for Python's lock
 
 
 class Updater:
-    """An algorithm for each stack that learns, and the threads that they share."""
+    """An algorithm for each group of policies that learn, and the threads that they share."""
 
-    def __init__(self, plan: Plan, policy_set: TorchPolicies, algorithm: type[Algorithm]) -> None:
-        stacks, threads = policy_set.learning_stacks, plan.settings.resources.threads or 1
-        lanes = _lanes(plan, stacks, threads)
-        self.threads = threads // lanes
+    def __init__(self, plan: Plan, policies: Sequence[Policy]) -> None:
+        self.plan, threads = plan, plan.settings.resources.threads or 1
+        side_by_side = _side_by_side(plan, policies, threads)
+        self.torch_threads = threads // side_by_side
         # How BLAS splits a product changes its rounding, which the compiled backend must not show.
-        any_compiled = any(plan.is_compiled(stack.members[0]) for stack in stacks)
-        self.blas_threads = 1 if any_compiled else self.threads
-        self.lanes = Lanes(lanes, partial(torch.set_num_threads, self.threads))
-        self.algorithms = [
-            (WarmStart if stack.settings.imitate else algorithm)(stack, plan, self.lanes)
-            for stack in stacks
-        ]
-        self.policy_count = len(plan.policies)
-        self.batch_size = plan.settings.train.batch_size
+        self.compiles = any(plan.is_compiled(policy.members[0]) for policy in policies)
+        self.blas_threads = 1 if self.compiles else self.torch_threads
+        self.threads = UpdateThreads(
+            side_by_side, partial(torch.set_num_threads, self.torch_threads)
+        )
+        self.algorithms = [self._algorithm(group) for group in _groups(policies)]
         self.libraries = Threads()  # only now has the compiled backend loaded its BLAS
 
-    def next_batch_size(self, progress: Progress) -> int:
-        """The smallest that any algorithm asks for."""
-        sizes = [algorithm.next_batch_size(progress) for algorithm in self.algorithms]
-        return min(sizes, default=progress.steps_to_multiple(self.batch_size))
+    def _algorithm(self, policies: dict[str, Policy]) -> Algorithm:
+        common = next(iter(policies.values())).settings
+        cls, settings = algorithm_of(common.algorithm)
+        with self._running(policies, iteration=-1):
+            algorithm = cls(policies, settings, self.plan, self.threads)
+            algorithm.setup()
+        return Imitation(algorithm) if common.imitate else algorithm
 
-    def repeat_chances(self) -> tuple[float, ...]:
-        """For each of the plan's policies; or nothing, if none is to repeat an action."""
-        chances = np.zeros(self.policy_count)
-        for algorithm in self.algorithms:
-            chances[algorithm.stack.positions] = algorithm.repeat_chances()
-        return tuple(chances.tolist()) if chances.any() else ()
+    @contextmanager
+    def _running(self, policies: dict[str, Policy], iteration: int) -> Iterator[None]:
+        """A user's learner may draw from the global generators, and still repeats and resumes."""
+        policy_id, policy = next(iter(policies.items()))
+        seed = derive(self.plan.settings.seed, Stream.ALGORITHM, policy_id, iteration)
+        is_ours = is_bundled(policy.settings.algorithm.target)
+        with (
+            nullcontext() if is_ours else PrivateGenerators(seed).in_use(),
+            blaming(f"the algorithm of policy {policy_id}"),
+            fault_if_out_of_memory(),
+            torch.enable_grad(),
+        ):
+            yield
 
-    def script_chances(self, progress: Progress) -> dict[str, float]:
-        """By the id of each policy whose script is to be asked."""
-        return {
-            policy.id: chance
-            for algorithm in self.algorithms
-            if (chance := algorithm.script_chance(progress)) is not None
-            for policy in algorithm.stack.members
-        }
+    def actors(self, progress: Progress) -> tuple[Actor, ...]:
+        with blaming("an algorithm"):
+            return tuple(actor for each in self.algorithms for actor in each.actors(progress))
 
     def follows_rewards(self, progress: Progress) -> bool:
-        """Whether some actor does in the next update. None does while all are being taught."""
-        return not all(
-            isinstance(algorithm, WarmStart) and progress.steps < algorithm.phases.takeover
-            for algorithm in self.algorithms
-        )
+        return any(each.follows_rewards(progress) for each in self.algorithms)
 
     def wait_until_ready(self) -> None:
-        for algorithm in self.algorithms:
-            algorithm.wait_until_ready()
+        """For the compiling, which is not timed as training. A session has reported it."""
+        for each in self.algorithms if self.compiles else ():
+            if any(self.plan.is_compiled(p.members[0]) for p in each.policies.values()):
+                each.prepare(lambda finding: None)
 
-    def update(self, batch: Sequence[Batch], progress: Progress) -> dict[str, float]:
-        """`batch` has the rows of each stack that learns. Returns the tags to log."""
-        tasks = [
-            partial(_update, algorithm, rows, progress)
-            for algorithm, rows in zip(self.algorithms, batch, strict=True)
-            if (rows.next != OPEN).any()
-        ]
-        with self.libraries.limited_to(self.threads, self.blas_threads):
-            results = self.lanes.run_tasks(tasks)
-        return {tag: value for tags in results for tag, value in tags.items()}
+    def update(self, batches: Mapping[str, Batch], progress: Progress) -> Tags:
+        """`batches` go by the id of a stack's first policy. Returns the tags to log."""
+        tags: Tags = {}
+        with self.libraries.limited_to(self.torch_threads, self.blas_threads):
+            for algorithm in self.algorithms:
+                own = {name: batches[name] for name in algorithm.policies}
+                if own := {name: batch for name, batch in own.items() if len(batch.complete)}:
+                    tags |= self._update(algorithm, own, progress)
+        return {tag: value for tag, value in tags.items() if math.isfinite(value)}
 
-    def state(self) -> dict[str, AlgorithmState]:
-        return {name: state for each in self.algorithms for name, state in each.state().items()}
+    def _update(self, algorithm: Algorithm, batches: dict[str, Batch], progress: Progress) -> Tags:
+        with self._running(algorithm.policies, progress.iteration):
+            tags = algorithm.update(batches, progress) or {}
+        for name, batch in batches.items():
+            policy = algorithm.policies[name]
+            require_finite(policy, policy.weights.finite())
+            policy.observe(batch)  # only now, so that the update saw the features that acting saw
+        try:
+            return {
+                str(tag): float(x.item() if hasattr(x, "item") else x) for tag, x in tags.items()
+            }
+        except (AttributeError, TypeError, ValueError, RuntimeError):
+            message = f"{type(algorithm).__name__}.update must return a dict of single numbers"
+            raise fault("bad-algorithm", message) from None
 
-    def critics_with_memory(self) -> dict[str, CriticState]:
-        """Those that have to run beside their actors, so that the rows can hold their memory."""
+    def state(self) -> dict[str, Any]:
+        """A copy, by policy id."""
+        states: dict[str, Any] = {}
+        for each in self.algorithms:
+            with blaming(owner := f"{type(each).__name__}.state"):
+                state = each.state()
+            if not isinstance(state, dict) or not state.keys() <= set(_ids(each)):
+                help = "keep what the policies share under the first one's id"
+                raise fault("bad-state", f"{owner} must return a dict by policy id", help=help)
+            states |= snapshot(state, owner)
+        return states
+
+    def load_state(self, states: Mapping[str, Any]) -> None:
+        for each in self.algorithms:
+            if own := {name: states[name] for name in _ids(each) if name in states}:
+                with blaming(owner := f"{type(each).__name__}.load_state"):
+                    each.load_state(snapshot(own, owner))
+
+    def critics(self, with_memory_only: bool = False) -> dict[str, CriticState]:
+        """Those with a memory run beside their actors, so that the batch can hold that memory."""
         return {
-            policy_id: state.critic
-            for algorithm in self.algorithms
-            if algorithm.stack.network.memory_size
-            for policy_id, state in algorithm.state().items()
-            if state.critic
+            policy_id: critic
+            for each in self.algorithms
+            if not with_memory_only or any(policy.memory_size for policy in each.policies.values())
+            for policy_id, critic in each.critics().items()
         }
 
-    def load_state(self, states: Mapping[str, AlgorithmState]) -> None:
-        for algorithm in self.algorithms:
-            algorithm.load_state(states)
+    def load_critics(self, critics: Mapping[str, CriticState]) -> None:
+        for each in self.algorithms:
+            each.load_critics(critics)
 
     def close(self) -> None:
-        self.lanes.close()
+        self.threads.close()
 
 
-def _lanes(plan: Plan, stacks: Sequence[PolicyStack], threads: int) -> int:
+def _ids(algorithm: Algorithm) -> list[str]:
+    return [member.id for policy in algorithm.policies.values() for member in policy.members]
+
+
+def _groups(policies: Sequence[Policy]) -> list[dict[str, Policy]]:
+    """Those with equal settings, wherever their first weights come from."""
+    settings = [replace(each.settings, load=None, load_policy=None) for each in policies]
+    groups: dict[int, dict[str, Policy]] = {}
+    for policy, own in zip(policies, settings, strict=True):
+        groups.setdefault(settings.index(own), {})[policy.id] = policy
+    return list(groups.values())
+
+
+def _side_by_side(plan: Plan, policies: Sequence[Policy], threads: int) -> int:
     """Actors and critics are independent, and gain more from running side by side than split up."""
-    if plan.settings.resources.device != "cpu" or any(stack.model.users_code for stack in stacks):
-        return 1  # a user's module may not be safe on threads
-    if all(plan.is_compiled(stack.members[0]) for stack in stacks):
+    # A user's module or loss may not be safe on threads.
+    is_safe = all(each.members[0].traits.stacked and not each.model.users_code for each in policies)
+    if plan.settings.resources.device != "cpu" or not is_safe:
+        return 1
+    if all(plan.is_compiled(each.members[0]) for each in policies):
         return threads
-    return min(threads, 2 * len(stacks), MOST_TORCH_LANES)
-
-
-def _update(algorithm: Algorithm, rows: Batch, progress: Progress) -> dict[str, float]:
-    with algorithm.stack.blame():
-        stats = algorithm.update(rows, progress)
-    return {
-        f"{name}/{policy.id}": float(value)
-        for name in algorithm.tags
-        for policy, value in zip(algorithm.stack.members, stats[name], strict=True)
-        if np.isfinite(value)
-    }
+    return min(threads, 2 * len(policies), MOST_TORCH_THREADS)

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.core.findings import brief, fault
+from runner.core.schema import defaults
 from runner.store import yaml_files
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -54,6 +55,8 @@ class YamlSource(ConfigSource):
         data = data if isinstance(data, dict) else yaml_files.parse(text, file)
         if package == "_global_":
             data = _top_level(data, file)
+        if is_ours and file == BUILT_IN / f"{PRIMARY}.yaml":
+            data = defaults() | data
         try:
             config = OmegaConf.create(data)
         except OmegaConfBaseException as error:

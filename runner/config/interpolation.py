@@ -14,8 +14,10 @@ from omegaconf import Container, OmegaConf
 from omegaconf.basecontainer import BaseContainer
 from omegaconf.errors import InterpolationResolutionError
 
+from runner.config.learners import learner_defaults
 from runner.core.findings import fault
-from runner.core.settings import ModelSettings
+from runner.core.schema import defaults
+from runner.core.settings import DEFAULT_ALGORITHM, ModelSettings, PolicySettings
 from runner.usercode.references import OUTPUT_DIR, is_template, map_texts, revealed, texts
 
 # While OmegaConf is at work, this stands for the `${` of a reference, which it then leaves alone.
@@ -25,7 +27,7 @@ OF_THE_MODEL = "|".join(field.name for field in fields(ModelSettings))
 # name code, or hold numbers and choices that the run shows anyway.
 KEEPS_REFERENCES = re.compile(
     r"(?!.*\._target_$)("
-    r"(env|wrappers|eval\.env|(train|eval)\.scenarios|hydra\.job\.env_set)\..+|name"
+    r"(env|wrappers|callbacks|eval\.env|(train|eval)\.scenarios|hydra\.job\.env_set)\..+|name"
     r"|resources\.address|(policy|policies\..+)\.(load|script_args\..+)"
     rf"|(policies\..+\.)?model\.(distribution\..+|(?!({OF_THE_MODEL})\b).+))"
 )
@@ -65,16 +67,28 @@ def _escaped(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def _released(value: Any, key: str) -> Any:
+def _released(value: Any, key: str, keeps: bool = False) -> Any:
     """With templates in the place of what was held, or with their values where we need those."""
     if isinstance(value, dict):
-        return {name: _released(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+        users = (
+            _keys_of_users_learner(value) if re.fullmatch(r"policy|policies\.[^.]+", key) else ()
+        )
+        return {
+            name: _released(item, f"{key}.{name}".lstrip("."), keeps or name in users)
+            for name, item in value.items()
+        }
     if isinstance(value, list):
-        return [_released(item, f"{key}.{index}") for index, item in enumerate(value)]
+        return [_released(item, f"{key}.{index}", keeps) for index, item in enumerate(value)]
     if not isinstance(value, str) or not (HELD in value or is_template(value)):
         return value
     template = re.sub(rf"(\\*){re.escape(HELD)}", r"\1\1${", _escaped(value))
-    return template if KEEPS_REFERENCES.fullmatch(key) else revealed(template, key)
+    return template if keeps or KEEPS_REFERENCES.fullmatch(key) else revealed(template, key)
+
+
+def _keys_of_users_learner(section: dict[str, Any]) -> set[str]:
+    """They are arguments for the user's code, and keep their references too."""
+    ours = learner_defaults(section.get("_target_")) or learner_defaults(DEFAULT_ALGORITHM)
+    return section.keys() - {"model", *ours, *defaults(PolicySettings)}
 
 
 @contextmanager

@@ -17,9 +17,10 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobRuntime, setup_globals
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
 from runner.config.config_files import BUILT_IN, YamlSource
+from runner.config.learners import learner_defaults
 from runner.core.secrets import reference_to
 
 
@@ -38,8 +39,14 @@ class Loader(ConfigLoaderImpl):
         super().__init__(path)
 
     def load_configuration(self, *args: Any, **kwargs: Any) -> DictConfig:
-        """What `hydra.job.env_copy` copies stays a reference, and so out of multirun.yaml."""
+        """With the learner's defaults for the keys of `policy` that nothing has set."""
         composed = super().load_configuration(*args, **kwargs)
+        if isinstance(policy := composed.get("policy"), DictConfig):
+            with open_dict(policy):
+                for key, value in learner_defaults(policy.get("_target_")).items():
+                    if key not in policy.keys():  # noqa: SIM118  (`in` alone would resolve it)
+                        policy[key] = value
+        # What `hydra.job.env_copy` copies stays a reference, and so out of multirun.yaml.
         for name in composed.hydra.job.env_copy:
             composed.hydra.job.env_set[name] = reference_to(name)
         return composed

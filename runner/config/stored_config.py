@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from omegaconf import OmegaConf
 
 from runner.config.compose import Composer, as_config, explaining, variables
@@ -69,7 +68,7 @@ def _with_values(
     node = OmegaConf.create(protected(config))
     OmegaConf.set_struct(node, True)
     with explaining(composer.loader, lambda: config["env"]):
-        ConfigLoaderImpl._apply_overrides_to_config(PARSER.parse_overrides(overrides), node)
+        composer.loader.apply(PARSER.parse_overrides(overrides), node)
         return as_config(node, project)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from runner.core.values import Number
+
 KEPT, WITHIN_NOISE, BROKEN, UNSEEN = "kept", "missed within noise", "not kept", "never logged"
 
 
@@ -12,8 +14,8 @@ KEPT, WITHIN_NOISE, BROKEN, UNSEEN = "kept", "missed within noise", "not kept", 
 class Bounds:
     """One entry of `constraints`."""
 
-    at_most: float | None = None
-    at_least: float | None = None
+    at_most: Number | None = None
+    at_least: Number | None = None
 
 
 @dataclass(frozen=True)

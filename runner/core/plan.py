@@ -8,18 +8,21 @@ from typing import Any
 
 from runner.core.facts import EnvFacts
 from runner.core.findings import Finding
+from runner.core.progress import Progress
 from runner.core.settings import ModelSettings, PolicySettings, Settings
 from runner.core.space import Space
+from runner.core.traits import Traits
 
 THREADED_WORK = 20e6  # rows times parameters, from which acting gains from several threads
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The optional columns that an algorithm needs in its rows."""
+class MetricColumn:
+    """An env metric whose share in each step the batch holds, in `Batch.metrics`."""
 
-    state: bool = False  # the central state: the env's, or all agents' latest observations
-    critic: bool = False  # it keeps a critic, whose memory the rows hold if it has one
+    metric: str
+    level: float  # for a mean, the shares add up to its excess over this
+    policies: tuple[bool, ...]  # for each of the plan's, whether its rows get the shares
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class PolicyPlan:
     model: ModelSettings
     source: Source | None = None
     parameters: int = 0
-    columns: Columns = Columns()
+    traits: Traits = field(default_factory=Traits)  # of the algorithm that trains it, or once did
     copy_of: str | None = None  # the policy of which the matchmaker keeps it as a frozen copy
     has_lists: bool = False  # in its observations
     # By agent: the action space in whose units it acts, where the env's has other bounds.
@@ -77,6 +80,7 @@ class Plan:
     why_torch: str = ""  # if `resources.backend=auto` could not take the compiled one
     fixed_hashes: bool = False  # whether training's envs have the hash seed of our own processes
     evaluation: Plan | None = None  # if that has another env, or other scenarios
+    metric_columns: tuple[MetricColumn, ...] = ()
 
     @property
     def evaluated(self) -> Plan:
@@ -101,7 +105,7 @@ class Plan:
     @property
     def central(self) -> bool:
         """Whether rows hold the central state."""
-        return any(policy.columns.state for policy in self.policies)
+        return any(policy.traits.state for policy in self.policies)
 
     @property
     def workers_need_torch(self) -> bool:
@@ -112,18 +116,24 @@ class Plan:
     def is_compiled(self, policy: PolicyPlan) -> bool:
         """Whether the compiled backend trains it."""
         chosen = self.settings.resources.backend == "compiled"
-        return chosen and policy.settings.learns and policy.is_plain_mlp
+        return chosen and policy.traits.compiled and policy.is_plain_mlp
 
-    @property
-    def ranks_weights(self) -> bool:
+    def ranks_weights(self, progress: Progress) -> bool:
         """Whether `checkpoint.best` tells better weights from worse. If not, the latest are best.
 
         The mean return of agents with rewards of their own may fall as each gets better, as in an
-        auction; and so may the return on a task that a schedule makes harder.
+        auction; and so may the return on a task that a schedule or a callback makes harder.
         """
         are_a_team = all(p.settings.team_reward for p in self.policies if p.settings.learns)
-        may_fall = self.settings.schedules or (self.env.own_rewards and not are_a_team)
+        changes = self.settings.schedules or progress.attributes
+        may_fall = changes or (self.env.own_rewards and not are_a_team)
         return not (may_fall and self.settings.checkpoint.best == "episode/return")
+
+    @property
+    def only_plays_greedily(self) -> bool:
+        """Whether its networks take their best actions whatever `eval.greedy` says."""
+        networks = [policy for policy in self.policies if policy.settings.script is None]
+        return bool(networks) and all(policy.traits.greedy for policy in networks)
 
     @property
     def labels(self) -> list[str]:

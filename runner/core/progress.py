@@ -31,6 +31,8 @@ class Progress:
     differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy
     metrics: dict[str, float] = field(default_factory=dict)  # each tag's last value
     verdict: dict[str, Any] = field(default_factory=dict)  # by policy, if the run has ended here
+    attributes: dict[str, Any] = field(default_factory=dict)  # of the env, as callbacks set them
+    stopped_by: str = ""  # the key of a callback that has ended the run here
     # By tag. Of the open block: count, mean and squares. Of the last whole one: mean and margin.
     blocks: dict[str, list[float]] = field(default_factory=dict)
     settled: dict[str, list[float]] = field(default_factory=dict)
@@ -97,6 +99,8 @@ class Progress:
     def limit_reached(self, train: TrainSettings) -> str | None:
         """The key of the limit that ends the run, if one does."""
         stop = train.stop
+        if self.stopped_by and not self.evaluated:  # after that, a resume asks the callback again
+            return self.stopped_by
         if train.horizon is not None and self.steps >= train.horizon:
             by_iterations = train.horizon == (stop.iterations or -1) * train.batch_size
             return "train.stop.iterations" if by_iterations else "train.total_steps"

@@ -4,63 +4,78 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-import types
-import typing
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from collections.abc import Iterator
+from typing import Any
 
-from runner.core.batch_size import LARGEST_BATCH, with_chosen_batch
-from runner.core.constraints import Bounds
-from runner.core.findings import Fault, Finding, brief, nearest, some
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from runner.core.findings import Fault, Finding
 from runner.core.settings import (
     AUTO,
+    DEFAULT_ALGORITHM,
     RANDOM,
-    Auto,
     Call,
     Config,
     ModelSettings,
-    Range,
-    Schedule,
+    PolicySettings,
     Settings,
     merged,
 )
+from runner.core.validation import keys_of, missing, typed_section, unknown_key
 
-T = TypeVar("T")
 MISSING = "???"
 CHOSEN_RESOURCES = ("workers", "envs_per_worker", "threads")  # for these, `auto` means null
-WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def defaults(cls: Any = Settings) -> Config:
+    """The section that has every default. The whole config lacks the learner's own keys."""
+    if issubclass(cls, BaseModel):
+        return dict(to_jsonable_python(dict(cls.model_construct())))
+    config: Config = {}
+    fields = {field.name: field for field in dataclasses.fields(cls)}
+    for name, hint in keys_of(cls).items():
+        field = fields[name]
+        if dataclasses.is_dataclass(hint) and hint is not Call:
+            config[name] = defaults(hint)
+        elif field.default is dataclasses.MISSING:
+            config[name] = {}
+        else:
+            config[name] = to_jsonable_python(field.metadata.get("in_config", field.default))
+    targets = {PolicySettings: DEFAULT_ALGORITHM, ModelSettings: None}
+    return {"_target_": targets[cls], **config} if cls in targets else config
 
 
 def typed(config: Config) -> Settings:
-    reader = _Reader()
-    if isinstance(asked := config.get("resources"), dict):
-        chosen = (key for key in CHOSEN_RESOURCES if asked.get(key) == "auto")
-        config = {**config, "resources": asked | dict.fromkeys(chosen)}
-    train = config.get("train")
-    if choose_batch := isinstance(train, dict) and train.get("batch_size") == AUTO:
-        config = {**config, "train": {**config["train"], "batch_size": LARGEST_BATCH}}
-    settings: Settings = reader.read(Settings, {**config, "policies": {}}, "")
-    if not reader.found:  # the policies inherit, and would repeat what is wrong above them
-        entries = reader.section(config.get("policies") or {}, "policies")
-        policies = {str(k): _policy(reader, config, v, f"policies.{k}") for k, v in entries.items()}
-        settings = dataclasses.replace(settings, policies=policies)
-    if found := reader.found or list(_contradictions(settings)):
+    """With `train.batch_size=auto` yet to be chosen, since that depends on the learners."""
+    ready = _tidied(config, "")
+    if isinstance(train := ready.get("train"), dict) and train.get("batch_size") == AUTO:
+        ready["train"] = {k: v for k, v in train.items() if k != "batch_size"}
+        ready["train"]["batch_is_chosen"] = True
+    section = functools.partial(_section, ready)
+    ready |= {
+        "env": _call(section("env"), "env"),
+        "policy": _with_call(PolicySettings, section("policy"), "policy"),
+        "model": _with_call(ModelSettings, section("model"), "model"),
+        "policies": {},  # they inherit, and would repeat what is wrong above them
+        "metrics": _given(section("metrics")),
+        "constraints": _given(dict(_by_metric(section("constraints")))),
+        "schedules": _given(dict(_dotted(section("schedules")))),
+    }
+    for name in ("wrappers", "callbacks"):
+        entries = _given(section(name))
+        ready[name] = {k: _call(_section(entries, k, name), f"{name}.{k}") for k in entries}
+    settings = typed_section(Settings, ready, "")
+    by_id = _section(config, "policies")
+    policies = {k: _policy(config, _section(by_id, k, "policies"), f"policies.{k}") for k in by_id}
+    settings = dataclasses.replace(settings, policies=policies)
+    if found := list(_contradictions(settings)):
         raise Fault(*found)
-    return with_chosen_batch(settings) if choose_batch else settings
+    return settings
 
 
-def typed_section(cls: type[T], section: Config, key: str) -> T:
-    """One section, as the type that describes it."""
-    reader = _Reader()
-    record: T = reader.read(cls, section, key)
-    if reader.found:
-        raise Fault(*reader.found)
-    return record
-
-
-def typed_model(section: Config) -> ModelSettings:
-    return typed_section(ModelSettings, section, "model")
+def typed_model(section: Config, key: str = "model") -> ModelSettings:
+    return typed_section(ModelSettings, _with_call(ModelSettings, _tidied(section, key), key), key)
 
 
 def model_section(model: ModelSettings) -> Config:
@@ -75,22 +90,69 @@ def model_section(model: ModelSettings) -> Config:
     return {**(section.pop("network") or {}), **section}
 
 
-def _policy(reader: _Reader, config: Config, entry: Any, key: str) -> tuple[Any, Any]:
+def _policy(config: Config, entry: Config, key: str) -> tuple[PolicySettings, ModelSettings]:
     """One entry of `policies`, laid over the common `policy` and `model`."""
-    changes = dict(reader.section(entry or {}, key))
-    model = changes.pop("model", {})
-    model = {"kind": model} if isinstance(model, str) else reader.section(model, f"{key}.model")
-    inherited = config["model"]
-    if "kind" in model or "_target_" in model:  # another network must not get these arguments
-        inherited = {k: v for k, v in inherited.items() if k in _hints(ModelSettings)}
-    common = config["policy"]
+    changes = {name: value for name, value in entry.items() if name != "model"}
+    model = entry.get("model")
+    model = {"kind": model} if isinstance(model, str) else _section(entry, "model", key)
+    inherited, common = config["model"], config["policy"]
+    # Another network, or another learner, must not get the arguments of the common one.
+    if "kind" in model or "_target_" in model:
+        inherited = {k: v for k, v in inherited.items() if k in keys_of(ModelSettings)}
+    if changes.get("_target_", common["_target_"]) != common["_target_"]:
+        common = {k: v for k, v in common.items() if k in keys_of(PolicySettings)}
     own, usual = (each.get("script") or each.get("imitate") for each in (common | changes, common))
     if usual not in (None, own) or not own:
         common = {**common, "script_args": {}}  # they are meant for another policy's script
-    return (
-        reader.read(_hints(Settings)["policy"], merged(common, changes), key),
-        reader.read(ModelSettings, {**inherited, **model}, f"{key}.model"),
+    policy = _with_call(PolicySettings, _tidied(merged(common, changes), key), key)
+    return typed_section(PolicySettings, policy, key), typed_model(
+        inherited | model, f"{key}.model"
     )
+
+
+def _tidied(section: Config, key: str) -> Config:
+    """With null where a Python user wrote None, which YAML reads as text. It refuses `???`."""
+    tidy: Config = {}
+    for name, value in section.items():
+        place = f"{key}.{name}".lstrip(".")
+        if isinstance(value, str) and value == MISSING:
+            raise Fault(missing(place))
+        # Within an argument of the user's code, all stays as it was written.
+        is_argument = "_target_" in section or key.endswith(("env", "script_args"))
+        if isinstance(value, dict) and (name in ("script_args", "distribution") or not is_argument):
+            value = _tidied(value, place)
+        tidy[str(name)] = None if isinstance(value, str) and value == "None" else value
+    return tidy
+
+
+def _section(config: Config, name: Any, above: str = "") -> Config:
+    return typed_section(dict[str, Any], config.get(name) or {}, f"{above}.{name}".lstrip("."))
+
+
+def _given(section: Config) -> Config:
+    return {name: entry for name, entry in section.items() if entry is not None}
+
+
+def _with_call(cls: Any, section: Config, key: str) -> Config:
+    """A policy's or a model's section, with `_target_` and the keys that are not ours as a Call."""
+    ours = {name: value for name, value in section.items() if name in keys_of(cls)}
+    others = {name: value for name, value in section.items() if name not in ours}
+    if isinstance(ours.get("distribution"), dict):
+        ours["distribution"] = _call(ours["distribution"], f"{key}.distribution")
+    if cls is PolicySettings or others.get("_target_"):
+        return ours | {"algorithm" if cls is PolicySettings else "network": _call(others, key)}
+    if unknown := [name for name in others if name != "_target_"]:
+        raise Fault(*(unknown_key(f"{key}.{name}", keys_of(cls)) for name in unknown))
+    return ours
+
+
+def _call(section: Config, key: str) -> Call:
+    steering = ("_target_", "_args_", "_partial_", "_convert_")  # see usercode/calls.py
+    kwargs = {name: value for name, value in section.items() if name not in steering}
+    if not (target := section.get("_target_")):
+        raise Fault(missing(f"{key}._target_"))
+    args = typed_section(tuple[Any, ...], section.get("_args_", ()), f"{key}._args_")
+    return Call(key, target if callable(target) else str(target), args, kwargs)
 
 
 def _contradictions(settings: Settings) -> Iterator[Finding]:
@@ -145,158 +207,6 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
     if reserved := [key for key in ("_target_", "_args_") if key in settings.eval.env]:
         message = f"eval.env holds only arguments by name, and no {reserved[0]}"
         yield clash(message, "give another env to the evaluate command")
-
-
-@functools.cache
-def _hints(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls, include_extras=True)
-
-
-class _Reader:
-    """Reads values by their type hints, and gathers a finding for each that does not fit."""
-
-    def __init__(self) -> None:
-        self.found: list[Finding] = []
-
-    def bad(self, key: str, expected: str, value: Any, help: str = "") -> None:
-        message = f"{key} must be {expected}, not {brief(repr(value))}"
-        self.found.append(Finding("bad-value", message, help=help))
-
-    def missing(self, key: str) -> None:
-        self.found.append(Finding("missing-value", f"{key} needs a value", help=f"add {key}=..."))
-
-    def section(self, value: Any, key: str, help: str = "") -> dict[Any, Any]:
-        if isinstance(value, dict):
-            return value
-        self.bad(key, "a section of keys and values", value, help)
-        return {}
-
-    def read(self, hint: Any, value: Any, key: str) -> Any:
-        origin, args = get_origin(hint), get_args(hint)
-        if isinstance(value, str) and value == MISSING:
-            return self.missing(key)
-        if origin in (Union, types.UnionType):
-            return self.either(args, value, key)
-        if origin is Annotated:
-            return self.bounded(args[0], args[1], value, key)
-        if origin is Literal:
-            if value not in args:
-                self.bad(key, "one of its options", value, nearest(value, args))
-            return value
-        if origin is tuple:
-            items = value if isinstance(value, list | tuple) else [value]
-            return tuple(self.read(args[0], item, key) for item in items)
-        if hint is Any:
-            return value
-        if origin is dict and args[1] is Any:
-            return {str(k): _argument(v) for k, v in self.section(value, key).items()}
-        if origin is dict:
-            section = self.section(value or {}, key)
-            flatten = {Schedule: _dotted, Bounds: _by_metric}.get(args[1])
-            entries = flatten(section) if flatten else section.items()
-            return {
-                str(k): self.read(args[1], v, f"{key}.{k}") for k, v in entries if v is not None
-            }
-        if hint is Call:
-            return self.call(value, key)
-        if hint is Schedule:
-            return self.schedule(value, key)
-        if hint in WORDS:
-            return self.scalar(hint, value, key)
-        keys = some(f"{key}.{field.name}" for field in dataclasses.fields(hint))
-        section = self.section(value, key, help=f"its keys are {keys}")
-        return self.record(hint, section, key) if section is value else None
-
-    def either(self, options: tuple[Any, ...], value: Any, key: str) -> Any:
-        if type(None) in options and (value is None or value == "None"):
-            return None
-        if Auto in options and isinstance(value, str) and value == AUTO:
-            return value
-        if isinstance(value, Call) or (
-            callable(value) and any(get_origin(option) is Callable for option in options)
-        ):
-            return value
-        known = len(self.found)
-        hint = Call if Call in options and isinstance(value, dict) else options[0]
-        if isinstance(value, list) or (tuple[str, ...] in options and isinstance(value, str)):
-            hint = next((option for option in options if get_origin(option) is tuple), hint)
-        result = self.read(hint, value, key)
-        if Auto in options and len(self.found) > known and not self.found[-1].help:
-            self.found[-1] = dataclasses.replace(self.found[-1], help=f"or use {key}={AUTO}")
-        return result
-
-    def bounded(self, hint: Any, limits: Range, value: Any, key: str) -> Any:
-        result = self.read(hint, value, key)
-        numbers = result.values if isinstance(result, Schedule) else [result]
-        if result is not None and not all(map(limits.holds, numbers)):
-            self.bad(key, str(limits), value)
-        return result
-
-    def scalar(self, hint: type, value: Any, key: str) -> Any:
-        if hint is bool:
-            if isinstance(value, bool):
-                return value
-        elif isinstance(value, str | int | float) and not isinstance(value, bool):
-            if hint is str:
-                return str(value)
-            number = _number(value)
-            if math.isfinite(number) and (hint is float or number == int(number)):
-                return hint(number)
-        return self.bad(key, WORDS[hint], value)
-
-    def schedule(self, value: Any, key: str) -> Schedule | None:
-        points = value if isinstance(value, list) else [[0, value]]
-        if points and all(isinstance(p, list) and len(p) == 2 for p in points):
-            steps, values = (tuple(map(_number, column)) for column in zip(*points, strict=True))
-            if all(map(math.isfinite, steps + values)) and list(steps) == sorted(set(steps)):
-                return Schedule(steps, values)
-        self.bad(key, "a number, or [[step, value], ...] with rising steps", value)
-        return None
-
-    def call(self, value: Any, key: str) -> Call:
-        kwargs = {str(k): _argument(v) for k, v in self.section(value, key).items()}
-        target, args = kwargs.pop("_target_", None) or MISSING, kwargs.pop("_args_", [])
-        if not isinstance(args, list):
-            self.bad(f"{key}._args_", "a list", args)
-            args = []
-        for name in ("_partial_", "_convert_"):  # see STEERING_KEYS in usercode/calls.py
-            kwargs.pop(name, None)
-        for name, argument in {"_target_": target, **kwargs}.items():
-            if isinstance(argument, str) and argument == MISSING:
-                self.missing(f"{key}.{name}")
-        return Call(key, target if callable(target) else str(target), tuple(args), kwargs)
-
-    def record(self, cls: Any, section: dict[Any, Any], key: str) -> Any:
-        hints, prefix = _hints(cls), f"{key}." if key else ""
-        known = [name for name in hints if name != "network"]
-        extra = {k: v for k, v in section.items() if k not in known}
-        if cls is ModelSettings:
-            network = self.call(extra, key) if extra.get("_target_") else None
-            section = {**section, "network": network}
-            extra = {} if network else {k: v for k, v in extra.items() if k != "_target_"}
-        for name in extra:
-            message = f"there is no setting {prefix}{name}"
-            self.found.append(Finding("unknown-key", message, help=nearest(name, known)))
-        values = {}
-        for field in dataclasses.fields(cls):
-            default = MISSING if field.default is dataclasses.MISSING else field.default
-            given = section.get(field.name, default)
-            values[field.name] = self.read(hints[field.name], given, prefix + field.name)
-        return cls(**values)
-
-
-def _number(value: Any) -> float:
-    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 1e300:
-        return value  # a float would round a large seed
-    try:
-        return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def _argument(value: Any) -> Any:
-    # Python users write None, which YAML and Hydra read as text.
-    return None if isinstance(value, str) and value == "None" else value
 
 
 def _dotted(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -35,6 +35,8 @@ class Stream:
     OWN_GENERATORS = "own"
     RATINGS = "ratings"
     IMITATION = "imitation"
+    ALGORITHM = "algorithm"
+    CALLBACKS = "callbacks"
 
 
 def derive(*path: int | str) -> int:

@@ -1,26 +1,41 @@
-"""The types and ranges of all settings. conf/config.yaml holds their defaults and meanings."""
+"""Every setting, with its type, range, default and meaning. Each learner declares its own."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Final, Literal
 
-import numpy as np
+from pydantic import BeforeValidator
 
 from runner.core.constraints import Bounds, Constraint, constraints_in
 from runner.core.space import Pick
+from runner.core.traits import Traits
+from runner.core.values import (
+    Auto,
+    Count,
+    Number,
+    Positive,
+    Schedule,
+    Several,
+    Share,
+    UpToMillions,
+    UpToThousands,
+    Whole,
+    within,
+)
 
 Target = str | Callable[..., Any]  # an import path, or from the Python API the object itself
 Config = dict[str, Any]  # the composed config, before it is typed
 Arguments = dict[str, Any]  # for the user's code, as they were written
 Scenarios = tuple[Arguments, ...]  # problem instances: each is the `options` of a reset
 RANDOM = "random"  # the `script` that plays legal actions evenly
-AUTO: Final = "auto"  # leaves a setting to the algorithm
+AUTO: Final = "auto"  # leaves a setting to the runner
+DEFAULT_ALGORITHM = "runner.PPO"
 DEFAULT_TOTAL_STEPS = 300_000
 ONE_A_PROCESS = "resources.envs_per_worker=1"  # as findings advise it
-ORDERED_SECTIONS = ("wrappers", "mapping.rules")  # the order of their keys changes a run
+ORDERED_SECTIONS = ("wrappers", "mapping.rules", "callbacks")  # their keys' order changes a run
+DERIVED = {"derived": True}  # the metadata of a field that is no key of a config
 
 
 def key_of(override: str) -> str:
@@ -46,32 +61,6 @@ def comparable(value: Any, key: str = "") -> Any:
     return list(section.items()) if key in ORDERED_SECTIONS else section
 
 
-@dataclass(frozen=True)
-class Range:
-    """The values that a number may take."""
-
-    least: float
-    most: float = math.inf
-    exclusive: bool = False  # of `least`
-
-    def holds(self, value: float) -> bool:
-        return self.least <= value <= self.most and not (self.exclusive and value == self.least)
-
-    def __str__(self) -> str:
-        if self.most < math.inf:
-            return f"between {self.least:,} and {self.most:,}"
-        return f"{'above' if self.exclusive else 'at least'} {self.least}"
-
-
-Count = Annotated[int, Range(1)]
-Whole = Annotated[int, Range(0)]
-# Counts of things that are built or played one by one. Past these, a slip of the keys is likelier
-# than a wish, and the run would fill the memory or never reach its first result.
-UpToThousands = Annotated[int, Range(1, 10_000)]
-UpToMillions = Annotated[int, Range(1, 10_000_000)]
-Positive = Annotated[float, Range(0, exclusive=True)]
-Share = Annotated[float, Range(0, 1)]
-Auto = Literal["auto"]
 # What `check.allow` can overrule. Play then goes on with the env as it is, though it may mislead.
 Refusal = Literal[
     "changed-bounds",
@@ -102,55 +91,29 @@ Refusal = Literal[
 class Call:
     """A `_target_` with its arguments."""
 
-    key: str  # where it stands in the config
+    key: str = field(compare=False)  # where it stands in the config
     target: Target
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """Values at given steps, linear in between and constant outside."""
-
-    steps: tuple[float, ...]
-    values: tuple[float, ...]
-
-    @property
-    def whole(self) -> bool:
-        """Whether all its values were written as whole numbers."""
-        return all(isinstance(value, int) for value in self.values)
-
-    def at(self, step: int) -> float:
-        return float(np.interp(step, self.steps, self.values))
-
-
-@dataclass(frozen=True)
 class PolicySettings:
-    """The `policy` section, or one policy's version of it."""
+    """The `policy` section, or one policy's version of it: what holds for every learner."""
 
-    lr: Positive | Auto
-    critic_lr_factor: Positive | Auto
-    anneal: bool
-    epochs: UpToThousands | Auto
-    minibatches: UpToMillions | Auto
-    gamma: Share
-    lam: Share | Auto
-    clip: Positive
-    entropy: Annotated[Schedule, Range(0)] | Auto
-    max_grad_norm: Positive
-    target_kl: Positive | None
-    critic: Literal["local", "central"]
-    team_reward: bool
-    pull: Annotated[float, Range(0)]
-    train: bool
-    load: str | None
-    load_policy: str | None
-    trust: bool
-    script: Target | None
-    imitate: Target | None
-    imitate_steps: Annotated[int, Range(1, 10**9)] | Auto
-    script_args: Arguments
-    revision: Annotated[int, Range(1, 2)]
+    algorithm: Call = field(metadata=DERIVED)  # `_target_`, with the keys that are the learner's
+    traits: Traits = field(default=Traits(), metadata=DERIVED)  # which the resolver asks it for
+    gamma: Share = 0.99  # discount per decision of the agent
+    team_reward: bool = False  # learn from the sum of all agents' rewards; logs keep each one's own
+    train: bool = True  # false freezes the weights and the observation statistics
+    load: str | None = None  # start from this run's folder, or from one checkpoint file in it
+    load_policy: str | None = None  # the policy's id in that run, if it differs
+    trust: bool = False  # let that run import the code of its network, though it is not your own
+    script: Target | None = None  # play `random`, or a function module.name, instead of a network
+    imitate: Target | None = None  # such a function to copy first, before PPO takes over
+    # Of that copying; auto is a tenth of the run, and 4 to 50 batches.
+    imitate_steps: Annotated[int, within(1, 10**9)] | Auto = AUTO
+    script_args: Arguments = field(default_factory=dict)  # further arguments of either function
 
     @property
     def learns(self) -> bool:
@@ -171,17 +134,18 @@ class PolicySettings:
 class ModelSettings:
     """The `model` section, or one policy's version of it."""
 
-    kind: Literal["mlp", "gru", "lstm", "cnn"]
-    network: Call | None  # from `_target_` and the keys that are not ours
-    hidden: tuple[Count, ...]
-    activation: Literal["tanh", "relu", "elu"]
-    memory: Count
-    chunk: UpToMillions
-    channels: tuple[Count, ...]
-    distribution: Literal["beta", "gaussian"] | Call
-    agent_id: bool
-    attention: bool
-    centre_constants: bool
+    kind: Literal["mlp", "gru", "lstm", "cnn"] = "mlp"
+    # Your own network instead: `_target_`, whose constructor gets the keys that are not below.
+    network: Call | None = field(default=None, metadata=DERIVED)
+    hidden: Several[Count] = (64, 64)  # widths of the fully connected layers
+    activation: Literal["tanh", "relu", "elu"] = "tanh"
+    memory: Count = 64  # width of the gru or lstm that follows those layers
+    chunk: UpToMillions = 16  # decisions over which a memory is learned through time
+    channels: Several[Count] = (16, 32, 32)  # of the cnn's convolutions
+    distribution: Literal["beta", "gaussian"] | Call = "beta"  # for bounded actions; or a _target_
+    agent_id: bool = False  # tell a shared policy which agent it is
+    attention: bool = False  # let each item of a list read the others; it costs the length squared
+    centre_constants: bool = False  # give your own network 0 for a constant input, as ours get
 
     @property
     def built_in_mlp(self) -> bool:
@@ -198,53 +162,61 @@ class ModelSettings:
 class MappingSettings:
     """The `mapping` section. Each matchmaker reads its part."""
 
-    kind: str  # a key of matchmaking.kinds.MATCHMAKERS
-    rules: dict[str, tuple[str, ...]]
-    pool: tuple[str, ...]
-    function: Target | None
-    versions: Annotated[int, Range(1, 1000)]
-    every: Count
-    against_self: Share
-    seat: str | None
-    deviator: str | None
+    kind: str = "independent"  # set by the mapping group
+    # rules: POLICY: GLOB or [GLOB, ...]; the first match wins.
+    rules: dict[str, Several[str]] = field(default_factory=dict)
+    pool: Several[str] = ()  # random: the policy ids to draw from, for each agent and episode
+    function: Target | None = None  # custom: called as fn(agent_id[, episode[, worker]])
+    versions: Annotated[int, within(1, 1000)] = 8  # self_play: past versions that the pool holds
+    every: Count = 20_000  # self_play: steps between additions to the pool
+    against_self: Share = 0.5  # self_play: share of episodes in which the learner takes every seat
+    seat: str | None = None  # self_play: keep the learner in this agent's seat; null takes each
+    deviator: str | None = None  # this agent gets the policy <agent>_deviator; `exploit` sets it
+
+
+Chosen = BeforeValidator(lambda value: None if value == AUTO else value)
 
 
 @dataclass(frozen=True)
 class ResourceSettings:
-    """The `resources` section. None asks the resolver to choose."""
+    """The `resources` section. For the first three, null or auto lets the resolver choose."""
 
-    workers: Annotated[int, Range(0, 10_000)] | None
-    envs_per_worker: UpToMillions | None
-    threads: UpToThousands | None
-    device: str
-    backend: Literal["auto", "compiled", "torch"]
-    step_timeout: Positive | None
-    restarts: Whole
-    skip_episodes: Whole
-    ray: bool
-    address: str | None
+    # Processes that play the env; 0 plays in the main one.
+    workers: Annotated[Annotated[int, within(0, 10_000)] | None, Chosen] = None
+    envs_per_worker: Annotated[UpToMillions | None, Chosen] = None  # env copies in each
+    threads: Annotated[UpToThousands | None, Chosen] = None  # of the update; see OMP_NUM_THREADS
+    device: str = AUTO  # auto, cpu, cuda or mps; auto leaves small networks on the CPU
+    backend: Literal["auto", "compiled", "torch"] = AUTO  # auto is compiled wherever it can be
+    step_timeout: Positive | None = 60  # seconds that one call of the env may take
+    restarts: Whole = 3  # how often a run replaces a worker that died
+    skip_episodes: Whole = 0  # how many episodes a run may give up at an error of the env
+    ray: bool = False  # run the workers on Ray
+    address: str | None = None  # of a Ray cluster; null starts a local instance
 
 
 @dataclass(frozen=True)
 class StopSettings:
-    """The `train.stop` section."""
+    """The `train.stop` section. The first limit that is reached ends the run."""
 
-    episodes: Count | None
-    iterations: Count | None
-    seconds: Positive | None
-    metric: str | None
-    at_least: float | None
-    at_most: float | None
+    episodes: Count | None = None
+    iterations: Count | None = None
+    seconds: Positive | None = None
+    metric: str | None = None  # a tag, such as episode/return, with at_least or at_most
+    at_least: Number | None = None
+    at_most: Number | None = None
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     """The `train` section."""
 
-    total_steps: Whole | None
-    batch_size: Count
-    stop: StopSettings
-    scenarios: Scenarios
+    total_steps: Whole | None = None  # over all env copies; null is 300,000, unless `stop` is set
+    # Env steps between updates, over all copies; auto is 256 to 2,048, by the budget.
+    batch_size: Count = field(default=2048, metadata={"in_config": AUTO})
+    batch_is_chosen: bool = field(default=False, compare=False, metadata=DERIVED)
+    stop: StopSettings = StopSettings()
+    # Dicts for reset(options=...), of which each episode draws one; or their file.
+    scenarios: Several[Arguments] = ()
 
     @property
     def horizon(self) -> int | None:
@@ -270,36 +242,38 @@ class ForcedMove:
 class EvalSettings:
     """The `eval` section."""
 
-    episodes: UpToMillions
-    greedy: bool
-    every: Count | None
-    max_steps: Count | None
-    opponent: str
-    gif: bool
-    trace: Whole
-    scenarios: Scenarios | None
-    scenario_seed: Whole
-    env: Arguments
-    force: ForcedMove | None
+    episodes: UpToMillions = 100
+    greedy: bool = False  # take the most likely action instead of sampling
+    every: Count | None = None  # steps between evaluations in training; a final one always runs
+    max_steps: Count | None = None  # cut episodes here; null follows the env's own length
+    opponent: str = "past"  # self_play: past, learner, random, or an id under `policies`
+    gif: bool = False  # a GIF with each evaluation; `evaluate` makes one unless you type false
+    trace: Whole = 1  # episodes that the `evaluate` command also writes step by step
+    scenarios: Several[Arguments] | None = None  # played equally often; null takes training's
+    scenario_seed: Whole = 0  # with scenarios, evaluation's episodes follow this, and not `seed`
+    env: Arguments = field(default_factory=dict)  # the env's arguments that differ in evaluation
+    force: ForcedMove | None = None  # {agent: ID, step: N, action: A} replaces one move
 
 
 @dataclass(frozen=True)
 class CheckpointSettings:
     """The `checkpoint` section."""
 
-    every: Count | None
-    seconds: Positive | None
-    keep: Count
-    best: str | None
+    every: Count | None = 100_000  # steps; null writes only at the end, on Ctrl-C and on a fault
+    seconds: Positive | None = 300  # also write one after this long, unless `every` is null
+    keep: Count = 3  # how many of the latest to keep
+    # best.pt earned this tag's highest value; -TAG for lowest; null for none. In a contest,
+    # episode/return ranks nothing, and best.pt holds the latest weights.
+    best: str | None = "episode/return"
 
 
 @dataclass(frozen=True)
 class CheckSettings:
     """The `check` section."""
 
-    strict: bool
-    allow: tuple[Refusal, ...]
-    steps: Annotated[int, Range(4, 10_000_000)]
+    strict: bool = False  # repairs and warnings become faults
+    allow: Several[Refusal] = ()  # refusals to overrule; summary.json and reports then say so
+    steps: Annotated[int, within(4, 10_000_000)] = 300  # of random play before training
 
 
 @dataclass(frozen=True)
@@ -319,23 +293,27 @@ class AdapterSettings:
         "batched",
         "gym_vector",
         "jaxmarl",
-    ]
-    construction_seed: Annotated[int, Range(0, 2**32 - 1)] | None
-    max_episode_steps: Count | None
-    seed_generators: bool
-    rebuild: bool
-    skip_wrappers: tuple[str, ...]
-    module_values: tuple[str, ...]
-    on_exit: Literal["terminate", "pause"] | None
-    mask_key: str
-    mask_form: Literal["flags", "indices"]
-    plain_actions: bool | Auto
-    one_hot: bool
-    infer_observations: bool
-    actions: Count | tuple[tuple[float, ...], ...] | None
-    pick: str | None
-    fixed_before: Whole
-    fixed_after: Whole
+    ] = AUTO
+    # Seed the global generators with this before building each copy.
+    construction_seed: Annotated[int, within(0, 2**32 - 1)] | None = None
+    max_episode_steps: Count | None = None  # truncate episodes here
+    seed_generators: bool = False  # seed the random generators that the env holds at each reset
+    rebuild: bool = False  # build the env anew for each episode, so that nothing is left over
+    skip_wrappers: Several[str] = ()  # class names to take off the env, with clipping around them
+    module_values: Several[str] = ()  # "module.NAME = value", assigned after the env's imports
+    # What it means if an agent leaves env.agents with no flag.
+    on_exit: Literal["terminate", "pause"] | None = None
+    mask_key: str = "action_mask"  # the key of observations or infos, or the env's method
+    mask_form: Literal["flags", "indices"] = "flags"  # a flag for each action, or the legal ones
+    # true: ints, in lists; false: NumPy's, in tuples; auto: false if true fails.
+    plain_actions: bool | Auto = AUTO
+    one_hot: bool = False  # send discrete actions as one-hot vectors
+    infer_observations: bool = False  # from what the env returns, whatever space it declares
+    # If the env declares none: their count, or [[low, high], ...] for real numbers.
+    actions: Count | tuple[Several[Number], ...] | None = None
+    pick: str | None = None  # the observation's list whose items a Discrete action chooses among
+    fixed_before: Whole = 0  # with pick: how many actions, such as `wait`, precede the first item's
+    fixed_after: Whole = 0  # and how many are the last of the action space
 
     @property
     def picking(self) -> Pick | None:
@@ -346,24 +324,25 @@ class AdapterSettings:
 class MetricRule:
     """One entry of `metrics`: where a number comes from, and how an episode's are reduced."""
 
-    info: str | None = None
-    attribute: str | None = None
+    info: str | None = None  # a key
+    attribute: str | None = None  # a dotted path from the env
     # auto is the mean, or the last value of a metric that tells an episode's outcome.
     reduce: Literal["auto", "last", "sum", "mean", "min", "max"] = "auto"
     by: Literal["policy", "agent"] = "policy"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """A whole config, typed and checked."""
 
-    name: str | None
-    seed: Whole
-    objective: str
-    env: Call
-    wrappers: dict[str, Call]
+    name: str | None = None  # a label for folders and legends
+    seed: Whole = 0  # fixes the whole run; every env copy and episode gets its own derived seed
+    objective: str = "eval/episode/return"  # the tag whose value a job returns to a Hydra sweeper
+    env: Call  # _target_ and its arguments
+    wrappers: dict[str, Call]  # NAME: {_target_: ..., options}, innermost first
     policy: PolicySettings
     model: ModelSettings
+    # ID: {policy settings, model: {model settings}} for one policy.
     policies: dict[str, tuple[PolicySettings, ModelSettings]]
     mapping: MappingSettings
     resources: ResourceSettings
@@ -373,8 +352,11 @@ class Settings:
     check: CheckSettings
     adapter: AdapterSettings
     metrics: dict[str, MetricRule]
-    constraints: dict[str, Bounds]
-    schedules: dict[str, Schedule]
+    constraints: dict[str, Bounds]  # METRIC: {at_most: X, at_least: Y}, on the mean of env/METRIC
+    callbacks: dict[str, Call]  # NAME: {_target_: a subclass of runner.Callback, its arguments}
+    schedules: dict[str, Schedule]  # an env attribute's dotted path: [[step, value], ...]
+    # The env's arguments that an evaluation was given, which no schedule or callback changes.
+    kept_arguments: tuple[str, ...] = field(default=(), metadata=DERIVED)
 
     @property
     def all_constraints(self) -> tuple[Constraint, ...]:
@@ -407,7 +389,7 @@ class Settings:
     def without_schedules_of(self, arguments: Collection[str]) -> Settings:
         """So that those arguments of the env keep the values that they were given."""
         kept = {path: each for path, each in self.schedules.items() if path not in arguments}
-        return replace(self, schedules=kept)
+        return replace(self, schedules=kept, kept_arguments=(*self.kept_arguments, *arguments))
 
     def for_evaluation(self) -> Settings:
         """With evaluation's env and scenarios in the place of training's."""
@@ -431,9 +413,10 @@ class Settings:
         """Whether the two play the same game, so that their returns compare."""
         return not (self.evaluates_elsewhere or self.eval.force)
 
-    def attributes_at(self, step: int) -> dict[str, float]:
-        """What the schedules set the env's attributes to."""
-        return {path: schedule.at(step) for path, schedule in self.schedules.items()}
+    def attributes_at(self, step: int, by_callbacks: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """What the schedules set the env's attributes to, and then the callbacks."""
+        scheduled = {path: schedule.at(step) for path, schedule in self.schedules.items()}
+        return scheduled | {k: v for k, v in by_callbacks.items() if k not in self.kept_arguments}
 
     def schedule_tags(self, step: int) -> dict[str, float]:
         return {f"schedule/{path}": value for path, value in self.attributes_at(step).items()}

@@ -1,4 +1,4 @@
-"""What a run needs in order to go on exactly where it stopped. store/format.py stores all of it."""
+"""What a run needs in order to go on exactly where it stopped. A checkpoint holds these fields."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from runner.core.batch import Batch
 from runner.core.moments import Moments
 from runner.core.progress import Progress
 
-Attributes = dict[str, float]  # values for an env's attributes, by dotted path
+Attributes = dict[str, Any]  # values for an env's attributes, by dotted path
 NamedArrays = dict[str, np.ndarray]  # an array for each parameter of a network
 Seeds = tuple[int | str, ...]  # the run's seed and the name of a stream, as `derive` takes them
 
@@ -47,6 +47,7 @@ class DecisionTableState:
     """The open rows of each layout, and what the table knows of each seat."""
 
     open_rows: list[Batch]
+    when: np.ndarray
     policy: np.ndarray
     row: np.ndarray
     memory: np.ndarray
@@ -81,7 +82,7 @@ class CollectorState:
     episode_numbers: np.ndarray
     action_generator: dict[str, Any]
     global_generators: dict[str, Any]
-    costs: dict[str, np.ndarray]
+    metric_columns: NamedArrays
 
 
 @dataclass
@@ -100,27 +101,7 @@ class CriticState:
     weights: NamedArrays
     states: Moments
     returns: Moments
-
-
-@dataclass
-class AdamState:
-    """Adam's running means for one network of one policy."""
-
-    mean: NamedArrays
-    square: NamedArrays
-    steps: int
-    axes: NamedArrays = field(default_factory=dict)  # SOAP's, along which the means then lie
-
-
-@dataclass
-class AlgorithmState:
-    """What an algorithm keeps for one policy. It fills the parts that it has."""
-
-    critic: CriticState | None = None
-    actor_adam: AdamState | None = None
-    critic_adam: AdamState | None = None
-    other: dict[str, Any] = field(default_factory=dict)  # numbers, texts and arrays, stored as is
-    terms: dict[str, dict[str, Any]] = field(default_factory=dict)  # the same, by a term's name
+    sees_age: bool = False  # whether its last input is the agent's age, or always 0
 
 
 @dataclass
@@ -129,10 +110,11 @@ class TrainerState:
 
     progress: Progress
     actors: dict[str, ActorState]  # by policy id; scripts have none
-    algorithms: dict[str, AlgorithmState]  # by the id of each policy that learns
+    critics: dict[str, CriticState]  # by the id of each policy whose algorithm keeps one
+    algorithms: dict[str, Any]  # all else that they keep, by policy id
     matchmaker: dict[str, Any]
     collectors: list[CollectorState | None]  # by worker; with None, its episodes begin afresh
-    multipliers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a constraint's key
+    constraints: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a constraint's key
 
 
 @dataclass
@@ -141,7 +123,8 @@ class Checkpoint:
 
     trainer: TrainerState
     log_sizes: dict[str, int]  # by file name; a resume cuts the logs back to these
-    circumstances: dict[str, str]  # what an exact resume depends on
+    conditions: dict[str, str]  # what an exact resume depends on
     # Its iteration's tags, if they wait for an evaluation before they go into the logs.
     unlogged: dict[str, float] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)  # the hashes of the user's files
+    callbacks: dict[str, Any] = field(default_factory=dict)  # their states, by name

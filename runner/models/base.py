@@ -32,6 +32,11 @@ class Stack(ABC):
             self.members[0].model,
         )
 
+    @property
+    def id(self) -> str:
+        """That of its first policy."""
+        return self.members[0].id
+
     @abstractmethod
     def act(
         self, columns: InputColumns, memory: np.ndarray, rng: np.random.Generator, greedy: bool

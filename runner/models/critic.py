@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from runner.models.normaliser import Normaliser
 from runner.models.sizes import Sizes
 from runner.models.stack import PolicyStack, Tensors, joined, one_hot
 from runner.models.weights import Weights
-from runner.store.format import CRITIC_WEIGHTS, weight_name
+from runner.store import migrate
 
 CRITIC_GAIN = 0.1  # of the last layer: what it starts with is noise in the first advantages
 
@@ -31,16 +30,13 @@ class Critic:
 
     def __init__(self, stack: PolicyStack) -> None:
         self.stack, members = stack, len(stack.members)
-        gain = CRITIC_GAIN if stack.settings.revision > 1 else 1.0
-        self.network = stack.builder.network(stack.sizes.critic_inputs, 1, gain)
-        stored_name = partial(weight_name, CRITIC_WEIGHTS, stack.model)
+        self.network = stack.builder.network(stack.sizes.critic_inputs, 1, CRITIC_GAIN)
         self.encoder = stack.builder.encoder()
         module = nn.ModuleDict({"network": self.network, "encoder": self.encoder})
-        self.weights = Weights(module, members, stack.device, stored_name)
-        self.states = Normaliser(
-            members, stack.sizes.state, stack.device, stack.observations.robust
-        )
+        self.weights = Weights(module, members, stack.device)
+        self.states = Normaliser(members, stack.sizes.state, stack.device)
         self.returns = [Moments.empty(1)] * members
+        self.sees_age = [False] * members  # whether its clock shows the agent's age, or 0
 
     def features(self, x: Tensors) -> Tensor:
         blocks = self.encoder.forward(self.stack.parts(x)).features
@@ -70,34 +66,36 @@ class Critic:
             self.states.replace(dict.fromkeys(range(len(self.stack.members)), moments))
 
     def state(self) -> dict[str, CriticState]:
-        states = map(CriticState, self.weights.state(), self.states.moments, self.returns)
+        states = map(
+            CriticState, self.weights.state(), self.states.moments, self.returns, self.sees_age
+        )
         return {policy.id: state for policy, state in zip(self.stack.members, states, strict=True)}
 
     def load_state(self, states: Mapping[str, CriticState]) -> None:
         """A member stays as it is if `states` lacks it, or holds a critic with another input."""
         for member, policy in enumerate(self.stack.members):
-            if (state := states.get(policy.id)) and self._fits(state := self._with_clock(state)):
+            if (state := states.get(policy.id)) and self._fits(state := self._migrated(state)):
                 self.weights.load_state(member, state.weights)
                 self.states.replace({member: state.states})
-                self.returns[member] = state.returns
+                self.returns[member], self.sees_age[member] = state.returns, state.sees_age
 
-    def _with_clock(self, state: CriticState) -> CriticState:
-        """A critic that was trained without the clock, with weights of 0 for it."""
+    def _migrated(self, state: CriticState) -> CriticState:
+        """A checkpoint does not tell how wide the central state is, so only we can ask for this."""
         sizes = self.stack.sizes
-        if not sizes.clock or len(state.states.mean) != sizes.state - 1:
-            return state
-        # Its first weight is stored input by input, and the clock follows the central state.
-        first_layer = next(iter(self.weights.columns))
-        width = [*self.stack.model.hidden, 1][0]
-        weight, start = state.weights[first_layer], (sizes.actor_inputs + sizes.state - 1) * width
-        weight = np.concatenate([weight[:start], np.zeros(width, np.float32), weight[start:]])
-        weights = state.weights | {first_layer: weight}
-        return CriticState(weights, state.states.widened(sizes.state), state.returns)
+        return migrate.critic(state, sizes.actor_inputs, sizes.state) if sizes.clock else state
 
     def _fits(self, state: CriticState) -> bool:
         # A wider state and fewer agent ids can add up to an input of the same width.
         same_state = len(state.states.mean) == self.stack.sizes.state
         return same_state and self.weights.fits(state.weights)
+
+
+def mean_and_deviation(returns: Moments) -> tuple[float, float]:
+    """The units of a critic. Both are 0 at first, and so is every value: that suits any reward."""
+    mean = returns.mean.item()
+    deviation = float(np.sqrt(returns.squares.item() / (returns.count or 1)))
+    # Rounding is no spread: dividing by it would turn the critic's targets into noise.
+    return mean, deviation if deviation > 1e-9 * abs(mean) else 0.0
 
 
 class StackWithCritic(PolicyStack):
@@ -107,7 +105,7 @@ class StackWithCritic(PolicyStack):
         self, members: Mapping[int, PolicyPlan], sizes: Sizes, seed: int, device: str
     ) -> None:
         super().__init__(members, sizes, seed, device)
-        self.critic = Critic(self) if self.memory_size and self.members[0].columns.critic else None
+        self.critic = Critic(self) if self.memory_size and self.members[0].traits.critic else None
         self.memory_size += self.critic.network.memory_size if self.critic else 0
 
     def distribution(self, x: Tensors, memory: Tensor) -> tuple[Distribution, Tensor]:

@@ -40,7 +40,7 @@ class Categorical:
         if padded is not None:
             logits = nn.functional.pad(logits, (0, 1), value=ILLEGAL).index_select(-1, padded)
         # [members, choices, options, n]: softmax is many times faster with a long last axis.
-        self.log_p = logits.mT.unflatten(1, (choices, -1)).log_softmax(2)
+        self.logits, self.log_p = logits, logits.mT.unflatten(1, (choices, -1)).log_softmax(2)
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         """By the Gumbel-max trick."""

@@ -74,7 +74,7 @@ class Convolutional(nn.Module):
         self.rest: Tensor
         self.register_buffer("rest", torch.from_numpy(np.flatnonzero(rest)), persistent=False)
         self.dense = _dense(width := width + len(self.rest), model)
-        self.output = _initialised(nn.Linear([width, *model.hidden][-1], outputs), last_gain)
+        self.head = _initialised(nn.Linear([width, *model.hidden][-1], outputs), last_gain)
 
     def forward(self, x: Tensor) -> Tensor:
         features = [x.index_select(1, self.rest)]
@@ -85,4 +85,4 @@ class Convolutional(nn.Module):
                     0, 1, 4, 2, 3
                 )
             features.append(tower(image.reshape(-1, *grid.shape)).flatten(1))
-        return self.output(self.dense(torch.cat(features, 1)))
+        return self.head(self.dense(torch.cat(features, 1)))

@@ -16,14 +16,12 @@ from runner.models.numerics import MOST_DEVIATIONS
 class Normaliser:
     """The statistics of some features, for each member of a stack.
 
-    If it is `robust`, they leave outliers out. In its `kept` parts, a feature that has never varied
-    keeps its value, where centring would make it 0.
+    They leave outliers out. In its `kept` parts, a feature that has never varied keeps its
+    value, where centring would make it 0.
     """
 
-    def __init__(
-        self, members: int, width: int, device: str, robust: bool, kept: Sequence[slice] = ()
-    ) -> None:
-        self.device, self.width, self.robust, self.kept = device, width, robust, kept
+    def __init__(self, members: int, width: int, device: str, kept: Sequence[slice] = ()) -> None:
+        self.device, self.width, self.kept = device, width, kept
         self.moments = [Moments.empty(width)] * members
         self.replace({})
 
@@ -56,11 +54,11 @@ class Normaliser:
 
     def add(self, by_member: Mapping[int, np.ndarray]) -> None:
         """As `observe`, from each member's own array."""
-        added = {m: self._added(self.moments[m], x[:, : self.width]) for m, x in by_member.items()}
+        added = {
+            m: add_without_outliers(self.moments[m], x[:, : self.width])
+            for m, x in by_member.items()
+        }
         self.replace(added)
-
-    def _added(self, known: Moments, rows: np.ndarray) -> Moments:
-        return add_without_outliers(known, rows) if self.robust else known + Moments.of(rows)
 
     def __call__(self, x: Tensor) -> Tensor:
         centred = (x - self.mean - self.rest_of_mean).float()

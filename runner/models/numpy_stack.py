@@ -19,7 +19,6 @@ from runner.models.base import Decisions, InputColumns, Stack
 from runner.models.head_tables import HeadTables
 from runner.models.numerics import EDGE, ILLEGAL, LOG_GAMMA, MOST_DEVIATIONS
 from runner.models.sizes import Sizes, actor_outputs
-from runner.store.format import ACTOR_WEIGHTS, weight_name
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], object]] = {  # in place
     "tanh": lambda z: np.tanh(z, out=z),
@@ -50,14 +49,13 @@ class NumpyStack(Stack):
                 self._load_member(member, state)
 
     def _load_member(self, member: int, state: ActorState) -> None:
-        def parameter(name: str) -> np.ndarray:
-            return state.weights[weight_name(ACTOR_WEIGHTS, self.model, name)]
-
         for n, layer in enumerate(self.layers):
-            layer[member, :, :-1] = parameter(f"network.weight.{n}").reshape(-1, layer.shape[1]).T
-            layer[member, :, -1] = parameter(f"network.bias.{n}")
+            layer[member, :, :-1] = (
+                state.weights[f"network.weight.{n}"].reshape(-1, layer.shape[1]).T
+            )
+            layer[member, :, -1] = state.weights[f"network.bias.{n}"]
         if self.log_std.size:
-            self.log_std[member, :, 0] = parameter("head.log_std")
+            self.log_std[member, :, 0] = state.weights["head.log_std"]
         self.mean[member, :, 0] = state.observations.mean
         self.scale[member, :, 0] = state.observations.scale()
 

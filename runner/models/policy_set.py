@@ -47,6 +47,7 @@ class PolicySet(Generic[S]):
         self.index = {policy.id: i for i, policy in enumerate(plan.policies)}
         self.layout_of = np.array([self.codecs.layout_of[policy.role] for policy in plan.policies])
         self.plays_at_random = np.array([p.settings.script == RANDOM for p in plan.policies])
+        self.always_greedy = np.array([policy.traits.greedy for policy in plan.policies])
         self.scripts = {
             i: Script(policy)
             for i, policy in enumerate(plan.policies)
@@ -87,6 +88,7 @@ class PolicySet(Generic[S]):
         `greedy` holds for all policies, or has an entry for each.
         """
         _, actions = self.codecs.layouts[layout]
+        greedy = greedy | self.always_greedy if self.always_greedy.any() else greedy
         action = np.zeros((len(policy), actions.width), np.float32)
         log_prob = np.zeros(len(policy), np.float32)
         for route in self._routes_for(layout, policy):
@@ -157,6 +159,7 @@ def _stackable(plan: Plan, codecs: Codecs) -> list[tuple[Sizes, dict[int, Policy
         key = Sizes.of(policy, plan.env, codecs), settings, policy.model
         with_room = (m for other, m in reversed(stacks) if other == key and len(m) < MOST_STACKED)
         stackable = policy.model.kind != "cnn" and not policy.model.users_code
+        stackable &= policy.traits.stacked or not settings.learns
         if stackable and (members := next(with_room, None)):
             members[position] = policy
         else:

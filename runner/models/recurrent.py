@@ -35,13 +35,13 @@ class StackedRecurrent(nn.Module):
         cell = (LSTM if model.kind == "lstm" else GRU)(widths[-1], model.memory, rngs)
         # The output layer also sees the present, so a memory is no burden where none is needed.
         output = Linear(widths[-1] + model.memory, outputs, last_gain, rngs)
-        self.module = nn.ModuleDict({"encoder": encoder, "cell": cell, "output": output})
+        self.module = nn.ModuleDict({"encoder": encoder, "cell": cell, "head": output})
         self.memory_size = model.memory * (2 if model.kind == "lstm" else 1)
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         present = self.module["encoder"](x)
         remembered, memory = self.module["cell"](present, memory)
-        return self.module["output"](torch.cat([present, remembered], -1)), memory
+        return self.module["head"](torch.cat([present, remembered], -1)), memory
 
 
 class Linear(nn.Module):

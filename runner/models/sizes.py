@@ -33,8 +33,8 @@ class Sizes:
 
     @classmethod
     def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
-        central = policy.columns.state
-        clock = policy.columns.critic and policy.settings.revision > 1 and policy.model.built_in_mlp
+        central = policy.traits.state
+        clock = policy.traits.critic and policy.model.built_in_mlp
         return cls(
             *codecs.layouts[codecs.layout_of[policy.role]],
             agent_ids=facts.slots if policy.model.agent_id else 0,

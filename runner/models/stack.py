@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.core.batch import Inputs
 from runner.core.findings import Fault, fault
-from runner.core.lists import all_items
 from runner.core.plan import PolicyPlan
 from runner.core.state import ActorState
 from runner.environments.spaces.layout import ObservationLayout
@@ -27,7 +24,6 @@ from runner.models.mlp import StackedMLP
 from runner.models.normaliser import Normaliser
 from runner.models.sizes import Sizes, beta_columns
 from runner.models.weights import Weights
-from runner.store.format import ACTOR_WEIGHTS, weight_name
 from runner.usercode.frames import raised
 
 ACTOR_GAIN = 0.01  # of the last layer, so that the policy starts near uniform
@@ -69,19 +65,15 @@ class PolicyStack(Stack):
         self.builder = NetworkBuilder(self.members, sizes, seed)
         self.head = self.builder.head()
         self.network = self.builder.network(sizes.actor_inputs, self.head.inputs, ACTOR_GAIN)
-        if self.model.built_in_mlp and self.settings.revision > 1:
+        if self.model.built_in_mlp:
             self._widen_betas()
         self.encoder = self.builder.encoder()
         actor = nn.ModuleDict({"network": self.network, "head": self.head, "encoder": self.encoder})
-        stored_name = partial(weight_name, ACTOR_WEIGHTS, self.model)
-        self.weights = Weights(actor, len(members), device, stored_name)
-        robust = self.settings.revision > 1
+        self.weights = Weights(actor, len(members), device)
         layouts = [sizes.observations, *sizes.observations.items]
         keeps_constants = self.model.network and not self.model.centre_constants
         self.observations, *self.items = (
-            Normaliser(
-                len(members), each.reals, device, robust, each.real_parts if keeps_constants else ()
-            )
+            Normaliser(len(members), each.reals, device, each.real_parts if keeps_constants else ())
             for each in layouts
         )
         self.offsets = [torch.from_numpy(layout.offsets).to(device) for layout in layouts]
@@ -121,20 +113,17 @@ class PolicyStack(Stack):
 
     def distribution(self, x: Tensors, memory: Tensor) -> tuple[Distribution, Tensor]:
         """Over the actions of each row, and the memory afterwards."""
-        features, lists = self.encoder.forward(self.parts(x))
-        outputs, memory = self.network.forward(joined(features), memory)
+        distribution, _, _, memory = self.forward(x, memory)
+        return distribution, memory
+
+    def forward(self, x: Tensors, memory: Tensor) -> tuple[Distribution, Tensor, Tensor, Tensor]:
+        """As `distribution`, with the network's input and output between the two."""
+        blocks, lists = self.encoder.forward(self.parts(x))
+        outputs, memory = self.network.forward(features := joined(blocks), memory)
         if isinstance(self.head, PickHead):
             picked_from = lists[self.sizes.actions.picks_from or 0]
-            return self.head.forward(outputs, x.mask, picked_from), memory
-        return self.head.forward(outputs, x.mask), memory
-
-    def observe(self, inputs: Inputs, rows_by_member: list[np.ndarray]) -> None:
-        """Adds each member's rows to the statistics of its observations."""
-        self.observations.observe(inputs.flat, rows_by_member)
-        for normaliser, column in zip(self.items, inputs.lists.T, strict=True):
-            normaliser.add(
-                {m: all_items(column[r]) for m, r in enumerate(rows_by_member) if len(r)}
-            )
+            return self.head.forward(outputs, x.mask, picked_from), features, outputs, memory
+        return self.head.forward(outputs, x.mask), features, outputs, memory
 
     @contextmanager
     def blame(self) -> Iterator[None]:

@@ -10,16 +10,16 @@ from runner.core.moments import Moments
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.state import ActorState, CriticState
 from runner.environments.spaces.codecs import Codecs
+from runner.models.policy import Policy
 from runner.models.policy_set import PolicySet
-from runner.models.stack import PolicyStack
 from runner.store import checkpoints
 
 
-class TorchPolicies(PolicySet[PolicyStack]):
+class TorchPolicies(PolicySet[Policy]):
     """A set whose stacks are all in torch, and hold the weights that are trained and stored."""
 
     def __init__(self, plan: Plan, device: str) -> None:
-        super().__init__(plan, partial(PolicyStack, seed=plan.settings.seed, device=device))
+        super().__init__(plan, partial(Policy, seed=plan.settings.seed, device=device))
 
     def state(self) -> dict[str, ActorState]:
         return {name: state for stack in self.stacks for name, state in stack.state().items()}
@@ -46,8 +46,8 @@ def start_policies(plan: Plan, device: str = "cpu") -> tuple[TorchPolicies, dict
         if source := policy.source:
             stored = load(source.checkpoint).trainer
             actors[policy.id] = stored.actors[source.policy]
-            if (learned := stored.algorithms.get(source.policy)) and learned.critic:
-                critics[policy.id] = learned.critic
+            if critic := stored.critics.get(source.policy):
+                critics[policy.id] = critic
     policy_set.load_state(actors)
     policy_set.copy_weights({p.id: p.copy_of for p in plan.policies if p.copy_of and not p.source})
     return policy_set, critics

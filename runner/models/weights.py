@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -16,14 +15,11 @@ from runner.models.devices import fault_if_out_of_memory
 class Weights:
     """Makes a module's trained parameters views of `flat`, which is [members, parameters].
 
-    An optimiser's step is then one operation on one tensor. `stored_name` turns torch's name for a
-    parameter into the one that checkpoints use.
+    An optimiser's step is then one operation on one tensor. Checkpoints use torch's names.
     """
 
     @fault_if_out_of_memory()
-    def __init__(
-        self, module: nn.Module, members: int, device: str, stored_name: Callable[[str], str]
-    ) -> None:
+    def __init__(self, module: nn.Module, members: int, device: str) -> None:
         module.to(device).eval()  # dropout would make PPO's ratios noise
         recurrent = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
         for layer in recurrent:  # cuDNN has no backward pass for them in eval mode
@@ -33,8 +29,7 @@ class Weights:
         self.flat = torch.cat([p.detach().reshape(members, -1) for p in self.parameters], 1)
         edges = accumulate((p.numel() // members for p in self.parameters), initial=0)
         self.columns = {
-            stored_name(name): slice(*span)
-            for name, span in zip(trained, pairwise(edges), strict=True)
+            name: slice(*span) for name, span in zip(trained, pairwise(edges), strict=True)
         }
         self.views: list[Tensor] = []
         for parameter, columns in zip(self.parameters, self.columns.values(), strict=True):
@@ -44,7 +39,7 @@ class Weights:
         # `keep_vars` gives the parameters themselves, which follow when cuDNN moves their data.
         storage = self.flat.untyped_storage().data_ptr()
         self.fixed = {
-            stored_name(name): tensor
+            name: tensor
             for name, tensor in module.state_dict(keep_vars=True).items()
             if name not in trained and tensor.untyped_storage().data_ptr() != storage
         }
@@ -57,18 +52,16 @@ class Weights:
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data.copy_(view)
 
-    def split(self, matrix: Tensor) -> list[NamedArrays]:
-        """A copy of anything that is shaped like `flat`, by member and parameter."""
-        rows = matrix.cpu().numpy().copy()
-        return [{name: row[columns] for name, columns in self.columns.items()} for row in rows]
-
-    def join(self, named: NamedArrays) -> Tensor:
-        """The inverse of `split`, for one member."""
-        return torch.from_numpy(np.concatenate([named[name] for name in self.columns]))
-
     def state(self) -> list[NamedArrays]:
+        """A copy for each member."""
+        for parameter, view in zip(self.parameters, self.views, strict=True):
+            if (
+                parameter.data_ptr() != view.data_ptr()
+            ):  # and an optimiser of torch's has stepped it
+                view.copy_(parameter.data)
         fixed = {name: tensor.cpu().numpy().copy() for name, tensor in self.fixed.items()}
-        return [trained | fixed for trained in self.split(self.flat)]
+        rows = self.flat.cpu().numpy().copy()
+        return [{name: row[span] for name, span in self.columns.items()} | fixed for row in rows]
 
     def fits(self, named: NamedArrays) -> bool:
         sizes = {name: columns.stop - columns.start for name, columns in self.columns.items()}
@@ -76,13 +69,14 @@ class Weights:
         return sizes == {name: array.size for name, array in named.items()}
 
     def load_state(self, member: int, named: NamedArrays) -> None:
-        self.flat[member] = self.join(named)
+        self.flat[member] = torch.from_numpy(np.concatenate([named[name] for name in self.columns]))
         self.update_moved_parameters()
         for name, tensor in self.fixed.items():
             tensor.copy_(torch.from_numpy(np.array(named[name])))
 
-    def gradient(self, parts: Sequence[Tensor]) -> Tensor:
-        """A gradient for each of `parameters`, shaped like `flat`."""
+    def gradient(self, loss: Tensor) -> Tensor:
+        """Of a scalar, shaped like `flat`."""
+        parts = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         return torch.cat([part.reshape(len(self.flat), -1) for part in parts], 1)
 
     def finite(self) -> np.ndarray:

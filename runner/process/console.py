@@ -14,8 +14,8 @@ from typing import IO, Any
 
 from runner.core.findings import Finding, Findings, printable
 from runner.core.progress import Progress
+from runner.process.events import Activity, Event, listening
 from runner.process.log_lines import telling_log_lines
-from runner.process.news import Activity, Event, listening
 
 FIRST_REMINDER = 5  # seconds of silence; each further reminder waits twice as long
 QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long

@@ -27,9 +27,9 @@ import cloudpickle
 
 from runner.core.findings import Fault, Finding, brief, fault
 from runner.process.descendants import TIME_TO_END, Label, descendants, end
+from runner.process.events import Activity, close_failed, tell
 from runner.process.hashing import with_fixed_hashes
 from runner.process.interrupts import ctrl_c_held_back, first_interrupt_deferred
-from runner.process.news import Activity, close_failed, tell
 from runner.process.serve import EVENT, GREETING, read_message, write_message
 from runner.process.watchdog import GRACE, hang
 from runner.usercode.frames import place, relevant

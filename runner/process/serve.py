@@ -23,9 +23,9 @@ from runner.core.findings import Fault, brief, fault
 from runner.core.secrets import concealed
 from runner.process.descendants import end, started_here
 from runner.process.ending import abort_process, end_process
+from runner.process.events import Event, close_failed, listening
 from runner.process.interrupts import Interrupts
 from runner.process.log_lines import telling_log_lines
-from runner.process.news import Event, close_failed, listening
 from runner.process.streams import print_any_character
 from runner.process.watchdog import GRACE, WATCHDOG, interrupt_main
 from runner.usercode.legacy import hooks

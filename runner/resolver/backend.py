@@ -1,4 +1,4 @@
-"""Choosing the backend that takes PPO's gradient steps."""
+"""Choosing the backend that takes the gradient steps."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from runner.core.plan import PolicyPlan
 from runner.core.settings import Settings
 
 ONLY_THE_MLP = "only the built-in MLP and distributions are compiled, and no lists"
+OWN_UPDATE = "the learner or its loss has no compiled form"
 
 
 def may_compile(settings: Settings) -> bool:
@@ -19,7 +20,7 @@ def may_compile(settings: Settings) -> bool:
     allowed = resources.backend != "torch" and resources.device in ("auto", "cpu")
     allowed &= not settings.adapter.pick
     sections += settings.policies.values()
-    return allowed and any(policy.learns and model.built_in_mlp for policy, model in sections)
+    return allowed and any(p.learns and p.traits.compiled and m.built_in_mlp for p, m in sections)
 
 
 def compiler_problem() -> str:
@@ -40,6 +41,8 @@ def choose_backend(
     learners = [policy for policy in policies if policy.settings.learns]
     if asked == "torch" or not learners:
         return "torch", ""
+    if not (learners := [policy for policy in learners if policy.traits.compiled]):
+        return "torch", OWN_UPDATE
     if not any(policy.is_plain_mlp for policy in learners):
         problem = ONLY_THE_MLP
     elif device != "cpu":

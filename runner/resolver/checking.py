@@ -11,9 +11,9 @@ from typing import Any
 from runner.core.check import Check, ProbeOrder
 from runner.core.findings import Fault
 from runner.process.descendants import ending_what_envs_start
+from runner.process.events import Activity, Event, close_failed, listening, tell
 from runner.process.generators import globals_kept
 from runner.process.launcher import Lost, request
-from runner.process.news import Activity, Event, close_failed, listening, tell
 from runner.process.remote import Remote
 from runner.process.startup import start_child
 from runner.process.watchdog import WATCHDOG

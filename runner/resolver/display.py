@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
+from runner.algorithms.imitation import planning as imitation
 from runner.core.facts import API_NAMES
 from runner.core.findings import brief, printable, some
-from runner.core.imitation import Phases
 from runner.core.plan import Plan, PolicyPlan
-from runner.core.settings import PolicySettings, TrainSettings
+from runner.core.settings import TrainSettings
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.picking import PickCodec
-from runner.resolver.backend import ONLY_THE_MLP
+from runner.resolver.backend import ONLY_THE_MLP, OWN_UPDATE
 from runner.resolver.cost import cost_lines
 from runner.usercode.targets import path_of
 
@@ -52,8 +53,9 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         f"env        {printable(plan.env.call)}",
         f"api        {API_NAMES[plan.env.api]}",
         f"resources  {where} {copies}; update on {resources.device}, threads: {resources.threads}",
+        f"algorithm  {_learners(plan)}",
         f"backend    {_backend(plan)}",
-        f"training   {limits(plan.settings.train, any(p.settings.anneal for p in plan.policies))}",
+        f"training   {limits(plan.settings.train, any(p.traits.anneals for p in plan.policies))}",
     ]
     lines += [f"{'' if n else 'cost':11}{line}" for n, line in enumerate(cost_lines(plan))]
     if scenarios := plan.settings.train.scenarios:
@@ -67,18 +69,20 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         lines.append(f"critic     sees {sees}")
     if constraints := plan.settings.all_constraints:
         lines.append(printable(f"keeping    {some(constraints, 6)}, as means over episodes"))
-    taught = [policy.settings for policy in plan.policies if policy.settings.teacher]
-    lines += dict.fromkeys(_imitation(each, plan.settings.train) for each in taught)
+    lines += dict.fromkeys(imitation.plan_lines(plan))
     if plan.opponents:
         lines.append(f"opponents  {plan.opponents}")
     header = ["agent", "policy", "observation", "action", "parameters"]
     return "\n".join([*lines, "", table(header, rows[:most_rows]) + more])
 
 
-def _imitation(settings: PolicySettings, train: TrainSettings) -> str:
-    assert settings.teacher
-    script, steps = path_of(settings.teacher), Phases.of(settings, train).copying
-    return printable(f"imitation  of {script} for {steps:,} steps, and then PPO")
+def _learners(plan: Plan) -> str:
+    ids: dict[str, list[str]] = {}
+    for policy in (each for each in plan.policies if each.settings.learns):
+        name = re.split(r"[.:]", path_of(policy.settings.algorithm.target))[-1]
+        ids.setdefault(name, []).append(policy.id)
+    names = [name if len(ids) == 1 else f"{name} for {some(its, 2)}" for name, its in ids.items()]
+    return printable("; ".join(names) or "none")
 
 
 def _picking(codec: ActionCodec) -> str:
@@ -90,9 +94,10 @@ def _picking(codec: ActionCodec) -> str:
 
 def _backend(plan: Plan) -> str:
     backend = plan.settings.resources.backend
-    others = [p.id for p in plan.policies if p.settings.learns and not plan.is_compiled(p)]
+    others = [p for p in plan.policies if p.settings.learns and not plan.is_compiled(p)]
     if backend == "compiled" and others:
-        return printable(f"compiled; torch for {some(others)}, since {ONLY_THE_MLP}")
+        why = ONLY_THE_MLP if others[0].traits.compiled else OWN_UPDATE
+        return printable(f"compiled; torch for {some(p.id for p in others)}, since {why}")
     return printable(f"{backend}, since {plan.why_torch}") if plan.why_torch else backend
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from runner.core.check import Check, ProbeOrder
 from runner.core.facts import EnvFacts
 from runner.core.findings import Fault, Findings, fault, nearest, some
-from runner.core.plan import Columns, Plan, PolicyPlan
+from runner.core.plan import Plan, PolicyPlan
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.codecs import Codecs
 from runner.resolver.sources import with_trained_bounds
@@ -57,7 +57,9 @@ def _seated(plan: Plan, matchmaker: Matchmaker, found: Findings) -> Iterator[Pol
     for policy in plan.policies:
         agents = needed[policy.id].agents if policy.id in needed else ()
         if roles := _fitting_roles(policy, agents, plan, matchmaker.facts):
-            seated = replace(policy, agents=agents, role=roles[0], columns=Columns())
+            seated = replace(
+                policy, agents=agents, role=roles[0], traits=policy.traits.for_acting()
+            )
             if policy.settings.script is None:
                 seated = with_trained_bounds(
                     seated, matchmaker.facts, policy, plan.env, found, True

@@ -11,7 +11,7 @@ from runner.core.plan import PolicyPlan
 def greedy_mixtures(policies: Iterable[PolicyPlan], what: str, help: str) -> Iterator[Finding]:
     """`what` plays those policies greedily."""
     networks = (p for p in policies if p.settings.script is None and not p.copy_of)
-    if mixed := tuple(policy.id for policy in networks if policy.settings.pull):
+    if mixed := tuple(policy.id for policy in networks if policy.traits.mixed):
         yield Finding(
             "greedy-mixture",
             f"{what} takes only the likeliest action, and so throws away the mixed strategy that"

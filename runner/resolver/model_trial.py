@@ -30,7 +30,7 @@ def try_model(policy: PolicyPlan, sizes: Sizes) -> int:
     with globals_kept(), torch.enable_grad():
         seed_globals(0)  # so that one model always gets one verdict
         stack = PolicyStack({0: policy}, sizes, seed=0)
-        critic = Critic(stack) if policy.columns.critic else None
+        critic = Critic(stack) if policy.traits.critic else None
         with stack.blame():
             _try_network(stack.network, sizes.actor_inputs, stack.head.inputs)
             if critic:

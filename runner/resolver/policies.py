@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 
-from runner.algorithms.base import Algorithm
-from runner.algorithms.ppo import PPO
+from runner.algorithms.choosing import algorithm_of
+from runner.algorithms.imitation import planning as imitation
 from runner.core.facts import EnvFacts
 from runner.core.findings import Fault, Finding, Findings, brief, fault, nearest, some
 from runner.core.plan import PolicyPlan
@@ -23,17 +23,17 @@ from runner.store.folder import run_and_checkpoint
 
 def plan_policies(
     matchmaker: Matchmaker,
-    algorithm: type[Algorithm],
     codecs: Codecs,
     saved: SavedRun | None,
     found: Findings,
 ) -> list[PolicyPlan]:
     settings, facts = matchmaker.settings, matchmaker.facts
     policies = matchmaker.policies(found)
-    _require_known_ids(settings, facts, algorithm)
-    found.extend(() if saved else _cannot_imitate(policies, algorithm))
+    _require_known_ids(settings, facts)
     policies += _declared_only(matchmaker, [policy.id for policy in policies], codecs, found)
     for policy in policies:
+        if policy.settings.teacher and not saved:
+            found.extend(imitation.refusals(policy, algorithm_of(policy.settings.algorithm)[0]))
         if not policy.copy_of:
             found.extend(_misfits(policy, facts, codecs, settings))
     if found.faults():
@@ -43,37 +43,36 @@ def plan_policies(
     open_run = cache(partial(run_and_checkpoint, which="latest", report=found.add))
     for policy in policies:
         if policy.copy_of:  # whose original may have brought its network from another run
-            policy = replace(policy, model=planned[policy.copy_of].model)
+            original = planned[policy.copy_of]
+            policy = replace(policy, model=original.model, traits=original.traits.for_acting())
         policy = replace(policy, has_lists=bool(codecs.observation[policy.role].layout.lists))
         if policy.settings.learns:
-            policy = replace(policy, columns=algorithm.columns(policy.settings))
+            policy = replace(policy, traits=policy.settings.traits)
         policy = with_source(policy, facts, codecs, saved, open_run, found)
+        if policy.settings.learns:
+            found.extend(_objections(policy, codecs))
         planned[policy.id] = _sized(_told_apart(policy, facts, found), facts, codecs)
     return list(planned.values())
 
 
-def _require_known_ids(settings: Settings, facts: EnvFacts, algorithm: type[Algorithm]) -> None:
+def _require_known_ids(settings: Settings, facts: EnvFacts) -> None:
     if not facts.open_ended:
         return
     for policy, model in [(settings.policy, settings.model), *settings.policies.values()]:
         if model.agent_id:
             raise needs_known_ids("model.agent_id", facts.agents, "use model.agent_id=false")
-        if policy.learns and algorithm.columns(policy).state and not facts.state:
+        if policy.learns and policy.traits.state and not facts.state:
             way_out = "use policy=ppo, or give the env state() and state_space"
             raise needs_known_ids("a critic over all agents", facts.agents, way_out)
 
 
-def _cannot_imitate(policies: list[PolicyPlan], algorithm: type[Algorithm]) -> Iterator[Finding]:
-    for policy in (each for each in policies if each.settings.teacher):
-        if policy.settings.load:
-            message = f"policy {policy.id} would lose the weights of `load` by copying a script"
-            yield Finding(
-                "bad-load", message, help=f"to keep them: +policies.{policy.id}.imitate=null"
-            )
-        elif algorithm is not PPO:
-            message = f"policy.imitate hands over to PPO, and not to {algorithm.__name__}"
-            help = "imitate in a run of its own, and start from that with policy.load=RUN"
-            yield Finding("bad-value", message, help=help)
+def _objections(policy: PolicyPlan, codecs: Codecs) -> Iterator[Finding]:
+    """Of the learner that is to train it."""
+    algorithm, _ = algorithm_of(policy.settings.algorithm)
+
+    if objection := algorithm.objection(policy, codecs.action[policy.role].layout):
+        message = f"{algorithm.__name__} cannot train this policy: {objection}"
+        yield Finding("bad-algorithm", message, agents=policy.agents, help="use policy=ppo")
 
 
 def _declared_only(
@@ -174,7 +173,7 @@ def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:
             "with adapter.pick the choices vary in number, which your distribution cannot know"
         )
         raise fault("bad-model", message, agents=policy.agents, help="use model.distribution=beta")
-    return replace(policy, parameters=parameter_count(sizes, policy.model, policy.columns.critic))
+    return replace(policy, parameters=parameter_count(sizes, policy.model, policy.traits.critic))
 
 
 def with_tried_model(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:

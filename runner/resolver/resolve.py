@@ -5,23 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from runner.algorithms.base import Algorithm
-from runner.algorithms.ppo import PPO
+from runner.algorithms.choosing import with_algorithms
+from runner.algorithms.constraints.planning import with_constraints
 from runner.core.check import Check, ProbeOrder
 from runner.core.facts import EnvFacts
 from runner.core.findings import Fault, Finding, Findings, Report, fault
 from runner.core.plan import Plan
 from runner.core.schema import typed
+from runner.core.seeds import Stream, derive
 from runner.core.settings import Config, Settings
 from runner.environments.spaces.codecs import Codecs
+from runner.process.generators import globals_kept, seed_globals
 from runner.process.hashing import has_fixed_hashes
 from runner.process.machine import usable_cores
 from runner.process.serve import Server
 from runner.resolver import resources
 from runner.resolver.backend import choose_backend, compiler_problem, may_compile
+from runner.resolver.batch_size import with_chosen_batch
+from runner.resolver.callbacks import callback_tags
 from runner.resolver.checking import check_env
 from runner.resolver.checks import Checks
-from runner.resolver.constraints import of_learners
 from runner.resolver.device import choose_device
 from runner.resolver.evaluation import evaluation_order, require_forcible, with_evaluation
 from runner.resolver.mixed import greedy_mixtures
@@ -37,14 +40,14 @@ from runner.usercode.targets import source_file
 
 
 def read_settings(config: Config) -> Settings:
-    """The config typed, and checked as far as that needs no env."""
-    settings = typed(config)
+    """The config typed, and checked as far as that needs none of the user's code."""
+    settings = with_algorithms(typed(config), users_too=False)
     chosen_matchmaker(settings)
-    return settings
+    return with_chosen_batch(settings)
 
 
-def needs_central_state(settings: Settings, algorithm: type[Algorithm]) -> bool:
-    return any(algorithm.columns(p).state for p in settings.every_policy if p.learns)
+def needs_central_state(settings: Settings) -> bool:
+    return any(policy.traits.state for policy in settings.every_policy if policy.learns)
 
 
 def resolve(
@@ -54,7 +57,6 @@ def resolve(
     saved: SavedRun | None = None,
     cores: int | None = None,
     facts: EnvFacts | None = None,
-    algorithm: type[Algorithm] = PPO,
     matchmaker: type[Matchmaker] | None = None,
     checks: Checks | None = None,
     elsewhere: bool = False,
@@ -75,15 +77,21 @@ def resolve(
         found.raise_faults(strict)
         for finding in found.all():
             report(finding)
+    with globals_kept():
+        seed_globals(derive(settings.seed, Stream.IMPORT))  # their file may hold the env too
+        settings = with_chosen_batch(with_algorithms(settings, users_too=True))
+        trains = any(policy.learns for policy in settings.every_policy)
+        further_tags = callback_tags(settings) if trains or not saved else []
+    if facts is None:
         kept = saved.repairs_for(settings) if saved else {}
-        check = _check(_order(settings.with_adapter(kept), algorithm, saved), checks, meanwhile)
+        check = _check(_order(settings.with_adapter(kept), saved), checks, meanwhile)
         facts, episode = check.facts and check.facts.after(kept), check.episode
         found.extend(check.findings)
     try:
         if facts:
             settings = settings.with_adapter(facts.repairs)
             chosen = (matchmaker or chosen_matchmaker(settings))(settings, facts)
-            plan = _plan(chosen, algorithm, saved, cores or usable_cores(), elsewhere, found)
+            plan = _plan(chosen, saved, cores or usable_cores(), elsewhere, found)
             if settings.evaluates_elsewhere and not found.faults():
                 check = _check(evaluation_order(plan), checks, lambda: None)
                 episode = check.episode and replace(check.episode, in_evaluation=True)
@@ -93,7 +101,7 @@ def resolve(
                 found.extend(greedy_mixtures(plan.policies, "evaluation", "use eval.greedy=false"))
             stored = saved.settings if saved else None
             found.extend(_zero_sum_team(plan))
-            found.extend(unknown_tags(plan, algorithm.tags, chosen.tags, stored))
+            found.extend(unknown_tags(plan, chosen.tags, further_tags, stored))
     except Fault as refusal:
         found.extend(refusal.findings)
     try:
@@ -112,18 +120,20 @@ def _zero_sum_team(plan: Plan) -> Iterator[Finding]:
 
 
 def _before_import(settings: Settings) -> Iterator[Finding]:
-    targets = [call.target for call in (settings.env, *settings.wrappers.values())]
+    learners = [policy.algorithm for policy in settings.every_policy if policy.learns]
+    calls = [settings.env, *settings.wrappers.values(), *learners, *settings.callbacks.values()]
+    targets = [call.target for call in calls]
     for target in (*targets, settings.mapping.function):
         file = source_file(target) if isinstance(target, str) else None
         if file and (finding := work_at_import(file)):
             yield finding
 
 
-def _order(settings: Settings, algorithm: type[Algorithm], saved: SavedRun | None) -> ProbeOrder:
+def _order(settings: Settings, saved: SavedRun | None) -> ProbeOrder:
     seed = saved.folder.plan().env.probe_seed if saved else 0  # so that it meets the same agents
     return ProbeOrder(
         settings,
-        needs_central_state(settings, algorithm),
+        needs_central_state(settings),
         stored_as_bytes(settings, saved),
         saved.settings.seed if saved and seed is None else seed or 0,
         active_variables(),
@@ -145,7 +155,6 @@ def _check(order: ProbeOrder, checks: Checks, meanwhile: Callable[[], None]) -> 
 
 def _plan(
     matchmaker: Matchmaker,
-    algorithm: type[Algorithm],
     saved: SavedRun | None,
     cores: int,
     elsewhere: bool,
@@ -156,7 +165,7 @@ def _plan(
     if not facts.agents:
         help = "return observations from reset"
         raise fault("stalled", "no agent was ever due to act", help=help)
-    policies = plan_policies(matchmaker, algorithm, codecs, saved, found)
+    policies = plan_policies(matchmaker, codecs, saved, found)
     chosen = resources.choose(settings, facts, codecs, cores, found)
     chosen = replace(chosen, device=choose_device(chosen.device, policies, found, elsewhere))
     asked = settings.resources.backend
@@ -164,9 +173,8 @@ def _plan(
         asked = "auto"  # a stored run goes on where its backend is not to be had
     backend, why_torch = choose_backend(asked, chosen.device, policies)
     settings = replace(settings, resources=replace(chosen, backend=backend))
-    settings = replace(settings, constraints=of_learners(settings, facts, policies))
     plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch=why_torch)
-    plan = replace(plan, fixed_hashes=bool(plan.workers) or has_fixed_hashes())
+    plan = with_constraints(replace(plan, fixed_hashes=bool(plan.workers) or has_fixed_hashes()))
     if not elsewhere:
         resources.require_memory(plan, codecs)  # before a user's model is built
     return replace(plan, policies=tuple(with_tried_model(p, facts, codecs) for p in policies))

@@ -103,12 +103,14 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
         for policy, s in zip(plan.policies, sizes, strict=True)
     )
     rows = plan.settings.train.batch_size * plan.env.rows_per_step
+    kept = sum(policy.traits.kept_rows for policy in plan.policies)
     local_workers = 0 if plan.settings.resources.ray else plan.workers
     worker_bytes = LEARNER_BYTES if plan.workers_need_torch else WORKER_BYTES
     needs = {
         # Weights, Adam's two moments, a snapshot of those three, and each collector's copy.
         f"{parameters:,} parameters": 4 * parameters * (6 + max(plan.workers, 1)),
         f"a batch of {rows:,.0f} decisions of {row:,} bytes": 2 * rows * row,
+        **({f"{kept:,} decisions that the learners keep": 2 * kept * row} if kept else {}),
         f"{plan.workers + 1} processes": LEARNER_BYTES + local_workers * worker_bytes,
     }
     if (total := sum(needs.values())) > (limit := usable_memory()):

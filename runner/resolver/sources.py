@@ -127,7 +127,8 @@ def with_source(
         message = f"the frozen policy {name} plays a seat that it never trained in"
         note = f"it trained as {some(entry.agents)}; it may be a weak opponent elsewhere"
         found.add(Finding("unfamiliar-seat", message, "warning", agents=strangers, note=note))
-    return replace(policy, model=model, source=Source(checkpoint, name))
+    traits = policy.traits if policy.settings.learns else entry.traits.for_acting()
+    return replace(policy, model=model, traits=traits, source=Source(checkpoint, name))
 
 
 def with_trained_bounds(

@@ -59,6 +59,7 @@ def stored_plan(
                 model=typed_model(named.get("model", entry.model)),
                 source=None if entry.script else Source(checkpoint, policy_id),
                 copy_of=entry.copy_of,
+                traits=entry.traits,
                 has_lists=bool(codecs.observation[entry.role].layout.lists),
             )
             policies.append(policy)

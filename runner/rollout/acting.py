@@ -12,12 +12,14 @@ from runner.environments.vector.base import VectorEnv
 from runner.models.base import Stack
 from runner.models.policy_set import PolicySet
 from runner.process.watchdog import WATCHDOG
+from runner.rollout.actors import Actor, Decisions, Scripted
 from runner.rollout.decisions import DecisionTable
 from runner.rollout.random_seats import RandomSeats
 from runner.rollout.request import PlayRequest
+from runner.usercode.extensions import blaming
 
 
-class Actors:
+class Acting:
     """Lets the policies decide the open rows of a decision table."""
 
     def __init__(
@@ -31,6 +33,8 @@ class Actors:
         self.random_seats: RandomSeats | None = None  # of the request that is being played
         self.forced = 0  # moves of that request that were replaced
         self.greedy: bool | np.ndarray = False  # in that request; by policy, where they differ
+        self.actors: list[tuple[Actor, np.ndarray]] = []  # each with a flag for every policy
+        self.scripted: dict[int, np.ndarray] = {}  # by seat, the actions of scripts in this step
         self.trained_codecs = {
             (position, agent): ActionCodec(space)
             for position, policy in enumerate(policy_set.policies)
@@ -41,48 +45,57 @@ class Actors:
         policies, assigner = self.policy_set.policies, request.assigner
         modes = [assigner.plays_greedily(policy.id, request.greedy) for policy in policies]
         self.greedy, self.forced = modes[0] if len(set(modes)) == 1 else np.array(modes), 0
+        actors = [*request.actors, Scripted(tuple(self.policy_set.scripts))]
+        everyone = np.arange(len(policies))
+        self.actors = [(each, np.isin(everyone, each.policies)) for each in actors if each.policies]
 
     def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
         WATCHDOG.beats += 1
-        decisions, policy_set = self.decisions, self.policy_set
-        chances = {policy_set.index[name]: each for name, each in request.script_chances.items()}
-        scripts = [*policy_set.scripts, *chances]
+        decisions, self.scripted = self.decisions, {}
         chosen = np.zeros((len(seats), self.vector.codecs.action_width), np.float32)
-        scripted: list[tuple[int, np.ndarray]] = []  # a position among the seats, and its mask
         masks: dict[int, np.ndarray] = {}  # by seat, if a move may be forced
         for layout, which in decisions.by_layout(seats):
             policy, inputs, memory = decisions.open_rows(layout, seats[which])
             action, log_prob = self.policy_set.act(
                 layout, policy, inputs, memory, self.rng, self.greedy
             )
-            if request.repeat_chances:
-                wanted = self.rng.random(len(policy)) < np.take(request.repeat_chances, policy)
-                decisions.repeat_actions(layout, seats[which], wanted, action)
+            for actor, is_its in self.actors:
+                if (its := is_its[policy]).any():
+                    action[its] = self._run(actor, layout, seats[which][its], action[its])
             if self.random_seats:
                 self.random_seats.replace_actions(layout, seats[which], inputs.mask, action)
             decisions.decide(layout, seats[which], action, log_prob, memory)
             chosen[which, : action.shape[1]] = action
             if request.forced:
                 masks.update(zip(seats[which].tolist(), inputs.mask, strict=True))
-            if scripts:
-                by_script = np.isin(policy, scripts)
-                positions = np.arange(len(seats))[which][by_script]
-                scripted += zip(positions, inputs.mask[by_script], strict=True)
         actions = self.vector.scale(seats, chosen)
         if self.trained_codecs:
             self._keep_units(seats, chosen, actions)
-        for position, mask in scripted:
-            seat = seats[position]
-            row, chance = self._ask_script(seat, mask), chances.get(decisions.policy[seat])
-            if chance is not None:
-                codec = self.vector.codecs.action[self.vector.seats.role[seat]]
-                decisions.teach(seat, codec.unscale(row))
-            if chance is None or self.rng.random() < chance:
+        for position, seat in enumerate(seats.tolist() if self.scripted else ()):
+            if (row := self.scripted.get(seat)) is not None:
                 actions[position, : len(row)] = row
         if request.forced:
             self._force(request.forced, seats, steps, masks, actions)
         return actions
+
+    def _run(self, actor: Actor, layout: int, seats: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Returns the actions as the actor leaves them."""
+        batch, rows = self.decisions.buffers[layout].rows, self.decisions.row[seats]
+
+        def ask_script(decision: int, plays: bool) -> np.ndarray:
+            seat = int(seats[decision])
+            row = self._ask_script(seat, batch.mask[rows[decision]].copy())
+            if plays:
+                self.scripted[seat] = row
+            if isinstance(actor, Scripted):  # which has no use for the answer
+                return row
+            return self.vector.codecs.action[self.vector.seats.role[seat]].unscale(row)
+
+        _, actions = self.vector.codecs.layouts[layout]
+        with blaming(type(actor).__name__):
+            actor.act(decisions := Decisions(batch, rows, action, actions, ask_script), self.rng)
+        return decisions.action
 
     def _keep_units(self, seats: np.ndarray, chosen: np.ndarray, actions: np.ndarray) -> None:
         """Scales real actions as in training, for the policies that meet other bounds here."""

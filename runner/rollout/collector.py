@@ -19,10 +19,10 @@ from runner.environments.vector.timestep import TimeStep
 from runner.models.base import Stack
 from runner.models.policy_set import PolicySet
 from runner.process.generators import get_globals, seed_globals, set_globals
-from runner.rollout.acting import Actors
-from runner.rollout.costs import Costs
+from runner.rollout.acting import Acting
 from runner.rollout.decisions import DecisionTable
 from runner.rollout.episode_stats import EpisodeStats
+from runner.rollout.metric_columns import MetricColumns
 from runner.rollout.random_seats import RandomSeats
 from runner.rollout.recording import Recorder, recorders_for
 from runner.rollout.replaying import replays_as_stored
@@ -39,7 +39,7 @@ def planned_spaces(plan: Plan, factory: EnvFactory) -> AgentSpaces:
 class Collector:
     """Steps env copies, lets the policies act, and books what happens.
 
-    All its random streams come from `seeds`.
+    All its random streams come from `seeds`. In batches, its copies count from `first_copy`.
     """
 
     def __init__(
@@ -49,6 +49,7 @@ class Collector:
         factory: EnvFactory,
         seeds: Seeds,
         options: VectorOptions,
+        first_copy: int = 0,
     ) -> None:
         self.plan, self.policy_set, self.seeds = plan, policy_set, seeds
         self.new_findings: list[Finding] = []
@@ -57,11 +58,11 @@ class Collector:
             factory, planned_spaces(plan, factory), seeds, self._report, options
         )
         self.seating = Seating(plan, policy_set, self.vector, seeds)
-        self.decisions = DecisionTable(plan, self.vector, policy_set.memory_size)
+        self.decisions = DecisionTable(plan, self.vector, policy_set.memory_size, first_copy)
         self.stats = EpisodeStats(plan, self.vector, self.decisions)
-        self.costs = Costs(plan.settings.all_constraints, self.stats)
+        self.metric_columns = MetricColumns(plan.metric_columns, self.stats)
         self.rng = generator(*seeds, Stream.ACTIONS)
-        self.actors = Actors(policy_set, self.vector, self.decisions, self.rng)
+        self.acting = Acting(policy_set, self.vector, self.decisions, self.rng)
         self.recorders: list[Recorder] = []
         self.env_seconds = 0.0
 
@@ -74,25 +75,25 @@ class Collector:
 
     def play(self, request: PlayRequest) -> PlayResult:
         start, self.env_seconds = time.perf_counter(), 0.0
-        self.policy_set.load_state(request.actors, request.critics)
+        self.policy_set.load_state(request.weights, request.critics)
         self.recorders = recorders_for(request, self.seating, self.decisions)
-        self.actors.begin(request)
+        self.acting.begin(request)
         seeds = self.seeds
         if isinstance(request.until, Episodes):
             seeds = self._begin_round(request.until)
-        self.actors.random_seats = random_seats = self._random_seats(request, seeds)
+        self.acting.random_seats = random_seats = self._random_seats(request, seeds)
         self.vector.allow_skipping(request.may_skip)
         with self.vector.blame("step"):
             self.vector.set_attributes(request.attributes)
         if isinstance(request.until, Steps):
             steps = self._play_steps(request, request.until)
-            rows = self.decisions.take(self.policy_set.learning_stacks)
+            batches = self.decisions.take(self.policy_set.learning_stacks)
         else:
-            steps, rows = self._play_episodes(request, request.until), []
+            steps, batches = self._play_episodes(request, request.until), {}
         totals, episodes = self.stats.take()
         acting_seconds = time.perf_counter() - start - self.env_seconds
-        result = PlayResult(steps, totals, [], self.env_seconds, acting_seconds, rows)
-        result.episodes, result.forced = episodes, self.actors.forced
+        result = PlayResult(steps, totals, [], self.env_seconds, acting_seconds, batches)
+        result.episodes, result.forced = episodes, self.acting.forced
         result.random_agents = random_seats.agents if random_seats else []
         for recorder in self.recorders:
             recorder.add_to(result)
@@ -157,8 +158,9 @@ class Collector:
 
     def _begin_episodes(self, request: PlayRequest, copies: np.ndarray) -> TimeStep:
         numbers = self.seating.begin_episodes(copies)
-        if self.actors.random_seats:
-            self.actors.random_seats.begin_episodes(copies, numbers)
+        self.decisions.begin_episodes(copies, numbers)
+        if self.acting.random_seats:
+            self.acting.random_seats.begin_episodes(copies, numbers)
         options, seeds = [], []
         if request.scenarios:
             chosen = [request.scenario_of(number, self.seeds) for number in numbers.tolist()]
@@ -169,16 +171,16 @@ class Collector:
         return self._book(request, lambda: self.vector.reset(copies, options, seeds), None)
 
     def _step(self, request: PlayRequest) -> TimeStep:
-        actions = self.actors.act(request, self.vector.due(), self.stats.steps)
-        # The rows that are open before the step bear its costs.
-        has_costs = bool(self.costs.constraints)
-        waiting, before = (self.decisions.waiting(), self.costs.so_far()) if has_costs else ([], 0)
+        actions = self.acting.act(request, self.vector.due(), self.stats.steps)
+        # The rows that are open before the step get its share in the metrics.
+        columns = self.metric_columns
+        waiting, before = (self.decisions.waiting(), columns.so_far()) if columns else ([], 0)
         gone = list(self.decisions.late_pay.ended) if self.stats.outcomes.columns.any() else []
         timestep = self._book(request, lambda: self.vector.step(actions), actions)
         self.stats.count(timestep, gone)
-        if has_costs:
-            self.decisions.charge(waiting, self.costs.so_far(timestep.finished) - before)
-        if any(request.script_chances.values()) and isinstance(request.until, Steps):
+        if columns:
+            self.decisions.add_metrics(waiting, columns.so_far(timestep.finished) - before)
+        if any(actor.assists for actor in request.actors):
             self.stats.assisted[timestep.stepped] = True
         return timestep
 
@@ -205,8 +207,8 @@ class Collector:
             self.stats.totals.assisted += int(assisted.sum())
         numbers, keep_records = self.seating.episode_numbers, Keep.EPISODES in request.keep
         self.stats.finish(counted, numbers, timestep.cut, request.assigner, keep_records)
-        if self.actors.random_seats:
-            self.actors.random_seats.end_episodes(counted)
+        if self.acting.random_seats:
+            self.acting.random_seats.end_episodes(counted)
         self.stats.clear(timestep.finished)
         self.decisions.end_episodes(timestep.finished, keep_policies=not request.assigner.varies)
 
@@ -222,7 +224,7 @@ class Collector:
             episode_numbers=self.seating.episode_numbers.copy(),
             action_generator=dict(self.rng.bit_generator.state),
             global_generators=get_globals(),
-            costs=self.costs.state(),
+            metric_columns=self.metric_columns.state(),
         )
 
     def load_state(self, state: CollectorState) -> bool:
@@ -230,7 +232,7 @@ class Collector:
         if not replays_as_stored(self.vector, self.decisions, state):
             return False
         self.stats.load_state(state.stats)
-        self.costs.load_state(state.costs)
+        self.metric_columns.load_state(state.metric_columns)
         self.seating.load_state(state.episodes_begun, state.episode_numbers)
         self.vector.restore_attributes(state.attributes)
         self.rng.bit_generator.state = state.action_generator

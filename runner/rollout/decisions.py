@@ -44,24 +44,22 @@ class DecisionTable:
     A seat has at most one open row: its latest decision, to which its rewards are added.
     """
 
-    def __init__(self, plan: Plan, vector: VectorEnv, memory_size: int) -> None:
+    def __init__(
+        self, plan: Plan, vector: VectorEnv, memory_size: int, first_copy: int = 0
+    ) -> None:
         self.vector, codecs = vector, vector.codecs
         state_width = codecs.state_width(plan.env) if vector.options.central_state else 0
-        costs = len(plan.settings.all_constraints)
-        is_taught = any(policy.settings.teacher for policy in plan.policies)
         self.buffers = [
-            RowBuffer(layout, state_width, memory_size, costs, is_taught)
-            for layout in codecs.layouts
+            RowBuffer(layout, state_width, memory_size, plan) for layout in codecs.layouts
         ]
+        self.when = np.zeros((vector.count, 3), np.int64)  # by copy, as in `Batch.when`
+        self.when[:, 0] = first_copy + np.arange(vector.count)
         self.layout_of_role = np.array(codecs.layout_of)
         self.team_reward = np.array(
             [policy.settings.team_reward and policy.settings.learns for policy in plan.policies]
         )
         self.departed = Departed(self.buffers)
-        self.paid_after_leaving = self.team_reward & [
-            p.settings.revision > 1 for p in plan.policies
-        ]
-        self.bears = _who_bears(plan)
+        self.gets_metrics = np.array([column.policies for column in plan.metric_columns]).T
         self.gamma = np.array([policy.settings.gamma for policy in plan.policies])
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
         self.said = set[str]()  # the codes of its findings
@@ -95,41 +93,30 @@ class DecisionTable:
         rows.action[open_rows], rows.log_prob[open_rows] = action, log_prob
         self.memory[seats] = memory
 
-    def teach(self, seat: int, action: np.ndarray) -> None:
-        """Notes what the script of its policy would do in the seat's open row."""
-        layout = self.layout_of_role[self.vector.seats.role[seat]]
-        self.buffers[layout].rows.taught[self.row[seat]] = action
-
     def waiting(self) -> list[Waiting]:
-        """The open rows as they are now, for `charge`."""
+        """The open rows as they are now, for `add_metrics`."""
         seats, copy = np.flatnonzero(self.row != NO_ROW), self.vector.seats.copy
         seated = [(n, self.row[seats[i]], copy[seats[i]], 1.0) for n, i in self.by_layout(seats)]
         return [*seated, *self.departed.waiting()]
 
-    def charge(self, waiting: list[Waiting], costs: np.ndarray) -> None:
-        """Adds each env copy's `costs` to the rows of the agents that bear them."""
+    def add_metrics(self, waiting: list[Waiting], shares: np.ndarray) -> None:
+        """Adds each env copy's `shares` in the plan's metric columns to the rows that get them."""
         for layout, which, copies, discount in waiting:
             rows = self.buffers[layout].rows
-            rows.cost[which] += (discount * costs[copies].T).T * self.bears[rows.policy[which]]
+            gets = self.gets_metrics[rows.policy[which]]
+            rows.metrics[which] += (discount * shares[copies].T).T * gets
 
-    def repeat_actions(
-        self, layout: int, seats: np.ndarray, wanted: np.ndarray, action: np.ndarray
-    ) -> None:
-        """Where it is `wanted`, writes each seat's previous action over the one in `action`.
-
-        Not at the start of a life, nor under a mask, which may forbid it by now.
-        """
-        rows, open_rows = self.buffers[layout].rows, self.row[seats]
-        repeats = wanted & (rows.age[open_rows] > 0) & rows.mask[open_rows].all(1)
-        rows.repeated[open_rows], action[repeats] = repeats, rows.action[open_rows[repeats]]
+    def begin_episodes(self, copies: np.ndarray, numbers: np.ndarray) -> None:
+        self.when[copies, 1], self.when[copies, 2] = numbers, -1  # the reset makes that 0
 
     def book(self, timestep: TimeStep, assign: Assign) -> None:
         self._make_room()
+        self.when[timestep.stepped, 2] += 1
         if self.late_pay.ended:
             self._stop_waiting(self.late_pay.reborn(timestep))
         if len(timestep.paid):
             self._pay(timestep.paid, timestep.rewards, assign)
-        if len(timestep.terminated) and self.paid_after_leaving.any():
+        if len(timestep.terminated) and self.team_reward.any():
             self._depart(timestep.terminated)
         leaving = self.late_pay.follow(timestep, self.vector.seats.copy)
         held_rows = self.row[leaving]
@@ -139,7 +126,7 @@ class DecisionTable:
             self._close_without_observation(timestep)
         for group in timestep.final:  # a row that is never acted on, for its value
             self._open_rows(group)
-            self._end_lives(group.seats)
+            self._end_trajectories(group.seats)
         if self.late_pay.ended:
             self._wait_for_pay(timestep, leaving, held_rows)
         for group in timestep.due:
@@ -168,7 +155,7 @@ class DecisionTable:
 
     def _depart(self, seats: np.ndarray) -> None:
         """Takes the open rows of those that go on sharing their team's rewards off their seats."""
-        seats = seats[(self.row[seats] != NO_ROW) & self.paid_after_leaving[self.policy[seats]]]
+        seats = seats[(self.row[seats] != NO_ROW) & self.team_reward[self.policy[seats]]]
         layouts = self.layout_of_role[self.vector.seats.role[seats]]
         copies, gammas = self.vector.seats.copy[seats], self.gamma[self.policy[seats]]
         self.departed.add(layouts, self.row[seats], copies, gammas)
@@ -196,7 +183,8 @@ class DecisionTable:
 
     def _open_rows(self, group: ObsGroup) -> None:
         buffer, before = self.buffers[group.layout], self.row[group.seats]
-        rows = buffer.add(group.inputs, self.policy[group.seats], self.memory[group.seats])
+        when = self.when.take(self.vector.seats.copy[group.seats], 0)
+        rows = buffer.add(group.inputs, self.policy[group.seats], self.memory[group.seats], when)
         buffer.link(before[before != NO_ROW], rows[before != NO_ROW])
         self.row[group.seats] = rows
 
@@ -241,9 +229,9 @@ class DecisionTable:
             rows = self.row[seats[which]]
             rows = rows[rows != NO_ROW]
             self.buffers[layout].rows.next[rows] = following(rows)
-        self._end_lives(seats)
+        self._end_trajectories(seats)
 
-    def _end_lives(self, seats: np.ndarray) -> None:
+    def _end_trajectories(self, seats: np.ndarray) -> None:
         self.row[seats], self.memory[seats] = NO_ROW, 0
 
     def _say_once(self, finding: Finding, seat: int) -> None:
@@ -262,14 +250,14 @@ class DecisionTable:
         self.row[:], self.memory[:], self.policy[:] = NO_ROW, 0, NO_POLICY
         self.earned[:], self.present[:] = 0, False
 
-    def take(self, stacks: Sequence[Stack]) -> list[Batch]:
+    def take(self, stacks: Sequence[Stack]) -> dict[str, Batch]:
         """The rows of each stack's members. Open rows also stay here, for the next batch."""
-        taken = []
+        taken = {}
         for stack in stacks:
             buffer = self.buffers[self.layout_of_role[stack.members[0].role]]
             is_member = np.isin(np.arange(len(self.team_reward)), stack.positions)
             policies = buffer.rows.policy[: buffer.size]
-            taken.append(buffer.rows.select(np.flatnonzero(is_member[policies])))
+            taken[stack.id] = buffer.rows.select(np.flatnonzero(is_member[policies]))
         self._keep_only_open_rows()
         return taken
 
@@ -293,6 +281,7 @@ class DecisionTable:
         seats = self.vector.seats.of(np.arange(self.vector.count))
         return DecisionTableState(
             open_rows=[buffer.rows.select(np.arange(buffer.size)) for buffer in self.buffers],
+            when=self.when.copy(),
             policy=self.policy[seats],
             row=self.row[seats],
             memory=self.memory[seats],
@@ -309,27 +298,10 @@ class DecisionTable:
         if len(seats) != len(state.row):
             return False
         self.policy[seats], self.row[seats] = state.policy, state.row
-        self.memory[seats] = state.memory
+        self.memory[seats], self.when[:] = state.memory, state.when
         self.earned[seats], self.present[seats] = state.earned, state.present
         self.departed.load_state(state.departed)
         self.late_pay.load_state(state.late_pay, seats)
         for buffer, rows in zip(self.buffers, state.open_rows, strict=True):
             buffer.restart(rows)
         return True
-
-
-def _who_bears(plan: Plan) -> np.ndarray:
-    """[policies, constraints]: whether a policy's agents bear that cost.
-
-    Any agent may have caused a cost. But where each has rewards of its own, a bound on one policy's
-    share is no concern of its opponents.
-    """
-    constraints = plan.settings.all_constraints
-    bears = np.ones((len(plan.policies), len(constraints)), bool)
-    learners = [policy for policy in plan.policies if policy.settings.learns]
-    for column, constraint in enumerate(constraints if plan.env.own_rewards else ()):
-        whose = constraint.metric.rpartition("/")[2] if "/" in constraint.metric else None
-        owners = {policy.id for policy in learners if whose in (policy.label, *policy.agents)}
-        if owners:
-            bears[:, column] = [p.id in owners or p.settings.team_reward for p in plan.policies]
-    return bears

@@ -91,6 +91,6 @@ class Departed:
         return {name: self.entries[name].copy() for name in ENTRY.names or ()}
 
     def load_state(self, state: dict[str, np.ndarray]) -> None:
-        self.entries = np.empty(len(state.get("row", ())), ENTRY)
+        self.entries = np.empty(len(state["row"]), ENTRY)
         for name, column in state.items():
             self.entries[name] = column

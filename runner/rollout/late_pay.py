@@ -28,9 +28,7 @@ class LatePay:
             return NO_INDICES
         if len(timestep.finished) == len(timestep.stepped):
             return NO_INDICES
-        seats = np.concatenate(
-            [timestep.terminated, timestep.unobserved, *(g.seats for g in timestep.final)]
-        )
+        seats = timestep.ended
         goes_on = np.flatnonzero(~np.isin(copy_of[seats], timestep.finished))
         for position, seat in zip(goes_on.tolist(), seats[goes_on].tolist(), strict=True):
             self.ended[seat] = self.timesteps, position >= len(timestep.terminated)
@@ -44,7 +42,7 @@ class LatePay:
             self.patience = max(self.patience, 2 * (self.timesteps + 1 - self.ended[seat][0]))
 
     def reborn(self, timestep: TimeStep) -> set[int]:
-        """The seats in which a new life begins. What the timestep pays them belongs to that one."""
+        """The seats in which a new trajectory begins, which gets what the timestep pays them."""
         return self.ended.keys() & [seat for group in timestep.due for seat in group.seats.tolist()]
 
     def over(self, timestep: TimeStep, copy_of: np.ndarray) -> set[int]:

@@ -47,9 +47,7 @@ class Outcomes:
         """`table` has the metrics, and `label` each row's place. `gone` seats ended earlier."""
         copy, seat, metric = table[:, :3].T.astype(int)
         rows = self.columns[metric] & ~np.isin(seat, list(gone)) if gone else self.columns[metric]
-        ending = np.concatenate(
-            [timestep.terminated, timestep.unobserved, *(g.seats for g in timestep.final)]
-        )
+        ending = timestep.ended
         if not (len(ending) or len(timestep.finished) or self.raised or table[rows, 3].any()):
             return
         self._watch_flags(table[rows & self.named[metric]])
@@ -90,7 +88,6 @@ class Outcomes:
         }
 
     def load_state(self, state: NamedArrays, columns: list[int]) -> None:
-        if state:
-            self.columns[columns], self.named[columns] = state["columns"], state["named"]
-            self.raised = {(copy, seat, columns[n]) for copy, seat, n in state["raised"].tolist()}
-            self.sums[:, columns], self.counts[:, columns] = state["sums"], state["counts"]
+        self.columns[columns], self.named[columns] = state["columns"], state["named"]
+        self.raised = {(copy, seat, columns[n]) for copy, seat, n in state["raised"].tolist()}
+        self.sums[:, columns], self.counts[:, columns] = state["sums"], state["counts"]

@@ -43,7 +43,7 @@ def replays_as_stored(vector: VectorEnv, decisions: DecisionTable, state: Collec
 
 
 def _fingerprints(inputs: Inputs) -> list[bytes]:
-    """In float32, since format 1 stored no more."""
+
     legal = map(np.flatnonzero, inputs.mask)  # whatever the mask's width
-    rows = zip(inputs.lists, inputs.flat.astype(np.float32), inputs.image, legal, strict=True)
+    rows = zip(inputs.lists, inputs.flat, inputs.image, legal, strict=True)
     return [content_of(lists) + b"".join(part.tobytes() for part in row) for lists, *row in rows]

@@ -14,6 +14,7 @@ from runner.core.seeds import Stream, derive
 from runner.core.settings import ForcedMove, Scenarios
 from runner.core.state import ActorState, Attributes, CollectorState, CriticState, Seeds
 from runner.core.totals import EpisodeRecord, Totals
+from runner.rollout.actors import Actor
 from runner.rollout.matchmaking.base import Assigner
 
 
@@ -65,16 +66,14 @@ class RandomSeat(NamedTuple):
 class PlayRequest:
     """Who plays, in which env and for how long, and what is kept."""
 
-    actors: Mapping[str, ActorState]  # by policy id
+    weights: Mapping[str, ActorState]  # by policy id
     assigner: Assigner
     until: Steps | Episodes
     critics: Mapping[str, CriticState] = field(default_factory=dict)  # those with a memory
     attributes: Attributes = field(default_factory=dict)  # to set on the env
     scenarios: Scenarios = ()
     greedy: bool = False
-    repeat_chances: tuple[float, ...] = ()  # for each policy, that it repeats its previous action
-    # By policy id: its `imitate` is asked at each decision, and plays it with that chance.
-    script_chances: Mapping[str, float] = field(default_factory=dict)
+    actors: tuple[Actor, ...] = ()  # which have the last word on their policies' actions
     forced: ForcedMove | None = None
     random_seats: tuple[RandomSeat, ...] = ()  # the episodes take them in turn
     may_skip: int = 0  # episodes, at an error of the env
@@ -100,7 +99,8 @@ class PlayResult:
     findings: list[Finding]
     env_seconds: float
     acting_seconds: float
-    rows: list[Batch] = field(default_factory=list)  # after Steps: for each stack that learns
+    # After Steps: for each stack that learns, by the id of its first policy.
+    batches: dict[str, Batch] = field(default_factory=dict)
     state: CollectorState | None = None  # after Steps: from which the collector can go on
     episodes: list[EpisodeRecord] = field(default_factory=list)
     random_agents: list[str | None] = field(default_factory=list)  # one for each of `episodes`

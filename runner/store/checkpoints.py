@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+from collections import deque
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +12,26 @@ import numpy as np
 import torch
 
 from runner.core.findings import brief, fault
+from runner.core.lists import all_items, lengths_of, split_items
 from runner.core.plan import CheckpointFile
 from runner.core.state import Checkpoint
+from runner.store import migrate
 from runner.store.files import write_bytes
-from runner.store.format import FORMAT, read_checkpoint, require_format, write_checkpoint
+from runner.store.format import FORMAT, Json, read_record, require_format
 from runner.usercode.frames import short
+
+KIND = "__kind__"
+KEYS = {
+    "constraints": "multipliers",
+    "log_sizes": "logs",
+    "conditions": "circumstances",
+}  # by field
 
 
 def save(file: Path, checkpoint: Checkpoint) -> None:
     # Through memory, because torch reports a full disk as an unreadable RuntimeError.
     buffer = io.BytesIO()
-    torch.save(
-        {"format": FORMAT, **_converted(write_checkpoint(checkpoint), to_torch=True)}, buffer
-    )
+    torch.save({"format": FORMAT, **_laid_out(_encoded(checkpoint))}, buffer)
     write_bytes(file, buffer.getbuffer())
 
 
@@ -36,17 +45,78 @@ def load(chosen: CheckpointFile) -> Checkpoint:
         message = f"{short(str(file))} is not a checkpoint of ours: {brief(error, 120)}"
         raise fault("damaged-checkpoint", message) from error
     require_format(version, file)
-    return read_checkpoint(_converted(state, to_torch=False))
+    stored = _decoded(state)
+    return read_record(
+        Checkpoint, _gathered(migrate.checkpoint(stored) if version < FORMAT else stored)
+    )
 
 
-def _converted(value: Any, to_torch: bool) -> Any:
-    """With tensors in the place of NumPy's arrays, or the other way round."""
+def _laid_out(fields: Json) -> Json:
+    """A Checkpoint's fields under the keys of docs/run-folder.md, which are released."""
+    trainer = fields.pop("trainer")
+    actors, critics, algorithms = map(trainer.pop, ("actors", "critics", "algorithms"))
+    policies = {name: {"actor": actor.pop("weights"), **actor} for name, actor in actors.items()}
+    for name, critic in critics.items():
+        policies[name] |= {"critic": critic.pop("weights"), **critic}
+    for name, state in algorithms.items():
+        policies[name]["algorithm"] = state
+    return {KEYS.get(name, name): x for name, x in (trainer | fields).items()} | {
+        "policies": policies
+    }
+
+
+def _gathered(stored: Json) -> Json:
+    """The inverse of `_laid_out`. Each record takes the keys that are its own."""
+    fields, policies = (
+        stored | {name: stored[key] for name, key in KEYS.items()},
+        stored["policies"].items(),
+    )
+    by_policy = {
+        "actors": {name: own | {"weights": own["actor"]} for name, own in policies},
+        "critics": {n: own | {"weights": own["critic"]} for n, own in policies if "critic" in own},
+        "algorithms": {name: own["algorithm"] for name, own in policies if "algorithm" in own},
+    }
+    return fields | {"trainer": fields | by_policy}
+
+
+def _encoded(value: Any) -> Any:
+    """In types that torch loads safely. A tensor stands for an array; KIND marks other types."""
+    if is_dataclass(value):
+        return {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
-        return {key: _converted(item, to_torch) for key, item in value.items()}
+        return {key: _encoded(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_converted(item, to_torch) for item in value)
-    if isinstance(value, np.ndarray) and to_torch:
+        return type(value)(map(_encoded, value))
+    if isinstance(value, set | deque):
+        most = getattr(value, "maxlen", None)
+        return {KIND: type(value).__name__, "items": _encoded(list(value)), "most": most}
+    if isinstance(value, np.ndarray) and value.dtype == object:  # as `Batch.lists`
+        lists = [(all_items(each), lengths_of(each)) for each in value.T if len(each)]
+        return {KIND: "lists", "items": _encoded(lists), "shape": value.shape}
+    if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())
-    if isinstance(value, np.generic):
-        return value.item()
-    return value.numpy() if isinstance(value, torch.Tensor) else value
+    if isinstance(value, torch.Tensor):
+        return {KIND: "tensor", "items": value}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decoded(value: Any) -> Any:
+    """The inverse of `_encoded`, but with dicts for dataclasses."""
+    if isinstance(value, list | tuple):
+        return type(value)(_decoded(item) for item in value)
+    if not isinstance(value, dict):
+        return value.numpy() if isinstance(value, torch.Tensor) else value
+    if value.get(KIND) == "tensor":
+        return value["items"]
+    entries = {key: _decoded(item) for key, item in value.items()}
+    match entries.get(KIND):
+        case "set":
+            return set(entries["items"])
+        case "deque":
+            return deque(entries["items"], entries["most"])
+        case "lists":
+            lists = np.empty(entries["shape"], object)
+            for position, (items, lengths) in enumerate(entries["items"]):
+                lists[:, position] = split_items(items, lengths)
+            return lists
+    return entries

@@ -11,7 +11,7 @@ from runner.core.findings import Fault
 from runner.core.settings import Config, key_of
 from runner.store import yaml_files
 from runner.store.files import file_name, new_folder, read_json, write_json
-from runner.store.format import EvaluationRecord, read_config, read_evaluation, write_evaluation
+from runner.store.format import EvaluationRecord, read_config, read_record, write_record
 from runner.usercode.project import Project
 
 FOLDER, FILE = "evaluations", "evaluation.json"
@@ -40,7 +40,7 @@ class StoredEvaluation:
         return record.asked_checkpoint in ("latest", "best") and record.run_steps < run_steps
 
     def write(self) -> None:
-        write_json(self.folder / FILE, write_evaluation(self.record))
+        write_json(self.folder / FILE, write_record(self.record))
 
 
 def timed_folder(parent: Path, name: str | None) -> Path:
@@ -55,7 +55,7 @@ def named_evaluations(run: Path) -> list[StoredEvaluation]:
     for file in sorted(run.glob(f"{FOLDER}/*/{FILE}")):
         with suppress(Fault, KeyError):
             if (stored := read_json(file)).get("name") is not None:
-                found.append(StoredEvaluation(file.parent, read_evaluation(stored)))
+                found.append(StoredEvaluation(file.parent, read_record(EvaluationRecord, stored)))
     return sorted(found, key=lambda evaluation: evaluation.record.time)
 
 

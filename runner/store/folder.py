@@ -16,7 +16,7 @@ from runner.core.plan import CheckpointFile, Plan
 from runner.core.progress import Progress
 from runner.core.settings import Config
 from runner.core.state import FailedEpisode
-from runner.store import config_file, format, yaml_files
+from runner.store import config_file, format, migrate, yaml_files
 from runner.store.files import read_json, write_json, write_text
 from runner.store.format import StoredPlan
 from runner.store.provenance import provenance
@@ -129,7 +129,8 @@ class RunFolder:
     def env_sources(self) -> list[str]:
         """The hashes that the env's source has had in training, oldest first."""
         file = self.path / "provenance.json"
-        return str(read_json(file).get("env_source_hash", "")).split() if file.exists() else []
+        stored = str(read_json(file).get("env_source_hash", "")) if file.exists() else ""
+        return list(map(migrate.source_hash, stored.split()))
 
     def back_to_finished(self, steps: int) -> bool:
         """Undoes `begin`, if the run had finished at those steps. Returns whether it had."""
@@ -161,7 +162,7 @@ class RunFolder:
     def plan(self) -> StoredPlan:
         stored = read_json(self.path / "plan.json")
         try:
-            return format.read_plan(stored, self.project())
+            return format.read_plan(migrate.plan(stored, self.config), self.project())
         except (KeyError, TypeError, ValueError) as error:
             raise fault("bad-run", f"plan.json of {self} is damaged: {error!r}") from error
 

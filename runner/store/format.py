@@ -1,61 +1,48 @@
-"""The stored format: every key by which a run's files hold our objects, and how old files are read.
+"""The records that a run's JSON files hold, in today's format. migrate.py reads the older ones.
 
-The keys here are released. Python names are not, so a rename changes only the right-hand side of a
-table below. FORMAT rises when an older release would misread a file; what an older file merely
-lacks is filled in by the functions that read it. docs/run-folder.md describes the files, and
-tests/fixtures holds runs that earlier releases wrote.
+A field's name is its key in the file, unless it has an alias. Those keys are released.
+docs/run-folder.md describes the files, and tests/fixtures holds runs that each format wrote.
 """
 
 from __future__ import annotations
 
-import hashlib
+import functools
 import math
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from importlib import metadata
-from itertools import accumulate, pairwise
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
-
-from runner.core.batch import Batch
-from runner.core.facts import EnvFacts, Role
-from runner.core.findings import fault
-from runner.core.lists import column_of
-from runner.core.moments import Moments
-from runner.core.plan import Plan
-from runner.core.progress import Progress
-from runner.core.schema import model_section
-from runner.core.settings import Call, Config, ModelSettings, Refusal, merged
-from runner.core.space import Pick, Space
-from runner.core.state import (
-    ActorState,
-    AdamState,
-    AlgorithmState,
-    Checkpoint,
-    CollectorState,
-    CriticState,
-    DecisionTableState,
-    EpisodeLog,
-    EpisodeStatsState,
-    FailedEpisode,
-    NamedArrays,
-    TrainerState,
+from pydantic import (
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
 )
+
+from runner.core.facts import EnvFacts, Role
+from runner.core.findings import brief, fault
+from runner.core.plan import Plan
+from runner.core.schema import model_section
+from runner.core.settings import Config
+from runner.core.space import Pick, Space
+from runner.core.state import EpisodeLog, FailedEpisode
 from runner.core.totals import EpisodeRecord
+from runner.core.traits import Traits
+from runner.store import migrate
 from runner.store.storable import storable
 from runner.usercode.frames import short
 from runner.usercode.project import Project
-from runner.usercode.targets import path_of
 
-# Of checkpoints and plan.json: a reader of format 1 would take SOAP's state for Adam's, and one of
-# format 2 would play without the plan's repairs. The other files, which users' programs read too,
-# are as they were.
-FORMAT, FIRST_FORMAT = 3, 1
+# Of checkpoints and plan.json. It rises when an older release would misread one. The other files,
+# which users' programs read too, are as they were.
+FORMAT, FIRST_FORMAT = 4, 1
+
+T = TypeVar("T")
 Json = dict[str, Any]
-Keys = Mapping[str, str]  # a key in a file -> the field of our class that it holds
 
 
 def require_format(version: Any, file: Path) -> None:
@@ -64,144 +51,35 @@ def require_format(version: Any, file: Path) -> None:
         raise fault("bad-run", message, help="upgrade marl-runner")
 
 
-def _write(value: Any, keys: Keys) -> Json:
-    return {key: getattr(value, name) for key, name in keys.items()}
+@functools.cache
+def _adapter(cls: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[cls], config=ConfigDict(arbitrary_types_allowed=True))
 
 
-def _read(stored: Json, keys: Keys) -> dict[str, Any]:
-    return {name: stored[key] for key, name in keys.items()}
+def write_record(record: Any) -> Json:
+    return cast(
+        Json,
+        _adapter(cast(Any, type(record))).dump_python([record], by_alias=True, warnings=False)[0],
+    )
 
 
-# config.yaml
-
-# For every setting, the value that gives a run the behaviour it had before that setting existed.
-# A new setting gets a line here, and a line never changes, whatever becomes of the default.
-SETTINGS_WHEN_ABSENT: Config = {
-    "name": None,
-    "seed": 0,
-    "objective": "eval/episode/return",
-    "env": {},
-    "wrappers": {},
-    "policy": {
-        "lr": 0.001,
-        "critic_lr_factor": 1,
-        "anneal": True,
-        "epochs": 4,
-        "minibatches": 4,
-        "gamma": 0.99,
-        "lam": 0.95,
-        "clip": 0.2,
-        "entropy": 0.01,
-        "max_grad_norm": 0.5,
-        "target_kl": None,
-        "critic": "local",
-        "team_reward": False,
-        "pull": 0,
-        "train": True,
-        "load": None,
-        "load_policy": None,
-        "trust": False,
-        "script": None,
-        "imitate": None,
-        "imitate_steps": "auto",
-        "script_args": {},
-        "revision": 1,
-    },
-    "model": {
-        "kind": "mlp",
-        "_target_": None,
-        "hidden": [64, 64],
-        "activation": "tanh",
-        "memory": 64,
-        "chunk": 16,
-        "channels": [16, 32, 32],
-        "distribution": "beta",
-        "agent_id": False,
-        "attention": False,
-        "centre_constants": True,
-    },
-    "policies": {},
-    "mapping": {
-        "kind": "independent",
-        "rules": {},
-        "pool": [],
-        "function": None,
-        "versions": 8,
-        "every": 20000,
-        "against_self": 0.5,
-        "seat": None,
-        "deviator": None,
-    },
-    "resources": {
-        "workers": None,
-        "envs_per_worker": None,
-        "threads": None,
-        "device": "auto",
-        "backend": "auto",  # both compute the same update
-        "step_timeout": 60,
-        "restarts": 3,
-        "skip_episodes": 0,
-        "ray": False,
-        "address": None,
-    },
-    "train": {
-        "total_steps": None,
-        "batch_size": 2048,
-        "stop": dict.fromkeys(
-            ("episodes", "iterations", "seconds", "metric", "at_least", "at_most")
-        ),
-        "scenarios": [],
-    },
-    "eval": {
-        "episodes": 100,
-        "greedy": False,
-        "every": None,
-        "max_steps": None,
-        "opponent": "past",
-        "gif": False,
-        "trace": 1,
-        "scenarios": None,
-        "scenario_seed": 0,
-        "env": {},
-        "force": None,
-    },
-    # `seconds` changes no result.
-    "checkpoint": {"every": 100000, "seconds": 300, "keep": 3, "best": "episode/return"},
-    "check": {"strict": False, "allow": list(get_args(Refusal)), "steps": 300},
-    "adapter": {
-        "api": "auto",
-        "construction_seed": None,
-        "max_episode_steps": None,
-        "seed_generators": False,
-        "rebuild": False,
-        "skip_wrappers": [],
-        "module_values": [],
-        "on_exit": None,
-        "mask_key": "action_mask",
-        "mask_form": "flags",
-        "plain_actions": False,
-        "one_hot": False,
-        "infer_observations": False,
-        "actions": None,
-        "pick": None,
-        "fixed_before": 0,
-        "fixed_after": 0,
-    },
-    "metrics": {},
-    "constraints": {},
-    "schedules": {},
-}
+def read_record(cls: type[T], stored: Json) -> T:
+    try:
+        return cast(T, _adapter(cast(Any, cls)).validate_python([stored])[0])
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"][1:]))
+        raise fault(
+            "bad-run", f"a stored file is damaged at {brief(place)}: {first['msg']}"
+        ) from None
 
 
 def read_config(stored: Config, project: Project) -> Config:
-    """A stored config with the settings that its release did not have yet.
-
-    The first release stored whole paths to the project's files after a resume from elsewhere.
-    """
-    return dict(project.portable(merged(storable(SETTINGS_WHEN_ABSENT), stored)))
+    """A stored config with today's keys, and with the project's files named from its folder."""
+    return dict(project.portable(migrate.config(stored)))
 
 
-# provenance.json, whose keys for the project are also in failed_episode.json and sweep.json
+# A project, in provenance.json, failed_episode.json, sweep.json and tune.json
 
 PROJECT = {
     "import_folder": "working_folder",
@@ -211,61 +89,38 @@ PROJECT = {
 
 
 def write_project(project: Project) -> Json:
-    return _write(project, PROJECT)
+    return {key: getattr(project, name) for key, name in PROJECT.items()}
 
 
 def read_project(stored: Json) -> Project:
-    return Project(**_read(write_project(Project()) | stored, PROJECT))
+    return Project(**{name: stored[key] for key, name in PROJECT.items() if key in stored})
 
 
-# sweep.json
-
-SWEEP = {
-    "varying": "varying",
-    "jobs": "overrides",
-    "configs": "configs",
-    "cores": "cores",
-    "env_set": "variables",
-}
+StoredProject = Annotated[
+    Project, PlainValidator(read_project), PlainSerializer(write_project), Field(alias="folders")
+]
 
 
 @dataclass
 class StoredSweep:
     """What sweep.json holds: each job by its folder's name, and all that starting it takes."""
 
-    project: Project
+    project: StoredProject
     varying: list[str] = field(default_factory=list)  # the keys that name the jobs
-    overrides: dict[str, list[str]] = field(default_factory=dict)
+    overrides: Annotated[dict[str, list[str]], Field(alias="jobs")] = field(default_factory=dict)
     configs: dict[str, str] = field(default_factory=dict)  # YAML, since JSON's keys are all text
     cores: int | None = None  # each job's share of the machine
-    variables: dict[str, Mapping[str, str]] = field(default_factory=dict)  # from hydra.job.env_set
-
-
-def write_sweep(sweep: StoredSweep) -> Json:
-    return _write(sweep, SWEEP) | {"folders": write_project(sweep.project)}
-
-
-def read_sweep(stored: Json) -> StoredSweep:
-    return StoredSweep(read_project(stored["folders"]), **_read({"env_set": {}, **stored}, SWEEP))
-
-
-# tune.json
-
-TUNING = {
-    "overrides": "overrides",
-    "config_dir": "config_dir",
-    "config_name": "config_name",
-    "config": "config",
-    "trials": "trials",
-    "inputs": "inputs",
-}
+    # Each job's, from hydra.job.env_set.
+    variables: Annotated[dict[str, Mapping[str, str]], Field(alias="env_set")] = field(
+        default_factory=dict
+    )
 
 
 @dataclass
 class StoredTuning:
     """What tune.json holds. Each trial's result is in its own folder."""
 
-    project: Project
+    project: StoredProject
     overrides: list[str]
     config_dir: str | None
     config_name: str | None
@@ -274,30 +129,45 @@ class StoredTuning:
     inputs: dict[str, str] = field(default_factory=dict)  # hashes of the user's files, by name
 
 
-def write_tuning(tuning: StoredTuning) -> Json:
-    return _write(tuning, TUNING) | {"folders": write_project(tuning.project)}
+@dataclass(frozen=True)
+class EvaluationRecord:
+    """What evaluation.json holds."""
+
+    name: str | None
+    checkpoint: str  # the file's name
+    steps: int
+    overrides: list[str]
+    metrics: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+    scenarios: list[Json]  # each one's `options` and `metrics`
+    warnings: dict[str, str]  # a message by its code
+    asked_checkpoint: str  # such as latest or best
+    run_steps: int  # how far the run had come
+    swept: list[str]  # the keys of the grid that it is a point of
+    time: float  # in seconds since 1970, when it ended
+    question: str  # a hash of the config and the weights
+    inputs: dict[str, str]  # hashes of the user's files, by path
+    config: str  # with the overrides. YAML, since JSON's keys are all text
 
 
-def read_tuning(stored: Json) -> StoredTuning:
-    return StoredTuning(read_project(stored["folders"]), **_read(stored, TUNING))
+def write_episode_record(record: EpisodeRecord) -> Json:
+    """A line of an evaluation's episodes.jsonl."""
+    agents = {
+        name: {"policy": agent.label, "return": agent.episode_return}
+        for name, agent in record.agents.items()
+    }
+    line = {"seed": record.seed, "cut": record.cut, "agents": agents, "metrics": record.metrics}
+    return line if record.scenario is None else line | {"scenario": record.scenario}
 
 
 # plan.json
 
-ENV_FACTS = {
-    "api": "api",
-    "call": "call",
-    "agents": "agents",
-    "open_ended": "open_ended",
-    "as_bytes": "as_bytes",
-    "source_hash": "source_hash",
-    "probe_seed": "probe_seed",
-    "plain_actions": "plain_actions",
-    "repairs": "repairs",
-    "mask_form": "mask_form",
-}
-PICK = {"list": "name", "fixed_before": "before", "fixed_after": "after"}
-POLICY = {"label": "label", "role": "role", "agents": "agents", "copy_of": "copy_of"}
+# Those of the env's facts that it holds as they are.
+PLAIN_FACTS = (
+    *("api", "call", "agents", "open_ended", "as_bytes", "source_hash", "probe_seed"),
+    *("plain_actions", "repairs", "mask_form"),
+)
+PICK = ("list", "fixed_before", "fixed_after")
 
 
 @dataclass(frozen=True)
@@ -310,6 +180,7 @@ class StoredPolicy:
     copy_of: str | None
     model: Config
     script: Any
+    traits: Traits
 
 
 @dataclass(frozen=True)
@@ -322,54 +193,36 @@ class StoredPlan:
 
 
 def write_plan(plan: Plan, project: Project) -> Json:
-    facts = plan.env
-    env = _write(facts, ENV_FACTS) | {
-        "roles": _write_roles(facts),
+    facts, policies = plan.env, {}
+    env = {name: getattr(facts, name) for name in PLAIN_FACTS} | {
+        "roles": write_roles(facts),
         "masked": sorted(facts.masked),
         "state": facts.state and write_space(facts.state),
-        "pick": facts.pick and _write(facts.pick, PICK),
+        "pick": facts.pick and dict(zip(PICK, facts.pick, strict=True)),
     }
-    policies = {
-        policy.id: _write(policy, POLICY)
-        | {"model": model_section(policy.model), "script": policy.settings.script}
-        for policy in plan.policies
-    }
-    policies = project.portable(storable(policies))
+    for p in plan.policies:
+        code = project.portable(storable([model_section(p.model), p.settings.script]))
+        stored = StoredPolicy(
+            p.label, p.role, list(p.agents), p.copy_of, code[0], code[1], p.traits
+        )
+        policies[p.id] = asdict(stored)
     return {"env": env, "policies": policies, "fixed_hashes": plan.fixed_hashes}
 
 
 def read_plan(stored: Json, project: Project) -> StoredPlan:
     env = stored["env"]
-    when_absent: Json = {
-        "plain_actions": False,
-        "probe_seed": None,
-        "repairs": {},
-        "mask_form": "flags",
-    }
     facts = EnvFacts(
-        **_read(when_absent | env, ENV_FACTS),
+        **{name: env[name] for name in PLAIN_FACTS},
         roles=tuple(Role(*map(read_space, role)) for role in env["roles"]),
         masked=frozenset(env["masked"]),
         state=env["state"] and read_space(env["state"]),
-        pick=Pick(**_read(env["pick"], PICK)) if env.get("pick") else None,
+        pick=env["pick"] and Pick(*(env["pick"][key] for key in PICK)),
     )
-    policies = {
-        policy_id: StoredPolicy(
-            **_read({"copy_of": _copy_of(policy_id, policy), **policy}, POLICY),
-            model=read_config({"model": policy["model"]}, project)["model"],
-            script=project.portable(policy["script"]),
-        )
-        for policy_id, policy in stored["policies"].items()
-    }
-    return StoredPlan(facts, policies, stored.get("fixed_hashes", False))
+    policies = read_record(dict[str, StoredPolicy], project.portable(stored["policies"]))
+    return StoredPlan(facts, policies, stored["fixed_hashes"])
 
 
-def _copy_of(policy_id: str, policy: Json) -> str | None:
-    """Before this was stored, the only copies were the learner's, under a label of their own."""
-    return None if policy["label"] == policy_id else "learner"
-
-
-def _write_roles(facts: EnvFacts) -> list[list[Json]]:
+def write_roles(facts: EnvFacts) -> list[list[Json]]:
     return [[write_space(role.observation), write_space(role.action)] for role in facts.roles]
 
 
@@ -405,434 +258,22 @@ def read_space(stored: Json) -> Space:
     return Space(stored["kind"], tuple(stored["shape"]), stored["dtype"], low, high)
 
 
-# An episode's log, in a checkpoint and in failed_episode.json
+# failed_episode.json, whose keys are those of the log and then these
 
-EPISODE_LOG = {
-    "episodes": "episodes",
-    "seed": "seed",
-    "steps": "steps",
-    "actions": "actions",
-    "changes": "changes",
-    "options": "reset_options",
+FAILED_EPISODE = {"stream": "seeds", "index": "copy", "count": "copies"} | {
+    name: name for name in ("api", "plain_actions", "in_evaluation")
 }
-FAILED_EPISODE = {
-    "index": "copy",
-    "count": "copies",
-    "api": "api",
-    "plain_actions": "plain_actions",
-    "in_evaluation": "in_evaluation",
-}
-
-
-def write_episode_log(log: EpisodeLog) -> Json:
-    return _write(log, EPISODE_LOG)
-
-
-def read_episode_log(stored: Json) -> EpisodeLog:
-    return EpisodeLog(**_read({"options": None, **stored}, EPISODE_LOG))
 
 
 def write_failed_episode(episode: FailedEpisode) -> Json:
-    as_json = {"actions": np.asarray(episode.log.actions).tolist(), "stream": list(episode.seeds)}
-    return write_episode_log(episode.log) | _write(episode, FAILED_EPISODE) | as_json
+    log = asdict(episode.log) | {"actions": np.asarray(episode.log.actions).tolist()}
+    log["options"] = log.pop("reset_options")
+    return log | {key: getattr(episode, name) for key, name in FAILED_EPISODE.items()}
 
 
 def read_failed_episode(stored: Json) -> FailedEpisode:
-    log = read_episode_log({**stored, "actions": np.array(stored["actions"], float, ndmin=2)})
-    fields = _read({"plain_actions": False, "in_evaluation": False} | stored, FAILED_EPISODE)
-    return FailedEpisode(log, tuple(stored["stream"]), **fields)
-
-
-def write_episode_record(record: EpisodeRecord) -> Json:
-    """A line of an evaluation's episodes.jsonl."""
-    agents = {
-        name: {"policy": agent.label, "return": agent.episode_return}
-        for name, agent in record.agents.items()
-    }
-    line = {"seed": record.seed, "cut": record.cut, "agents": agents, "metrics": record.metrics}
-    return line if record.scenario is None else line | {"scenario": record.scenario}
-
-
-# evaluation.json. The first release wrote only `checkpoint`, `steps`, `overrides`, `metrics` and
-# `intervals`, and no name; nothing of ours reads one without a name.
-
-EVALUATION = {
-    "name": "name",
-    "checkpoint": "checkpoint",
-    "steps": "steps",
-    "overrides": "overrides",
-    "metrics": "metrics",
-    "intervals": "intervals",
-    "scenarios": "scenarios",
-    "warnings": "warnings",
-    "asked_checkpoint": "asked_checkpoint",
-    "run_steps": "run_steps",
-    "swept": "swept",
-    "time": "time",
-    "question": "question",
-    "inputs": "inputs",
-    "config": "config",
-}
-
-
-@dataclass(frozen=True)
-class EvaluationRecord:
-    """What evaluation.json holds."""
-
-    name: str | None
-    checkpoint: str  # the file's name
-    steps: int
-    overrides: list[str]
-    metrics: dict[str, float]
-    intervals: dict[str, tuple[float, float]]
-    scenarios: list[Json]  # each one's `options` and `metrics`
-    warnings: dict[str, str]  # a message by its code
-    asked_checkpoint: str  # such as latest or best
-    run_steps: int  # how far the run had come
-    swept: list[str]  # the keys of the grid that it is a point of
-    time: float  # in seconds since 1970, when it ended
-    question: str  # a hash of the config and the weights
-    inputs: dict[str, str]  # hashes of the user's files, by path
-    config: str  # with the overrides. YAML, since JSON's keys are all text
-
-
-def write_evaluation(record: EvaluationRecord) -> Json:
-    return _write(record, EVALUATION)
-
-
-def read_evaluation(stored: Json) -> EvaluationRecord:
-    return EvaluationRecord(**_read(stored, EVALUATION))
-
-
-# The names of weights in a checkpoint
-
-# How a name begins there -> how it begins in torch. The rest is a layer's number, torch's own name
-# for a layer's parameter, or what a user's module calls it.
-ACTOR_WEIGHTS = {
-    "net.weight.": "network.weight.",
-    "net.bias.": "network.bias.",
-    "net.net.": "network.module.",
-    "head.log_std": "head.log_std",
-    "head.module.": "head.module.",
-    "lists.": "encoder.lists.",
-}
-CRITIC_WEIGHTS = {
-    "weight.": "network.weight.",
-    "bias.": "network.bias.",
-    "net.": "network.module.",
-    "lists.": "encoder.lists.",
-}
-BUILT_IN_LAYERS = {  # after "network.module."
-    "encoder.": "encoder.",
-    "cell.": "cell.",
-    "towers.": "towers.",
-    "dense.": "dense.",
-    "head.": "output.",
-}
-
-
-def weight_name(prefixes: Keys, model: ModelSettings, torch_name: str) -> str:
-    """What a checkpoint calls a parameter or buffer of an actor or a critic."""
-
-    def split(name: str, prefixes: Keys) -> tuple[str, str]:
-        (found,) = (stored for stored, prefix in prefixes.items() if name.startswith(prefix))
-        return found, name.removeprefix(prefixes[found])
-
-    start, rest = split(torch_name, prefixes)
-    if prefixes[start] == "network.module." and not model.network:
-        rest = "".join(split(rest, BUILT_IN_LAYERS))
-    return start + rest
-
-
-# A checkpoint
-
-PROGRESS = {
-    "iteration": "iteration",
-    "steps": "steps",
-    "episodes": "episodes",
-    "seconds": "seconds",
-    "longest": "longest",
-    "evaluated": "evaluated",
-    "best": "best",
-    "differing": "differing",
-    "metrics": "metrics",
-    "verdict": "verdict",
-    "skipped": "skipped",
-    "blocks": "blocks",
-    "settled": "settled",
-}
-MOMENTS = {"count": "count", "mean": "mean", "squares": "squares", "precise": "precise"}
-ROWS = {
-    "flat": "flat",
-    "image": "image",
-    "mask": "mask",
-    "state": "state",
-    "agent": "agent",
-    "policy": "policy",
-    "memory": "memory",
-    "action": "action",
-    "log_prob": "log_prob",
-    "taught": "taught",
-    "reward": "reward",
-    "cost": "cost",
-    "next": "next",
-    "age": "age",
-    "repeated": "repeated",
-}
-DECISION_TABLE = {
-    "policy": "policy",
-    "row": "row",
-    "memory": "memory",
-    "earned": "earned",
-    "present": "present",
-    "departed": "departed",
-    "late_pay": "late_pay",
-}
-EPISODE_STATS = {
-    "names": "metrics",
-    "steps": "steps",
-    "value": "values",
-    "reports": "reports",
-    "assisted": "assisted",
-    "outcomes": "outcomes",
-}
-COLLECTOR = {
-    "salt": "salt",
-    "attributes": "attributes",
-    "begun": "episodes_begun",
-    "numbers": "episode_numbers",
-    "rng": "action_generator",
-    "globals": "global_generators",
-    "costs": "costs",
-}
-
-
-def write_checkpoint(checkpoint: Checkpoint) -> Json:
-    state = checkpoint.trainer
-    policies = {
-        policy_id: _write_policy(actor, state.algorithms.get(policy_id, AlgorithmState()))
-        for policy_id, actor in state.actors.items()
-    }
-    versions = state.matchmaker.get("versions", 1)  # where the first release looks for it
-    return {
-        "progress": _write(state.progress, PROGRESS) | {"versions": versions},
-        "policies": policies,
-        "matchmaker": state.matchmaker,
-        "collectors": [each and _write_collector(each) for each in state.collectors],
-        "multipliers": state.multipliers,
-        "logs": checkpoint.log_sizes,
-        "circumstances": checkpoint.circumstances,
-        "unlogged": checkpoint.unlogged,
-        "inputs": checkpoint.inputs,
-    }
-
-
-def read_checkpoint(stored: Json) -> Checkpoint:
-    policies = stored["policies"].items()
-    when_absent = {"verdict": {}, "skipped": 0, "blocks": {}, "settled": {}}
-    state = TrainerState(
-        progress=Progress(**_read(when_absent | stored["progress"], PROGRESS)),
-        actors={policy_id: read_actor(policy) for policy_id, policy in policies},
-        algorithms={policy_id: _read_algorithm(policy) for policy_id, policy in policies},
-        matchmaker=stored.get("matchmaker", {"versions": stored["progress"]["versions"]}),
-        collectors=[each and _read_collector(each) for each in stored["collectors"]],
-        multipliers=stored.get("multipliers", {}),
-    )
-    unlogged, inputs = stored.get("unlogged", {}), stored.get("inputs", [])
-    circumstances = {"constraints": "[]", "adapter.pick": "()"} | stored["circumstances"]
-    return Checkpoint(state, stored["logs"], circumstances, unlogged, inputs)
-
-
-def _write_moments(moments: Moments) -> Json:
-    return _write(moments, MOMENTS) | {"count": float(moments.count)}
-
-
-def _read_moments(stored: Json) -> Moments:
-    return Moments(**_read({"precise": False} | stored, MOMENTS))
-
-
-def write_actor(actor: ActorState) -> Json:
-    stored: Json = {"actor": actor.weights, "observations": _write_moments(actor.observations)}
-    return stored | ({"items": list(map(_write_moments, actor.items))} if actor.items else {})
-
-
-def _write_policy(actor: ActorState, algorithm: AlgorithmState) -> Json:
-    stored = write_actor(actor)
-    if critic := algorithm.critic:
-        stored["critic"] = critic.weights
-        stored["states"] = _write_moments(critic.states)
-        stored["returns"] = _write_moments(critic.returns)
-    for network, adam in (("actor", algorithm.actor_adam), ("critic", algorithm.critic_adam)):
-        if adam:
-            stored.setdefault("adam", {})[network] = _write_adam(adam, stored[network])
-    optional = {"algorithm": algorithm.other, "terms": algorithm.terms}
-    return stored | {key: value for key, value in optional.items() if value}
-
-
-def read_actor(stored: Json) -> ActorState:
-    items = [_read_moments(each) for each in stored.get("items", [])]
-    return ActorState(stored["actor"], _read_moments(stored["observations"]), items)
-
-
-def _read_algorithm(stored: Json) -> AlgorithmState:
-    critic = None
-    if "critic" in stored:
-        states, returns = _read_moments(stored["states"]), _read_moments(stored["returns"])
-        critic = CriticState(stored["critic"], states, returns)
-    adam = {name: _read_adam(each, stored[name]) for name, each in stored.get("adam", {}).items()}
-    other, terms = stored.get("algorithm", {}), stored.get("terms", {})
-    return AlgorithmState(critic, adam.get("actor"), adam.get("critic"), other, terms)
-
-
-def _write_adam(adam: AdamState, weights: NamedArrays) -> Json:
-    """Its two vectors follow the order of the stored weights, of which the trained come first."""
-    names = [name for name in weights if name in adam.mean]
-    return {
-        "mean": np.concatenate([adam.mean[name] for name in names]),
-        "square": np.concatenate([adam.square[name] for name in names]),
-        "steps": adam.steps,
-        "axes": adam.axes,
-    }
-
-
-def _read_adam(stored: Json, weights: NamedArrays) -> AdamState:
-    def by_name(vector: np.ndarray) -> NamedArrays:
-        spans = pairwise(accumulate((array.size for array in weights.values()), initial=0))
-        return {
-            name: vector[start:end]
-            for name, (start, end) in zip(weights, spans, strict=True)
-            if end <= len(vector)
-        }
-
-    mean, square = by_name(stored["mean"]), by_name(stored["square"])
-    return AdamState(mean, square, stored["steps"], stored.get("axes", {}))
-
-
-def _write_collector(state: CollectorState) -> Json:
-    tables = [_write_rows(rows) for rows in state.decisions.open_rows]
-    return _write(state, COLLECTOR) | {
-        "envs": [write_episode_log(log) for log in state.episodes],
-        "ledger": {"tables": tables, **_write(state.decisions, DECISION_TABLE)},
-        "tally": _write(state.stats, EPISODE_STATS),
-    }
-
-
-def _write_rows(rows: Batch) -> Json:
-    return _write(rows, ROWS) | {"lists": rows.lists.T.tolist()}
-
-
-def _read_rows(stored: Json) -> Batch:
-    count = len(stored["next"])
-    when_absent = {"age": np.zeros(count, np.int32), "repeated": np.zeros(count, bool)}
-    when_absent |= {"taught": np.zeros((count, 0), np.float32), "cost": np.zeros((count, 0))}
-    columns = [column_of(each)[:, None] for each in stored.get("lists", [])]
-    lists = np.hstack([np.empty((count, 0), object), *columns])
-    return Batch(**_read(when_absent | stored, ROWS), lists=lists)
-
-
-def _read_collector(stored: Json) -> CollectorState:
-    late_pay = {"clock": np.zeros(2, int), "ended": np.zeros(0, int)}
-    ledger = {"departed": {}, "late_pay": late_pay} | stored["ledger"]
-    open_rows = [_read_rows(table) for table in ledger["tables"]]
-    assisted = np.zeros(len(stored["tally"]["steps"]), bool)
-    tally = {"assisted": assisted, "outcomes": {}} | stored["tally"]
-    return CollectorState(
-        **_read({"costs": {}} | stored, COLLECTOR),
-        episodes=[read_episode_log(log) for log in stored["envs"]],
-        decisions=DecisionTableState(open_rows, **_read(ledger, DECISION_TABLE)),
-        stats=EpisodeStatsState(**_read(tally, EPISODE_STATS)),
-    )
-
-
-# A checkpoint's `circumstances`: texts that must be equal for a resume to be exact.
-
-ADAPTER = {
-    "api": "api",
-    "construction_seed": "construction_seed",
-    "max_episode_steps": "max_episode_steps",
-    "mask_key": "mask_key",
-}
-METRIC_RULE = {"info": "info", "attribute": "attribute", "reduce": "reduce"}
-# A change of these ends exactness, but the open episodes can still be tried.
-MILD_CIRCUMSTANCES = (
-    "resources.threads",
-    "resources.device",
-    "resources.backend",
-    "the env's source",
-    "torch's version",
-    "evaluation's task",
-)
-# After a change of these, scores do not compare with earlier ones.
-OF_THE_TASK = (
-    *(
-        "env",
-        "wrappers",
-        "adapter",
-        "adapter.one_hot",
-        "adapter.pick",
-        "metrics",
-        "the env's source",
-    ),
-    *("constraints", "train.scenarios", "evaluation's task"),
-)
-
-
-def stored_source_hash(source_hash: str) -> str:
-    """What a run stores as the hash of its env's source.
-
-    A bundled env that we edited without changing its play keeps the hash of its first release.
-    Otherwise an upgrade would look like a new task to every run of it.
-    """
-    first_released = {
-        "24d098c481e92899": "d70d474a314e2ba4",  # job_queue
-        "42abf26246f45727": "2d1488e1d6c26399",  # vmas
-    }
-    return first_released.get(source_hash, source_hash)
-
-
-def circumstances(plan: Plan) -> dict[str, str]:
-    """What an exact continuation depends on.
-
-    Each checkpoint holds these itself, since config.yaml may tell of a later resume. A key
-    that an older checkpoint lacks counts as unchanged.
-    """
-
-    def call(call: Call) -> str:
-        name = re.split(r"[.:]", path_of(call.target))[-1]  # its path depends on where we stand
-        return repr((name, storable(call.args), storable(call.kwargs)))
-
-    def record(title: str, value: Any, keys: Keys) -> str:
-        fields = ", ".join(f"{key}={item!r}" for key, item in _write(value, keys).items())
-        return f"{title}({fields})"
-
-    def digest(value: Any) -> str:
-        return hashlib.sha256(ascii(storable(value)).encode()).hexdigest()[:16]
-
-    settings, resources, asked = plan.settings, plan.settings.resources, plan.settings.eval
-    rules = (
-        f"{name!r}: {record('MetricRule', rule, METRIC_RULE)}".replace("='auto'", "='mean'")
-        + " by agent" * (rule.by == "agent")
-        for name, rule in settings.metrics.items()
-    )
-    return {
-        "resources.workers": str(resources.workers),
-        "resources.envs_per_worker": str(resources.envs_per_worker),
-        "resources.threads": str(resources.threads),
-        "resources.device": resources.device,
-        "resources.backend": resources.backend,
-        "env": call(settings.env),
-        "wrappers": repr([call(wrapper) for wrapper in settings.wrappers.values()]),
-        "adapter": record("AdapterSettings", settings.adapter, ADAPTER),
-        "adapter.one_hot": str(settings.adapter.one_hot),
-        "adapter.pick": repr(tuple(settings.adapter.picking or ())),
-        "metrics": "{" + ", ".join(rules) + "}",
-        "constraints": repr([(each.key, each.bound) for each in settings.all_constraints]),
-        "train.scenarios": digest(settings.train.scenarios),
-        "evaluation's task": digest(
-            (asked.env, asked.scenarios, asked.scenario_seed, asked.force and vars(asked.force))
-        ),
-        "the policies": repr([policy.id for policy in plan.policies]),
-        "the spaces": repr(_write_roles(plan.env)),
-        "the env's source": plan.env.source_hash,
-        "torch's version": metadata.version("torch"),
-    }
+    stored = migrate.failed_episode(stored)
+    actions = np.array(stored["actions"], float, ndmin=2)
+    log = read_record(EpisodeLog, stored | {"actions": actions, "reset_options": stored["options"]})
+    fields = {name: stored[key] for key, name in FAILED_EPISODE.items()}
+    return read_record(FailedEpisode, fields | {"log": log})

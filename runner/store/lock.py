@@ -1,4 +1,4 @@
-"""The lock on a run's folder, which also tells where that folder is now."""
+"""The lock on a run's folder."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from runner.core.findings import Fault, fault
 from runner.store.files import writing
@@ -58,13 +56,10 @@ class FolderLock:
 
     @property
     def folder(self) -> RunFolder:
-        """Where it is now, since it may have been renamed. A Fault if it is no longer ours."""
+        """A Fault if it is no longer ours, so that nothing is written into another run."""
         if not self._lies_in(self._folder.path):
-            with suppress(psutil.Error, OSError):
-                for place in (Path(file.path).parent for file in psutil.Process().open_files()):
-                    self._folder = RunFolder(place) if self._lies_in(place) else self._folder
-        if not self._lies_in(self._folder.path):
-            raise fault("folder-lost", f"{self._folder} was deleted while the run was writing it")
+            message = f"{self._folder} was moved or deleted while the run was writing it"
+            raise fault("folder-lost", message)
         if self._renewer and self._lease().partition(" ")[0] not in ("", self._name):
             raise fault("folder-lost", f"another process has taken {self._folder} over")
         return self._folder

@@ -28,7 +28,7 @@ TRUTH_WORDS = {
     for word, meant in {"yes": "true", "on": "true", "no": "false", "off": "false"}.items()
     for spelling in (word, word.title(), word.upper())
 }
-FLAGS = {
+FLAGS = {"anneal"} | {  # that one is a learner's
     field.name
     for section in vars(settings).values()
     if is_dataclass(section)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from runner.core.findings import fault, nearest, some
-from runner.core.settings import Whole
+from runner.core.values import Several, Whole
 
-Agents = Whole | tuple[str, ...]  # how many; or their names, which may be globs
+Agents = Whole | Several[str]  # how many; or their names, which may be globs
 
 
 def chosen_agents(key: str, asked: Agents, agents: Sequence[str]) -> list[str]:

@@ -71,7 +71,7 @@ class Logs:
 
     def _write_hyperparameters(self) -> None:
         config, self.config = self.config, None
-        if config and self.folder.is_dir():  # the user may have renamed it
+        if config and self.folder.is_dir():  # a lost folder is not to be made again
             # Trials of one id are merged. With an empty one, each goes by the path of its run.
             summary = hparams_pb(dict(_hyperparameters(config)), trial_id="")
             event = Event(wall_time=time.time(), summary=summary)
@@ -85,12 +85,9 @@ class Logs:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in tags.items()]
         self._event(steps, summary=Summary(value=values))
 
-    def history(self, folder: Path) -> Iterator[dict[str, float]]:
-        """The tags that were logged so far, batch by batch. A damaged line is passed over.
-
-        `folder` is where the run is now.
-        """
-        with suppress(OSError), (folder / LINES).open("rb") as lines:
+    def history(self) -> Iterator[dict[str, float]]:
+        """The tags that were logged so far, batch by batch. A damaged line is passed over."""
+        with suppress(OSError), (self.folder / LINES).open("rb") as lines:
             for line in lines:
                 with suppress(ValueError):
                     yield json.loads(line)

@@ -1,89 +1,124 @@
-"""The training loop: iterations until a limit, with evaluations, logs and checkpoints between."""
+"""The training loop: iterations until a limit, with callbacks, ours too, after each."""
 
 from __future__ import annotations
 
 from itertools import chain
 
+from runner.core.callback import Callback, RunState
 from runner.core.progress import crossed
+from runner.core.settings import Settings
 from runner.process.console import Console
 from runner.rollout.workers.tags import PHASES
 from runner.store.lock import FolderLock
+from runner.training.callbacks import UsersCallbacks
 from runner.training.checkpointer import Checkpointer
-from runner.training.evaluation.result import EvalResult
 from runner.training.logs import Logs
 from runner.training.trainer import Tags, Trainer
 from runner.training.verdict.verdict import Verdict, judge
 
 
 class Loop:
-    """Drives a trainer, and writes what it does into a run's folder."""
+    """Drives a trainer. Its callbacks end the run, and write what it does into the run's folder."""
 
     def __init__(
-        self, trainer: Trainer, lock: FolderLock, logs: Logs, console: Console, unlogged: Tags
+        self,
+        trainer: Trainer,
+        users: UsersCallbacks,
+        lock: FolderLock,
+        logs: Logs,
+        console: Console,
+        unlogged: Tags,
     ) -> None:
         """`unlogged` are the tags of an iteration that was stopped in its evaluation."""
-        self.trainer, self.lock, self.logs, self.console = trainer, lock, logs, console
-        self.checkpointer = Checkpointer(trainer, logs, unlogged)
-        self.evaluation: EvalResult | None = None  # the latest
-        self.verdict: Verdict | None = None
-        self.seconds = dict.fromkeys(PHASES, 0.0)
+        self.trainer, self.users, progress = trainer, users, trainer.progress
+        self.state = RunState(lock.folder.path, progress, dict(unlogged), progress.steps)
+        self.judge, self.clock = Judge(trainer, lock, logs), Clock(trainer.settings, console)
+        self.checkpointer = Checkpointer(trainer, users, lock, logs, unlogged)
+        # Each sees what those before it have logged, and whether they have ended the run.
+        limits, logger = Limits(trainer.settings), Logger(trainer, logs)
+        self.callbacks = [users, limits, self.judge, logger, self.clock, self.checkpointer]
 
     def run(self) -> str:
         """Returns the key of the limit that ended it."""
-        settings, progress = self.trainer.settings, self.trainer.progress
-        limit, unlogged = progress.limit_reached(settings.train), self.checkpointer.latest.unlogged
-        if not progress.evaluated and (limit or (unlogged and settings.eval.every)):
-            limit = self._conclude_with_evaluation(unlogged, limit)
-        elif unlogged:
-            self._log(unlogged)
-            self.checkpointer.note({})
-        while not limit:
-            before = progress.steps
-            tags = self.trainer.step()
-            for phase in PHASES:
-                self.seconds[phase] += tags[f"time/{phase}"]
-            limit = progress.limit_reached(settings.train)
-            if is_evaluated := limit or crossed(settings.eval.every, before, progress.steps):
-                self.checkpointer.note(tags, logged=False)
-            else:
-                self._log(tags)
-                self.checkpointer.note(tags)
-            self.console.advance(progress, progress.share(settings.train))
-            if is_evaluated:
-                limit = self._conclude_with_evaluation(tags, limit)
-            if not limit and self.checkpointer.save_if_due(folder := self.lock.folder, before):
-                folder.write_summary("running", "", progress.steps, progress.metrics)
-        self.checkpointer.save(self.lock.folder)
-        return limit
+        run, trainer = self.state, self.trainer
+        for callback in self.callbacks:
+            callback.before_training(run)
+        while True:
+            if (run.limit or run.will_evaluate) and not run.progress.evaluated:
+                run.tags |= trainer.evaluate(final=bool(run.limit)).tags()
+                for callback in self.callbacks:
+                    callback.after_evaluation(run)
+            if run.limit:
+                self.checkpointer.save()
+                return run.limit
+            run.steps_before, run.tags = run.steps, trainer.step(self.users.read_episodes)
+            self.users.after_episodes(run, trainer.last_episodes)
+            for callback in self.callbacks:
+                callback.after_update(run)
 
-    def _conclude_with_evaluation(self, tags: Tags, limit: str | None) -> str | None:
-        """Of the iteration with those tags. Returns the limit, which an evaluation may reach."""
-        if limit:  # an env may take the whole process down with it
-            self.checkpointer.save(self.lock.folder)
-        evaluated = self._evaluate(final=bool(limit))
-        if limit := limit or self.trainer.progress.limit_reached(self.trainer.settings.train):
-            evaluated |= self._judge(tags | evaluated)
-        self._log(tags | evaluated)
-        self.checkpointer.note(evaluated)
-        return limit
 
-    def _evaluate(self, final: bool) -> Tags:
-        self.evaluation = self.trainer.evaluate(final)
-        if self.evaluation.gif:
-            self.logs.gif(self.trainer.progress.steps, self.evaluation.gif)
-        return self.evaluation.tags()
+class Limits(Callback):
+    """Ends the run by the `train` section, and asks for the evaluations of `eval.every`."""
 
-    def _judge(self, last_tags: Tags) -> Tags:
-        """After the last evaluation. Returns the tags of random play."""
-        trainer, progress = self.trainer, self.trainer.progress
-        if not (self.evaluation and progress.iteration and trainer.policy_set.learning_stacks):
-            return {}
-        folder = self.lock.folder
-        history = chain(self.logs.history(folder.path), [last_tags])
-        self.verdict = judge(trainer, self.evaluation, history, str(folder))
-        progress.verdict = self.verdict.summary()
-        progress.metrics |= self.verdict.tags()
-        return self.verdict.tags()
+    def __init__(self, settings: Settings) -> None:
+        self.train, self.every = settings.train, settings.eval.every
 
-    def _log(self, tags: Tags) -> None:
-        self.logs.scalars(self.trainer.progress.steps, dict(sorted(tags.items())))
+    def before_training(self, run: RunState) -> None:
+        self.after_evaluation(run)
+        run.will_evaluate = bool(run.tags and self.every)
+
+    def after_update(self, run: RunState) -> None:
+        self.after_evaluation(run)
+        run.will_evaluate = crossed(self.every, run.steps_before, run.steps)
+
+    def after_evaluation(self, run: RunState) -> None:
+        run.limit = run.limit or run.progress.limit_reached(self.train)
+
+
+class Judge(Callback):
+    """After the last evaluation, compares each policy with random play."""
+
+    def __init__(self, trainer: Trainer, lock: FolderLock, logs: Logs) -> None:
+        self.trainer, self.lock, self.logs = trainer, lock, logs
+        self.verdict: Verdict | None = None
+
+    def after_evaluation(self, run: RunState) -> None:
+        trainer, evaluation = self.trainer, self.trainer.last_evaluation
+        if run.limit and evaluation and run.progress.iteration and trainer.updater.algorithms:
+            history = chain(self.logs.history(), [run.tags])
+            self.verdict = judge(trainer, evaluation, history, str(self.lock.folder))
+            run.progress.verdict = self.verdict.summary()
+            for tag, value in self.verdict.tags().items():
+                run.log(tag, value)
+
+
+class Logger(Callback):
+    """Writes each iteration's tags in one line, which waits for an evaluation that is due."""
+
+    def __init__(self, trainer: Trainer, logs: Logs) -> None:
+        self.trainer, self.logs = trainer, logs
+
+    def before_training(self, run: RunState) -> None:
+        self.after_update(run)
+
+    def after_update(self, run: RunState) -> None:
+        if run.tags and not (run.limit or run.will_evaluate):
+            self.logs.scalars(run.steps, dict(sorted(run.tags.items())))
+
+    def after_evaluation(self, run: RunState) -> None:
+        if (evaluation := self.trainer.last_evaluation) and evaluation.gif:
+            self.logs.gif(run.steps, evaluation.gif)
+        self.logs.scalars(run.steps, dict(sorted(run.tags.items())))
+
+
+class Clock(Callback):
+    """Moves the progress bar, and adds up the seconds of each phase."""
+
+    def __init__(self, settings: Settings, console: Console) -> None:
+        self.train, self.console = settings.train, console
+        self.seconds = dict.fromkeys(PHASES, 0.0)
+
+    def after_update(self, run: RunState) -> None:
+        for phase in PHASES:
+            self.seconds[phase] += run.tags[f"time/{phase}"]
+        self.console.advance(run.progress, run.progress.share(self.train))

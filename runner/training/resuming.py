@@ -9,14 +9,14 @@ from dataclasses import replace
 from runner.core.findings import Finding, Report, fault, some
 from runner.core.plan import Plan
 from runner.core.progress import Progress
-from runner.core.settings import Settings
+from runner.core.settings import Config, PolicySettings, Settings
 from runner.core.state import Checkpoint, TrainerState
 from runner.process.console import Console
 from runner.resolver.sources import SavedRun, changed_inputs, changed_models
 from runner.store.files import write_bytes
 from runner.store.folder import RunFolder
-from runner.store.format import MILD_CIRCUMSTANCES, OF_THE_TASK, circumstances
 from runner.store.storable import storable
+from runner.training.conditions import MILD, OF_THE_TASK, conditions
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
 
@@ -64,7 +64,7 @@ def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
     is_best = saved.checkpoint.path == saved.folder.best_checkpoint
     source = ", from best.pt, since no later checkpoint is whole" if is_best else ""
     console.say(f"resuming {saved.folder} at step {state.progress.steps:,}{source}")
-    changed = _changed_circumstances(checkpoint, plan, saved)
+    changed = _changed_conditions(checkpoint, plan, saved)
     note = "if it trains on, its weights come from both versions, and `report` will say so"
     if edited := changed_inputs(saved, checkpoint, plan):
         console.report(replace(edited, note=note))
@@ -76,7 +76,7 @@ def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
     if changed:
         message = f"{some(changed)} changed, so this is no longer an exact continuation"
         console.report(Finding("inexact-resume", message, "note"))
-    if set(changed) - set(MILD_CIRCUMSTANCES):
+    if set(changed) - set(MILD):
         return replace(checkpoint, trainer=replace(state, collectors=[]))
     return checkpoint
 
@@ -93,14 +93,17 @@ def _without_record(
     return replace(state, progress=replace(progress, best={}, blocks={}, settled={}))
 
 
-def _changed_circumstances(checkpoint: Checkpoint, plan: Plan, saved: SavedRun) -> list[str]:
-    """A file of the project is the same one by its whole path and by its relative one."""
+def _changed_conditions(checkpoint: Checkpoint, plan: Plan, saved: SavedRun) -> list[str]:
+    """What the checkpoint does not tell, the run's config does."""
+    stored = saved.settings.with_adapter(saved.repairs_for(saved.settings))
+    before = conditions(replace(plan, settings=stored)) | checkpoint.conditions
+    # A file of the project is the same one by its whole path and by its relative one.
     folder = repr(os.path.join(saved.folder.project().working_folder, ""))[1:-1]
-    then, now = (
-        {key: text.replace(folder, "") for key, text in each.items()}
-        for each in (checkpoint.circumstances, circumstances(plan))
-    )
-    return [key for key in now if then.get(key, now[key]) != now[key]]
+    return [
+        key
+        for key, text in conditions(plan).items()
+        if before[key].replace(folder, "") != text.replace(folder, "")
+    ]
 
 
 def _require_effect(progress: Progress, before: Settings, after: Settings) -> None:
@@ -122,7 +125,13 @@ def _changed_structure(before: Settings, after: Settings) -> Iterator[str]:
         if getattr(before.mapping, name) != getattr(after.mapping, name):
             yield f"mapping.{name}"
     for policy_id in dict.fromkeys(["", *before.policies, *after.policies]):
-        old, new = before.of(policy_id)[0], after.of(policy_id)[0]
-        for name in ("critic", "train", "load", "load_policy", "script", "imitate", "revision"):
-            if storable(getattr(old, name)) != storable(getattr(new, name)):
-                yield f"policies.{policy_id}.{name}" if policy_id else f"policy.{name}"
+        old, new = (_structure(each.of(policy_id)[0]) for each in (before, after))
+        for name in (name for name in old if old[name] != new[name]):
+            yield f"policies.{policy_id}.{name}" if policy_id else f"policy.{name}"
+
+
+def _structure(policy: PolicySettings) -> Config:
+    """The settings that a policy's stored state depends on, by their keys."""
+    keys = ("train", "load", "load_policy", "script", "imitate")
+    learner = {"_target_": policy.algorithm.target, "critic": policy.algorithm.kwargs.get("critic")}
+    return dict(storable(learner | {key: getattr(policy, key) for key in keys}))

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from runner.algorithms.choosing import algorithm_of
 from runner.core.findings import Fault
 from runner.core.plan import Plan
 from runner.core.settings import Config, Settings, merged
@@ -65,12 +66,13 @@ class Session:
         return self.lock.folder
 
     def run(self) -> RunFolder:
-        """Returns the folder, which the user may have renamed meanwhile."""
+
         spec, console = self.spec, self.console
         configs = {"now": spec.config, "stored": spec.stored}
         project = spec.project.writing_to(spec.folder.path)
         with project.active(configs) as configs, globals_kept():
-            settings, saved = read_settings(configs["now"]), None
+            self.asked = settings = read_settings(configs["now"])
+            saved = None
             with self.lock, Interrupts() as interrupts, ExitStack() as cleanup:
                 if spec.stored:
                     before = read_settings(configs["stored"])
@@ -106,6 +108,7 @@ class Session:
         cleanup.enter_context(janitor(plan))
         connect = cleanup.enter_context(_worker_links(plan))
         # Only now, so that the workers' processes start while we wait for torch.
+        from runner.training.callbacks import UsersCallbacks
         from runner.training.logs import Logs
         from runner.training.loop import Loop
         from runner.training.trainer import Trainer
@@ -118,6 +121,8 @@ class Session:
         console.say(describe(plan) + "\n")
         state, log_sizes = (checkpoint.trainer, checkpoint.log_sizes) if checkpoint else (None, {})
         unlogged = checkpoint.unlogged if checkpoint else {}
+        users = UsersCallbacks(plan.settings)
+        users.load_state(checkpoint.callbacks if checkpoint else {})
         trainer = Trainer(plan, console.report, state, connect=connect)
         cleanup.callback(self._close, trainer)
         del checkpoint, state  # a second copy of all weights
@@ -127,13 +132,13 @@ class Session:
         logs.describe(
             config, {"config": yaml_files.dump(config), "plan": describe(plan, None)}, steps
         )
-        self.loop = Loop(trainer, self.lock, logs, console, unlogged)
+        self.loop = Loop(trainer, users, self.lock, logs, console, unlogged)
         return self.loop
 
     def _begin(self, folder: RunFolder, trainer: Trainer) -> Config:
         """Returns the config as it is stored."""
         spec, plan = self.spec, trainer.plan
-        config = storable(_with_choices(spec.config, plan.settings))
+        config = storable(_with_choices(spec.config, self.asked, plan.settings))
         resumed_with = spec.overrides if spec.stored else ()
         folder.begin(
             plan, config, spec.project, trainer.progress, describe(plan, None), resumed_with
@@ -148,36 +153,39 @@ class Session:
         """Ahead of the first update, which does it again and shows the error if this fails."""
         if may_compile(settings) and settings.train.horizon != 0 and not compiler_problem():
             with suppress(Exception):
-                from runner.algorithms.compiled.cache import load_kernels
-
-                load_kernels(self.console.report)
+                for policy in (each for each in settings.every_policy if each.traits.compiled):
+                    algorithm_of(policy.algorithm)[0].prepare(self.console.report)
 
     def _finish(self, loop: Loop, limit: str) -> None:
         from runner.training.evaluation.advice import on_evaluation
 
         trainer, say = loop.trainer, self.console.say
-        progress = trainer.progress
+        progress, evaluation, verdict = (
+            trainer.progress,
+            trainer.last_evaluation,
+            loop.judge.verdict,
+        )
         # Before the envs are closed, which may take the process down.
         further = {"verdict": progress.verdict, "allowed": self.console.findings.overruled()}
         self.folder.write_summary("finished", limit, progress.steps, progress.metrics, **further)
         self.ended = True
         say()
-        if loop.evaluation:
-            advice = list(on_evaluation(loop.evaluation, progress, trainer.matchmaker))
-            warnings = list(loop.verdict.to_say()) if loop.verdict else []
+        if evaluation:
+            advice = list(on_evaluation(evaluation, progress, trainer.matchmaker))
+            warnings = list(verdict.to_say()) if verdict else []
             if any(warning.code == "evaluation-gap" for warning in warnings):
                 advice = [each for each in advice if each.code != "greedy-gap"]  # it is not that
             self.console.report_all(advice)
-            say(loop.evaluation.describe(trainer.plan) + "\n")
-            if loop.verdict:
-                say(loop.verdict.describe() + "\n")
+            say(evaluation.describe(trainer.plan) + "\n")
+            if verdict:
+                say(verdict.describe() + "\n")
             if constraints := trainer.settings.all_constraints:
-                say(loop.evaluation.describe_constraints(constraints) + "\n")
+                say(evaluation.describe_constraints(constraints) + "\n")
             self.console.report_all(warnings)
         else:
             say(f"the run had already reached {limit}; raise that to train on")
-        if sum(loop.seconds.values()):
-            say(time_spent(trainer.plan, loop.seconds))
+        if sum(loop.clock.seconds.values()):
+            say(time_spent(trainer.plan, loop.clock.seconds))
         say(f"run:  {self.folder}")
         say(f'view: tensorboard --logdir "{self.folder}"')
 
@@ -222,12 +230,18 @@ class Session:
             add_note(error, f"to play the episode again in one process:  {command}")
 
 
-def _with_choices(config: Config, chosen: Settings) -> Config:
+def _with_choices(config: Config, asked: Settings, chosen: Settings) -> Config:
     """With what was chosen once for the whole run, so that a resume goes on with the same."""
     train = {**config["train"], "batch_size": chosen.train.batch_size}
-    bounds = {metric: asdict(each) for metric, each in chosen.constraints.items()}
-    is_as_asked = bounds.keys() == read_settings(config).constraints.keys()
-    config = config if is_as_asked else {**config, "constraints": bounds}
+    if chosen.constraints.keys() != asked.constraints.keys():
+        config = {**config, "constraints": {k: asdict(v) for k, v in chosen.constraints.items()}}
+    # The defaults of a user's learner too, which an edit of its file must not change.
+    policies = {
+        name: chosen.of(str(name))[0].algorithm.kwargs | own if "_target_" in (own or {}) else own
+        for name, own in (config["policies"] or {}).items()
+    }
+    config = {**config, "policy": config["policy"] | chosen.policy.algorithm.kwargs}
+    config["policies"] = policies
     return {**config, "resources": asdict(chosen.resources), "train": train}
 
 

@@ -9,9 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from runner.algorithms.base import Algorithm
-from runner.algorithms.multipliers import Multipliers
-from runner.algorithms.ppo import PPO
+from runner.algorithms.constraints.multipliers import Multipliers
 from runner.algorithms.update import Updater
 from runner.core.batch import Batch
 from runner.core.facts import EnvFacts
@@ -19,8 +17,15 @@ from runner.core.findings import Report
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.progress import Progress
 from runner.core.settings import Settings
-from runner.core.state import AlgorithmState, TrainerState
-from runner.core.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX, SKIPPED, Totals
+from runner.core.state import TrainerState
+from runner.core.totals import (
+    BASELINE_PREFIX,
+    EVALUATION_PREFIX,
+    SCRIPT_PREFIX,
+    SKIPPED,
+    EpisodeRecord,
+    Totals,
+)
 from runner.models.starting import start_policies
 from runner.process.remote import Link
 from runner.resolver.resolve import resolve
@@ -37,11 +42,11 @@ Tags = dict[str, float]
 
 
 class Trainer:
-    """Joins a plan's policies, algorithm, matchmaker and pool, and goes on from `state` if given.
+    """Joins a plan's policies, algorithms, matchmaker and pool, and goes on from `state` if given.
 
     It writes no files, prints nothing, and leaves the process's signals, threads and random
     generators alone, so several can live in one process. `report` hears its findings.
-    `algorithm` and `matchmaker` must be those that the plan was resolved with.
+    `matchmaker` must be the one that the plan was resolved with.
     """
 
     def __init__(
@@ -50,7 +55,6 @@ class Trainer:
         report: Report,
         state: TrainerState | None = None,
         *,
-        algorithm: type[Algorithm] = PPO,
         matchmaker: type[Matchmaker] | None = None,
         connect: Callable[[], Link] | None = None,
     ) -> None:
@@ -60,15 +64,17 @@ class Trainer:
         self.policy_set, critics = start_policies(plan, self.settings.resources.device)
         collectors = state.collectors if state else []
         self.pool = Pool(plan, report, collectors, self.progress.iteration, connect)
-        self.last_batch: list[Batch] = []  # for each stack that learns
-        self.updater = Updater(plan, self.policy_set, algorithm)
-        self.updater.load_state({name: AlgorithmState(critic) for name, critic in critics.items()})
-        self.multipliers = Multipliers(self.settings.all_constraints)
+        self.last_batches: dict[str, Batch] = {}  # for each stack that learns
+        self.last_episodes: list[EpisodeRecord] = []
+        self.last_evaluation: EvalResult | None = None
+        self.constraints = Multipliers(self.settings.all_constraints)
         if state:
-            self.multipliers.load_state(state.multipliers)
+            self.constraints.load_state(state.constraints)
             self.policy_set.load_state(state.actors)
-            self.updater.load_state(state.algorithms)
             self.matchmaker.load_state(state.matchmaker)
+        self.updater = Updater(plan, self.policy_set.learning_stacks)
+        self.updater.load_critics(state.critics if state else critics)
+        self.updater.load_state(state.algorithms if state else {})
 
     @classmethod
     def from_settings(
@@ -78,33 +84,33 @@ class Trainer:
         state: TrainerState | None = None,
         *,
         facts: EnvFacts | None = None,
-        algorithm: type[Algorithm] = PPO,
         matchmaker: type[Matchmaker] | None = None,
     ) -> Trainer:
         """Resolves them first. With the `facts` of an earlier plan, the env is not probed again."""
-        plan = resolve(settings, report, facts=facts, algorithm=algorithm, matchmaker=matchmaker)
-        return cls(plan, report, state, algorithm=algorithm, matchmaker=matchmaker)
+        plan = resolve(settings, report, facts=facts, matchmaker=matchmaker)
+        return cls(plan, report, state, matchmaker=matchmaker)
 
-    def step(self) -> Tags:
+    def step(self, keep_episodes: bool = False) -> Tags:
         """One iteration: collect a batch, and update from it. Returns the tags to log."""
         progress, steps_before = self.progress, self.progress.steps
-        self.last_batch = []  # so that two are never held at once
+        self.last_batches = {}  # so that two are never held at once
         start = time.perf_counter()
-        results = self.pool.play(self._request())
+        self.pool.submit(self._request(keep_episodes or self.matchmaker.reads_episodes))
+        results = self.pool.result()
         collecting = time.perf_counter() - start
         self.updater.wait_until_ready()  # only now, so that compiling overlaps the first batch
         start = time.perf_counter()
-        by_stack = zip(*(result.rows for result in results), strict=True)
-        self.last_batch = [Batch.join(list(parts)) for parts in by_stack]
+        for name in results[0].batches:
+            self.last_batches[name] = Batch.join([result.batches[name] for result in results])
         totals = Totals(differing=set(progress.differing))
         for result in results:
             totals.absorb(result.totals)
         can_respond = self.updater.follows_rewards(progress)
-        batch = self.multipliers.penalised(self.last_batch, totals.moments, can_respond)
-        tags = self.updater.update(batch, progress) | self.multipliers.tags()
+        batches = self.constraints.penalised(self.last_batches, totals.moments, can_respond)
+        tags = self.updater.update(batches, progress) | self.constraints.tags()
         tags |= self.settings.schedule_tags(steps_before) | self._count(results, totals)
-        episodes = [episode for result in results for episode in result.episodes]
-        copies = self.matchmaker.after_batch(episodes, steps_before, progress.steps)
+        self.last_episodes = [episode for result in results for episode in result.episodes]
+        copies = self.matchmaker.after_batch(self.last_episodes, steps_before, progress.steps)
         self.policy_set.copy_weights(copies)
         updating = time.perf_counter() - start
         tags |= time_tags(results, collecting, updating)
@@ -112,19 +118,19 @@ class Trainer:
         progress.metrics |= tags
         return tags
 
-    def _request(self) -> PlayRequest:
+    def _request(self, keep_episodes: bool) -> PlayRequest:
+        progress, train = self.progress, self.settings.train
         all_copies = self.plan.copies * max(self.plan.workers, 1)
         return PlayRequest(
             self.policy_set.state(),
             self.matchmaker.assigner(),
-            Steps(math.ceil(self.updater.next_batch_size(self.progress) / all_copies)),
-            critics=self.updater.critics_with_memory(),
-            attributes=self.settings.attributes_at(self.progress.steps),
+            Steps(math.ceil(progress.steps_to_multiple(train.batch_size) / all_copies)),
+            critics=self.updater.critics(with_memory_only=True),
+            attributes=self.settings.attributes_at(progress.steps, progress.attributes),
             scenarios=self.settings.train.scenarios,
-            repeat_chances=self.updater.repeat_chances(),
-            script_chances=self.updater.script_chances(self.progress),
+            actors=self.updater.actors(progress),
             may_skip=max(0, self.settings.resources.skip_episodes - self.progress.skipped),
-            keep=Keep.EPISODES if self.matchmaker.reads_episodes else Keep.NOTHING,
+            keep=Keep.EPISODES if keep_episodes else Keep.NOTHING,
         )
 
     def _count(self, results: list[PlayResult], totals: Totals) -> Tags:
@@ -136,7 +142,7 @@ class Trainer:
         progress.skipped += totals.skipped
         progress.longest = max(progress.longest, totals.longest)
         progress.differing = sorted(totals.differing)
-        progress.evaluated = False
+        progress.evaluated, progress.stopped_by = False, ""
         for tag, values in totals.moments.items():
             progress.add_episodes(tag, values)
         if progress.verdict:  # of the weights that a finished run had before it was resumed
@@ -162,6 +168,7 @@ class Trainer:
         # A tag that only an earlier evaluation had must not pass for this one's.
         kept = {t: x for t, x in progress.metrics.items() if not t.startswith(EVALUATION_PREFIX)}
         progress.metrics, progress.evaluated = kept | result.tags(), True
+        self.last_evaluation = result
         return result
 
     def evaluator(self) -> Evaluator:
@@ -173,7 +180,7 @@ class Trainer:
     def last_rows_of(self, policy: PolicyPlan) -> Batch | None:
         """Its decisions in the latest batch, if it had any."""
         position = self.policy_set.index[policy.id]
-        for rows in self.last_batch:
+        for rows in self.last_batches.values():
             if len(its := np.flatnonzero(rows.policy == position)):
                 return rows.select(its)
         return None
@@ -182,10 +189,11 @@ class Trainer:
         return TrainerState(
             self.progress.snapshot(),
             self.policy_set.state(),
+            self.updater.critics(),
             self.updater.state(),
             self.matchmaker.state(),
             list(self.pool.states),
-            self.multipliers.state(),
+            self.constraints.state(),
         )
 
     def close(self) -> None:

@@ -170,10 +170,13 @@ def named_files(settings: Settings) -> Iterator[str]:
 
 
 def hashes_of_run(plan: Plan) -> Hashes:
-    """Of the env's files, and those that the config names for scripts, models and the mapping."""
-    targets, arguments = [plan.settings.mapping.function], []
+    """Of the env's files, and of the user's other code that the config names."""
+    callbacks = plan.settings.callbacks.values()
+    targets = [plan.settings.mapping.function, *(call.target for call in callbacks)]
+    arguments: list[Any] = []
     for policy in plan.policies:
-        model = (policy.model.network, policy.model.distribution)
+        learner = policy.settings.algorithm if policy.settings.learns else None
+        model = (policy.model.network, policy.model.distribution, learner)
         calls = [each for each in model if isinstance(each, Call)]
         targets += [policy.settings.script_function, *(call.target for call in calls)]
         arguments += [policy.settings.script_args, *(call.kwargs for call in calls)]

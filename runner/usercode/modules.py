@@ -72,7 +72,7 @@ def _loaded(folders: Sequence[str]) -> dict[str, ModuleType]:
     for folder in folders:
         with suppress(OSError):
             names |= {_package(entry) for entry in os.listdir(folder)}
-    names.discard("__main__")
+    names -= {"__main__", "runner"}  # which are never replaced
     return {name: m for name, m in sys.modules.copy().items() if _package(name) in names}
 
 

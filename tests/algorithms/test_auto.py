@@ -10,15 +10,22 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import runner
-from runner.algorithms import auto, value_scale
-from runner.algorithms.adam import EPSILON
-from runner.algorithms.lifetimes import Lifetimes
-from runner.algorithms.soap import Soap
-from runner.algorithms.train_batch import PADDING, TrainBatch
+from runner.algorithms.choosing import algorithm_of
+from runner.algorithms.optimisers.adam import EPSILON
+from runner.algorithms.optimisers.soap import Soap
+from runner.algorithms.ppo import auto, value_scale
+from runner.algorithms.ppo.holding import Holding
+from runner.algorithms.ppo.train_batch import PADDING, TrainBatch
+from runner.algorithms.ppo.trajectories import Trajectories
 from runner.core.batch import TERMINAL
 from runner.core.progress import Progress
 from runner.models.mlp import StackedMLP
 from runner.models.weights import Weights
+
+
+def ppo_settings(policy):
+    return algorithm_of(policy.settings.algorithm)[1]
+
 
 ALL_AUTO = ["policy.epochs=auto", "policy.minibatches=auto"]
 
@@ -48,7 +55,7 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("lives", "rows", "expected"),
+    ("lengths", "rows", "expected"),
     [
         ({"mean_age": 1, "rewarded": 1}, 256, (1 - 1 / 3, 1 - 1 / 3, 8, 2)),
         ({"mean_age": 1, "rewarded": 1, "oldest": 1}, 2048, (1 - 1 / 3, 1 - 1 / 3, 2, 6)),
@@ -57,10 +64,18 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
         ({"mean_age": 8, "rewarded": 1 / 16}, 1, (1 - 1 / 16, 1 - 1 / 16, 8, 1)),
     ],
 )
-def test_horizons_and_steps_by_hand(lives, rows, expected):
+def test_horizons_and_steps_by_hand(lengths, rows, expected):
     plan, halfway = support.plan(envs.Coin, *ALL_AUTO), Progress(steps=64)
-    lives = Lifetimes(**{"oldest": 999} | lives)
-    choice = auto.choose(plan.policies[0], lives, rows, halfway, plan.settings, True)
+    lengths = Trajectories(**{"oldest": 999} | lengths)
+    choice = auto.choose(
+        ppo_settings(plan.policies[0]),
+        plan.policies[0],
+        lengths,
+        rows,
+        halfway,
+        plan.settings,
+        True,
+    )
     assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
     assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2
 
@@ -70,25 +85,56 @@ def test_horizons_and_steps_by_hand(lives, rows, expected):
     [(3, True, (0.00075, 0.09, 2)), (1, True, (0.00075, 0.075, 2)), (1, False, (0.0015, 0.005, 4))],
 )
 def test_with_a_pull_halfway_by_hand(oldest, has_choices, expected):
-    plan, lives = support.plan(envs.Coin, *ALL_AUTO, "policy=nash"), Lifetimes(oldest=oldest)
+    plan, lengths = support.plan(envs.Coin, *ALL_AUTO, "policy=nash"), Trajectories(oldest=oldest)
     policy, run = plan.policies[0], plan.settings
-    choice = auto.choose(policy, lives, 4096, Progress(steps=64), run, has_choices)
+    choice = auto.choose(
+        ppo_settings(policy), policy, lengths, 4096, Progress(steps=64), run, has_choices
+    )
     assert (choice.lr, choice.entropy_weight, choice.epochs) == pytest.approx(expected)
 
 
 def test_numbers_pin_every_choice():
     pinned = ["policy.lr=0.1", "policy.lam=0.4", "policy.entropy=0.2", "policy.epochs=3"]
-    plan, lives = (
+    plan, lengths = (
         support.plan(envs.Coin, *pinned),
-        Lifetimes(oldest=999, at_first=999, mean_age=400),
+        Trajectories(oldest=999, at_first=999, mean_age=400),
     )
-    choice = auto.choose(plan.policies[0], lives, 5000, Progress(), plan.settings, True)
-    assert choice == pytest.approx((0.1, 0.3, 0.2, 0.4, 0.4, 3, 2))
-    assert not auto.uses_soap(plan.policies[0])
+    choice = auto.choose(
+        ppo_settings(plan.policies[0]),
+        plan.policies[0],
+        lengths,
+        5000,
+        Progress(),
+        plan.settings,
+        True,
+    )
+    assert choice == pytest.approx((0.1, 0.1, 0.2, 0.4, 0.4, 3, 2))
 
 
 @pytest.mark.parametrize(
-    ("lives", "overrides", "chance"),
+    ("overrides", "soap", "rates"),
+    [
+        ([], True, (0.003, 0.003)),
+        (["policy.lr=0.01"], True, (0.01, 0.01)),
+        (["policy.optimizer=adam"], False, (0.001, 0.003)),
+        (["model=gru"], False, (0.001, 0.003)),
+        (["model=gru", "policy.optimizer=soap", "policy.lr=0.01"], True, (0.01, 0.01)),
+    ],
+)
+def test_the_optimizer_is_chosen_by_its_own_key_and_never_by_the_rate(overrides, soap, rates):
+    learner = support.learner(support.trainer(envs.Coin, *overrides))
+    assert [isinstance(each, Soap) for each in learner.backend.optimisers.values()] == [soap] * 2
+    (choice,) = learner._choose(np.array([64]), Progress())
+    assert (choice.lr, choice.critic_lr) == pytest.approx(rates)
+
+
+def test_soap_takes_a_convolution_and_a_users_layers_as_matrices():
+    layers = torch.nn.Conv2d(2, 3, 2), torch.nn.LayerNorm(4), torch.nn.Linear(5, 1)
+    assert Soap(Weights(torch.nn.Sequential(*layers), 1, "cpu")).shapes == [(3, 8), (1, 5)]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "overrides", "chance"),
     [
         ({"at_first": 200}, [], 0),
         ({"at_first": 400, "furthest": 0.1}, [], 0.75),
@@ -100,29 +146,31 @@ def test_numbers_pin_every_choice():
         ({"at_first": 500}, ["policy.entropy=0.01"], 0),
     ],
 )
-def test_actions_are_held_early_in_long_lives(lives, overrides, chance):
+def test_actions_are_held_early_in_long_trajectories(lengths, overrides, chance):
     (policy,) = support.plan(envs.Coin, *overrides).policies
-    assert auto.repeat_chance(policy, Lifetimes(**lives)) == pytest.approx(chance)
+    assert auto.repeat_chance(
+        ppo_settings(policy), policy, Trajectories(**lengths)
+    ) == pytest.approx(chance)
 
 
 def test_a_repeated_action_is_the_previous_one_and_teaches_only_the_critic():
     trainer = support.trainer(envs.Coin)
-    (rows,) = support.play(trainer, 16, repeat_chances=(0.5,)).rows
+    (rows,) = support.play(trainer, 16, actors=(Holding((0,), (0.5,)),)).batches.values()
     earlier = np.flatnonzero(rows.next >= 0)
-    earlier = earlier[rows.repeated[rows.next[earlier]]]
-    assert 10 < len(earlier) == rows.repeated.sum()
+    earlier = earlier[rows.columns["repeated"][rows.next[earlier]]]
+    assert 10 < len(earlier) == rows.columns["repeated"].sum()
     assert_array_equal(rows.action[earlier], rows.action[rows.next[earlier]])
     batch = TrainBatch(rows, rows.policy, trainer.plan.policies, 1, 0, 0)
     for_actor, for_critic = (
         dealt[dealt != PADDING]
         for dealt in batch.minibatches_of_both([auto.Choice(0, 0, 0, 0, 0, 1, 2)])
     )
-    assert set(for_critic) - set(for_actor) == set(np.flatnonzero(rows.repeated))
+    assert set(for_critic) - set(for_actor) == set(np.flatnonzero(rows.columns["repeated"]))
 
 
-def test_only_lives_that_end_at_one_age_have_a_deadline():
-    (rows,) = support.play(support.trainer(envs.Coin), 16).rows
-    fixed, varying, ends = Lifetimes(), Lifetimes(), np.flatnonzero(rows.next == TERMINAL)
+def test_only_trajectories_that_end_at_one_age_have_a_deadline():
+    (rows,) = support.play(support.trainer(envs.Coin), 16).batches.values()
+    fixed, varying, ends = Trajectories(), Trajectories(), np.flatnonzero(rows.next == TERMINAL)
     fixed.observe(rows, ends, 0)
     varying.observe(replace(rows, age=np.arange(len(rows))), ends, 0)
     assert (fixed.has_deadline, fixed.deadline, varying.has_deadline) == (True, 4, False)
@@ -131,7 +179,7 @@ def test_only_lives_that_end_at_one_age_have_a_deadline():
 def test_soap_is_adam_along_the_eigenvectors_of_the_gradients():
     rng = np.random.default_rng(0)
     network = StackedMLP([3, 3], "tanh", 1.0, [rng])
-    soap, active = Soap(Weights(network, 1, "cpu", str)), np.array([True])
+    soap, active = Soap(Weights(network, 1, "cpu")), np.array([True])
     gradients = rng.normal(size=(3, 1, 12)).astype(np.float32)
     soap.step(torch.tensor(gradients[0]), 0.0, 1e9, active)
     soap.after_update(0, iteration=0)
@@ -149,7 +197,7 @@ def test_soap_is_adam_along_the_eigenvectors_of_the_gradients():
 def test_the_critics_values_stay_as_its_scale_follows_the_returns():
     trainer = support.trainer(envs.Coin)
     trainer.step()
-    (ppo,), (rows,) = trainer.updater.algorithms, trainer.last_batch
+    ppo, (rows,) = support.learner(trainer), trainer.last_batches.values()
     batch = ppo._with_clock(TrainBatch(rows, rows.policy, trainer.plan.policies, 1, 0, 0))
 
     def values():
@@ -191,18 +239,3 @@ def test_a_raised_budget_does_not_bring_held_actions_back():
         short.step()
     longer = support.trainer(*own, "train.total_steps=50000", state=short.state())
     assert [longer.step()["repeated_actions/agent"] for _ in range(2)] == [0, 0]
-
-
-def test_a_critic_of_revision_1_is_loaded_with_its_values(tmp_path):
-    old = support.train(tmp_path, envs.Coin, "policy.revision=1")
-    first, second = (
-        support.trainer(envs.Coin, f"policy.load={old.dir}", f"policy.revision={revision}")
-        for revision in (1, 2)
-    )
-    (rows,) = support.play(first, 4).rows
-    batch = TrainBatch(rows, rows.policy, first.plan.policies, 1, 0, 0)
-    with_clock = replace(batch, rows=replace(rows, state=np.ones((len(rows), 1), np.float32)))
-    values = first.updater.algorithms[0].backend.values(batch)
-    assert_allclose(second.updater.algorithms[0].backend.values(with_clock), values, atol=1e-6)
-    with pytest.raises(runner.Fault, match=r"policy\.revision"):
-        runner.resume(old.dir, ["policy.revision=2", "train.total_steps=256"])

@@ -14,13 +14,14 @@ from run_envs import Cue, WithState, untimed, weights
 from stack_strategies import disturb, problems, random_rows
 
 import runner
-from runner.algorithms.auto import Choice
-from runner.algorithms.compiled import elementary
-from runner.algorithms.compiled.backend import CompiledBackend
-from runner.algorithms.lanes import Lanes
-from runner.algorithms.torch_backend import TorchBackend
-from runner.algorithms.train_batch import TrainBatch
-from runner.models.stack import PolicyStack
+from runner.algorithms.ppo.auto import Choice
+from runner.algorithms.ppo.compiled import elementary
+from runner.algorithms.ppo.compiled.backend import CompiledBackend
+from runner.algorithms.ppo.ppo import PPO
+from runner.algorithms.ppo.torch_backend import TorchBackend
+from runner.algorithms.ppo.train_batch import TrainBatch
+from runner.algorithms.threads import UpdateThreads
+from runner.models.policy import Policy
 
 
 @pytest.mark.parametrize(
@@ -39,18 +40,18 @@ def test_an_elementary_function_equals_numpys(name, x, tolerance):
 
 
 def fitted(
-    cls, problem, entropy_weight, lr, lanes=1, epochs=1, minibatches=2, soap=False, **changes
+    cls, problem, entropy_weight, lr, threads=1, epochs=1, minibatches=2, soap=False, **changes
 ):
     """The values, statistics and state that a backend makes of a random batch."""
     (sizes, policy, counts), rng = problem, np.random.default_rng(0)
-    policy = replace(
-        policy, settings=replace(policy.settings, lr="auto" if soap else lr, **changes)
-    )
+    own = PPO.Settings(optimizer="soap" if soap else "adam", **changes)
     members = {n: replace(policy, id=str(n)) for n in range(len(counts))}
-    backend = cls(stack := PolicyStack(members, sizes, seed=0), Lanes(lanes))
+    ppo = PPO.__new__(PPO)  # for its losses alone
+    ppo.settings, ppo.threads = own, UpdateThreads(threads)
+    backend = cls(stack := Policy(members, sizes, seed=0), ppo)
     disturb(stack.weights, stack.observations, rng)
     disturb(backend.critic.weights, backend.critic.states, rng)
-    for optimiser in (backend.actor_optimiser, backend.critic_optimiser) if soap else ():
+    for optimiser in backend.optimisers.values() if soap else ():
         for _, _, axes in optimiser._sides(optimiser.axes):
             axes[:] = torch.from_numpy(np.linalg.qr(rng.normal(size=axes.shape)).Q)
     rows = random_rows(stack, counts, rng)
@@ -84,8 +85,8 @@ def test_values_gradients_and_statistics_agree(problem, entropy_weight):
     )
     assert_allclose(ours[0], reference[0], rtol=1e-4, atol=2e-5)
     assert_same_stats(ours[1], reference[1])
-    for adam in ("actor_optimiser", "critic_optimiser"):
-        got, wanted = (getattr(each[2], adam).mean.numpy() for each in (ours, reference))
+    for adam in ("actor", "critic"):
+        got, wanted = (each[2].optimisers[adam].mean.numpy() for each in (ours, reference))
         assert_allclose(got, wanted, rtol=1e-3, atol=1e-6 + 1e-4 * abs(wanted).max())
 
 
@@ -97,8 +98,8 @@ def test_a_whole_update_agrees(problem, target_kl, soap):
         fitted(cls, problem, 0.01, 0.001, **steps) for cls in (CompiledBackend, TorchBackend)
     )
     assert_same_stats(stats, wanted_stats)
-    for name in ("actor_optimiser", "critic_optimiser"):
-        adam, wanted = getattr(ours, name), getattr(reference, name)
+    for name in ("actor", "critic"):
+        adam, wanted = ours.optimisers[name], reference.optimisers[name]
         assert_equal(adam.steps, wanted.steps)
         assert_allclose(adam.weights.flat, wanted.weights.flat, atol=1e-4)  # a step is 1e-3
         if soap:
@@ -108,8 +109,8 @@ def test_a_whole_update_agrees(problem, target_kl, soap):
 @given(problems())
 @settings(max_examples=10)
 def test_the_number_of_threads_changes_no_bit(problem):
-    def result(lanes):
-        values, stats, backend = fitted(CompiledBackend, problem, 0.01, 0.01, lanes, soap=True)
+    def result(threads):
+        values, stats, backend = fitted(CompiledBackend, problem, 0.01, 0.01, threads, soap=True)
         return (
             values,
             stats,
@@ -125,15 +126,16 @@ def test_the_number_of_threads_changes_no_bit(problem):
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
 def test_a_nan_is_caught(backend, column, activation):
     trainer = support.trainer(Cue, f"resources.backend={backend}", f"model.activation={activation}")
-    (rows,) = support.play(trainer, 16).rows
+    (rows,) = support.play(trainer, 16).batches.values()
     getattr(rows, column)[0] = np.nan
     with pytest.raises(runner.Fault, match="diverged"):
-        trainer.updater.update([rows], trainer.progress)
+        support.update(trainer, [rows], trainer.progress)
 
 
 @pytest.mark.parametrize(("first", "second"), [("compiled", "torch"), ("torch", "compiled")])
 def test_a_run_resumes_exactly_and_moves_to_the_other_backend(tmp_path, capsys, first, second):
     constant = [Cue, f"resources.backend={first}", "policy.anneal=false", "policy.lr=0.01"]
+    constant.append("policy.optimizer=adam")  # rounding would turn SOAP's idle axes
     whole = support.train(tmp_path / "whole", *constant, "train.total_steps=256")
     for name in ("same", "moved"):
         support.train(tmp_path / name, *constant)
@@ -163,7 +165,7 @@ def test_a_loaded_critic_whose_state_has_another_width_starts_afresh(tmp_path):
     first = support.train(tmp_path, WithState, *central, "+env.agents=2", "+env.width=6")
     other = [*central, "+env.agents=3", "+env.width=5"]  # its critic has as many inputs
     loaded, fresh = (
-        support.trainer(WithState, *other, *load).updater.algorithms[0].critic
+        support.learner(support.trainer(WithState, *other, *load)).critic
         for load in ([f"policy.load={first.dir}"], [])
     )
     assert loaded.states.mean.shape[-1] == 5 + 1  # and the clock

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,8 +13,7 @@ import support
 from run_envs import Cue, weights
 
 import runner
-from runner.algorithms.compiled import backend
-from runner.algorithms.compiled.cache import load_kernel, load_kernels
+from runner.algorithms.ppo.compiled.cache import load_kernel, load_kernels
 from runner.resolver.display import describe
 
 SIGNATURE = (numba.int64,)
@@ -101,10 +101,11 @@ def test_the_wait_for_the_compiler_is_no_training_time(tmp_path, monkeypatch):
     waited, clock = [], time.perf_counter
 
     def a_day_late(report):
-        waited[:] = [86_400]
+        if threading.current_thread() is threading.main_thread():
+            waited[:] = [86_400]
         return load_kernels(report)
 
-    monkeypatch.setattr(backend, "load_kernels", a_day_late)
+    monkeypatch.setattr(runner.PPO, "prepare", staticmethod(a_day_late))
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(waited))
     run = support.train(tmp_path, Cue, "train.total_steps=192", "train.stop.seconds=80000")
     assert waited
@@ -132,7 +133,9 @@ def test_only_the_built_in_mlp_is_compiled():
     with pytest.raises(runner.Fault, match="only the built-in MLP"):
         support.plan(Cue, "model=gru", "resources.backend=compiled")
     mixed = support.trainer(Cue, "+policies.left.model.kind=gru")
-    backends = [type(each.backend).__name__ for each in mixed.updater.algorithms]
+    backends = [
+        type(each.backend).__name__ for each in mixed.updater.algorithms[0].learners.values()
+    ]
     assert "compiled; torch for left, since only the built-in MLP" in describe(mixed.plan)
     assert backends == ["TorchBackend", "CompiledBackend"]
     assert {"kl/left", "kl/right"} <= set(mixed.step())

@@ -6,7 +6,7 @@ import support
 from operations_envs import EarlyLeaver, Furnace, Shifts, Yard
 
 import runner
-from runner.algorithms.multipliers import Multiplier, Multipliers
+from runner.algorithms.constraints.multipliers import Multiplier, Multipliers
 from runner.core.batch import OPEN
 from runner.core.constraints import Constraint
 from runner.core.moments import Moments
@@ -29,13 +29,13 @@ TRAINING = [
         ("min", lambda heats: np.minimum.accumulate(heats) - heats[0]),
     ],
 )
-def test_costs_add_up_to_the_metric_and_at_least_turns_their_sign(reduction, so_far):
+def test_costs_add_up_to_the_metric_for_either_bound(reduction, so_far):
     bounds = ["+constraints.heat.at_most=0.25", "+constraints.heat.at_least=0.25"]
     one_copy = [f"+metrics.heat.reduce={reduction}", "resources.envs_per_worker=1"]
-    (rows,) = support.play(support.trainer(Furnace, *bounds, *one_copy), 8).rows
-    flames, costs = rows.action[:8, 0].astype(float), rows.cost[:8]
+    (rows,) = support.play(support.trainer(Furnace, *bounds, *one_copy), 8).batches.values()
+    flames, costs = rows.action[:8, 0].astype(float), rows.metrics[:8]
     assert costs[:, 0].cumsum() == pytest.approx(so_far(flames**2), abs=1e-6)
-    assert costs[:, 1] == pytest.approx(-costs[:, 0])
+    assert costs[:, 1] == pytest.approx(costs[:, 0])
     assert rows.reward[:8] == pytest.approx(flames)
 
 
@@ -44,22 +44,22 @@ def test_every_agent_bears_the_cost_of_the_whole_env_and_of_its_own_share(rule):
     bounds = "+constraints.wear.at_most=0", "+constraints.wear.far.at_most=0"
     picking = "adapter.pick=boxes", "adapter.fixed_after=1", "resources.envs_per_worker=1"
     trainer = support.trainer(Yard, *bounds, *picking, *rule)
-    (rows,) = support.play(trainer, 5).rows
+    (rows,) = support.play(trainer, 5).batches.values()
     near, far = (np.flatnonzero((rows.policy == p) & (rows.next != OPEN)) for p in (0, 1))
 
     def wear(row):
         return rows.lists[row, 0][int(rows.action[row, 0]) - 1, 1] if rows.action[row, 0] else 0
 
     expected = [[(wear(a) + wear(b)) / 2, wear(b)] for a, b in zip(near, far, strict=True)]
-    assert rows.cost[far] == pytest.approx(np.array(expected))
-    assert np.array_equal(rows.cost[near], rows.cost[far] * [1, 0])
+    assert rows.metrics[far] == pytest.approx(np.array(expected))
+    assert np.array_equal(rows.metrics[near], rows.metrics[far] * [1, 0])
 
 
 def test_a_long_episode_costs_no_more_than_a_short_one_with_the_same_mean():
     trainer = support.trainer(Shifts, "+constraints.noise.at_most=1", "resources.envs_per_worker=1")
-    (rows,) = support.play(trainer, 10).rows
+    (rows,) = support.play(trainer, 10).batches.values()
     # Each has an excess of 2. The first sets the usual length.
-    assert [rows.cost[:2].sum(), rows.cost[2:10].sum()] == pytest.approx([4, 4])
+    assert [rows.metrics[:2].sum(), rows.metrics[2:10].sum()] == pytest.approx([4, 4])
 
 
 def test_a_cost_that_comes_at_the_end_reaches_the_first_steps(tmp_path):
@@ -77,15 +77,15 @@ def test_a_cost_that_never_varies_still_gets_a_weight():
 def test_an_agent_that_shares_rewards_after_it_has_left_shares_the_costs_too():
     team = "policy.team_reward=true", "policy.gamma=0.5", "resources.envs_per_worker=1"
     constraint = "+metrics.noise.reduce=sum", "+constraints.noise.at_most=1"
-    (rows,) = support.play(support.trainer(EarlyLeaver, *team, *constraint), 3).rows
+    (rows,) = support.play(support.trainer(EarlyLeaver, *team, *constraint), 3).batches.values()
     (early,) = np.flatnonzero((rows.policy == 0) & (rows.next != OPEN))
-    assert (rows.cost[early, 0], rows.reward[early]) == pytest.approx((1.75, 1.75))
+    assert (rows.metrics[early, 0], rows.reward[early]) == pytest.approx((1.75, 1.75))
 
 
 def test_the_integral_waits_until_the_copy_of_a_script_can_respond():
     script = "policy.imitate=operations_envs.full_flame", "policy.imitate_steps=128"
     trainer = support.trainer(Furnace, *script, "+constraints.heat.at_most=0.25")
-    integrals = [(trainer.step(), trainer.multipliers.of[HEAT].integral)[1] for _ in range(4)]
+    integrals = [(trainer.step(), trainer.constraints.of[HEAT].integral)[1] for _ in range(4)]
     assert integrals[:3] == [0, 0, 0]
     assert integrals[3] > 0
 
@@ -183,7 +183,7 @@ def test_best_prefers_keeping_to_any_score_and_distrusts_a_lucky_batch():
     assert multipliers.excess({"env/heat": 0.2}, "") == 1
 
 
-def test_the_nearest_mean_outlives_a_move_of_the_bound():
+def test_the_nearest_mean_outlengths_a_move_of_the_bound():
     multiplier = Multiplier()
     multiplier.observe_episodes(HEAT, Moments.of(np.full((16, 1), 0.5)))
     multiplier.observe_episodes(Constraint("heat", 0.1, 1), Moments.of(np.ones((16, 1))))
@@ -204,3 +204,14 @@ def test_a_resume_may_add_a_constraint_and_move_its_bound(tmp_path):
 def test_verdicts(mean, half_width, verdict):
     assert HEAT.verdict(mean, half_width) == verdict
     assert Constraint("cool", -0.25, -1).verdict(-mean, half_width) == verdict
+
+
+@pytest.mark.parametrize(("sign", "paid_more"), [(1, 0), (-1, 1)])
+def test_a_cost_lowers_the_reward_under_at_most_and_raises_it_under_at_least(sign, paid_more):
+    constraint = Constraint("heat", 0.25, sign)
+    trainer = support.trainer(Furnace, "+constraints.heat.at_most=0.25", "+metrics.heat.reduce=sum")
+    (rows,) = support.play(trainer, 8).batches.values()
+    multipliers = Multipliers((constraint,))
+    multipliers.of[constraint].integral = 1.0
+    (penalised,) = multipliers.penalised({"agent": rows}, {}, True).values()
+    assert set((penalised.reward > rows.reward)[rows.metrics[:, 0] > 0]) == {paid_more}

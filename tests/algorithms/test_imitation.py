@@ -9,12 +9,11 @@ from operations_envs import Ledge, Orders, lean_back, nearest_order
 from space_strategies import nested_spaces
 
 import runner
-from runner.algorithms.ppo import PPO
+from runner.algorithms.imitation.phases import Phases
+from runner.algorithms.imitation.teacher import Teacher
 from runner.core.batch import OPEN
-from runner.core.imitation import Phases
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.declared import read_space
-from runner.resolver.resolve import resolve
 
 LEAN = "policy.imitate=operations_envs.lean_back"
 
@@ -35,20 +34,23 @@ def test_an_action_on_a_lone_bound_can_be_taught():
 @pytest.mark.parametrize("chance", [0.0, 1.0])
 def test_the_script_is_asked_in_every_state_and_plays_by_its_chance(chance):
     trainer = support.trainer(Ledge, LEAN, "+policy.script_args.gain=1")
-    (rows,) = support.play(trainer, 15, script_chances={"agent": chance}).rows
+    (rows,) = support.play(trainer, 15, actors=(Teacher((0,), chance),)).batches.values()
     decided = rows.next != OPEN
-    assert 4 * rows.taught[decided] - 2 == pytest.approx(lean_back(rows.flat[decided], 1), abs=1e-5)
+    assert 4 * rows.columns["taught"][decided] - 2 == pytest.approx(
+        lean_back(rows.flat[decided], 1), abs=1e-5
+    )
     # With that gain only the gusts are left; the new policy drifts about at random.
     assert (-rows.reward[decided].mean() < 0.4) == (chance == 1)
 
 
 def test_the_actor_copies_then_waits_for_the_critic_then_learns():
     trainer = support.trainer(Ledge, LEAN, "policy.imitate_steps=256", "train.total_steps=2000")
-    (stack,), (algorithm,) = trainer.policy_set.stacks, trainer.updater.algorithms
+    (stack,), algorithm = trainer.policy_set.stacks, support.learner(trainer)
     seen = []
     for _ in range(9):
         actor, critic = stack.weights.flat.clone(), algorithm.critic.weights.flat.clone()
-        chance, tags = trainer.updater.script_chances(trainer.progress).get("agent"), trainer.step()
+        teachers, tags = trainer.updater.actors(trainer.progress), trainer.step()
+        chance = teachers[0].chance if teachers else None
         assert not critic.equal(algorithm.critic.weights.flat)
         moved, rate = not actor.equal(stack.weights.flat), tags["lr/agent"]
         seen.append((chance, "imitation_loss/agent" in tags, moved, rate > 0))
@@ -69,12 +71,12 @@ def test_what_the_script_earns_does_not_pass_for_the_policy():
 
 def test_the_pull_is_towards_the_copy_and_fades():
     trainer = support.trainer(Ledge, LEAN, "policy.imitate_steps=128", "train.total_steps=2000")
-    (stack,), (algorithm,) = trainer.policy_set.stacks, trainer.updater.algorithms
+    (stack,), algorithm = trainer.policy_set.stacks, support.learner(trainer)
     trainer.step(), trainer.step()
     copy = stack.weights.flat.clone()
     for _ in range(4):
         trainer.step()
-    assert algorithm.pull.anchor.weights.flat.equal(copy)
+    assert algorithm.pulls["copy"].reference.weights.flat.equal(copy)
     assert not stack.weights.flat.equal(copy)
     assert [Phases(100).pull(steps) for steps in (99, 150, 325, 500)] == [0, 1, 0.5, 0]
 
@@ -129,9 +131,6 @@ def test_a_wrong_script_is_refused_before_training(overrides, words):
         support.plan(Ledge, *overrides)
 
 
-def test_another_algorithm_is_not_silently_replaced():
-    class Mine(PPO):
-        pass
-
-    with pytest.raises(runner.Fault, match="not to Mine"):
-        resolve(support.settings(Ledge, LEAN), print, algorithm=Mine)
+def test_a_learner_that_cannot_take_over_is_refused():
+    with pytest.raises(runner.Fault, match="not to Reinforce"):
+        support.plan(Ledge, LEAN, "policy._target_=extensions.Reinforce")

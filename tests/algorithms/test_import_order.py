@@ -21,7 +21,7 @@ def hold(event, arguments):
             time.sleep(0.2)
 
 def load():
-    from runner.algorithms.compiled.cache import load_kernels
+    from runner.algorithms.ppo.compiled.cache import load_kernels
     print(len(load_kernels(lambda finding: None)))
 
 sys.addaudithook(hold)

@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from runner.algorithms.links import chunks, gae
 from runner.core.batch import OPEN, TERMINAL
+from runner.core.links import chunks, gae
 
 
-def test_gae_follows_two_interleaved_lives_and_tells_their_endings_apart():
+def test_gae_follows_two_interleaved_trajectories_and_tells_their_endings_apart():
     # Batch 0, 2 end in a termination. Batch 1, 3 are truncated, and row 4 holds the final value.
     advantage = gae(
         reward=np.array([1.0, 2.0, 4.0, 0.0, 0.0]),
@@ -32,19 +32,19 @@ def tables(draw):
     """Lives of random lengths and endings, with their rows in random places."""
     lengths = draw(st.lists(st.integers(1, 12), min_size=1, max_size=5))
     places = draw(st.permutations(range(sum(lengths))))
-    lives = np.split(np.array(places), np.cumsum(lengths)[:-1])
+    lengths = np.split(np.array(places), np.cumsum(lengths)[:-1])
     following = np.empty(len(places), int)
-    for life in lives:
+    for life in lengths:
         following[life] = [*life[1:], draw(st.sampled_from([TERMINAL, OPEN, int(life[-1])]))]
-    return lives, following
+    return lengths, following
 
 
 @given(tables(), st.floats(0, 1), st.floats(0, 1))
 def test_gae_equals_a_plain_backward_loop(table, gamma, lam):
-    lives, following = table
+    lengths, following = table
     reward, value = np.random.default_rng(0).normal(size=(2, len(following)))
     expected = np.zeros(len(following))
-    for life in lives:
+    for life in lengths:
         carried = 0.0
         for row in life[::-1]:
             if following[row] != OPEN:
@@ -56,9 +56,9 @@ def test_gae_equals_a_plain_backward_loop(table, gamma, lam):
 
 @given(tables(), st.integers(1, 5))
 def test_chunks_cut_each_life_into_runs_and_leave_out_open_rows(table, length):
-    lives, following = table
+    lengths, following = table
     expected = []
-    for life in lives:
+    for life in lengths:
         trained = [int(row) for row in life if following[row] != OPEN]
         expected += [trained[i : i + length] for i in range(0, len(trained), length)]
     found = [[int(row) for row in chunk if row >= 0] for chunk in chunks(following, length)]

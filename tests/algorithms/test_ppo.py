@@ -10,19 +10,19 @@ import team_envs
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from runner.algorithms.adam import EPSILON, Adam
-from runner.algorithms.loss import ppo_loss
+from runner.algorithms.optimisers.adam import EPSILON, Adam
+from runner.algorithms.ppo.loss import ppo_loss
 from runner.core.batch import OPEN, TERMINAL
 from runner.core.progress import Progress
 from runner.models.weights import Weights
 
 
 def collect(trainer):
-    return support.play(trainer, 16).rows
+    return support.play(trainer, 16).batches.values()
 
 
 def update(trainer, batch, iteration=0, steps=0):
-    return trainer.updater.update(batch, Progress(iteration, steps))
+    return support.update(trainer, batch, Progress(iteration, steps))
 
 
 def flat(named):
@@ -32,7 +32,7 @@ def flat(named):
 def weights_of(trainer, policy_id):
     """The actor's, then the critic's."""
     state = trainer.state()
-    critic = state.algorithms[policy_id].critic
+    critic = state.critics[policy_id]
     return np.append(flat(state.actors[policy_id].weights), flat(critic.weights))
 
 
@@ -56,7 +56,7 @@ def test_the_logged_statistics_by_hand(backend):
     trainer = support.trainer(team_envs.Echo, *one_step)
     (rows,) = collect(trainer)
     state = trainer.state()
-    for network in (state.actors["shared"], state.algorithms["shared"].critic):
+    for network in (state.actors["shared"], state.critics["shared"]):
         for array in network.weights.values():
             array[:] = 0  # uniform over three actions, and values of zero
     trainer = support.trainer(team_envs.Echo, *one_step, state=state)
@@ -85,7 +85,7 @@ def test_the_logged_statistics_by_hand(backend):
 def test_adam_with_clipping_equals_torchs():
     ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
-    adam = Adam(Weights(ours, 1, "cpu", stored_name=str))
+    adam = Adam(Weights(ours, 1, "cpu"))
     reference = torch.optim.Adam(theirs.parameters(), lr=0.1, eps=EPSILON)
     for scale in (5.0, 0.01, 1.0, 0.0001):
         x = torch.linspace(-1, 2, 12).reshape(4, 3)
@@ -105,7 +105,7 @@ def test_stacked_policies_learn_what_separate_ones_do(monkeypatch, target_kl, ba
 
     steps = ["policy.epochs=3", "policy.minibatches=4", f"policy.target_kl={target_kl}"]
     if "torch" in backend:  # its rounding depends on the stack, and would turn SOAP's idle axes
-        steps.append("policy.lr=0.001")
+        steps.append("policy.optimizer=adam")
     stacked = support.trainer(Crowd, backend, *steps)
     (rows,) = collect(stacked)
     trained = [np.flatnonzero((rows.policy == p) & (rows.next != OPEN)) for p in range(4)]
@@ -131,7 +131,7 @@ def test_threads_and_microbatches_do_not_change_the_update(monkeypatch):
     )
     batch = collect(whole)
     update(whole, batch)
-    monkeypatch.setattr("runner.algorithms.microbatches.MOST_ACTIVATIONS", 1000)
+    monkeypatch.setattr("runner.algorithms.ppo.microbatches.MOST_ACTIVATIONS", 1000)
     update(split, batch)
     assert_allclose(weights_of(whole, "red_1"), weights_of(split, "red_1"), atol=1e-5)
 
@@ -142,7 +142,7 @@ def test_the_critics_rate_leaves_the_actor_alone(backend):
         trainer = support.trainer(
             team_envs.Echo,
             backend,
-            "policy.lr=0.001",
+            "policy.optimizer=adam",
             "policy.minibatches=1",
             f"policy.critic_lr_factor={factor}",
         )
@@ -168,4 +168,5 @@ def test_target_kl_stops_the_actor_but_not_the_critic(backend):
     trainer = support.trainer(team_envs.Echo, backend, "policy.target_kl=1e-7", "policy.epochs=5")
     trainer.step()
     states = trainer.state().algorithms.values()
-    assert [(each.actor_adam.steps, each.critic_adam.steps) for each in states] == [(1, 10)] * 2
+    steps = [[adam["steps"] for adam in each["optimisers"].values()] for each in states]
+    assert steps == [[1, 10]] * 2

@@ -1,4 +1,4 @@
-"""`policy=nash`: its term by hand, its anchor, and the equilibrium that it finds."""
+"""`policy=nash`: its pull by hand, its reference, and the equilibrium that it finds."""
 
 import game_envs
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 import runner
-from runner.algorithms.pull import Pull
-from runner.algorithms.train_batch import TrainBatch
+from runner.algorithms.ppo.pull import AveragePull
+from runner.algorithms.ppo.train_batch import TrainBatch
 from runner.core.batch import OPEN
 from runner.core.progress import Progress
 
@@ -19,23 +19,27 @@ from runner.core.progress import Progress
 def with_pull(env, *overrides):
     """A trainer's only stack, a new pull for it, and a batch."""
     trainer = support.trainer(env, "policy=nash", *overrides)
-    (stack,), (rows,) = trainer.policy_set.stacks, support.play(trainer, 16).rows
+    (stack,), (rows,) = trainer.policy_set.stacks, support.play(trainer, 16).batches.values()
     chunk = 4 if stack.memory_size else 1
     batch = TrainBatch(rows, stack.member_of(rows.policy), stack.members, chunk, 0, 0)
-    return stack, Pull(stack, trainer.plan), batch
+    return (
+        stack,
+        AveragePull(stack, support.learner(trainer).settings, trainer.settings.train),
+        batch,
+    )
 
 
-def test_the_term_by_hand():
+def test_the_pull_by_hand():
     stack, pull, batch = with_pull(game_envs.RockPaperScissors, "policy.pull=2")
     chances = np.array([[0.5, 0.25, 0.25], [0.1, 0.2, 0.7]])
     for member, state in enumerate(stack.weights.state()):
         weights = {name: np.zeros_like(array) for name, array in state.items()}
-        weights["net.bias.2"] = np.log(chances[member], dtype=np.float32)
-        pull.load_state(member, {"weights": weights})
+        weights["network.bias.2"] = np.log(chances[member], dtype=np.float32)
+        pull.load_state({"weights": weights}, member)
     rows = batch.rows
     rows.log_prob[:] = np.log(0.25)
-    of_the_anchor = chances[batch.member, rows.action[:, 0].astype(int)]
-    expected = np.where(rows.next == OPEN, 0, 2 * np.log(of_the_anchor / 0.25))
+    of_the_reference = chances[batch.member, rows.action[:, 0].astype(int)]
+    expected = np.where(rows.next == OPEN, 0, 2 * np.log(of_the_reference / 0.25))
     assert_allclose(pull.advantages(batch, Progress()), expected, atol=1e-5)
 
 
@@ -49,25 +53,27 @@ def test_the_term_by_hand():
         ["env._target_=team_envs.Echo", "mapping=shared", "model._target_=team_envs.Small"],
     ],
 )
-def test_a_policy_that_equals_its_anchor_is_not_pulled(overrides):
+def test_a_policy_that_equals_its_reference_is_not_pulled(overrides):
     stack, pull, batch = with_pull(None, *overrides)
     assert_allclose(pull.advantages(batch, Progress()), 0, atol=1e-4)
-    pull.anchor.weights.flat += torch.randn(stack.weights.flat.shape, generator=torch.Generator())
+    pull.reference.weights.flat += torch.randn(
+        stack.weights.flat.shape, generator=torch.Generator()
+    )
     pulled = pull.advantages(batch, Progress()) != 0
     assert pulled[batch.rows.next != OPEN].mean() > 0.8
 
 
-def test_the_anchor_follows_ever_more_slowly_and_is_what_the_run_ends_with():
+def test_the_reference_follows_ever_more_slowly_and_is_what_the_run_ends_with():
     stack, pull, batch = with_pull(game_envs.RockPaperScissors, "train.total_steps=6400")
     stack.weights.flat.fill_(0)
     pull.advantages(batch, Progress())
-    policy, anchor = stack.weights.flat, pull.anchor.weights.flat
+    policy, reference = stack.weights.flat, pull.reference.weights.flat
 
     def after(iteration):
-        policy.fill_(1), anchor.fill_(0)
+        policy.fill_(1), reference.fill_(0)
         pull.after_update(np.array([0]), Progress(iteration, 64 * iteration))
-        assert (policy[1] == 1).all() and (anchor[1] == 0).all()  # it had no rows
-        return policy[0].mean().item(), anchor[0].mean().item()
+        assert (policy[1] == 1).all() and (reference[1] == 0).all()  # it had no rows
+        return policy[0].mean().item(), reference[0].mean().item()
 
     assert after(5) == approx((1, 1 / 2))
     assert after(45) == approx((1, 1 / 10))
@@ -78,7 +84,13 @@ def test_the_anchor_follows_ever_more_slowly_and_is_what_the_run_ends_with():
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
 def test_it_finds_a_mixed_equilibrium_which_is_played_when_loaded(tmp_path, backend):
     own = ["train.total_steps=30720", "train.batch_size=512", "resources.envs_per_worker=128"]
-    own += ["policy=nash", "policy.epochs=4", "policy.lr=0.01", "model.hidden=[16]"]
+    own += [
+        "policy=nash",
+        "policy.epochs=4",
+        "policy.lr=0.01",
+        "policy.optimizer=adam",
+        "model.hidden=[16]",
+    ]
     own += ["eval.episodes=40"]
     run = support.train(tmp_path, game_envs.RockPaperScissors, *own, f"resources.backend={backend}")
     policies = runner.load(run, seed=0)

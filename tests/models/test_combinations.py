@@ -8,10 +8,10 @@ import support
 import team_envs
 import torch
 
-from runner.algorithms.auto import Choice
-from runner.algorithms.microbatches import Microbatcher
-from runner.algorithms.ppo import PPO
-from runner.algorithms.train_batch import TrainBatch
+from runner.algorithms.ppo.auto import Choice
+from runner.algorithms.ppo.learner import StackLearner
+from runner.algorithms.ppo.microbatches import Microbatcher
+from runner.algorithms.ppo.train_batch import TrainBatch
 
 APIS = ["MixedParallel", "MixedDicts", "MixedTurns", "MixedTuple", "MixedBatched", "MixedSingle"]
 MODELS = [
@@ -48,7 +48,7 @@ def pairwise_cover():
 def test_the_update_sees_the_log_probabilities_that_acting_recorded(
     tmp_path, monkeypatch, api, model, critic, mapping
 ):
-    gaps, stale, update = [], set(), PPO.update
+    gaps, stale, update = [], set(), StackLearner.update
 
     def spy(ppo, rows, progress):
         # A row that was open at the last batch's end may have been drawn with older weights.
@@ -58,7 +58,7 @@ def test_the_update_sees_the_log_probabilities_that_acting_recorded(
         stale.update(names)
         return update(ppo, rows, progress)
 
-    monkeypatch.setattr(PPO, "update", spy)
+    monkeypatch.setattr(StackLearner, "update", spy)
     small = ["model.hidden=[8]", "model.memory=4", "model.channels=[2]", "model.chunk=3"]
     run = support.train(
         tmp_path, getattr(team_envs, api), model, critic, *mapping.split(), *small, "policy.lr=0.01"
@@ -81,5 +81,5 @@ def log_prob_gaps(stack, rows, fresh):
             distribution, _ = stack.distribution(microbatch.x, microbatch.memory)
             # A memory carried through a stale row is not the recorded one either.
             by_chunk = is_fresh.reshape(len(minibatch), -1, minibatch.shape[2])
-            counted = (microbatch.weight > 0) & by_chunk.cummin(2).values.flatten(1)
+            counted = torch.from_numpy(microbatch.rows >= 0) & by_chunk.cummin(2).values.flatten(1)
             yield from (distribution.log_prob(action) - log_prob).abs()[counted].tolist()

@@ -132,7 +132,7 @@ def test_running_out_outside_torchs_allocator_is_no_bug_either(words):
 def test_a_frozen_rnn_is_loaded_after_its_parameters_have_moved():
     module = team_envs.Flattening(2, 2)
     module.gru.requires_grad_(False)
-    stored = Weights(module, 1, "cpu", stored_name=str)
+    stored = Weights(module, 1, "cpu")
     module(torch.zeros(1, 1, 2), torch.zeros(1, 8))
     stored.load_state(0, {name: np.ones_like(each) for name, each in stored.state()[0].items()})
     assert (module.gru.weight_hh_l0 == 1).all()

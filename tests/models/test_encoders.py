@@ -7,7 +7,7 @@ import torch
 from operations_envs import Crowd, Orders, Yard
 
 import runner
-from runner.algorithms.microbatches import Microbatcher
+from runner.algorithms.ppo.microbatches import Microbatcher
 from runner.core.lists import all_items, column_of
 from runner.models.items import Items
 from runner.models.stack import Tensors
@@ -42,11 +42,10 @@ def plain_logits(stack, member, parts, items):
 def test_packed_lists_of_stacked_policies_give_what_each_list_gives_alone(attention):
     overrides = ["adapter.pick=boxes", "adapter.fixed_after=1", f"model.attention={attention}"]
     trainer = support.trainer(Yard, *overrides, "model.hidden=[8]")
-    (stack,), (rows,) = trainer.policy_set.stacks, support.play(trainer, 6).rows
+    (stack,), (rows,) = trainer.policy_set.stacks, support.play(trainer, 6).batches.values()
     stack.weights.flat += 0.3 * torch.randn(stack.weights.flat.shape)
     assert sum(policy.parameters for policy in trainer.plan.policies) == sum(
-        weights.flat.numel()
-        for weights in (stack.weights, trainer.updater.algorithms[0].critic.weights)
+        weights.flat.numel() for weights in (stack.weights, support.learner(trainer).critic.weights)
     )
     grid = np.array([np.flatnonzero(rows.policy == member)[:20] for member in (0, 1)])
     x = Tensors.of([None if c is None else c[grid] for c in stack.columns(rows)])
@@ -88,7 +87,7 @@ def test_all_items_share_their_statistics():
     (stack,) = trainer.policy_set.stacks
     before = stack.items[0].moments[0]
     trainer.step()
-    (rows,), after = trainer.last_batch, stack.items[0].moments[0]
+    (rows,), after = trainer.last_batches.values(), stack.items[0].moments[0]
     weights = all_items(rows.lists[rows.next != -2, 0])[:, 0]
     assert before.count > 40
     assert after.count == before.count + len(weights)
@@ -97,7 +96,7 @@ def test_all_items_share_their_statistics():
 
 def test_what_is_stored_and_computed_follows_the_items_and_not_the_actions():
     trainer = support.trainer(Orders, *PICK, "+env.actions=20000")
-    (rows,), (stack,) = support.play(trainer, 8).rows, trainer.policy_set.stacks
+    (rows,), (stack,) = support.play(trainer, 8).batches.values(), trainer.policy_set.stacks
     assert rows.mask.shape[1] == 7
     rows.lists[0, 0] = np.zeros((500, 2))
     (microbatch,) = Microbatcher.for_actor(stack, rows, []).split(
@@ -108,7 +107,7 @@ def test_what_is_stored_and_computed_follows_the_items_and_not_the_actions():
 
 def test_long_lists_are_cut_into_microbatches_that_lose_no_decision():
     trainer = support.trainer(Crowd)
-    (rows,), (stack,) = support.play(trainer, 8).rows, trainer.policy_set.stacks
+    (rows,), (stack,) = support.play(trainer, 8).batches.values(), trainer.policy_set.stacks
     rows.lists[:, 0] = column_of([np.zeros((2000, 1))] * len(rows))
     view = Microbatcher.for_actor(stack, rows, [np.arange(len(rows))])
     parts = [

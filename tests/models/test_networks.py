@@ -68,7 +68,7 @@ def test_the_plan_counts_the_parameters_that_are_built(model):
         team_envs.MixedParallel, f"model={model}", "policy=mappo", "mapping=shared"
     )
     state = trainer.state()
-    networks = state.actors["shared"], state.algorithms["shared"].critic
+    networks = state.actors["shared"], state.critics["shared"]
     built = sum(array.size for network in networks for array in network.weights.values())
     assert trainer.plan.policies[0].parameters == built
 
@@ -77,8 +77,13 @@ def test_a_networks_untrained_tensors_reach_the_workers():
     trainer = support.trainer(team_envs.Echo, "model._target_=team_envs.Projecting")
     actors = trainer.state().actors
     for actor in actors.values():
-        actor.weights["net.net.shift"][:] = [0, 0, 99]  # as loading another run's weights would
+        actor.weights["network.module.shift"][:] = [
+            0,
+            0,
+            99,
+        ]  # as loading another run's weights would
     actions = [
-        rows.action[rows.next != OPEN] for rows in support.play(trainer, 8, actors=actors).rows
+        rows.action[rows.next != OPEN]
+        for rows in support.play(trainer, 8, weights=actors).batches.values()
     ]
     assert set(np.concatenate(actions).ravel()) == {2}

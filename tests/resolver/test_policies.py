@@ -68,7 +68,7 @@ def test_the_resolver_refuses(env, overrides, code, words):
 def test_one_policy_has_its_own_settings_and_model():
     own = ["policy.lr=0.5", "+policies.red_1.lr=0.25", "+policies.red_1.model.hidden=[2]"]
     first, second = support.plan(team_envs.Echo, *own).policies
-    assert (first.settings.lr, second.settings.lr) == (0.5, 0.25)
+    assert [each.settings.algorithm.kwargs["lr"] for each in (first, second)] == [0.5, 0.25]
     assert second.parameters == (3 + 1) * 2 + (2 + 1) * 3 + (3 + 1 + 1) * 2 + (2 + 1)  # a clock
 
 
@@ -107,7 +107,7 @@ def test_frozen_weights_and_statistics_stay_bit_for_bit_the_same(tmp_path):
     kept = {key: before["red_0"][key] for key in ("actor", "observations")}
     torch.testing.assert_close(after["red_0"], kept, rtol=0, atol=0)
     assert not np.array_equal(
-        *(own["red_1"]["actor"]["net.net.head.bias"] for own in (before, after))
+        *(own["red_1"]["actor"]["network.module.head.bias"] for own in (before, after))
     )
 
 
@@ -132,7 +132,7 @@ def test_self_play_scores_against_a_bounded_pool_and_other_opponents(tmp_path):
     run = support.train(tmp_path, team_envs.Echo, *own, "eval.episodes=60", "eval.greedy=true")
     policies = stored(run)
     assert sorted(policies) == ["learner", "past_0", "past_1", "past_2"]
-    assert len({own["actor"]["net.bias.2"].numpy().tobytes() for own in policies.values()}) == 4
+    assert len({own["actor"]["network.bias.2"].numpy().tobytes() for own in policies.values()}) == 4
     assert "self_play/score" in run.metrics
     score = {
         opponent: runner.evaluate(run.dir, [f"eval.opponent={opponent}"]).metrics[

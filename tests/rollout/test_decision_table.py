@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import team_envs
 from gymnasium.spaces import Box, Dict
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,8 +12,8 @@ from signal_envs import Lone, Pair, Passing, Turns
 from space_strategies import nested_spaces
 from support import plan, play, trainer_with_copies
 
-from runner.algorithms.links import gae
-from runner.core.batch import OPEN, TERMINAL
+from runner.core.batch import OPEN, TERMINAL, joint_steps
+from runner.core.links import gae
 
 GAMMA, LAM = 0.9, 0.8
 AGENTS = range(3)
@@ -23,7 +24,7 @@ def trainer(env, *overrides, copies=1):
 
 
 def rows_of(env, steps, *overrides):
-    (rows,) = play(trainer(env, "mapping=shared", *overrides), steps).rows
+    (rows,) = play(trainer(env, "mapping=shared", *overrides), steps).batches.values()
     return rows
 
 
@@ -213,7 +214,7 @@ def compare_books(world, mapping, episodes, sees, does, batches):
     for timesteps in batches:
         books.clear()
         booked = []
-        for rows in play(playing, timesteps).rows:
+        for rows in play(playing, timesteps).batches.values():
             tags = [tuple(tag) for tag in rows.flat[:, :4].astype(int).tolist()]
             values = np.array([value_of(tag) for tag in tags])
             advantages = gae(rows.reward, values, rows.next, GAMMA, LAM)
@@ -249,7 +250,7 @@ def test_team_reward_changes_the_table_and_not_the_logs():
     batch = play(trainer(Salaried, "+policies.north.team_reward=true"), 4)
     paid = {
         (int(policy), reward)
-        for rows in batch.rows
+        for rows in batch.batches.values()
         for policy, reward in zip(rows.policy[rows.next != OPEN], rows.reward, strict=False)
     }
     assert paid == {(0, 11), (1, 10)}
@@ -299,7 +300,7 @@ def test_the_batched_form_fills_the_table_as_the_parallel_one_does():
     batched, parallel = (play(form, 7, actors=forms[0].state().actors) for form in forms)
 
     def table(batch):
-        (rows,) = batch.rows
+        (rows,) = batch.batches.values()
         ahead = np.where(rows.next >= 0, rows.flat[rows.next, 0], rows.next)
         columns = np.column_stack(
             [rows.agent, rows.flat, rows.action, rows.reward, ahead, rows.state]
@@ -331,3 +332,19 @@ def test_a_schedule_reaches_the_layer_that_owns_the_attribute():
         for steps in (0, 51, 200)
     ]
     assert returns == pytest.approx([0, 4 * 15.51, 4 * 31])
+
+
+def test_decisions_of_one_step_are_joined_across_policies_and_workers():
+    own = ["resources.workers=2", "resources.envs_per_worker=2", "train.batch_size=24"]
+    made = trainer(team_envs.Unequal, *own)
+    try:
+        made.step()
+    finally:
+        made.close()
+    first, second = (each.select(each.complete) for each in made.last_batches.values())
+    length = first.age.max() + 1
+    assert sorted(set(first.when[:, 0])) == [0, 1, 2, 3]
+    assert np.array_equal(first.when[:, 2], first.age) and length > 1
+    ours, theirs = joint_steps([first, second])
+    assert sorted(ours) == sorted(theirs) == list(range(24))
+    assert np.array_equal(first.when[np.argsort(ours)], second.when[np.argsort(theirs)])

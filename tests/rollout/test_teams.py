@@ -14,7 +14,7 @@ TEAM = ["policy.team_reward=true", "policy.gamma=0.5", "resources.envs_per_worke
 
 
 def leavers_rows(trainer, steps):
-    (rows,) = support.play(trainer, steps).rows
+    (rows,) = support.play(trainer, steps).batches.values()
     return [(rows.reward[i], rows.next[i]) for i in np.flatnonzero(rows.policy == 0)]
 
 
@@ -28,11 +28,6 @@ def test_past_a_time_limit_it_gets_the_teams_rate():
     trainer = support.trainer(envs.Leaver, *TEAM, "adapter.max_episode_steps=3")
     tail = 2 / 8 / (1 - 0.5)  # the team has earned 2 a step
     assert leavers_rows(trainer, 3)[0] == (1 + 2 / 2 + 3 / 4 + tail, TERMINAL)
-
-
-def test_a_stored_run_of_revision_1_pays_it_as_it_did():
-    trainer = support.trainer(envs.Leaver, *TEAM, "policy.revision=1")
-    assert leavers_rows(trainer, 2) == [(1, TERMINAL)]
 
 
 def test_it_does_not_wait_for_an_episode_that_never_ends():

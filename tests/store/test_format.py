@@ -2,25 +2,53 @@
 
 import json
 import shutil
+from collections import deque
 
-import yaml
+import numpy as np
+import pytest
+import torch
 from support import TESTS
 
 import runner
-from runner.store import format
+from runner.core.moments import Moments
+from runner.core.plan import CheckpointFile
+from runner.core.progress import Progress
+from runner.core.snapshots import snapshot
+from runner.core.state import Checkpoint, CriticState, TrainerState
+from runner.resolver.resolve import read_settings
+from runner.store import checkpoints, migrate
 
 
-def dotted_keys(section, prefix=""):
-    for key, value in section.items():
-        yield prefix + key
-        if isinstance(value, dict):
-            yield from dotted_keys(value, f"{prefix}{key}.")
+@pytest.mark.parametrize(
+    ("policy", "own", "expected"),
+    [
+        ({"lr": 0.01}, {"gamma": 0.5}, ["adam", "adam"]),
+        ({"lr": 0.01}, {"lr": "auto"}, ["adam", "auto"]),
+        ({"lr": "auto"}, {"lr": 0.01, "revision": 2}, ["auto", "adam"]),
+    ],
+)
+def test_a_stored_rate_keeps_the_optimiser_that_it_chose(policy, own, expected):
+    old = {"env": {"_target_": "a.B"}, "policy": policy | {"revision": 2}, "policies": {"a": own}}
+    lifted = migrate.config(old)
+    assert [p.algorithm.kwargs["optimizer"] for p in read_settings(lifted).every_policy] == expected
+    assert migrate.config(lifted) == lifted
 
 
-def test_every_setting_says_what_a_run_that_lacks_it_gets():
-    defaults = yaml.safe_load((TESTS.parent / "conf" / "config.yaml").read_text(encoding="utf-8"))
-    del defaults["defaults"], defaults["hydra"]
-    assert set(dotted_keys(format.SETTINGS_WHEN_ABSENT)) == set(dotted_keys(defaults))
+def test_a_critic_with_no_clock_gets_one_that_changes_no_value():
+    weight = np.arange(1.0, 9, dtype=np.float32)  # of 2 observations, 1 of the state, and 1 id
+    weights = {"network.weight.0": weight, "network.bias.0": np.zeros(2)}
+    lifted = migrate.critic(CriticState(weights, Moments.empty(1), Moments.empty(1)), 2, 2)
+    assert lifted.weights["network.weight.0"].tolist() == [1, 2, 3, 4, 5, 6, 0, 0, 7, 8]
+    assert migrate.critic(lifted, 2, 2) is lifted
+
+
+def test_a_users_state_comes_back_from_a_checkpoint_in_its_own_types(tmp_path):
+    lists = np.empty((2, 1), object)
+    lists[:, 0] = [np.ones((2, 3)), np.ones((0, 3))]
+    state = {1: deque([1.5], 4), "seen": {(2, "a")}, "arrays": (np.arange(3), torch.ones(2), lists)}
+    trainer = TrainerState(Progress(), {}, {}, {}, {}, [])
+    checkpoints.save(tmp_path / "a.pt", Checkpoint(trainer, {}, {}, callbacks=snapshot(state, "")))
+    assert repr(checkpoints.load(CheckpointFile(tmp_path / "a.pt")).callbacks) == repr(state)
 
 
 def test_a_plan_from_before_a_model_setting_is_read(tmp_path, capsys):

@@ -2,18 +2,23 @@
 
 import csv
 import json
+import re
 import runpy
 import shutil
 
 import numpy as np
 import pytest
 import stored_runs
-from run_envs import summary, untimed
+from numpy.testing import assert_equal
+from run_envs import latest, summary, untimed
 from support import TESTS
 
 import runner
 from runner.cli.main import run as command
+from runner.store import checkpoints, migrate
 from runner.store.files import read_json
+from runner.store.folder import RunFolder
+from runner.training.trainer import Trainer
 
 FIXTURES = TESTS / "fixtures"
 FORMATS = list(stored_runs.RUNS)
@@ -23,7 +28,6 @@ EXPECTED = {
     for release in FORMATS
     for name, figures in json.loads((FIXTURES / release / "expected.json").read_bytes()).items()
 }
-OF_EVALUATION = ("eval/", "baseline/")  # whose episodes no longer depend on the resources
 
 
 @pytest.fixture
@@ -60,16 +64,43 @@ def test_its_evaluation_is_what_its_loaded_policies_earn(stored, name):
 
 
 @pytest.mark.parametrize("name", EVERY_RUN)
-def test_it_trains_on_as_its_release_would_have(stored, name, capsys):
-    """The figures depend on the open episodes, generators, optimisers and statistics."""
-    folder = stored(name)
-    then = {t: x for t, x in EXPECTED[name]["resumed"].items() if not t.startswith(OF_EVALUATION)}
-    logged = untimed(folder)
+def test_it_trains_on_from_all_that_it_had_learned(stored, name, capsys, monkeypatch):
+    folder, states, step = stored(name), [], Trainer.step
+    then, logged = latest(folder)["policies"], untimed(folder)
+
+    def watched(trainer, *args):
+        states.append(trainer.state())
+        return step(trainer, *args)
+
+    monkeypatch.setattr(Trainer, "step", watched)
     now = stored_runs.resumed(folder)
-    assert {tag: now[tag] for tag in then} == pytest.approx(then, rel=2e-3, abs=2e-3)
+    assert {tag for tag in EXPECTED[name]["resumed"] if tag.count("/") < 2} <= set(now)
     assert untimed(folder)[:2] == logged
-    notes = [line for line in capsys.readouterr().out.splitlines() if "inexact-resume" in line]
-    assert [note for note in notes if "source" not in note and "torch" not in note] == []
+    assert re.search(r"inexact-resume.*marl-runner's algorithm", capsys.readouterr().out)
+    for policy_id, old in ((k, v) for k, v in then.items() if "adam" in v):
+        actor, ppo = states[0].actors[policy_id], states[0].algorithms[policy_id]
+        adam = ppo.get("then", ppo)["optimisers"]["actor"]
+        # In the same order, since the optimiser's vectors follow that.
+        assert_equal(list(actor.weights.values()), [x.numpy() for x in old["actor"].values()])
+        assert_equal(actor.observations.mean, old["observations"]["mean"].numpy())
+        assert_equal(adam["square"], old["adam"]["actor"]["square"].numpy())
+        assert ("axes" in adam) == bool(old["adam"]["actor"].get("axes"))
+        critic = np.concatenate([x.ravel() for x in states[0].critics[policy_id].weights.values()])
+        stored_critic = np.concatenate([x.numpy().ravel() for x in old["critic"].values()])
+        assert_equal(critic[critic != 0], stored_critic[stored_critic != 0])  # a new clock has 0
+
+
+@pytest.mark.parametrize(
+    ("name", "pull"), [("format_2/nash", "pull"), ("format_2/warm_start", "copy")]
+)
+def test_the_reference_of_a_pull_is_lifted(name, pull):
+    old = latest(FIXTURES / name)["policies"]["shared"]["terms"][pull]
+    file = RunFolder(FIXTURES / name).checkpoint("latest", print)
+    state = checkpoints.load(file).trainer.algorithms["shared"]
+    weights = state.get("then", state)["pulls"][pull]["weights"]
+    assert_equal(
+        weights["network.bias.0"], (old.get("weights") or old["actor"])["net.bias.0"].numpy()
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,8 +114,10 @@ def test_it_trains_on_as_its_release_would_have(stored, name, capsys):
     ],
 )
 def test_a_bundled_env_has_the_source_hash_that_it_was_released_with(overrides, released):
-    """After an edit that leaves its play as it was, put the new hash in `stored_source_hash`."""
-    assert runner.check(None, [*overrides, "check.steps=5"]).env.source_hash == released
+    """After an edit that leaves its play as it was, put the new hash in `migrate.SOURCE_HASHES`."""
+    assert runner.check(None, [*overrides, "check.steps=5"]).env.source_hash == migrate.source_hash(
+        released
+    )
 
 
 def test_an_upgrade_is_no_new_task_for_a_bundled_env_that_we_edited(stored, capsys):
@@ -93,7 +126,7 @@ def test_an_upgrade_is_no_new_task_for_a_bundled_env_that_we_edited(stored, caps
     stored_runs.resumed(folder)
     assert "the env's source" not in capsys.readouterr().out
     assert list(folder.rglob("best_until_*")) == []
-    assert read_json(folder / "provenance.json")["env_source_hash"] == before
+    assert read_json(folder / "provenance.json")["env_source_hash"] == migrate.source_hash(before)
 
 
 def test_a_run_from_before_a_setting_acts_as_it_did(stored):
@@ -106,11 +139,11 @@ def test_a_run_from_before_a_setting_acts_as_it_did(stored):
     np.testing.assert_allclose(bids, [[2.96307, 4.77776], [3.15625, 4.8058]], atol=1e-4)
 
 
-def test_a_setting_that_a_run_lacks_gives_its_old_behaviour(stored, capsys):
+def test_a_setting_that_a_run_lacks_gets_the_value_that_it_stood_for(stored):
     run = runner.resume(stored("format_1/before_critic_lr_factor"), ["train.total_steps=192"])
     assert [row["steps"] for row in run.history] == [64, 128, 192]
     assert run.metrics["episode/length"] == 3
-    assert "did not replay" not in capsys.readouterr().out
+
     assert "critic_lr_factor: 1\n" in (run.dir / "config.yaml").read_text(encoding="utf-8")
 
 

@@ -89,12 +89,14 @@ def test_a_checkpoint_that_is_rotated_away_once_chosen_is_still_read(
     assert {each.trainer.progress.steps for each in read} == {384}
 
 
-def test_a_run_follows_its_folder_when_that_is_renamed(whole, tmp_path, monkeypatch):
+def test_a_run_whose_folder_is_renamed_loses_no_training(whole, tmp_path, monkeypatch):
     old, new = tmp_path / "old", tmp_path / "new"
     before_batch(monkeypatch, 4, lambda: old.rename(new))
-    assert train(old, Cue, *LONGER).dir == new
+    with pytest.raises(runner.Fault, match="folder-lost"):
+        train(old, Cue, *LONGER)
     assert not old.exists()
-    assert (weights(new), untimed(new)) == (weights(whole), untimed(whole))
+    assert latest(tmp_path / "old_rescued")["progress"]["steps"] == 256
+    assert weights(runner.resume(new).dir) == weights(whole)
 
 
 def test_a_run_whose_folder_is_replaced_leaves_the_other_alone(whole, tmp_path, monkeypatch):

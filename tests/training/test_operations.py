@@ -112,7 +112,7 @@ class Slots(gymnasium.Env):
 )
 def test_a_row_of_zeros_is_an_item_where_the_mask_allows_it(mask_in, lengths):
     overrides = "adapter.pick=jobs", f"+env.mask_in={mask_in}", "resources.envs_per_worker=1"
-    (rows,) = support.play(support.trainer(Slots, *overrides), 1).rows
+    (rows,) = support.play(support.trainer(Slots, *overrides), 1).batches.values()
     assert [len(items) for items in rows.lists[:2, 0]] == lengths  # the first, and the final one
 
 

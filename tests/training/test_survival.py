@@ -14,7 +14,7 @@ from run_envs import Cue, Troubled, latest, summary, untimed, weights
 from support import QUICK, TESTS, cli, train
 
 import runner
-from runner.algorithms.ppo import PPO
+from runner.algorithms.ppo.ppo import PPO
 from runner.process.watchdog import GRACE
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, fork or libc")

@@ -1,6 +1,7 @@
 """The verdict: random play in a policy's own seat, and warnings that noise does not raise."""
 
 import json
+import re
 from dataclasses import replace
 
 import learning_envs as envs
@@ -115,7 +116,8 @@ def test_returns_that_fall_in_a_contest_are_no_failure(tmp_path):
 def test_state_that_reset_leaves_behind_shows_as_a_gap(tmp_path, capsys, greedy):
     run = support.train(tmp_path, envs.Veteran, *EARNEST, f"eval.greedy={greedy}")
     assert list(verdict_of(run)["agent"]["warnings"]) == ["evaluation-gap"]
-    assert "greedy-gap" not in capsys.readouterr().out
+    said = re.findall(r"warning\[(\S+)\]", capsys.readouterr().out)
+    assert said == ["evaluation-gap"]  # greedy play is not what is wrong
 
 
 @pytest.mark.usefixtures("short_smoke_tests")

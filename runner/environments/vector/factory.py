@@ -16,9 +16,9 @@ from runner.environments.adapters.unwrapping import without_wrappers
 from runner.environments.spaces.values import sketch
 from runner.environments.vector.open_envs import OpenEnvs
 from runner.environments.vector.wrapped import WrappedEnv
+from runner.process.events import Activity, tell
 from runner.process.generators import globals_kept, seed_globals
 from runner.process.interrupts import heed_interrupts
-from runner.process.news import Activity, tell
 from runner.process.watchdog import WATCHDOG
 from runner.usercode import calls
 from runner.usercode.attributes import seeded_entropy

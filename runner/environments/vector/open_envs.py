@@ -10,8 +10,8 @@ from runner.core.findings import Fault
 from runner.environments.adapters.layers import layers, owners
 from runner.environments.vector.wrapped import WrappedEnv
 from runner.process.descendants import ENV_LABEL
+from runner.process.events import Activity, close_failed, tell
 from runner.process.interrupts import first_interrupt_deferred
-from runner.process.news import Activity, close_failed, tell
 from runner.process.streams import any_character
 from runner.process.watchdog import WATCHDOG
 from runner.usercode.frames import raised

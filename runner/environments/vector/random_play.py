@@ -9,7 +9,7 @@ import numpy as np
 from runner.core.seeds import Stream, generator
 from runner.environments.vector.base import ResetOptions, VectorEnv
 from runner.environments.vector.timestep import TimeStep
-from runner.process.news import Activity, tell
+from runner.process.events import Activity, tell
 
 
 def play(

@@ -19,8 +19,8 @@ from runner.environments.vector.random_play import play
 from runner.environments.vector.seats import AgentSpaces
 from runner.environments.vector.serial import MOST_IDLE_STEPS, SerialVectorEnv
 from runner.environments.vector.wrapped import WrappedEnv
+from runner.process.events import Activity, tell
 from runner.process.generators import get_globals
-from runner.process.news import Activity, tell
 from runner.resolver.probe.blame import Blame
 from runner.resolver.probe.footprint import Stopwatch, held_outside
 from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess
@@ -31,7 +31,6 @@ from runner.resolver.probe.space_help import Mismatches, explain_change
 from runner.resolver.probe.survey import Survey
 from runner.resolver.probe.trials import Opener, WatchedFactory, ignore
 from runner.resolver.probe.unread_keys import check_unread_keys
-from runner.store.format import stored_source_hash
 from runner.usercode.frames import source_of
 
 FURTHER_COPIES = 4  # built only to compare their spaces, if copies differ in their play
@@ -159,9 +158,7 @@ class Probe:
             masked=frozenset(survey.with_mask - survey.without_mask),
             state=vector.central_state.codec.space if vector.central_state.codec else None,
             as_bytes=self.as_bytes,
-            source_hash=stored_source_hash(
-                wrapped.source_hash(self.settings.adapter.module_values)
-            ),
+            source_hash=wrapped.source_hash(self.settings.adapter.module_values),
             plain_actions=self.plain_actions,
             episode_length=survey.steps / survey.episodes if survey.episodes else None,
             lengths_vary=len(survey.lengths) > 1,

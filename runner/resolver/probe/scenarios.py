@@ -13,7 +13,7 @@ from runner.core.findings import Fault, Finding, brief, nearest, some
 from runner.environments.adapters.layers import layers
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.random_play import play
-from runner.process.news import Activity, tell
+from runner.process.events import Activity, tell
 from runner.resolver.probe.unread_keys import QUOTED, WORD, env_source, intended
 from runner.usercode.config_dict import EVERY_KEY, WatchedContext
 

@@ -17,8 +17,8 @@ from runner.environments.adapters.layers import by_user, layers
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.checksums import STEPS, checksums
 from runner.environments.vector.random_play import play
+from runner.process.events import Activity, tell
 from runner.process.generators import get_globals, set_globals
-from runner.process.news import Activity, tell
 from runner.resolver.one_a_process import second_copy_fails
 from runner.resolver.probe.repeat import Repeats
 from runner.resolver.probe.trials import Opener

@@ -23,9 +23,9 @@ from typing import Any
 from runner.core.findings import Fault, brief, fault
 from runner.core.plan import Plan
 from runner.process import hashing
+from runner.process.events import Event, listening, tell
 from runner.process.launcher import Child, Lost
 from runner.process.machine import GPUS
-from runner.process.news import Event, listening, tell
 from runner.rollout.workers.shipping import CodeArchive
 from runner.usercode.project import active_variables
 from runner.usercode.references import revealed

@@ -17,8 +17,8 @@ from runner.environments.vector.factory import EnvFactory
 from runner.environments.vector.open_envs import OpenEnvs
 from runner.environments.vector.random_play import play
 from runner.models.policy_set import acting_policies
+from runner.process.events import Activity, tell
 from runner.process.generators import globals_kept, seed_globals
-from runner.process.news import Activity, tell
 from runner.process.streams import any_character
 from runner.process.threads import Threads
 from runner.process.watchdog import WATCHDOG

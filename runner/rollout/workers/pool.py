@@ -78,17 +78,13 @@ class Pool:
         self._require_few_skips(play_request, results)
         return results
 
-    def play(self, play_request: PlayRequest) -> list[PlayResult]:
-        """Plays at once. Whole episodes give one result in all."""
-        if not isinstance(until := play_request.until, Episodes):
-            return self._play_steps(play_request)
-        results = [self.evaluation.play(play_request, until)]
-        self._require_few_skips(play_request, results)
-        return results
-
-    def _play_steps(self, play_request: PlayRequest) -> list[PlayResult]:
-        self.submit(play_request)
-        return self.result()
+    def play(self, play_request: PlayRequest) -> PlayResult:
+        """Plays whole episodes, apart from training's, and waits for them."""
+        until = play_request.until
+        assert isinstance(until, Episodes)
+        result = self.evaluation.play(play_request, until)
+        self._require_few_skips(play_request, [result])
+        return result
 
     def _require_few_skips(self, play_request: PlayRequest, results: list[PlayResult]) -> None:
         """Each worker was allowed them all, since none knows what the others will need."""

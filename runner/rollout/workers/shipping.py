@@ -105,6 +105,7 @@ def _sources(plan: Plan) -> Iterator[tuple[Path, Path]]:
     targets = [settings.env, *settings.wrappers.values(), settings.mapping.function]
     for policy in plan.policies:
         targets += [policy.settings.script_function, policy.model.network]
+        targets += [policy.settings.algorithm]  # whose actors run in the workers
         targets += (
             [policy.model.distribution] if isinstance(policy.model.distribution, Call) else []
         )

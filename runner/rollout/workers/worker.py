@@ -15,9 +15,9 @@ from runner.environments.vector.factory import EnvFactory
 from runner.environments.vector.open_envs import OpenEnvs
 from runner.models.base import Stack
 from runner.models.policy_set import PolicySet, acting_policies
+from runner.process.events import Activity, tell
 from runner.process.generators import PrivateGenerators, seed_torch_on_import
 from runner.process.machine import threads_allowed
-from runner.process.news import Activity, tell
 from runner.process.streams import any_character
 from runner.process.threads import Threads
 from runner.process.watchdog import WATCHDOG
@@ -113,7 +113,7 @@ class Worker:
             keep_views=scripted,
             head_starts=self._head_starts(),
         )
-        return Collector(plan, policy_set, factory, seeds, options)
+        return Collector(plan, policy_set, factory, seeds, options, self.index * plan.copies)
 
     def _head_starts(self) -> tuple[int, ...]:
         """They spread all workers' copies over the data, or each would begin at its first item."""

@@ -70,7 +70,7 @@ def observe(play: StoredPlay) -> Behaviour:
         _tidy(free.moves, plan, codecs),
         _tidy(forced, plan, codecs),
         settings.eval.force,
-        settings.eval.greedy,
+        settings.eval.greedy or plan.only_plays_greedily,
         [f.message for f in play.console.findings.all() if f.level == "warning"],
     )
 

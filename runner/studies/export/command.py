@@ -59,7 +59,7 @@ def export_run(
     made: dict[str, Files] = {}
     for policy in policies:
         try:
-            for name, content in _files(plan, policy, greedy, onnx, say):
+            for name, content in _files(plan, policy, greedy or policy.traits.greedy, onnx, say):
                 made.setdefault(policy.id, {})[name] = content
         except Fault as refusal:
             failures += refusal.findings
@@ -68,7 +68,7 @@ def export_run(
         say(printable(f"exported {policy_id} to {short(str(places[policy_id]))}"))
     if failures:
         raise Fault(*failures)
-    if not greedy:
+    if not (greedy or plan.only_plays_greedily):
         say("the programs sample their actions; eval.greedy=true exports the likeliest ones")
     if not onnx:
         say("for ONNX files too, export again after:  pip install onnx onnxscript")

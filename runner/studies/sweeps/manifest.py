@@ -43,10 +43,10 @@ class Manifest:
         self.file = folder / MANIFEST
         self.sweep = format.StoredSweep(project or Project.here())
         if self.file.exists():
-            self.sweep = format.read_sweep(read_json(self.file))
+            self.sweep = format.read_record(format.StoredSweep, read_json(self.file))
 
     def write(self, cores: int | None) -> None:
-        write_json(self.file, format.write_sweep(replace(self.sweep, cores=cores)))
+        write_json(self.file, format.write_record(replace(self.sweep, cores=cores)))
 
     def config(self, name: str) -> Config:
         stored = yaml_files.parse(self.sweep.configs[name], self.file)

@@ -24,7 +24,7 @@ from runner.store.files import (
     writing,
 )
 from runner.store.folder import TUNING, RunFolder
-from runner.store.format import StoredTuning, read_config, read_tuning, write_tuning
+from runner.store.format import StoredTuning, read_config, read_record, write_record
 from runner.store.lock import FolderLock
 from runner.store.storable import storable
 from runner.studies.report.runs import read_run
@@ -73,7 +73,7 @@ def start_tuning(
     described = yaml_files.dump(problem.project.portable(storable(config)))
     stored = StoredTuning(problem.project, given, place or None, config_name, described)
     if (folder / TUNING).is_file():
-        earlier = read_tuning(read_json(folder / TUNING))
+        earlier = read_record(StoredTuning, read_json(folder / TUNING))
         _require_the_same(problem, given, earlier, folder)
         stored.trials, stored.inputs = earlier.trials, earlier.inputs
     return _tune(problem, stored, folder, checked, console)
@@ -83,7 +83,7 @@ def resume_tuning(folder: Path, overrides: Sequence[str], objects: Objects) -> T
     if others := split_own("tune", overrides)[1]:
         help = "of a tuning, only the tune. keys can change, as in tune.trials=40"
         raise fault("bad-override", f"{others[0]} would make it another tuning", help=help)
-    stored = read_tuning(read_json(folder / TUNING))
+    stored = read_record(StoredTuning, read_json(folder / TUNING))
     stored = replace(stored, overrides=[*stored.overrides, *overrides])
     composer = Composer([str(_config_dir(stored)), _users_conf(stored)], stored.config_name)
     problem = Problem.of(composer, stored.overrides, objects, stored.project)
@@ -131,7 +131,7 @@ def _tune(
     with FolderLock(RunFolder(folder)):
         _heed_edits(stored.inputs, checked.inputs, trials)
         stored.inputs = checked.inputs
-        write_json(folder / TUNING, write_tuning(stored))
+        write_json(folder / TUNING, write_record(stored))
         keys = some((key_of(each.key) for each in problem.space.dimensions), 12)
         console.say(f"tuning: {short(str(folder))}")
         console.say(printable(f"to {problem.settings.direction} {trials.objective} over {keys}"))

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
+from runner.algorithms.choosing import algorithm_of
 from runner.config.compose import SWEEP, Composer, Composition
 from runner.config.objects import Objects
 from runner.config.overrides import split_own
 from runner.config.ranges import Choices, split_ranges
 from runner.core.findings import Fault, fault
 from runner.core.plan import Plan
-from runner.core.schema import typed_section
-from runner.core.settings import Config, Count, Positive, Range, key_of
+from runner.core.schema import defaults, typed_section
+from runner.core.settings import Count, Positive, key_of
+from runner.core.values import within
 from runner.process.console import Console
 from runner.resolver.checks import Checks
 from runner.resolver.resolve import read_settings, resolve
@@ -33,7 +35,7 @@ class TuneSettings:
     trials: Count = 24
     seconds: Positive | None = None
     finalists: Count = 3
-    seeds: Annotated[int, Range(3)] | None = None
+    seeds: Annotated[int, within(3)] | None = None
     direction: Literal["maximize", "minimize"] = "maximize"
     jobs: Count | None = None
 
@@ -144,14 +146,18 @@ def as_overrides(point: Point) -> list[str]:
 
 
 def _around_defaults(base: Composition) -> Space:
-    """PPO's settings, but for those that the user has set."""
-    config: Config = base.config()
-    ours = flatten(replace(base, composed=Composer().compose([]), objects=Objects()).config())
-    now, typed = flatten(config), set(map(key_of, base.given))
-    keys = [key for key in ALTERNATIVES if key not in typed and now.get(key) == ours[key]]
+    """The learner's settings and the general ones, but for those that the user has set."""
+    config, usual = base.config(), defaults()
+    with base.project().active(config) as located:
+        algorithm, _ = algorithm_of(read_settings(located).policy.algorithm)
+    usual["policy"] |= defaults(algorithm.Settings)
+    own = {f"policy.{k}": tuple(map(str, values)) for k, values in algorithm.alternatives.items()}
+    alternatives, ours = own | ALTERNATIVES, flatten(usual)
+    now, typed = ours | flatten(config), set(map(key_of, base.given))
+    keys = [key for key in alternatives if key not in typed and now[key] == ours[key]]
     if config["policy"].get("load") or config["model"].get("_target_"):
         keys = [key for key in keys if key != "model.hidden"]  # the network is given
     if not keys:
         help = 'give a range, as in "policy.lr=tag(log,interval(1e-4,1e-2))"'
         raise fault("missing-value", "every setting that tune would search is set", help=help)
-    return Space([Choices(key, (ours[key], *ALTERNATIVES[key])) for key in keys], True)
+    return Space([Choices(key, (ours[key], *alternatives[key])) for key in keys], True)

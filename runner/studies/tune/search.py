@@ -21,14 +21,8 @@ from runner.studies.report.groups import as_number
 
 Point = dict[str, str]  # values as overrides spell them, by key. With none, it is the defaults
 
-# For PPO, beside each setting's default. These are choices, since `auto` is no number.
+# Beside each default, and the learner's own alternatives. Choices, since `auto` is no number.
 ALTERNATIVES = {
-    "policy.lr": ("0.0003", "0.001", "0.003"),
-    "policy.gamma": ("0.9", "0.97", "0.997"),
-    "policy.lam": ("0.5", "0.8", "0.95"),
-    "policy.entropy": ("0", "0.003", "0.03"),
-    "policy.epochs": ("10", "20"),
-    "policy.clip": ("0.1", "0.3"),
     "train.batch_size": ("256", "1024", "4096"),
     "model.hidden": ("[128,128]",),
 }

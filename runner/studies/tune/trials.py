@@ -21,7 +21,7 @@ from runner.process.machine import usable_cores
 from runner.resolver.resolve import read_settings
 from runner.store.files import write_json
 from runner.store.folder import TUNING, RunFolder
-from runner.store.format import StoredTuning, write_tuning
+from runner.store.format import StoredTuning, write_record
 from runner.store.storable import storable
 from runner.studies.sweeps.job import failure_of, training_job
 from runner.studies.sweeps.side_by_side import Job, run_side_by_side
@@ -135,7 +135,7 @@ class Trials:
 
     def _add(self, point: Point) -> Trial:
         self.stored.trials.append(point)
-        write_json(self.folder / TUNING, write_tuning(self.stored))
+        write_json(self.folder / TUNING, write_record(self.stored))
         return self.all[-1]
 
     def _new_trials(self) -> Iterator[TrialRun]:

@@ -13,6 +13,7 @@ from runner.core.progress import Progress
 from runner.core.seeds import Stream
 from runner.core.state import ActorState
 from runner.core.totals import EpisodeRecord, Totals
+from runner.rollout.actors import Scripted
 from runner.rollout.episode_stats import LENGTH
 from runner.rollout.matchmaking.base import Assigner
 from runner.rollout.recording import no_gif
@@ -45,6 +46,7 @@ class Evaluator:
         # In these, an episode depends on what is played before it or beside it.
         in_one_copy = plan.env.data_items or plan.env.draws_globally
         self.copies = COPIES_BY_API.get(plan.env.api) or (1 if in_one_copy else plan.copies)
+        self.policy_ids = [policy.id for policy in plan.policies]
         self.actors, self.assigner, self.progress = actors, assigner, progress
         pool.step_limit = pool.step_limit or _max_steps(plan, pool)
         self.stream, self.forced = Stream.EVALUATION, self.settings.eval.force
@@ -104,8 +106,10 @@ class Evaluator:
 
     def by_scripts(self, count: int, policy_ids: Iterable[str]) -> list[EpisodeRecord]:
         """With the scripts that those policies imitate in their place."""
-        chances = dict.fromkeys(policy_ids, 1.0)
-        return self._play_evenly(count, Keep.EPISODES, script_chances=chances).episodes
+        positions = (self.policy_ids.index(p) for p in policy_ids if p in self.policy_ids)
+        return self._play_evenly(
+            count, Keep.EPISODES, actors=(Scripted(tuple(positions)),)
+        ).episodes
 
     def with_random_seats(
         self, count: int, seats: tuple[RandomSeat, ...]
@@ -168,7 +172,7 @@ class Evaluator:
                 max_steps or self.max_steps,
                 common_seeds=() if self.env.batched else common,
             ),
-            attributes=settings.attributes_at(self.progress.steps),
+            attributes=settings.attributes_at(self.progress.steps, self.progress.attributes),
             greedy=settings.eval.greedy and not sampled,
             scenarios=self.scenarios,
             forced=self.forced,
@@ -176,8 +180,7 @@ class Evaluator:
             keep=keep,
             **further,
         )
-        (result,) = self.pool.play(request)
-        return result
+        return self.pool.play(request)
 
 
 def _max_steps(plan: Plan, pool: Pool) -> int:

@@ -11,16 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner.algorithms.lifetimes import Lifetimes
-from runner.algorithms.ppo import PPO
-from runner.algorithms.value_scale import mean_and_deviation
 from runner.core.batch import Inputs
 from runner.core.facts import name_of
 from runner.core.findings import Fault, Finding, fault
 from runner.core.plan import Plan
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.observations import ObservationCodec
-from runner.models.critic import Critic
+from runner.models.critic import Critic, mean_and_deviation
 from runner.models.distributions import Categorical
 from runner.models.sizes import Sizes
 from runner.models.stack import PolicyStack, Tensors
@@ -62,11 +59,11 @@ class Insight:
         }
 
     def _can_follow(self, policy: int) -> bool:
-        loaded = self._critic(policy)
-        return bool(loaded and loaded[0].network.memory_size and not self._reads_state(loaded[0]))
+        critic = self._critic(policy)
+        return bool(critic and critic.network.memory_size and not self._reads_state(critic))
 
     def _reads_state(self, critic: Critic) -> bool:
-        return critic.stack.members[0].columns.state and self.plan.env.state is not None
+        return critic.stack.members[0].traits.state and self.plan.env.state is not None
 
     def follow(self, sights: list[Sight]) -> None:
         """After those agents have acted."""
@@ -94,6 +91,8 @@ class Insight:
             scores = self._log_probabilities(sight, memory)
         parts = np.split(np.where(mask, scores, -np.inf), layout.offsets[1:])
         weights = [np.exp(part - part.max()) for part in parts]
+        if policy.traits.greedy:
+            weights = [np.arange(len(part)) == part.argmax() for part in parts]
         chances = np.concatenate([part / part.sum() for part in weights])
         return codec.in_declared_order(chances)
 
@@ -123,18 +122,17 @@ class Insight:
     def _value(self, sight: Sight, others: list[Sight], state: Any) -> tuple[float, torch.Tensor]:
         """In the env's units; and the critic's memory afterwards."""
         policy_id = self.plan.policies[sight.policy].id
-        if not (loaded := self._critic(sight.policy)):
-            raise _cannot(sight, f"policy {policy_id} did not learn in this run, so has no critic")
-        critic, lifetimes = loaded
+        if not (critic := self._critic(sight.policy)):
+            raise _cannot(sight, f"policy {policy_id} has no critic, since this run trained none")
         stack, size = critic.stack, critic.network.memory_size
         if size and sight.policy not in self.remembering:
             raise _cannot(sight, "a critic with a memory of state() cannot be followed by `act`")
         columns = [np.zeros((1, 0))]
-        if stack.members[0].columns.state:
+        if stack.members[0].traits.state:
             reads_state = self._reads_state(critic)
             columns.append(self._state(sight, state) if reads_state else self._slots(others))
         if stack.sizes.clock:
-            columns.append(np.array([[self.ages[sight.agent] * lifetimes.has_deadline]]))
+            columns.append(np.array([[self.ages[sight.agent] * critic.sees_age[0]]]))
         inputs = replace(sight.inputs, state=np.hstack(columns).astype(np.float32))
         memory = self.memory.get(sight.agent, torch.zeros(1, 1, size))
         with torch.inference_mode(), stack.blame():
@@ -164,22 +162,20 @@ class Insight:
                 slots[position, : len(features)], slots[position, -1] = features, 1
         return slots.reshape(1, -1)
 
-    def _load_critic(self, position: int) -> tuple[Critic, Lifetimes] | None:
-        """In a stack of its own, with what it knew of how lives end."""
+    def _load_critic(self, position: int) -> Critic | None:
+        """In a stack of its own."""
         policy = self.plan.policies[position]
         if not (source := policy.source):
             return None
         stored = self._checkpoint(source.checkpoint).trainer
-        learned = stored.algorithms.get(source.policy)
-        if not learned or not learned.critic:
+        if source.policy not in stored.critics:
             return None
-        policy = replace(policy, columns=PPO.columns(policy.settings))
         sizes = Sizes.of(policy, self.plan.env, self.codecs)
         with globals_kept():
             critic = Critic(PolicyStack({position: policy}, sizes, self.plan.settings.seed))
         critic.stack.load_state({policy.id: stored.actors[source.policy]})
-        critic.load_state({policy.id: learned.critic})
-        return critic, Lifetimes(**learned.other)
+        critic.load_state({policy.id: stored.critics[source.policy]})
+        return critic
 
 
 def _tensors(stack: PolicyStack, inputs: Inputs) -> Tensors:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.algorithms.ppo import PPO
+from runner.algorithms.choosing import with_algorithms
 from runner.core.findings import Fault, Finding
 from runner.core.settings import Settings
 from runner.core.state import FailedEpisode
@@ -33,7 +33,7 @@ def replay_episode(settings: Settings, episode: FailedEpisode, console: Console)
     agent_spaces = AgentSpaces(episode.api, codecs, plain_actions=episode.plain_actions)
     options = VectorOptions(
         copies=episode.copies if factory.batched else 1,
-        central_state=needs_central_state(settings, PPO),
+        central_state=needs_central_state(with_algorithms(settings, users_too=True)),
         first_copy=episode.copy,
     )
     console.say(f"replaying {episode.log.steps:,} steps from reset(seed={episode.log.seed})")

@@ -95,7 +95,7 @@ class EvalResult:
         totals, means = self.totals, self.means()
         tags = self._most_telling(list(means))
         rows = [[EVALUATION_PREFIX + tag, *self._figures(tag, means[tag])] for tag in tags]
-        how = "greedy" if plan.settings.eval.greedy else "sampled"
+        how = "greedy" if plan.settings.eval.greedy or plan.only_plays_greedily else "sampled"
         played = f"{totals.episodes:,} episode{'s' * (totals.episodes != 1)}"
         lines = [f"evaluation over {played}, with {how} actions"]
         if self.is_over_scenarios:

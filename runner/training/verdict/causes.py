@@ -42,7 +42,7 @@ def likeliest_cause(evidence: Evidence, rows: Batch | None, progress: Progress, 
         seen = "its actions have no effect: from the same seed, random ones earn just the same"
         help = "look at what `step` does with an action, and if it reads a vector where it declares"
         return Cause(seen, f"{help} Discrete, add adapter.one_hot=true; for the actions, {look}")
-    seeks_equilibrium = evidence.policy.settings.pull > 0 and evidence.has_rivals
+    seeks_equilibrium = evidence.policy.traits.mixed and evidence.has_rivals
     if rows and len(rows) > 1 and not seeks_equilibrium and _observations_are_constant(rows):
         help = f"look for a cast to int, or a value that is never updated; for them, {look}"
         return Cause("its observations never change", help)
@@ -68,7 +68,11 @@ def likeliest_cause(evidence: Evidence, rows: Batch | None, progress: Progress, 
 
 
 def _undo_settings(evidence: Evidence) -> str:
-    clip = "" if evidence.policy.settings.clip == 0.2 else " policy.clip=0.2"
+    clip = (
+        ""
+        if evidence.policy.settings.algorithm.kwargs.get("clip", 0.2) == 0.2
+        else " policy.clip=0.2"
+    )
     return f"use policy.lr=auto{clip}"
 
 

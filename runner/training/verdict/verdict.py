@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from runner.algorithms.constraints.warnings import constraint_warnings
 from runner.core.findings import Fault, Finding
 from runner.core.samples import describe, mean
 from runner.core.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX
@@ -15,7 +16,6 @@ from runner.rollout.episode_stats import RETURN
 from runner.training.evaluation.result import EvalResult
 from runner.training.verdict import warnings
 from runner.training.verdict.causes import likeliest_cause
-from runner.training.verdict.constraints import constraint_warnings
 from runner.training.verdict.evidence import Evidence
 from runner.training.verdict.gathering import gather
 
@@ -118,7 +118,8 @@ def judge(
     verdict = Verdict([Evidence(p, alike, rivals and not p.settings.team_reward) for p in learners])
     in_earnest = progress.steps > SMOKE_TEST_STEPS and progress.iteration > SMOKE_TEST_UPDATES
     sampled_alike = alike and not trainer.settings.eval.greedy
-    for finding in constraint_warnings(trainer.multipliers, evaluation, sampled_alike):
+    figures = evaluation.means(), evaluation.verdict_on
+    for finding in constraint_warnings(trainer.constraints, *figures, sampled_alike):
         if finding.level == "error" and progress.episodes:
             finding = finding.overruled_by(trainer.settings.check.allow)
             if finding.level == "error":
@@ -127,7 +128,7 @@ def judge(
         elif finding.level == "warning" and in_earnest:
             verdict.findings.append(("", finding))
     # A return that a constraint holds back may well fall, and lie below that of random play.
-    judges_returns = in_earnest and not trainer.multipliers.bind
+    judges_returns = in_earnest and not trainer.constraints.bind
     try:
         gather(
             verdict.evidence, history, evaluation, trainer.evaluator(), look_closer=judges_returns
@@ -150,7 +151,10 @@ def _is_like_training(trainer: Trainer, evaluation: EvalResult) -> bool:
     same_limit = evaluation.max_steps == trainer.settings.adapter.max_episode_steps
     same_opponents = trainer.matchmaker.assigner(evaluating=True) == trainer.matchmaker.assigner()
     same_game = same_opponents and trainer.settings.evaluates_as_it_trains
-    return same_game and (same_limit or not evaluation.totals.cut)
+    explores = any(
+        policy.traits.greedy and policy.settings.learns for policy in trainer.plan.policies
+    )
+    return same_game and not explores and (same_limit or not evaluation.totals.cut)
 
 
 def _warnings(
@@ -169,14 +173,16 @@ def _warnings(
     else:
         yield warnings.small_updates(evidence)
     yield None if evidence.has_rivals else warnings.worse_than_script(evidence)
-    if settings.schedules:
+    if settings.schedules or trainer.progress.attributes:
         return  # they change the task, and so what its returns can be
     # Against rivals that learn, a return may fall though the policy gets better all the time.
     if not evidence.has_rivals or evidence.beats_random is False:
         followed = {evidence.tag, RETURN} if _common_reward(evaluation) else {evidence.tag}
         best_rule = (settings.checkpoint.best or "").removeprefix(EVALUATION_PREFIX)
         only_policy = best_rule == RETURN and len(trainer.plan.labels) == 1
-        is_kept = trainer.plan.ranks_weights and (best_rule in followed or only_policy)
+        is_kept = trainer.plan.ranks_weights(trainer.progress) and (
+            best_rule in followed or only_policy
+        )
         yield warnings.got_worse(evidence, run, is_kept)
     yield _evaluation_gap(evidence, trainer, evaluation)
 

@@ -52,10 +52,12 @@ def worse_than_script(evidence: Evidence) -> Finding | None:
 
 def small_updates(evidence: Evidence) -> Finding | None:
     """Of a policy that learns, but with a rate that was meant for another trainer."""
-    rate = evidence.policy.settings.lr
+    rate = evidence.policy.settings.algorithm.kwargs.get("lr", AUTO)
     if rate == AUTO or not evidence.kl or fmean(evidence.kl) > SMALL_KL:
         return None
-    message = f"policy.lr={rate:g} moves policy {evidence.policy.label} very little in each update"
+    message = (
+        f"policy.lr={float(rate):g} moves policy {evidence.policy.label} very little in each update"
+    )
     return Finding("small-updates", message, "note", help="policy.lr=auto may learn much more")
 
 

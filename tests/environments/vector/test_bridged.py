@@ -66,7 +66,7 @@ def test_rows_and_metrics_are_those_of_separate_copies(form):
     with closing(trainer(vectorised(*form))) as made:
         assert (made.plan.env.api, made.plan.findings) == ("gym_vector", ())
         result = play(made, 60)
-    (rows,) = result.rows
+    (rows,) = result.batches.values()
     left = rows.flat[:, 0]
     linked, ended = rows.next >= 0, rows.next == TERMINAL
     assert linked.sum() > 100 and ended.sum() > 10
@@ -172,7 +172,7 @@ def test_a_restart_with_no_final_observation_is_valued_by_the_last_state_seen():
 
     with closing(trainer(Forgetful)) as made:
         assert [(f.code, f.level) for f in made.plan.findings] == [("resets-in-step", "repair")]
-        (rows,) = play(made, 60).rows
+        (rows,) = play(made, 60).batches.values()
     left, linked = rows.flat[:, 0], rows.next >= 0
     truncated = linked & (left == 1)
     assert truncated.sum() > 10 and set(left[rows.next[truncated]]) == {1}
@@ -288,6 +288,6 @@ def test_jaxmarls_legal_moves_and_world_state_are_used():
     with closing(trainer(Battle, "policy=mappo")) as made:
         assert (made.plan.env.state.shape, made.plan.findings) == ((7,), ())
         result = play(made, 30)
-    (rows,) = result.rows
+    (rows,) = result.batches.values()
     assert result.totals.means()["episode/length"] == 3 and set(rows.flat[:, 0]) == {0, 1, 2, 3}
     assert np.array_equal(rows.state, rows.flat.repeat(7, axis=1))

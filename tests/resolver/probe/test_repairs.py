@@ -194,7 +194,7 @@ def normalised():
 
 def test_normalisers_go_with_their_clipping_and_other_wrappers_stay():
     session = trainer(normalised)
-    (rows,) = play(session, 3).rows
+    (rows,) = play(session, 3).batches.values()
     assert set(rows.flat.ravel()) == {0, 1}
     assert session.evaluate().tags()[RETURN] == 300
 
@@ -345,7 +345,7 @@ class Restarting(Lone):
 
 
 def test_an_env_that_resets_in_step_is_valued_by_the_last_state_that_was_seen():
-    (rows,) = play(trainer(Restarting, "resources.envs_per_worker=1"), ROUNDS).rows
+    (rows,) = play(trainer(Restarting, "resources.envs_per_worker=1"), ROUNDS).batches.values()
     assert rows.next.tolist() == [1, 2, 3, 3, OPEN]
 
 
@@ -394,7 +394,7 @@ class Reborn(Vanishes):
 )
 def test_an_agent_that_leaves_with_no_flag_has_no_future(env, overrides):
     session = trainer(env, "resources.envs_per_worker=1", "mapping=shared", *overrides)
-    (rows,) = play(session, 3).rows
+    (rows,) = play(session, 3).batches.values()
     assert (rows.agent[0], rows.next[0]) == (0, TERMINAL)
 
 
@@ -424,7 +424,7 @@ def test_pay_after_an_agents_end_goes_to_its_last_decision_across_batches_and_re
     session = trainer(Settles, f"+env.flag={flag}", "mapping=shared", "resources.envs_per_worker=1")
     play(session, 7)  # the first episode shows that pay comes late; the second seller has left
     session = type(session)(session.plan, lambda finding: None, session.state())
-    (rows,) = play(session, 8).rows
+    (rows,) = play(session, 8).batches.values()
     assert rows.reward[(rows.agent == 0) & (rows.next != OPEN)].tolist() == [7, 7]
 
 

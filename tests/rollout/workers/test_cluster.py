@@ -21,8 +21,8 @@ from support import plan, train
 
 from runner.core.findings import Fault
 from runner.core.progress import Progress
+from runner.process.events import tell
 from runner.process.launcher import Lost, answer, request
-from runner.process.news import tell
 from runner.rollout.workers import cluster, shipping
 from runner.rollout.workers.ignored import ignored_by_git
 from runner.usercode.project import Project

@@ -12,7 +12,8 @@ from study_envs import Wages
 from support import train
 
 import runner
-from runner.algorithms.ppo import PPO
+from runner.algorithms.ppo.learner import StackLearner
+from runner.models.critic import mean_and_deviation
 from runner.store import checkpoints
 from runner.store.folder import RunFolder
 
@@ -65,22 +66,23 @@ def test_values_are_the_returns_still_to_come(tmp_path):
     [(Cue, ["policy=mappo"]), (Timed, ["policy=mappo"]), (Cue, ["policy=mappo", "model=gru"])],
 )
 def test_a_central_critic_gives_the_values_of_training(tmp_path, monkeypatch, env, own):
-    own = [*own, "mapping=shared", "resources.envs_per_worker=1", "policy.revision=1"]
+    own = [*own, "mapping=shared", "resources.envs_per_worker=1"]
     folder = RunFolder(train(tmp_path, env, *own).dir)
     state = checkpoints.load(folder.checkpoint("latest", support.ignore)).trainer
     state.collectors.clear()
-    trainer, seen, real = support.trainer(env, *own, state=state), [], PPO._values
+    trainer, seen, real = support.trainer(env, *own, state=state), [], StackLearner._values
 
     def values(self, batch, trained):
-        seen.append((batch.rows, real(self, batch, trained)))
-        return seen[-1][1]
+        mean, deviation = mean_and_deviation(self.critic.returns[0])  # before they are centred
+        seen.append((batch.rows, self.backend.values(batch) * deviation + mean))
+        return real(self, batch, trained)
 
-    monkeypatch.setattr(PPO, "_values", values)
+    monkeypatch.setattr(StackLearner, "_values", values)
     trainer.step()
     (rows, expected), policies = seen[0], runner.load(folder.path)
     for first in (0, 2, 4):
         observations = {"left": rows.flat[first], "right": rows.flat[first + 1]}
-        env_state = rows.state[first] if env is Timed else None
+        env_state = rows.state[first, :-1] if env is Timed else None
         got = policies.values(observations, state=env_state)
         assert list(got.values()) == approx(expected[first : first + 2], abs=1e-4)
         policies.act(observations)

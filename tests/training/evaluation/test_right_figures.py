@@ -151,8 +151,8 @@ def test_a_constraint_leaves_out_the_cost_of_an_opponent_that_does_not_learn():
 
 def test_a_rival_does_not_bear_the_cost_of_a_bound_on_another():
     own = ["+constraints.fine.north.at_most=2", "+metrics.fine.reduce=sum"]
-    (rows,) = play(trainer(Fines, *own), ROUNDS).rows
-    costs = [set(rows.cost[(rows.agent == n) & (rows.next != OPEN), 0]) for n in (0, 1)]
+    (rows,) = play(trainer(Fines, *own), ROUNDS).batches.values()
+    costs = [set(rows.metrics[(rows.agent == n) & (rows.next != OPEN), 0]) for n in (0, 1)]
     assert costs == [{1}, {0}]
 
 

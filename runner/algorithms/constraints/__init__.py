@@ -1,0 +1,1 @@
+"""`constraints`: bounds on env metrics, kept by taking weighted costs off the rewards."""

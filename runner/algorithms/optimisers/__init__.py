@@ -1,0 +1,1 @@
+"""The optimisers that learners share. They step all policies of a stack at once."""

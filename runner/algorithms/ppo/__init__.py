@@ -1,0 +1,1 @@
+"""Proximal policy optimisation. Start at ppo.py; workers import only holding.py."""

@@ -1,0 +1,159 @@
+"""What `auto` chooses for one policy, from the budget and from its data so far.
+
+docs/defaults.md gives the rules in words, and benchmarks/learning.py measures them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.algorithms.ppo.settings import PPOSettings
+from runner.algorithms.ppo.trajectories import Trajectories
+from runner.core.plan import PolicyPlan
+from runner.core.progress import Progress
+from runner.core.settings import AUTO, Settings
+from runner.core.values import Auto
+
+SOAP_LR, ADAM_LR = 0.003, 0.001
+SOAP_CRITIC_FACTOR, ADAM_CRITIC_FACTOR = 1.0, 3.0
+FIRST_ENTROPY_WEIGHT = 0.01
+
+# For discrete choices with a pull. In a game, every line of play must be met often enough to learn
+# an answer to it, so the entropy weight is high. And fitting each batch closely would fit its luck.
+GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT = 0.15, 0.03
+GAME_LR_FACTOR, LEAST_GAME_EPOCHS = 0.5, 2
+
+MINIBATCH_ROWS, MOST_MINIBATCHES = 128, 8
+ROWS_IN_ALL_EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 4096, 4, 8
+ONE_SHOT_ROWS, ONE_SHOT_EPOCHS, ONE_SHOT_MINIBATCH_ROWS = (
+    1024,
+    2,
+    340,
+)  # trajectories of one decision
+TORCH_MINIBATCHES = 4  # of any other network than the MLP, whose gradient steps cost far more
+
+# A horizon is 1 / (1 - lambda): about how many real rewards come before the critic's estimate.
+SHORT_HORIZON, LONG_HORIZON, LONGEST_HORIZON = 3, 10, 20
+AGE_PER_HORIZON = 4
+
+DECISIONS_PER_HOLD, LONGEST_HOLD = 100, 10  # an action is held for at most 1% of a trajectory
+HOLDING_ENTROPY_WEIGHT = 0.5  # or a cost of acting would still the agent before it finds anything
+HOLDING_SHARE, MOST_HOLDING_UPDATES = 0.2, 100  # of the run; over its second half, holding fades
+
+
+class Choice(NamedTuple):
+    """The settings of one policy's next update."""
+
+    lr: float
+    critic_lr: float
+    entropy_weight: float
+    lam: float  # for the actor's advantages
+    critic_lam: float  # for the critic's targets
+    epochs: int
+    minibatches: int
+
+
+def uses_soap(settings: PPOSettings, policy: PolicyPlan) -> bool:
+    return policy.model.built_in_mlp if settings.optimizer == AUTO else settings.optimizer == "soap"
+
+
+def choose(
+    settings: PPOSettings,
+    policy: PolicyPlan,
+    trajectories: Trajectories,
+    rows: int,
+    progress: Progress,
+    run: Settings,
+    has_choices: bool,
+) -> Choice:
+    """For an update from so many `rows`. `has_choices` says if the action has a discrete part."""
+    soap = uses_soap(settings, policy)
+    mixes = has_choices and settings.pull > 0
+
+    def annealing(by_clock: bool) -> float:
+        return 1 - (progress.share(run.train, by_clock) or 0) if settings.anneal else 1
+
+    first_lr = (SOAP_LR if soap else ADAM_LR) * (GAME_LR_FACTOR if mixes else 1)
+    lr = _given_or(settings.lr, first_lr) * annealing(by_clock=True)
+    critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
+    horizon, critic_horizon = _horizons(policy, trajectories, run)
+    epochs, minibatches = _epochs_and_minibatches(policy, trajectories, max(rows, 1), mixes)
+    first, last = _entropy_weights(trajectories, mixes)
+    entropy_weight = last + (first - last) * annealing(by_clock=False)
+    entropy_weight += HOLDING_ENTROPY_WEIGHT * repeat_chance(settings, policy, trajectories)
+    return Choice(
+        lr=lr,
+        critic_lr=lr * _given_or(settings.critic_lr_factor, critic_factor),
+        entropy_weight=(
+            entropy_weight if settings.entropy == AUTO else settings.entropy.at(progress.steps)
+        ),
+        lam=_given_or(settings.lam, 1 - 1 / horizon),
+        critic_lam=_given_or(settings.lam, 1 - 1 / critic_horizon),
+        epochs=int(_given_or(settings.epochs, epochs)),
+        minibatches=int(_given_or(settings.minibatches, minibatches)),
+    )
+
+
+def _given_or(setting: float | Auto, chosen: float) -> float:
+    return chosen if setting == AUTO else setting
+
+
+def _entropy_weights(trajectories: Trajectories, mixes: bool) -> tuple[float, float]:
+    """At the start and at the end. A single decision has no later lines to keep in view."""
+    if not mixes:
+        return FIRST_ENTROPY_WEIGHT, 0.0
+    return GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT if trajectories.oldest > 1 else 0.0
+
+
+def _horizons(policy: PolicyPlan, trajectories: Trajectories, run: Settings) -> tuple[float, float]:
+    """The actor's and the critic's.
+
+    A short one keeps out the noise of later actions, the other agents' too, but leans on the
+    critic. In a long trajectory the critic needs a long one, to carry rewards back in few updates.
+    """
+    if not policy.model.built_in_mlp:
+        return LONGEST_HORIZON, LONGEST_HORIZON  # its critic gets too few steps to be leaned on
+    if any(
+        run.rule_of(each.metric).reduce in ("last", "min", "max") for each in run.all_constraints
+    ):
+        return LONGEST_HORIZON, LONGEST_HORIZON  # such a cost depends on a past that it cannot see
+    by_age = float(np.clip(trajectories.mean_age / AGE_PER_HORIZON, SHORT_HORIZON, LONG_HORIZON))
+    to_next_reward = min(trajectories.decisions_per_reward, LONGEST_HORIZON)
+    for_critic = by_age * (
+        by_age / SHORT_HORIZON
+    )  # the actor's in short trajectories, 33 in long ones
+    return max(by_age, to_next_reward), max(for_critic, to_next_reward)
+
+
+def _epochs_and_minibatches(
+    policy: PolicyPlan, trajectories: Trajectories, rows: int, mixes: bool
+) -> tuple[int, int]:
+    """Few rows get more epochs: they are cheap to go over, and the env's steps are not."""
+    if not policy.model.built_in_mlp:
+        return LEAST_EPOCHS, TORCH_MINIBATCHES
+    least = LEAST_GAME_EPOCHS if mixes else LEAST_EPOCHS
+    epochs = np.clip(round(ROWS_IN_ALL_EPOCHS / rows), least, MOST_EPOCHS)
+    minibatches = np.clip(round(rows / MINIBATCH_ROWS), 1, MOST_MINIBATCHES)
+    if trajectories.oldest == 1 and rows >= ONE_SHOT_ROWS and not policy.traits.mixed:
+        # With no values to carry back through a trajectory, further steps only take time. Against a
+        # pull they are needed, or the actions' spread would shrink too slowly.
+        return ONE_SHOT_EPOCHS, min(round(rows / ONE_SHOT_MINIBATCH_ROWS), MOST_MINIBATCHES)
+    return int(epochs), int(minibatches)
+
+
+def repeat_chance(settings: PPOSettings, policy: PolicyPlan, trajectories: Trajectories) -> float:
+    """That an agent repeats its previous action, early in a run whose trajectories are long.
+
+    Independent noise averages out over hundreds of small steps, and so explores nothing.
+    """
+    from_scratch = policy.is_plain_mlp and not (policy.settings.load or policy.settings.imitate)
+    allowed = from_scratch and settings.entropy == settings.lam == AUTO  # it overrules both
+    longest_hold = min(LONGEST_HOLD, trajectories.at_first / DECISIONS_PER_HOLD)
+    if not allowed or longest_hold <= 2:
+        return 0.0
+    # It never begins again, not even when a resume raises the budget.
+    gone = max(trajectories.furthest / HOLDING_SHARE, trajectories.updates / MOST_HOLDING_UPDATES)
+    fading = float(np.clip(2 - 2 * gone, 0, 1))
+    return 1 - 1 / (1 + (longest_hold - 1) * fading)

@@ -1,0 +1,184 @@
+"""PPO's update of one stack of policies: from rewards to advantages and targets, and a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from runner.algorithms.base import Tags, require_finite
+from runner.algorithms.ppo import auto, value_scale
+from runner.algorithms.ppo.auto import Choice
+from runner.algorithms.ppo.backend import Backend, Owner
+from runner.algorithms.ppo.holding import REPEATED
+from runner.algorithms.ppo.pull import AveragePull, Pull
+from runner.algorithms.ppo.torch_backend import TorchBackend
+from runner.algorithms.ppo.train_batch import Stats, TrainBatch
+from runner.algorithms.ppo.trajectories import Trajectories
+from runner.core.batch import TERMINAL, Batch
+from runner.core.links import gae, one_step_errors
+from runner.core.progress import Progress
+from runner.models.critic import mean_and_deviation
+from runner.models.policy import Policy
+
+CHOICE_TAGS = ("entropy_weight", "epochs", "lam", "lr", "minibatches")  # fields of Choice
+
+
+class StackLearner:
+    """Trains the policies of one stack, which are its members. Its backend takes the steps."""
+
+    def __init__(self, stack: Policy, ppo: Owner) -> None:
+        self.stack, self.settings, self.plan = stack, ppo.settings, ppo.plan
+        self.backend = self._backend()(stack, ppo)
+        self.critic = self.backend.critic
+        self.trajectories = [Trajectories() for _ in stack.members]
+        self.pulls: dict[str, Pull] = {}  # by the name under which checkpoints hold each
+        if self.settings.pull:
+            self.pulls["pull"] = AveragePull(stack, self.settings, self.plan.settings.train)
+        self.rate_share: Callable[[int], float] = lambda steps: 1.0  # of the actor's usual rate
+        if warm_up := self.plan.env.state_warm_up:
+            self.critic.start_states_from(warm_up)
+
+    def _backend(self) -> type[Backend]:
+        if not self.plan.is_compiled(self.stack.members[0]):
+            return TorchBackend
+        from runner.algorithms.ppo.compiled.backend import CompiledBackend  # imports Numba
+
+        return CompiledBackend
+
+    def repeat_chances(self) -> list[float]:
+        members = zip(self.stack.members, self.trajectories, strict=True)
+        return [auto.repeat_chance(self.settings, *member) for member in members]
+
+    def update(self, rows: Batch, progress: Progress) -> Tags:
+        with self.stack.blame():
+            return self.stack.tags(self._update(rows, progress))
+
+    def _update(self, rows: Batch, progress: Progress) -> Stats:
+        stack, batch = self.stack, TrainBatch.of(self.stack, rows, progress)
+        trained = batch.trained_by_member()
+        samples = np.array([len(each) for each in trained])
+        share_done = progress.share(self.plan.settings.train, by_clock=False) or 0
+        for each in np.flatnonzero(samples):
+            self.trajectories[each].observe(rows, trained[each], share_done)
+        choices = self._choose(samples, progress)
+        if stack.sizes.clock:
+            batch = self._with_clock(batch)
+
+        values = self._values(batch, trained)
+        advantages, returns = self._advantages_and_returns(batch, values, choices)
+        explained = [_explained_variance(values[each], returns[each]) for each in trained]
+        advantages, targets = self._normalise(advantages, returns, trained)
+        for pull in self.pulls.values():
+            advantages += pull.advantages(batch, progress)
+        stats = self.backend.fit(batch, advantages, targets, choices)
+        repeated = np.array([rows.columns[REPEATED.name][each].sum() for each in trained])
+        self._require_finite(stats, chosen_actions=samples - repeated)
+        self.backend.after_update(np.flatnonzero(samples), progress.iteration)
+        for pull in self.pulls.values():
+            pull.after_update(np.flatnonzero(samples), progress)
+        self.critic.states.observe(batch.rows.state, trained)
+
+        stats |= {name: np.array([getattr(c, name) for c in choices]) for name in CHOICE_TAGS}
+        stats |= {
+            "explained_variance": np.array(explained),
+            "repeated_actions": repeated / samples.clip(1),
+            "samples": samples,
+        }
+        return {name: np.where(samples > 0, value, np.nan) for name, value in stats.items()}
+
+    def _choose(self, samples: np.ndarray, progress: Progress) -> list[Choice]:
+        members = zip(self.stack.members, self.trajectories, samples.tolist(), strict=True)
+        run, has_choices = self.plan.settings, bool(self.stack.sizes.actions.choices)
+        choices = [
+            auto.choose(self.settings, *each, progress, run, has_choices) for each in members
+        ]
+        # At a rate of 0 the optimiser still learns its scales, so its first steps are no leaps.
+        return [each._replace(lr=each.lr * self.rate_share(progress.steps)) for each in choices]
+
+    def _with_clock(self, batch: TrainBatch) -> TrainBatch:
+        """The critic sees an agent's age if all end at a fixed one. Elsewhere that is noise."""
+        self.critic.sees_age = [each.has_deadline for each in self.trajectories]
+        clock = (batch.rows.age * np.take(self.critic.sees_age, batch.member)).astype(np.float32)
+        state = np.column_stack([batch.rows.state[:, : self.stack.sizes.state - 1], clock])
+        return replace(batch, rows=replace(batch.rows, state=state))
+
+    def _values(self, batch: TrainBatch, trained: list[np.ndarray]) -> np.ndarray:
+        """Of every row, in the env's units."""
+        rows, critic, gamma = batch.rows, self.critic, self.stack.settings.gamma
+        corrected = [m for m, each in enumerate(trained) if len(each)]
+
+        for member in corrected:
+            largest_return = self.trajectories[member].largest_return(gamma)
+            value_scale.forget_if_outdated(critic, member, largest_return)
+        mean, deviation = np.array(list(map(mean_and_deviation, critic.returns))).T
+        values = self.backend.values(batch) * deviation[batch.member] + mean[batch.member]
+        errors = one_step_errors(rows.reward, values, rows.next, gamma)
+        shifts = np.zeros(len(trained))
+        for member in corrected:
+            leak = 1 - gamma * (rows.next[trained[member]] != TERMINAL).mean()
+            shifts[member] = value_scale.centre(critic, member, errors[trained[member]], leak)
+        return np.asarray(values + shifts[batch.member])
+
+    def _advantages_and_returns(
+        self, batch: TrainBatch, values: np.ndarray, choices: Sequence[Choice]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows, gamma = batch.rows, self.stack.settings.gamma
+        # An action that is held is one decision, which earns all the rewards of its repeats.
+        held = (rows.next >= 0) & rows.columns[REPEATED.name][rows.next.clip(0)]
+
+        def advantages(lams: list[float]) -> np.ndarray:
+            lam = np.where(held, 1.0, np.take(lams, batch.member))
+            return gae(rows.reward, values, rows.next, gamma, lam)
+
+        lams, critic_lams = [c.lam for c in choices], [c.critic_lam for c in choices]
+        for_actor = advantages(lams)
+        return for_actor, values + (for_actor if lams == critic_lams else advantages(critic_lams))
+
+    def _normalise(
+        self, advantages: np.ndarray, returns: np.ndarray, trained: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's advantages and value targets, in units of its own."""
+        normalised, targets = np.zeros((2, len(returns)), np.float32)
+        for member, rows in enumerate(trained):
+            if not len(rows):
+                continue
+            value_scale.follow(self.critic, member, returns[rows])
+            mean, deviation = mean_and_deviation(self.critic.returns[member])
+            unit = deviation or abs(mean) or 1.0
+            targets[rows] = (returns[rows] - mean) / unit
+            advantage = advantages[rows]
+            if len(rows) == 1:  # centred, a lone row would teach nothing
+                normalised[rows] = (advantage / unit).clip(-1, 1)
+            else:
+                normalised[rows] = (advantage - advantage.mean()) / (advantage.std() + 1e-6 * unit)
+        return normalised, targets
+
+    def _require_finite(self, stats: Stats, chosen_actions: np.ndarray) -> None:
+        finite = np.isfinite(stats["policy_loss"] + stats["value_loss"]) | (chosen_actions == 0)
+        finite &= self.stack.weights.finite() & self.critic.weights.finite()
+        require_finite(self.stack, finite)
+
+    def state(self, member: int) -> dict[str, Any]:
+        optimisers = {name: each.state(member) for name, each in self.backend.optimisers.items()}
+        return {
+            "optimisers": optimisers,
+            "trajectories": asdict(self.trajectories[member]),
+            "pulls": {name: pull.state(member) for name, pull in self.pulls.items()},
+        }
+
+    def load_state(self, state: dict[str, Any], member: int) -> None:
+        self.trajectories[member] = Trajectories(**state["trajectories"])
+        for name, optimiser in state["optimisers"].items():
+            self.backend.optimisers[name].load_state(optimiser, member)
+        for name, pull in self.pulls.items():
+            if state["pulls"].get(name):
+                pull.load_state(state["pulls"][name], member)
+
+
+def _explained_variance(values: np.ndarray, returns: np.ndarray) -> float:
+    """The critic's R², or NaN if the returns do not vary."""
+    variance = returns.var() if len(returns) else 0.0
+    return float(1 - (returns - values).var() / variance) if variance > 0 else np.nan

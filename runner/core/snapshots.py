@@ -1,0 +1,47 @@
+"""Copies of the state of algorithms and callbacks, in the types that a checkpoint can hold."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from runner.core.findings import fault
+
+STORABLE = "numbers, texts, None, arrays and tensors, in lists, tuples, dicts, sets and deques"
+
+
+def snapshot(value: Any, owner: str) -> Any:
+    """A copy that stays as it is when training goes on. Read-only arrays are shared.
+
+    It refuses now what a checkpoint could take, but not give back. `owner` names its source.
+    """
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str, bytes):
+        return value
+    if isinstance(value, np.ndarray) and (value.dtype.kind in "biuf" or _are_lists(value)):
+        return value.copy() if value.flags.writeable else value
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        return value.item()
+    if isinstance(value, dict):
+        return {snapshot(key, owner): snapshot(item, owner) for key, item in value.items()}
+    if kind in (list, tuple, set):
+        return kind(snapshot(item, owner) for item in value)
+    if kind is deque:
+        return deque((snapshot(item, owner) for item in value), value.maxlen)
+    if hasattr(value, "detach") and hasattr(value, "clone"):  # a tensor, without importing torch
+        return value.detach().to("cpu", copy=True)
+    raise fault(
+        "bad-state",
+        f"{owner} holds an object of type {kind.__name__}, which a checkpoint cannot store",
+        expected=STORABLE,
+        help="write `state` and `load_state`, and turn it into those; a module or an optimiser"
+        " has state_dict(), and a NumPy generator bit_generator.state",
+    )
+
+
+def _are_lists(array: np.ndarray) -> bool:
+    """Whether it is shaped like `Batch.lists`."""
+    first = array.flat[:1]
+    return array.dtype == object and array.ndim == 2 and all(type(x) is np.ndarray for x in first)

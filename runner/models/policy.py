@@ -1,0 +1,77 @@
+"""A policy as an algorithm sees it: a network to be run on the rows of a batch, and trained."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+
+import numpy as np
+from torch import Tensor
+
+from runner.core.batch import Batch, Inputs
+from runner.core.lists import all_items
+from runner.models.devices import on_device
+from runner.models.distributions import Categorical, Distribution
+from runner.models.stack import PolicyStack, Tensors
+
+
+class Policy(PolicyStack):
+    """One policy's network, with the statistics of its observations.
+
+    For an algorithm whose traits say `stacked` it may hold several, and the methods that take
+    `rows` are then of no use. A network with a memory starts each row from the one that it had.
+    """
+
+    def parameters(self) -> list[Tensor]:
+        """For an optimiser."""
+        return list(self.weights.parameters)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """A column as a tensor on its device, with real numbers in float32."""
+        return on_device(
+            array.astype(np.float32) if array.dtype.kind == "f" else array, self.device
+        )
+
+    def evaluate_actions(self, batch: Batch, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """For each of those rows, the log-probability of its action now, and the entropy."""
+        distribution = self._distribution(batch, rows)
+        return distribution.log_prob(self.tensor(batch.action[rows][None]))[
+            0
+        ], distribution.entropy()[0]
+
+    def logits(self, batch: Batch, rows: np.ndarray) -> Tensor:
+        """[rows, options] for one discrete choice. An option that is masked has `ILLEGAL`."""
+        distribution = self._distribution(batch, rows)
+        assert isinstance(distribution, Categorical), "logits needs a Discrete action"
+        return distribution.logits[0]
+
+    def _distribution(self, batch: Batch, rows: np.ndarray) -> Distribution:
+        inputs = Inputs(*(getattr(batch, f.name).take(rows[None], 0) for f in fields(Inputs)))
+        memory = self.tensor(batch.memory[rows, : self.network.memory_size][None])
+        return self.distribution(Tensors.of(self.columns(inputs), self.device), memory)[0]
+
+    def clone(self, shares_statistics: bool = True) -> Policy:
+        """A second set of weights, such as a target network, which start as these are now."""
+        members = dict(zip(self.positions.tolist(), self.members, strict=True))
+        other = Policy(members, self.sizes, self.seed, self.device)
+        other.load_state(self.state())
+        if shares_statistics:
+            other.observations, other.items = self.observations, self.items
+        return other
+
+    def observe(self, batch: Batch) -> None:
+        """Adds the complete rows to the statistics of each member's observations."""
+        complete = batch.complete
+        member = self.member_of(batch.policy[complete])
+        rows = [complete[member == each] for each in range(len(self.members))]
+        self.observations.observe(batch.flat, rows)
+        for normaliser, column in zip(self.items, batch.lists.T, strict=True):
+            normaliser.add({m: all_items(column[r]) for m, r in enumerate(rows) if len(r)})
+
+    def tags(self, by_member: Mapping[str, np.ndarray]) -> dict[str, float]:
+        """Figures with a value for each member, as NAME/<policy>."""
+        return {
+            f"{name}/{policy.id}": float(value)
+            for name, values in by_member.items()
+            for policy, value in zip(self.members, values, strict=True)
+        }

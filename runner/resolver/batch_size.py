@@ -1,0 +1,32 @@
+"""What `train.batch_size=auto` stands for."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from runner.core.settings import Settings
+
+SMALLEST_BATCH, WITHOUT_A_BUDGET = 256, 2048
+UPDATES = 250  # in a run: on a small budget, many small updates learn more than a few large ones
+STEPS_PER_COPY = 32
+
+
+def with_chosen_batch(settings: Settings) -> Settings:
+    if not settings.train.batch_is_chosen:
+        return settings
+    return replace(settings, train=replace(settings.train, batch_size=_chosen(settings)))
+
+
+def _chosen(settings: Settings) -> int:
+    """It holds at least one step of all env copies, however many those are."""
+    train, resources = settings.train, settings.resources
+    copies = (resources.workers or 1) * (resources.envs_per_worker or 1)
+    if train.stop.iterations or not train.horizon:  # the budget is not known in steps
+        return max(WITHOUT_A_BUDGET, copies)
+    learners = [policy for policy in settings.every_policy if policy.learns]
+    largest = max((policy.traits.largest_batch for policy in learners), default=WITHOUT_A_BUDGET)
+    if copies > largest:
+        return copies * max(1, min(train.horizon // (UPDATES * copies), STEPS_PER_COPY))
+    wanted = max(train.horizon / UPDATES, copies * STEPS_PER_COPY, SMALLEST_BATCH)
+    return int(min(2 ** round(math.log2(wanted)), largest))
