@@ -16,7 +16,7 @@ from runner.algorithms.choosing import algorithm_of
 from runner.algorithms.imitation.imitation import Imitation
 from runner.algorithms.threads import UpdateThreads
 from runner.core.batch import Batch
-from runner.core.findings import fault
+from runner.core.findings import fault, ignore
 from runner.core.plan import Plan
 from runner.core.progress import Progress
 from runner.core.seeds import Stream, derive
@@ -81,7 +81,7 @@ class Updater:
         """For the compiling, which is not timed as training. A session has reported it."""
         for each in self.algorithms if self.compiles else ():
             if any(self.plan.is_compiled(p.members[0]) for p in each.policies.values()):
-                each.prepare(lambda finding: None)
+                each.prepare(ignore)
 
     def update(self, batches: Mapping[str, Batch], progress: Progress) -> Tags:
         """`batches` go by the id of a stack's first policy. Returns the tags to log."""

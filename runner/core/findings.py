@@ -85,6 +85,10 @@ def _as_typed(value: Any) -> str:
 Report = Callable[[Finding], None]
 
 
+def ignore(finding: Finding, *where: int) -> None:
+    """A report that goes nowhere."""
+
+
 class Fault(Exception):  # noqa: N818  (the manual's word for it)
     """The user's config, code or files cannot be used. `findings` holds every cause."""
 

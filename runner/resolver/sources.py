@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from runner.core.facts import EnvFacts
-from runner.core.findings import Fault, Finding, Findings, fault, nearest, some
+from runner.core.findings import Fault, Finding, Findings, fault, ignore, nearest, some
 from runner.core.plan import CheckpointFile, Plan, PolicyPlan, Source
 from runner.core.schema import model_section, typed_model
 from runner.core.settings import ModelSettings, Settings
@@ -72,7 +72,7 @@ def stored_as_bytes(settings: Settings, saved: SavedRun | None) -> bool | None:
         if policy.load:
             with suppress(Fault):  # `with_source` says what is wrong with it
                 run = revealed(policy.load, "policy.load")
-                folder, _ = run_and_checkpoint(run, "latest", lambda finding: None)
+                folder, _ = run_and_checkpoint(run, "latest", ignore)
                 return folder.plan().env.as_bytes
     return None
 

@@ -92,12 +92,8 @@ class Slots(gymnasium.Env):
 
     def __init__(self, mask_in):
         self.seen, self.info = {"jobs": np.float32([[1], [1], [0], [0]])}, {}
-        {"observation": self.seen, "info": self.info, "nothing": {}}[mask_in]["action_mask"] = [
-            1,
-            1,
-            1,
-            0,
-        ]
+        holder = {"observation": self.seen, "info": self.info, "nothing": {}}[mask_in]
+        holder["action_mask"] = [1, 1, 1, 0]
         self.observation_space = Dict(jobs=Box(0, 1, (4, 1)))
 
     def reset(self, seed=None, options=None):
@@ -108,7 +104,7 @@ class Slots(gymnasium.Env):
 
 
 @pytest.mark.parametrize(
-    ("mask_in", "lengths"), [("observation", [3, 3]), ("nothing", [4, 4]), ("info", [3, 2])]
+    ("mask_in", "lengths"), [("observation", [3, 3]), ("nothing", [4, 4]), ("info", [3, 3])]
 )
 def test_a_row_of_zeros_is_an_item_where_the_mask_allows_it(mask_in, lengths):
     overrides = "adapter.pick=jobs", f"+env.mask_in={mask_in}", "resources.envs_per_worker=1"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.core.findings import Finding, Findings, Report
+from runner.core.findings import Finding, Findings, Report, ignore
 from runner.environments.adapters import gym_vector, jaxmarl
 from runner.environments.adapters.dicts import DictAdapter, listed
 from runner.environments.adapters.layers import find, layers
@@ -60,7 +60,7 @@ def adapt(
 def detect(
     env: Any,
     seed: int,
-    report: Report = lambda finding: None,
+    report: Report = ignore,
     scenario: dict[str, Any] | None = None,
 ) -> str:
     """The env's API. It resets the env, and steps it where only the reward can tell.

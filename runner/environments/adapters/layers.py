@@ -83,7 +83,7 @@ def assign(env: Any, path: str, value: float, whole: bool) -> bool:
 
     One that is an int stays one, if its schedule is written in `whole` numbers.
     """
-    found, name = holders(env, path, f"schedules.{path}")
+    found, name = holders(env, path, f"schedules.{path}, or a callback's set_env")
     changed = False
     for holder in found:
         before = read(holder, name)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.core.findings import Finding, Report
+from runner.core.findings import Finding, Report, ignore
 from runner.core.space import KeyPath, Space
 from runner.environments.spaces.actions import ActionCodec, ActionLayout
 from runner.environments.spaces.observations import RowReport
@@ -185,14 +185,16 @@ def policy_masks(
 ) -> np.ndarray:
     """A row of flags for each observation, of which `lists` has a row too.
 
-    Those at the positions `offered` came with `masks`. Final ones need none, and have no `report`.
+    Those at the positions `offered` came with `masks`. Final ones have no `report`: nobody acts
+    on them, so a mask of theirs that is empty or malformed just allows everything.
     """
     if isinstance(codec, PickCodec):
         return codec.masks(lists, offered, masks, report)
     mask = np.ones((len(lists), codec.layout.flags), bool)
-    if report and len(offered):
+    if len(offered):
+        say = report or ignore
         mask[offered] = check_masks(
-            codec.layout, np.asarray(masks), lambda finding, row: report(finding, offered[row])
+            codec.layout, np.asarray(masks), lambda finding, row: say(finding, offered[row])
         )
     return mask
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.core.findings import Finding, fault
+from runner.core.findings import Finding, fault, ignore
 from runner.core.lists import lengths_of
 from runner.core.space import KeyPath, Pick, Space, dotted
 from runner.environments.spaces.actions import ActionCodec
@@ -42,10 +42,6 @@ def for_picking(space: Space, picked: KeyPath, masks: list[KeyPath], path: KeyPa
         if (*path, key) not in masks
     )
     return replace(space, parts=parts)
-
-
-def _ignore(finding: Finding, row: int) -> None:
-    pass
 
 
 class PickCodec(ActionCodec):
@@ -97,14 +93,14 @@ class PickCodec(ActionCodec):
         """The policy's masks. It also takes the padding off the picked list in `lists`.
 
         The env gave `env_masks` for the observations at the positions `offered`. Final
-        observations are not acted on, and come with no `report`; their masks only show the padding.
+        observations are not acted on, and come with no `report`.
         """
         column = lists[:, self.position]
         lengths = lengths_of(column)
         mask = np.arange(self.fixed + max(1, lengths.max())) < self.fixed + lengths[:, None]
         self.met_masks |= len(offered) > 0
         if report is None:
-            report = _ignore
+            report = ignore
             mask[np.setdiff1d(np.arange(len(mask)), offered)] &= not self.met_masks
         for row in np.flatnonzero(lengths > self.most_items).tolist():
             report(self._too_long(lengths[row]), row)

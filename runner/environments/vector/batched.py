@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.ma import MaskedArray
 
-from runner.core.findings import Finding, fault, nearest
+from runner.core.findings import Finding, fault, ignore, nearest
 from runner.core.lists import content_of
 from runner.core.seeds import derive
 from runner.core.state import Attributes, EpisodeLog
@@ -184,9 +185,7 @@ class BatchedVectorEnv(VectorEnv):
             self._receive(*result)
             if self.attributes and env_copy.changes:
                 self._keep_attributes(env_copy)
-            timestep = TimeStep(
-                due=self._obs_groups(self._in_play(mask), masks=True), stepped=copies
-            )
+            timestep = TimeStep(due=self._obs_groups(self._in_play(mask)), stepped=copies)
             return self._finish_timestep(timestep, after_reset=True)
 
     def _in_play(self, chosen: np.ndarray) -> np.ndarray:
@@ -202,9 +201,9 @@ class BatchedVectorEnv(VectorEnv):
             inputs = (group.inputs for group in groups)
             return [x.flat.tobytes() + x.image.tobytes() + content_of(x.lists) for x in inputs]
 
-        after = content(self._obs_groups(others, masks=False))
+        after = content(self._obs_groups(others, is_final=True))
         self._reset(self.all_copies, derive(env_copy.seed, env_copy.steps))
-        return content(before) != after == content(self._obs_groups(others, masks=False))
+        return content(before) != after == content(self._obs_groups(others, is_final=True))
 
     def _seat_agents(self) -> None:
         self.agents, self.roles = list(self.env.possible_agents), self._read_roles(new_copy=True)
@@ -241,9 +240,9 @@ class BatchedVectorEnv(VectorEnv):
             over = terminated | truncated | cut
             unobserved = truncated & self.resets_in_step
             timestep = TimeStep(
-                due=self._obs_groups(self._in_play(~over), masks=True),
+                due=self._obs_groups(self._in_play(~over)),
                 final=self._obs_groups(
-                    self.all_copies[(truncated | cut) ^ unobserved], masks=False
+                    self.all_copies[(truncated | cut) ^ unobserved], is_final=True
                 ),
                 unobserved=self.grid[unobserved].ravel(),
                 terminated=self.grid[terminated].ravel(),
@@ -300,8 +299,8 @@ class BatchedVectorEnv(VectorEnv):
         columns = [self._for_each_copy(rewards[agent], "a reward") for agent in self.agents]
         return np.stack(columns, axis=1, dtype=np.float64)
 
-    def _obs_groups(self, copies: np.ndarray, masks: bool) -> list[ObsGroup]:
-        """The latest observations in those copies, and with `masks` their masks, by codec."""
+    def _obs_groups(self, copies: np.ndarray, is_final: bool = False) -> list[ObsGroup]:
+        """The latest observations in those copies, and their masks, by codec."""
         if not len(copies):
             return []
         readers = [self.codecs.reader[role] for role in self.roles]
@@ -309,7 +308,6 @@ class BatchedVectorEnv(VectorEnv):
         groups = []
         for reader in dict.fromkeys(readers):
             codec, action_codec = self.codecs.observation[reader], self.codecs.action[reader]
-            needs_masks = action_codec.declared.flags if masks else self.codecs.picks_padded(reader)
             columns = [column for column, other in enumerate(readers) if other == reader]
             blocks, offered, flags = [], [NO_INDICES], []
             for position, column in enumerate(columns):
@@ -318,13 +316,17 @@ class BatchedVectorEnv(VectorEnv):
                 report = partial(VectorEnv.say, self, seat=self.grid[copies[0], column])
                 leaves = codec.take_one(self.observations[agent], report, self.count)
                 blocks.append([leaf[copies] for leaf in leaves])
-                if needs_masks and (mask := self._mask(agent, method)) is not None:
-                    offered.append(np.arange(len(copies)) + position * len(copies))
-                    flags.append(take_mask(action_codec, mask, report, (self.count,))[copies])
+                # No env has to know what is legal once its episode is over.
+                with suppress(Exception) if is_final else nullcontext():
+                    mask = self._mask(agent, method) if action_codec.declared.flags else None
+                    if mask is not None:
+                        say = ignore if is_final else report
+                        flags.append(take_mask(action_codec, mask, say, (self.count,))[copies])
+                        offered.append(np.arange(len(copies)) + position * len(copies))
             seats = self.grid[copies][:, columns].T.ravel()
             all_flags = np.concatenate(flags) if flags else NO_INDICES
             groups.append(
-                self.obs_group(reader, seats, blocks, np.concatenate(offered), all_flags, not masks)
+                self.obs_group(reader, seats, blocks, np.concatenate(offered), all_flags, is_final)
             )
         return groups
 

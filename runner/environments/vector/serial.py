@@ -251,7 +251,7 @@ class SerialVectorEnv(VectorEnv):
         """Buffer the observations and masks of the due agents, and the env's `state()`."""
         step, codec = env_copy.last, self.central_state.codec
         if step.observations:
-            builder.add_observations(env_copy, step.observations, env_copy.due, step)
+            builder.add_observations(env_copy, step, env_copy.due)
         if codec and env_copy.state and (step.observations or step.truncated):
             state = env_copy.state()
             builder.state_copies.append(env_copy.index)
@@ -275,7 +275,10 @@ class SerialVectorEnv(VectorEnv):
                 self._seat(env_copy, a) for a in step.truncated if a not in finals
             ]
             if finals:
-                builder.add_observations(env_copy, finals, [seats[a] for a in finals], None)
+                ending = replace(step, observations=finals)
+                builder.add_observations(
+                    env_copy, ending, [seats[a] for a in finals], is_final=True
+                )
         if step.over:
             builder.finished.append(env_copy.index)
 

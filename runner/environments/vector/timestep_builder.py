@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from runner.core.findings import Finding
-from runner.environments.adapters.protocol import ByAgent, Step
+from runner.core.findings import Finding, ignore
+from runner.environments.adapters.protocol import Step
 from runner.environments.spaces.copying import LeafArrays
-from runner.environments.spaces.masks import find_mask, take_mask
+from runner.environments.spaces.masks import take_mask
 from runner.environments.spaces.values import NUMERIC, numbers, sketch
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.env_copy import AdaptedCopy
@@ -56,12 +57,10 @@ class TimeStepBuilder:
         self.state_copies: list[int] = []  # and in which env copies
 
     def add_observations(
-        self, env_copy: AdaptedCopy, observations: ByAgent, seats: list[int], step: Step | None
+        self, env_copy: AdaptedCopy, step: Step, seats: list[int], is_final: bool = False
     ) -> None:
-        """Copy observations now, before the env or another copy overwrites their arrays.
-
-        Masks are looked for in `step`. Final observations come without it.
-        """
+        """Copy observations and masks now, before the env or another copy overwrites them."""
+        observations = step.observations
         codecs, adapter, say = self.vector.codecs, env_copy.adapter, self.vector.say
         readers, roles = codecs.reader, self.vector.seats.role
         groups: dict[int, tuple[Any, list[Any], list[int]]]  # agents, observations and seats
@@ -75,7 +74,10 @@ class TimeStepBuilder:
                 values.append(observation)
                 group_seats.append(seat)
         for reader, (agents, values, group_seats) in groups.items():
-            codec, buffer = codecs.observation[reader], (self.due if step else self.final)[reader]
+            codec, buffer = (
+                codecs.observation[reader],
+                (self.final if is_final else self.due)[reader],
+            )
             if block := codec.take(values):
                 buffer.blocks.append(block)
             else:
@@ -84,36 +86,28 @@ class TimeStepBuilder:
                     for value, seat in zip(values, group_seats, strict=True)
                 ]
             buffer.seats += group_seats
-            may_have_masks: object
-            if step:
-                may_have_masks = (
-                    codec.space.nested or step.infos or step.shared or adapter.mask_method
-                )
-            else:
-                may_have_masks = codecs.picks_padded(reader)
+            may_have_masks = codec.space.nested or step.infos or step.shared or adapter.mask_method
             if may_have_masks and codecs.action[reader].declared.flags:
-                self._add_masks(env_copy, observations, agents, step, reader, buffer)
+                # No env has to know what is legal once its episode is over.
+                with suppress(Exception) if is_final else nullcontext():
+                    self._add_masks(env_copy, step, agents, reader, buffer, is_final)
 
     def _add_masks(
         self,
         env_copy: AdaptedCopy,
-        observations: ByAgent,
+        step: Step,
         agents: list[Any],
-        step: Step | None,
         role: int,
         buffer: ObsBuffer,
+        is_final: bool,
     ) -> None:
         """Those of the agents whose seats were the last to be added to `buffer`."""
         codecs = self.vector.codecs
         codec, path = codecs.action[role], codecs.mask_path[role]
         for position, agent in enumerate(agents, len(buffer.seats) - len(agents)):
-            if step:
-                mask = env_copy.adapter.mask(agent, step, path)
-            else:
-                mask = find_mask(codecs.mask_key, observations[agent], None, path=path)
-            if mask is not None:
+            if (mask := env_copy.adapter.mask(agent, step, path)) is not None:
                 report = partial(self.vector.say, seat=env_copy.seats[agent])
-                buffer.masks.append(take_mask(codec, mask, report))
+                buffer.masks.append(take_mask(codec, mask, ignore if is_final else report))
                 buffer.offered.append(position)
 
     def build(self, stepped: np.ndarray) -> TimeStep:

@@ -24,6 +24,7 @@ from runner.algorithms.ppo.compiled.optimiser import Optimiser
 from runner.algorithms.ppo.loss import STATISTICS
 from runner.algorithms.ppo.train_batch import PADDING, Stats, TrainBatch
 from runner.core.batch import Batch
+from runner.core.findings import ignore
 from runner.models.head_tables import HeadTables
 from runner.models.normaliser import Normaliser
 from runner.models.weights import Weights
@@ -149,7 +150,7 @@ class CompiledBackend(Backend):
 
 def _kernels() -> Any:
     """A session has begun to load them earlier, and has said so if they needed compiling."""
-    return load_kernels(report=lambda finding: None)
+    return load_kernels(report=ignore)
 
 
 def _normalised(column: np.ndarray, normaliser: Normaliser, member: int) -> Normalised:
