@@ -14,7 +14,7 @@ class Task:
     overrides: list[str]
     steps: int
     random: float  # the return that scores 0
-    reference: float  # the return that scores 1; docs/results.md says where each is from
+    reference: float  # the return that scores 1; docs/measurements.md says where each is from
     episodes: int = 300
     gymnasium_id: str | None = None  # if it has one, Stable-Baselines3 can run it
 

@@ -1,4 +1,4 @@
-"""Train the presets and the bundled envs, and print the tables of docs/results.md.
+"""Train the presets and the bundled envs, and print the tables of docs/measurements.md.
 
     python benchmarks/presets.py [NAME...] [--seeds 0 1 2] [--defaults] [OVERRIDE...]
 

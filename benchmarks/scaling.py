@@ -3,7 +3,7 @@
     python benchmarks/scaling.py                             # transport through a pipe
     scripts/offline.sh python benchmarks/scaling.py --ray    # and through a local Ray instance
 
-docs/scaling.md gives the method.
+benchmarks/README.md gives the method.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Users' own learners and callbacks. The first three are the examples of docs/extending.md."""
+"""Users' own learners and callbacks. They are the examples of docs/extending.md."""
 
 from collections import deque
 
@@ -30,9 +30,8 @@ class Curriculum(runner.Callback):
         self.recent.append(episode.metrics["env/is_success"])
 
     def after_update(self, run):
-        if len(self.recent) == self.recent.maxlen and sum(self.recent) >= self.goal * len(
-            self.recent
-        ):
+        window = self.recent.maxlen
+        if len(self.recent) == window and sum(self.recent) >= self.goal * window:
             if self.level == self.top:
                 run.stop()
             self.level = min(self.level + 1, self.top)

@@ -209,7 +209,7 @@ def weights(folder):
     def bits(value):
         if isinstance(value, dict):
             return {key: bits(item) for key, item in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             return list(map(bits, value))
         return np.asarray(value).tobytes()
 

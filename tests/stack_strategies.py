@@ -83,6 +83,8 @@ def random_rows(stack, counts, rng):
         columns={"repeated": rng.random(count) < 0.1},
     )
     rows.mask[:, sizes.actions.offsets] = True
+    # At the edge of the clip, rounding would decide a row's gradient.
+    rows.log_prob[abs(abs(np.expm1(-rows.log_prob)) - 0.2) < 1e-3] = 0
     grid = rows_by_member(policy, len(counts))
     x = Tensors(*(None if c is None else torch.tensor(c[grid]) for c in stack.columns(rows)))
     distribution, _ = stack.distribution(x, torch.empty(0))

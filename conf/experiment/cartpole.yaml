@@ -1,6 +1,6 @@
 # @package _global_
 # python -m runner experiment=cartpole
-# Gymnasium's CartPole. docs/results.md has the figures of every preset.
+# Gymnasium's CartPole. docs/measurements.md has the figures of every preset.
 defaults:
   - override /env: gymnasium
 

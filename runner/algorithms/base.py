@@ -41,6 +41,7 @@ class Algorithm(ABC):
     # What `update` logs as NAME/<policy>, so that a setting such as checkpoint.best can name it.
     tags: ClassVar[tuple[str, ...]] = ()
     alternatives: ClassVar[dict[str, tuple[Any, ...]]] = {}  # for `tune`, by a key of `policy`
+    to_be_quicker: ClassVar[str] = "fewer gradient steps"  # advice, where updates take longest
 
     def __init__(
         self, policies: dict[str, Policy], settings: Any, plan: Plan, threads: UpdateThreads

@@ -17,7 +17,7 @@ from runner.core.findings import Fault, fault
 from runner.core.schema import CHOSEN_RESOURCES, MISSING
 from runner.core.settings import Config, comparable, key_of
 from runner.store.folder import RunFolder
-from runner.usercode.project import Project, anchored
+from runner.usercode.project import Project, with_whole_paths
 
 # Another option of these groups brings other keys, so it replaces its section. For each: the keys
 # that say what the section builds.
@@ -44,21 +44,25 @@ def reopen(folder: RunFolder, overrides: Sequence[str], objects: Objects) -> Reo
         if refused := [o for o in for_hydra if not key_of(o).startswith("hydra.job.env_set")]:
             raise fault("bad-override", f"{key_of(refused[0])} has no effect on a stored run")
         config = _with_options(composer, stored, folder.overrides(), tidied)
-        values = [_anchored(o) for o in tidied if key_of(o) not in GROUPS and o not in for_hydra]
+        values = [
+            _with_whole_path(o) for o in tidied if key_of(o) not in GROUPS and o not in for_hydra
+        ]
         with composer.resolving(composed := composer.compose(for_hydra)):
             config = _with_values(composer, config, values, project)
             project = replace(project, variables={**project.variables, **variables(composed.hydra)})
-    objects = replace(objects, env=anchored(objects.env), mapping=anchored(objects.mapping))
+    objects = replace(
+        objects, env=with_whole_paths(objects.env), mapping=with_whole_paths(objects.mapping)
+    )
     before, after = (project.portable(objects.put_into(each)) for each in (stored, config))
     return Reopened(before, after, given, project)
 
 
-def _anchored(override: str) -> str:
+def _with_whole_path(override: str) -> str:
     """A file that is named now is looked for here first, and a stored one in the run's project."""
     parsed = parse(override)
     value = parsed.value() if parsed else None
-    if isinstance(value, str) and anchored(value) != value:
-        return f"{override.partition('=')[0]}={quoted(anchored(value))}"
+    if isinstance(value, str) and with_whole_paths(value) != value:
+        return f"{override.partition('=')[0]}={quoted(with_whole_paths(value))}"
     return override
 
 
@@ -99,12 +103,12 @@ def _with_options(
                 key: value for key, value in stored[group].items() if key in new or key not in old
             }
             config[group] = kept | {
-                key: anchored(value) for key, value in new.items() if old.get(key) != value
+                key: with_whole_paths(value) for key, value in new.items() if old.get(key) != value
             }
         elif comparable(old, group) != comparable(new, group) or not _builds_the_same(
             group, new, stored[group], overrides
         ):
-            config[group] = anchored(new)
+            config[group] = with_whole_paths(new)
     if "resources" in groups:  # what the resolver chose for the run is chosen again
         typed = set(map(key_of, history))
         open_again = [name for name in CHOSEN_RESOURCES if f"resources.{name}" not in typed]

@@ -14,7 +14,7 @@ FLOAT32_ROUNDING, FLOAT64_ROUNDING = 1e-7, 1e-13
 class Moments:
     """The count, mean and summed squared differences from the mean of each feature."""
 
-    count: float
+    count: int | float
     mean: np.ndarray
     squares: np.ndarray
     precise: np.ndarray | bool = False  # for each, whether it had more digits than a float32 holds

@@ -74,6 +74,12 @@ def typed(config: Config) -> Settings:
     return settings
 
 
+def learner_call(config: Config) -> Call:
+    """The common learner, with its own keys of the `policy` section."""
+    section = _tidied(_section(config, "policy"), "policy")
+    return _call({k: v for k, v in section.items() if k not in keys_of(PolicySettings)}, "policy")
+
+
 def typed_model(section: Config, key: str = "model") -> ModelSettings:
     return typed_section(ModelSettings, _with_call(ModelSettings, _tidied(section, key), key), key)
 

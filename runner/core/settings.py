@@ -110,7 +110,7 @@ class PolicySettings:
     load_policy: str | None = None  # the policy's id in that run, if it differs
     trust: bool = False  # let that run import the code of its network, though it is not your own
     script: Target | None = None  # play `random`, or a function module.name, instead of a network
-    imitate: Target | None = None  # such a function to copy first, before PPO takes over
+    imitate: Target | None = None  # such a function to copy first, before the learner takes over
     # Of that copying; auto is a tenth of the run, and 4 to 50 batches.
     imitate_steps: Annotated[int, within(1, 10**9)] | Auto = AUTO
     script_args: Arguments = field(default_factory=dict)  # further arguments of either function

@@ -34,10 +34,8 @@ class Policy(PolicyStack):
 
     def evaluate_actions(self, batch: Batch, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """For each of those rows, the log-probability of its action now, and the entropy."""
-        distribution = self._distribution(batch, rows)
-        return distribution.log_prob(self.tensor(batch.action[rows][None]))[
-            0
-        ], distribution.entropy()[0]
+        distribution, action = self._distribution(batch, rows), self.tensor(batch.action[rows])
+        return distribution.log_prob(action[None])[0], distribution.entropy()[0]
 
     def logits(self, batch: Batch, rows: np.ndarray) -> Tensor:
         """[rows, options] for one discrete choice. An option that is masked has `ILLEGAL`."""

@@ -55,9 +55,7 @@ class Weights:
     def state(self) -> list[NamedArrays]:
         """A copy for each member."""
         for parameter, view in zip(self.parameters, self.views, strict=True):
-            if (
-                parameter.data_ptr() != view.data_ptr()
-            ):  # and an optimiser of torch's has stepped it
+            if parameter.data_ptr() != view.data_ptr():  # torch's optimisers step the moved one
                 view.copy_(parameter.data)
         fixed = {name: tensor.cpu().numpy().copy() for name, tensor in self.fixed.items()}
         rows = self.flat.cpu().numpy().copy()

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from runner.algorithms.choosing import with_algorithms
+from runner.algorithms.choosing import algorithm_of, with_algorithms
 from runner.algorithms.constraints.planning import with_constraints
 from runner.core.check import Check, ProbeOrder
 from runner.core.facts import EnvFacts
 from runner.core.findings import Fault, Finding, Findings, Report, fault
 from runner.core.plan import Plan
-from runner.core.schema import typed
+from runner.core.schema import learner_call, typed
 from runner.core.seeds import Stream, derive
 from runner.core.settings import Config, Settings
 from runner.environments.spaces.codecs import Codecs
@@ -34,6 +34,7 @@ from runner.resolver.tags import unknown_tags
 from runner.rollout.decisions import ZERO_SUM_TEAM
 from runner.rollout.matchmaking.base import Matchmaker
 from runner.rollout.matchmaking.registry import chosen_matchmaker
+from runner.usercode.extensions import is_bundled
 from runner.usercode.imports import MAIN_GUARD, work_at_import
 from runner.usercode.project import active_variables
 from runner.usercode.targets import source_file
@@ -41,7 +42,17 @@ from runner.usercode.targets import source_file
 
 def read_settings(config: Config) -> Settings:
     """The config typed, and checked as far as that needs none of the user's code."""
-    settings = with_algorithms(typed(config), users_too=False)
+    found: list[Finding] = []  # the learner's mistakes are told together with the others
+    try:
+        if is_bundled((learner := learner_call(config)).target):
+            algorithm_of(learner)
+    except Fault as refusal:
+        found += refusal.findings
+    try:
+        settings = typed(config)
+    except Fault as refusal:
+        raise Fault(*refusal.findings, *(f for f in found if f not in refusal.findings)) from None
+    settings = with_algorithms(settings, users_too=False)
     chosen_matchmaker(settings)
     return with_chosen_batch(settings)
 

@@ -21,11 +21,8 @@ from runner.store.format import FORMAT, Json, read_record, require_format
 from runner.usercode.frames import short
 
 KIND = "__kind__"
-KEYS = {
-    "constraints": "multipliers",
-    "log_sizes": "logs",
-    "conditions": "circumstances",
-}  # by field
+# The fields whose key in the file is another.
+KEYS = {"constraints": "multipliers", "log_sizes": "logs", "conditions": "circumstances"}
 
 
 def save(file: Path, checkpoint: Checkpoint) -> None:
@@ -60,17 +57,14 @@ def _laid_out(fields: Json) -> Json:
         policies[name] |= {"critic": critic.pop("weights"), **critic}
     for name, state in algorithms.items():
         policies[name]["algorithm"] = state
-    return {KEYS.get(name, name): x for name, x in (trainer | fields).items()} | {
-        "policies": policies
-    }
+    others = {KEYS.get(name, name): x for name, x in (trainer | fields).items()}
+    return others | {"policies": policies}
 
 
 def _gathered(stored: Json) -> Json:
     """The inverse of `_laid_out`. Each record takes the keys that are its own."""
-    fields, policies = (
-        stored | {name: stored[key] for name, key in KEYS.items()},
-        stored["policies"].items(),
-    )
+    fields = stored | {name: stored[key] for name, key in KEYS.items()}
+    policies = stored["policies"].items()
     by_policy = {
         "actors": {name: own | {"weights": own["actor"]} for name, own in policies},
         "critics": {n: own | {"weights": own["critic"]} for n, own in policies if "critic" in own},

@@ -45,7 +45,7 @@ def resume_from(
 
 
 def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
-    """The saved's checkpoint, without the open episodes if they cannot go on under this plan."""
+    """The stored checkpoint, without the open episodes if they cannot go on under this plan."""
     from runner.store import checkpoints  # imports torch
 
     checkpoint = checkpoints.load(saved.checkpoint)

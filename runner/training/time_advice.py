@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from runner.algorithms.choosing import algorithm_of
 from runner.core.plan import Plan
 from runner.core.settings import RANDOM
 from runner.process.machine import usable_cores
@@ -16,7 +17,7 @@ def time_spent(plan: Plan, seconds: dict[str, float]) -> str:
         "env": _for_the_env(plan),
         "acting": _for_acting(plan),
         "waiting": "a larger train.batch_size, or a run long enough to repay starting workers",
-        "update": "fewer policy.epochs or policy.minibatches, or a smaller model.hidden",
+        "update": _for_the_update(plan),
     }[longest]
     return f"time: {total:,.1f} s ({shares})\n      what would help most is {cure}"
 
@@ -36,3 +37,9 @@ def _for_acting(plan: Plan) -> str:
     if 2 * plan.copies * max(plan.workers, 1) > plan.settings.train.batch_size:
         return "a smaller model.hidden"
     return "a larger resources.envs_per_worker"
+
+
+def _for_the_update(plan: Plan) -> str:
+    learners = (policy.settings.algorithm for policy in plan.policies if policy.settings.learns)
+    cures = dict.fromkeys(algorithm_of(each)[0].to_be_quicker for each in learners)
+    return ", or ".join([*cures, "a smaller model.hidden"])

@@ -111,7 +111,7 @@ class Project:
         return text
 
 
-def anchored(config: Any) -> Any:
+def with_whole_paths(config: Any) -> Any:
     """The config with whole paths to the files that it names in the working directory."""
 
     def whole(text: str) -> str:

@@ -85,9 +85,11 @@ def test_values_gradients_and_statistics_agree(problem, entropy_weight):
     )
     assert_allclose(ours[0], reference[0], rtol=1e-4, atol=2e-5)
     assert_same_stats(ours[1], reference[1])
+    # Among hundreds of rows, one may round to the other side of a ReLU's kink.
+    share = 3e-3 if problem[1].model.activation == "relu" and max(problem[2]) > 100 else 1e-4
     for adam in ("actor", "critic"):
         got, wanted = (each[2].optimisers[adam].mean.numpy() for each in (ours, reference))
-        assert_allclose(got, wanted, rtol=1e-3, atol=1e-6 + 1e-4 * abs(wanted).max())
+        assert_allclose(got, wanted, rtol=1e-3, atol=1e-6 + share * abs(wanted).max())
 
 
 @given(problems(), st.sampled_from([None, 0.025]), st.booleans())

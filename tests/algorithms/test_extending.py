@@ -132,7 +132,7 @@ def test_a_run_keeps_its_learners_defaults_and_plays_without_its_file(tmp_path, 
     assert weights(part.dir) == weights(whole.dir)
     assert untimed(part.dir)[-1] == untimed(whole.dir)[-1]
     file.unlink()
-    assert runner.load(part).values({"left": np.zeros(2, np.float32)})["left"] != 0
+    assert runner.load(part).values({"left": np.zeros(1, np.float32)})["left"] != 0
     assert (
         runner.evaluate(part).metrics["eval/episode/return"] == whole.metrics["eval/episode/return"]
     )

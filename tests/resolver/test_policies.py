@@ -104,7 +104,7 @@ def test_frozen_weights_and_statistics_stay_bit_for_bit_the_same(tmp_path):
         "+policies.red_0.train=false",
     )
     before, after = stored(first), stored(second)
-    kept = {key: before["red_0"][key] for key in ("actor", "observations")}
+    kept = {key: before["red_0"][key] for key in ("actor", "observations", "items")}
     torch.testing.assert_close(after["red_0"], kept, rtol=0, atol=0)
     assert not np.array_equal(
         *(own["red_1"]["actor"]["network.module.head.bias"] for own in (before, after))

@@ -297,7 +297,7 @@ def test_the_batched_form_fills_the_table_as_the_parallel_one_does():
     common = ["env=auction", "env.rounds=3", "mapping=shared", "policy=mappo"]
     forms = [trainer(None, *common, f"adapter.api={api}", copies=3) for api in ("auto", "parallel")]
     assert [form.plan.env.api for form in forms] == ["batched", "parallel"]
-    batched, parallel = (play(form, 7, actors=forms[0].state().actors) for form in forms)
+    batched, parallel = (play(form, 7, weights=forms[0].state().actors) for form in forms)
 
     def table(batch):
         (rows,) = batch.batches.values()
@@ -335,8 +335,8 @@ def test_a_schedule_reaches_the_layer_that_owns_the_attribute():
 
 
 def test_decisions_of_one_step_are_joined_across_policies_and_workers():
-    own = ["resources.workers=2", "resources.envs_per_worker=2", "train.batch_size=24"]
-    made = trainer(team_envs.Unequal, *own)
+    own = ["resources.workers=2", "train.batch_size=24"]
+    made = trainer(team_envs.Unequal, *own, copies=2)
     try:
         made.step()
     finally:

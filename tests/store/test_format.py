@@ -46,7 +46,7 @@ def test_a_users_state_comes_back_from_a_checkpoint_in_its_own_types(tmp_path):
     lists = np.empty((2, 1), object)
     lists[:, 0] = [np.ones((2, 3)), np.ones((0, 3))]
     state = {1: deque([1.5], 4), "seen": {(2, "a")}, "arrays": (np.arange(3), torch.ones(2), lists)}
-    trainer = TrainerState(Progress(), {}, {}, {}, {}, [])
+    state, trainer = {"callbacks.a": state}, TrainerState(Progress(), {}, {}, {}, {}, [])
     checkpoints.save(tmp_path / "a.pt", Checkpoint(trainer, {}, {}, callbacks=snapshot(state, "")))
     assert repr(checkpoints.load(CheckpointFile(tmp_path / "a.pt")).callbacks) == repr(state)
 

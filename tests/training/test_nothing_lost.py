@@ -29,10 +29,10 @@ def before_batch(patch, number, action):
     """Does that once, in the next run."""
     step, numbers = Trainer.step, iter(range(1, 1000))
 
-    def stepping(trainer):
+    def stepping(trainer, *arguments):
         if next(numbers) == number:
             action()
-        return step(trainer)
+        return step(trainer, *arguments)
 
     patch.setattr(Trainer, "step", stepping)
 

@@ -38,7 +38,7 @@ def test_one_seed_gives_one_run_and_another_seed_another(whole, tmp_path):
 
 def test_the_copies_of_one_run_have_seeds_of_their_own(whole):
     (collector,) = latest(whole)["collectors"]
-    assert len({episode["seed"] for episode in collector["envs"]}) == 4
+    assert len({episode["seed"] for episode in collector["episodes"]}) == 4
 
 
 @pytest.mark.parametrize(

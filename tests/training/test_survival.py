@@ -77,9 +77,10 @@ def test_a_fault_saves_the_weights_the_summary_and_the_episode(tmp_path, capsys)
 def test_a_loss_that_is_not_finite_leaves_the_last_good_weights(tmp_path, monkeypatch, good_steps):
     update = PPO.update
 
-    def spoil(ppo, rows, progress):
-        rows.reward *= np.nan if progress.steps >= good_steps else 1
-        return update(ppo, rows, progress)
+    def spoil(ppo, batches, progress):
+        for batch in batches.values():
+            batch.reward *= np.nan if progress.steps >= good_steps else 1
+        return update(ppo, batches, progress)
 
     monkeypatch.setattr(PPO, "update", spoil)
     with pytest.raises(runner.Fault, match="diverged"):

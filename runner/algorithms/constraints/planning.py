@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from runner.core.constraints import Bounds, Constraint
 from runner.core.facts import EnvFacts
-from runner.core.findings import Finding, nearest
+from runner.core.findings import Finding, fault, nearest, some
 from runner.core.plan import MetricColumn, Plan, PolicyPlan
 from runner.core.settings import Settings
 from runner.rollout.episode_stats import episode_tags
@@ -22,6 +22,13 @@ def with_constraints(plan: Plan) -> Plan:
         MetricColumn(each.metric, each.bound, _who_bears(each, plan))
         for each in settings.all_constraints
     )
+    if columns and (ids := [policy.id for policy in plan.policies if policy.traits.kept_rows]):
+        raise fault(
+            "bad-algorithm",
+            f"constraints cannot steer the learner of {some(ids)}, which keeps old rewards",
+            note="those would stay penalised by the weights of their time",
+            help="use policy=ppo, or put a fixed price on the cost into the env's reward",
+        )
     return replace(plan, settings=settings, metric_columns=columns)
 
 

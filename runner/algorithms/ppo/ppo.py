@@ -39,6 +39,7 @@ class PPO(Algorithm):
         *("repeated_actions", "samples", "value_loss"),
         *("entropy_weight", "epochs", "lam", "lr", "minibatches"),
     )
+    to_be_quicker = "fewer policy.epochs or policy.minibatches"
     alternatives = {
         "lr": (0.0003, 0.001, 0.01),
         "gamma": (0.9, 0.97, 0.997),

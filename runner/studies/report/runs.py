@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from runner.config.learners import learner_defaults
 from runner.core.findings import Fault, brief, fault, some
 from runner.core.schema import typed
 from runner.core.settings import AUTO, Config
@@ -171,9 +172,10 @@ def _history(path: Path, last_step: float = math.inf) -> dict[str, dict[float, f
 
 
 def _settings(config: Config, variables: Mapping[str, str]) -> Config:
-    """A job that has not begun gets the batch size that it will store when it does."""
-    if config["train"]["batch_size"] == AUTO:
-        with suppress(Fault):
+    """With defaults for what it lacks, and the batch size that a waiting job will store."""
+    with suppress(Fault):
+        config["policy"] = learner_defaults(config["policy"]["_target_"]) | config["policy"]
+        if config["train"]["batch_size"] == AUTO:
             config["train"]["batch_size"] = typed(config).train.batch_size
     return with_variables(config, variables)
 

@@ -30,7 +30,7 @@ NOT_SEARCHED = ("seed", "name", "objective", "experiment", "hydra")
 
 @dataclass(frozen=True)
 class TuneSettings:
-    """The `tune.` keys, which docs/tune.md describes. They belong to no run's config."""
+    """The `tune.` keys, which docs/sweeps.md describes. They belong to no run's config."""
 
     trials: Count = 24
     seconds: Positive | None = None

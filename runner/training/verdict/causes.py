@@ -68,11 +68,7 @@ def likeliest_cause(evidence: Evidence, rows: Batch | None, progress: Progress, 
 
 
 def _undo_settings(evidence: Evidence) -> str:
-    clip = (
-        ""
-        if evidence.policy.settings.algorithm.kwargs.get("clip", 0.2) == 0.2
-        else " policy.clip=0.2"
-    )
+    clip = "" if evidence.policy.settings.algorithm.kwargs["clip"] == 0.2 else " policy.clip=0.2"
     return f"use policy.lr=auto{clip}"
 
 

@@ -39,7 +39,9 @@ class Evidence:
 
     def add_batch(self, tags: Mapping[str, float]) -> None:
         wanted = {self.tag: self.curve}
-        wanted |= {f"kl/{self.policy.id}": self.kl, f"entropy/{self.policy.id}": self.entropy}
+        if {"lr", "clip", "entropy"} <= self.policy.settings.algorithm.kwargs.keys():
+            # The advice that follows from these two tags names those settings.
+            wanted |= {f"kl/{self.policy.id}": self.kl, f"entropy/{self.policy.id}": self.entropy}
         for tag, series in wanted.items():
             if tag in tags:
                 series.append(tags[tag])
