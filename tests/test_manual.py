@@ -1,10 +1,12 @@
 """The commands in the README and the guides, in short form, and the links between the pages."""
 
+import inspect
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+import extensions
 import pytest
 import support
 
@@ -41,11 +43,12 @@ def shortened(command):
         return [*words, "exploit.steps=256", "exploit.agents=1", "eval.episodes=4", *IN_ONE_PROCESS]
     if words[0] in ("evaluate", "explain", "crossplay"):
         return [*words, "eval.episodes=4"]
-    if words[0] == "tune":  # tests/analysis runs whole tunings, which take long
+    if words[0] == "tune":  # tests/studies runs whole tunings, which take long
         return ["check", *(word for word in words[1:] if not word.startswith("tune.")), *SHORT]
+    short = [each for each in SHORT if "Reinforce" not in command or "policy." not in each]
     if "train.total_steps=0" in words:
-        return [*words, *SHORT, "train.total_steps=0"]
-    return [*words, *SHORT] + (["train.total_steps=192"] if words[0] == "resume" else [])
+        return [*words, *short, "train.total_steps=0"]
+    return [*words, *short] + (["train.total_steps=192"] if words[0] == "resume" else [])
 
 
 @pytest.mark.slow
@@ -54,6 +57,7 @@ def test_the_commands_of_a_page_work(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     Path("my_env.py").write_text(MY_ENV, encoding="utf-8")
+    shutil.copy(ROOT / "tests" / "extensions.py", "my_file.py")
     shutil.copytree(ROOT / "examples", "examples")
     for command in commands(page):
         for name in re.findall(r"\b(?:OTHER_)?RUN\b", command):
@@ -82,7 +86,9 @@ def anchors(page):
 
 
 @pytest.mark.parametrize(
-    "page", [*PAGES, ROOT / "benchmarks" / "README.md"], ids=lambda page: page.name
+    "page",
+    [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "benchmarks" / "README.md"],
+    ids=lambda page: page.name,
 )
 def test_links_lead_to_files_and_headings(page):
     text = page.read_text(encoding="utf-8")
@@ -90,3 +96,16 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_examples_of_extending_are_those_that_are_tested():
+    page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    tested = [extensions.SmallLogits, extensions.Curriculum, extensions.Reinforce]
+    assert re.findall(r"```python\n(.*?)```", page, re.S) == list(map(inspect.getsource, tested))
+
+
+def test_the_files_that_contributing_names_exist():
+    page = (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`(\w+/[\w/.]*)`", page)
+    assert paths
+    assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "runner" / p).exists())] == []
