@@ -13,6 +13,8 @@ class SmallLogits(runner.PPO):
     class Settings(runner.PPO.Settings):
         penalty: float = 0.01
 
+    tags = ("logit_size",)  # so that a setting such as checkpoint.best can name it
+
     def loss(self, minibatch):
         size = minibatch.outputs.square().mean()
         minibatch.log("logit_size", size)

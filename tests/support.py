@@ -1,5 +1,6 @@
 """Short ways to compose, resolve, play and train in tests."""
 
+import contextlib
 import functools
 import os
 import subprocess
@@ -14,6 +15,7 @@ from runner.core.findings import Fault
 from runner.resolver.resolve import read_settings, resolve
 from runner.rollout.request import PlayRequest, Steps
 from runner.training.trainer import Trainer
+from runner.usercode.targets import locate
 
 TESTS = Path(__file__).resolve().parent
 # One process, the probe included, and two tiny batches.
@@ -37,8 +39,10 @@ def _config(overrides, custom):
 
 def quick(overrides, learner=None):
     """Without PPO's keys, for another learner."""
-    others = ("policy=dqn", "policy._target_=extensions.Reinforce")
-    is_ppo = issubclass(learner, runner.PPO) if learner else not set(others) & set(overrides)
+    chosen = tuple(each for each in overrides if each.startswith(("policy=", "policy._target_=")))
+    with contextlib.suppress(Fault):  # which the test is then about
+        learner = learner or locate(_config(chosen, False)["policy"]["_target_"], "")
+    is_ppo = not isinstance(learner, type) or issubclass(learner, runner.PPO)
     return [each for each in QUICK if is_ppo or not each.startswith("policy.")]
 
 
@@ -113,7 +117,7 @@ def cli(*arguments, cwd, timeout=300):
 
 
 def learner(trainer):
-    """What trains the only stack of a trainer's PPO."""
+    """What trains the only stack of a trainer's PPO or DQN."""
     (algorithm,) = trainer.updater.algorithms
     (found,) = getattr(algorithm, "ppo", algorithm).learners.values()
     return found

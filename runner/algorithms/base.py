@@ -39,6 +39,7 @@ class Algorithm(ABC):
         model_config = RULES
 
     # What `update` logs as NAME/<policy>, so that a setting such as checkpoint.best can name it.
+    # A subclass lists only those that it adds.
     tags: ClassVar[tuple[str, ...]] = ()
     alternatives: ClassVar[dict[str, tuple[Any, ...]]] = {}  # for `tune`, by a key of `policy`
     to_be_quicker: ClassVar[str] = "fewer gradient steps"  # advice, where updates take longest
@@ -84,6 +85,9 @@ class Algorithm(ABC):
     @abstractmethod
     def load_state(self, state: Mapping[str, Any]) -> None:
         """The inverse of `state`."""
+
+    def forget_transitions(self) -> None:
+        """After `load_state`, if the env or its rewards have changed. It empties a buffer."""
 
     def critics(self) -> dict[str, CriticState]:
         """By policy id, if its traits say that it keeps them."""

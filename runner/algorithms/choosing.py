@@ -10,10 +10,11 @@ from runner.algorithms.base import Algorithm
 from runner.algorithms.imitation.teacher import TAUGHT
 from runner.core.findings import Fault, fault, some
 from runner.core.schema import defaults
-from runner.core.settings import Call, PolicySettings, Settings
+from runner.core.settings import Call, Config, PolicySettings, Settings
 from runner.core.validation import keys_of, typed_section, unknown_key
 from runner.usercode.extensions import blaming, is_bundled, subclass_named
-from runner.usercode.references import revealed
+from runner.usercode.frames import source_of
+from runner.usercode.references import revealed, texts
 
 
 def algorithm_of(call: Call) -> tuple[type[Algorithm], Any]:
@@ -22,6 +23,10 @@ def algorithm_of(call: Call) -> tuple[type[Algorithm], Any]:
     if inspect.isabstract(cls):
         message = f"{cls.__name__} lacks the method {some(sorted(cls.__abstractmethods__))}"
         raise fault("bad-algorithm", message, help="docs/extending.md has a whole example")
+    parent = _bundled_parent(cls)
+    if not issubclass(cls.Settings, parent.Settings):
+        message = f"{cls.__name__}.Settings must be a subclass of runner.{parent.__name__}.Settings"
+        raise fault("bad-algorithm", message, where=source_of(cls))
     known = [*keys_of(cls.Settings), *keys_of(PolicySettings)]
     if unknown := [name for name in call.kwargs if name not in known]:
         raise Fault(*(unknown_key(f"{call.key}.{name}", known) for name in unknown))
@@ -29,6 +34,16 @@ def algorithm_of(call: Call) -> tuple[type[Algorithm], Any]:
         message = f"{cls.__name__}.Settings declares {taken[0]}, which every policy has already"
         raise fault("bad-algorithm", message, help="rename it; the discount is self.gamma")
     return cls, typed_section(cls.Settings, revealed(call.kwargs, call.key), call.key)
+
+
+def _bundled_parent(cls: Any) -> Any:
+    return next(each for each in cls.__mro__ if each.__module__.startswith("runner."))
+
+
+def _defaults_to_store(cls: type[Algorithm]) -> Config:
+    """A user's text stays in its file: it may be a secret, or only stand for an object."""
+    ours = keys_of(_bundled_parent(cls).Settings)
+    return {key: x for key, x in defaults(cls.Settings).items() if key in ours or not texts(x)}
 
 
 def with_algorithms(settings: Settings, users_too: bool) -> Settings:
@@ -46,7 +61,7 @@ def with_algorithms(settings: Settings, users_too: bool) -> Settings:
             traits = cls.traits(own)
         if policy.teacher:
             traits = replace(traits, columns=(*traits.columns, TAUGHT))
-        completed = replace(call, kwargs=defaults(cls.Settings) | call.kwargs)
+        completed = replace(call, kwargs=_defaults_to_store(cls) | call.kwargs)
         return replace(policy, algorithm=completed, traits=traits)
 
     return settings.with_policies(with_algorithm)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,14 +20,14 @@ from runner.core.findings import fault, ignore
 from runner.core.plan import Plan
 from runner.core.progress import Progress
 from runner.core.seeds import Stream, derive
-from runner.core.snapshots import snapshot
+from runner.core.snapshots import restored, snapshot
 from runner.core.state import CriticState
 from runner.models.devices import fault_if_out_of_memory
 from runner.models.policy import Policy
 from runner.process.generators import PrivateGenerators
 from runner.process.threads import Threads
 from runner.rollout.actors import Actor
-from runner.usercode.extensions import blaming, is_bundled
+from runner.usercode.extensions import blaming
 
 MOST_TORCH_THREADS = 4  # side by side; more would only queue for Python's lock
 
@@ -54,16 +54,18 @@ class Updater:
         with self._running(policies, iteration=-1):
             algorithm = cls(policies, settings, self.plan, self.threads)
             algorithm.setup()
+        if hidden := [name for name in vars(algorithm) if callable(getattr(Algorithm, name, None))]:
+            message = f"{cls.__name__} sets self.{hidden[0]}, which hides Algorithm.{hidden[0]}()"
+            raise fault("bad-algorithm", message, help="give the attribute another name")
         return Imitation(algorithm) if common.imitate else algorithm
 
     @contextmanager
     def _running(self, policies: dict[str, Policy], iteration: int) -> Iterator[None]:
-        """A user's learner may draw from the global generators, and still repeats and resumes."""
-        policy_id, policy = next(iter(policies.items()))
+        """A learner may draw from the global generators, and still repeats and resumes."""
+        policy_id = next(iter(policies))
         seed = derive(self.plan.settings.seed, Stream.ALGORITHM, policy_id, iteration)
-        is_ours = is_bundled(policy.settings.algorithm.target)
         with (
-            nullcontext() if is_ours else PrivateGenerators(seed).in_use(),
+            PrivateGenerators(seed).in_use(),
             blaming(f"the algorithm of policy {policy_id}"),
             fault_if_out_of_memory(),
             torch.enable_grad(),
@@ -123,8 +125,13 @@ class Updater:
     def load_state(self, states: Mapping[str, Any]) -> None:
         for each in self.algorithms:
             if own := {name: states[name] for name in _ids(each) if name in states}:
-                with blaming(owner := f"{type(each).__name__}.load_state"):
-                    each.load_state(snapshot(own, owner))
+                with blaming(f"{type(each).__name__}.load_state"):
+                    each.load_state(restored(own))
+
+    def forget_transitions(self) -> None:
+        with blaming("an algorithm"):
+            for each in self.algorithms:
+                each.forget_transitions()
 
     def critics(self, with_memory_only: bool = False) -> dict[str, CriticState]:
         """Those with a memory run beside their actors, so that the batch can hold that memory."""

@@ -215,6 +215,8 @@ def _explain(error: Exception, loader: Any, env_keys: Callable[[], Iterable[Any]
         plugin = next((name for name in ("joblib", "submitit") if option.startswith(name)), None)
         known = loader.get_group_options(group)
         help = f"pip install hydra-{plugin}-launcher" if plugin else nearest(option, known)
+        if group in ("env", "policy", "model") and re.search(r"[.:][A-Z]", option):
+            help = f"name a class of yours with {group}._target_={option}"
         return fault("unknown-option", f"{group or 'the config'} has no option {option}", help=help)
     if unknown := re.match(r"Could not override '(env\.[^']*)'", str(error)):
         key, known = unknown[1], [f"env.{name}" for name in env_keys()]

@@ -67,14 +67,12 @@ def _escaped(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def _released(value: Any, key: str, keeps: bool = False) -> Any:
+def _released(value: Any, key: str, keeps: bool = False, above: str = "") -> Any:
     """With templates in the place of what was held, or with their values where we need those."""
     if isinstance(value, dict):
-        users = (
-            _keys_of_users_learner(value) if re.fullmatch(r"policy|policies\.[^.]+", key) else ()
-        )
+        users = _keys_of_users_learner(value) if key == "policy" or above == "policies" else ()
         return {
-            name: _released(item, f"{key}.{name}".lstrip("."), keeps or name in users)
+            name: _released(item, f"{key}.{name}".lstrip("."), keeps or name in users, key)
             for name, item in value.items()
         }
     if isinstance(value, list):

@@ -54,7 +54,11 @@ class Batch(Inputs):
 
     def returns(self, gamma: float) -> np.ndarray:
         """Each row's discounted rewards, up to the end of its trajectory or of the batch."""
-        return gae(self.reward, np.zeros(len(self)), self.next, gamma, lam=1)
+        return self.advantages(np.zeros(len(self)), gamma, lam=1)
+
+    def advantages(self, values: np.ndarray, gamma: float, lam: float) -> np.ndarray:
+        """Generalised advantage estimates, from a value for each row, open ones included."""
+        return gae(self.reward, np.asarray(values), self.next, gamma, lam)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Every column, by name."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from runner.core.findings import brief, fault
 from runner.core.progress import Progress
+from runner.core.snapshots import snapshot
 from runner.core.totals import EpisodeRecord
 
 
@@ -58,7 +59,8 @@ class RunState:
             message = f"{self.caller} sets {attribute} to a {type(value).__name__}"
             expected = "numbers, flags or texts, or lists of them, which a resume can set again"
             raise fault("bad-callback", message, expected=expected) from None
-        self.progress.attributes = self.progress.attributes | {attribute: plain}
+        entry = self.caller, snapshot(plain, self.caller)
+        self.progress.attributes = self.progress.attributes | {attribute: entry}
 
     def stop(self) -> None:
         """Ends the run after this iteration, with its final evaluation and checkpoint."""
@@ -93,4 +95,9 @@ class Callback:
 
     def load_state(self, state: dict[str, Any]) -> None:
         """The inverse of `state`."""
-        vars(self).update(state)
+        for name, value in state.items():
+            if isinstance(value, dict) and isinstance(present := vars(self).get(name), dict):
+                present.clear()
+                present.update(value)
+            else:
+                setattr(self, name, value)

@@ -71,7 +71,7 @@ class EnvFacts:
     as_bytes: bool  # images hold whole numbers, so they can be stored as bytes
     source_hash: str
     plain_actions: bool = True  # it takes ints, in lists; otherwise NumPy's integers, in tuples
-    probe_seed: int | None = None  # None is the run's own
+    probe_seed: int = 0
     pick: Pick | None = None
     mask_form: str = "flags"
     repairs: dict[str, Any] = field(default_factory=dict)  # adapter settings that the probe chose

@@ -31,7 +31,8 @@ class Progress:
     differing: list[str] = field(default_factory=list)  # env metrics that are logged by policy
     metrics: dict[str, float] = field(default_factory=dict)  # each tag's last value
     verdict: dict[str, Any] = field(default_factory=dict)  # by policy, if the run has ended here
-    attributes: dict[str, Any] = field(default_factory=dict)  # of the env, as callbacks set them
+    # Of the env, as callbacks have set them: by path, the callback's key and the value.
+    attributes: dict[str, tuple[str, Any]] = field(default_factory=dict)
     stopped_by: str = ""  # the key of a callback that has ended the run here
     # By tag. Of the open block: count, mean and squares. Of the last whole one: mean and margin.
     blocks: dict[str, list[float]] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from runner.core.findings import Fault, Finding
+from runner.core.findings import Fault, Finding, fault
 from runner.core.settings import (
     AUTO,
     DEFAULT_ALGORITHM,
@@ -31,7 +31,7 @@ CHOSEN_RESOURCES = ("workers", "envs_per_worker", "threads")  # for these, `auto
 def defaults(cls: Any = Settings) -> Config:
     """The section that has every default. The whole config lacks the learner's own keys."""
     if issubclass(cls, BaseModel):
-        return dict(to_jsonable_python(dict(cls.model_construct())))
+        return dict(to_jsonable_python(dict(cls.model_construct()), fallback=str))
     config: Config = {}
     fields = {field.name: field for field in dataclasses.fields(cls)}
     for name, hint in keys_of(cls).items():
@@ -64,6 +64,11 @@ def typed(config: Config) -> Settings:
     }
     for name in ("wrappers", "callbacks"):
         entries = _given(section(name))
+        if key := next((k for k, entry in entries.items() if isinstance(entry, str)), None):
+            help = f"write {name}.{key}._target_={entries[key]}"
+            raise fault(
+                "bad-value", f"{name}.{key} must be a section of keys and values", help=help
+            )
         ready[name] = {k: _call(_section(entries, k, name), f"{name}.{k}") for k in entries}
     settings = typed_section(Settings, ready, "")
     by_id = _section(config, "policies")

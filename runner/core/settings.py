@@ -102,7 +102,7 @@ class PolicySettings:
     """The `policy` section, or one policy's version of it: what holds for every learner."""
 
     algorithm: Call = field(metadata=DERIVED)  # `_target_`, with the keys that are the learner's
-    traits: Traits = field(default=Traits(), metadata=DERIVED)  # which the resolver asks it for
+    traits: Traits = field(default=Traits(), compare=False, metadata=DERIVED)  # that it declares
     gamma: Share = 0.99  # discount per decision of the agent
     team_reward: bool = False  # learn from the sum of all agents' rewards; logs keep each one's own
     train: bool = True  # false freezes the weights and the observation statistics
@@ -414,9 +414,13 @@ class Settings:
         return not (self.evaluates_elsewhere or self.eval.force)
 
     def attributes_at(self, step: int, by_callbacks: Mapping[str, Any] = {}) -> dict[str, Any]:
-        """What the schedules set the env's attributes to, and then the callbacks."""
-        scheduled = {path: schedule.at(step) for path, schedule in self.schedules.items()}
-        return scheduled | {k: v for k, v in by_callbacks.items() if k not in self.kept_arguments}
+        """What the schedules set the env's attributes to, and then the callbacks that remain."""
+        values = {path: schedule.at(step) for path, schedule in self.schedules.items()}
+        keys = {call.key for call in self.callbacks.values()}
+        for path, (key, value) in by_callbacks.items():
+            if key in keys and path not in self.kept_arguments:
+                values[path] = value
+        return values
 
     def schedule_tags(self, step: int) -> dict[str, float]:
         return {f"schedule/{path}": value for path, value in self.attributes_at(step).items()}

@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from runner.core.findings import fault
+from runner.core.secrets import concealed, unconcealed
 
-STORABLE = "numbers, texts, None, arrays and tensors, in lists, tuples, dicts, sets and deques"
+STORABLE = (
+    "numbers, texts, None, arrays and tensors, in lists, tuples, plain dicts, sets and deques"
+)
 
 
-def snapshot(value: Any, owner: str) -> Any:
+def snapshot(value: Any, owner: str, text: Callable[[str], str] = concealed) -> Any:
     """A copy that stays as it is when training goes on. Read-only arrays are shared.
 
     It refuses now what a checkpoint could take, but not give back. `owner` names its source.
+    Each text goes through `text`, so that no secret is stored.
     """
-    kind = type(value)
-    if value is None or kind in (bool, int, float, str, bytes):
+    kind, copy = type(value), partial(snapshot, owner=owner, text=text)
+    if value is None or kind in (bool, int, float, bytes):
         return value
+    if kind in (str, np.str_):
+        return text(str(value))
     if isinstance(value, np.ndarray) and (value.dtype.kind in "biuf" or _are_lists(value)):
         return value.copy() if value.flags.writeable else value
-    if isinstance(value, np.number | np.bool_ | np.str_):
+    if isinstance(value, np.number | np.bool_):
         return value.item()
-    if isinstance(value, dict):
-        return {snapshot(key, owner): snapshot(item, owner) for key, item in value.items()}
+    if kind in (dict, OrderedDict):
+        return {copy(key): copy(item) for key, item in value.items()}
     if kind in (list, tuple, set):
-        return kind(snapshot(item, owner) for item in value)
+        return kind(map(copy, value))
     if kind is deque:
-        return deque((snapshot(item, owner) for item in value), value.maxlen)
+        return deque(map(copy, value), value.maxlen)
     if hasattr(value, "detach") and hasattr(value, "clone"):  # a tensor, without importing torch
         return value.detach().to("cpu", copy=True)
     raise fault(
@@ -39,6 +47,11 @@ def snapshot(value: Any, owner: str) -> Any:
         help="write `state` and `load_state`, and turn it into those; a module or an optimiser"
         " has state_dict(), and a NumPy generator bit_generator.state",
     )
+
+
+def restored(value: Any) -> Any:
+    """A copy of a snapshot, for the user's code to have."""
+    return snapshot(value, "a stored state", unconcealed)
 
 
 def _are_lists(array: np.ndarray) -> bool:

@@ -115,6 +115,7 @@ class TrainerState:
     matchmaker: dict[str, Any]
     collectors: list[CollectorState | None]  # by worker; with None, its episodes begin afresh
     constraints: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a constraint's key
+    is_outdated: bool = False  # whether its transitions are of another env, or other rewards
 
 
 @dataclass

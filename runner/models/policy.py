@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import fields
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from runner.core.batch import Batch, Inputs
 from runner.core.lists import all_items
 from runner.models.devices import on_device
 from runner.models.distributions import Categorical, Distribution
-from runner.models.stack import PolicyStack, Tensors
+from runner.models.stack import PolicyStack, Tensors, joined
 
 
 class Policy(PolicyStack):
@@ -43,10 +44,23 @@ class Policy(PolicyStack):
         assert isinstance(distribution, Categorical), "logits needs a Discrete action"
         return distribution.logits[0]
 
-    def _distribution(self, batch: Batch, rows: np.ndarray) -> Distribution:
+    @property
+    def width(self) -> int:
+        """That of its `features`."""
+        return self.sizes.actor_inputs
+
+    @torch.no_grad()
+    def features(self, batch: Batch, rows: np.ndarray) -> Tensor:
+        """[rows, width]: the network's input, which is normalised and has one-hot categories."""
+        return joined(self.encoder.forward(self.parts(self._inputs(batch, rows)))[0])[0]
+
+    def _inputs(self, batch: Batch, rows: np.ndarray) -> Tensors:
         inputs = Inputs(*(getattr(batch, f.name).take(rows[None], 0) for f in fields(Inputs)))
+        return Tensors.of(self.columns(inputs), self.device)
+
+    def _distribution(self, batch: Batch, rows: np.ndarray) -> Distribution:
         memory = self.tensor(batch.memory[rows, : self.network.memory_size][None])
-        return self.distribution(Tensors.of(self.columns(inputs), self.device), memory)[0]
+        return self.distribution(self._inputs(batch, rows), memory)[0]
 
     def clone(self, shares_statistics: bool = True) -> Policy:
         """A second set of weights, such as a target network, which start as these are now."""

@@ -22,10 +22,10 @@ def _chosen(settings: Settings) -> int:
     """It holds at least one step of all env copies, however many those are."""
     train, resources = settings.train, settings.resources
     copies = (resources.workers or 1) * (resources.envs_per_worker or 1)
-    if train.stop.iterations or not train.horizon:  # the budget is not known in steps
-        return max(WITHOUT_A_BUDGET, copies)
     learners = [policy for policy in settings.every_policy if policy.learns]
     largest = max((policy.traits.largest_batch for policy in learners), default=WITHOUT_A_BUDGET)
+    if train.stop.iterations or not train.horizon:  # the budget is not known in steps
+        return max(min(WITHOUT_A_BUDGET, largest), copies)
     if copies > largest:
         return copies * max(1, min(train.horizon // (UPDATES * copies), STEPS_PER_COPY))
     wanted = max(train.horizon / UPDATES, copies * STEPS_PER_COPY, SMALLEST_BATCH)

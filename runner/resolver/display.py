@@ -70,6 +70,8 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
     if constraints := plan.settings.all_constraints:
         lines.append(printable(f"keeping    {some(constraints, 6)}, as means over episodes"))
     lines += dict.fromkeys(imitation.plan_lines(plan))
+    if plan.settings.callbacks:
+        lines.append(printable(f"callbacks  {some(plan.settings.callbacks, 6)}"))
     if plan.opponents:
         lines.append(f"opponents  {plan.opponents}")
     header = ["agent", "policy", "observation", "action", "parameters"]

@@ -23,7 +23,7 @@ WITHOUT_AGENT_IDS = 'train with model.agent_id=false "check.allow=[lookalike-age
 def evaluation_order(plan: Plan) -> ProbeOrder:
     """For the probe of evaluation's env."""
     settings, facts = plan.settings.for_evaluation(), plan.env
-    return ProbeOrder(settings, False, facts.as_bytes, facts.probe_seed or 0, active_variables())
+    return ProbeOrder(settings, False, facts.as_bytes, facts.probe_seed, active_variables())
 
 
 def with_evaluation(

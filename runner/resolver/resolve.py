@@ -146,7 +146,7 @@ def _order(settings: Settings, saved: SavedRun | None) -> ProbeOrder:
         settings,
         needs_central_state(settings),
         stored_as_bytes(settings, saved),
-        saved.settings.seed if saved and seed is None else seed or 0,
+        seed,
         active_variables(),
     )
 

@@ -19,6 +19,7 @@ from runner.core.totals import (
 )
 from runner.rollout.episode_stats import episode_tags
 from runner.rollout.workers.tags import RESTARTS, TIME_TAGS
+from runner.usercode.extensions import is_bundled
 
 
 def logged_tags(plan: Plan, scores: Sequence[str]) -> list[str]:
@@ -30,9 +31,10 @@ def logged_tags(plan: Plan, scores: Sequence[str]) -> list[str]:
         *others,
         *(EVALUATION_PREFIX + tag for tag in (*episode_tags(plan.evaluated), *others, CUT, CUT_AT)),
         *(
-            f"{name}/{p.id}"
-            for p in learners
-            for name in algorithm_of(p.settings.algorithm)[0].tags
+            f"{name}/{policy.id}"
+            for policy in learners
+            for cls in algorithm_of(policy.settings.algorithm)[0].__mro__
+            for name in vars(cls).get("tags", ())
         ),
         *(BASELINE_PREFIX + policy.id for policy in learners),
         *imitation.tags(plan),
@@ -57,8 +59,10 @@ def unknown_tags(
             message = f"{key}: nothing seems to log {tag}"
             endless = key == "train.stop.metric" and settings.train.horizon is None
             note = "with no limit on steps, the run may never end" if endless and from_env else ""
-            if settings.callbacks and not note:
-                note = "a callback lists what it logs in its class attribute `tags`"
+            if not note and (
+                settings.callbacks or not is_bundled(settings.policy.algorithm.target)
+            ):
+                note = "your class lists what it logs in its class attribute `tags`"
             yield Finding("unknown-tag", message, level, note=note, help=nearest(tag, tags))
     yield from unseen_constraints(plan)
     if (settings.train.stop.metric or "").startswith(EVALUATION_PREFIX) and not settings.eval.every:

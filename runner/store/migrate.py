@@ -6,7 +6,7 @@ algorithm. Each function leaves what is already today's as it is.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -61,6 +61,11 @@ def _policy(section: Config) -> Config:
     return kept | {"optimizer": AUTO if kept["lr"] == AUTO else "adam"} if "lr" in kept else kept
 
 
+def meant_otherwise(stored: Config, keys: Iterable[str]) -> bool:
+    """Whether overriding one of those keys did something else to that config than it does now."""
+    return "_target_" not in stored.get("policy", {}) and any(key.endswith(".lr") for key in keys)
+
+
 def source_hash(stored: str) -> str:
     return SOURCE_HASHES.get(stored, stored)
 
@@ -79,7 +84,12 @@ def plan(stored: Json, read_config: Callable[[], Config]) -> Json:
         traits = {"critic": learns, "state": learns and central, "mixed": mixed}
         model = defaults()["model"] | OLD_MODEL | policy["model"]
         policies[policy_id] = policy | {"copy_of": copy_of, "model": model, "traits": traits}
-    env: Json = {"plain_actions": False, "probe_seed": None, "pick": None, "mask_form": "flags"}
+    env: Json = {
+        "plain_actions": False,
+        "probe_seed": settings["seed"],
+        "pick": None,
+        "mask_form": "flags",
+    }
     env |= {
         "repairs": {},
         **stored["env"],

@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import cloudpickle
+
 from runner.core.callback import Callback, RunState
 from runner.core.seeds import Stream, derive
 from runner.core.settings import Settings
-from runner.core.snapshots import snapshot
+from runner.core.snapshots import restored, snapshot
 from runner.core.totals import EpisodeRecord
 from runner.process.generators import PrivateGenerators
 from runner.usercode.calls import invoke
@@ -57,6 +59,10 @@ class UsersCallbacks(Callback):
             if state is None:  # what has not changed follows the config, which a resume may edit
                 now, at_first = _fingerprints(callback), self.at_first[key]
                 state = {n: x for n, x in vars(callback).items() if now[n] != at_first.get(n)}
+                # `load_state` fills these again, so a Counter or a defaultdict keeps its kind.
+                state |= {
+                    n: dict(x) for n, x in state.items() if isinstance(x, dict) and n in at_first
+                }
             states[key] = snapshot(state, key)
         return states
 
@@ -64,7 +70,7 @@ class UsersCallbacks(Callback):
         for key, callback in self.each.items():
             if key in state:
                 with blaming(key):
-                    callback.load_state(snapshot(state[key], key))
+                    callback.load_state(restored(state[key]))
 
 
 def _fingerprints(callback: Callback) -> dict[str, object]:
@@ -72,7 +78,7 @@ def _fingerprints(callback: Callback) -> dict[str, object]:
     found: dict[str, object] = {}
     for name, value in vars(callback).items():
         try:
-            found[name] = pickle.dumps(value)
+            found[name] = cloudpickle.dumps(value)
         except (TypeError, AttributeError, pickle.PicklingError):
             found[name] = type(value)
     return found

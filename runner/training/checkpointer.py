@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from runner.algorithms.base import Tags
 from runner.core.callback import Callback, RunState
 from runner.core.findings import Fault
 from runner.core.progress import Progress, crossed
@@ -16,7 +17,7 @@ from runner.store.folder import RunFolder
 from runner.store.lock import FolderLock
 from runner.training.conditions import conditions
 from runner.training.logs import Logs
-from runner.training.trainer import Tags, Trainer
+from runner.training.trainer import Trainer
 
 
 class Checkpointer(Callback):

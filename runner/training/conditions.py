@@ -21,11 +21,11 @@ MILD = (
     *("resources.threads", "resources.device", "resources.backend"),
     *("the env's source", "torch's version", "evaluation's task"),
 )
+OF_THE_ENV = ("env", "wrappers", "adapter", "train.scenarios", "the env's source")
 # After a change of these, scores do not compare with earlier ones.
-OF_THE_TASK = (
-    *("env", "wrappers", "adapter", "metrics", "constraints", "train.scenarios"),
-    *("the env's source", "evaluation's task"),
-)
+OF_THE_TASK = (*OF_THE_ENV, "metrics", "constraints", "evaluation's task")
+# After a change of these, stored transitions would teach the wrong thing.
+OF_THE_REWARDS = (*OF_THE_ENV, "policy.team_reward")
 OF_THE_ADAPTER = ("api", "construction_seed", "max_episode_steps", "mask_key", "one_hot", "picking")
 
 
@@ -43,6 +43,8 @@ def conditions(plan: Plan) -> dict[str, str]:
             (asked.env, asked.scenarios, asked.scenario_seed, asked.force and vars(asked.force))
         ),
         "the policies": repr([(p.id, [c.name for c in p.traits.columns]) for p in plan.policies]),
+        "policy.team_reward": repr([policy.settings.team_reward for policy in plan.policies]),
+        "callbacks": repr(list(settings.callbacks)),
         "the spaces": repr(write_roles(plan.env)),
         "the env's source": plan.env.source_hash,
         "torch's version": metadata.version("torch"),

@@ -17,7 +17,14 @@ if TYPE_CHECKING:
     from runner.training.checkpointer import Checkpointer
 
 # Faults that no skipping of an episode gets past.
-NOT_OF_AN_EPISODE = ("hang", "crash", "copies-disagree", "skipped-episode", "unknown-policy")
+NOT_OF_AN_EPISODE = (
+    "unknown-attribute",
+    "hang",
+    "crash",
+    "copies-disagree",
+    "skipped-episode",
+    "unknown-policy",
+)
 
 
 def record_failure(

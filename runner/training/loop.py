@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import chain
 
+from runner.algorithms.base import Tags
 from runner.core.callback import Callback, RunState
 from runner.core.progress import crossed
 from runner.core.settings import Settings
@@ -13,7 +14,7 @@ from runner.store.lock import FolderLock
 from runner.training.callbacks import UsersCallbacks
 from runner.training.checkpointer import Checkpointer
 from runner.training.logs import Logs
-from runner.training.trainer import Tags, Trainer
+from runner.training.trainer import Trainer
 from runner.training.verdict.verdict import Verdict, judge
 
 

@@ -16,7 +16,7 @@ from runner.resolver.sources import SavedRun, changed_inputs, changed_models
 from runner.store.files import write_bytes
 from runner.store.folder import RunFolder
 from runner.store.storable import storable
-from runner.training.conditions import MILD, OF_THE_TASK, conditions
+from runner.training.conditions import MILD, OF_THE_REWARDS, OF_THE_TASK, conditions
 
 NEW_RUN = "start a new run for that; policy.load=RUN lets it begin with these weights"
 
@@ -72,13 +72,16 @@ def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
         state.progress.best or state.progress.blocks
     ):
         state = _without_record(state, saved, plan, console)
-        checkpoint = replace(checkpoint, trainer=state)
+    if edited or set(changed) & set(OF_THE_REWARDS):
+        state = replace(state, is_outdated=True)
+        if any(policy.traits.kept_rows for policy in plan.policies):
+            console.say("the env or its rewards may have changed, so replay buffers start empty")
     if changed:
         message = f"{some(changed)} changed, so this is no longer an exact continuation"
         console.report(Finding("inexact-resume", message, "note"))
     if set(changed) - set(MILD):
-        return replace(checkpoint, trainer=replace(state, collectors=[]))
-    return checkpoint
+        state = replace(state, collectors=[])
+    return replace(checkpoint, trainer=state)
 
 
 def _without_record(

@@ -160,16 +160,15 @@ class Session:
         from runner.training.evaluation.advice import on_evaluation
 
         trainer, say = loop.trainer, self.console.say
-        progress, evaluation, verdict = (
-            trainer.progress,
-            trainer.last_evaluation,
-            loop.judge.verdict,
-        )
+        progress, evaluation = trainer.progress, trainer.last_evaluation
+        verdict = loop.judge.verdict
         # Before the envs are closed, which may take the process down.
         further = {"verdict": progress.verdict, "allowed": self.console.findings.overruled()}
         self.folder.write_summary("finished", limit, progress.steps, progress.metrics, **further)
         self.ended = True
         say()
+        if limit == progress.stopped_by:
+            say(f"{limit} has stopped the run at step {progress.steps:,}\n")
         if evaluation:
             advice = list(on_evaluation(evaluation, progress, trainer.matchmaker))
             warnings = list(verdict.to_say()) if verdict else []

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from runner.algorithms.base import Tags
 from runner.algorithms.constraints.multipliers import Multipliers
 from runner.algorithms.update import Updater
 from runner.core.batch import Batch
@@ -37,8 +38,6 @@ from runner.rollout.workers.tags import RESTARTS, time_tags
 from runner.training.evaluation import advice
 from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult
-
-Tags = dict[str, float]
 
 
 class Trainer:
@@ -75,6 +74,8 @@ class Trainer:
         self.updater = Updater(plan, self.policy_set.learning_stacks)
         self.updater.load_critics(state.critics if state else critics)
         self.updater.load_state(state.algorithms if state else {})
+        if state and state.is_outdated:
+            self.updater.forget_transitions()
 
     @classmethod
     def from_settings(

@@ -141,6 +141,29 @@ def test_a_resume_is_exact_and_brings_the_buffer_back(tmp_path, env):
     assert untimed(part.dir)[-1] == untimed(whole.dir)[-1]
 
 
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [("policy.lr=0.01", True), ("policy.team_reward=true", False), ("+env.scale=2", False)],
+)
+def test_a_resume_with_other_rewards_forgets_the_old_ones(tmp_path, change, kept):
+    run = support.train(tmp_path, team_envs.Echo, *DQN)
+    size = runner.resume(run, [change, "train.total_steps=192"]).metrics["replay_size/red_0"]
+    assert (size > 128) == kept
+
+
+@pytest.mark.parametrize(("every", "steps"), [("auto", 256), (4, 300)])
+def test_only_auto_limits_the_gradient_steps(every, steps):
+    own = ["mapping=shared", "train.batch_size=600", f"policy.train_every={every}"]
+    trainer = support.trainer(team_envs.Echo, *DQN, *own)
+    trainer.step()
+    assert support.learner(trainer).adam.steps == steps
+
+
+def test_its_batches_stay_small_without_a_budget_in_steps():
+    own = ["train.batch_size=auto", "train.stop.iterations=9"]
+    assert support.settings(team_envs.Echo, *DQN, *own).train.batch_size == 256
+
+
 @pytest.mark.slow
 def test_every_command_takes_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -7,9 +7,11 @@ import team_envs
 import torch
 from extensions import Reinforce
 from numpy.testing import assert_allclose, assert_equal
+from omegaconf import OmegaConf
 from run_envs import Cue, untimed, weights
 
 import runner
+from runner.config.interpolation import resolved
 from runner.core.plan import CheckpointFile
 from runner.core.state import Checkpoint
 from runner.store import checkpoints
@@ -66,6 +68,10 @@ def test_a_plain_mean_is_that_of_the_minibatch_however_it_is_padded_and_split(mo
 
 
 def test_an_auxiliary_loss_has_its_own_setting_and_tag():
+    support.plan(
+        team_envs.Echo, SMALL_LOGITS, "objective=kl/red_0", "checkpoint.best=logit_size/red_0"
+    )
+
     def size(penalty):
         own = [SMALL_LOGITS, f"policy.penalty={penalty}", "train.total_steps=10000"]
         trainer = support.trainer(team_envs.Echo, *own, "mapping=shared", "policy.lr=0.03")
@@ -96,6 +102,23 @@ def test_one_algorithm_owns_unlike_policies_and_another_may_train_the_rest():
     assert {"kl/red_0", "loss/red_1"} <= set(mixed.step())
 
 
+def test_a_secret_of_one_policys_learner_stays_a_reference(monkeypatch):
+    monkeypatch.setenv("TOKEN", "a-long-secret")
+    section = {"policies": {"agent.0": {"_target_": "a.B", "token": "${oc.env:TOKEN}"}}}
+    assert resolved(OmegaConf.create(section)) == section
+
+
+@pytest.mark.parametrize("env", ["env=job_list", "env=plant"])
+def test_a_critic_of_ones_own_gets_features_and_advantages(env):
+    trainer = support.trainer(None, env, "mapping=shared", REINFORCE)
+    trainer.step()
+    (policy,), (batch,) = trainer.policy_set.stacks, trainer.last_batches.values()
+    assert policy.features(batch, np.arange(len(batch))).shape == (len(batch), policy.width)
+    goes_on = batch.next >= 0
+    errors = batch.advantages(torch.full((len(batch),), 2.0), gamma=0.5, lam=0)
+    assert_allclose(errors[goes_on], batch.reward[goes_on] + 0.5 * 2 - 2)
+
+
 def test_draws_from_the_global_generator_repeat_after_a_resume():
     class Noisy(runner.PPO):
         def loss(self, minibatch):
@@ -112,13 +135,16 @@ def test_a_run_keeps_its_learners_defaults_and_plays_without_its_file(tmp_path, 
     monkeypatch.setenv("TOKEN", "a-long-secret")
     file, target = tmp_path / "my_file.py", "policy._target_=my_file.py:Mine"
     file.write_text(
-        "import runner\n"
+        "import os, pydantic, runner\n"
         "class Mine(runner.PPO):\n"
         "    class Settings(runner.PPO.Settings):\n"
         "        weight: float = 0.25\n"
         "        token: str = ''\n"
+        "        spare: pydantic.SecretStr = pydantic.SecretStr('in-the-file')\n"
+        "        other: str = os.environ['TOKEN']\n"
         "    def loss(self, minibatch):\n"
         "        assert self.settings.token == 'a-long-secret'\n"
+        "        assert self.settings.spare.get_secret_value() == 'in-the-file'\n"
         "        return super().loss(minibatch) * self.settings.weight\n"
     )
     own = [Cue, target, "policy.token=${oc.env:TOKEN}", "policy.anneal=false"]
@@ -126,6 +152,7 @@ def test_a_run_keeps_its_learners_defaults_and_plays_without_its_file(tmp_path, 
     part = support.train(tmp_path / "part", *own)
     config = (part.dir / "config.yaml").read_text()
     assert "weight: 0.25" in config and "a-long-secret" not in config
+    assert runner.resume(part).metrics == part.metrics
     with pytest.raises(runner.Fault, match=r"cannot follow a change of policy\._target_"):
         runner.resume(part, ["train.total_steps=256", REINFORCE])
     runner.resume(part, ["train.total_steps=256"])
@@ -153,6 +180,20 @@ class ByRow(runner.PPO):
         return minibatch.entropy
 
 
+class Hides(Reinforce):
+    def setup(self):
+        self.critics = {}
+
+
+class Unrelated(runner.PPO):
+    Settings = Reinforce.Settings
+
+
+class Headed(runner.PPO):
+    def loss(self, minibatch):
+        return super().loss(minibatch) + torch.nn.Linear(3, 1)(minibatch.outputs).mean()
+
+
 class KeepsModule(Reinforce):
     def state(self):
         return dict(self.optimisers)
@@ -166,6 +207,9 @@ class KeepsModule(Reinforce):
         (Reinforce, ["policy.clip=0.1"], r"no setting policy\.clip"),
         (Reinforce, ["policy.lr=fast"], r"policy\.lr must be a number"),
         (Fails, [], r"(?s)no attribute 'rewards'.*test_extending.py:\d+  loss"),
+        (Hides, [], r"hides Algorithm\.critics"),
+        (Unrelated, [], r"subclass of runner\.PPO\.Settings"),
+        (Headed, [], "PPO would not train them"),
         (ByRow, [], "must be one number"),
         (KeepsModule, [], "KeepsModule.state holds an object of type Adam"),
     ],

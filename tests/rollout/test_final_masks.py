@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import support
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 
 class Narrowing(gymnasium.Env):
@@ -39,3 +39,19 @@ def test_it_is_read_and_a_useless_one_is_no_fault(last, read):
     assert not [
         finding for finding in (*trainer.plan.findings, *result.findings) if "mask" in finding.code
     ]
+
+
+def test_without_one_every_item_of_a_list_may_be_picked():
+    class Picking(Narrowing):
+        observation_space = Dict(jobs=Box(0, 1, (3, 1)))
+
+        def reset(self, seed=None, options=None):
+            super().reset()
+            return {"jobs": np.ones((3, 1), np.float32)}, {}
+
+        def step(self, action):
+            return {"jobs": np.float32([[1], [1], [0]])}, *super().step(action)[1:]
+
+    trainer = support.trainer(Picking, "adapter.pick=jobs", "resources.envs_per_worker=1")
+    (batch,) = support.play(trainer, 1).batches.values()
+    assert batch.mask[1].tolist() == [True, True, False]  # the last row is padding

@@ -64,3 +64,9 @@ def test_a_plan_from_before_a_model_setting_is_read(tmp_path, capsys):
         None, ["env.bidders=2", "model.hidden=[4]", "model.memory=2", f"policy.load={folder}"]
     )
     assert "loaded-model" not in capsys.readouterr().out
+
+
+def test_only_an_older_tuning_of_the_rate_meant_something_else():
+    old, new = {"policy": {"lr": "auto"}}, {"policy": {"_target_": "runner.PPO"}}
+    cases = (old, "policy.lr"), (old, "policy.gamma"), (new, "policy.lr")
+    assert [migrate.meant_otherwise(config, [key]) for config, key in cases] == [True, False, False]

@@ -1,5 +1,9 @@
 """Users' callbacks: what they see, what they can do, and that their state survives a resume."""
 
+import collections
+from collections import defaultdict
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,6 +11,7 @@ import support
 from run_envs import summary, untimed, weights
 
 import runner
+from runner.core import secrets
 from runner.core.callback import RunState
 from runner.core.progress import Progress
 from runner.core.settings import Call
@@ -51,16 +56,20 @@ def test_a_curriculum_follows_the_successes_and_a_resume_changes_nothing(tmp_pat
     assert untimed(part.dir)[3:] == untimed(whole.dir)[3:]
 
 
-def test_a_stop_ends_the_run_with_its_evaluation_and_a_resume_asks_again(tmp_path):
+def test_a_stop_ends_the_run_with_its_evaluation_and_a_resume_asks_again(tmp_path, capsys):
     run = support.train(tmp_path, Stairs, *CURRICULUM, "callbacks.c.top=1", "train.total_steps=999")
     assert (summary(run.dir)["reason"], summary(run.dir)["steps"]) == ("callbacks.c", 128)
     assert run.history[-1]["eval/episode/return"] == 4
-    assert levels(runner.resume(run, ["callbacks.c.top=2"]).history)[2:] == [
-        (1, 1),
-        (1, 2),
-        (2, 2),
-        (2, 2),
-    ]
+    assert "callbacks.c has stopped the run at step 128" in capsys.readouterr().out
+    history = runner.resume(run, ["callbacks.c.top=2"]).history
+    assert levels(history)[2:] == [(1, 1), (1, 2), (2, 2), (2, 2)]
+
+
+def test_what_a_callback_has_set_goes_with_it(tmp_path):
+    run = support.train(tmp_path, Stairs, *CURRICULUM, "train.total_steps=192")
+    assert run.history[-1]["episode/return"] == 8
+    last = runner.resume(run, ["~callbacks.c", "train.total_steps=256"]).history[-1]
+    assert last["episode/return"] == last["eval/episode/return"] == 4
 
 
 class Watcher(runner.Callback):
@@ -70,6 +79,11 @@ class Watcher(runner.Callback):
         run.log("twice", 2 * run.tags["eval/episode/return"])
         if run.steps == 128:
             run.stop()
+
+
+class Misspelt(Watcher):
+    def after_eval(self, run):
+        run.stop()
 
 
 def test_what_is_logged_after_an_evaluation_joins_its_line(tmp_path):
@@ -83,10 +97,30 @@ def test_what_is_logged_after_an_evaluation_joins_its_line(tmp_path):
 def built(cls, **arguments):
     settings = support.settings(Stairs)
     return UsersCallbacks(
-        type(settings)(
-            **vars(settings) | {"callbacks": {"c": Call("callbacks.c", cls, (), arguments)}}
-        )
+        replace(settings, callbacks={"c": Call("callbacks.c", cls, (), arguments)})
     )
+
+
+def test_counters_keep_their_kind_and_secrets_stay_out_of_the_state(tmp_path, monkeypatch):
+    class Tally(runner.Callback):
+        def __init__(self):
+            self.seen, self.best = defaultdict(lambda: 10), collections.Counter(a=1)
+
+        def after_update(self, run):
+            self.seen["a"] += 1
+            self.best["a"] += 1
+            self.headers = {"Authorization": "Bearer open-sesame"}
+            run.set_env("key", "open-sesame")
+
+    monkeypatch.setenv("KEY", "open-sesame")
+    monkeypatch.setenv(secrets.NAMES, "KEY")
+    first, second, run = built(Tally), built(Tally), RunState(tmp_path, Progress())
+    first.after_update(run)
+    assert "sesame" not in repr((first.state(), run.progress))
+    second.load_state(first.state())
+    again = second.each["callbacks.c"]
+    assert (again.seen["a"], again.seen["b"], again.best.most_common()) == (11, 10, [("a", 2)])
+    assert again.headers == {"Authorization": "Bearer open-sesame"}
 
 
 def test_only_attributes_that_have_changed_are_stored(tmp_path):
@@ -127,6 +161,9 @@ def test_a_mistake_is_named(tmp_path, act, words):
     [
         (["callbacks.c._target_=run_envs.Cue"], "must be a subclass of runner.Callback"),
         ([*CURRICULUM, "callbacks.c.goall=1"], "did you mean goal"),
+        ([f"callbacks.c._target_={__file__}:Misspelt"], "did you mean after_evaluation"),
+        (["callbacks.c._target_=runner.Callback"], "has no hook"),
+        (["callbacks.c=a.B"], r"write callbacks\.c\._target_=a\.B"),
         (["callbacks.c.goal=1"], r"callbacks\.c\._target_ needs a value"),
     ],
 )

@@ -9,9 +9,9 @@ from runner.algorithms.base import Algorithm, Tags
 from runner.core.batch import Batch
 from runner.core.plan import PolicyPlan
 from runner.core.progress import Progress
-from runner.core.settings import Call
+from runner.core.settings import AUTO, Call
 from runner.core.traits import Traits
-from runner.core.values import Count, Positive, Share, UpToMillions
+from runner.core.values import Auto, Count, Positive, Share, UpToMillions
 from runner.environments.spaces.actions import ActionLayout
 from runner.rollout.actors import Actor, EpsilonGreedy
 
@@ -28,7 +28,8 @@ class DQN(Algorithm):
         anneal: bool = True  # lower the rate linearly to zero
         buffer: Count = 100_000  # decisions that each policy remembers
         minibatch: UpToMillions = 64  # transitions in one gradient step
-        train_every: Positive = 4  # new decisions for each gradient step
+        # New decisions for each gradient step. auto is 4, with at most 256 steps for a batch.
+        train_every: Positive | Auto = AUTO
         tau: Share = 0.02  # how far the target network follows after each gradient step
         epsilon: Share = 0.05  # the chance of a random action, to which it falls from 1
         exploration: Share = 0.2  # the share of the run that this fall takes
@@ -86,3 +87,7 @@ class DQN(Algorithm):
     def load_state(self, state: Mapping[str, Any]) -> None:
         for name, own in state.items():
             self.learners[name].load_state(own)
+
+    def forget_transitions(self) -> None:
+        for learner in self.learners.values():
+            learner.buffer.blocks = []

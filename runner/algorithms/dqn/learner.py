@@ -15,9 +15,10 @@ from runner.core.batch import TERMINAL, Batch
 from runner.core.findings import fault
 from runner.core.progress import Progress
 from runner.core.seeds import Stream, derive
+from runner.core.settings import AUTO
 from runner.models.policy import Policy
 
-MOST_STEPS = 256  # of one update, so that a crowd of agents does not take a step for each few
+TRAIN_EVERY, MOST_STEPS = 4, 256  # what auto stands for; the limit is for crowds of agents
 STEPS_PER_DRAW = 16  # minibatches that are taken from the buffer at once, which is quicker
 MAX_GRAD_NORM = 10.0
 
@@ -40,7 +41,8 @@ class QLearner:
         self.buffer.add(batch)
         seed = derive(self.policy.seed, Stream.MINIBATCHES, self.policy.id, progress.iteration)
         rng, scale = np.random.default_rng(seed), self.buffer.reward_scale()
-        steps = min(math.ceil(len(batch.complete) / self.settings.train_every), MOST_STEPS)
+        new, every = len(batch.complete), self.settings.train_every
+        steps = math.ceil(min(new / TRAIN_EVERY, MOST_STEPS) if every == AUTO else new / every)
         figures = []
         for first in range(0, steps, STEPS_PER_DRAW):
             count = min(STEPS_PER_DRAW, steps - first)

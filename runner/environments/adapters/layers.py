@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from runner.core.findings import fault, nearest
+from runner.core.values import Schedule
 from runner.usercode.frames import is_users, short, source_of
 
 INNER = ("env", "aec_env", "par_env", "_env", "base_env", "inner")  # a wrapper's env
@@ -78,16 +79,16 @@ def read(holder: Any, name: str) -> Any:
     return holder[name] if isinstance(holder, dict) else getattr(holder, name)
 
 
-def assign(env: Any, path: str, value: float, whole: bool) -> bool:
+def assign(env: Any, path: str, value: Any, schedule: Schedule | None) -> bool:
     """Set the attribute at a dotted path, in every layer that has it, and say if it changed.
 
-    One that is an int stays one, if its schedule is written in `whole` numbers.
+    One that is an int stays one, if its schedule is written in whole numbers.
     """
-    found, name = holders(env, path, f"schedules.{path}, or a callback's set_env")
+    found, name = holders(env, path, f"schedules.{path}" if schedule else "a callback's set_env")
     changed = False
     for holder in found:
         before = read(holder, name)
-        if whole and isinstance(before, int):
+        if schedule and schedule.whole and isinstance(before, int):
             value = round(value)
         if isinstance(holder, dict):
             holder[name] = value

@@ -116,7 +116,7 @@ class PickCodec(ActionCodec):
         self._drop_padding(column, mask)
         for row in np.flatnonzero(~mask.any(1)).tolist():
             report(self._nothing_to_pick(lengths[row]), row)
-            mask[row, 0] = True
+            mask[row, : max(1, self.fixed + len(column[row]))] = True
         return mask
 
     def _drop_padding(self, column: np.ndarray, mask: np.ndarray) -> None:

@@ -18,6 +18,7 @@ from runner.core.batch import Inputs
 from runner.core.facts import name_of
 from runner.core.findings import Fault, Finding, Findings, Report
 from runner.core.seeds import Stream, derive, episode_seed
+from runner.core.snapshots import restored
 from runner.core.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.environments.adapters.layers import assign
 from runner.environments.adapters.protocol import RESETS_IN_STEP
@@ -174,8 +175,11 @@ class VectorEnv(ABC):
     def _assign(self, env: Any, values: Attributes) -> list[str]:
         """Set the attributes. Returns the paths of those that had another value."""
         schedules = self.factory.settings.schedules
-        whole = {path: path in schedules and schedules[path].whole for path in values}
-        return [path for path, value in values.items() if assign(env, path, value, whole[path])]
+        return [
+            path
+            for path, value in values.items()
+            if assign(env, path, restored(value), schedules.get(path))
+        ]
 
     def _keep_attributes(self, env_copy: EnvCopy) -> None:
         """After a reset, give back their values to the scheduled attributes that it wrote over."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from runner.core.check import ProbeOrder
 from runner.core.facts import EnvFacts, name_of
-from runner.core.findings import Fault, Finding, Findings, Report, fault
+from runner.core.findings import Fault, Finding, Findings, Report, fault, ignore
 from runner.core.state import FailedEpisode
 from runner.environments.adapters.layers import layers
 from runner.environments.vector.base import VectorEnv
@@ -29,7 +29,7 @@ from runner.resolver.probe.resets import check_reset_mask, reset_without_result,
 from runner.resolver.probe.scenarios import check_scenarios
 from runner.resolver.probe.space_help import Mismatches, explain_change
 from runner.resolver.probe.survey import Survey
-from runner.resolver.probe.trials import Opener, WatchedFactory, ignore
+from runner.resolver.probe.trials import Opener, WatchedFactory
 from runner.resolver.probe.unread_keys import check_unread_keys
 from runner.usercode.frames import source_of
 

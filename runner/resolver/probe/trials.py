@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from runner.core.facts import BRIDGED
-from runner.core.findings import Fault, Finding, Findings, Report
+from runner.core.findings import Fault, Finding, Findings, Report, ignore
 from runner.core.seeds import Stream, derive
 from runner.core.settings import Settings
 from runner.environments.adapters.detect import detect
@@ -26,10 +26,6 @@ from runner.usercode.config_dict import WatchedContext
 from runner.usercode.imports import explain_play
 
 BATCHED_COPIES = 7  # an odd number, which no axis of an observation is likely to equal
-
-
-def ignore(finding: Finding) -> None:
-    """The report for play whose findings are known already, or beside the point."""
 
 
 class WatchedFactory(EnvFactory):

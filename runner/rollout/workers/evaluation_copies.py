@@ -109,7 +109,7 @@ class EvaluationCopies:
                 raise Fault(finding)
 
         plan = self.plan
-        seeds = (plan.env.probe_seed or 0, Stream.PROBE, 0)
+        seeds = (plan.env.probe_seed, Stream.PROBE, 0)
         options = VectorOptions(1, may_skip=plan.settings.resources.skip_episodes)
         vector = create_vector_env(factory, planned_spaces(plan, factory), seeds, report, options)
         vector.set_attributes(plan.settings.attributes_at(0))

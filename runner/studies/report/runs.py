@@ -16,9 +16,9 @@ from typing import Any
 
 from runner.config.learners import learner_defaults
 from runner.core.findings import Fault, brief, fault, some
-from runner.core.schema import typed
 from runner.core.settings import AUTO, Config
 from runner.core.totals import EVALUATION_PREFIX, EXPLOIT_PREFIX
+from runner.resolver.resolve import read_settings
 from runner.store.evaluations import FOLDER
 from runner.store.files import read_json, write_text
 from runner.store.folder import DESCRIPTIONS, FINISHED, RunFolder
@@ -176,7 +176,7 @@ def _settings(config: Config, variables: Mapping[str, str]) -> Config:
     with suppress(Fault):
         config["policy"] = learner_defaults(config["policy"]["_target_"]) | config["policy"]
         if config["train"]["batch_size"] == AUTO:
-            config["train"]["batch_size"] = typed(config).train.batch_size
+            config["train"]["batch_size"] = read_settings(config).train.batch_size
     return with_variables(config, variables)
 
 

@@ -14,7 +14,7 @@ from runner.core.findings import Finding, fault, printable, some
 from runner.core.settings import key_of
 from runner.process.console import Console
 from runner.resolver.checks import script_values
-from runner.store import yaml_files
+from runner.store import migrate, yaml_files
 from runner.store.files import (
     new_folder,
     read_json,
@@ -109,7 +109,15 @@ def _require_the_same(
         folders = ("hydra.run.dir", "hydra.sweep.dir")
         return sorted(o for o in split_own("tune", overrides)[1] if key_of(o) not in folders)
 
-    then = read_config(yaml_files.parse(stored.config, folder / TUNING), stored.project)
+    written = yaml_files.parse(stored.config, folder / TUNING)
+    if migrate.meant_otherwise(written, [key for trial in stored.trials for key in trial]):
+        raise fault(
+            "folder-in-use",
+            f"{short(str(folder))} holds trials in which a number for policy.lr also chose Adam",
+            note="they cannot be ranked with today's, but each still opens as a run",
+            help="tune again in another hydra.sweep.dir; policy.optimizer=adam searches as before",
+        )
+    then = read_config(written, stored.project)
     now = read_config(storable(problem.base.config()), stored.project)
     has_other_variables = dict(problem.base.project().variables) != dict(stored.project.variables)
     if task(given) != task(stored.overrides) or then != now or has_other_variables:
