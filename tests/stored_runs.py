@@ -164,9 +164,9 @@ def actions(folder):
     return np.concatenate([np.ravel(part) for action in parts for part in action]).tolist()
 
 
-def resumed(folder):
+def resumed(folder, *overrides):
     """The run's last metrics after two more iterations."""
-    metrics = runner.resume(folder, LONGER).metrics
+    metrics = runner.resume(folder, [*LONGER, *overrides]).metrics
     return {tag: value for tag, value in metrics.items() if not tag.startswith("time/")}
 
 

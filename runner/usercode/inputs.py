@@ -158,9 +158,13 @@ def users_modules() -> Iterator[str]:
 def users_modules_by_name() -> Iterator[tuple[str, str]]:
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-        is_users_file = isinstance(file, str) and name != "__main__" and is_users(file)
-        if file and is_users_file and INSTALLED.isdisjoint(Path(file).parts):
+        if isinstance(file, str) and name != "__main__" and _is_users_own(file):
             yield name, os.path.abspath(file)
+
+
+@cache  # torch alone brings thousands of modules
+def _is_users_own(file: str) -> bool:
+    return is_users(file) and INSTALLED.isdisjoint(Path(file).parts)
 
 
 def named_files(settings: Settings) -> Iterator[str]:

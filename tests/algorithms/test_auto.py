@@ -211,6 +211,7 @@ def test_the_critics_values_stay_as_its_scale_follows_the_returns():
     assert_allclose(after, before, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_learning_goes_on_after_the_rewards_drop_a_millionfold(tmp_path):
     own = ["+env.faithful=48", "+env.shrink=1e-6", "train.total_steps=2048", *ALL_AUTO]
     history = support.train(

@@ -93,7 +93,6 @@ def test_values_gradients_and_statistics_agree(problem, entropy_weight):
 
 
 @given(problems(), st.sampled_from([None, 0.025]), st.booleans())
-@settings(max_examples=80)
 def test_a_whole_update_agrees(problem, target_kl, soap):
     steps = {"epochs": 3, "minibatches": 2, "target_kl": target_kl, "soap": soap}
     (_, stats, ours), (_, wanted_stats, reference) = (
@@ -135,6 +134,7 @@ def test_a_nan_is_caught(backend, column, activation):
 
 
 @pytest.mark.parametrize(("first", "second"), [("compiled", "torch"), ("torch", "compiled")])
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_moves_to_the_other_backend(tmp_path, capsys, first, second):
     constant = [Cue, f"resources.backend={first}", "policy.anneal=false", "policy.lr=0.01"]
     constant.append("policy.optimizer=adam")  # rounding would turn SOAP's idle axes

@@ -137,6 +137,7 @@ def test_a_constraint_that_does_not_bind_changes_nothing(tmp_path):
         (["+metrics.burnt.reduce=last", "+constraints.burnt.at_most=2"], "burnt", 2, 4),
     ],
 )
+@pytest.mark.slow
 def test_the_best_return_within_the_bound_is_found(
     tmp_path, capsys, overrides, metric, bound, best
 ):

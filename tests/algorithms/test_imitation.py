@@ -87,6 +87,7 @@ def test_a_larger_budget_does_not_begin_the_copying_again(tmp_path):
     assert ["imitation_loss/agent" in line for line in longer.history] == [True] * 4 + [False] * 3
 
 
+@pytest.mark.slow
 def test_the_copy_keeps_some_randomness_among_the_legal_choices(tmp_path):
     script = ["policy.imitate=operations_envs.nearest_order", "+env.masked=true", "+env.most=3"]
     copying = ["policy.imitate_steps=2048", "train.total_steps=2048", "train.batch_size=256"]
@@ -104,6 +105,7 @@ def test_the_copy_keeps_some_randomness_among_the_legal_choices(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
+@pytest.mark.slow
 def test_it_starts_level_with_the_script_and_ends_above_it(tmp_path, capsys, backend):
     """In theory the script earns about -7.4, and the best policy -4.8."""
     budget = ["train.total_steps=10240", "train.batch_size=256", "resources.envs_per_worker=16"]

@@ -82,6 +82,7 @@ def test_the_reference_follows_ever_more_slowly_and_is_what_the_run_ends_with():
 
 
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
+@pytest.mark.slow
 def test_it_finds_a_mixed_equilibrium_which_is_played_when_loaded(tmp_path, backend):
     own = ["train.total_steps=30720", "train.batch_size=512", "resources.envs_per_worker=128"]
     own += [

@@ -44,6 +44,7 @@ def eval_return(result):
         ("hydra.job.env_set.WAGE=10", 5 * 13),
     ],
 )
+@pytest.mark.slow
 def test_train_evaluate_and_resume_read_it_alike(run, tmp_path, override, expected):
     assert eval_return(train(tmp_path / "new", Paid, "+env.values=[1,2]", override)) == expected
     assert eval_return(runner.evaluate(run, [override])) == expected

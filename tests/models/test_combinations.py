@@ -46,7 +46,7 @@ def pairwise_cover():
 
 @pytest.mark.parametrize(("api", "model", "critic", "mapping"), pairwise_cover())
 def test_the_update_sees_the_log_probabilities_that_acting_recorded(
-    tmp_path, monkeypatch, api, model, critic, mapping
+    monkeypatch, api, model, critic, mapping
 ):
     gaps, stale, update = [], set(), StackLearner.update
 
@@ -60,10 +60,9 @@ def test_the_update_sees_the_log_probabilities_that_acting_recorded(
 
     monkeypatch.setattr(StackLearner, "update", spy)
     small = ["model.hidden=[8]", "model.memory=4", "model.channels=[2]", "model.chunk=3"]
-    run = support.train(
-        tmp_path, getattr(team_envs, api), model, critic, *mapping.split(), *small, "policy.lr=0.01"
-    )
-    assert len(run.history) == 2
+    own = [model, critic, *mapping.split(), *small, "policy.lr=0.01"]
+    trainer = support.trainer(getattr(team_envs, api), *own)
+    trainer.step(), trainer.step()
     assert len(gaps) > 40
     assert np.max(gaps) < 1e-5
 

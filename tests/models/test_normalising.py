@@ -79,6 +79,7 @@ def test_rounding_is_no_variation_but_digits_past_float32_are():
 
 
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
+@pytest.mark.slow
 def test_a_small_signal_on_a_timestamp_is_learned_loaded_and_exported(tmp_path, backend):
     own = ["+env.offset=1.7e9", "+env.size=0.01", f"resources.backend={backend}"]
     run = support.train(tmp_path, envs.Coin, *LEARN, *own, "eval.greedy=true")

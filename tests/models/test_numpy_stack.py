@@ -41,6 +41,7 @@ IN_WORKERS = ["resources.workers=2", "resources.step_timeout=60"]
 
 
 @pytest.mark.parametrize(("model", "share"), [("mlp", 0), ("gru", 1)])
+@pytest.mark.slow
 def test_workers_import_torch_only_if_a_network_needs_it(tmp_path, model, share):
     run = support.train(tmp_path, SeesTorch, *IN_WORKERS, f"model={model}")
     assert untimed(run.dir)[-1]["env/torch"] == share

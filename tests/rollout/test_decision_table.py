@@ -334,6 +334,7 @@ def test_a_schedule_reaches_the_layer_that_owns_the_attribute():
     assert returns == pytest.approx([0, 4 * 15.51, 4 * 31])
 
 
+@pytest.mark.slow
 def test_decisions_of_one_step_are_joined_across_policies_and_workers():
     own = ["resources.workers=2", "train.batch_size=24"]
     made = trainer(team_envs.Unequal, *own, copies=2)

@@ -28,6 +28,7 @@ EXPECTED = {
     for release in FORMATS
     for name, figures in json.loads((FIXTURES / release / "expected.json").read_bytes()).items()
 }
+HERE = ["resources.workers=0", "resources.step_timeout=null"]  # which starts no process
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_it_acts_as_it_did(stored, name):
 
 @pytest.mark.parametrize("name", EVERY_RUN)
 def test_its_evaluation_logs_what_it_did(stored, name):
-    then, now = EXPECTED[name]["evaluated"], runner.evaluate(stored(name)).metrics
+    then, now = EXPECTED[name]["evaluated"], runner.evaluate(stored(name), HERE).metrics
     assert {tag for tag in then if tag.count("/") < 3} <= set(now)
     assert now["eval/episode/length"] == then["eval/episode/length"]
 
@@ -50,7 +51,7 @@ def test_its_evaluation_logs_what_it_did(stored, name):
 @pytest.mark.parametrize("name", ["format_1/memory", "format_2/soap", "format_2/nash"])
 def test_its_evaluation_is_what_its_loaded_policies_earn(stored, name):
     folder = stored(name)
-    evaluation = runner.evaluate(folder, ["eval.greedy=true"])
+    evaluation = runner.evaluate(folder, ["eval.greedy=true", *HERE])
     env, policies = stored_runs.Harbour(discrete="soap" in name), runner.load(folder)
     for line in (evaluation.dir / "episodes.jsonl").read_text(encoding="utf-8").splitlines():
         episode, earned = json.loads(line), 0.0
@@ -73,7 +74,7 @@ def test_it_trains_on_from_all_that_it_had_learned(stored, name, capsys, monkeyp
         return step(trainer, *args)
 
     monkeypatch.setattr(Trainer, "step", watched)
-    now = stored_runs.resumed(folder)
+    now = stored_runs.resumed(folder, *([] if "workers" in name else HERE))
     assert {tag for tag in EXPECTED[name]["resumed"] if tag.count("/") < 2} <= set(now)
     assert untimed(folder)[:2] == logged
     assert re.search(r"inexact-resume.*marl-runner's algorithm", capsys.readouterr().out)
@@ -148,6 +149,7 @@ def test_a_setting_that_a_run_lacks_gets_the_value_that_it_stood_for(stored):
 
 
 @pytest.mark.parametrize("release", FORMATS)
+@pytest.mark.slow
 def test_a_sweep_is_finished_and_reported(stored, release):
     folder = stored(f"{release}/sweep")
     first = summary(folder / "seed-0")

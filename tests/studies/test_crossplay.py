@@ -70,6 +70,7 @@ def test_a_glob_also_takes_agents_whose_ids_are_new(no_picture, tmp_path):
     assert means(file, "episode/total_return")["greedy", "modest"] == 2
 
 
+@pytest.mark.slow
 def test_a_contest_is_rated_and_its_circle_is_named(no_picture, tmp_path, capsys):
     hands = {"rock": ROCK, "paper": PAPER, "scissors": SCISSORS}
     scripted(tmp_path, game_envs.RockPaperScissors, hands)

@@ -74,6 +74,7 @@ def test_with_no_other_sound_checkpoint_a_resume_goes_on_from_the_best(whole, fi
 
 
 @pytest.mark.parametrize("command", [runner.evaluate, runner.export, runner.load])
+@pytest.mark.slow
 def test_a_checkpoint_that_is_rotated_away_once_chosen_is_still_read(
     finished, monkeypatch, command
 ):
@@ -120,6 +121,7 @@ def test_a_run_whose_folder_is_replaced_leaves_the_other_alone(whole, tmp_path, 
 
 
 @pytest.mark.parametrize("phase", ["first batch", "second batch"])
+@pytest.mark.slow
 def test_a_failed_attempt_to_train_on_leaves_a_run_that_counts(tmp_path, monkeypatch, phase):
     own = [f"+env.folder={tmp_path}", "+env.place=step", "+env.trouble=raise"]
     run = train(tmp_path / "run", Sabotaged, *own)

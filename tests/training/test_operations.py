@@ -21,7 +21,7 @@ from runner.wrappers import pad_and_mask
 @pytest.mark.parametrize(
     "overrides",
     [
-        ["policy=mappo", "model=gru", "mapping=shared"],
+        pytest.param(["policy=mappo", "model=gru", "mapping=shared"], marks=pytest.mark.slow),
         ["policy=mappo", "+env.with_state=true", "model.attention=true"],
         pytest.param(["resources.workers=2"], marks=pytest.mark.slow),
     ],
@@ -164,6 +164,7 @@ class Pictured(Crowd):
         return self.seen, *super().step(action)[1:]
 
 
+@pytest.mark.slow
 def test_explain_shows_which_items_are_picked(tmp_path):
     scripted = [
         "policy.script=operations_envs.lightest_box",

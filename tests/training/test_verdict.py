@@ -79,6 +79,7 @@ def test_a_sound_run_gets_its_figures_and_no_warning(tmp_path, capsys):
         (envs.Blindfolded, ["eval.max_steps=2"], "only 40 updates"),
     ],
 )
+@pytest.mark.slow
 def test_no_progress_names_its_cause(tmp_path, capsys, env, overrides, cause):
     run = support.train(tmp_path, env, *EARNEST, *overrides)
     assert cause in verdict_of(run)["agent"]["warnings"]["no-progress"]

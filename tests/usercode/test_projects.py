@@ -95,6 +95,7 @@ def test_a_run_is_used_from_another_project_with_the_same_names(project, capsys)
     assert eval_return(run) == 5
 
 
+@pytest.mark.slow
 def test_runs_move_with_their_project(project, tmp_path, monkeypatch):
     """One was resumed from elsewhere. One has a whole path, as the first release stored it."""
     home = project("home", 1)

@@ -506,6 +506,7 @@ def tariff(tmp_path, monkeypatch):
     del sys.modules["tariff"]
 
 
+@pytest.mark.slow
 def test_a_scripts_value_holds_in_workers_and_in_later_commands(tariff):
     tariff.RATES["day"] = 5.0
     run = train("run", "tariff.Meter", "resources=auto", "resources.workers=1")

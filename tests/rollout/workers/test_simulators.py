@@ -154,6 +154,7 @@ def test_what_the_users_other_threads_start_meanwhile_is_left_alone(tmp_path, mo
     assert still_runs
 
 
+@pytest.mark.slow
 def test_copies_that_share_an_engine_train_as_if_they_did_not(here):
     sound = trainer(Cue, "resources.envs_per_worker=1")
     with closing(trainer(OnOneEngine, here, AUTO)) as shared:

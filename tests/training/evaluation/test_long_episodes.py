@@ -57,6 +57,7 @@ def test_episodes_that_training_saw_end_are_not_cut():
     assert learner.evaluate().tags()["eval/episode/length"] == 120
 
 
+@pytest.mark.slow
 def test_a_report_warns_of_cuts_that_an_earlier_release_did_not_record(tmp_path, capsys):
     for length in (1000, 1100):
         train(tmp_path / str(length), Paid, *ONE_A_STEP, f"+env.length={length}", *SCRIPTED)

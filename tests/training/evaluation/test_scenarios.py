@@ -130,6 +130,7 @@ def test_an_envs_batched_form_steps_aside_for_scenarios():
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_training_is_validated_on_another_env(tmp_path, workers):
     own = ["mapping=shared", "eval.env.workers=3", "eval.env.wage=10", "eval.every=64"]
     own += ["checkpoint.best=eval/episode/return", f"resources.workers={workers}"]
