@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+from runner.core.plan import Plan
+
+if TYPE_CHECKING:
+    from runner.models.policy import Policy
 
 T = TypeVar("T")
+MOST_TORCH_THREADS = 4  # side by side; more would only queue for Python's lock
 
 
 class UpdateThreads:
@@ -33,3 +39,14 @@ class UpdateThreads:
     def close(self) -> None:
         for executor in (self._tasks, self._jobs):
             executor.shutdown(wait=False, cancel_futures=True)
+
+
+def threads_side_by_side(plan: Plan, policies: Sequence[Policy], threads: int) -> int:
+    """Actors and critics are independent, and gain more from running side by side than split up."""
+    # A user's module or loss may not be safe on threads.
+    is_safe = all(each.members[0].traits.stacked and not each.model.users_code for each in policies)
+    if plan.settings.resources.device != "cpu" or not is_safe:
+        return 1
+    if all(plan.is_compiled(each.members[0]) for each in policies):
+        return threads
+    return min(threads, 2 * len(policies), MOST_TORCH_THREADS)

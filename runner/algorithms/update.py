@@ -14,7 +14,7 @@ import torch
 from runner.algorithms.base import Algorithm, Tags, require_finite
 from runner.algorithms.choosing import algorithm_of
 from runner.algorithms.imitation.imitation import Imitation
-from runner.algorithms.threads import UpdateThreads
+from runner.algorithms.threads import UpdateThreads, threads_side_by_side
 from runner.core.batch import Batch
 from runner.core.findings import fault, ignore
 from runner.core.plan import Plan
@@ -29,15 +29,13 @@ from runner.process.threads import Threads
 from runner.rollout.actors import Actor
 from runner.usercode.extensions import blaming
 
-MOST_TORCH_THREADS = 4  # side by side; more would only queue for Python's lock
-
 
 class Updater:
     """An algorithm for each group of policies that learn, and the threads that they share."""
 
     def __init__(self, plan: Plan, policies: Sequence[Policy]) -> None:
         self.plan, threads = plan, plan.settings.resources.threads or 1
-        side_by_side = _side_by_side(plan, policies, threads)
+        side_by_side = threads_side_by_side(plan, policies, threads)
         self.torch_threads = threads // side_by_side
         # How BLAS splits a product changes its rounding, which the compiled backend must not show.
         self.compiles = any(plan.is_compiled(policy.members[0]) for policy in policies)
@@ -161,14 +159,3 @@ def _groups(policies: Sequence[Policy]) -> list[dict[str, Policy]]:
     for policy, own in zip(policies, settings, strict=True):
         groups.setdefault(settings.index(own), {})[policy.id] = policy
     return list(groups.values())
-
-
-def _side_by_side(plan: Plan, policies: Sequence[Policy], threads: int) -> int:
-    """Actors and critics are independent, and gain more from running side by side than split up."""
-    # A user's module or loss may not be safe on threads.
-    is_safe = all(each.members[0].traits.stacked and not each.model.users_code for each in policies)
-    if plan.settings.resources.device != "cpu" or not is_safe:
-        return 1
-    if all(plan.is_compiled(each.members[0]) for each in policies):
-        return threads
-    return min(threads, 2 * len(policies), MOST_TORCH_THREADS)

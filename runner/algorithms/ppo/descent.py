@@ -8,13 +8,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 
 from runner.algorithms.optimisers.adam import Adam
+from runner.algorithms.ppo.loss_checks import require_only, require_scalar
 from runner.algorithms.ppo.microbatches import Microbatch, Microbatcher
 from runner.algorithms.ppo.train_batch import PADDING, Stats
-from runner.core.findings import fault
-from runner.environments.spaces.values import sketch
 
 # It gives the mean over a microbatch, and statistics with a value for each of its real rows.
 Loss = Callable[[Microbatch], tuple[Tensor, dict[str, Tensor]]]
@@ -60,33 +58,11 @@ def _gradient(
     means: Stats = defaultdict(lambda: np.zeros(len(minibatch)))
     for part in view.split(minibatch):
         mean, statistics = loss(part)
-        if not (isinstance(mean, Tensor) and mean.ndim == 0 and mean.requires_grad):
-            message = "a loss must be one number, as a tensor that the gradient flows through"
-            help = "end it with .mean(), and use no .item(), .detach() or NumPy on the way"
-            raise fault("bad-algorithm", message, got=sketch(mean), help=help)
+        require_scalar(mean)
         if not adam.steps.any():
-            _require_only(adam.weights.parameters, mean)
+            require_only(adam.weights.parameters, mean)
         gradient += adam.weights.gradient(mean * part.share)  # members share no weights
         for name, values in statistics.items():
             sums = np.bincount(part.member, values.cpu().numpy(), len(minibatch))
             means[name] += sums * part.weight[:, 0]
     return gradient, means
-
-
-def _require_only(trained: list[Parameter], loss: Tensor) -> None:
-    """A further head in a user's loss would keep its first weights, and nothing would show it."""
-    waiting, seen = [loss.grad_fn], set()
-    while waiting:
-        if (node := waiting.pop()) is None or node in seen:
-            continue
-        seen.add(node)
-        waiting += [following for following, _ in node.next_functions]
-        leaf = getattr(node, "variable", None)
-        if isinstance(leaf, Parameter) and not any(leaf is each for each in trained):
-            raise fault(
-                "bad-algorithm",
-                "the loss has weights that are not the network's, and PPO would not train them",
-                got=f"a parameter of shape {tuple(leaf.shape)}",
-                help="if they are meant to stay, call requires_grad_(False) on their module; to"
-                " train them, subclass runner.Algorithm",
-            )

@@ -256,6 +256,14 @@ def test_a_local_instance_gives_the_same_weights_and_ends(ray, env, tmp_path, lo
 
 
 @pytest.mark.slow
+def test_another_learners_actors_run_there_too(ray, env, tmp_path):
+    dqn = [*env, *(each for each in TWO if not each.startswith("policy.")), "policy=dqn"]
+    runs = [train(tmp_path / on, None, *dqn, f"resources.ray={on}") for on in ("false", "true")]
+    here, there = (latest(run.dir)["policies"]["agent"]["actor"] for run in runs)
+    assert all(here[name].equal(there[name]) for name in here)
+
+
+@pytest.mark.slow
 def test_an_address_where_nobody_listens_is_a_fault(ray, env, tmp_path):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
