@@ -77,6 +77,7 @@ def random_rows(stack, counts, rng):
         log_prob=rng.normal(0, 0.2, count).astype(np.float32),
         when=np.zeros((count, 3), int),
         reward=np.zeros(count),
+        duration=np.ones(count),
         metrics=np.empty((count, 0)),
         next=np.append(np.full(count - 1, TERMINAL), OPEN),
         age=np.zeros(count, np.int32),

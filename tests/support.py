@@ -72,8 +72,10 @@ def findings(env, *overrides):
         return list(refusal.findings)
 
 
-def trainer(env=None, *overrides, learner=None, **seams):
-    return Trainer.from_settings(settings(env, *overrides, learner=learner), ignore, **seams)
+def trainer(env=None, *overrides, learner=None, state=None, facts=None, matchmaker=None):
+    asked = settings(env, *overrides, learner=learner)
+    resolved = resolve(asked, ignore, facts=facts, matchmaker=matchmaker)
+    return Trainer(resolved, ignore, state, matchmaker=matchmaker)
 
 
 def trainer_with_copies(resolved, copies):

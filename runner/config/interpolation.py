@@ -27,8 +27,8 @@ OF_THE_MODEL = "|".join(field.name for field in fields(ModelSettings))
 # name code, or hold numbers and choices that the run shows anyway.
 KEEPS_REFERENCES = re.compile(
     r"(?!.*\._target_$)("
-    r"(env|wrappers|callbacks|eval\.env|(train|eval)\.scenarios|hydra\.job\.env_set)\..+|name"
-    r"|resources\.address|(policy|policies\..+)\.(load|script_args\..+)"
+    r"(env|wrappers|callbacks|eval\.(env|baseline_args)|(train|eval)\.scenarios"
+    r"|hydra\.job\.env_set)\..+|name|resources\.address|(policy|policies\..+)\.(load|script_args\..+)"
     rf"|(policies\..+\.)?model\.(distribution\..+|(?!({OF_THE_MODEL})\b).+))"
 )
 CHOOSING = ("oc.env", "oc.select", "oc.dict.keys", "oc.dict.values")  # each is given a key first

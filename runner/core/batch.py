@@ -39,6 +39,7 @@ class Batch(Inputs):
     action: np.ndarray  # [n, choices + reals] float32, not scaled to the agent's bounds
     log_prob: np.ndarray  # [n] float32, of the action that the network chose
     reward: np.ndarray  # [n] float64, all that the agent got until its next decision
+    duration: np.ndarray  # [n] float64, that time by `adapter.duration`; without it, 1
     metrics: np.ndarray  # [n, the plan's `metric_columns`] float64, over that same time
     next: np.ndarray  # [n] a row's index, TERMINAL or OPEN
     age: np.ndarray  # [n] int32, how many decisions of the same trajectory came before
@@ -56,9 +57,9 @@ class Batch(Inputs):
         """Each row's discounted rewards, up to the end of its trajectory or of the batch."""
         return self.advantages(np.zeros(len(self)), gamma, lam=1)
 
-    def advantages(self, values: np.ndarray, gamma: float, lam: float) -> np.ndarray:
+    def advantages(self, values: np.ndarray, gamma: float, lam: float | np.ndarray) -> np.ndarray:
         """Generalised advantage estimates, from a value for each row, open ones included."""
-        return gae(self.reward, np.asarray(values), self.next, gamma, lam)
+        return gae(self.reward, np.asarray(values), self.next, gamma**self.duration, lam)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Every column, by name."""

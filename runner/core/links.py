@@ -14,7 +14,7 @@ def successors(following: np.ndarray) -> np.ndarray:
 
 
 def one_step_errors(
-    reward: np.ndarray, value: np.ndarray, following: np.ndarray, gamma: float
+    reward: np.ndarray, value: np.ndarray, following: np.ndarray, gamma: float | np.ndarray
 ) -> np.ndarray:
     """The temporal-difference error of each row; 0 for an open one. `following` is Batch.next."""
     bootstrap = np.where(following >= 0, value[following.clip(0)], 0.0)
@@ -25,12 +25,12 @@ def gae(
     reward: np.ndarray,
     value: np.ndarray,
     following: np.ndarray,
-    gamma: float,
+    gamma: float | np.ndarray,
     lam: float | np.ndarray,
 ) -> np.ndarray:
     """Generalised advantage estimates (Schulman et al., 2016).
 
-    `lam` may have a value for each row, which weighs all that comes after that row.
+    `gamma` and `lam` may have a value for each row, which weighs all that comes after that row.
     """
     advantage = one_step_errors(reward, value, following, gamma)
     # Each pass doubles how far every row has summed, so n linked rows take log2(n) passes.

@@ -13,6 +13,7 @@ from runner.core.settings import ModelSettings, PolicySettings, Settings
 from runner.core.space import Space
 from runner.core.traits import Traits
 
+TWINS = 4
 THREADED_WORK = 20e6  # rows times parameters, from which acting gains from several threads
 
 
@@ -81,6 +82,7 @@ class Plan:
     fixed_hashes: bool = False  # whether training's envs have the hash seed of our own processes
     evaluation: Plan | None = None  # if that has another env, or other scenarios
     metric_columns: tuple[MetricColumn, ...] = ()
+    follows_team: bool = False  # whether a decision leads to the team's next, and not its agent's
 
     @property
     def evaluated(self) -> Plan:
@@ -95,6 +97,12 @@ class Plan:
     def copies(self) -> int:
         """Env copies in each worker."""
         return self.settings.resources.envs_per_worker or 1
+
+    @property
+    def twins(self) -> int:
+        """How many of a worker's episodes in a row share a seed, so that their luck cancels."""
+        wanted = self.env.luck_of_seed and any(policy.traits.twins for policy in self.policies)
+        return min(TWINS, self.copies) if wanted else 1
 
     @property
     def acting_threads(self) -> int:

@@ -44,13 +44,13 @@ class Progress:
             self, best=dict(self.best), differing=list(self.differing), metrics=dict(self.metrics)
         )
 
-    def add_episodes(self, tag: str, values: Moments) -> None:
-        """A batch's values of a tag. One batch alone may have been lucky."""
+    def add_episodes(self, tag: str, values: Moments, twins: int = 1) -> None:
+        """A batch's values of a tag. It may have been lucky, and `twins` share their luck."""
         count, mean, squares = self.blocks.get(tag, (0, 0, 0))
         block = Moments(count, np.array([mean]), np.array([squares])) + values
         now = [float(block.count), block.mean.item(), block.squares.item()]
-        if block.count >= BLOCK:
-            margin = SURE * block.deviation().item() / math.sqrt(block.count - 1)
+        if block.count >= BLOCK * twins:
+            margin = SURE * block.deviation().item() / math.sqrt(block.count / twins - 1)
             now, self.settled = [0, 0, 0], self.settled | {tag: [now[1], margin]}
         self.blocks = self.blocks | {tag: now}
 

@@ -129,7 +129,7 @@ def _tidied(section: Config, key: str) -> Config:
         if isinstance(value, str) and value == MISSING:
             raise Fault(missing(place))
         # Within an argument of the user's code, all stays as it was written.
-        is_argument = "_target_" in section or key.endswith(("env", "script_args"))
+        is_argument = "_target_" in section or key.endswith(("env", "_args"))
         if isinstance(value, dict) and (name in ("script_args", "distribution") or not is_argument):
             value = _tidied(value, place)
         tidy[str(name)] = None if isinstance(value, str) and value == "None" else value
@@ -202,6 +202,10 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
     ):
         message = "policy.script_args has no effect without a script"
         yield clash(message, "add policy.script=... or policy.imitate=...")
+    if settings.eval.baseline_args and not settings.eval.baseline:
+        yield clash("eval.baseline_args has no effect without a script", "add eval.baseline=...")
+    if settings.eval.baseline == RANDOM:
+        yield clash("every run is compared with random play", "give a function module.name")
     if any(policy.imitate == RANDOM for policy in settings.every_policy):
         yield clash("a new policy plays at random already", "give imitate a function module.name")
     for name, entry in settings.constraints.items():

@@ -29,6 +29,7 @@ class Stream:
     POOL = "pool"
     RANDOM_SEATS = "random"
     FURTHER_EVALUATION = "further"
+    TWINS = "twins"
     SCENARIO = "scenario"
     TUNING = "tune"
     DEVIATORS = "deviators"

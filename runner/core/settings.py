@@ -103,7 +103,7 @@ class PolicySettings:
 
     algorithm: Call = field(metadata=DERIVED)  # `_target_`, with the keys that are the learner's
     traits: Traits = field(default=Traits(), compare=False, metadata=DERIVED)  # that it declares
-    gamma: Share = 0.99  # discount per decision of the agent
+    gamma: Share = 0.99  # discount for each decision, or for each unit of adapter.duration
     team_reward: bool = False  # learn from the sum of all agents' rewards; logs keep each one's own
     train: bool = True  # false freezes the weights and the observation statistics
     load: str | None = None  # start from this run's folder, or from one checkpoint file in it
@@ -252,6 +252,8 @@ class EvalSettings:
     scenarios: Several[Arguments] | None = None  # played equally often; null takes training's
     scenario_seed: Whole = 0  # with scenarios, evaluation's episodes follow this, and not `seed`
     env: Arguments = field(default_factory=dict)  # the env's arguments that differ in evaluation
+    baseline: Target | None = None  # your rule, as a script, to compare with on the same episodes
+    baseline_args: Arguments = field(default_factory=dict)  # its further arguments
     force: ForcedMove | None = None  # {agent: ID, step: N, action: A} replaces one move
 
 
@@ -311,6 +313,7 @@ class AdapterSettings:
     infer_observations: bool = False  # from what the env returns, whatever space it declares
     # If the env declares none: their count, or [[low, high], ...] for real numbers.
     actions: Count | tuple[Several[Number], ...] | None = None
+    duration: str | None = None  # the key of info with a step's length, by which gamma discounts
     pick: str | None = None  # the observation's list whose items a Discrete action chooses among
     fixed_before: Whole = 0  # with pick: how many actions, such as `wait`, precede the first item's
     fixed_after: Whole = 0  # and how many are the last of the action space
@@ -390,6 +393,12 @@ class Settings:
         """So that those arguments of the env keep the values that they were given."""
         kept = {path: each for path, each in self.schedules.items() if path not in arguments}
         return replace(self, schedules=kept, kept_arguments=(*self.kept_arguments, *arguments))
+
+    @property
+    def scripts(self) -> list[Target]:
+        """The user's functions that play, teach, or are compared with."""
+        named = [*(policy.script_function for policy in self.every_policy), self.eval.baseline]
+        return [target for target in named if target]
 
     def for_evaluation(self) -> Settings:
         """With evaluation's env and scenarios in the place of training's."""

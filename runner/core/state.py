@@ -55,6 +55,7 @@ class DecisionTableState:
     present: np.ndarray
     departed: NamedArrays
     late_pay: NamedArrays
+    follows_team: bool = False
 
 
 @dataclass
@@ -102,6 +103,8 @@ class CriticState:
     states: Moments
     returns: Moments
     sees_age: bool = False  # whether its last input is the agent's age, or always 0
+    # What was taken off each age's reward, and what each agent's was divided by. Both may be empty.
+    units: tuple[np.ndarray, np.ndarray] = field(default_factory=lambda: (np.zeros(0), np.zeros(0)))
 
 
 @dataclass

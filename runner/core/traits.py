@@ -27,6 +27,7 @@ class Traits:
     anneals: bool = False  # its rate falls to zero over the run
     stacked: bool = False  # it can train several policies of equal shape as one batched network
     compiled: bool = False  # it has a compiled update for the built-in MLP
+    twins: bool = False  # it can compare episodes that share a seed; see `Plan.twins`
     largest_batch: int = 2048  # env steps, for train.batch_size=auto
     kept_rows: int = 0  # of each policy's earlier batches, as in a replay buffer
 

@@ -14,6 +14,7 @@ from runner.core.state import CriticState
 from runner.models.distributions import Distribution
 from runner.models.mlp import StackedMLP
 from runner.models.normaliser import Normaliser
+from runner.models.recurrent import StackedRecurrent
 from runner.models.sizes import Sizes
 from runner.models.stack import PolicyStack, Tensors, joined, one_hot
 from runner.models.weights import Weights
@@ -37,6 +38,7 @@ class Critic:
         self.states = Normaliser(members, stack.sizes.state, stack.device)
         self.returns = [Moments.empty(1)] * members
         self.sees_age = [False] * members  # whether its clock shows the agent's age, or 0
+        self.units = [(np.zeros(0), np.zeros(0))] * members  # as in CriticState
 
     def features(self, x: Tensors) -> Tensor:
         blocks = self.encoder.forward(self.stack.parts(x)).features
@@ -52,11 +54,15 @@ class Critic:
         return values.squeeze(-1), memory
 
     def rescale_output(self, member: int, factor: float, shift: float) -> None:
-        """Of the built-in MLP. Another network's last layer is not known, and has to learn it."""
+        """Of a stacked network. Another's last layer is not known, and has to learn it."""
         if isinstance(self.network, StackedMLP):
             weight, bias = self.network.layers[-1]
-            weight.data[member] *= factor
-            bias.data[member] = bias.data[member] * factor + shift
+        elif isinstance(self.network, StackedRecurrent):
+            weight, bias = self.network.module["head"].parameters()
+        else:
+            return
+        weight.data[member] *= factor
+        bias.data[member] = bias.data[member] * factor + shift
 
     def start_states_from(self, seen: Moments) -> None:
         """`seen` is of the central state, which only some critics read."""
@@ -67,7 +73,12 @@ class Critic:
 
     def state(self) -> dict[str, CriticState]:
         states = map(
-            CriticState, self.weights.state(), self.states.moments, self.returns, self.sees_age
+            CriticState,
+            self.weights.state(),
+            self.states.moments,
+            self.returns,
+            self.sees_age,
+            self.units,
         )
         return {policy.id: state for policy, state in zip(self.stack.members, states, strict=True)}
 
@@ -78,6 +89,7 @@ class Critic:
                 self.weights.load_state(member, state.weights)
                 self.states.replace({member: state.states})
                 self.returns[member], self.sees_age[member] = state.returns, state.sees_age
+                self.units[member] = state.units
 
     def _migrated(self, state: CriticState) -> CriticState:
         """A checkpoint does not tell how wide the central state is, so only we can ask for this."""

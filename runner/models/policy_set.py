@@ -49,12 +49,14 @@ class PolicySet(Generic[S]):
         self.plays_at_random = np.array([p.settings.script == RANDOM for p in plan.policies])
         self.always_greedy = np.array([policy.traits.greedy for policy in plan.policies])
         self.scripts = {
-            i: Script(policy)
+            i: Script.of(policy)
             for i, policy in enumerate(plan.policies)
             if policy.settings.script not in (None, RANDOM)
         }
-        self.teachers = {i: Script(p) for i, p in enumerate(plan.policies) if p.settings.teacher}
-        self.stacks = [build(members, sizes) for sizes, members in _stackable(plan, self.codecs)]
+        baseline = Script.baseline(plan.settings.eval)
+        self.teachers = {i: Script.of(p) for i, p in enumerate(plan.policies) if p.settings.teacher}
+        self.baselines = dict.fromkeys(range(len(plan.policies)), baseline) if baseline else {}
+        self.stacks = [build(members, sizes) for sizes, members in stackable(plan, self.codecs)]
         self.stack_of = np.full(len(plan.policies), NO_STACK)
         for number, stack in enumerate(self.stacks):
             self.stack_of[stack.positions] = number
@@ -149,7 +151,7 @@ def acting_policies(
     return PolicySet(plan, build)
 
 
-def _stackable(plan: Plan, codecs: Codecs) -> list[tuple[Sizes, dict[int, PolicyPlan]]]:
+def stackable(plan: Plan, codecs: Codecs) -> list[tuple[Sizes, dict[int, PolicyPlan]]]:
     """The members of each stack: policies with equal shapes and settings, if their model stacks."""
     stacks: list[tuple[Any, dict[int, PolicyPlan]]] = []
     for position, policy in enumerate(plan.policies):
@@ -158,9 +160,9 @@ def _stackable(plan: Plan, codecs: Codecs) -> list[tuple[Sizes, dict[int, Policy
         settings = replace(policy.settings, load=None, load_policy=None)
         key = Sizes.of(policy, plan.env, codecs), settings, policy.model
         with_room = (m for other, m in reversed(stacks) if other == key and len(m) < MOST_STACKED)
-        stackable = policy.model.kind != "cnn" and not policy.model.users_code
-        stackable &= policy.traits.stacked or not settings.learns
-        if stackable and (members := next(with_room, None)):
+        can_stack = policy.model.kind != "cnn" and not policy.model.users_code
+        can_stack &= policy.traits.stacked or not settings.learns
+        if can_stack and (members := next(with_room, None)):
             members[position] = policy
         else:
             stacks.append((key, {position: policy}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from inspect import Parameter
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from runner.core.findings import Fault, brief, fault, nearest, some
 from runner.core.plan import PolicyPlan
+from runner.core.settings import EvalSettings, Target
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.picking import PickCodec
 from runner.usercode.calls import VARIADIC, parameters
@@ -23,11 +25,10 @@ OFFERED = ("agent", "info", "mask", "action_space", "rng", "env")
 class Script:
     """A user's function from an observation to an action. Its arguments and results are checked."""
 
-    def __init__(self, policy: PolicyPlan) -> None:
-        assert policy.settings.script_function
-        key = "script" if policy.settings.script else "imitate"
-        self.id, self.function = policy.id, locate(policy.settings.script_function, key)
-        self.arguments = revealed(copy.deepcopy(policy.settings.script_args), "script_args")
+    def __init__(self, target: Target, arguments: Mapping[str, Any], key: str, name: str) -> None:
+        """`key` is that of the arguments in the config, and messages call it by `name`."""
+        self.key, self.name, self.function = key, name, locate(target, name)
+        self.arguments = revealed(copy.deepcopy(arguments), key)
         takes = list(parameters(self.function).values())
         self.wanted = [p.name for p in takes[1:] if p.name in OFFERED]
         own = [p for p in takes[1:] if p.name not in OFFERED and p.kind not in VARIADIC]
@@ -36,12 +37,24 @@ class Script:
         if unfilled or not takes:
             raise fault(
                 "bad-script",
-                f"the script of policy {self.id} has parameters that we cannot fill",
+                f"{self.name} has parameters that we cannot fill",
                 where=source_of(self.function),
                 expected=f"the observation, then any of {', '.join(OFFERED)}",
                 got=", ".join(p.name for p in takes) or "none",
-                help=" ".join(f"+policy.script_args.{name}=..." for name in unfilled),
+                help=" ".join(f"+{key}.{name}=..." for name in unfilled),
             )
+
+    @classmethod
+    def of(cls, policy: PolicyPlan) -> Script:
+        """The one that plays or teaches it."""
+        target, arguments = policy.settings.script_function, policy.settings.script_args
+        assert target
+        return cls(target, arguments, "policy.script_args", f"the script of policy {policy.id}")
+
+    @classmethod
+    def baseline(cls, asked: EvalSettings) -> Script | None:
+        arguments = asked.baseline_args, "eval.baseline_args", "eval.baseline"
+        return cls(asked.baseline, *arguments) if asked.baseline else None
 
     def _require_known_arguments(self, takes: list[Parameter], own: list[str]) -> None:
         takes_any = any(p.kind is p.VAR_KEYWORD for p in takes)
@@ -49,7 +62,7 @@ class Script:
             if name not in own and (name in OFFERED or not takes_any):
                 raise fault(
                     "unknown-key",
-                    f"the script of policy {self.id} has no parameter {name} for script_args",
+                    f"{self.name} has no parameter {name} for {self.key.rpartition('.')[2]}",
                     where=source_of(self.function),
                     help=nearest(name, own) or "it takes no arguments of its own",
                 )
@@ -63,7 +76,7 @@ class Script:
                 offered["mask"] = codec.in_declared_order(offered["mask"])
             action = self.function(observation, **offered, **self.arguments)
         except Exception as error:
-            raise Fault(raised(error, f"the script of policy {self.id}", agents=agents)) from error
+            raise Fault(raised(error, self.name, agents=agents)) from error
         row = codec.pack(action)
         if row is None or not codec.allows(row, context["mask"]):
             problem = "is outside its space" if row is None else "the mask forbids"
@@ -77,7 +90,7 @@ class Script:
                 )
             raise fault(
                 "bad-script",
-                f"the script of policy {self.id} chose an action that {problem}",
+                f"{self.name} chose an action that {problem}",
                 where=source_of(self.function),
                 agents=agents,
                 expected=expected,

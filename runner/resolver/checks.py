@@ -44,10 +44,10 @@ def _conditions(order: ProbeOrder) -> str:
     """All that a check depends on, but for files."""
     settings = order.settings
     calls = [settings.env, *settings.wrappers.values()]
-    scripts = [policy.script_function for policy in settings.every_policy if policy.script_function]
     conditions = [
         storable([[call.target, call.args, call.kwargs] for call in calls]),
-        storable(scripts),
+        storable(settings.scripts),
+        any(policy.learns for policy in settings.every_policy),
         *(settings.adapter, settings.metrics, settings.attributes_at(0), settings.check),
         (settings.mapping.kind == "independent", bool(settings.mapping.function)),
         (settings.model.agent_id, settings.resources.skip_episodes),

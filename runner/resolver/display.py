@@ -70,6 +70,10 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
     if constraints := plan.settings.all_constraints:
         lines.append(printable(f"keeping    {some(constraints, 6)}, as means over episodes"))
     lines += dict.fromkeys(imitation.plan_lines(plan))
+    if plan.follows_team:
+        lines.append("team       all share one reward, so each decision leads to the team's next")
+    if plan.twins > 1:
+        lines.append(f"luck       {plan.twins} episodes share each seed, and are compared")
     if plan.settings.callbacks:
         lines.append(printable(f"callbacks  {some(plan.settings.callbacks, 6)}"))
     if plan.opponents:

@@ -30,6 +30,7 @@ def plan_policies(
     settings, facts = matchmaker.settings, matchmaker.facts
     policies = matchmaker.policies(found)
     _require_known_ids(settings, facts)
+    Script.baseline(settings.eval)  # checks its parameters
     policies += _declared_only(matchmaker, [policy.id for policy in policies], codecs, found)
     for policy in policies:
         if policy.settings.teacher and not saved:
@@ -161,7 +162,7 @@ def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:
         help = "use Discrete(1) for nothing"
         raise fault("unsupported-space", message, agents=policy.agents, help=help)
     if policy.settings.script_function:
-        Script(policy)  # checks its parameters
+        Script.of(policy)  # checks its parameters
     if script is not None:
         return policy
     if policy.model.kind == "cnn" and not policy.model.network and not grids(sizes.entries()):

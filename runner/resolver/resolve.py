@@ -31,6 +31,7 @@ from runner.resolver.mixed import greedy_mixtures
 from runner.resolver.policies import plan_policies, with_tried_model
 from runner.resolver.sources import SavedRun, stored_as_bytes
 from runner.resolver.tags import unknown_tags
+from runner.resolver.teams import can_follow_team
 from runner.rollout.decisions import ZERO_SUM_TEAM
 from runner.rollout.matchmaking.base import Matchmaker
 from runner.rollout.matchmaking.registry import chosen_matchmaker
@@ -186,6 +187,7 @@ def _plan(
     settings = replace(settings, resources=replace(chosen, backend=backend))
     plan = Plan(settings, facts, tuple(policies), (), matchmaker.describe(), why_torch=why_torch)
     plan = with_constraints(replace(plan, fixed_hashes=bool(plan.workers) or has_fixed_hashes()))
+    plan = replace(plan, follows_team=can_follow_team(plan, codecs))
     if not elsewhere:
         resources.require_memory(plan, codecs)  # before a user's model is built
     return replace(plan, policies=tuple(with_tried_model(p, facts, codecs) for p in policies))

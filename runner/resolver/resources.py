@@ -12,7 +12,7 @@ import numpy as np
 
 from runner.core.facts import EnvFacts
 from runner.core.findings import Findings, brief, fault
-from runner.core.plan import Plan, PolicyPlan
+from runner.core.plan import TWINS, Plan, PolicyPlan
 from runner.core.settings import ResourceSettings, Settings
 from runner.environments.spaces.codecs import Codecs
 from runner.models.sizes import Sizes
@@ -68,6 +68,7 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     """
     length = facts.episode_length or LONG_EPISODE
     timesteps = max(32, int(length) // 4)
+    timesteps = max(timesteps, facts.wait_for_pay)  # or a first move's credit misses its batch
     if facts.batched:
         return max(1, share if length <= 2 else share // timesteps)
     if facts.second_copy or facts.external:  # beside a simulator, acting costs next to nothing
@@ -77,7 +78,8 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     large = max(observations.features for observations, _ in codecs.layouts) > LARGE_OBSERVATION
     most, timesteps = (256, 8) if length <= 2 else (64, timesteps)
     most = min(most, max(32, int(ENOUGH_ROWS / max(facts.rows_per_step, 1))))
-    return max(1, min(4 if large else most, share // timesteps))
+    copies = max(1, min(4 if large else most, share // timesteps))
+    return copies - copies % TWINS if facts.luck_of_seed and copies > TWINS else copies
 
 
 def _item_bytes(policy: PolicyPlan, sizes: Sizes, facts: EnvFacts) -> int:

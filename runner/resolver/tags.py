@@ -15,6 +15,7 @@ from runner.core.totals import (
     CUT,
     CUT_AT,
     EVALUATION_PREFIX,
+    SCRIPT_PREFIX,
     SKIPPED,
 )
 from runner.rollout.episode_stats import episode_tags
@@ -37,6 +38,7 @@ def logged_tags(plan: Plan, scores: Sequence[str]) -> list[str]:
             for name in vars(cls).get("tags", ())
         ),
         *(BASELINE_PREFIX + policy.id for policy in learners),
+        *(SCRIPT_PREFIX + policy.id for policy in learners if plan.settings.eval.baseline),
         *imitation.tags(plan),
         *(constraint.weight_tag for constraint in plan.settings.all_constraints),
         *plan.settings.schedule_tags(0),

@@ -12,7 +12,7 @@ from runner.environments.vector.base import VectorEnv
 from runner.models.base import Stack
 from runner.models.policy_set import PolicySet
 from runner.process.watchdog import WATCHDOG
-from runner.rollout.actors import Actor, Decisions, Scripted
+from runner.rollout.actors import Actor, Baseline, Decisions, Scripted
 from runner.rollout.decisions import DecisionTable
 from runner.rollout.random_seats import RandomSeats
 from runner.rollout.request import PlayRequest
@@ -85,7 +85,7 @@ class Acting:
 
         def ask_script(decision: int, plays: bool) -> np.ndarray:
             seat = int(seats[decision])
-            row = self._ask_script(seat, batch.mask[rows[decision]].copy())
+            row = self._ask_script(seat, batch.mask[rows[decision]].copy(), actor)
             if plays:
                 self.scripted[seat] = row
             if isinstance(actor, Scripted):  # which has no use for the answer
@@ -108,14 +108,15 @@ class Acting:
                 reals = slice(len(trained.layout.choices), len(low))
                 actions[position, reals] = row[reals]
 
-    def _ask_script(self, seat: int, mask: np.ndarray) -> np.ndarray:
+    def _ask_script(self, seat: int, mask: np.ndarray, actor: Actor) -> np.ndarray:
         WATCHDOG.beats += 1
         vector, seats = self.vector, self.vector.seats
         env_copy = vector.focus(seats.copy[seat])
         with vector.blame("step"):
             observation, info, action_space = vector.view(seat)
-            policy = int(self.decisions.policy[seat])
-            return (self.policy_set.scripts.get(policy) or self.policy_set.teachers[policy]).act(
+            policy, known = int(self.decisions.policy[seat]), self.policy_set
+            others = known.baselines if isinstance(actor, Baseline) else known.teachers
+            return (known.scripts.get(policy) or others[policy]).act(
                 vector.codecs.action[seats.role[seat]],
                 observation,
                 agent=seats.ids[seat],

@@ -63,3 +63,8 @@ class Scripted(Actor):
     def act(self, decisions: Decisions, rng: np.random.Generator) -> None:
         for decision in range(len(decisions.rows)):
             decisions.ask_script(decision, plays=True)
+
+
+@dataclass(frozen=True)
+class Baseline(Scripted):
+    """Lets the script of `eval.baseline` play in those policies' place."""

@@ -161,12 +161,14 @@ class Collector:
         self.decisions.begin_episodes(copies, numbers)
         if self.acting.random_seats:
             self.acting.random_seats.begin_episodes(copies, numbers)
-        options, seeds = [], []
+        options, seeds, common = [], [], getattr(request.until, "common_seeds", ())
+        if isinstance(request.until, Steps) and self.plan.twins > 1:
+            numbers, common = numbers // self.plan.twins, (*self.seeds, Stream.TWINS)
         if request.scenarios:
             chosen = [request.scenario_of(number, self.seeds) for number in numbers.tolist()]
             self.stats.scenarios.update(zip(copies.tolist(), chosen, strict=True))
             options = [request.scenarios[position] for position in chosen]
-        if isinstance(request.until, Episodes) and (common := request.until.common_seeds):
+        if common:
             seeds = [derive(*common, number) for number in numbers.tolist()]
         return self._book(request, lambda: self.vector.reset(copies, options, seeds), None)
 

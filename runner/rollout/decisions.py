@@ -12,7 +12,7 @@ from runner.core.findings import Finding
 from runner.core.plan import Plan
 from runner.core.state import DecisionTableState
 from runner.environments.vector.base import VectorEnv, by_value
-from runner.environments.vector.rewards import add_up_to_zero
+from runner.environments.vector.rewards import add_up_to_zero, are_alike
 from runner.environments.vector.timestep import ObsGroup, TimeStep
 from runner.models.base import Stack
 from runner.rollout.departed import Departed
@@ -32,6 +32,11 @@ NO_FINAL_OBSERVATION = Finding(
     " acted stands in for what would have followed",
     "repair",
     help="return an observation for every agent on the step that truncates it",
+)
+NO_TEAM = Finding(
+    "no-team",
+    "the agents were paid alike in the check, but are not now, so each follows its own rewards",
+    "note",
 )
 Assign = Callable[[np.ndarray], list[int]]  # a policy for each seat that has none yet
 # A layout, some of its rows, their env copies, and the discount of what they get now.
@@ -61,6 +66,8 @@ class DecisionTable:
         self.departed = Departed(self.buffers)
         self.gets_metrics = np.array([column.policies for column in plan.metric_columns]).T
         self.gamma = np.array([policy.settings.gamma for policy in plan.policies])
+        self.follows_team = plan.follows_team and not memory_size
+        self.agents, self.is_timed = len(plan.env.agents), bool(plan.settings.adapter.duration)
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
         self.said = set[str]()  # the codes of its findings
         self.late_pay = LatePay()
@@ -116,6 +123,8 @@ class DecisionTable:
             self._stop_waiting(self.late_pay.reborn(timestep))
         if len(timestep.paid):
             self._pay(timestep.paid, timestep.rewards, assign)
+        if timestep.durations is not None:
+            self._pass_time(timestep.durations)
         if len(timestep.terminated) and self.team_reward.any():
             self._depart(timestep.terminated)
         leaving = self.late_pay.follow(timestep, self.vector.seats.copy)
@@ -132,12 +141,32 @@ class DecisionTable:
         for group in timestep.due:
             self._seat(group.seats, assign)
             self._open_rows(group)
+        if self.follows_team and timestep.due:
+            self._hand_over(np.concatenate([group.seats for group in timestep.due]))
         if len(self.departed):
-            self.departed.wait(self._share_due(timestep))
+            passed = timestep.durations
+            self.departed.wait(self._share_due(timestep) if passed is None else passed)
             truncated = np.concatenate(
                 [timestep.unobserved, *(group.seats for group in timestep.final)]
             )
             self.departed.close(timestep.finished, self.vector.seats.copy[truncated])
+
+    def _pass_time(self, durations: np.ndarray) -> None:
+        seats = np.flatnonzero(self.row != NO_ROW)
+        for layout, which in self.by_layout(seats):
+            passed = durations[self.vector.seats.copy[seats[which]]]
+            self.buffers[layout].rows.duration[self.row[seats[which]]] += passed
+
+    def _hand_over(self, due: np.ndarray) -> None:
+        """The open rows of the agents that are not `due` lead to that of a teammate who is."""
+        copy, successor = self.vector.seats.copy, np.full(self.vector.count, NO_ROW)
+        successor[copy[due]] = self.row[due]
+        has_passed = (self.row != NO_ROW) & (successor[copy[: len(self.row)]] != NO_ROW)
+        has_passed[due] = False
+        if len(seats := np.flatnonzero(has_passed)):
+            buffer = self.buffers[self.layout_of_role[self.vector.seats.role[seats[0]]]]
+            buffer.link(self.row[seats], successor[copy[seats]])
+            self.row[seats] = NO_ROW
 
     def _wait_for_pay(self, timestep: TimeStep, leaving: np.ndarray, rows: np.ndarray) -> None:
         """Opens again the last `rows` of those `leaving`, and closes those that wait no longer."""
@@ -190,6 +219,9 @@ class DecisionTable:
 
     def _pay(self, seats: np.ndarray, rewards: np.ndarray, assign: Assign) -> None:
         self.earned[seats] += rewards
+        if self.follows_team and not are_alike(self.vector.seats.copy[seats], rewards, self.agents):
+            self.follows_team = False
+            self._say_once(NO_TEAM, seats[0])
         if self.late_pay.ended:
             self.late_pay.note(seats[rewards != 0])
         if (rowless := (self.row[seats] == NO_ROW) & (rewards != 0)).any():
@@ -198,7 +230,14 @@ class DecisionTable:
             seats, rewards = self._with_team_rewards(seats, rewards)
         for layout, which in self.by_layout(seats):
             rows = self.row[seats[which]]
-            self.buffers[layout].rows.reward[rows[rows != NO_ROW]] += rewards[which][rows != NO_ROW]
+            batch, paid, rows = (
+                self.buffers[layout].rows,
+                rewards[which][rows != NO_ROW],
+                rows[rows != NO_ROW],
+            )
+            if self.is_timed:  # a step's reward counts at the step's start
+                paid = paid * self.gamma[batch.policy[rows]] ** batch.duration[rows]
+            batch.reward[rows] += paid
 
     def _with_team_rewards(
         self, seats: np.ndarray, rewards: np.ndarray
@@ -289,6 +328,7 @@ class DecisionTable:
             present=self.present[seats],
             departed=self.departed.state(),
             late_pay=self.late_pay.state(seats),
+            follows_team=self.follows_team,
         )
 
     def load_state(self, state: DecisionTableState) -> bool:
@@ -301,6 +341,7 @@ class DecisionTable:
         self.memory[seats], self.when[:] = state.memory, state.when
         self.earned[seats], self.present[seats] = state.earned, state.present
         self.departed.load_state(state.departed)
+        self.follows_team = state.follows_team
         self.late_pay.load_state(state.late_pay, seats)
         for buffer, rows in zip(self.buffers, state.open_rows, strict=True):
             buffer.restart(rows)

@@ -67,7 +67,7 @@ class Departed:
         """
         entries = self.entries
         over = np.isin(entries["copy"], finished)
-        rate, gamma = entries["earned"] / entries["decisions"], entries["gamma"]
+        rate, gamma = entries["earned"] / entries["decisions"].clip(1e-9), entries["gamma"]
         tail = rate * gamma / np.maximum(1 - gamma, LEAST_LEAK)
         self._add_rewards(tail * (over & np.isin(entries["copy"], truncated)))
         over |= entries["discount"] < NEGLIGIBLE

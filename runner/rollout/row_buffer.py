@@ -15,6 +15,7 @@ class RowBuffer:
     def __init__(self, layout: Layout, state: int, memory: int, plan: Plan) -> None:
         observations, actions = layout
         self.size, self.picks = 0, actions.picks_from is not None
+        self.first_duration = 0 if plan.settings.adapter.duration else 1
         self.declared = {c.name: c for policy in plan.policies for c in policy.traits.columns}
         self.rows = Batch(
             flat=np.empty((0, observations.flat), observations.flat_dtype),
@@ -28,6 +29,7 @@ class RowBuffer:
             action=np.empty((0, actions.width), np.float32),
             log_prob=np.empty(0, np.float32),
             reward=np.empty(0, np.float64),
+            duration=np.empty(0, np.float64),
             metrics=np.empty((0, len(plan.metric_columns)), np.float64),
             next=np.empty(0, np.int32),
             age=np.empty(0, np.int32),
@@ -49,6 +51,7 @@ class RowBuffer:
         rows.policy[new], rows.memory[new], rows.next[new] = policy, memory, OPEN
         rows.action[new] = rows.log_prob[new] = rows.reward[new] = 0
         rows.when[new], rows.age[new], rows.metrics[new] = when, 0, 0
+        rows.duration[new] = self.first_duration
         for name, declared in self.declared.items():
             rows.columns[name][new] = np.nan if declared.initial is None else declared.initial
         return np.arange(new.start, new.stop)

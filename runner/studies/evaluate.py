@@ -31,6 +31,7 @@ from runner.training.evaluation import advice
 from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult
 from runner.training.evaluation.stored_play import StoredPlay
+from runner.training.verdict.verdict import against_baseline
 from runner.usercode.frames import short
 from runner.usercode.inputs import hashes_in_use
 
@@ -80,6 +81,10 @@ def _play(chosen: ChosenRun, name: str | None, console: Console | None = None) -
     with chosen.play(console) as play, play.evaluator() as evaluator:
         result = evaluator.evaluate()
         _show(play, evaluator, result)
+        compared = against_baseline(evaluator.pool.plan, evaluator, result)
+        console.report_all(compared.to_say())
+        for line in compared.against_rule():
+            console.say(line)
         folder = timed_folder(chosen.folder.path / FOLDER, name)
         _write_lines(folder / "episodes.jsonl", list(map(write_episode_record, result.episodes)))
         stored = store_result(
@@ -87,7 +92,7 @@ def _play(chosen: ChosenRun, name: str | None, console: Console | None = None) -
             name,
             folder,
             evaluator.progress.steps,
-            metrics=result.tags(),
+            metrics=result.tags() | compared.tags(),
             intervals=result.intervals(),
             scenarios=_by_scenario(evaluator, result),
             warnings=warnings_said(console),

@@ -26,7 +26,15 @@ OF_THE_ENV = ("env", "wrappers", "adapter", "train.scenarios", "the env's source
 OF_THE_TASK = (*OF_THE_ENV, "metrics", "constraints", "evaluation's task")
 # After a change of these, stored transitions would teach the wrong thing.
 OF_THE_REWARDS = (*OF_THE_ENV, "policy.team_reward")
-OF_THE_ADAPTER = ("api", "construction_seed", "max_episode_steps", "mask_key", "one_hot", "picking")
+OF_THE_ADAPTER = (
+    "api",
+    "construction_seed",
+    "max_episode_steps",
+    "mask_key",
+    "one_hot",
+    "picking",
+    "duration",
+)
 
 
 def conditions(plan: Plan) -> dict[str, str]:
@@ -44,6 +52,7 @@ def conditions(plan: Plan) -> dict[str, str]:
         ),
         "the policies": repr([(p.id, [c.name for c in p.traits.columns]) for p in plan.policies]),
         "policy.team_reward": repr([policy.settings.team_reward for policy in plan.policies]),
+        "the links": repr((plan.follows_team, plan.twins)),
         "callbacks": repr(list(settings.callbacks)),
         "the spaces": repr(write_roles(plan.env)),
         "the env's source": plan.env.source_hash,

@@ -185,6 +185,8 @@ class Session:
             say(f"the run had already reached {limit}; raise that to train on")
         if sum(loop.clock.seconds.values()):
             say(time_spent(trainer.plan, loop.clock.seconds))
+        if verdict and trainer.settings.eval.baseline:
+            say("\n".join(verdict.against_rule()))
         say(f"run:  {self.folder}")
         say(f'view: tensorboard --logdir "{self.folder}"')
 

@@ -7,17 +7,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-import numpy as np
-
 from runner.algorithms.base import Tags
 from runner.algorithms.constraints.multipliers import Multipliers
 from runner.algorithms.update import Updater
 from runner.core.batch import Batch
-from runner.core.facts import EnvFacts
 from runner.core.findings import Report
-from runner.core.plan import Plan, PolicyPlan
+from runner.core.plan import Plan
 from runner.core.progress import Progress
-from runner.core.settings import Settings
 from runner.core.state import TrainerState
 from runner.core.totals import (
     BASELINE_PREFIX,
@@ -29,7 +25,6 @@ from runner.core.totals import (
 )
 from runner.models.starting import start_policies
 from runner.process.remote import Link
-from runner.resolver.resolve import resolve
 from runner.rollout.matchmaking.base import Matchmaker
 from runner.rollout.matchmaking.registry import chosen_matchmaker
 from runner.rollout.request import Keep, PlayRequest, PlayResult, Steps
@@ -76,20 +71,6 @@ class Trainer:
         self.updater.load_state(state.algorithms if state else {})
         if state and state.is_outdated:
             self.updater.forget_transitions()
-
-    @classmethod
-    def from_settings(
-        cls,
-        settings: Settings,
-        report: Report,
-        state: TrainerState | None = None,
-        *,
-        facts: EnvFacts | None = None,
-        matchmaker: type[Matchmaker] | None = None,
-    ) -> Trainer:
-        """Resolves them first. With the `facts` of an earlier plan, the env is not probed again."""
-        plan = resolve(settings, report, facts=facts, matchmaker=matchmaker)
-        return cls(plan, report, state, matchmaker=matchmaker)
 
     def step(self, keep_episodes: bool = False) -> Tags:
         """One iteration: collect a batch, and update from it. Returns the tags to log."""
@@ -145,7 +126,7 @@ class Trainer:
         progress.differing = sorted(totals.differing)
         progress.evaluated, progress.stopped_by = False, ""
         for tag, values in totals.moments.items():
-            progress.add_episodes(tag, values)
+            progress.add_episodes(tag, values, self.plan.twins)
         if progress.verdict:  # of the weights that a finished run had before it was resumed
             baselines = BASELINE_PREFIX, SCRIPT_PREFIX
             kept = {t: x for t, x in progress.metrics.items() if not t.startswith(baselines)}
@@ -177,14 +158,6 @@ class Trainer:
         plan = self.plan.evaluated
         assigner = self.matchmaker.in_env(plan.env).assigner(evaluating=True)
         return Evaluator(plan, self.pool, self.policy_set.state(), assigner, self.progress)
-
-    def last_rows_of(self, policy: PolicyPlan) -> Batch | None:
-        """Its decisions in the latest batch, if it had any."""
-        position = self.policy_set.index[policy.id]
-        for rows in self.last_batches.values():
-            if len(its := np.flatnonzero(rows.policy == position)):
-                return rows.select(its)
-        return None
 
     def state(self) -> TrainerState:
         return TrainerState(

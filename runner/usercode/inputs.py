@@ -176,7 +176,11 @@ def named_files(settings: Settings) -> Iterator[str]:
 def hashes_of_run(plan: Plan) -> Hashes:
     """Of the env's files, and of the user's other code that the config names."""
     callbacks = plan.settings.callbacks.values()
-    targets = [plan.settings.mapping.function, *(call.target for call in callbacks)]
+    targets = [
+        plan.settings.mapping.function,
+        plan.settings.eval.baseline,
+        *(call.target for call in callbacks),
+    ]
     arguments: list[Any] = []
     for policy in plan.policies:
         learner = policy.settings.algorithm if policy.settings.learns else None

@@ -27,6 +27,12 @@ def ppo_settings(policy):
     return algorithm_of(policy.settings.algorithm)[1]
 
 
+def chosen(plan, lengths, rows, progress, has_choices=True):
+    settings, (policy,) = ppo_settings(plan.policies[0]), plan.policies
+    repeats = auto.repeat_chance(settings, policy, lengths)
+    return auto.choose(settings, policy, lengths, rows, repeats, progress, plan, has_choices)
+
+
 ALL_AUTO = ["policy.epochs=auto", "policy.minibatches=auto"]
 
 
@@ -62,20 +68,13 @@ def test_a_longer_budget_does_not_change_the_batch_of_a_stored_run(tmp_path):
         ({"mean_age": 24, "rewarded": 1}, 700, (1 - 1 / 6, 1 - 1 / 12, 6, 5)),
         ({"mean_age": 400, "rewarded": 1}, 5000, (0.9, 0.97, 4, 8)),
         ({"mean_age": 8, "rewarded": 1 / 16}, 1, (1 - 1 / 16, 1 - 1 / 16, 8, 1)),
+        ({"mean_age": 32, "rewarded": 1 / 64}, 1, (1 - 1 / 256, 1 - 1 / 256, 8, 1)),
     ],
 )
 def test_horizons_and_steps_by_hand(lengths, rows, expected):
     plan, halfway = support.plan(envs.Coin, *ALL_AUTO), Progress(steps=64)
     lengths = Trajectories(**{"oldest": 999} | lengths)
-    choice = auto.choose(
-        ppo_settings(plan.policies[0]),
-        plan.policies[0],
-        lengths,
-        rows,
-        halfway,
-        plan.settings,
-        True,
-    )
+    choice = chosen(plan, lengths, rows, halfway)
     assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
     assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2
 
@@ -86,28 +85,14 @@ def test_horizons_and_steps_by_hand(lengths, rows, expected):
 )
 def test_with_a_pull_halfway_by_hand(oldest, has_choices, expected):
     plan, lengths = support.plan(envs.Coin, *ALL_AUTO, "policy=nash"), Trajectories(oldest=oldest)
-    policy, run = plan.policies[0], plan.settings
-    choice = auto.choose(
-        ppo_settings(policy), policy, lengths, 4096, Progress(steps=64), run, has_choices
-    )
+    choice = chosen(plan, lengths, 4096, Progress(steps=64), has_choices)
     assert (choice.lr, choice.entropy_weight, choice.epochs) == pytest.approx(expected)
 
 
 def test_numbers_pin_every_choice():
     pinned = ["policy.lr=0.1", "policy.lam=0.4", "policy.entropy=0.2", "policy.epochs=3"]
-    plan, lengths = (
-        support.plan(envs.Coin, *pinned),
-        Trajectories(oldest=999, at_first=999, mean_age=400),
-    )
-    choice = auto.choose(
-        ppo_settings(plan.policies[0]),
-        plan.policies[0],
-        lengths,
-        5000,
-        Progress(),
-        plan.settings,
-        True,
-    )
+    lengths = Trajectories(oldest=999, at_first=999, mean_age=400)
+    choice = chosen(support.plan(envs.Coin, *pinned), lengths, 5000, Progress())
     assert choice == pytest.approx((0.1, 0.1, 0.2, 0.4, 0.4, 3, 2))
 
 
@@ -117,8 +102,9 @@ def test_numbers_pin_every_choice():
         ([], True, (0.003, 0.003)),
         (["policy.lr=0.01"], True, (0.01, 0.01)),
         (["policy.optimizer=adam"], False, (0.001, 0.003)),
-        (["model=gru"], False, (0.001, 0.003)),
-        (["model=gru", "policy.optimizer=soap", "policy.lr=0.01"], True, (0.01, 0.01)),
+        (["model=gru"], True, (0.003, 0.003)),
+        (["model._target_=team_envs.Small"], True, (0.003, 0.003)),
+        (["model=gru", "policy.optimizer=adam", "policy.lr=0.01"], False, (0.01, 0.03)),
     ],
 )
 def test_the_optimizer_is_chosen_by_its_own_key_and_never_by_the_rate(overrides, soap, rates):
@@ -240,3 +226,19 @@ def test_a_raised_budget_does_not_bring_held_actions_back():
         short.step()
     longer = support.trainer(*own, "train.total_steps=50000", state=short.state())
     assert [longer.step()["repeated_actions/agent"] for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize(("varies", "chance"), [(False, 0.9), (True, 0)])
+def test_actions_are_held_where_a_hundred_steps_have_all_paid_alike(varies, chance):
+    class Flat(envs.Coin):
+        def reset(self, seed=None, options=None):
+            self.n = 0
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            self.n += 1
+            return super().step(action)[0], -1.0 - varies * action, False, self.n == 120, {}
+
+    trainer = support.trainer(Flat, "train.batch_size=480", "train.total_steps=48000")
+    trainer.step()
+    assert support.learner(trainer).repeat_chances() == [pytest.approx(chance)]

@@ -55,7 +55,8 @@ def test_a_plain_mean_is_that_of_the_minibatch_however_it_is_padded_and_split(mo
             return (minibatch.outputs - 1).square().mean() + 1e-3 * super().loss(minibatch)
 
     def means():
-        trainer = using(Squares, Cue, "mapping=shared", "model=gru", "model.chunk=5")
+        own = ["mapping=shared", "model=gru", "model.chunk=5", "policy.optimizer=adam"]
+        trainer = using(Squares, Cue, *own)
         trainer.step()
         return support.learner(trainer).backend.optimisers["actor"].mean
 

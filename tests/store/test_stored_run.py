@@ -85,7 +85,7 @@ def test_it_trains_on_from_all_that_it_had_learned(stored, name, capsys, monkeyp
         assert_equal(list(actor.weights.values()), [x.numpy() for x in old["actor"].values()])
         assert_equal(actor.observations.mean, old["observations"]["mean"].numpy())
         assert_equal(adam["square"], old["adam"]["actor"]["square"].numpy())
-        assert ("axes" in adam) == bool(old["adam"]["actor"].get("axes"))
+        assert ("axes" in adam) == ("lr: auto" in (folder / "config.yaml").read_text("utf-8"))
         critic = np.concatenate([x.ravel() for x in states[0].critics[policy_id].weights.values()])
         stored_critic = np.concatenate([x.numpy().ravel() for x in old["critic"].values()])
         assert_equal(critic[critic != 0], stored_critic[stored_critic != 0])  # a new clock has 0

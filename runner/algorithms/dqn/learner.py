@@ -70,8 +70,8 @@ class QLearner:
         policy = self.policy
         best = policy.logits(after, rows).argmax(1, keepdim=True)
         following = self.target.logits(after, rows).gather(1, best)[:, 0]
-        goes_on = policy.tensor(now.next[rows] != TERMINAL)
-        return policy.tensor(now.reward[rows] / scale) + policy.settings.gamma * following * goes_on
+        discount = policy.settings.gamma ** now.duration[rows] * (now.next[rows] != TERMINAL)
+        return policy.tensor(now.reward[rows] / scale) + policy.tensor(discount) * following
 
     def state(self) -> dict[str, Any]:
         (target,) = self.target.weights.state()

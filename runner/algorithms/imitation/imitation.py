@@ -102,7 +102,7 @@ class Copier(Pull):
         super().__init__(stack, stack.clone(shares_statistics=False))
         self.phases, self.settings = phases, learner.settings
         self.batch_size = learner.plan.settings.train.batch_size
-        self.optimiser = new_optimiser(self.settings, stack, stack.weights)
+        self.optimiser = new_optimiser(self.settings, stack.weights)
         learner.pulls["copy"] = self
         learner.rate_share = lambda steps: self.phases.actor_rate(steps)
 

@@ -5,15 +5,16 @@ docs/defaults.md gives the rules in words, and benchmarks/learning.py measures t
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from runner.algorithms.ppo.settings import PPOSettings
 from runner.algorithms.ppo.trajectories import Trajectories
-from runner.core.plan import PolicyPlan
+from runner.core.plan import Plan, PolicyPlan
 from runner.core.progress import Progress
-from runner.core.settings import AUTO, Settings
+from runner.core.settings import AUTO
 from runner.core.values import Auto
 
 SOAP_LR, ADAM_LR = 0.003, 0.001
@@ -27,18 +28,19 @@ GAME_LR_FACTOR, LEAST_GAME_EPOCHS = 0.5, 2
 
 MINIBATCH_ROWS, MOST_MINIBATCHES = 128, 8
 ROWS_IN_ALL_EPOCHS, LEAST_EPOCHS, MOST_EPOCHS = 4096, 4, 8
-ONE_SHOT_ROWS, ONE_SHOT_EPOCHS, ONE_SHOT_MINIBATCH_ROWS = (
-    1024,
-    2,
-    340,
-)  # trajectories of one decision
+# For trajectories of one decision:
+ONE_SHOT_ROWS, ONE_SHOT_EPOCHS, ONE_SHOT_MINIBATCH_ROWS = 1024, 2, 340
 TORCH_MINIBATCHES = 4  # of any other network than the MLP, whose gradient steps cost far more
 
 # A horizon is 1 / (1 - lambda): about how many real rewards come before the critic's estimate.
 SHORT_HORIZON, LONG_HORIZON, LONGEST_HORIZON = 3, 10, 20
 AGE_PER_HORIZON = 4
+HORIZON_PER_WAIT = 4  # where rewards are further apart than the longest
+LEAST_TEAM_HORIZON, HORIZON_PER_TEAMMATE = 50, 8
+TEAM_MINIBATCH_ROWS, TEAM_LR_FACTOR = 256, 2  # its advantages are noisy: fewer steps, but longer
 
 DECISIONS_PER_HOLD, LONGEST_HOLD = 100, 10  # an action is held for at most 1% of a trajectory
+LEAST_BLIND = 100  # decisions with no sign of a better way, after which the longest hold is tried
 HOLDING_ENTROPY_WEIGHT = 0.5  # or a cost of acting would still the agent before it finds anything
 HOLDING_SHARE, MOST_HOLDING_UPDATES = 0.2, 100  # of the run; over its second half, holding fades
 
@@ -55,8 +57,8 @@ class Choice(NamedTuple):
     minibatches: int
 
 
-def uses_soap(settings: PPOSettings, policy: PolicyPlan) -> bool:
-    return policy.model.built_in_mlp if settings.optimizer == AUTO else settings.optimizer == "soap"
+def uses_soap(settings: PPOSettings) -> bool:
+    return settings.optimizer != "adam"
 
 
 def choose(
@@ -64,25 +66,29 @@ def choose(
     policy: PolicyPlan,
     trajectories: Trajectories,
     rows: int,
+    repeats: float,
     progress: Progress,
-    run: Settings,
+    plan: Plan,
     has_choices: bool,
 ) -> Choice:
     """For an update from so many `rows`. `has_choices` says if the action has a discrete part."""
-    soap = uses_soap(settings, policy)
+    soap, run = uses_soap(settings), plan.settings
     mixes = has_choices and settings.pull > 0
 
     def annealing(by_clock: bool) -> float:
         return 1 - (progress.share(run.train, by_clock) or 0) if settings.anneal else 1
 
     first_lr = (SOAP_LR if soap else ADAM_LR) * (GAME_LR_FACTOR if mixes else 1)
+    first_lr *= TEAM_LR_FACTOR if plan.follows_team else 1
     lr = _given_or(settings.lr, first_lr) * annealing(by_clock=True)
     critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
-    horizon, critic_horizon = _horizons(policy, trajectories, run)
+    horizon, critic_horizon = _horizons(trajectories, plan)
     epochs, minibatches = _epochs_and_minibatches(policy, trajectories, max(rows, 1), mixes)
+    if plan.follows_team:
+        minibatches = int(np.clip(round(rows / TEAM_MINIBATCH_ROWS), 1, minibatches))
     first, last = _entropy_weights(trajectories, mixes)
     entropy_weight = last + (first - last) * annealing(by_clock=False)
-    entropy_weight += HOLDING_ENTROPY_WEIGHT * repeat_chance(settings, policy, trajectories)
+    entropy_weight += HOLDING_ENTROPY_WEIGHT * repeats
     return Choice(
         lr=lr,
         critic_lr=lr * _given_or(settings.critic_lr_factor, critic_factor),
@@ -96,6 +102,18 @@ def choose(
     )
 
 
+def fading(settings: PPOSettings, trajectories: Trajectories, plan: Plan) -> float:
+    """A further discount for each decision of a team that takes turns, in the place of lambda.
+
+    Each value there is of another agent's view, and leaning on them adds more noise than it saves.
+    """
+    if not plan.follows_team or settings.lam != AUTO:
+        return 1.0
+    by_size = HORIZON_PER_TEAMMATE * len(plan.env.agents)
+    by_wait = HORIZON_PER_WAIT * trajectories.decisions_per_reward
+    return 1 - 1 / max(LEAST_TEAM_HORIZON, by_size, by_wait)
+
+
 def _given_or(setting: float | Auto, chosen: float) -> float:
     return chosen if setting == AUTO else setting
 
@@ -107,23 +125,24 @@ def _entropy_weights(trajectories: Trajectories, mixes: bool) -> tuple[float, fl
     return GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT if trajectories.oldest > 1 else 0.0
 
 
-def _horizons(policy: PolicyPlan, trajectories: Trajectories, run: Settings) -> tuple[float, float]:
+def _horizons(trajectories: Trajectories, plan: Plan) -> tuple[float, float]:
     """The actor's and the critic's.
 
     A short one keeps out the noise of later actions, the other agents' too, but leans on the
     critic. In a long trajectory the critic needs a long one, to carry rewards back in few updates.
     """
-    if not policy.model.built_in_mlp:
-        return LONGEST_HORIZON, LONGEST_HORIZON  # its critic gets too few steps to be leaned on
+    run = plan.settings
+    if plan.follows_team:
+        return math.inf, math.inf  # its credit fades instead
     if any(
         run.rule_of(each.metric).reduce in ("last", "min", "max") for each in run.all_constraints
     ):
         return LONGEST_HORIZON, LONGEST_HORIZON  # such a cost depends on a past that it cannot see
     by_age = float(np.clip(trajectories.mean_age / AGE_PER_HORIZON, SHORT_HORIZON, LONG_HORIZON))
-    to_next_reward = min(trajectories.decisions_per_reward, LONGEST_HORIZON)
-    for_critic = by_age * (
-        by_age / SHORT_HORIZON
-    )  # the actor's in short trajectories, 33 in long ones
+    to_next_reward = trajectories.decisions_per_reward
+    if to_next_reward > LONGEST_HORIZON:  # the critic has little to go by until a reward comes
+        to_next_reward *= HORIZON_PER_WAIT
+    for_critic = by_age * (by_age / SHORT_HORIZON)  # as the actor's if short, and 33 if long
     return max(by_age, to_next_reward), max(for_critic, to_next_reward)
 
 
@@ -131,7 +150,7 @@ def _epochs_and_minibatches(
     policy: PolicyPlan, trajectories: Trajectories, rows: int, mixes: bool
 ) -> tuple[int, int]:
     """Few rows get more epochs: they are cheap to go over, and the env's steps are not."""
-    if not policy.model.built_in_mlp:
+    if not policy.is_plain_mlp:
         return LEAST_EPOCHS, TORCH_MINIBATCHES
     least = LEAST_GAME_EPOCHS if mixes else LEAST_EPOCHS
     epochs = np.clip(round(ROWS_IN_ALL_EPOCHS / rows), least, MOST_EPOCHS)
@@ -148,9 +167,11 @@ def repeat_chance(settings: PPOSettings, policy: PolicyPlan, trajectories: Traje
 
     Independent noise averages out over hundreds of small steps, and so explores nothing.
     """
-    from_scratch = policy.is_plain_mlp and not (policy.settings.load or policy.settings.imitate)
+    from_scratch = not (policy.settings.load or policy.settings.imitate)
     allowed = from_scratch and settings.entropy == settings.lam == AUTO  # it overrules both
     longest_hold = min(LONGEST_HOLD, trajectories.at_first / DECISIONS_PER_HOLD)
+    if trajectories.longest_blind >= LEAST_BLIND:
+        longest_hold = LONGEST_HOLD
     if not allowed or longest_hold <= 2:
         return 0.0
     # It never begins again, not even when a resume raises the budget.

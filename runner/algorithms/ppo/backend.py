@@ -33,8 +33,8 @@ class Owner(Protocol):
     def value_loss(self, minibatch: ValueMinibatch) -> Any: ...
 
 
-def new_optimiser(settings: PPOSettings, stack: Policy, weights: Weights) -> Adam:
-    return Soap(weights) if uses_soap(settings, stack.members[0]) else Adam(weights)
+def new_optimiser(settings: PPOSettings, weights: Weights) -> Adam:
+    return Soap(weights) if uses_soap(settings) else Adam(weights)
 
 
 class Backend(ABC):
@@ -44,8 +44,8 @@ class Backend(ABC):
         self.stack, self.ppo, self.settings, self.threads = stack, ppo, ppo.settings, ppo.threads
         self.critic = Critic(stack)
         self.optimisers = {
-            "actor": new_optimiser(self.settings, stack, stack.weights),
-            "critic": new_optimiser(self.settings, stack, self.critic.weights),
+            "actor": new_optimiser(self.settings, stack.weights),
+            "critic": new_optimiser(self.settings, self.critic.weights),
         }
 
     @abstractmethod

@@ -13,14 +13,16 @@ from runner.algorithms.ppo import auto, value_scale
 from runner.algorithms.ppo.auto import Choice
 from runner.algorithms.ppo.backend import Backend, Owner
 from runner.algorithms.ppo.holding import REPEATED
+from runner.algorithms.ppo.luck import luck_in
 from runner.algorithms.ppo.pull import AveragePull, Pull
+from runner.algorithms.ppo.reward_units import RewardUnits
 from runner.algorithms.ppo.torch_backend import TorchBackend
 from runner.algorithms.ppo.train_batch import Stats, TrainBatch
 from runner.algorithms.ppo.trajectories import Trajectories
-from runner.core.batch import TERMINAL, Batch
-from runner.core.links import gae, one_step_errors
+from runner.core.batch import Batch
+from runner.core.links import gae
+from runner.core.moments import Moments
 from runner.core.progress import Progress
-from runner.models.critic import mean_and_deviation
 from runner.models.policy import Policy
 
 CHOICE_TAGS = ("entropy_weight", "epochs", "lam", "lr", "minibatches")  # fields of Choice
@@ -34,6 +36,7 @@ class StackLearner:
         self.backend = self._backend()(stack, ppo)
         self.critic = self.backend.critic
         self.trajectories = [Trajectories() for _ in stack.members]
+        self.units = [RewardUnits() for _ in stack.members]
         self.pulls: dict[str, Pull] = {}  # by the name under which checkpoints hold each
         if self.settings.pull:
             self.pulls["pull"] = AveragePull(stack, self.settings, self.plan.settings.train)
@@ -50,7 +53,9 @@ class StackLearner:
 
     def repeat_chances(self) -> list[float]:
         members = zip(self.stack.members, self.trajectories, strict=True)
-        return [auto.repeat_chance(self.settings, *member) for member in members]
+        # The previous row's action must be the same agent's, and still exist.
+        can = not (self.stack.memory_size or self.stack.items or self.plan.follows_team)
+        return [auto.repeat_chance(self.settings, *member) * can for member in members]
 
     def update(self, rows: Batch, progress: Progress) -> Tags:
         with self.stack.blame():
@@ -61,16 +66,21 @@ class StackLearner:
         trained = batch.trained_by_member()
         samples = np.array([len(each) for each in trained])
         share_done = progress.share(self.plan.settings.train, by_clock=False) or 0
-        for each in np.flatnonzero(samples):
-            self.trajectories[each].observe(rows, trained[each], share_done)
+        batch = replace(batch, rows=(rows := replace(rows, reward=rows.reward.copy())))
+        for each in np.flatnonzero(samples).tolist():
+            self._observe(each, rows, trained[each], share_done)
         choices = self._choose(samples, progress)
         if stack.sizes.clock:
             batch = self._with_clock(batch)
 
-        values = self._values(batch, trained)
-        advantages, returns = self._advantages_and_returns(batch, values, choices)
+        fading = [auto.fading(self.settings, each, self.plan) for each in self.trajectories]
+        discount = stack.settings.gamma**rows.duration * np.take(fading, batch.member)
+        values = self._values(batch, discount)
+        advantages, returns = self._advantages_and_returns(batch, values, discount, choices)
         explained = [_explained_variance(values[each], returns[each]) for each in trained]
-        advantages, targets = self._normalise(advantages, returns, trained)
+        for own in [rows.complete] if self.plan.follows_team else trained:
+            advantages[own] -= luck_in(advantages[own], rows, own, self.plan)
+        advantages, targets = value_scale.normalised(self.critic, advantages, returns, trained)
         for pull in self.pulls.values():
             advantages += pull.advantages(batch, progress)
         stats = self.backend.fit(batch, advantages, targets, choices)
@@ -89,72 +99,55 @@ class StackLearner:
         }
         return {name: np.where(samples > 0, value, np.nan) for name, value in stats.items()}
 
+    def _observe(self, member: int, rows: Batch, trained: np.ndarray, share_done: float) -> None:
+        """It also puts the member's rewards into its units."""
+        trajectories, units = self.trajectories[member], self.units[member]
+        trajectories.observe(rows, trained, share_done)
+        is_regular = not (self.plan.follows_team or self.plan.settings.adapter.duration)
+        if units.observe(rows, trained, trajectories.common_length * is_regular):
+            self.critic.returns[member] = Moments.empty(1)
+        rows.reward[trained] = units.applied(rows, trained)
+        trajectories.note_largest(float(np.abs(rows.reward[trained]).max()))
+        self.critic.units[member] = units.offsets(), units.sizes()
+
     def _choose(self, samples: np.ndarray, progress: Progress) -> list[Choice]:
-        members = zip(self.stack.members, self.trajectories, samples.tolist(), strict=True)
-        run, has_choices = self.plan.settings, bool(self.stack.sizes.actions.choices)
+        has_choices = bool(self.stack.sizes.actions.choices)
+        columns = self.stack.members, self.trajectories, samples.tolist(), self.repeat_chances()
         choices = [
-            auto.choose(self.settings, *each, progress, run, has_choices) for each in members
+            auto.choose(self.settings, *each, progress, self.plan, has_choices)
+            for each in zip(*columns, strict=True)
         ]
         # At a rate of 0 the optimiser still learns its scales, so its first steps are no leaps.
         return [each._replace(lr=each.lr * self.rate_share(progress.steps)) for each in choices]
 
     def _with_clock(self, batch: TrainBatch) -> TrainBatch:
         """The critic sees an agent's age if all end at a fixed one. Elsewhere that is noise."""
-        self.critic.sees_age = [each.has_deadline for each in self.trajectories]
+        is_own_age = not self.plan.follows_team
+        self.critic.sees_age = [each.has_deadline and is_own_age for each in self.trajectories]
         clock = (batch.rows.age * np.take(self.critic.sees_age, batch.member)).astype(np.float32)
         state = np.column_stack([batch.rows.state[:, : self.stack.sizes.state - 1], clock])
         return replace(batch, rows=replace(batch.rows, state=state))
 
-    def _values(self, batch: TrainBatch, trained: list[np.ndarray]) -> np.ndarray:
-        """Of every row, in the env's units."""
-        rows, critic, gamma = batch.rows, self.critic, self.stack.settings.gamma
-        corrected = [m for m, each in enumerate(trained) if len(each)]
-
-        for member in corrected:
-            largest_return = self.trajectories[member].largest_return(gamma)
-            value_scale.forget_if_outdated(critic, member, largest_return)
-        mean, deviation = np.array(list(map(mean_and_deviation, critic.returns))).T
-        values = self.backend.values(batch) * deviation[batch.member] + mean[batch.member]
-        errors = one_step_errors(rows.reward, values, rows.next, gamma)
-        shifts = np.zeros(len(trained))
-        for member in corrected:
-            leak = 1 - gamma * (rows.next[trained[member]] != TERMINAL).mean()
-            shifts[member] = value_scale.centre(critic, member, errors[trained[member]], leak)
-        return np.asarray(values + shifts[batch.member])
+    def _values(self, batch: TrainBatch, discount: np.ndarray) -> np.ndarray:
+        """Of every row, in the units of its rewards."""
+        largest = [each.largest_return(self.stack.settings.gamma) for each in self.trajectories]
+        outputs, is_team = self.backend.values(batch), self.plan.follows_team
+        return value_scale.values(self.critic, outputs, batch, discount, largest, is_team)
 
     def _advantages_and_returns(
-        self, batch: TrainBatch, values: np.ndarray, choices: Sequence[Choice]
+        self, batch: TrainBatch, values: np.ndarray, discount: np.ndarray, choices: Sequence[Choice]
     ) -> tuple[np.ndarray, np.ndarray]:
-        rows, gamma = batch.rows, self.stack.settings.gamma
+        rows = batch.rows
         # An action that is held is one decision, which earns all the rewards of its repeats.
         held = (rows.next >= 0) & rows.columns[REPEATED.name][rows.next.clip(0)]
 
         def advantages(lams: list[float]) -> np.ndarray:
             lam = np.where(held, 1.0, np.take(lams, batch.member))
-            return gae(rows.reward, values, rows.next, gamma, lam)
+            return gae(rows.reward, values, rows.next, discount, lam)
 
         lams, critic_lams = [c.lam for c in choices], [c.critic_lam for c in choices]
         for_actor = advantages(lams)
         return for_actor, values + (for_actor if lams == critic_lams else advantages(critic_lams))
-
-    def _normalise(
-        self, advantages: np.ndarray, returns: np.ndarray, trained: list[np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each member's advantages and value targets, in units of its own."""
-        normalised, targets = np.zeros((2, len(returns)), np.float32)
-        for member, rows in enumerate(trained):
-            if not len(rows):
-                continue
-            value_scale.follow(self.critic, member, returns[rows])
-            mean, deviation = mean_and_deviation(self.critic.returns[member])
-            unit = deviation or abs(mean) or 1.0
-            targets[rows] = (returns[rows] - mean) / unit
-            advantage = advantages[rows]
-            if len(rows) == 1:  # centred, a lone row would teach nothing
-                normalised[rows] = (advantage / unit).clip(-1, 1)
-            else:
-                normalised[rows] = (advantage - advantage.mean()) / (advantage.std() + 1e-6 * unit)
-        return normalised, targets
 
     def _require_finite(self, stats: Stats, chosen_actions: np.ndarray) -> None:
         finite = np.isfinite(stats["policy_loss"] + stats["value_loss"]) | (chosen_actions == 0)
@@ -166,11 +159,13 @@ class StackLearner:
         return {
             "optimisers": optimisers,
             "trajectories": asdict(self.trajectories[member]),
+            "units": asdict(self.units[member]),
             "pulls": {name: pull.state(member) for name, pull in self.pulls.items()},
         }
 
     def load_state(self, state: dict[str, Any], member: int) -> None:
         self.trajectories[member] = Trajectories(**state["trajectories"])
+        self.units[member] = RewardUnits(**state.get("units", {}))
         for name, optimiser in state["optimisers"].items():
             self.backend.optimisers[name].load_state(optimiser, member)
         for name, pull in self.pulls.items():

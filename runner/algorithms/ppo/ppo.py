@@ -68,6 +68,7 @@ class PPO(Algorithm):
             state=settings.critic == "central",
             critic=True,
             mixed=settings.pull > 0,
+            twins=not settings.pull,  # a game needs many deals more than it needs a baseline
             anneals=settings.anneal,
             stacked=has_own_losses and cls is PPO,  # a subclass gets its policies one by one
             compiled=has_own_losses,

@@ -20,7 +20,7 @@ def _not_negative(schedule: Schedule) -> Schedule:
 class PPOSettings(Algorithm.Settings):
     """The settings of PPO. A subclass of PPO adds its own by a subclass of this."""
 
-    optimizer: Literal["auto", "soap", "adam"] = AUTO  # auto: SOAP for the built-in MLP, else Adam
+    optimizer: Literal["auto", "soap", "adam"] = AUTO  # auto is SOAP
     lr: Positive | Auto = AUTO  # auto is 0.003 with SOAP, 0.001 with Adam
     critic_lr_factor: Positive | Auto = AUTO  # its rate over the actor's; auto: SOAP 1, Adam 3
     anneal: bool = True  # lower the rate, and an entropy weight that is auto, linearly to zero

@@ -26,6 +26,8 @@ class Trajectories:
     rewarded: float = 0.0  # the share of decisions with a reward, or with a rarer cost, lately
     largest_reward: float = 0.0  # in size, over the last few updates
     recent_largest: float = 0.0  # that of the updates since `largest_reward` was last renewed
+    only_reward: float | None = None  # if all have been the same so far
+    longest_blind: int = 0  # `oldest` while that lasted, and no trajectory had been terminated
     updates: int = 0
     furthest: float = 0.0  # the largest share of its budget that the run has had behind it
 
@@ -36,17 +38,20 @@ class Trajectories:
         rewards, kept = rows.reward[trained], KEPT if self.updates else 0.0
         self.mean_age = kept * self.mean_age + (1 - kept) * float(lived.mean())
         self.rewarded = kept * self.rewarded + (1 - kept) * _rarest(rewards, rows.metrics[trained])
-        self._note_largest(float(np.abs(rewards).max()))
         self.oldest = max(self.oldest, int(lived.max()))
+        usual = self.only_reward if self.updates else float(rewards[0])
+        self.only_reward = usual if (rewards == usual).all() else None
         if not self.terminations:
             self.at_first = self.oldest
+            self.longest_blind = self.longest_blind if self.only_reward is None else self.oldest
         terminated = lived[rows.next[trained] == TERMINAL]
         self.terminations += len(terminated)
         if terminated.max(initial=0) > self.deadline:
             self.deadline, self.at_deadline = int(terminated.max()), 0
         self.at_deadline += int((terminated == self.deadline).sum())
 
-    def _note_largest(self, reward: float) -> None:
+    def note_largest(self, reward: float) -> None:
+        """Once for each update, in the critic's units."""
         self.updates += 1
         self.recent_largest = max(self.recent_largest, reward)
         self.largest_reward = max(self.largest_reward, reward)
@@ -60,6 +65,12 @@ class Trajectories:
     @property
     def decisions_per_reward(self) -> float:
         return min(1 / max(self.rewarded, 1e-9), self.oldest)
+
+    @property
+    def common_length(self) -> int:
+        """That at which every trajectory has been terminated, or 0."""
+        is_common = self.has_deadline and self.at_deadline == self.terminations
+        return self.deadline * (is_common and self.oldest == self.deadline)
 
     @property
     def has_deadline(self) -> bool:

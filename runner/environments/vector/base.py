@@ -26,6 +26,7 @@ from runner.environments.spaces.actions import action_form
 from runner.environments.spaces.copying import LeafArrays
 from runner.environments.spaces.masks import policy_masks
 from runner.environments.vector.central_state import CentralState
+from runner.environments.vector.durations import durations
 from runner.environments.vector.env_copy import EnvCopy
 from runner.environments.vector.factory import EnvFactory
 from runner.environments.vector.metrics import MetricReader
@@ -328,6 +329,11 @@ class VectorEnv(ABC):
             self.say(finding)
 
         require_finite(timestep.rewards, timestep.paid, self.say)
+        if (key := self.factory.settings.adapter.duration) and not after_reset:
+            timestep.durations, problem = durations(timestep, self.metrics, key, self.count)
+            if problem:
+                self.focus(problem[0])
+                self.say(problem[1])
         if states and (codec := self.central_state.codec):
             encoded = codec.pack(states, len(copies), report)
             self.central_state.values[copies] = codec.layout.dense(*encoded)

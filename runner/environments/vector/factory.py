@@ -213,6 +213,5 @@ def _batched_obstacle(settings: Settings) -> Fault | None:
 
 def _script_with_env(settings: Settings) -> Any:
     """The first scripted policy that takes the argument `env`, or None."""
-    targets = (policy.script_function for policy in settings.every_policy)
-    scripts = (locate(target, "script") for target in targets if target)
+    scripts = (locate(target, "script") for target in settings.scripts)
     return next((s for s in scripts if "env" in list(calls.parameters(s))[1:]), None)

@@ -66,6 +66,10 @@ class MetricReader:
             self.columns_by_key[key] = tuple(columns)
         return self.columns_by_key[key]
 
+    def column_of_key(self, key: str) -> int:
+        """The first that an info key feeds, or -1 until it has come."""
+        return next(iter(self.columns_by_key.get(key.replace(".", "/"), ())), -1)
+
     def column_of_agent(self, column: int, agent: Any) -> int | None:
         """Where one agent's share of a metric is kept apart. None once there are too many."""
         name = f"{self.names[column]}/{printable(name_of(agent))}"

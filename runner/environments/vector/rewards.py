@@ -25,3 +25,10 @@ def require_finite(
 def add_up_to_zero(totals: np.ndarray, rewards: np.ndarray) -> bool:
     """Whether the rewards' `totals` in the env copies are no more than rounding."""
     return bool(abs(totals).max() <= 1e-6 * abs(rewards).max())
+
+
+def are_alike(copies: np.ndarray, rewards: np.ndarray, agents: int) -> bool:
+    """Whether in each env copy all its `agents` got one reward, or none got any."""
+    copies, rewards = copies[rewards != 0], rewards[rewards != 0]
+    _, first, inverse, counts = np.unique(copies, True, True, True)
+    return bool((counts == agents).all() and (rewards == rewards[first][inverse]).all())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -290,7 +290,10 @@ class SerialVectorEnv(VectorEnv):
                 continue
             seat = env_copy.seats.get(agent, -1)
             # An info that is left over still shows a level, but must not be added up again.
-            counted = self.metrics.summed if agent in step.stale else ()
+            counted: Container[int] = ()
+            if agent in step.stale:
+                duration = self.factory.settings.adapter.duration or ""
+                counted = {*self.metrics.summed, self.metrics.column_of_key(duration)}
             for column, value in self.metrics.read(info):
                 if column not in counted:
                     builder.metrics += env_copy.index, seat, column, value

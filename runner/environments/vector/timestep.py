@@ -41,6 +41,8 @@ class TimeStep:
     cut: np.ndarray = field(default_factory=lambda: NO_INDICES)  # finished by our step limit
     skipped: np.ndarray = field(default_factory=lambda: NO_INDICES)  # cut by an error of the env
 
+    durations: np.ndarray | None = None  # of a step, by env copy, if `adapter.duration` is set
+
     # Each row is an env copy, a seat (-1 for the env as a whole), a metric's column and a value.
     metrics: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
 

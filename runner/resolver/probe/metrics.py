@@ -13,6 +13,9 @@ from runner.environments.vector.timestep import TimeStep
 from runner.resolver.probe.unread_keys import WORD, env_source
 
 OUTCOME_LIKE = re.compile("success|won|(^|_)win$|victor|solved|reached|arrived", re.IGNORECASE)
+DURATION_LIKE = re.compile(
+    r"(^|[_/])(duration|elapsed|hours|minutes|days|dt|delta_t(ime)?|time_(delta|passed))$", re.I
+)
 
 
 class MetricSurvey:
@@ -81,6 +84,12 @@ class MetricSurvey:
             message = f"metrics.{metrics.names[column]} goes by agent, but is in no agent's info"
             help = "give each agent an info of its own, or drop `by`"
             yield Finding("unseen-metric", message, "warning", help=help)
+        uneven = [name for name in self.names(self.rose & self.fell) if DURATION_LIKE.search(name)]
+        if uneven and not self.vector.factory.settings.adapter.duration:
+            message = f"info's {uneven[0]} looks like the length of a step, and it varies"
+            note = "each decision is discounted alike, which favours actions that take long"
+            help = f"to discount by the env's own time, add adapter.duration={uneven[0]}"
+            yield Finding("uneven-steps", message, "note", note=note, help=help)
         ruled = {*metrics.rules, *(rule.info for rule in metrics.rules.values()), *self.outcomes()}
         rising = self.names((self.rose - self.fell) & self.per_step)
         counters = [name for name in rising if name not in ruled]

@@ -23,6 +23,7 @@ from runner.process.events import Activity, tell
 from runner.process.generators import get_globals
 from runner.resolver.probe.blame import Blame
 from runner.resolver.probe.footprint import Stopwatch, held_outside
+from runner.resolver.probe.luck import luck_follows_seed
 from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess
 from runner.resolver.probe.repeat import Repeats, check_repeats
 from runner.resolver.probe.resets import check_reset_mask, reset_without_result, restarts_in_step
@@ -149,6 +150,14 @@ class Probe:
             vector.note_reset_in_step()
         if self.factory.replaced and not opener.reuses:
             self._compare_with_unbatched_form()
+        # Only copies that are played side by side, each from its own seed, can share one.
+        can_share = not (self.factory.batched or external or self.draws_globally or open_ended)
+        can_share &= any(policy.learns for policy in self.settings.every_policy)
+        has_luck = (
+            can_share
+            and not (self.repeats.finding or self.found.faults())
+            and luck_follows_seed(self.thrifty_opener().open(0), self.settings.check.steps)
+        )
         return EnvFacts(
             api=self.agent_spaces.api,
             call=self.factory.describe(),
@@ -177,6 +186,11 @@ class Probe:
             draws_globally=self.draws_globally,
             resets_in_step=vector.resets_in_step,
             own_rewards=survey.own_rewards,
+            one_purse=survey.paid_alike and survey.episodes > 0 and any(survey.earned.values()),
+            wait_for_pay=0
+            if survey.paid_early
+            else max(survey.lengths, default=0) * any(survey.earned.values()),
+            luck_of_seed=has_luck,
             unpaid=tuple(a for a in agents if survey.earned and a not in survey.earned),
             cancelling_rewards=survey.cancelling_rewards,
             per_step_metrics=survey.metrics.names(survey.metrics.per_step),

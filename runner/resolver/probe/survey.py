@@ -16,7 +16,7 @@ from runner.core.outliers import add_without_outliers
 from runner.core.space import KeyPath
 from runner.environments.adapters.layers import layers
 from runner.environments.vector.base import VectorEnv
-from runner.environments.vector.rewards import add_up_to_zero
+from runner.environments.vector.rewards import add_up_to_zero, are_alike
 from runner.environments.vector.timestep import ObsGroup, TimeStep
 from runner.resolver.probe.lists import ListSurvey
 from runner.resolver.probe.lookalikes import Lookalike, Lookalikes
@@ -46,6 +46,8 @@ class Survey:
         self.initial_agents = set[str]()  # the ids that were known after the first reset
         self.earned: Counter[str] = Counter()  # by agent
         self.ended_apart = False  # whether those sums differed at the end of some episode
+        self.paid_early = False  # on a step that was not its episode's last
+        self.paid_alike = True  # on every step so far
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
         self.ages, self.lengths = np.zeros(vector.count, int), set[int]()  # open, and finished
         *wrappers, inner = layers(self.wrapped.env)
@@ -84,6 +86,11 @@ class Survey:
         for seat, reward in zip(timestep.paid.tolist(), timestep.rewards.tolist(), strict=True):
             self.earned[name_of(seats.ids[seat])] += reward
         self.ended_apart = self.ended_apart or (len(timestep.finished) > 0 and self.own_rewards)
+        paying = seats.copy[timestep.paid[timestep.rewards != 0]]
+        self.paid_early = self.paid_early or not np.isin(paying, timestep.finished).all()
+        if self.paid_alike and timestep.rewards.any():
+            agents = len(self.vector.agent_spaces.agents)
+            self.paid_alike = are_alike(seats.copy[timestep.paid], timestep.rewards, agents)
         if self.cancelled is not None and timestep.rewards.any():
             cancel = add_up_to_zero(
                 np.bincount(seats.copy[timestep.paid], timestep.rewards), timestep.rewards

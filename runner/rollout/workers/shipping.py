@@ -103,9 +103,9 @@ def _sources(plan: Plan) -> Iterator[tuple[Path, Path]]:
     """Each file of the user's code that the config names, and the folder it is imported from."""
     settings = plan.settings
     targets = [settings.env, *settings.wrappers.values(), settings.mapping.function]
+    targets += settings.scripts
     for policy in plan.policies:
-        targets += [policy.settings.script_function, policy.model.network]
-        targets += [policy.settings.algorithm]  # whose actors run in the workers
+        targets += [policy.model.network, policy.settings.algorithm]  # whose actors run there
         targets += (
             [policy.model.distribution] if isinstance(policy.model.distribution, Call) else []
         )

@@ -60,7 +60,8 @@ def on_evaluation(
             "warning",
             help=f"give all runs and baselines eval.max_steps={2 * progress.longest}",
         )
-    trained, evaluated = progress.metrics.get(RETURN), totals.means().get(RETURN)
+    trained, luck = progress.settled.get(RETURN) or (progress.metrics.get(RETURN), 0)
+    evaluated = totals.means().get(RETURN)
     same_opponents = matchmaker.assigner(evaluating=True) == matchmaker.assigner()
     same_game = same_opponents and matchmaker.settings.evaluates_as_it_trains
     if (
@@ -70,7 +71,7 @@ def on_evaluation(
         or evaluated is None
     ):
         return
-    margin = 0.25 * abs(trained) + 2 * (result.half_width(RETURN) or 0)
+    margin = 0.25 * abs(trained) + 2 * (result.half_width(RETURN) or 0) + luck
     if evaluated < trained - margin:
         message = f"greedy play returns {evaluated:.4g}, far below the {trained:.4g} of training"
         help = "the policy may need its randomness: evaluate with eval.greedy=false"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from typing import Any
 
@@ -13,7 +13,7 @@ from runner.core.progress import Progress
 from runner.core.seeds import Stream
 from runner.core.state import ActorState
 from runner.core.totals import EpisodeRecord, Totals
-from runner.rollout.actors import Scripted
+from runner.rollout.actors import Actor
 from runner.rollout.episode_stats import LENGTH
 from runner.rollout.matchmaking.base import Assigner
 from runner.rollout.recording import no_gif
@@ -104,12 +104,12 @@ class Evaluator:
         """With `sampled` actions even where the settings ask for greedy ones."""
         return self._play_evenly(count, Keep.EPISODES, sampled=sampled).episodes
 
-    def by_scripts(self, count: int, policy_ids: Iterable[str]) -> list[EpisodeRecord]:
-        """With the scripts that those policies imitate in their place."""
-        positions = (self.policy_ids.index(p) for p in policy_ids if p in self.policy_ids)
-        return self._play_evenly(
-            count, Keep.EPISODES, actors=(Scripted(tuple(positions)),)
-        ).episodes
+    def with_actor(
+        self, count: int, actor: Callable[[tuple[int, ...]], Actor], policy_ids: Iterable[str]
+    ) -> list[EpisodeRecord]:
+        """With an actor, made from their positions, that plays in those policies' place."""
+        positions = tuple(self.policy_ids.index(p) for p in policy_ids if p in self.policy_ids)
+        return self._play_evenly(count, Keep.EPISODES, actors=(actor(positions),)).episodes
 
     def with_random_seats(
         self, count: int, seats: tuple[RandomSeat, ...]

@@ -138,7 +138,11 @@ class Insight:
         with torch.inference_mode(), stack.blame():
             output, after = critic.value(_tensors(stack, inputs), memory)
         mean, deviation = mean_and_deviation(critic.returns[0])
-        return output.item() * deviation + mean, after
+        offsets, sizes = critic.units[0]
+        unit = sizes.take(sight.inputs.agent[0], mode="clip") if len(sizes) else 1
+        to_come = offsets[self.ages[sight.agent] :]
+        discounts = stack.settings.gamma ** np.arange(len(to_come))
+        return float((output.item() * deviation + mean) * unit + to_come @ discounts), after
 
     def _state(self, sight: Sight, state: Any) -> np.ndarray:
         if state is None:

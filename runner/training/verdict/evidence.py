@@ -29,9 +29,11 @@ class Evidence:
     trained: list[float] = field(default_factory=list)  # of each episode, as are the next two
     random: list[float] = field(default_factory=list)
     random_own: list[float] = field(default_factory=list)  # of the random seat itself
+    over_random: list[float] = field(default_factory=list)  # the gain, where seeds were equal
     unchanged: list[bool] = field(default_factory=list)  # by random play, where seeds were equal
     scripted: list[float] = field(default_factory=list)  # of each episode that `imitate` played
     over_script: list[float] = field(default_factory=list)  # what the policy earned more in those
+    in_team: bool = False  # all policies that learn seek one return, and have several agents
 
     @property
     def tag(self) -> str:
@@ -56,6 +58,10 @@ class Evidence:
         self.random.append(episode.metrics[RETURN] if self.policy.settings.team_reward else own)
         if twin:
             self.unchanged.append(twin.agents == episode.agents)
+            if self.policy.settings.team_reward:
+                self.over_random.append(twin.metrics[RETURN] - episode.metrics[RETURN])
+            elif agent in twin.agents and twin.agents[agent].label == self.policy.label:
+                self.over_random.append(twin.agents[agent].episode_return - own)
 
     def add_scripted(self, episode: EpisodeRecord, twin: EpisodeRecord) -> None:
         """`twin` had the same number in evaluation, and so as a rule the same seed."""
@@ -102,10 +108,20 @@ class Evidence:
         return len(self.unchanged) >= 5 and all(self.unchanged)
 
     @property
+    def is_idle(self) -> bool:
+        """Whether its team's return varies, but never by its own actions."""
+        return self.in_team and self.has_no_effect and bool(spread(self.random))
+
+    @property
     def beats_random(self) -> bool | None:
         """None if the returns do not tell."""
+        if self.is_idle:
+            return False
         gain = Difference.between(self.trained, self.random)
-        if gain.at_least(CERTAIN) > 0:
+        if (
+            max(gain.at_least(CERTAIN), Difference.from_zero(self.over_random).at_least(CERTAIN))
+            > 0
+        ):
             return True
         # Training has played many more episodes than evaluation, and with sampled actions.
         if self.like_training and Difference.between(self.last, self.random).at_least(CERTAIN) > 0:

@@ -1,12 +1,14 @@
-"""Gathering the evidence: the logged curves, and play with one seat at random."""
+"""Gathering the evidence: the logged curves, and play at random or by a script."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from runner.core.totals import EpisodeRecord
+from runner.rollout.actors import Baseline, EpsilonGreedy, Scripted
 from runner.rollout.episode_stats import LENGTH
 from runner.rollout.request import RandomSeat
 from runner.training.evaluation.evaluator import Evaluator
@@ -32,13 +34,16 @@ def gather(
             each.add_batch(tags)
     for each in evidence:
         each.trained += each.returns(evaluation.episodes)
-    _play_scripts(evidence, evaluator, evaluation.episodes)
     affordable = evaluator.progress.steps / max(evaluation.totals.means().get(LENGTH, 1), 1)
     least = min(LEAST_EPISODES, len(evaluation.episodes))
 
     count = max(least, min(FIRST_EPISODES * len(evidence), int(FIRST_SHARE * affordable)))
-    _play_at_random(evidence, evaluator, count, evaluation.episodes)
-    doubtful = [each for each in evidence if not (each.beats_random or each.is_squeezed)]
+    _play_at_random(evidence, evidence, evaluator, count, evaluation.episodes)
+    if look_closer and len(evidence) > 1 and evidence[0].in_team:
+        _find_idle_teammates(evidence, evaluator, evaluation.episodes)
+    doubtful = [
+        each for each in evidence if not (each.beats_random or each.is_squeezed or each.is_idle)
+    ]
     if look_closer and doubtful:
         count = max(least, min(FURTHER_EPISODES * len(doubtful), int(FURTHER_SHARE * affordable)))
         evaluator = evaluator.with_other_seeds()
@@ -47,36 +52,73 @@ def gather(
             each.trained += each.returns(episodes)
             # Only now are both plays equally long, so that the other seats draw the same actions.
             each.unchanged = each.unchanged if each.has_no_effect else []
-        _play_at_random(doubtful, evaluator, count, episodes)
+        _play_at_random(doubtful, evidence, evaluator, count, episodes)
 
 
-def _play_scripts(
+def play_scripts(
     evidence: Sequence[Evidence], evaluator: Evaluator, trained: list[EpisodeRecord]
 ) -> None:
-    """All at once, since the scripts together are what the user had before."""
-    if taught := [each for each in evidence if each.policy.settings.teacher]:
-        twins = {episode.number: episode for episode in trained}
-        ids = (each.policy.id for each in taught)
-        for episode in evaluator.by_scripts(evaluator.settings.eval.episodes, ids):
-            for each in taught if episode.number in twins else ():
+    """`eval.baseline` plays for one side at a time. Without it, the teachers all play at once."""
+    if has_baseline := bool(evaluator.settings.eval.baseline):
+        team = [each for each in evidence if each.in_team]
+        sides = [team, *([each] for each in evidence if not each.in_team)]
+    else:
+        sides = [[each for each in evidence if each.policy.settings.teacher]]
+    twins, count = (
+        {episode.number: episode for episode in trained},
+        evaluator.settings.eval.episodes,
+    )
+    for side in filter(None, sides):
+        ids = [each.policy.id for each in side]
+        for episode in evaluator.with_actor(count, Baseline if has_baseline else Scripted, ids):
+            for each in side if episode.number in twins else ():
                 each.add_scripted(episode, twins[episode.number])
 
 
 def _play_at_random(
-    evidence: Sequence[Evidence], evaluator: Evaluator, count: int, trained: list[EpisodeRecord]
+    evidence: Sequence[Evidence],
+    everybody: Sequence[Evidence],
+    evaluator: Evaluator,
+    count: int,
+    trained: list[EpisodeRecord],
 ) -> None:
-    """`trained` are episodes that the same evaluator has played with no random seat."""
+    """A whole team, or else one seat. The same evaluator has played the `trained` episodes."""
     by_label = {each.policy.label: each for each in evidence}
-    if not (seats := tuple(_seats_in_turn(list(by_label), trained, count))):
-        return
-    # A batched env's copies share a seed, so there equal seeds do not mean equal episodes.
-    uses = Counter(episode.seed for episode in trained)
-    twins = {episode.seed: episode for episode in trained if uses[episode.seed] == 1}
-    for episode, agent in evaluator.with_random_seats(count, seats):
+    twins = _by_seed(trained)
+    played: list[tuple[EpisodeRecord, str | None]] = []
+    if team := [each.policy.id for each in everybody if each.in_team]:
+        at_random = partial(EpsilonGreedy, epsilon=1.0)
+        for episode in evaluator.with_actor(math.ceil(count / len(evidence)), at_random, team):
+            one_each = {result.label: agent for agent, result in episode.agents.items()}
+            played += [(episode, agent) for label, agent in one_each.items() if label in by_label]
+    elif seats := tuple(_seats_in_turn(list(by_label), trained, count)):
+        played = evaluator.with_random_seats(count, seats)
+    for episode, agent in played:
         if agent is not None:
             by_label[episode.agents[agent].label].add_random(
                 episode, agent, twins.get(episode.seed)
             )
+
+
+def _find_idle_teammates(
+    evidence: Sequence[Evidence], evaluator: Evaluator, trained: list[EpisodeRecord]
+) -> None:
+    """A team that beats random play may still hold a policy whose actions change nothing."""
+    by_label, twins = {each.policy.label: each for each in evidence}, _by_seed(trained)
+    for each in evidence:
+        each.unchanged = []
+    if seats := tuple(_seats_in_turn(list(by_label), trained, len(trained))):
+        for episode, agent in evaluator.with_random_seats(len(trained), seats):
+            if agent is not None and (twin := twins.get(episode.seed)):
+                by_label[episode.agents[agent].label].unchanged.append(
+                    twin.agents == episode.agents
+                )
+
+
+def _by_seed(episodes: list[EpisodeRecord]) -> dict[int, EpisodeRecord]:
+    """A batched env's copies share a seed, so there equal seeds do not mean equal episodes."""
+    uses = Counter(episode.seed for episode in episodes)
+    return {episode.seed: episode for episode in episodes if uses[episode.seed] == 1}
 
 
 def _seats_in_turn(

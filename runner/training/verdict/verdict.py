@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from runner.algorithms.constraints.warnings import constraint_warnings
-from runner.core.findings import Fault, Finding
-from runner.core.samples import describe, mean
+from runner.core.batch import Batch
+from runner.core.findings import Fault, Finding, printable
+from runner.core.plan import Plan, PolicyPlan
+from runner.core.samples import CERTAIN, Difference, describe, mean
 from runner.core.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX
 from runner.resolver.display import table
 from runner.rollout.episode_stats import RETURN
+from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult
 from runner.training.verdict import warnings
-from runner.training.verdict.causes import likeliest_cause
+from runner.training.verdict.causes import Cause, likeliest_cause
 from runner.training.verdict.evidence import Evidence
-from runner.training.verdict.gathering import gather
+from runner.training.verdict.gathering import gather, play_scripts
 
 if TYPE_CHECKING:
     from runner.training.trainer import Trainer
@@ -34,6 +40,28 @@ class Verdict:
 
     evidence: list[Evidence]
     findings: list[tuple[str, Finding]] = field(default_factory=list)  # with the policy's label
+
+    def play_scripts(self, evaluator: Evaluator, evaluation: EvalResult) -> None:
+        try:
+            play_scripts(self.evidence, evaluator, evaluation.episodes)
+        except Fault as refusal:  # a comparison is not worth a run
+            cause = refusal.findings[0]
+            message = f"the script could not be compared with: {cause.message}"
+            note = "after a fix, `evaluate` compares with eval.baseline again"
+            changes: Any = {"code": "no-baseline", "message": message, "note": note}
+            self.findings.append(("", replace(cause, level="warning", **changes)))
+
+    def against_rule(self) -> list[str]:
+        """A line for each policy, or one for a team: its paired difference from `eval.baseline`."""
+        lines = {}
+        for each in (each for each in self.evidence if each.scripted):
+            name, gain = "the team" if each.in_team else each.policy.label, each.gain_over_script
+            size = describe([math.copysign(1, gain.mean) * x for x in each.over_script])
+            way = "worse" if gain.mean < 0 else "better"
+            doubt = ", which may be luck" if each.beats_script is None else ""
+            rule = f"your rule, which earns {fmean(each.scripted):.4g} in the same episodes"
+            lines[name] = printable(f"{name}: {size} {way} than {rule}{doubt}")
+        return list(lines.values())[:MOST_ROWS]
 
     def tags(self) -> dict[str, float]:
         return {
@@ -82,13 +110,14 @@ class Verdict:
             for each in self.evidence[:MOST_ROWS]
         ]
         header = ["policy", "random play", "first", "last", "beats random", "still improving"]
-        lines = [
-            "verdict: training's first and last returns, and random play in one of a policy's seats"
-        ]
+        where = "by the whole team" if self.evidence[0].in_team else "in one of a policy's seats"
+        lines = [f"verdict: training's first and last returns, and random play {where}"]
         lines.append(table(header, rows))
         if more := len(self.evidence) - len(rows):
             lines.append(f"... and {more} more in summary.json")
-        if taught := [each for each in self.evidence if each.scripted][:MOST_ROWS]:
+        if taught := [e for e in self.evidence if e.scripted and e.policy.settings.teacher][
+            :MOST_ROWS
+        ]:
             header = ["policy", "its script", "gain over that", "beats the script"]
             lines += ["", table(header, list(map(_script_row, taught)))]
         return "\n".join(lines)
@@ -114,8 +143,7 @@ def judge(
     progress = trainer.progress
     alike = _is_like_training(trainer, evaluation)
     learners = [policy for policy in trainer.plan.policies if policy.settings.learns]
-    rivals = sum(len(policy.agents) for policy in learners) > 1 and not _common_reward(evaluation)
-    verdict = Verdict([Evidence(p, alike, rivals and not p.settings.team_reward) for p in learners])
+    verdict = Verdict(_evidence_for(learners, trainer.plan, evaluation, alike))
     in_earnest = progress.steps > SMOKE_TEST_STEPS and progress.iteration > SMOKE_TEST_UPDATES
     sampled_alike = alike and not trainer.settings.eval.greedy
     figures = evaluation.means(), evaluation.verdict_on
@@ -129,6 +157,7 @@ def judge(
             verdict.findings.append(("", finding))
     # A return that a constraint holds back may well fall, and lie below that of random play.
     judges_returns = in_earnest and not trainer.constraints.bind
+    verdict.play_scripts(trainer.evaluator(), evaluation)
     try:
         gather(
             verdict.evidence, history, evaluation, trainer.evaluator(), look_closer=judges_returns
@@ -140,6 +169,30 @@ def judge(
         message = f"random play could not be measured: {refusal.findings[0].message}"
         verdict.findings.append(("", Finding("no-baseline", message, "note")))
     return verdict
+
+
+def against_baseline(plan: Plan, evaluator: Evaluator, evaluation: EvalResult) -> Verdict:
+    """Only the comparison with `eval.baseline`, of a stored run's networks."""
+    networks = [p for p in plan.policies if p.settings.script is None and not p.copy_of]
+    verdict = Verdict(_evidence_for(networks, plan, evaluation, alike=False))
+    if plan.settings.eval.baseline:
+        verdict.play_scripts(evaluator, evaluation)
+    return verdict
+
+
+def _evidence_for(
+    policies: list[PolicyPlan], plan: Plan, evaluation: EvalResult, alike: bool
+) -> list[Evidence]:
+    are_several = sum(len(policy.agents) for policy in policies) > 1
+    rivals = are_several and not _common_reward(evaluation)
+    # Agents with rewards of their own may all end up earning the same, but not at random.
+    one_return = all(p.settings.team_reward for p in policies) or not (
+        rivals or plan.env.own_rewards
+    )
+    in_team = are_several and one_return and not any(policy.copy_of for policy in plan.policies)
+    return [
+        Evidence(p, alike, rivals and not p.settings.team_reward, in_team=in_team) for p in policies
+    ]
 
 
 def _common_reward(evaluation: EvalResult) -> bool:
@@ -162,17 +215,27 @@ def _warnings(
 ) -> Iterator[Finding | None]:
     settings, episodes = trainer.settings, evaluation.episodes
     if evidence.beats_random is False:
-        rows = trainer.last_rows_of(evidence.policy)
+        rows = _last_rows(trainer, evidence.policy)
         cause = likeliest_cause(evidence, rows, trainer.progress, run)
         # An agent that the env never pays, such as a clock or a referee, has nothing to learn.
         if set(evidence.policy.agents) <= set(trainer.plan.env.unpaid) and not any(
             evidence.trained
         ):
             cause = cause._replace(harmless=True)
-        yield warnings.no_progress(evidence, cause, any(len(e.agents) > 1 for e in episodes))
+        if (
+            settings.adapter.duration
+            and Difference.between(evidence.random, evidence.trained).at_least(CERTAIN) > 0
+        ):
+            seen = "adapter.duration makes it seek reward for each unit of time, and not by episode"
+            cause = Cause(seen, "end episodes by the env's own time, and the two agree", True, True)
+        has_others = not evidence.in_team and any(len(e.agents) > 1 for e in episodes)
+        yield warnings.no_progress(evidence, cause, has_others)
     else:
         yield warnings.small_updates(evidence)
-    yield None if evidence.has_rivals else warnings.worse_than_script(evidence)
+    if settings.eval.baseline:
+        yield warnings.worse_than_rule(evidence, trainer.progress.steps, settings.eval.baseline)
+    elif not evidence.has_rivals:
+        yield warnings.worse_than_script(evidence)
     if settings.schedules or trainer.progress.attributes:
         return  # they change the task, and so what its returns can be
     # Against rivals that learn, a return may fall though the policy gets better all the time.
@@ -185,6 +248,15 @@ def _warnings(
         )
         yield warnings.got_worse(evidence, run, is_kept)
     yield _evaluation_gap(evidence, trainer, evaluation)
+
+
+def _last_rows(trainer: Trainer, policy: PolicyPlan) -> Batch | None:
+    """Its decisions in the latest batch, if it had any."""
+    position = trainer.policy_set.index[policy.id]
+    for rows in trainer.last_batches.values():
+        if len(its := np.flatnonzero(rows.policy == position)):
+            return rows.select(its)
+    return None
 
 
 def _evaluation_gap(evidence: Evidence, trainer: Trainer, evaluation: EvalResult) -> Finding | None:

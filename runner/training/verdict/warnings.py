@@ -6,9 +6,10 @@ from statistics import fmean
 
 from runner.core.findings import Finding
 from runner.core.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
-from runner.core.settings import AUTO
+from runner.core.settings import AUTO, Target
 from runner.training.verdict.causes import Cause
 from runner.training.verdict.evidence import Evidence
+from runner.usercode.targets import path_of
 
 SMALL_KL = 5e-4  # of the mean update
 LARGE_FALL = 0.3  # of the way from random play to the best
@@ -47,6 +48,24 @@ def worse_than_script(evidence: Evidence) -> Finding | None:
         note="a policy cannot copy what the script reads from `env` or `info`, or remembers",
         help="if imitation_loss was still falling, raise policy.imitate_steps; else train for"
         " longer, or try eval.greedy=true",
+    )
+
+
+def worse_than_rule(evidence: Evidence, steps: int, rule: Target) -> Finding | None:
+    gain = evidence.gain_over_script
+    if not evidence.scripted or gain.at_most(CERTAIN) >= -SMALL_LOSS * evidence.span:
+        return None
+    longer = f"train for longer, as with train.total_steps={4 * steps}"
+    return Finding(
+        "worse-than-script",
+        f"policy {evidence.policy.label} ended below your rule",
+        "warning",
+        expected=f"at least the rule's {describe(evidence.scripted)}",
+        got=f"{describe(evidence.over_script)} against that, in the same episodes",
+        note="it was still improving"
+        if evidence.still_improving
+        else "a policy cannot use what the rule reads from `env` or `info`, or remembers",
+        help=f"{longer}; or start from the rule, with policy.imitate={path_of(rule)}",
     )
 
 
