@@ -1,4 +1,4 @@
-"""Train each task on default settings, and print the table of docs/measurements.md.
+"""Train each task on default settings, and score it as docs/measurements.md does.
 
     python benchmarks/learning.py [TASK...] [--seeds 0 1 2] [--held-out] [--sb3] [OVERRIDE...]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -53,9 +53,9 @@ class PolicySet(Generic[S]):
             for i, policy in enumerate(plan.policies)
             if policy.settings.script not in (None, RANDOM)
         }
-        baseline = Script.baseline(plan.settings.eval)
         self.teachers = {i: Script.of(p) for i, p in enumerate(plan.policies) if p.settings.teacher}
-        self.baselines = dict.fromkeys(range(len(plan.policies)), baseline) if baseline else {}
+        # Only once it plays, since a run that is just loaded must not import it.
+        self.baseline = cache(partial(Script.baseline, plan.settings.eval))
         self.stacks = [build(members, sizes) for sizes, members in stackable(plan, self.codecs)]
         self.stack_of = np.full(len(plan.policies), NO_STACK)
         for number, stack in enumerate(self.stacks):

@@ -115,8 +115,8 @@ class Acting:
         with vector.blame("step"):
             observation, info, action_space = vector.view(seat)
             policy, known = int(self.decisions.policy[seat]), self.policy_set
-            others = known.baselines if isinstance(actor, Baseline) else known.teachers
-            return (known.scripts.get(policy) or others[policy]).act(
+            baseline = known.baseline() if isinstance(actor, Baseline) else None
+            return (baseline or known.scripts.get(policy) or known.teachers[policy]).act(
                 vector.codecs.action[seats.role[seat]],
                 observation,
                 agent=seats.ids[seat],

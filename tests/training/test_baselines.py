@@ -1,5 +1,7 @@
 """What a run is compared with: a wholly random team, and the user's rule."""
 
+import sys
+
 import pytest
 import support
 import team_envs
@@ -80,3 +82,12 @@ def test_a_rule_that_fails_costs_only_its_comparison(tmp_path, capsys):
 def test_a_mistake_is_found_before_training(overrides, words):
     with pytest.raises(runner.Fault, match=words):
         support.plan(Rowers, *overrides)
+
+
+def test_loading_a_run_does_not_import_its_rule(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (rule := tmp_path / "my_rule.py").write_text("def act(observation): return 0")
+    run = support.train(tmp_path / "run", Rowers, "eval.baseline=my_rule.py:act")
+    rule.unlink()
+    monkeypatch.delitem(sys.modules, "my_rule", raising=False)
+    assert runner.load(run).act({"a": 0})["a"] in (0, 1)

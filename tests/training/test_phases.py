@@ -37,7 +37,7 @@ def stopped(folder, phase, trouble, *overrides, env="Sabotaged"):
 def test_resume_ends_as_a_run_that_was_left_alone(tmp_path, left_alone, phase, trouble, workers):
     own, journal = f"resources.workers={workers}", Journal(tmp_path)
     status, printed = stopped(tmp_path, phase, trouble, own, env="SabotagedWithServer")
-    by_exception = {"update": 1, "checkpoint": 1, "closing": 0}.get(phase, 2)
+    by_exception = {"checkpoint": 1, "closing": 0}.get(phase, 2)
     assert status == {"raise": by_exception, "SIGTERM": 130, "SIGKILL": -9}[trouble], printed
     assert not journal.survivors()
     if trouble != "SIGKILL":
