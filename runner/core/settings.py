@@ -395,6 +395,12 @@ class Settings:
         return replace(self, schedules=kept, kept_arguments=(*self.kept_arguments, *arguments))
 
     @property
+    def may_share_seeds(self) -> bool:
+        """Whether it is worth the check's steps to find out if that would cancel luck."""
+        compares = any(policy.learns and policy.traits.twins for policy in self.every_policy)
+        return compares and self.resources.envs_per_worker != 1
+
+    @property
     def scripts(self) -> list[Target]:
         """The user's functions that play, teach, or are compared with."""
         named = [*(policy.script_function for policy in self.every_policy), self.eval.baseline]

@@ -47,7 +47,7 @@ def _conditions(order: ProbeOrder) -> str:
     conditions = [
         storable([[call.target, call.args, call.kwargs] for call in calls]),
         storable(settings.scripts),
-        any(policy.learns for policy in settings.every_policy),
+        settings.may_share_seeds,
         *(settings.adapter, settings.metrics, settings.attributes_at(0), settings.check),
         (settings.mapping.kind == "independent", bool(settings.mapping.function)),
         (settings.model.agent_id, settings.resources.skip_episodes),

@@ -52,3 +52,17 @@ def test_rewards_stay_as_they_are_without_need_or_where_a_shift_would_change_the
         trainer.step()
     (batch,), (units,) = trainer.last_batches.values(), support.learner(trainer).units
     assert np.array_equal(units.applied(batch, batch.complete), batch.reward[batch.complete])
+
+
+def test_a_time_limit_beside_a_termination_rules_out_a_shift():
+    class CashOrWait(Salaried):
+        length = 1
+
+        def step(self, actions):
+            seen, rewards, ends, _, infos = super().step(actions)
+            cuts = {agent: bool(action) for agent, action in actions.items()}
+            return seen, rewards, {agent: not cuts[agent] for agent in ends}, cuts, infos
+
+    trainer = support.trainer(CashOrWait, *SMALL)
+    trainer.step(), trainer.step()
+    assert not support.learner(trainer).units[0].shifts

@@ -28,6 +28,7 @@ class Trajectories:
     recent_largest: float = 0.0  # that of the updates since `largest_reward` was last renewed
     only_reward: float | None = None  # if all have been the same so far
     longest_blind: int = 0  # `oldest` while that lasted, and no trajectory had been terminated
+    outlived: int = 0  # the most decisions after which one has gone on, or been truncated
     updates: int = 0
     furthest: float = 0.0  # the largest share of its budget that the run has had behind it
 
@@ -45,6 +46,7 @@ class Trajectories:
             self.at_first = self.oldest
             self.longest_blind = self.longest_blind if self.only_reward is None else self.oldest
         terminated = lived[rows.next[trained] == TERMINAL]
+        self.outlived = int(lived[rows.next[trained] != TERMINAL].max(initial=self.outlived))
         self.terminations += len(terminated)
         if terminated.max(initial=0) > self.deadline:
             self.deadline, self.at_deadline = int(terminated.max()), 0
@@ -70,7 +72,7 @@ class Trajectories:
     def common_length(self) -> int:
         """That at which every trajectory has been terminated, or 0."""
         is_common = self.has_deadline and self.at_deadline == self.terminations
-        return self.deadline * (is_common and self.oldest == self.deadline)
+        return self.deadline * (is_common and self.outlived < self.deadline)
 
     @property
     def has_deadline(self) -> bool:

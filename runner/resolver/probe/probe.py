@@ -152,7 +152,7 @@ class Probe:
             self._compare_with_unbatched_form()
         # Only copies that are played side by side, each from its own seed, can share one.
         can_share = not (self.factory.batched or external or self.draws_globally or open_ended)
-        can_share &= any(policy.learns for policy in self.settings.every_policy)
+        can_share &= self.settings.may_share_seeds
         has_luck = (
             can_share
             and not (self.repeats.finding or self.found.faults())
