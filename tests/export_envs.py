@@ -59,7 +59,7 @@ class Nested(Noise):
         parts = [
             ("a b", Box(0.0, 9.0, (2, 2), np.float64)),
             ("a_b", Tuple([Discrete(3, start=-1 if agent == "a" else 4), MultiBinary(2)])),
-            ("cells", MultiDiscrete([2, 4])),
+            ("cells", MultiDiscrete([2, 700])),
             ("level", Box(0, 7, (), np.int32)),
         ]
         return Dict(parts if agent == "a" else parts[::-1])

@@ -60,13 +60,21 @@ class PolicyPlan:
     traits: Traits = field(default_factory=Traits)  # of the algorithm that trains it, or once did
     copy_of: str | None = None  # the policy of which the matchmaker keeps it as a frozen copy
     has_lists: bool = False  # in its observations
+    largest_category: int = 0  # the most values that a discrete entry of those has
     # By agent: the action space in whose units it acts, where the env's has other bounds.
     trained_actions: dict[str, Space] = field(default_factory=dict)
 
     @property
     def is_plain_mlp(self) -> bool:
         """Whether it can act in NumPy, and learn with the compiled backend."""
-        return self.model.built_in_mlp and not self.has_lists
+        has_digits = self.largest_category > self.model.largest_one_hot
+        return self.model.built_in_mlp and not (self.has_lists or has_digits)
+
+    @property
+    def stretches(self) -> bool:
+        """Whether its real actions have stretched scaling, which only our distributions expect."""
+        is_ours = self.settings.script is None and isinstance(self.model.distribution, str)
+        return is_ours and not self.model.linear_actions
 
 
 @dataclass(frozen=True)

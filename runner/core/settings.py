@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Final, Literal
@@ -140,9 +141,11 @@ class ModelSettings:
     hidden: Several[Count] = (64, 64)  # widths of the fully connected layers
     activation: Literal["tanh", "relu", "elu"] = "tanh"
     memory: Count = 64  # width of the gru or lstm that follows those layers
-    chunk: UpToMillions = 16  # decisions over which a memory is learned through time
+    chunk: UpToMillions | Auto = AUTO  # decisions over which a memory is learned through time
     channels: Several[Count] = (16, 32, 32)  # of the cnn's convolutions
     distribution: Literal["beta", "gaussian"] | Call = "beta"  # for bounded actions; or a _target_
+    most_one_hot: Count | None = 512  # a Discrete with more values comes as a number and two digits
+    linear_actions: bool = False  # spread real actions evenly over their bounds, however wide
     agent_id: bool = False  # tell a shared policy which agent it is
     attention: bool = False  # let each item of a list read the others; it costs the length squared
     centre_constants: bool = False  # give your own network 0 for a constant input, as ours get
@@ -151,6 +154,11 @@ class ModelSettings:
     def built_in_mlp(self) -> bool:
         """Whether it is the built-in MLP with the built-in distributions."""
         return self.kind == "mlp" and not self.users_code
+
+    @property
+    def largest_one_hot(self) -> float:
+        """The user's own network gets every category as a one-hot."""
+        return math.inf if self.network or not self.most_one_hot else self.most_one_hot
 
     @property
     def users_code(self) -> bool:
@@ -397,8 +405,7 @@ class Settings:
     @property
     def may_share_seeds(self) -> bool:
         """Whether it is worth the check's steps to find out if that would cancel luck."""
-        compares = any(policy.learns and policy.traits.twins for policy in self.every_policy)
-        return compares and self.resources.envs_per_worker != 1
+        return any(policy.learns and policy.traits.twins for policy in self.every_policy)
 
     @property
     def scripts(self) -> list[Target]:

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from runner.core.moments import Moments
 from runner.core.plan import PolicyPlan
 from runner.core.state import CriticState
+from runner.models.categories import one_hot
 from runner.models.distributions import Distribution
 from runner.models.mlp import StackedMLP
 from runner.models.normaliser import Normaliser
 from runner.models.recurrent import StackedRecurrent
 from runner.models.sizes import Sizes
-from runner.models.stack import PolicyStack, Tensors, joined, one_hot
+from runner.models.stack import PolicyStack, Tensors, joined
 from runner.models.weights import Weights
 from runner.store import migrate
 

@@ -48,6 +48,7 @@ class PolicySet(Generic[S]):
         self.layout_of = np.array([self.codecs.layout_of[policy.role] for policy in plan.policies])
         self.plays_at_random = np.array([p.settings.script == RANDOM for p in plan.policies])
         self.always_greedy = np.array([policy.traits.greedy for policy in plan.policies])
+        self.stretches = np.array([policy.stretches for policy in plan.policies])
         self.scripts = {
             i: Script.of(policy)
             for i, policy in enumerate(plan.policies)

@@ -5,6 +5,7 @@ They compute what torch's GRUCell and LSTMCell do, from parameters of the same n
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -17,6 +18,8 @@ from runner.models.mlp import HIDDEN_GAIN, orthogonal
 from runner.models.networks import ACTIVATIONS
 
 Generators = Sequence[np.random.Generator]  # one for each member
+LONGEST_SPAN = 200  # decisions, for which a new memory's slowest unit keeps what it holds
+KEEPING_GAIN = 6
 
 
 class StackedRecurrent(nn.Module):
@@ -66,6 +69,12 @@ class Cell(nn.Module):
         self.weight_ih = _weight(inputs, outputs, 1, rngs)
         self.weight_hh = _weight(width, outputs, 1, rngs)
         self.bias_ih, self.bias_hh = _bias(outputs, rngs), _bias(outputs, rngs)
+        # The second gate says how much of the state is kept. Each unit starts with a time scale
+        # of its own (Tallec and Ollivier, 2018), which an unusual input cuts short. So a rare cue
+        # is stored and stays, before any gradient has asked for it.
+        keeping = slice(width, 2 * width)
+        self.bias_hh.data[..., keeping] = torch.linspace(0, math.log(LONGEST_SPAN), width)
+        self.weight_ih.data[:, keeping] *= KEEPING_GAIN
 
     def from_inputs(self, x: Tensor, chunks: int) -> Tensor:
         """The input's share of the gates at every step: [members, chunks, steps, gates]."""

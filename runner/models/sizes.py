@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from runner.core.facts import EnvFacts
 from runner.core.plan import PolicyPlan
-from runner.core.settings import ModelSettings
+from runner.core.settings import AUTO, ModelSettings
 from runner.core.space import key_text
 from runner.environments.spaces.actions import ActionLayout
 from runner.environments.spaces.codecs import Codecs
@@ -17,6 +17,7 @@ from runner.environments.spaces.layout import ObservationLayout
 
 Entries = dict[str, tuple[slice, tuple[int, ...]]]
 ITEM_WIDTH = 64  # for a model that has no hidden layer to follow
+SHORT_CHUNK, LONGEST_CHUNK = 16, 128  # auto is short, or reaches from a late reward to the start
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,23 @@ class Sizes:
     critic_ids: int  # width of the one-hot that says whose value a central critic gives
     clock: bool = False  # whether the critic sees an agent's age; one with a memory can count
     item_width: int = 0  # of the features that the encoder gives each item of a list
+    chunk: int = SHORT_CHUNK  # the decisions that a memory goes through in one gradient
 
     @classmethod
     def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
         central = policy.traits.state
         clock = policy.traits.critic and policy.model.built_in_mlp
+        observations, actions = codecs.layouts[codecs.layout_of[policy.role]]
+        chunk = min(max(SHORT_CHUNK, facts.wait_for_pay), LONGEST_CHUNK)
         return cls(
-            *codecs.layouts[codecs.layout_of[policy.role]],
+            observations.with_digits(policy.model.largest_one_hot),
+            actions,
             agent_ids=facts.slots if policy.model.agent_id else 0,
             state=(codecs.state_width(facts) if central else 0) + clock,
             critic_ids=facts.slots if central and not policy.model.agent_id else 0,
             clock=clock,
             item_width=[*policy.model.hidden, ITEM_WIDTH][0] * policy.has_lists,
+            chunk=chunk if policy.model.chunk == AUTO else policy.model.chunk,
         )
 
     @property

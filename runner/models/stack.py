@@ -16,6 +16,7 @@ from runner.core.state import ActorState
 from runner.environments.spaces.layout import ObservationLayout
 from runner.models.base import Decisions, InputColumns, Stack
 from runner.models.builder import NetworkBuilder
+from runner.models.categories import Categories, one_hot
 from runner.models.devices import fault_if_out_of_memory, on_device
 from runner.models.distributions import Distribution, PickHead
 from runner.models.encoders import Parts
@@ -76,7 +77,7 @@ class PolicyStack(Stack):
             Normaliser(len(members), each.reals, device, each.real_parts if keeps_constants else ())
             for each in layouts
         )
-        self.offsets = [torch.from_numpy(layout.offsets).to(device) for layout in layouts]
+        self.categories = [Categories(layout, device) for layout in layouts]
         self.memory_size = self.network.memory_size
 
     def _widen_betas(self) -> None:
@@ -98,16 +99,16 @@ class PolicyStack(Stack):
 
     def parts(self, x: Tensors) -> Parts:
         """What an encoder takes. All items of a list share their statistics."""
-        layout, (offsets, *item_offsets) = self.sizes.observations, self.offsets
+        layout, (categories, *of_items) = self.sizes.observations, self.categories
         parts = Parts([], [], [], [])
         if x.flat is not None:
-            parts.vector.extend(_features(x.flat, layout, self.observations, offsets))
+            parts.vector.extend(_features(x.flat, layout, self.observations, categories))
         if x.image is not None:
             parts.image.append(x.image.float() / 255)
         if x.agent is not None and self.sizes.agent_ids:
             parts.agent.append(one_hot(x.agent[..., None], self.sizes.agent_ids))
         for n, items in enumerate(x.lists or ()):
-            blocks = _features(items.values, layout.items[n], self.items[n], item_offsets[n])
+            blocks = _features(items.values, layout.items[n], self.items[n], of_items[n])
             parts.lists.append(items._replace(values=joined(blocks)))
         return parts
 
@@ -161,19 +162,15 @@ class PolicyStack(Stack):
 
 
 def _features(
-    flat: Tensor, layout: ObservationLayout, normaliser: Normaliser, offsets: Tensor
+    flat: Tensor, layout: ObservationLayout, normaliser: Normaliser, categories: Categories
 ) -> list[Tensor]:
-    """The normalised reals, and the categories as one-hots."""
+    """The normalised reals, and those of the categories."""
     blocks = []
     if layout.reals:
         blocks.append(normaliser(flat[..., : layout.reals] if layout.categories else flat))
     if layout.categories:
-        blocks.append(one_hot(flat[..., layout.reals :].long() + offsets, sum(layout.categories)))
+        blocks.append(categories(flat[..., layout.reals :].long()))
     return blocks
-
-
-def one_hot(index: Tensor, width: int) -> Tensor:
-    return index.new_zeros((*index.shape[:-1], width), dtype=torch.float32).scatter(-1, index, 1.0)
 
 
 def joined(blocks: list[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from runner.core.findings import brief, fault
 from runner.core.plan import PolicyPlan
 from runner.core.settings import Settings
 
-ONLY_THE_MLP = "only the built-in MLP and distributions are compiled, and no lists"
+ONLY_THE_MLP = "only the built-in MLP and distributions are compiled, and no lists or large counts"
 OWN_UPDATE = "the learner or its loss has no compiled form"
 
 

@@ -46,7 +46,7 @@ def plan_policies(
         if policy.copy_of:  # whose original may have brought its network from another run
             original = planned[policy.copy_of]
             policy = replace(policy, model=original.model, traits=original.traits.for_acting())
-        policy = replace(policy, has_lists=bool(codecs.observation[policy.role].layout.lists))
+        policy = with_observations(policy, codecs)
         if policy.settings.learns:
             policy = replace(policy, traits=policy.settings.traits)
         policy = with_source(policy, facts, codecs, saved, open_run, found)
@@ -184,3 +184,10 @@ def with_tried_model(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Pol
     from runner.resolver.model_trial import try_model  # imports torch, which `check` often spares
 
     return replace(policy, parameters=try_model(policy, Sizes.of(policy, facts, codecs)))
+
+
+def with_observations(policy: PolicyPlan, codecs: Codecs) -> PolicyPlan:
+    """With what its observations mean for the choice of a backend."""
+    layout = codecs.observation[policy.role].layout
+    largest = max(layout.categories, default=0)
+    return replace(policy, has_lists=bool(layout.lists), largest_category=largest)

@@ -101,7 +101,7 @@ def resolve(
         found.extend(check.findings)
     try:
         if facts:
-            settings = settings.with_adapter(facts.repairs)
+            settings = with_chosen_batch(settings.with_adapter(facts.repairs), facts.wait_for_pay)
             chosen = (matchmaker or chosen_matchmaker(settings))(settings, facts)
             plan = _plan(chosen, saved, cores or usable_cores(), elsewhere, found)
             if settings.evaluates_elsewhere and not found.faults():

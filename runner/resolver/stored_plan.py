@@ -10,6 +10,7 @@ from runner.core.plan import CheckpointFile, Plan, PolicyPlan, Source
 from runner.core.schema import typed, typed_model
 from runner.core.settings import Config, PolicySettings
 from runner.environments.spaces.codecs import Codecs
+from runner.resolver.policies import with_observations
 from runner.store.folder import RunFolder
 from runner.store.format import StoredPolicy
 from runner.usercode.project import names_code
@@ -60,9 +61,8 @@ def stored_plan(
                 source=None if entry.script else Source(checkpoint, policy_id),
                 copy_of=entry.copy_of,
                 traits=entry.traits,
-                has_lists=bool(codecs.observation[entry.role].layout.lists),
             )
-            policies.append(policy)
+            policies.append(with_observations(policy, codecs))
         if function:
             located = replace(settings.mapping, function=found["function"])
             settings = replace(settings, mapping=located)

@@ -12,7 +12,7 @@ from runner.environments.vector.base import VectorEnv
 from runner.models.base import Stack
 from runner.models.policy_set import PolicySet
 from runner.process.watchdog import WATCHDOG
-from runner.rollout.actors import Actor, Baseline, Decisions, Scripted
+from runner.rollout.actors import Actor, AtRandom, Baseline, Decisions, Scripted
 from runner.rollout.decisions import DecisionTable
 from runner.rollout.random_seats import RandomSeats
 from runner.rollout.request import PlayRequest
@@ -34,6 +34,7 @@ class Acting:
         self.forced = 0  # moves of that request that were replaced
         self.greedy: bool | np.ndarray = False  # in that request; by policy, where they differ
         self.actors: list[tuple[Actor, np.ndarray]] = []  # each with a flag for every policy
+        self.at_random = np.zeros(len(policy_set.policies), bool)  # by policy, in that request
         self.scripted: dict[int, np.ndarray] = {}  # by seat, the actions of scripts in this step
         self.trained_codecs = {
             (position, agent): ActionCodec(space)
@@ -48,6 +49,8 @@ class Acting:
         actors = [*request.actors, Scripted(tuple(self.policy_set.scripts))]
         everyone = np.arange(len(policies))
         self.actors = [(each, np.isin(everyone, each.policies)) for each in actors if each.policies]
+        random_ones = [p for each in actors if isinstance(each, AtRandom) for p in each.policies]
+        self.at_random = np.isin(everyone, random_ones)
 
     def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
@@ -57,9 +60,13 @@ class Acting:
         masks: dict[int, np.ndarray] = {}  # by seat, if a move may be forced
         for layout, which in decisions.by_layout(seats):
             policy, inputs, memory = decisions.open_rows(layout, seats[which])
-            action, log_prob = self.policy_set.act(
-                layout, policy, inputs, memory, self.rng, self.greedy
-            )
+            if self.at_random[policy].all():  # which spares the networks' time
+                action = np.zeros_like(chosen[which, : self.vector.codecs.layouts[layout][1].width])
+                log_prob = np.zeros(len(policy), np.float32)
+            else:
+                action, log_prob = self.policy_set.act(
+                    layout, policy, inputs, memory, self.rng, self.greedy
+                )
             for actor, is_its in self.actors:
                 if (its := is_its[policy]).any():
                     action[its] = self._run(actor, layout, seats[which][its], action[its])
@@ -69,9 +76,7 @@ class Acting:
             chosen[which, : action.shape[1]] = action
             if request.forced:
                 masks.update(zip(seats[which].tolist(), inputs.mask, strict=True))
-        actions = self.vector.scale(seats, chosen)
-        if self.trained_codecs:
-            self._keep_units(seats, chosen, actions)
+        actions = self._scaled(seats, chosen)
         for position, seat in enumerate(seats.tolist() if self.scripted else ()):
             if (row := self.scripted.get(seat)) is not None:
                 actions[position, : len(row)] = row
@@ -90,23 +95,32 @@ class Acting:
                 self.scripted[seat] = row
             if isinstance(actor, Scripted):  # which has no use for the answer
                 return row
-            return self.vector.codecs.action[self.vector.seats.role[seat]].unscale(row)
+            stretched = bool(self.policy_set.stretches[self.decisions.policy[seat]])
+            return self.vector.codecs.action[self.vector.seats.role[seat]].unscale(row, stretched)
 
         _, actions = self.vector.codecs.layouts[layout]
         with blaming(type(actor).__name__):
             actor.act(decisions := Decisions(batch, rows, action, actions, ask_script), self.rng)
         return decisions.action
 
-    def _keep_units(self, seats: np.ndarray, chosen: np.ndarray, actions: np.ndarray) -> None:
-        """Scales real actions as in training, for the policies that meet other bounds here."""
-        table = self.vector.seats
-        for position, seat in enumerate(seats.tolist()):
+    def _scaled(self, seats: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """Random play is even over the bounds, also in the seat of a policy that stretches."""
+        vector, table = self.vector, self.vector.seats
+        stretched = (self.policy_set.stretches & ~self.at_random)[self.decisions.policy[seats]]
+        if self.random_seats:
+            stretched &= self.random_seats.seat[table.copy[seats]] != seats
+        actions = vector.scale(seats, chosen, is_any := bool(stretched.any()))
+        if is_any and not stretched.all():
+            actions[~stretched] = vector.scale(seats[~stretched], chosen[~stretched])
+        # A policy that meets other bounds than in training keeps the units of its real actions.
+        for position, seat in enumerate(seats.tolist() if self.trained_codecs else ()):
             key = int(self.decisions.policy[seat]), name_of(table.ids[seat])
             if trained := self.trained_codecs.get(key):
-                low, high, *_ = self.vector.codecs.action[table.role[seat]].scaling
-                (row,) = trained.scale(chosen[position : position + 1, : len(low)]).clip(low, high)
+                low, high, *_ = vector.codecs.action[table.role[seat]].scalings[0]
+                row = trained.scale(chosen[None, position, : len(low)], bool(stretched[position]))
                 reals = slice(len(trained.layout.choices), len(low))
-                actions[position, reals] = row[reals]
+                actions[position, reals] = row[0].clip(low, high)[reals]
+        return actions
 
     def _ask_script(self, seat: int, mask: np.ndarray, actor: Actor) -> np.ndarray:
         WATCHDOG.beats += 1

@@ -57,6 +57,13 @@ class EpsilonGreedy(Actor):
 
 
 @dataclass(frozen=True)
+class AtRandom(EpsilonGreedy):
+    """Random play as a baseline, whose real actions are spread evenly over their bounds."""
+
+    epsilon: float = 1.0
+
+
+@dataclass(frozen=True)
 class Scripted(Actor):
     """Lets each policy's script play."""
 

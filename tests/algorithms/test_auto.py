@@ -27,10 +27,12 @@ def ppo_settings(policy):
     return algorithm_of(policy.settings.algorithm)[1]
 
 
-def chosen(plan, lengths, rows, progress, has_choices=True):
+def chosen(plan, lengths, rows, progress, has_choices=True, has_memory=False):
     settings, (policy,) = ppo_settings(plan.policies[0]), plan.policies
     repeats = auto.repeat_chance(settings, policy, lengths)
-    return auto.choose(settings, policy, lengths, rows, repeats, progress, plan, has_choices)
+    return auto.choose(
+        settings, policy, lengths, rows, repeats, progress, plan, has_choices, has_memory
+    )
 
 
 ALL_AUTO = ["policy.epochs=auto", "policy.minibatches=auto"]
@@ -75,7 +77,9 @@ def test_horizons_and_steps_by_hand(lengths, rows, expected):
     plan, halfway = support.plan(envs.Coin, *ALL_AUTO), Progress(steps=64)
     lengths = Trajectories(**{"oldest": 999} | lengths)
     choice = chosen(plan, lengths, rows, halfway)
-    assert (choice.lam, choice.critic_lam, *choice[-2:]) == pytest.approx(expected)
+    assert (choice.lam, choice.critic_lam, choice.epochs, choice.minibatches) == pytest.approx(
+        expected
+    )
     assert choice.lr == choice.critic_lr == auto.SOAP_LR / 2
 
 
@@ -89,11 +93,18 @@ def test_with_a_pull_halfway_by_hand(oldest, has_choices, expected):
     assert (choice.lr, choice.entropy_weight, choice.epochs) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("has_memory", "near_lam"), [(True, 0.75), (False, 1 - 1 / 256)])
+def test_with_a_memory_a_late_reward_also_gets_a_short_horizon(has_memory, near_lam):
+    lengths = Trajectories(oldest=999, mean_age=32, rewarded=1 / 64)
+    choice = chosen(support.plan(envs.Coin, *ALL_AUTO), lengths, 1, Progress(), True, has_memory)
+    assert (choice.lam, choice.near_lam) == pytest.approx((1 - 1 / 256, near_lam))
+
+
 def test_numbers_pin_every_choice():
     pinned = ["policy.lr=0.1", "policy.lam=0.4", "policy.entropy=0.2", "policy.epochs=3"]
     lengths = Trajectories(oldest=999, at_first=999, mean_age=400)
     choice = chosen(support.plan(envs.Coin, *pinned), lengths, 5000, Progress())
-    assert choice == pytest.approx((0.1, 0.1, 0.2, 0.4, 0.4, 3, 2))
+    assert choice == pytest.approx((0.1, 0.1, 0.2, 0.4, 0.4, 0.4, 3, 2, 1))
 
 
 @pytest.mark.parametrize(
@@ -149,7 +160,7 @@ def test_a_repeated_action_is_the_previous_one_and_teaches_only_the_critic():
     batch = TrainBatch(rows, rows.policy, trainer.plan.policies, 1, 0, 0)
     for_actor, for_critic = (
         dealt[dealt != PADDING]
-        for dealt in batch.minibatches_of_both([auto.Choice(0, 0, 0, 0, 0, 1, 2)])
+        for dealt in batch.minibatches_of_both([auto.Choice(0, 0, 0, 0, 0, 0, 1, 2)])
     )
     assert set(for_critic) - set(for_actor) == set(np.flatnonzero(rows.columns["repeated"]))
 

@@ -60,7 +60,7 @@ def fitted(
     values = backend.values(batch)
     choices = [  # each member has its own
         Choice(
-            lr / (1 + n), 3 * lr, entropy_weight * (1 + n), 0, 0, max(1, epochs - n), minibatches
+            lr / (1 + n), 3 * lr, entropy_weight * (1 + n), 0, 0, 0, max(1, epochs - n), minibatches
         )
         for n in members
     ]

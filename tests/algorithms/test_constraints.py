@@ -32,7 +32,8 @@ TRAINING = [
 def test_costs_add_up_to_the_metric_for_either_bound(reduction, so_far):
     bounds = ["+constraints.heat.at_most=0.25", "+constraints.heat.at_least=0.25"]
     one_copy = [f"+metrics.heat.reduce={reduction}", "resources.envs_per_worker=1"]
-    (rows,) = support.play(support.trainer(Furnace, *bounds, *one_copy), 8).batches.values()
+    trainer = support.trainer(Furnace, *bounds, *one_copy, "model.linear_actions=true")
+    (rows,) = support.play(trainer, 8).batches.values()
     flames, costs = rows.action[:8, 0].astype(float), rows.metrics[:8]
     assert costs[:, 0].cumsum() == pytest.approx(so_far(flames**2), abs=1e-6)
     assert costs[:, 1] == pytest.approx(costs[:, 0])

@@ -36,9 +36,8 @@ def test_the_script_is_asked_in_every_state_and_plays_by_its_chance(chance):
     trainer = support.trainer(Ledge, LEAN, "+policy.script_args.gain=1")
     (rows,) = support.play(trainer, 15, actors=(Teacher((0,), chance),)).batches.values()
     decided = rows.next != OPEN
-    assert 4 * rows.columns["taught"][decided] - 2 == pytest.approx(
-        lean_back(rows.flat[decided], 1), abs=1e-5
-    )
+    taught = trainer.policy_set.codecs.action[0].scale(rows.columns["taught"][decided], True)
+    assert taught == pytest.approx(lean_back(rows.flat[decided], 1), abs=1e-5)
     # With that gain only the gusts are left; the new policy drifts about at random.
     assert (-rows.reward[decided].mean() < 0.4) == (chance == 1)
 

@@ -74,7 +74,7 @@ def log_prob_gaps(stack, rows, fresh):
     batch = TrainBatch(rows, member, stack.members, stack.model.chunk if memory_size else 1, 0, 0)
     columns = [rows.action, rows.log_prob, fresh]
     view = Microbatcher.for_actor(stack, rows, columns)
-    for minibatch in batch.minibatches([Choice(0, 0, 0, 0, 0, 1, 2)] * len(stack.members))[0]:
+    for minibatch in batch.minibatches([Choice(0, 0, 0, 0, 0, 0, 1, 2)] * len(stack.members))[0]:
         for microbatch in view.split(minibatch):
             action, log_prob, is_fresh = microbatch.columns
             distribution, _ = stack.distribution(microbatch.x, microbatch.memory)

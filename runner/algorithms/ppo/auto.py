@@ -36,8 +36,12 @@ TORCH_MINIBATCHES = 4  # of any other network than the MLP, whose gradient steps
 SHORT_HORIZON, LONG_HORIZON, LONGEST_HORIZON = 3, 10, 20
 AGE_PER_HORIZON = 4
 HORIZON_PER_WAIT = 4  # where rewards are further apart than the longest
+# A memory is often needed just before such a reward, and a long horizon would bury that decision
+# among all the earlier ones. So most of the credit then goes to the last few.
+NEAR_HORIZON, NEAR_SHARE = 4, 0.75
 LEAST_TEAM_HORIZON, HORIZON_PER_TEAMMATE = 50, 8
 TEAM_MINIBATCH_ROWS, TEAM_LR_FACTOR = 256, 2  # its advantages are noisy: fewer steps, but longer
+TEAM_CRITIC_SHARE = 0.25  # its critic is only a baseline, and not worth half of the update's time
 
 DECISIONS_PER_HOLD, LONGEST_HOLD = 100, 10  # an action is held for at most 1% of a trajectory
 LEAST_BLIND = 100  # decisions with no sign of a better way, after which the longest hold is tried
@@ -52,9 +56,11 @@ class Choice(NamedTuple):
     critic_lr: float
     entropy_weight: float
     lam: float  # for the actor's advantages
+    near_lam: float  # for NEAR_SHARE of them
     critic_lam: float  # for the critic's targets
     epochs: int
     minibatches: int
+    critic_share: float = 1.0  # of the epochs, in which the critic takes part
 
 
 def uses_soap(settings: PPOSettings) -> bool:
@@ -70,6 +76,7 @@ def choose(
     progress: Progress,
     plan: Plan,
     has_choices: bool,
+    has_memory: bool,
 ) -> Choice:
     """For an update from so many `rows`. `has_choices` says if the action has a discrete part."""
     soap, run = uses_soap(settings), plan.settings
@@ -83,10 +90,11 @@ def choose(
     lr = _given_or(settings.lr, first_lr) * annealing(by_clock=True)
     critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
     horizon, critic_horizon = _horizons(trajectories, plan)
+    near_horizon = NEAR_HORIZON if has_memory and horizon > LONGEST_HORIZON else horizon
     epochs, minibatches = _epochs_and_minibatches(policy, trajectories, max(rows, 1), mixes)
     if plan.follows_team:
         minibatches = int(np.clip(round(rows / TEAM_MINIBATCH_ROWS), 1, minibatches))
-    first, last = _entropy_weights(trajectories, mixes)
+    first, last = _entropy_weights(trajectories, mixes, plan)
     entropy_weight = last + (first - last) * annealing(by_clock=False)
     entropy_weight += HOLDING_ENTROPY_WEIGHT * repeats
     return Choice(
@@ -96,9 +104,11 @@ def choose(
             entropy_weight if settings.entropy == AUTO else settings.entropy.at(progress.steps)
         ),
         lam=_given_or(settings.lam, 1 - 1 / horizon),
+        near_lam=_given_or(settings.lam, 1 - 1 / near_horizon),
         critic_lam=_given_or(settings.lam, 1 - 1 / critic_horizon),
         epochs=int(_given_or(settings.epochs, epochs)),
         minibatches=int(_given_or(settings.minibatches, minibatches)),
+        critic_share=TEAM_CRITIC_SHARE if plan.follows_team and settings.lam == AUTO else 1.0,
     )
 
 
@@ -118,10 +128,10 @@ def _given_or(setting: float | Auto, chosen: float) -> float:
     return chosen if setting == AUTO else setting
 
 
-def _entropy_weights(trajectories: Trajectories, mixes: bool) -> tuple[float, float]:
+def _entropy_weights(trajectories: Trajectories, mixes: bool, plan: Plan) -> tuple[float, float]:
     """At the start and at the end. A single decision has no later lines to keep in view."""
-    if not mixes:
-        return FIRST_ENTROPY_WEIGHT, 0.0
+    if not mixes:  # a team's advantages are mostly noise, so a bonus would outweigh their signal
+        return 0.0 if plan.follows_team else FIRST_ENTROPY_WEIGHT, 0.0
     return GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT if trajectories.oldest > 1 else 0.0
 
 

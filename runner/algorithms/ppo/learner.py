@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,9 @@ from runner.core.progress import Progress
 from runner.models.policy import Policy
 
 CHOICE_TAGS = ("entropy_weight", "epochs", "lam", "lr", "minibatches")  # fields of Choice
+# A critic that explains less only adds noise, as after the rewards have shrunk. Its output is
+# halved, which gradient steps would take long to do.
+HARMFUL = -1.0
 
 
 class StackLearner:
@@ -81,6 +86,8 @@ class StackLearner:
         for own in [rows.complete] if self.plan.follows_team else trained:
             advantages[own] -= luck_in(advantages[own], rows, own, self.plan)
         advantages, targets = value_scale.normalised(self.critic, advantages, returns, trained)
+        for member in np.flatnonzero(np.array(explained) < HARMFUL).tolist():
+            self.critic.rescale_output(member, 0.5, 0.0)
         for pull in self.pulls.values():
             advantages += pull.advantages(batch, progress)
         stats = self.backend.fit(batch, advantages, targets, choices)
@@ -111,10 +118,10 @@ class StackLearner:
         self.critic.units[member] = units.offsets(), units.sizes()
 
     def _choose(self, samples: np.ndarray, progress: Progress) -> list[Choice]:
-        has_choices = bool(self.stack.sizes.actions.choices)
+        has = bool(self.stack.sizes.actions.choices), bool(self.stack.memory_size)
         columns = self.stack.members, self.trajectories, samples.tolist(), self.repeat_chances()
         choices = [
-            auto.choose(self.settings, *each, progress, self.plan, has_choices)
+            auto.choose(self.settings, *each, progress, self.plan, *has)
             for each in zip(*columns, strict=True)
         ]
         # At a rate of 0 the optimiser still learns its scales, so its first steps are no leaps.
@@ -141,13 +148,14 @@ class StackLearner:
         # An action that is held is one decision, which earns all the rewards of its repeats.
         held = (rows.next >= 0) & rows.columns[REPEATED.name][rows.next.clip(0)]
 
-        def advantages(lams: list[float]) -> np.ndarray:
+        @cache
+        def advantages(*lams: float) -> np.ndarray:
             lam = np.where(held, 1.0, np.take(lams, batch.member))
             return gae(rows.reward, values, rows.next, discount, lam)
 
-        lams, critic_lams = [c.lam for c in choices], [c.critic_lam for c in choices]
-        for_actor = advantages(lams)
-        return for_actor, values + (for_actor if lams == critic_lams else advantages(critic_lams))
+        lams = zip(*((c.lam, c.near_lam, c.critic_lam) for c in choices), strict=True)
+        far, near, for_critic = starmap(advantages, lams)
+        return far + auto.NEAR_SHARE * (near - far), values + for_critic
 
     def _require_finite(self, stats: Stats, chosen_actions: np.ndarray) -> None:
         finite = np.isfinite(stats["policy_loss"] + stats["value_loss"]) | (chosen_actions == 0)

@@ -42,7 +42,7 @@ class TrainBatch:
 
     @classmethod
     def of(cls, stack: PolicyStack, rows: Batch, progress: Progress) -> TrainBatch:
-        chunk_length = stack.model.chunk if stack.network.memory_size else 1
+        chunk_length = stack.sizes.chunk if stack.network.memory_size else 1
         member = stack.member_of(rows.policy)
         return cls(rows, member, stack.members, chunk_length, stack.seed, progress.iteration)
 
@@ -88,10 +88,11 @@ class TrainBatch:
 
     def minibatches_of_both(self, choices: Sequence[Choice]) -> tuple[np.ndarray, np.ndarray]:
         """The actors' and the critics'. An actor learns only from the actions that it chose."""
-        of_all_rows = self.minibatches(choices)
-        if not self.rows.columns[REPEATED.name].any():
-            return of_all_rows, of_all_rows
-        return self.minibatches(choices, with_repeated=False), of_all_rows
+        passes = [Passes(math.ceil(c.epochs * c.critic_share), c.minibatches) for c in choices]
+        for_critics = self.minibatches(passes)
+        if self.rows.columns[REPEATED.name].any() or any(c.critic_share < 1 for c in choices):
+            return self.minibatches(choices, with_repeated=False), for_critics
+        return for_critics, for_critics
 
 
 def _rows_of(table: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -15,12 +15,11 @@ from typing import Any, Literal
 import numpy as np
 
 from runner.core.space import KeyPath, Space
+from runner.environments.spaces.scaling import NO_BOUND, Scaling
 from runner.environments.spaces.values import numbers, part_at, squeezes_to
 
 # How a discrete action reaches the env: as an int, as a NumPy integer, or as a one-hot vector.
 ActionForm = Literal["python", "numpy", "one_hot"]
-NO_BOUND = 1e15  # people write the dtype's largest value where they mean no bound
-NEAREST_TO_BOUND = 0.01  # that `unscale` aims for, since a softplus never reaches a lone bound
 
 
 def action_form(one_hot: bool, plain_actions: bool) -> ActionForm:
@@ -76,19 +75,6 @@ class ActionLayout:
         return np.asarray(allowed.all(1) & np.isfinite(rows).all(1))
 
 
-def scale(rows: Any, low: Any, high: Any, span: Any, whole: Any, xp: Any = np) -> Any:
-    """A policy's rows in the units of the space. `xp` is NumPy, or torch for an export.
-
-    The other arguments are ActionCodec.scaling. An entry with one bound keeps a softplus away
-    from it, so that it starts near the bound wherever that is.
-    """
-    has_low, has_high = low > -NO_BOUND, high < NO_BOUND
-    away = xp.clip(rows, 0, None) + xp.log1p(xp.exp(-abs(rows)))
-    one_sided = xp.where(has_low, low + away, xp.where(has_high, high - away, rows))
-    values = xp.where((span > 0) | (has_low & has_high), low + rows * span, one_sided)
-    return xp.minimum(xp.maximum(xp.where(whole, xp.floor(values), values), low), high)
-
-
 def _bounds(leaf: Space) -> tuple[np.ndarray, np.ndarray]:
     """A leaf's bounds. Gymnasium stores an integer Box's infinite one as the dtype's limit."""
     low, high = leaf.bounds()
@@ -123,36 +109,29 @@ class ActionCodec:
         low, high = (np.where(whole, b.clip(-(2.0**62), 2.0**62), b) for b in (low, high))
         choices = tuple(n for _, leaf in self.discrete for n in leaf.choices())
         bounded = (low > -NO_BOUND) & (high < NO_BOUND)
-        bounded[: len(choices)] = True  # however large their first value is
-        # Each whole number gets an equal share of the unit interval.
-        span = np.where(bounded, high, 0) - np.where(bounded, low, 0) + (whole & bounded)
-        span[: len(choices)] = 1
-        self.scaling = low, high, span, whole
-        self.linear = bool(bounded.all())
+        linear = Scaling.linear(low, high, whole, len(choices))
+        self.scalings = linear, linear.stretched(len(choices))
+        self._is_affine = [each.is_affine for each in self.scalings]
         self.first = np.where(np.arange(len(low)) < len(choices), low, 0)  # each choice's lowest
         parts = tuple((path, leaf.shape) for path, leaf in ordered)
         # As the env has it, and as a policy does. They differ for an action that picks an item.
         self.declared = ActionLayout(parts, choices, tuple(bounded[len(choices) :].tolist()))
         self.layout = self.declared
 
-    def scale(self, rows: np.ndarray) -> np.ndarray:
+    def scale(self, rows: np.ndarray, stretched: bool = False) -> np.ndarray:
         """A policy's rows in the units of the space: [n, width] float64, inside the bounds."""
-        low, high, span, whole = self.scaling
-        if not self.linear:
-            return np.asarray(scale(rows.astype(np.float64), low, high, span, whole))
-        values = low + rows * span  # the usual case of `scale`, in a quarter of the time
-        return np.asarray(np.floor(values, out=values, where=whole).clip(low, high))
+        scaling = self.scalings[stretched]
+        if not self._is_affine[stretched]:
+            return np.asarray(scaling.scale(rows.astype(np.float64)))
+        values = scaling.start + rows * scaling.span  # the usual case, in a tenth of the time
+        np.floor(values, out=values, where=scaling.whole)
+        return np.asarray(values.clip(scaling.low, scaling.high))
 
-    def unscale(self, values: np.ndarray) -> np.ndarray:
+    def unscale(self, values: np.ndarray, stretched: bool = False) -> np.ndarray:
         """The inverse of `scale`. A whole number of a Box lands in the middle of its share."""
-        low, high, span, whole = self.scaling
-        has_low, has_high = low > -NO_BOUND, high < NO_BOUND
-        values = values + 0.5 * (whole & (np.arange(len(low)) >= len(self.layout.choices)))
-        away = np.where(has_low, values - low, high - values).clip(NEAREST_TO_BOUND, NO_BOUND)
-        one_sided = np.where(has_low | has_high, away + np.log(-np.expm1(-away)), values)
-        bounded = (span > 0) | (has_low & has_high)
-        shares = (values - np.where(bounded, low, 0)) / np.where(span > 0, span, 1)
-        return np.where(bounded, shares, one_sided).astype(np.float32)
+        scaling = self.scalings[stretched]
+        is_real = np.arange(len(scaling.low)) >= len(self.layout.choices)
+        return scaling.unscale(values + 0.5 * (scaling.whole & is_real)).astype(np.float32)
 
     def in_declared_order(self, by_option: np.ndarray) -> np.ndarray:
         """A policy's mask or chances, with an entry for each of the env's actions."""
@@ -210,7 +189,7 @@ class ActionCodec:
             if array is not None and squeezes_to(array.shape, leaf.shape):
                 rounded = array if leaf.integer else array.astype(leaf.dtype)  # as the bounds were
                 row[self.columns[path]] = rounded.ravel()
-        low, high, _, whole = self.scaling
+        low, high, whole, *_ = self.scalings[0]
         inside = (row >= low) & (row <= high) & np.isfinite(row) & (~whole | (row == row.round()))
         return row if inside.all() else None
 

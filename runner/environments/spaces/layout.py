@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,11 +42,38 @@ class ObservationLayout:
     categories: tuple[int, ...]  # how many values each category has
     bytes: int  # how many image entries, which are stored as uint8
     lists: tuple[tuple[KeyPath, ObservationLayout], ...] = ()  # each with the layout of an item
+    most_one_hot: float = math.inf  # a category with more values reaches a network as digits
+
+    def with_digits(self, most_one_hot: float) -> ObservationLayout:
+        """As a network sees it that gets large categories in the form that `bases` describes."""
+        lists = tuple((path, item.with_digits(most_one_hot)) for path, item in self.lists)
+        layout = replace(self, lists=lists, most_one_hot=most_one_hot)
+        widths = iter(layout.category_widths)
+        parts = tuple(
+            replace(part, width=sum(islice(widths, math.prod(part.shape))))
+            if part.form == "category"
+            else part
+            for part in self.parts
+        )
+        return replace(layout, parts=parts)
+
+    @cached_property
+    def bases(self) -> list[int]:
+        """For each category, 0 if it is one-hot. If not, the base in which it has two digits.
+
+        It then becomes a one-hot of each digit, which tell all values apart, and a real number.
+        With that, what is learned of one count holds for its neighbours.
+        """
+        return [(math.isqrt(n - 1) + 1) * (n > self.most_one_hot) for n in self.categories]
+
+    @cached_property
+    def category_widths(self) -> list[int]:
+        return [2 * b + 1 if b else n for n, b in zip(self.categories, self.bases, strict=True)]
 
     @cached_property
     def features(self) -> int:
         """The width of a network's input, without the lists."""
-        return self.reals + sum(self.categories) + self.bytes
+        return self.reals + sum(self.category_widths) + self.bytes
 
     @property
     def real_parts(self) -> list[slice]:
@@ -73,8 +101,8 @@ class ObservationLayout:
 
     @cached_property
     def offsets(self) -> np.ndarray:
-        """Where each category's one-hot block starts, among the categories."""
-        return np.cumsum([0, *self.categories])[:-1]
+        """Where each category's features start, among those of the categories."""
+        return np.cumsum([0, *self.category_widths])[:-1]
 
     def dense(self, flat: np.ndarray, image: np.ndarray, lists: np.ndarray) -> np.ndarray:
         """Observations as [n, dense_width], not normalised.

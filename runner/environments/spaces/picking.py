@@ -68,11 +68,11 @@ class PickCodec(ActionCodec):
         space = replace(self.space, high=(self.start + count - 1,))
         return PickCodec(space, self.pick, self.position, self.padded)
 
-    def scale(self, rows: np.ndarray) -> np.ndarray:
+    def scale(self, rows: np.ndarray, stretched: bool = False) -> np.ndarray:
         moved = np.where(rows < self.fixed, rows + self.most_items, rows - self.after)
         return np.where(rows < self.before, rows, moved).astype(np.float64) + self.start
 
-    def unscale(self, values: np.ndarray) -> np.ndarray:
+    def unscale(self, values: np.ndarray, stretched: bool = False) -> np.ndarray:
         index = values - self.start
         is_item = index < self.before + self.most_items
         moved = np.where(is_item, index + self.after, index - self.most_items)

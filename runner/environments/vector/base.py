@@ -141,12 +141,13 @@ class VectorEnv(ABC):
     def replay(self, saved: list[EpisodeLog]) -> Iterator[TimeStep]:
         """Play again the episodes that `episode` logged, one for each of `env_copies`."""
 
-    def scale(self, seats: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def scale(self, seats: np.ndarray, rows: np.ndarray, stretched: bool = False) -> np.ndarray:
         """Policies' rows for those seats, in the units of each agent's space."""
         values = np.zeros((len(seats), self.codecs.action_width))
         for role, which in by_value(self.seats.role[seats]):
             codec = self.codecs.action[role]
-            values[which, : codec.layout.width] = codec.scale(rows[which, : codec.layout.width])
+            used = slice(codec.layout.width)
+            values[which, used] = codec.scale(rows[which, used], stretched)
         return values
 
     def allow_skipping(self, episodes: int) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from runner.core.check import ProbeOrder
 from runner.core.facts import EnvFacts, name_of
 from runner.core.findings import Fault, Finding, Findings, Report, fault, ignore
@@ -152,7 +154,7 @@ class Probe:
             self._compare_with_unbatched_form()
         # Only copies that are played side by side, each from its own seed, can share one.
         can_share = not (self.factory.batched or external or self.draws_globally or open_ended)
-        can_share &= self.settings.may_share_seeds
+        can_share &= self.settings.may_share_seeds and not self.order.alone
         has_luck = (
             can_share
             and not (self.repeats.finding or self.found.faults())
@@ -169,8 +171,8 @@ class Probe:
             as_bytes=self.as_bytes,
             source_hash=wrapped.source_hash(self.settings.adapter.module_values),
             plain_actions=self.plain_actions,
-            episode_length=survey.steps / survey.episodes if survey.episodes else None,
-            lengths_vary=len(survey.lengths) > 1,
+            episode_length=float(np.mean(survey.lengths)) if survey.lengths else None,
+            lengths_vary=len(set(survey.lengths)) > 1,
             rows_per_step=survey.decisions / max(survey.steps, 1),
             metrics=tuple(vector.metrics.names),
             ids=tuple(self.agent_spaces.ids.values()) if self.settings.mapping.function else (),

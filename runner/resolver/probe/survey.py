@@ -49,7 +49,7 @@ class Survey:
         self.paid_early = False  # on a step that was not its episode's last
         self.paid_alike = True  # on every step so far
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
-        self.ages, self.lengths = np.zeros(vector.count, int), set[int]()  # open, and finished
+        self.ages, self.lengths = np.zeros(vector.count, int), list[int]()  # open, and finished
         *wrappers, inner = layers(self.wrapped.env)
         is_wrapped_zoo = wrappers and vector.agent_spaces.api in ("parallel", "aec")
         self.inner = inner if is_wrapped_zoo and hasattr(inner, "possible_agents") else None
@@ -70,7 +70,7 @@ class Survey:
         else:
             self.steps += len(timestep.stepped)
             self.ages[timestep.stepped] += 1
-            self.lengths.update(self.ages[timestep.finished].tolist())
+            self.lengths.extend(self.ages[timestep.finished].tolist())
         if not self.steps:
             self.initial_agents = set(self.vector.agent_spaces.agents)
         for group in timestep.due:

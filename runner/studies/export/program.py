@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from runner.core.facts import EnvFacts
 from runner.core.plan import PolicyPlan
 from runner.core.space import KeyPath
-from runner.environments.spaces.actions import scale
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.observations import ObservationCodec
 from runner.environments.spaces.picking import PickCodec
+from runner.environments.spaces.scaling import Scaling
 from runner.models.distributions import Distribution, UsersDistribution
 from runner.models.items import Items
 from runner.models.stack import PolicyStack, Tensors
@@ -48,7 +48,9 @@ class Program(nn.Module):
         self.picking = PickProgram(self.writer) if isinstance(self.writer, PickCodec) else None
         # A row for each agent: how its actions scale, and where the categories start, in its
         # observation and then in the items of each list. A pick's mask gives its count of actions.
-        scalings = [each.scaling[: 1 if self.picking else None] for each in writers]
+        scalings = [
+            each.scalings[policy.stretches][: 1 if self.picking else None] for each in writers
+        ]
         starts = [[c.category_starts() for c in (r, *r.item_codecs.values())] for r in readers]
         rows = [[*a, *b] for a, b in zip(scalings, starts, strict=True)]
         tables = [np.array(column) for column in zip(*rows, strict=True)]
@@ -105,8 +107,7 @@ class Program(nn.Module):
         if self.picking:
             values = self.picking.action(chosen, given["mask"]) + scaling[0]
         else:
-            low, high, span, whole = scaling
-            values = scale(chosen, low, high, span, whole, xp=torch)
+            values = Scaling(*scaling).scale(chosen, xp=torch)
         return tuple(
             memory[0]
             if port.kind == "memory"

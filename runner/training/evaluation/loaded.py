@@ -150,7 +150,8 @@ class LoadedPolicies:
         layout, policy = codecs.layout_of[sight.role], np.array([sight.policy])
         memory = self._memory_of(sight.agent)
         row, _ = policy_set.act(layout, policy, inputs, memory, self._rng, greedy)
-        return next(writer.unpack(writer.scale(row), self._form))
+        values = writer.scale(row, bool(policy_set.stretches[sight.policy]))
+        return next(writer.unpack(values, self._form))
 
     def _masks(
         self, name: str, codec: ActionCodec, offered: Any, report: Report

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 
 from runner.core.totals import EpisodeRecord
-from runner.rollout.actors import Baseline, EpsilonGreedy, Scripted
+from runner.rollout.actors import AtRandom, Baseline, Scripted
 from runner.rollout.episode_stats import LENGTH
 from runner.rollout.request import RandomSeat
 from runner.training.evaluation.evaluator import Evaluator
@@ -87,8 +86,7 @@ def _play_at_random(
     twins = _by_seed(trained)
     played: list[tuple[EpisodeRecord, str | None]] = []
     if team := [each.policy.id for each in everybody if each.in_team]:
-        at_random = partial(EpsilonGreedy, epsilon=1.0)
-        for episode in evaluator.with_actor(math.ceil(count / len(evidence)), at_random, team):
+        for episode in evaluator.with_actor(math.ceil(count / len(evidence)), AtRandom, team):
             one_each = {result.label: agent for agent, result in episode.agents.items()}
             played += [(episode, agent) for label, agent in one_each.items() if label in by_label]
     elif seats := tuple(_seats_in_turn(list(by_label), trained, count)):

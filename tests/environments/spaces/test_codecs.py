@@ -76,13 +76,13 @@ def test_both_paths_copy_on_receipt(space):
         assert np.array_equal(codec.layout.dense(*codec.pack([block], 1, pytest.fail)), expected)
 
 
-@given(nested_spaces, st.sampled_from([None, 0.0, 1.0, -1e4, 1e4]))
-def test_every_action_is_inside_its_space(space, extreme):
+@given(nested_spaces, st.sampled_from([None, 0.0, 1.0, -1e4, 1e4]), st.booleans())
+def test_every_action_is_inside_its_space(space, extreme, stretched):
     codec = action_codec(space)
     rows = codec.layout.random(np.ones((6, codec.layout.flags), bool), np.random.default_rng(0))
     if extreme is not None:
         rows[:, len(codec.layout.choices) :] = extreme
-    for action in codec.unpack(codec.scale(rows)):
+    for action in codec.unpack(codec.scale(rows, stretched)):
         assert space.contains(action)
         assert codec.pack(action) is not None
 

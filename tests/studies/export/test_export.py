@@ -107,7 +107,7 @@ def test_training_load_and_both_exports_act_alike(tmp_path, monkeypatch, case):
             action, _ = policy_set.act(
                 0, np.zeros(25, int), inputs, own_memory[i], None, greedy=True
             )
-            played += writer.unpack(writer.scale(action))
+            played += writer.unpack(writer.scale(action, bool(policy_set.stretches[0])))
         paths = [port["path"] for port in about["outputs"] if port["kind"] == "action"]
         compare([np.array([at(action, path) for action in played]) for path in paths], wanted)
         for form, program in programs.items():
