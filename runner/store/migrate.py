@@ -148,7 +148,8 @@ def _ppo(stored: Json) -> Json:
     if copy := terms.get("copy"):
         pulls["copy"] = {"items": [], "weights": _renamed(copy.pop("actor"), ACTOR_NAMES)} | copy
     optimisers = {network: _optimiser(each) for network, each in stored["adam"].items()}
-    state = {"optimisers": optimisers, "trajectories": stored.get("algorithm", {}), "pulls": pulls}
+    trajectories = stored.get("algorithm", {})
+    state = {"optimisers": optimisers, "trajectories": trajectories, "units": {}, "pulls": pulls}
     if not (imitation := terms.get("imitation")):
         return state
     if adam := imitation.get("optimiser"):  # whose means were by parameter

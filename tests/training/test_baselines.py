@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 import support
 import team_envs
@@ -52,6 +53,29 @@ class Rivals(Rowers):
 
 def test_in_a_contest_the_others_play_as_trained(tmp_path):
     assert support.train(tmp_path, Rivals, RULE, *TRAINED).metrics[SCRIPT_PREFIX + "a"] == 2
+
+
+class Regatta(Rowers):
+    """Two boats of two. A boat earns 1 for each who rows, and its own wind."""
+
+    possible_agents = list("abcd")
+
+    def reset(self, seed=None, options=None):
+        self.wind = np.random.default_rng(seed).normal(0, 0.01, 2)
+        return dict.fromkeys("abcd", 0), {}
+
+    def step(self, actions):
+        rewards = {}
+        for boat, wind in zip(("ab", "cd"), self.wind, strict=True):
+            rewards |= dict.fromkeys(boat, sum(actions[agent] for agent in boat) + wind)
+        return {}, rewards, {"__all__": True}, {"__all__": False}, {}
+
+
+def test_in_a_contest_between_teams_a_whole_side_is_replaced(tmp_path):
+    metrics = support.train(tmp_path, Regatta, RULE, *TRAINED).metrics
+    for agent in "ad":  # with a trained teammate, these would be 1.5 and 1
+        assert metrics[f"baseline/return/{agent}"] == pytest.approx(1, abs=0.3)
+        assert metrics[SCRIPT_PREFIX + agent] == pytest.approx(0, abs=0.05)
 
 
 def echo(observation):

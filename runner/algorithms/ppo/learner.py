@@ -173,7 +173,7 @@ class StackLearner:
 
     def load_state(self, state: dict[str, Any], member: int) -> None:
         self.trajectories[member] = Trajectories(**state["trajectories"])
-        self.units[member] = RewardUnits(**state.get("units", {}))
+        self.units[member] = RewardUnits(**state["units"])
         for name, optimiser in state["optimisers"].items():
             self.backend.optimisers[name].load_state(optimiser, member)
         for name, pull in self.pulls.items():

@@ -34,6 +34,7 @@ class Evidence:
     scripted: list[float] = field(default_factory=list)  # of each episode that `imitate` played
     over_script: list[float] = field(default_factory=list)  # what the policy earned more in those
     in_team: bool = False  # all policies that learn seek one return, and have several agents
+    side: tuple[str, ...] = ()  # the policies of its team, also in a contest between teams
 
     @property
     def tag(self) -> str:

@@ -37,7 +37,7 @@ def gather(
     least = min(LEAST_EPISODES, len(evaluation.episodes))
 
     count = max(least, min(FIRST_EPISODES * len(evidence), int(FIRST_SHARE * affordable)))
-    _play_at_random(evidence, evidence, evaluator, count, evaluation.episodes)
+    _play_at_random(evidence, evaluator, count, evaluation.episodes)
     if look_closer and len(evidence) > 1 and evidence[0].in_team:
         _find_idle_teammates(evidence, evaluator, evaluation.episodes)
     doubtful = [
@@ -51,7 +51,7 @@ def gather(
             each.trained += each.returns(episodes)
             # Only now are both plays equally long, so that the other seats draw the same actions.
             each.unchanged = each.unchanged if each.has_no_effect else []
-        _play_at_random(doubtful, evidence, evaluator, count, episodes)
+        _play_at_random(doubtful, evaluator, count, episodes)
 
 
 def play_scripts(
@@ -59,8 +59,7 @@ def play_scripts(
 ) -> None:
     """`eval.baseline` plays for one side at a time. Without it, the teachers all play at once."""
     if has_baseline := bool(evaluator.settings.eval.baseline):
-        team = [each for each in evidence if each.in_team]
-        sides = [team, *([each] for each in evidence if not each.in_team)]
+        sides = [*_teams(evidence), *([each] for each in evidence if not each.side)]
     else:
         sides = [[each for each in evidence if each.policy.settings.teacher]]
     twins, count = (
@@ -76,7 +75,6 @@ def play_scripts(
 
 def _play_at_random(
     evidence: Sequence[Evidence],
-    everybody: Sequence[Evidence],
     evaluator: Evaluator,
     count: int,
     trained: list[EpisodeRecord],
@@ -85,17 +83,25 @@ def _play_at_random(
     by_label = {each.policy.label: each for each in evidence}
     twins = _by_seed(trained)
     played: list[tuple[EpisodeRecord, str | None]] = []
-    if team := [each.policy.id for each in everybody if each.in_team]:
-        for episode in evaluator.with_actor(math.ceil(count / len(evidence)), AtRandom, team):
+    for team in _teams(evidence):
+        labels, its_count = {each.policy.label for each in team}, math.ceil(count / len(evidence))
+        for episode in evaluator.with_actor(its_count, AtRandom, team[0].side):
             one_each = {result.label: agent for agent, result in episode.agents.items()}
-            played += [(episode, agent) for label, agent in one_each.items() if label in by_label]
-    elif seats := tuple(_seats_in_turn(list(by_label), trained, count)):
-        played = evaluator.with_random_seats(count, seats)
+            played += [(episode, agent) for label, agent in one_each.items() if label in labels]
+    if alone := [label for label, each in by_label.items() if not each.side]:
+        count = math.ceil(count * len(alone) / len(by_label))
+        if seats := tuple(_seats_in_turn(alone, trained, count)):
+            played += evaluator.with_random_seats(count, seats)
     for episode, agent in played:
         if agent is not None:
             by_label[episode.agents[agent].label].add_random(
                 episode, agent, twins.get(episode.seed)
             )
+
+
+def _teams(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
+    sides = dict.fromkeys(each.side for each in evidence if each.side)
+    return [[each for each in evidence if each.side == side] for side in sides]
 
 
 def _find_idle_teammates(

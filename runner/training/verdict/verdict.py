@@ -24,6 +24,7 @@ from runner.training.verdict import warnings
 from runner.training.verdict.causes import Cause, likeliest_cause
 from runner.training.verdict.evidence import Evidence
 from runner.training.verdict.gathering import gather, play_scripts
+from runner.training.verdict.sides import sides_in_contest
 
 if TYPE_CHECKING:
     from runner.training.trainer import Trainer
@@ -110,7 +111,8 @@ class Verdict:
             for each in self.evidence[:MOST_ROWS]
         ]
         header = ["policy", "random play", "first", "last", "beats random", "still improving"]
-        where = "by the whole team" if self.evidence[0].in_team else "in one of a policy's seats"
+        in_teams = any(each.side for each in self.evidence)
+        where = "by the whole team" if in_teams else "in one of a policy's seats"
         lines = [f"verdict: training's first and last returns, and random play {where}"]
         lines.append(table(header, rows))
         if more := len(self.evidence) - len(rows):
@@ -190,8 +192,19 @@ def _evidence_for(
         rivals or plan.env.own_rewards
     )
     in_team = are_several and one_return and not any(policy.copy_of for policy in plan.policies)
+    sides = (
+        [tuple(p.id for p in policies)] if in_team else sides_in_contest(policies, plan, evaluation)
+    )
+    side_of = {policy_id: side for side in sides for policy_id in side}
     return [
-        Evidence(p, alike, rivals and not p.settings.team_reward, in_team=in_team) for p in policies
+        Evidence(
+            p,
+            alike,
+            rivals and not p.settings.team_reward,
+            in_team=in_team,
+            side=side_of.get(p.id, ()),
+        )
+        for p in policies
     ]
 
 
