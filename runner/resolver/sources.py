@@ -114,7 +114,7 @@ def with_source(
         if names_code(entry.model) and not (is_saved or policy.settings.trust):
             code = {"model": entry.model}
             project = project_to_import_from(folder.path, project, code, "policy.trust=true")
-        model = typed_model(project.reach(entry.model))
+        model = replace(typed_model(project.reach(entry.model)), chunk=model.chunk)
         if not saved:
             message = "a loaded policy keeps the network that it was trained with, whatever"
             found.add(Finding("loaded-model", f"{message} `model` says", "note"))
@@ -160,14 +160,14 @@ def with_trained_bounds(
             agents=(agent,),
             expected=str(then),
             got=str(now),
-            note="the middle of the old range becomes the middle of the new",
+            note="the old range is spread over the new",
             help="keep the bounds, and clip the action in the env",
         )
         if policy.settings.learns and not for_one_play:
             finding = replace(finding, level="note", help="")
         elif for_one_play and finding.code not in found.allowed:
             note = "actions keep their units, and are clipped to the new bounds"
-            help = 'to stretch them over the new range instead, add "check.allow=[changed-bounds]"'
+            help = 'to spread them over the new range instead, add "check.allow=[changed-bounds]"'
             finding, kept[agent] = replace(finding, level="repair", note=note, help=help), then
         found.add(finding)
     return replace(policy, trained_actions=kept)
@@ -208,6 +208,7 @@ def _stored_id(
 def _described(model: ModelSettings, folder: RunFolder) -> object:
     """As that run would store it."""
     section = storable(model_section(model))
+    del section["chunk"]  # which no weight depends on
     if not model.network:
         del section["centre_constants"]  # which only a user's network heeds
     return folder.project().portable(section) if model.users_code else section

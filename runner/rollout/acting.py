@@ -34,7 +34,6 @@ class Acting:
         self.forced = 0  # moves of that request that were replaced
         self.greedy: bool | np.ndarray = False  # in that request; by policy, where they differ
         self.actors: list[tuple[Actor, np.ndarray]] = []  # each with a flag for every policy
-        self.at_random = np.zeros(len(policy_set.policies), bool)  # by policy, in that request
         self.scripted: dict[int, np.ndarray] = {}  # by seat, the actions of scripts in this step
         self.trained_codecs = {
             (position, agent): ActionCodec(space)
@@ -49,26 +48,32 @@ class Acting:
         actors = [*request.actors, Scripted(tuple(self.policy_set.scripts))]
         everyone = np.arange(len(policies))
         self.actors = [(each, np.isin(everyone, each.policies)) for each in actors if each.policies]
-        random_ones = [p for each in actors if isinstance(each, AtRandom) for p in each.policies]
-        self.at_random = np.isin(everyone, random_ones)
 
     def act(self, request: PlayRequest, seats: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A row for each seat, in its space's units. `steps` are those of each copy's episode."""
         WATCHDOG.beats += 1
         decisions, self.scripted = self.decisions, {}
         chosen = np.zeros((len(seats), self.vector.codecs.action_width), np.float32)
+        stretched = self.policy_set.stretches[decisions.policy[seats]]
         masks: dict[int, np.ndarray] = {}  # by seat, if a move may be forced
         for layout, which in decisions.by_layout(seats):
             policy, inputs, memory = decisions.open_rows(layout, seats[which])
-            if self.at_random[policy].all():  # which spares the networks' time
+            acting = [
+                (actor, is_its[policy] & (not actor.agents or np.isin(inputs.agent, actor.agents)))
+                for actor, is_its in self.actors
+            ]
+            at_random = [its for actor, its in acting if isinstance(actor, AtRandom)]
+            for its in at_random:
+                stretched[which] &= ~its
+            if any(its.all() for its in at_random):  # which spares the networks' time
                 action = np.zeros_like(chosen[which, : self.vector.codecs.layouts[layout][1].width])
                 log_prob = np.zeros(len(policy), np.float32)
             else:
                 action, log_prob = self.policy_set.act(
                     layout, policy, inputs, memory, self.rng, self.greedy
                 )
-            for actor, is_its in self.actors:
-                if (its := is_its[policy]).any():
+            for actor, its in acting:
+                if its.any():
                     action[its] = self._run(actor, layout, seats[which][its], action[its])
             if self.random_seats:
                 self.random_seats.replace_actions(layout, seats[which], inputs.mask, action)
@@ -76,7 +81,7 @@ class Acting:
             chosen[which, : action.shape[1]] = action
             if request.forced:
                 masks.update(zip(seats[which].tolist(), inputs.mask, strict=True))
-        actions = self._scaled(seats, chosen)
+        actions = self._scaled(seats, chosen, stretched)
         for position, seat in enumerate(seats.tolist() if self.scripted else ()):
             if (row := self.scripted.get(seat)) is not None:
                 actions[position, : len(row)] = row
@@ -103,10 +108,9 @@ class Acting:
             actor.act(decisions := Decisions(batch, rows, action, actions, ask_script), self.rng)
         return decisions.action
 
-    def _scaled(self, seats: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    def _scaled(self, seats: np.ndarray, chosen: np.ndarray, stretched: np.ndarray) -> np.ndarray:
         """Random play is even over the bounds, also in the seat of a policy that stretches."""
         vector, table = self.vector, self.vector.seats
-        stretched = (self.policy_set.stretches & ~self.at_random)[self.decisions.policy[seats]]
         if self.random_seats:
             stretched &= self.random_seats.seat[table.copy[seats]] != seats
         actions = vector.scale(seats, chosen, is_any := bool(stretched.any()))

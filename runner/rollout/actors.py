@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -33,6 +33,7 @@ class Actor(ABC):
     """Changes some policies' choices, or fills in columns. Each request brings a new one."""
 
     policies: tuple[int, ...]  # their positions in the plan
+    agents: tuple[int, ...] = field(default=(), kw_only=True)  # if any, it acts only for these
 
     @property
     def assists(self) -> bool:

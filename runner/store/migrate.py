@@ -18,7 +18,7 @@ from runner.core.state import CriticState
 
 Json = dict[str, Any]
 # What a config that lacks these keys meant, where that is not today's default.
-OLD_MODEL = {"centre_constants": True, "linear_actions": True, "chunk": 16, "most_one_hot": None}
+OLD_MODEL = {"centre_constants": True, "linear_actions": True, "most_one_hot": None}
 OLD_SETTINGS: Config = {
     "policy": {"_target_": DEFAULT_ALGORITHM, "critic_lr_factor": 1, "pull": 0},
     "model": OLD_MODEL,

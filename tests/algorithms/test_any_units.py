@@ -12,6 +12,7 @@ from runner.environments.spaces.declared import read_space
 from runner.environments.spaces.observations import ObservationCodec
 from runner.models.categories import Categories
 from runner.store import migrate
+from runner.store.folder import RunFolder
 
 
 class Order(gymnasium.Env):
@@ -74,7 +75,7 @@ def greedy_means(env, *overrides, updates):
     [
         (["+env.low=-inf", "+env.high=inf"], 800, 200),
         (["+env.high=inf"], 800, 200),
-        (["+env.low=-1e4", "+env.high=1e4"], 5, 2),
+        (["+env.low=-1e4", "+env.high=1e4"], 5, 4),
         (["+env.fee=1"], 0, 0),
         (["+env.high=inf", "+env.fee=1"], 0, 0),
     ],
@@ -133,3 +134,9 @@ def test_a_memory_holds_a_cue_for_fifty_steps(tmp_path):
     own = ["model=gru", "train.total_steps=60000", "eval.greedy=true", "resources.workers=0"]
     run = runner.train(Password, [*own, "resources.threads=1", f"hydra.run.dir={tmp_path}"])
     assert run.metrics["eval/episode/return"] == 1
+
+
+def test_a_resume_may_lengthen_the_chunk(tmp_path):
+    run = support.train(tmp_path, Password, "model=gru", "model.chunk=4")
+    runner.resume(run, ["model.chunk=8", "train.total_steps=256"])
+    assert RunFolder(run.dir).plan().policies["agent"].model["chunk"] == 8

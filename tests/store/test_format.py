@@ -60,7 +60,7 @@ def test_a_plan_from_before_a_model_setting_is_read(tmp_path, capsys):
     (folder / "plan.json").write_text(json.dumps(plan), encoding="utf-8")
     assert runner.load(folder).policies == ["bidder_0", "bidder_1"]
     assert runner.evaluate(folder).metrics == before
-    as_then = ["hidden=[4]", "memory=2", "chunk=16", "linear_actions=true", "most_one_hot=null"]
+    as_then = ["hidden=[4]", "memory=2", "linear_actions=true", "most_one_hot=null"]
     runner.check(
         None, ["env.bidders=2", *(f"model.{each}" for each in as_then), f"policy.load={folder}"]
     )

@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 
 import runner
 from runner.core.totals import SCRIPT_PREFIX
+from runner.store.folder import RunFolder
 from runner.training.verdict import verdict
 
 
@@ -51,8 +52,10 @@ class Rivals(Rowers):
         return seen, {agent: rewards[agent] + 10 * actions[agent] for agent in rewards}, *rest
 
 
-def test_in_a_contest_the_others_play_as_trained(tmp_path):
-    assert support.train(tmp_path, Rivals, RULE, *TRAINED).metrics[SCRIPT_PREFIX + "a"] == 2
+@pytest.mark.parametrize(("mapping", "label"), [("independent", "a"), ("shared", "shared")])
+def test_in_a_contest_the_others_play_as_trained(tmp_path, mapping, label):
+    run = support.train(tmp_path, Rivals, RULE, f"mapping={mapping}", *TRAINED)
+    assert run.metrics[SCRIPT_PREFIX + label] == 2
 
 
 class Regatta(Rowers):
@@ -71,11 +74,26 @@ class Regatta(Rowers):
         return {}, rewards, {"__all__": True}, {"__all__": False}, {}
 
 
-def test_in_a_contest_between_teams_a_whole_side_is_replaced(tmp_path):
-    metrics = support.train(tmp_path, Regatta, RULE, *TRAINED).metrics
-    for agent in "ad":  # with a trained teammate, these would be 1.5 and 1
-        assert metrics[f"baseline/return/{agent}"] == pytest.approx(1, abs=0.3)
-        assert metrics[SCRIPT_PREFIX + agent] == pytest.approx(0, abs=0.05)
+@pytest.mark.parametrize(("mapping", "labels"), [("independent", "ad"), ("shared", ["shared"])])
+def test_in_a_contest_between_teams_a_whole_side_is_replaced(tmp_path, mapping, labels):
+    metrics = support.train(tmp_path, Regatta, RULE, f"mapping={mapping}", *TRAINED).metrics
+    for label in labels:  # with a trained teammate, these would be 1.5 and 1
+        assert metrics[f"baseline/return/{label}"] == pytest.approx(1, abs=0.3)
+        assert metrics[SCRIPT_PREFIX + label] == pytest.approx(0, abs=0.05)
+
+
+class WithCoxes(Regatta):
+    """The second of each boat has no oar."""
+
+    def step(self, actions):
+        return super().step(actions | {"b": 0, "d": 0})
+
+
+def test_a_side_that_beats_random_play_may_hold_a_policy_that_does_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(verdict, "SMOKE_TEST_STEPS", 0)
+    run = support.train(tmp_path, WithCoxes, *TRAINED, "eval.episodes=40")
+    found = RunFolder(run.dir).summary()["verdict"]
+    assert [found[agent]["better_than_random"] for agent in "abcd"] == [True, False, True, False]
 
 
 def echo(observation):

@@ -48,7 +48,8 @@ class Scaling(NamedTuple):
         size = np.maximum(-self.low, self.high).clip(LARGEST_EVEN_BOUND, NO_BOUND)
         knee = np.where(is_real, size / LARGEST_EVEN_BOUND, 1)
         first, last = _unbent(self.start, knee), _unbent(self.start + self.span, knee)
-        margin = OVERSHOOT * (last - first) * ~self.whole  # a whole number has its own share
+        has_share = self.whole & (OVERSHOOT * self.span <= 1)  # each of a few whole numbers
+        margin = OVERSHOOT * (last - first) * ~has_share
         return self._replace(
             start=np.where(bounded, first - margin, self.start),
             span=np.where(bounded, last - first + 2 * margin, self.span),

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from runner.core.findings import brief, printable
-from runner.core.settings import ORDERED_SECTIONS
+from runner.core.findings import Fault, brief, printable
+from runner.core.settings import AUTO, ORDERED_SECTIONS
 from runner.core.totals import CUT, CUT_AT, SKIPPED
+from runner.resolver.resolve import read_settings
 from runner.studies.report.runs import Run
 
 T = TypeVar("T")
@@ -99,12 +101,28 @@ def settings_of(run: Run) -> dict[str, str]:
 
 
 def group_runs(runs: list[Run]) -> list[Group]:
-    alike = split([run for run in runs if run.config], lambda r: frozenset(settings_of(r).items()))
+    runs = [run for run in runs if run.config]
+    _choose_batches(runs)
+    alike = split(runs, lambda r: frozenset(settings_of(r).items()))
     groups = [
         Group(settings_of(part[0]), sorted(part, key=lambda r: rank(r.seed))) for part in alike
     ]
     give_labels(groups)
     return sorted(groups, key=lambda group: rank(group.label))
+
+
+def _choose_batches(runs: list[Run]) -> None:
+    """A waiting job gets the batch size that its started seeds have, or that its budget gives."""
+    for alike in split(
+        runs, lambda run: frozenset((settings_of(run) | {"train.batch_size": ""}).items())
+    ):
+        sizes = [run.config["train"]["batch_size"] for run in alike]
+        for run in (run for run, size in zip(alike, sizes, strict=True) if size == AUTO):
+            with suppress(Fault):
+                chosen = [size for size in sizes if size != AUTO]
+                run.config["train"]["batch_size"] = min(
+                    chosen or [read_settings(run.config).train.batch_size]
+                )
 
 
 def give_labels(groups: list[Group]) -> None:

@@ -16,9 +16,8 @@ from typing import Any
 
 from runner.config.learners import learner_defaults
 from runner.core.findings import Fault, brief, fault, some
-from runner.core.settings import AUTO, Config
+from runner.core.settings import Config
 from runner.core.totals import EVALUATION_PREFIX, EXPLOIT_PREFIX
-from runner.resolver.resolve import read_settings
 from runner.store.evaluations import FOLDER
 from runner.store.files import read_json, write_text
 from runner.store.folder import DESCRIPTIONS, FINISHED, RunFolder
@@ -172,11 +171,9 @@ def _history(path: Path, last_step: float = math.inf) -> dict[str, dict[float, f
 
 
 def _settings(config: Config, variables: Mapping[str, str]) -> Config:
-    """With defaults for what it lacks, and the batch size that a waiting job will store."""
+    """With defaults for what it lacks."""
     with suppress(Fault):
         config["policy"] = learner_defaults(config["policy"]["_target_"]) | config["policy"]
-        if config["train"]["batch_size"] == AUTO:
-            config["train"]["batch_size"] = read_settings(config).train.batch_size
     return with_variables(config, variables)
 
 

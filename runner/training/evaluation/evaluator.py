@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Any
 
@@ -105,11 +105,13 @@ class Evaluator:
         return self._play_evenly(count, Keep.EPISODES, sampled=sampled).episodes
 
     def with_actor(
-        self, count: int, actor: Callable[[tuple[int, ...]], Actor], policy_ids: Iterable[str]
+        self, count: int, actor: type[Actor], policy_ids: Iterable[str], agents: Iterable[str] = ()
     ) -> list[EpisodeRecord]:
-        """With an actor, made from their positions, that plays in those policies' place."""
+        """With an actor in those policies' seats: those of the `agents`, if any are named."""
         positions = tuple(self.policy_ids.index(p) for p in policy_ids if p in self.policy_ids)
-        return self._play_evenly(count, Keep.EPISODES, actors=(actor(positions),)).episodes
+        its_agents = tuple(map(list(self.env.agents).index, agents))
+        actors = (actor(positions, agents=its_agents),)
+        return self._play_evenly(count, Keep.EPISODES, actors=actors).episodes
 
     def with_random_seats(
         self, count: int, seats: tuple[RandomSeat, ...]

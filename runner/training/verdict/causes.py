@@ -57,7 +57,9 @@ def likeliest_cause(evidence: Evidence, rows: Batch | None, progress: Progress, 
     if rows and _entropy_collapsed(evidence.entropy, action_width=rows.action.shape[1]):
         seen = "its entropy collapsed: it stopped trying other actions before it found good ones"
         return Cause(seen, "reward it for exploring: policy.entropy=0.1")
-    if len(evidence.policy.agents) > 1 and not (evidence.policy.model.agent_id or evidence.side):
+    if len(evidence.policy.agents) > 1 and not (
+        evidence.policy.model.agent_id or evidence.has_teammates
+    ):
         seen = "its agents share it, and it cannot tell them apart if their jobs differ"
         return Cause(seen, f"add model.agent_id=true; if their jobs are alike, {more_steps}", False)
     if progress.iteration < FEW_UPDATES:

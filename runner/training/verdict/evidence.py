@@ -10,6 +10,7 @@ from runner.core.plan import PolicyPlan
 from runner.core.samples import CERTAIN, LIKELY, Difference, spread
 from runner.core.totals import EpisodeRecord
 from runner.rollout.episode_stats import RETURN, return_tag
+from runner.training.verdict.sides import Side
 
 WINDOWS, LEAST_WINDOW = 10, 3  # a curve is read in tenths, of at least so many batches
 SMALL_EFFECT = 0.5  # standard deviations of one episode's return
@@ -34,7 +35,11 @@ class Evidence:
     scripted: list[float] = field(default_factory=list)  # of each episode that `imitate` played
     over_script: list[float] = field(default_factory=list)  # what the policy earned more in those
     in_team: bool = False  # all policies that learn seek one return, and have several agents
-    side: tuple[str, ...] = ()  # the policies of its team, also in a contest between teams
+    sides: list[Side] = field(default_factory=list)  # in a contest, those that it plays on
+
+    @property
+    def has_teammates(self) -> bool:
+        return self.in_team or any(len(side) > 1 for side in self.sides)
 
     @property
     def tag(self) -> str:
@@ -64,11 +69,16 @@ class Evidence:
             elif agent in twin.agents and twin.agents[agent].label == self.policy.label:
                 self.over_random.append(twin.agents[agent].episode_return - own)
 
-    def add_scripted(self, episode: EpisodeRecord, twin: EpisodeRecord) -> None:
+    def add_scripted(self, episode: EpisodeRecord, twin: EpisodeRecord, side: Side) -> None:
         """`twin` had the same number in evaluation, and so as a rule the same seed."""
-        if self.tag in episode.metrics and self.tag in twin.metrics:
-            self.scripted.append(episode.metrics[self.tag])
-            self.over_script.append(twin.metrics[self.tag] - episode.metrics[self.tag])
+        if side and not self.policy.settings.team_reward:
+            agent = next(a for a in side if twin.agents[a].label == self.policy.label)
+            earned = [e.agents[agent].episode_return for e in (episode, twin) if agent in e.agents]
+        else:
+            earned = self.returns((episode, twin))
+        if len(earned) == 2:
+            self.scripted.append(earned[0])
+            self.over_script.append(earned[1] - earned[0])
 
     @property
     def gain_over_script(self) -> Difference:
@@ -111,7 +121,7 @@ class Evidence:
     @property
     def is_idle(self) -> bool:
         """Whether its team's return varies, but never by its own actions."""
-        return self.in_team and self.has_no_effect and bool(spread(self.random))
+        return self.has_teammates and self.has_no_effect and bool(spread(self.random))
 
     @property
     def beats_random(self) -> bool | None:

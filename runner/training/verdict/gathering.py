@@ -7,17 +7,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from runner.core.totals import EpisodeRecord
-from runner.rollout.actors import AtRandom, Baseline, Scripted
+from runner.rollout.actors import Actor, AtRandom, Baseline, Scripted
 from runner.rollout.episode_stats import LENGTH
 from runner.rollout.request import RandomSeat
 from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult
 from runner.training.verdict.evidence import Evidence
+from runner.training.verdict.sides import Side
 
 # Episodes for each policy, and the share of training's steps that all of them may take.
 FIRST_EPISODES, FIRST_SHARE = 100, 0.05
 FURTHER_EPISODES, FURTHER_SHARE = 2000, 0.1
 LEAST_EPISODES = 10  # in all, unless evaluation has fewer
+Played = Iterator[tuple[Evidence, EpisodeRecord, Side]]
 
 
 def gather(
@@ -38,8 +40,8 @@ def gather(
 
     count = max(least, min(FIRST_EPISODES * len(evidence), int(FIRST_SHARE * affordable)))
     _play_at_random(evidence, evaluator, count, evaluation.episodes)
-    if look_closer and len(evidence) > 1 and evidence[0].in_team:
-        _find_idle_teammates(evidence, evaluator, evaluation.episodes)
+    if look_closer and len(in_teams := [each for each in evidence if each.has_teammates]) > 1:
+        _find_idle_teammates(in_teams, evaluator, evaluation.episodes)
     doubtful = [
         each for each in evidence if not (each.beats_random or each.is_squeezed or each.is_idle)
     ]
@@ -58,50 +60,57 @@ def play_scripts(
     evidence: Sequence[Evidence], evaluator: Evaluator, trained: list[EpisodeRecord]
 ) -> None:
     """`eval.baseline` plays for one side at a time. Without it, the teachers all play at once."""
-    if has_baseline := bool(evaluator.settings.eval.baseline):
-        sides = [*_teams(evidence), *([each] for each in evidence if not each.side)]
+    count, twins = evaluator.settings.eval.episodes, {each.number: each for each in trained}
+    if evaluator.settings.eval.baseline:
+        played = _by_side(evidence, evaluator, Baseline, count)
     else:
-        sides = [[each for each in evidence if each.policy.settings.teacher]]
-    twins, count = (
-        {episode.number: episode for episode in trained},
-        evaluator.settings.eval.episodes,
-    )
-    for side in filter(None, sides):
-        ids = [each.policy.id for each in side]
-        for episode in evaluator.with_actor(count, Baseline if has_baseline else Scripted, ids):
-            for each in side if episode.number in twins else ():
-                each.add_scripted(episode, twins[episode.number])
+        taught = [each for each in evidence if each.policy.settings.teacher]
+        played = _on_side(taught, (), evaluator, Scripted, count)
+    for each, episode, side in played:
+        if twin := twins.get(episode.number):
+            each.add_scripted(episode, twin, side)
 
 
 def _play_at_random(
-    evidence: Sequence[Evidence],
-    evaluator: Evaluator,
-    count: int,
-    trained: list[EpisodeRecord],
+    evidence: Sequence[Evidence], evaluator: Evaluator, count: int, trained: list[EpisodeRecord]
 ) -> None:
     """A whole team, or else one seat. The same evaluator has played the `trained` episodes."""
-    by_label = {each.policy.label: each for each in evidence}
-    twins = _by_seed(trained)
-    played: list[tuple[EpisodeRecord, str | None]] = []
-    for team in _teams(evidence):
-        labels, its_count = {each.policy.label for each in team}, math.ceil(count / len(evidence))
-        for episode in evaluator.with_actor(its_count, AtRandom, team[0].side):
-            one_each = {result.label: agent for agent, result in episode.agents.items()}
-            played += [(episode, agent) for label, agent in one_each.items() if label in labels]
-    if alone := [label for label, each in by_label.items() if not each.side]:
-        count = math.ceil(count * len(alone) / len(by_label))
-        if seats := tuple(_seats_in_turn(alone, trained, count)):
-            played += evaluator.with_random_seats(count, seats)
-    for episode, agent in played:
-        if agent is not None:
-            by_label[episode.agents[agent].label].add_random(
-                episode, agent, twins.get(episode.seed)
-            )
+    twins, in_teams = _by_seed(trained), [each for each in evidence if each.has_teammates]
+    each_plays = math.ceil(count / len(evidence))
+    for each, episode, side in _by_side(in_teams, evaluator, AtRandom, each_plays):
+        own = [a for a, result in episode.agents.items() if result.label == each.policy.label]
+        if agent := next((agent for agent in own if not side or agent in side), None):
+            each.add_random(episode, agent, twins.get(episode.seed))
+    alone = {each.policy.label: each for each in evidence if not each.has_teammates}
+    count = math.ceil(count * len(alone) / len(evidence))
+    if seats := tuple(_seats_in_turn(list(alone), trained, count)):
+        for episode, agent in evaluator.with_random_seats(count, seats):
+            if agent is not None:
+                alone[episode.agents[agent].label].add_random(
+                    episode, agent, twins.get(episode.seed)
+                )
 
 
-def _teams(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
-    sides = dict.fromkeys(each.side for each in evidence if each.side)
-    return [[each for each in evidence if each.side == side] for side in sides]
+def _by_side(
+    evidence: Sequence[Evidence], evaluator: Evaluator, actor: type[Actor], count: int
+) -> Played:
+    """The actor plays for the whole team, or for each side in turn, or for each policy."""
+    yield from _on_side([each for each in evidence if each.in_team], (), evaluator, actor, count)
+    for side in dict.fromkeys(side for each in evidence for side in each.sides):
+        yield from _on_side([e for e in evidence if side in e.sides], side, evaluator, actor, count)
+    for each in (each for each in evidence if not (each.in_team or each.sides)):
+        yield from _on_side([each], (), evaluator, actor, count)
+
+
+def _on_side(
+    members: list[Evidence], side: Side, evaluator: Evaluator, actor: type[Actor], count: int
+) -> Played:
+    """With no `side`, in all their seats. A policy's sides share the episodes out between them."""
+    ids = [each.policy.id for each in members]
+    for episode in evaluator.with_actor(count, actor, ids, side) if members else ():
+        for each in members:
+            if not side or side == each.sides[episode.number % len(each.sides)]:
+                yield each, episode, side
 
 
 def _find_idle_teammates(

@@ -24,7 +24,7 @@ from runner.training.verdict import warnings
 from runner.training.verdict.causes import Cause, likeliest_cause
 from runner.training.verdict.evidence import Evidence
 from runner.training.verdict.gathering import gather, play_scripts
-from runner.training.verdict.sides import sides_in_contest
+from runner.training.verdict.sides import sides_by_label
 
 if TYPE_CHECKING:
     from runner.training.trainer import Trainer
@@ -111,8 +111,7 @@ class Verdict:
             for each in self.evidence[:MOST_ROWS]
         ]
         header = ["policy", "random play", "first", "last", "beats random", "still improving"]
-        in_teams = any(each.side for each in self.evidence)
-        where = "by the whole team" if in_teams else "in one of a policy's seats"
+        where = "by the whole team" if self.evidence[0].in_team else "on a policy's side"
         lines = [f"verdict: training's first and last returns, and random play {where}"]
         lines.append(table(header, rows))
         if more := len(self.evidence) - len(rows):
@@ -192,17 +191,14 @@ def _evidence_for(
         rivals or plan.env.own_rewards
     )
     in_team = are_several and one_return and not any(policy.copy_of for policy in plan.policies)
-    sides = (
-        [tuple(p.id for p in policies)] if in_team else sides_in_contest(policies, plan, evaluation)
-    )
-    side_of = {policy_id: side for side in sides for policy_id in side}
+    sides = {} if in_team else sides_by_label(plan.evaluated, evaluation.episodes)
     return [
         Evidence(
             p,
             alike,
             rivals and not p.settings.team_reward,
             in_team=in_team,
-            side=side_of.get(p.id, ()),
+            sides=sides.get(p.label, []),
         )
         for p in policies
     ]

@@ -54,3 +54,7 @@ def test_without_bounds_it_is_sinh():
 def test_whole_numbers_of_a_small_range_keep_equal_shares():
     codec = codec_of(2, 5, np.int64)
     assert np.array_equal(codec.scale(SHARES, stretched=True), codec.scale(SHARES))
+
+
+def test_the_largest_of_many_whole_numbers_has_room():
+    assert (codec_of(0, 10**5, np.int64).scale(SHARES, stretched=True) == 10**5).mean() > 0.02
