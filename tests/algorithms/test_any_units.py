@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import runner
+from runner.algorithms.ppo.trajectories import Trajectories
 from runner.environments.spaces.declared import read_space
 from runner.environments.spaces.observations import ObservationCodec
 from runner.models.categories import Categories
@@ -140,3 +141,11 @@ def test_a_resume_may_lengthen_the_chunk(tmp_path):
     run = support.train(tmp_path, Password, "model=gru", "model.chunk=4")
     runner.resume(run, ["model.chunk=8", "train.total_steps=256"])
     assert RunFolder(run.dir).plan().policies["agent"].model["chunk"] == 8
+
+
+@pytest.mark.parametrize(("later", "has_shrunk"), [(1e-3, True), (0.5, False), (0, False)])
+def test_rewards_have_shrunk_only_if_they_still_come_and_are_far_smaller(later, has_shrunk):
+    trajectories = Trajectories()
+    for reward in [1, *[later] * 8]:
+        trajectories.note_largest(reward)
+    assert trajectories.rewards_have_shrunk == has_shrunk

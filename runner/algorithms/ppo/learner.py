@@ -28,8 +28,8 @@ from runner.core.progress import Progress
 from runner.models.policy import Policy
 
 CHOICE_TAGS = ("entropy_weight", "epochs", "lam", "lr", "minibatches")  # fields of Choice
-# A critic that explains less only adds noise, as after the rewards have shrunk. Its output is
-# halved, which gradient steps would take long to do.
+# After the rewards have shrunk, a critic that explains less only adds noise, and its output is
+# halved. Otherwise it may be remembering dangers that the policy has learned to avoid.
 HARMFUL = -1.0
 
 
@@ -86,8 +86,9 @@ class StackLearner:
         for own in [rows.complete] if self.plan.follows_team else trained:
             advantages[own] -= luck_in(advantages[own], rows, own, self.plan)
         advantages, targets = value_scale.normalised(self.critic, advantages, returns, trained)
-        for member in np.flatnonzero(np.array(explained) < HARMFUL).tolist():
-            self.critic.rescale_output(member, 0.5, 0.0)
+        for member, trajectories in enumerate(self.trajectories):
+            if explained[member] < HARMFUL and trajectories.rewards_have_shrunk:
+                self.critic.rescale_output(member, 0.5, 0.0)
         for pull in self.pulls.values():
             advantages += pull.advantages(batch, progress)
         stats = self.backend.fit(batch, advantages, targets, choices)

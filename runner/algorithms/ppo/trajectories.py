@@ -10,6 +10,7 @@ from runner.core.batch import TERMINAL, Batch
 
 KEPT = 0.9  # of the weight of earlier batches in what is marked "lately", at each update
 REWARD_MEMORY = 4  # updates; the largest reward is remembered for one to two times as many
+SHRUNK = 0.01
 LEAST_AT_DEADLINE = 0.25  # the share of all terminations
 
 
@@ -26,6 +27,7 @@ class Trajectories:
     rewarded: float = 0.0  # the share of decisions with a reward, or with a rarer cost, lately
     largest_reward: float = 0.0  # in size, over the last few updates
     recent_largest: float = 0.0  # that of the updates since `largest_reward` was last renewed
+    largest_ever: float = 0.0
     only_reward: float | None = None  # if all have been the same so far
     longest_blind: int = 0  # `oldest` while that lasted, and no trajectory had been terminated
     outlived: int = 0  # the most decisions after which one has gone on, or been truncated
@@ -57,12 +59,17 @@ class Trajectories:
         self.updates += 1
         self.recent_largest = max(self.recent_largest, reward)
         self.largest_reward = max(self.largest_reward, reward)
+        self.largest_ever = max(self.largest_ever, reward)
         if self.updates % REWARD_MEMORY == 0:
             self.largest_reward, self.recent_largest = self.recent_largest, 0.0
 
     def largest_return(self, gamma: float) -> float:
         """What a trajectory would earn in size, if every decision got the largest recent reward."""
         return self.largest_reward * min(self.oldest, 1 / max(1 - gamma, 1e-9))
+
+    @property
+    def rewards_have_shrunk(self) -> bool:
+        return 0 < self.largest_reward < SHRUNK * self.largest_ever
 
     @property
     def decisions_per_reward(self) -> float:
