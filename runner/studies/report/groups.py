@@ -116,10 +116,10 @@ def _choose_batches(runs: list[Run]) -> None:
     for alike in split(
         runs, lambda run: frozenset((settings_of(run) | {"train.batch_size": ""}).items())
     ):
-        sizes = [run.config["train"]["batch_size"] for run in alike]
+        sizes = [run.config.get("train", {}).get("batch_size") for run in alike]
         for run in (run for run, size in zip(alike, sizes, strict=True) if size == AUTO):
             with suppress(Fault):
-                chosen = [size for size in sizes if size != AUTO]
+                chosen = [size for size in sizes if size not in (AUTO, None)]
                 run.config["train"]["batch_size"] = min(
                     chosen or [read_settings(run.config).train.batch_size]
                 )
