@@ -27,6 +27,7 @@ PRESETS = {
     "second_price": GAP,
     "tictactoe": LOSSES,
     "foraging": RETURN,
+    "foraging_vdn": RETURN,
     "spread": RETURN,
 }
 ENVS = ("plant", "dispatch", "job_queue")

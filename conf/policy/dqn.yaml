@@ -1,2 +1,2 @@
-# Double Q-learning, for one discrete choice. runner/algorithms/dqn/dqn.py has its settings.
+# Double Q-learning, for discrete actions. runner/algorithms/offpolicy/algorithm.py has its settings.
 _target_: runner.algorithms.dqn.DQN

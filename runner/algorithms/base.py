@@ -67,6 +67,10 @@ class Algorithm(ABC):
     def setup(self) -> None:
         """Builds what it needs, such as optimisers. A resume calls `load_state` afterwards."""
 
+    def before_training(self, report: Report) -> Tags:
+        """What it learns before a new run's first step, such as from a file. Returns tags."""
+        return {}
+
     def actors(self, progress: Progress) -> list[Actor]:
         """What workers run on its policies' choices in the next batch, such as exploration."""
         return []

@@ -59,7 +59,7 @@ def with_algorithms(settings: Settings, users_too: bool) -> Settings:
         cls, own = algorithm_of(call)
         with blaming(cls.__name__):
             traits = cls.traits(own)
-        if policy.teacher:
+        if policy.learns and policy.imitate:
             traits = replace(traits, columns=(*traits.columns, TAUGHT))
         completed = replace(call, kwargs=_defaults_to_store(cls) | call.kwargs)
         return replace(policy, algorithm=completed, traits=traits)

@@ -16,7 +16,7 @@ from runner.algorithms.choosing import algorithm_of
 from runner.algorithms.imitation.imitation import Imitation
 from runner.algorithms.threads import UpdateThreads, threads_side_by_side
 from runner.core.batch import Batch
-from runner.core.findings import fault, ignore
+from runner.core.findings import Report, fault, ignore
 from runner.core.plan import Plan
 from runner.core.progress import Progress
 from runner.core.seeds import Stream, derive
@@ -69,6 +69,14 @@ class Updater:
             torch.enable_grad(),
         ):
             yield
+
+    def before_training(self, report: Report) -> Tags:
+        tags: Tags = {}
+        with self.libraries.limited_to(self.torch_threads, self.blas_threads):
+            for each in self.algorithms:
+                with self._running(each.policies, iteration=-2):
+                    tags |= each.before_training(report)
+        return tags
 
     def actors(self, progress: Progress) -> tuple[Actor, ...]:
         with blaming("an algorithm"):

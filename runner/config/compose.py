@@ -25,7 +25,7 @@ from runner.config.overrides import as_list, tidy, with_env_option
 from runner.config.scenario_files import read_scenarios
 from runner.core.findings import Fault, Finding, brief, fault, nearest
 from runner.core.seeds import Stream, derive
-from runner.core.settings import Config
+from runner.core.settings import Config, is_log
 from runner.process.generators import globals_kept, seed_globals
 from runner.store import yaml_files
 from runner.store.files import file_name, new_folder
@@ -169,9 +169,12 @@ def as_config(composed: DictConfig, project: Project | None = None) -> Config:
         config = resolved(ours)
     by_id = config.get("policies")
     for section in (config.get("policy"), *(by_id.values() if isinstance(by_id, dict) else ())):
-        load = section.get("load") if isinstance(section, dict) else None
-        if load not in (None, "None") and not is_template(str(load)):
-            section["load"] = os.path.abspath(os.path.expanduser(str(load)))
+        for key, path in section.items() if isinstance(section, dict) else ():
+            is_path = (key == "load" and path not in (None, "None")) or (
+                key == "imitate" and is_log(path)
+            )
+            if is_path and not is_template(str(path)):
+                section[key] = os.path.abspath(os.path.expanduser(str(path)))
     for section in (config.get("train"), config.get("eval")):
         name = section.get("scenarios") if isinstance(section, dict) else None
         if isinstance(name, str) and name != "None":

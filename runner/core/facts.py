@@ -91,6 +91,7 @@ class EnvFacts:
     draws_globally: bool = False  # in play, from the generators of Python, NumPy or torch
     resets_in_step: bool = False  # so its final observations are those of the next episode
     own_rewards: bool = False  # agents were paid differently
+    same_rewards: bool = False  # every reward was equal to the first
     one_purse: bool = False  # on every step that paid, all agents got the same
     wait_for_pay: int = 0  # if it paid only on last steps, the length of the longest episode
     luck_of_seed: bool = False  # its seed decides more of a return than the actions do

@@ -20,6 +20,7 @@ from runner.core.settings import (
     ModelSettings,
     PolicySettings,
     Settings,
+    is_log,
     merged,
 )
 from runner.core.validation import keys_of, missing, typed_section, unknown_key
@@ -202,6 +203,10 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
     ):
         message = "policy.script_args has no effect without a script"
         yield clash(message, "add policy.script=... or policy.imitate=...")
+    if any(vars(settings.policy.columns).values()) and not any(
+        is_log(p.imitate) for p in settings.every_policy
+    ):
+        yield clash("policy.columns has no effect without a log", "add policy.imitate=FILE.csv")
     if settings.eval.baseline_args and not settings.eval.baseline:
         yield clash("eval.baseline_args has no effect without a script", "add eval.baseline=...")
     if settings.eval.baseline == RANDOM:

@@ -37,6 +37,7 @@ class Stream:
     RATINGS = "ratings"
     IMITATION = "imitation"
     ALGORITHM = "algorithm"
+    NOVELTY = "novelty"
     CALLBACKS = "callbacks"
 
 

@@ -44,6 +44,11 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def is_log(imitate: Any) -> bool:
+    """Whether that value of `policy.imitate` names a table, and not a function."""
+    return isinstance(imitate, str) and imitate.lower().endswith((".csv", ".tsv"))
+
+
 def merged(base: Any, over: Any) -> Any:
     """`over` laid on `base`, section by section."""
     if not isinstance(base, dict) or not isinstance(over, dict):
@@ -99,6 +104,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class LogColumns:
+    """The `policy.columns` section: the headings in the file of `policy.imitate`."""
+
+    observation: Several[str] = ()  # one for each number, in the order of the space
+    action: Several[str] = ()
+
+
+@dataclass(frozen=True)
 class PolicySettings:
     """The `policy` section, or one policy's version of it: what holds for every learner."""
 
@@ -111,7 +124,8 @@ class PolicySettings:
     load_policy: str | None = None  # the policy's id in that run, if it differs
     trust: bool = False  # let that run import the code of its network, though it is not your own
     script: Target | None = None  # play `random`, or a function module.name, instead of a network
-    imitate: Target | None = None  # such a function to copy first, before the learner takes over
+    imitate: Target | None = None  # such a function, or a CSV file of decisions, to copy first
+    columns: LogColumns = LogColumns()
     # Of that copying; auto is a tenth of the run, and 4 to 50 batches.
     imitate_steps: Annotated[int, within(1, 10**9)] | Auto = AUTO
     script_args: Arguments = field(default_factory=dict)  # further arguments of either function
@@ -123,7 +137,12 @@ class PolicySettings:
     @property
     def teacher(self) -> Target | None:
         """The script that it is to copy. A policy that does not learn has no use for one."""
-        return self.imitate if self.learns else None
+        return self.imitate if self.learns and not is_log(self.imitate) else None
+
+    @property
+    def log(self) -> str | None:
+        """The file of decisions that it is to copy."""
+        return str(self.imitate) if self.learns and is_log(self.imitate) else None
 
     @property
     def script_function(self) -> Target | None:
@@ -139,7 +158,8 @@ class ModelSettings:
     # Your own network instead: `_target_`, whose constructor gets the keys that are not below.
     network: Call | None = field(default=None, metadata=DERIVED)
     hidden: Several[Count] = (64, 64)  # widths of the fully connected layers
-    activation: Literal["tanh", "relu", "elu"] = "tanh"
+    # auto is relu with adapter.pick and for the learners with a replay buffer, and else tanh.
+    activation: Literal["auto", "tanh", "relu", "elu"] = AUTO
     memory: Count = 64  # width of the gru or lstm that follows those layers
     chunk: UpToMillions | Auto = AUTO  # decisions over which a memory is learned through time
     channels: Several[Count] = (16, 32, 32)  # of the cnn's convolutions
@@ -368,6 +388,7 @@ class Settings:
     schedules: dict[str, Schedule]  # an env attribute's dotted path: [[step, value], ...]
     # The env's arguments that an evaluation was given, which no schedule or callback changes.
     kept_arguments: tuple[str, ...] = field(default=(), metadata=DERIVED)
+    why_learner: str = field(default="", compare=False, metadata=DERIVED)  # of `policy=auto`
 
     @property
     def all_constraints(self) -> tuple[Constraint, ...]:

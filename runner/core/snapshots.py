@@ -11,6 +11,7 @@ import numpy as np
 
 from runner.core.findings import fault
 from runner.core.secrets import concealed, unconcealed
+from runner.core.state import SharedArrays
 
 STORABLE = (
     "numbers, texts, None, arrays and tensors, in lists, tuples, plain dicts, sets and deques"
@@ -18,18 +19,18 @@ STORABLE = (
 
 
 def snapshot(value: Any, owner: str, text: Callable[[str], str] = concealed) -> Any:
-    """A copy that stays as it is when training goes on. Read-only arrays are shared.
+    """A copy that stays as it is when training goes on.
 
     It refuses now what a checkpoint could take, but not give back. `owner` names its source.
     Each text goes through `text`, so that no secret is stored.
     """
     kind, copy = type(value), partial(snapshot, owner=owner, text=text)
-    if value is None or kind in (bool, int, float, bytes):
+    if value is None or kind in (bool, int, float, bytes, SharedArrays):
         return value
     if kind in (str, np.str_):
         return text(str(value))
     if isinstance(value, np.ndarray) and (value.dtype.kind in "biuf" or _are_lists(value)):
-        return value.copy() if value.flags.writeable else value
+        return value.copy()
     if isinstance(value, np.number | np.bool_):
         return value.item()
     if kind in (dict, OrderedDict):

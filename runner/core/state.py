@@ -16,6 +16,16 @@ NamedArrays = dict[str, np.ndarray]  # an array for each parameter of a network
 Seeds = tuple[int | str, ...]  # the run's seed and the name of a stream, as `derive` takes them
 
 
+class SharedArrays:
+    """Large arrays that never change. Checkpoints do not copy them, but name one file with them.
+
+    One that was read from a checkpoint has no `arrays` until a resume needs them.
+    """
+
+    def __init__(self, arrays: NamedArrays, digest: str = "") -> None:
+        self.arrays, self.digest = arrays, digest
+
+
 @dataclass(slots=True)
 class EpisodeLog:
     """All that it takes to play one env copy's open episode again."""
@@ -107,6 +117,17 @@ class CriticState:
     units: tuple[np.ndarray, np.ndarray] = field(default_factory=lambda: (np.zeros(0), np.zeros(0)))
 
 
+@dataclass(frozen=True)
+class NoveltyState:
+    """What the bonus for novelty has seen. It has no counts until it begins."""
+
+    usual: float | None = None  # the first reward
+    found: int = 0  # rewards that differed from it
+    oldest: int = 0  # the highest age at a decision
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    units: NamedArrays = field(default_factory=dict)  # by stack, its observations' means and scales
+
+
 @dataclass
 class TrainerState:
     """A trainer after a whole iteration. Nothing in it changes when training goes on."""
@@ -118,6 +139,7 @@ class TrainerState:
     matchmaker: dict[str, Any]
     collectors: list[CollectorState | None]  # by worker; with None, its episodes begin afresh
     constraints: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a constraint's key
+    novelty: NoveltyState = field(default_factory=NoveltyState)
     is_outdated: bool = False  # whether its transitions are of another env, or other rewards
 
 

@@ -13,6 +13,7 @@ class Column:
     dtype: str = "float32"
     initial: bool | float | None = 0  # in a new row; None is NaN
     like_action: bool = False  # as wide as the action; otherwise it has one number for each row
+    inherited: bool = False  # a new row starts with the value of the decision before it
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Traits:
     stacked: bool = False  # it can train several policies of equal shape as one batched network
     compiled: bool = False  # it has a compiled update for the built-in MLP
     twins: bool = False  # it can compare episodes that share a seed; see `Plan.twins`
+    joint: bool = False  # its policies learn together, from the decisions of whole steps
+    relu: bool = False  # what model.activation=auto gives its policies
     largest_batch: int = 2048  # env steps, for train.batch_size=auto
     kept_rows: int = 0  # of each policy's earlier batches, as in a replay buffer
 

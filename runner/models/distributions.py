@@ -39,8 +39,15 @@ class Categorical:
     def __init__(self, logits: Tensor, choices: int, padded: Tensor | None) -> None:
         if padded is not None:
             logits = nn.functional.pad(logits, (0, 1), value=ILLEGAL).index_select(-1, padded)
-        # [members, choices, options, n]: softmax is many times faster with a long last axis.
-        self.logits, self.log_p = logits, logits.mT.unflatten(1, (choices, -1)).log_softmax(2)
+        self.logits, self.choices = logits, choices
+        self._log_p: Tensor | None = None
+
+    @property
+    def log_p(self) -> Tensor:
+        """[members, choices, options, n]: softmax is many times faster with a long last axis."""
+        if self._log_p is None:
+            self._log_p = self.logits.mT.unflatten(1, (self.choices, -1)).log_softmax(2)
+        return self._log_p
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         """By the Gumbel-max trick."""

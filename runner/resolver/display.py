@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.picking import PickCodec
 from runner.resolver.backend import ONLY_THE_MLP, OWN_UPDATE
 from runner.resolver.cost import cost_lines
+from runner.resolver.resources import kept_rows, row_bytes
 from runner.usercode.targets import path_of
 
 MOST_ROWS = 12
@@ -57,6 +59,11 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         f"backend    {_backend(plan)}",
         f"training   {limits(plan.settings.train, any(p.traits.anneals for p in plan.policies))}",
     ]
+    if why := plan.settings.why_learner:
+        lines.append(f"auto       chose {why}")
+    if kept := kept_rows(plan):
+        size = math.ceil(kept * row_bytes(plan, codecs) / 1e6)
+        lines.append(f"replay     keeps {kept:,} decisions, which take about {size:,} MB")
     lines += [f"{'' if n else 'cost':11}{line}" for n, line in enumerate(cost_lines(plan))]
     if scenarios := plan.settings.train.scenarios:
         lines.append(f"scenarios  {len(scenarios):,}")

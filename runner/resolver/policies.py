@@ -6,13 +6,15 @@ import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
+from runner.algorithms.automatic import able_learners
 from runner.algorithms.choosing import algorithm_of
 from runner.algorithms.imitation import planning as imitation
 from runner.core.facts import EnvFacts
 from runner.core.findings import Fault, Finding, Findings, brief, fault, nearest, some
 from runner.core.plan import PolicyPlan
-from runner.core.settings import Call, Settings
+from runner.core.settings import AUTO, Call, Settings
 from runner.environments.spaces.codecs import Codecs
 from runner.models.scripts import Script
 from runner.models.sizes import Sizes, grids, parameter_count
@@ -33,8 +35,10 @@ def plan_policies(
     Script.baseline(settings.eval)  # checks its parameters
     policies += _declared_only(matchmaker, [policy.id for policy in policies], codecs, found)
     for policy in policies:
-        if policy.settings.teacher and not saved:
-            found.extend(imitation.refusals(policy, algorithm_of(policy.settings.algorithm)[0]))
+        if policy.settings.learns and policy.settings.imitate and not saved:
+            found.extend(
+                imitation.refusals(policy, algorithm_of(policy.settings.algorithm)[0], codecs)
+            )
         if not policy.copy_of:
             found.extend(_misfits(policy, facts, codecs, settings))
     if found.faults():
@@ -50,6 +54,9 @@ def plan_policies(
         if policy.settings.learns:
             policy = replace(policy, traits=policy.settings.traits)
         policy = with_source(policy, facts, codecs, saved, open_run, found)
+        if policy.model.activation == AUTO:
+            chosen: Any = "relu" if settings.adapter.pick or policy.traits.relu else "tanh"
+            policy = replace(policy, model=replace(policy.model, activation=chosen))
         if policy.settings.learns:
             found.extend(_objections(policy, codecs))
         planned[policy.id] = _sized(_told_apart(policy, facts, found), facts, codecs)
@@ -69,11 +76,14 @@ def _require_known_ids(settings: Settings, facts: EnvFacts) -> None:
 
 def _objections(policy: PolicyPlan, codecs: Codecs) -> Iterator[Finding]:
     """Of the learner that is to train it."""
-    algorithm, _ = algorithm_of(policy.settings.algorithm)
-
-    if objection := algorithm.objection(policy, codecs.action[policy.role].layout):
+    algorithm, actions = (
+        algorithm_of(policy.settings.algorithm)[0],
+        codecs.action[policy.role].layout,
+    )
+    if objection := algorithm.objection(policy, actions):
         message = f"{algorithm.__name__} cannot train this policy: {objection}"
-        yield Finding("bad-algorithm", message, agents=policy.agents, help="use policy=ppo")
+        help = "use " + " or ".join(f"policy={name}" for name in able_learners(policy, actions))
+        yield Finding("bad-algorithm", message, agents=policy.agents, help=help)
 
 
 def _declared_only(

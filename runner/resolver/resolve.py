@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from runner.algorithms.automatic import AUTOMATIC, with_chosen_learner
 from runner.algorithms.choosing import algorithm_of, with_algorithms
 from runner.algorithms.constraints.planning import with_constraints
 from runner.core.check import Check, ProbeOrder
@@ -97,6 +98,10 @@ def resolve(
     if facts is None:
         kept = saved.repairs_for(settings) if saved else {}
         check = _check(_order(settings.with_adapter(kept), saved), checks, meanwhile)
+        if check.facts and check.passed and settings.policy.algorithm.target == AUTOMATIC:
+            settings = with_algorithms(with_chosen_learner(settings, check.facts), users_too=True)
+            if needs_central_state(settings):  # which the first check has not read
+                check = _check(_order(settings.with_adapter(kept), saved), checks, lambda: None)
         facts, episode = check.facts and check.facts.after(kept), check.episode
         found.extend(check.findings)
     try:

@@ -6,6 +6,7 @@ gives one result on one machine.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -92,20 +93,37 @@ def _item_bytes(policy: PolicyPlan, sizes: Sizes, facts: EnvFacts) -> int:
     return int(total / facts.warm_up[agent].count)
 
 
-def require_memory(plan: Plan, codecs: Codecs) -> None:
-    """A rough lower bound: what it refuses would not fit, though what passes still may not."""
-    parameters = sum(policy.parameters for policy in plan.policies)
+def row_bytes(plan: Plan, codecs: Codecs) -> int:
+    """About what one decision takes in a batch, for the policy with the largest ones."""
     sizes = [Sizes.of(policy, plan.env, codecs) for policy in plan.policies]
-    row = max(
+    return max(
         s.observations.flat * np.dtype(s.observations.flat_dtype).itemsize
-        + 4 * (s.state + s.actions.width + 8)
+        + 4 * (s.state + s.actions.width + 14 + _memory_size(policy))
         + s.observations.bytes
         + s.actions.flags
         + _item_bytes(policy, s, plan.env)
         for policy, s in zip(plan.policies, sizes, strict=True)
     )
+
+
+def _memory_size(policy: PolicyPlan) -> int:
+    return policy.model.memory * {"gru": 1, "lstm": 2}.get(policy.model.kind, 0)
+
+
+def kept_rows(plan: Plan) -> int:
+    """In all replay buffers. Policies that learn jointly share one."""
+    learners = [policy for policy in plan.policies if policy.settings.learns]
+    buffers = {p.traits if p.traits.joint else p.id: p.traits.kept_rows for p in learners}
+    played = (plan.settings.train.horizon or math.inf) * plan.env.rows_per_step
+    return int(min(sum(buffers.values()), played))
+
+
+def require_memory(plan: Plan, codecs: Codecs) -> None:
+    """A rough lower bound: what it refuses would not fit, though what passes still may not."""
+    parameters = sum(policy.parameters for policy in plan.policies)
+    row = row_bytes(plan, codecs)
     rows = plan.settings.train.batch_size * plan.env.rows_per_step
-    kept = sum(policy.traits.kept_rows for policy in plan.policies)
+    kept = kept_rows(plan)
     local_workers = 0 if plan.settings.resources.ray else plan.workers
     worker_bytes = LEARNER_BYTES if plan.workers_need_torch else WORKER_BYTES
     needs = {
@@ -126,6 +144,8 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
             note=f"the observation is {brief(role.observation)}, the action {brief(role.action)}",
             help="try fewer resources.workers"
             if max(needs, key=needs.__getitem__).endswith("processes")
+            else "try a smaller policy.buffer"
+            if max(needs, key=needs.__getitem__).endswith("keep")
             else "try mapping=shared, model=cnn for images, a smaller train.batch_size or"
             " model.hidden, or smaller spaces",
         )

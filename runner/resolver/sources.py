@@ -11,7 +11,7 @@ from runner.core.facts import EnvFacts
 from runner.core.findings import Fault, Finding, Findings, fault, ignore, nearest, some
 from runner.core.plan import CheckpointFile, Plan, PolicyPlan, Source
 from runner.core.schema import model_section, typed_model
-from runner.core.settings import ModelSettings, Settings
+from runner.core.settings import AUTO, ModelSettings, Settings
 from runner.core.state import Checkpoint
 from runner.environments.spaces.codecs import Codecs
 from runner.store.folder import RunFolder, run_and_checkpoint
@@ -109,6 +109,8 @@ def with_source(
     only_plays = bool(saved) and not policy.settings.learns
     policy = with_trained_bounds(policy, facts, entry, stored.env, found, only_plays)
     model = policy.model
+    if model.activation == AUTO:
+        model = replace(model, activation=entry.model["activation"])
     if _described(model, folder) != _described(typed_model(entry.model), folder):
         project, is_saved = folder.project(), saved and saved.folder == folder
         if names_code(entry.model) and not (is_saved or policy.settings.trust):

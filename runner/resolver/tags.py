@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from runner.algorithms import novelty
 from runner.algorithms.choosing import algorithm_of
 from runner.algorithms.constraints.planning import unseen_constraints
 from runner.algorithms.imitation import planning as imitation
@@ -42,6 +43,7 @@ def logged_tags(plan: Plan, scores: Sequence[str]) -> list[str]:
         *imitation.tags(plan),
         *(constraint.weight_tag for constraint in plan.settings.all_constraints),
         *plan.settings.schedule_tags(0),
+        novelty.TAG,
         *TIME_TAGS,
         *([RESTARTS] if plan.workers else []),
     ]

@@ -69,6 +69,8 @@ class RowBuffer:
         rows.next[earlier], rows.age[later] = later, rows.age[earlier] + 1
         if not self.picks:  # its item may be gone
             rows.action[later] = rows.action.take(earlier, 0)
+        for name in (name for name, column in self.declared.items() if column.inherited):
+            rows.columns[name][later] = rows.columns[name][earlier]
 
     def _extend(self, count: int) -> slice:
         start, self.size = self.size, self.size + count

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -14,22 +17,73 @@ import torch
 from runner.core.findings import brief, fault
 from runner.core.lists import all_items, lengths_of, split_items
 from runner.core.plan import CheckpointFile
-from runner.core.state import Checkpoint
+from runner.core.state import Checkpoint, SharedArrays
 from runner.store import migrate
 from runner.store.files import write_bytes
 from runner.store.format import FORMAT, Json, read_record, require_format
 from runner.usercode.frames import short
 
 KIND = "__kind__"
+SHARED = "shared"  # the folder beside the checkpoints, and the key that lists what one has there
 # The fields whose key in the file is another.
 KEYS = {"constraints": "multipliers", "log_sizes": "logs", "conditions": "circumstances"}
 
 
-def save(file: Path, checkpoint: Checkpoint) -> None:
-    # Through memory, because torch reports a full disk as an unreadable RuntimeError.
-    buffer = io.BytesIO()
-    torch.save({"format": FORMAT, **_laid_out(_encoded(checkpoint))}, buffer)
-    write_bytes(file, buffer.getbuffer())
+def save(file: Path, checkpoint: Checkpoint, with_shared: bool = True) -> None:
+    """Its shared arrays go first, each into a file of its own unless that is there already."""
+    shared = list(_shared_in(checkpoint.trainer.algorithms)) * with_shared
+    for each in shared:
+        if not (each.digest and (file.parent / SHARED / each.digest).is_file()):
+            each.digest = _digest(encoded := _encoded(each.arrays))
+            write_bytes(file.parent / SHARED / each.digest, _as_bytes(encoded))
+    digests = [each.digest for each in shared]
+    stored = {"format": FORMAT, SHARED: digests, **_laid_out(_encoded(checkpoint))}
+    write_bytes(file, _as_bytes(stored))
+
+
+def _as_bytes(stored: Json) -> memoryview:
+    """Through memory, because torch reports a full disk as an unreadable RuntimeError."""
+    torch.save(stored, buffer := io.BytesIO())
+    return buffer.getbuffer()
+
+
+def load_shared(chosen: CheckpointFile, checkpoint: Checkpoint) -> bool:
+    """Fills in its shared arrays. Returns whether the file of each was whole."""
+    shared = list(_shared_in(checkpoint.trainer.algorithms))
+    for each in shared:
+        with suppress(Exception):  # a damaged file can fail in many ways
+            encoded = torch.load(chosen.path.parent / SHARED / each.digest, weights_only=True)
+            each.arrays = _decoded(encoded) if _digest(encoded) == each.digest else {}
+    return all(each.arrays for each in shared)
+
+
+def remove_unused_shared(files: Sequence[Path]) -> None:
+    """Those that none of a run's checkpoints names. While one cannot be read, all stay."""
+    with suppress(Exception):
+        if shared := list((files[0].parent / SHARED).iterdir()):
+            used = {
+                x for file in files for x in torch.load(file, weights_only=True).get(SHARED, ())
+            }
+            for file in (each for each in shared if each.name not in used):
+                file.unlink()
+
+
+def _digest(encoded: Any) -> str:
+    """Of the values alone. The bytes of their file also depend on which objects are the same."""
+    if isinstance(encoded, torch.Tensor):
+        return hashlib.sha256(encoded.numpy().tobytes()).hexdigest()
+    if isinstance(encoded, dict | list | tuple):
+        parts = encoded.values() if isinstance(encoded, dict) else encoded
+        return hashlib.sha256(repr(list(map(_digest, parts))).encode()).hexdigest()[:32]
+    return repr(encoded)
+
+
+def _shared_in(state: Any) -> Iterator[SharedArrays]:
+    if isinstance(state, SharedArrays):
+        yield state
+    elif isinstance(state, dict | list):
+        for each in state.values() if isinstance(state, dict) else state:
+            yield from _shared_in(each)
 
 
 def load(chosen: CheckpointFile) -> Checkpoint:
@@ -75,6 +129,8 @@ def _gathered(stored: Json) -> Json:
 
 def _encoded(value: Any) -> Any:
     """In types that torch loads safely. A tensor stands for an array; KIND marks other types."""
+    if isinstance(value, SharedArrays):
+        return {KIND: "shared", "digest": value.digest}
     if is_dataclass(value):
         return {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
@@ -104,6 +160,8 @@ def _decoded(value: Any) -> Any:
         return value["items"]
     entries = {key: _decoded(item) for key, item in value.items()}
     match entries.get(KIND):
+        case "shared":
+            return SharedArrays({}, entries["digest"])
         case "set":
             return set(entries["items"])
         case "deque":

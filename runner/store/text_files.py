@@ -21,7 +21,7 @@ ENCODINGS = [
 ]
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, most_bytes: int = MOST_BYTES) -> str:
     """With \\n at the end of each line, whatever it had."""
 
     def unusable(problem: str, help: str = "") -> Exception:
@@ -30,13 +30,13 @@ def read_text(file: Path) -> str:
 
     try:
         with file.open("rb") as stream:
-            raw = stream.read(MOST_BYTES + 1)
+            raw = stream.read(most_bytes + 1)
     except OSError as error:
         raise unusable(f"it cannot be read: {error.strerror}") from error
-    if len(raw) > MOST_BYTES:
-        raise unusable(f"it is larger than the limit of {MOST_BYTES:,} bytes")
+    if len(raw) > most_bytes:
+        raise unusable(f"it is larger than the limit of {most_bytes:,} bytes")
     found = chardet.detect(
-        raw, max_bytes=MOST_BYTES, include_encodings=ENCODINGS, no_match_encoding=None
+        raw, max_bytes=most_bytes, include_encodings=ENCODINGS, no_match_encoding=None
     )
     if not (encoding := found["encoding"]):
         raise unusable("its encoding is unknown", "save it as UTF-8")

@@ -93,7 +93,7 @@ class Checkpointer(Callback):
         left = {}
         if best := self.unsaved.get("best"):
             try:
-                checkpoints.save(folder.best_checkpoint, best)
+                checkpoints.save(folder.best_checkpoint, best, with_shared=False)
             except Fault as refusal:  # the latest matters more, and the next save tries again
                 self.trainer.report(replace(refusal.findings[0], level="warning", note="", help=""))
                 left["best"] = best
@@ -115,3 +115,4 @@ class Checkpointer(Callback):
         for file in set(outdated) - {newest}:
             with suppress(OSError):  # on Windows, a reader may hold it open
                 file.unlink()
+        checkpoints.remove_unused_shared(folder.checkpoints())

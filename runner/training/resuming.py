@@ -76,6 +76,9 @@ def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
         state = replace(state, is_outdated=True)
         if any(policy.traits.kept_rows for policy in plan.policies):
             console.say("the env or its rewards may have changed, so replay buffers start empty")
+    if not checkpoints.load_shared(saved.checkpoint, checkpoint):
+        message = "part of a replay buffer is lost, so this is no longer an exact continuation"
+        console.report(Finding("inexact-resume", message, "note"))
     if changed:
         message = f"{some(changed)} changed, so this is no longer an exact continuation"
         console.report(Finding("inexact-resume", message, "note"))

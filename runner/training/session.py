@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from runner.algorithms.choosing import algorithm_of
 from runner.core.findings import Fault
 from runner.core.plan import Plan
-from runner.core.settings import Config, Settings, merged
+from runner.core.settings import Config, PolicySettings, Settings, merged
+from runner.core.validation import keys_of
 from runner.process.console import Console
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
@@ -236,6 +237,10 @@ def _with_choices(config: Config, asked: Settings, chosen: Settings) -> Config:
     train = {**config["train"], "batch_size": chosen.train.batch_size}
     if chosen.constraints.keys() != asked.constraints.keys():
         config = {**config, "constraints": {k: asdict(v) for k, v in chosen.constraints.items()}}
+    if chosen.why_learner:
+        common = {k: x for k, x in config["policy"].items() if k in keys_of(PolicySettings)}
+        common |= {"_target_": chosen.policy.algorithm.target, "gamma": chosen.policy.gamma}
+        config = {**config, "policy": common}
     # The defaults of a user's learner too, which an edit of its file must not change.
     policies = {
         name: chosen.of(str(name))[0].algorithm.kwargs | own if "_target_" in (own or {}) else own

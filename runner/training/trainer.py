@@ -9,12 +9,13 @@ from contextlib import ExitStack
 
 from runner.algorithms.base import Tags
 from runner.algorithms.constraints.multipliers import Multipliers
+from runner.algorithms.novelty import Novelty
 from runner.algorithms.update import Updater
 from runner.core.batch import Batch
 from runner.core.findings import Report
 from runner.core.plan import Plan
 from runner.core.progress import Progress
-from runner.core.state import TrainerState
+from runner.core.state import NoveltyState, TrainerState
 from runner.core.totals import (
     BASELINE_PREFIX,
     EVALUATION_PREFIX,
@@ -66,11 +67,14 @@ class Trainer:
             self.constraints.load_state(state.constraints)
             self.policy_set.load_state(state.actors)
             self.matchmaker.load_state(state.matchmaker)
+        self.novelty = Novelty(plan, state.novelty if state else NoveltyState())
         self.updater = Updater(plan, self.policy_set.learning_stacks)
         self.updater.load_critics(state.critics if state else critics)
         self.updater.load_state(state.algorithms if state else {})
         if state and state.is_outdated:
             self.updater.forget_transitions()
+        if not state:
+            self.progress.metrics |= self.updater.before_training(report)
 
     def step(self, keep_episodes: bool = False) -> Tags:
         """One iteration: collect a batch, and update from it. Returns the tags to log."""
@@ -89,7 +93,8 @@ class Trainer:
             totals.absorb(result.totals)
         can_respond = self.updater.follows_rewards(progress)
         batches = self.constraints.penalised(self.last_batches, totals.moments, can_respond)
-        tags = self.updater.update(batches, progress) | self.constraints.tags()
+        tags = self.updater.update(self.novelty.rewarded(batches, progress), progress)
+        tags |= self.constraints.tags() | self.novelty.tags()
         tags |= self.settings.schedule_tags(steps_before) | self._count(results, totals)
         self.last_episodes = [episode for result in results for episode in result.episodes]
         copies = self.matchmaker.after_batch(self.last_episodes, steps_before, progress.steps)
@@ -168,6 +173,7 @@ class Trainer:
             self.matchmaker.state(),
             list(self.pool.states),
             self.constraints.state(),
+            self.novelty.state,
         )
 
     def close(self) -> None:

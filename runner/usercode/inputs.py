@@ -187,7 +187,11 @@ def hashes_of_run(plan: Plan) -> Hashes:
         model = (policy.model.network, policy.model.distribution, learner)
         calls = [each for each in model if isinstance(each, Call)]
         targets += [policy.settings.script_function, *(call.target for call in calls)]
-        arguments += [policy.settings.script_args, *(call.kwargs for call in calls)]
+        arguments += [
+            policy.settings.script_args,
+            policy.settings.log,
+            *(call.kwargs for call in calls),
+        ]
     sources = (source_file(path_of(target)) for target in targets if target)
     paths = list(_as_paths(arguments))
     patterns = [os.path.join(folder, ANY_BELOW) for folder in _folders_among(paths)]

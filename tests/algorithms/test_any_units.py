@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import runner
-from runner.algorithms.ppo.trajectories import Trajectories
+from runner.algorithms.trajectories import Trajectories
 from runner.environments.spaces.declared import read_space
 from runner.environments.spaces.observations import ObservationCodec
 from runner.models.categories import Categories

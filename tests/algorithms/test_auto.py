@@ -16,7 +16,7 @@ from runner.algorithms.optimisers.soap import Soap
 from runner.algorithms.ppo import auto, value_scale
 from runner.algorithms.ppo.holding import Holding
 from runner.algorithms.ppo.train_batch import PADDING, TrainBatch
-from runner.algorithms.ppo.trajectories import Trajectories
+from runner.algorithms.trajectories import Trajectories
 from runner.core.batch import TERMINAL
 from runner.core.progress import Progress
 from runner.models.mlp import StackedMLP

@@ -51,7 +51,7 @@ def test_rewards_stay_as_they_are_without_need_or_where_a_shift_would_change_the
     for _ in range(4):
         trainer.step()
     (batch,), (units,) = trainer.last_batches.values(), support.learner(trainer).units
-    assert np.array_equal(units.applied(batch, batch.complete), batch.reward[batch.complete])
+    assert np.array_equal(units.applied(batch.reward, batch.age, batch.agent), batch.reward)
 
 
 def test_a_time_limit_beside_a_termination_rules_out_a_shift():

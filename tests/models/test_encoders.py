@@ -41,7 +41,7 @@ def plain_logits(stack, member, parts, items):
 @torch.no_grad()
 def test_packed_lists_of_stacked_policies_give_what_each_list_gives_alone(attention):
     overrides = ["adapter.pick=boxes", "adapter.fixed_after=1", f"model.attention={attention}"]
-    trainer = support.trainer(Yard, *overrides, "model.hidden=[8]")
+    trainer = support.trainer(Yard, *overrides, "model.hidden=[8]", "model.activation=tanh")
     (stack,), (rows,) = trainer.policy_set.stacks, support.play(trainer, 6).batches.values()
     stack.weights.flat += 0.3 * torch.randn(stack.weights.flat.shape)
     assert sum(policy.parameters for policy in trainer.plan.policies) == sum(

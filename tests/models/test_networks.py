@@ -6,6 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from runner.core.batch import OPEN
+from runner.core.settings import ModelSettings
 from runner.models.mlp import StackedMLP
 from runner.models.networks import Convolutional
 from runner.models.recurrent import StackedRecurrent
@@ -25,7 +26,7 @@ def test_the_mlp_equals_a_plain_one(activation):
 
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 def test_each_member_of_a_recurrent_stack_equals_torchs_own_layers(kind):
-    model = support.settings(None, f"model={kind}", "model.hidden=[5]", "model.memory=4").model
+    model = ModelSettings(kind, hidden=(5,), activation="tanh", memory=4)
     rng = np.random.default_rng(0)
     net = StackedRecurrent(3, 2, model, 1.0, [rng, rng])
     for parameter in net.parameters():

@@ -1,83 +1,152 @@
-"""The update of one policy by double Q-learning."""
+"""The update of one policy, or of a team, by double Q-learning."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runner.algorithms.dqn.replay import ReplayBuffer
-from runner.algorithms.optimisers.adam import Adam
-from runner.core.batch import TERMINAL, Batch
-from runner.core.findings import fault
+from runner.algorithms.dqn.mixers import QMix, mean_by_owner
+from runner.algorithms.offpolicy.learner import ReplayLearner
+from runner.algorithms.offpolicy.replay import Peers, side_by_side
+from runner.core.batch import TERMINAL, Batch, joint_steps
+from runner.core.links import chunks
+from runner.core.plan import Plan
 from runner.core.progress import Progress
-from runner.core.seeds import Stream, derive
 from runner.core.settings import AUTO
+from runner.models.distributions import Categorical
 from runner.models.policy import Policy
+from runner.models.weights import Weights
 
-TRAIN_EVERY, MOST_STEPS = 4, 256  # what auto stands for; the limit is for crowds of agents
-STEPS_PER_DRAW = 16  # minibatches that are taken from the buffer at once, which is quicker
-MAX_GRAD_NORM = 10.0
+LOOKAHEAD = 3
+RARE_REWARDS = 0.05  # the share of decisions that have one
+DECAY, DECAY_WITH_RARE_REWARDS = 0.02, 0.15
+MOST_JOINT_PAYMENTS = 0.25  # the same share. With more, agents may be haggling over their parts
+NO_ROWS = np.zeros(0, int)
 
 
-class QLearner:
-    """A policy with its target network, optimiser and replay buffer.
+class QLearner(ReplayLearner):
+    """An action with several choices is worth the mean of their values (Tavakoli et al., 2018)."""
 
-    Values are learned in units of the rewards' root mean square, so their scale does not matter.
-    """
+    def __init__(self, policies: list[Policy], settings: Any, plan: Plan) -> None:
+        super().__init__(policies, settings, plan)
+        self.target = {policy.id: policy.clone() for policy in policies}
+        for policy in policies:
+            self.train(f"policy {policy.id}", policy.weights, self.target[policy.id].weights)
+        self.mixer = self.target_mixer = None
+        self.mixes = settings.mixer != "none"
+        if settings.mixer == "qmix":
+            self.mixer = QMix(self.states.width, plan.env.slots)
+            self.target_mixer = deepcopy(self.mixer)
+            both = (Weights(each, 1, self.device) for each in (self.mixer, self.target_mixer))
+            self.train("mixer", *both)
 
-    def __init__(self, policy: Policy, settings: Any) -> None:
-        if policy.memory_size:  # that of a user's network shows only once it is built
-            message = f"DQN cannot train the policy {policy.id}: its network has a memory"
-            raise fault("bad-algorithm", message, help="use policy=ppo")
-        self.policy, self.settings = policy, settings
-        self.target, self.adam = policy.clone(), Adam(policy.weights)
-        self.buffer = ReplayBuffer(settings.buffer)
+    def update(self, batches: Sequence[Batch], done: float, progress: Progress) -> dict[str, float]:
+        if self.settings.mixer != AUTO:
+            return super().update(batches, done, progress)
+        self.mixes = self.mixes and _are_paid_together(batches)
+        return super().update(batches, done, progress) | {"mixing": self.mixes}
 
-    def update(self, batch: Batch, lr: float, progress: Progress) -> dict[str, float]:
-        self.buffer.add(batch)
-        seed = derive(self.policy.seed, Stream.MINIBATCHES, self.policy.id, progress.iteration)
-        rng, scale = np.random.default_rng(seed), self.buffer.reward_scale()
-        new, every = len(batch.complete), self.settings.train_every
-        steps = math.ceil(min(new / TRAIN_EVERY, MOST_STEPS) if every == AUTO else new / every)
-        figures = []
-        for first in range(0, steps, STEPS_PER_DRAW):
-            count = min(STEPS_PER_DRAW, steps - first)
-            now, after = self.buffer.sample(count * self.settings.minibatch, rng)
-            for rows in np.split(np.arange(len(now)), count):
-                with self.policy.blame():
-                    figures.append(self._step(now, after, rows, scale, lr))
-        loss, value = torch.stack(figures).mean(0).tolist()
-        return {"q_loss": loss, "q_value": value * scale, "replay_size": len(self.buffer)}
-
-    def _step(self, now: Batch, after: Batch, rows: np.ndarray, scale: float, lr: float) -> Tensor:
-        """One gradient step. Returns its loss and its mean value."""
-        policy = self.policy
-        action = policy.tensor(now.action[rows]).long()
-        value = policy.logits(now, rows).gather(1, action)[:, 0]
+    def step(self, rows: np.ndarray, targets: Tensor) -> dict[str, Tensor]:
+        peers = self.buffer.peers(rows)
+        values = torch.empty(len(peers.rows), device=self.device)
+        for policy, its in self.by_policy(peers.rows):
+            own = peers.rows[its]
+            values[its] = _chosen(self.action_values(policy, own), self._actions(policy, own))
+        value = self._mixed(self.mixer, values, rows, peers)
         # Squared, since Huber's loss would rank actions by less than their mean payoff.
-        loss = (value - self.targets(now, after, rows, scale)).square().mean()
-        self.adam.minimise(loss, lr, MAX_GRAD_NORM)
-        self.target.weights.flat.lerp_(policy.weights.flat, self.settings.tau)
-        return torch.stack([loss, value.mean()]).detach()
+        loss = torch.nn.functional.mse_loss(value, targets)
+        self.minimise(loss, list(self.optimisers))
+        return {"q_loss": loss.detach(), "q_value": value.detach().mean()}
 
-    @torch.no_grad()
-    def targets(self, now: Batch, after: Batch, rows: np.ndarray, scale: float) -> Tensor:
-        """The reward, plus what the target network makes of the policy's best legal next action."""
-        policy = self.policy
-        best = policy.logits(after, rows).argmax(1, keepdim=True)
-        following = self.target.logits(after, rows).gather(1, best)[:, 0]
-        discount = policy.settings.gamma ** now.duration[rows] * (now.next[rows] != TERMINAL)
-        return policy.tensor(now.reward[rows] / scale) + policy.tensor(discount) * following
+    def next_values(self, rows: np.ndarray, context: np.ndarray) -> Tensor:
+        """The policies pick the best legal actions, and the target networks value them."""
+        peers = self.buffer.peers(rows)
+        values = torch.empty(len(peers.rows), device=self.device)
+        for policy, its in self.by_policy(peers.rows):
+            own, of_target = (
+                self.action_values(each, peers.rows[its], context)
+                for each in (policy, self.target[policy.id])
+            )
+            values[its] = _chosen(of_target, own.max(2).indices)
+        return self._mixed(self.target_mixer, values, rows, peers)
+
+    def would_repeat(self, rows: np.ndarray, context: np.ndarray) -> np.ndarray:
+        """Only while every peer's action is still its best, so values stay those of greedy play."""
+        peers = self.buffer.peers(rows)
+        strays = np.empty(len(peers.rows))
+        for policy, its in self.by_policy(peers.rows):
+            best = self.action_values(policy, peers.rows[its], context).max(2).indices
+            strays[its] = (best != self._actions(policy, peers.rows[its])).any(1).cpu().numpy()
+        return np.asarray(np.bincount(peers.owner, strays) == 0)
+
+    def lookahead(self) -> int:
+        return LOOKAHEAD
+
+    def weight_decay(self) -> float:
+        """A few rewards are soon learned by heart, unless the weights are kept small."""
+        is_rare = self.units.trajectories.rewarded < RARE_REWARDS
+        return DECAY_WITH_RARE_REWARDS if is_rare else DECAY
+
+    def action_values(
+        self, policy: Policy, rows: np.ndarray, context: np.ndarray = NO_ROWS
+    ) -> Tensor:
+        """[rows, choices, options]. A memory runs along the links among them and the `context`."""
+        if not (size := policy.memory_size):
+            return self._outputs(policy, rows, torch.zeros(0))
+        context = self.buffer.peers(np.unique(context)).rows
+        unique = np.union1d(rows, context[self.buffer["policy"][context] == policy.positions[0]])
+        after = np.searchsorted(unique, following := self.buffer.following(unique)).clip(
+            0, len(unique) - 1
+        )
+        links = np.where((unique[after] == following) & (following != unique), after, TERMINAL)
+        table = chunks(links, self.buffer.chunk + LOOKAHEAD)
+        memory = self.tensor(self.buffer["memory"][unique[table[:, 0]], :size][None])
+        place = np.empty(len(unique), int)
+        place[table[table >= 0]] = np.flatnonzero(table >= 0)
+        return self._outputs(policy, unique[table.ravel()], memory)[
+            place[np.searchsorted(unique, rows)]
+        ]
+
+    def _outputs(self, policy: Policy, rows: np.ndarray, memory: Tensor) -> Tensor:
+        distribution, _ = policy.distribution(self.inputs(policy, rows), memory)
+        assert isinstance(distribution, Categorical)  # the resolver has refused any other
+        return distribution.logits[0].unflatten(1, (len(policy.sizes.actions.choices), -1))
+
+    def _actions(self, policy: Policy, rows: np.ndarray) -> Tensor:
+        return self.tensor(self.buffer["action"][rows, : policy.sizes.actions.width].astype(int))
+
+    def _mixed(self, mixer: QMix | None, values: Tensor, rows: np.ndarray, peers: Peers) -> Tensor:
+        if not self.mixes:
+            return values if len(values) == len(rows) else values[self.tensor(peers.is_asked)]
+        owner = self.tensor(peers.owner)
+        if mixer is None:
+            return mean_by_owner(values, owner, len(rows))
+        agent = self.tensor(self.buffer["agent"][peers.rows])
+        return mixer.forward(values, owner, agent, self.central_states(rows))
 
     def state(self) -> dict[str, Any]:
-        (target,) = self.target.weights.state()
-        return {"adam": self.adam.state(), "target": target, "buffer": self.buffer.state()}
+        return super().state() | {"mixes": self.mixes}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.adam.load_state(state["adam"])
-        self.target.weights.load_state(0, state["target"])
-        self.buffer.load_state(state["buffer"])
+        super().load_state(state)
+        self.mixes = state["mixes"]
+
+
+def _are_paid_together(batches: Sequence[Batch]) -> bool:
+    """Whether each step paid all its agents alike; or, if few paid, all with the same sign."""
+    batch = side_by_side(batches)
+    (steps,) = joint_steps([batch := batch.select(batch.complete)])
+    rewards, firsts = batch.reward, batch.reward[np.searchsorted(steps, steps)]
+    are_few = (rewards != 0).mean() < MOST_JOINT_PAYMENTS
+    return bool(
+        (rewards == firsts).all() or (are_few and (np.sign(rewards) == np.sign(firsts)).all())
+    )
+
+
+def _chosen(values: Tensor, actions: Tensor) -> Tensor:
+    return values.gather(2, actions[..., None]).mean((1, 2))

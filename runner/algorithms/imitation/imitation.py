@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from runner.algorithms.base import Algorithm, Tags
+from runner.algorithms.imitation.from_log import copy_log
 from runner.algorithms.imitation.phases import IMITATION_LOSS, Phases
 from runner.algorithms.imitation.teacher import TAUGHT, Teacher
 from runner.algorithms.ppo import auto
@@ -22,6 +23,7 @@ from runner.algorithms.ppo.ppo import PPO
 from runner.algorithms.ppo.pull import Pull
 from runner.algorithms.ppo.train_batch import PADDING, Passes, TrainBatch
 from runner.core.batch import Batch
+from runner.core.findings import Report
 from runner.core.moments import Moments
 from runner.core.progress import Progress
 from runner.core.seeds import Stream, generator
@@ -53,8 +55,14 @@ class Imitation(Algorithm):
         self.copiers = {k: Copier(v, phases(v.stack.settings)) for k, v in ppo.learners.items()}
 
     @classmethod
-    def prepare(cls, report: Any) -> None:
+    def prepare(cls, report: Report) -> None:
         PPO.prepare(report)
+
+    def before_training(self, report: Report) -> Tags:
+        tags: Tags = {}
+        for each in (each for each in self.copiers.values() if each.stack.settings.log):
+            tags |= copy_log(each.stack, each.fit, self.plan, report)
+        return tags
 
     def actors(self, progress: Progress) -> list[Actor]:
         teachers = [
@@ -110,15 +118,20 @@ class Copier(Pull):
         """Returns the tags of each member's negative log-likelihood in its last epoch."""
         if not self.phases.is_copying(progress.steps):
             return {}
+        updates = self.phases.copying / self.batch_size
+        return self.fit(rows, progress, self.phases.copying_rate(progress.steps), updates)
+
+    def fit(self, rows: Batch, progress: Progress, rate_share: float, updates: float) -> Tags:
+        """One of so many `updates`, towards the actions in the rows' column `taught`."""
         stack, batch = self.stack, TrainBatch.of(self.stack, rows, progress)
         trained, self.is_set[:] = batch.trained_by_member(), False
-        rates = np.full(len(trained), RATE * self.phases.copying_rate(progress.steps))
+        rates = np.full(len(trained), RATE * rate_share)
         rngs = [
             generator(stack.seed, Stream.IMITATION, p.id, batch.iteration) for p in stack.members
         ]
         # A row that was decided before a resume began the copying has no script's action.
         taught = [each[~np.isnan(rows.columns[TAUGHT.name][each, 0])] for each in trained]
-        for epoch in batch.minibatches([self._passes(len(each)) for each in trained]):
+        for epoch in batch.minibatches([self._passes(len(each), updates) for each in trained]):
             targets = rows.action.copy()
             for member, (own, rng) in enumerate(zip(taught, rngs, strict=True)):
                 if len(own) and (epoch[:, member] != PADDING).any():
@@ -133,9 +146,8 @@ class Copier(Pull):
             self.optimiser.after_update(member, iteration=0)  # its few updates each turn the axes
         return stack.tags(stats)
 
-    def _passes(self, rows: int) -> Passes:
+    def _passes(self, rows: int, updates: float) -> Passes:
         """A script's actions hold no luck, so few batches are simply gone over more often."""
-        updates = self.phases.copying / self.batch_size
         minibatches = int(np.clip(round(rows / auto.MINIBATCH_ROWS), 1, auto.MOST_MINIBATCHES))
         epochs = np.clip(round(GRADIENT_STEPS / updates / minibatches), LEAST_EPOCHS, MOST_EPOCHS)
         return Passes(int(epochs), minibatches)

@@ -43,6 +43,13 @@ class Soap(Adam):
         self.axes = torch.zeros_like(self.covariances)
         for _, _, axes in self._sides(self.axes):
             axes.diagonal(dim1=1, dim2=2).fill_(1)
+        # Made once, since making views takes as long as a small network's products.
+        self._work = torch.empty_like(weights.flat)
+        sides = zip(self._sides(self.axes), self._sides(self.covariances), strict=True)
+        self._views = [
+            (self._weight(self._work, layer, 0), side, axes, covariance)
+            for (layer, side, axes), (_, _, covariance) in sides
+        ]
 
     def _sides(self, matrices: Tensor) -> Iterator[tuple[int, int, Tensor]]:
         """Each side that has a matrix: its layer, 0 or 1, and a view [members, width, width]."""
@@ -59,19 +66,18 @@ class Soap(Adam):
         return weight.mT if side else weight
 
     def _descent(self, gradient: Tensor, lr: np.ndarray, active: np.ndarray) -> Tensor:
+        work = self._work.copy_(gradient)
         if (sampled := active & (self.steps % STEPS_PER_SAMPLE == 0)).any():
-            sample = gradient * torch.from_numpy(sampled[:, None]).to(gradient)
-            for layer, side, covariance in self._sides(self.covariances):
-                part = self._weight(sample, layer, side)
-                covariance += part @ part.mT
-        for layer, side, axes in self._sides(self.axes):
-            part = self._weight(gradient, layer, side)
-            part.copy_(axes.mT @ part)
-        descent = super()._descent(gradient, lr, active)
-        for layer, side, axes in self._sides(self.axes):
-            part = self._weight(descent, layer, side)
-            part.copy_(axes @ part)
-        return descent
+            mask = None if sampled.all() else torch.from_numpy(sampled[:, None, None]).to(work)
+            for weight, side, _, covariance in self._views:
+                part = weight.mT if side else weight
+                covariance += (part if mask is None else part * mask) @ part.mT
+        for weight, side, axes, _ in self._views:
+            weight.copy_(weight.bmm(axes) if side else axes.mT.bmm(weight))
+        work.copy_(super()._descent(work, lr, active))
+        for weight, side, axes, _ in self._views:
+            weight.copy_(weight.bmm(axes.mT) if side else axes.bmm(weight))
+        return work
 
     def after_update(self, member: int, iteration: int) -> None:
         """Turns the axes to where the gradients have lately pointed, and the means with them."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.algorithms.ppo.settings import PPOSettings
-from runner.algorithms.ppo.trajectories import Trajectories
+from runner.algorithms.trajectories import Trajectories
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.progress import Progress
 from runner.core.settings import AUTO
@@ -20,6 +20,7 @@ from runner.core.values import Auto
 SOAP_LR, ADAM_LR = 0.003, 0.001
 SOAP_CRITIC_FACTOR, ADAM_CRITIC_FACTOR = 1.0, 3.0
 FIRST_ENTROPY_WEIGHT = 0.01
+UNPAID_ENTROPY_WEIGHT = 0.1  # or a policy would settle on whatever a few lucky episodes did
 
 # For discrete choices with a pull. In a game, every line of play must be met often enough to learn
 # an answer to it, so the entropy weight is high. And fitting each batch closely would fit its luck.
@@ -90,7 +91,8 @@ def choose(
     lr = _given_or(settings.lr, first_lr) * annealing(by_clock=True)
     critic_factor = SOAP_CRITIC_FACTOR if soap else ADAM_CRITIC_FACTOR
     horizon, critic_horizon = _horizons(trajectories, plan)
-    near_horizon = NEAR_HORIZON if has_memory and horizon > LONGEST_HORIZON else horizon
+    looks_near = has_memory or (trajectories.are_mostly_unpaid and not plan.follows_team)
+    near_horizon = NEAR_HORIZON if looks_near and horizon > LONGEST_HORIZON else horizon
     epochs, minibatches = _epochs_and_minibatches(policy, trajectories, max(rows, 1), mixes)
     if plan.follows_team:
         minibatches = int(np.clip(round(rows / TEAM_MINIBATCH_ROWS), 1, minibatches))
@@ -130,6 +132,8 @@ def _given_or(setting: float | Auto, chosen: float) -> float:
 
 def _entropy_weights(trajectories: Trajectories, mixes: bool, plan: Plan) -> tuple[float, float]:
     """At the start and at the end. A single decision has no later lines to keep in view."""
+    if trajectories.are_mostly_unpaid and not (mixes or plan.follows_team):
+        return UNPAID_ENTROPY_WEIGHT, 0.0
     if not mixes:  # a team's advantages are mostly noise, so a bonus would outweigh their signal
         return 0.0 if plan.follows_team else FIRST_ENTROPY_WEIGHT, 0.0
     return GAME_ENTROPY_WEIGHT, LAST_GAME_ENTROPY_WEIGHT if trajectories.oldest > 1 else 0.0

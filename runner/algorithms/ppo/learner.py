@@ -17,10 +17,10 @@ from runner.algorithms.ppo.backend import Backend, Owner
 from runner.algorithms.ppo.holding import REPEATED
 from runner.algorithms.ppo.luck import luck_in
 from runner.algorithms.ppo.pull import AveragePull, Pull
-from runner.algorithms.ppo.reward_units import RewardUnits
 from runner.algorithms.ppo.torch_backend import TorchBackend
 from runner.algorithms.ppo.train_batch import Stats, TrainBatch
-from runner.algorithms.ppo.trajectories import Trajectories
+from runner.algorithms.reward_units import RewardUnits
+from runner.algorithms.trajectories import Trajectories
 from runner.core.batch import Batch
 from runner.core.links import gae
 from runner.core.moments import Moments
@@ -114,7 +114,9 @@ class StackLearner:
         is_regular = not (self.plan.follows_team or self.plan.settings.adapter.duration)
         if units.observe(rows, trained, trajectories.common_length * is_regular):
             self.critic.returns[member] = Moments.empty(1)
-        rows.reward[trained] = units.applied(rows, trained)
+        rows.reward[trained] = units.applied(
+            *(x[trained] for x in (rows.reward, rows.age, rows.agent))
+        )
         trajectories.note_largest(float(np.abs(rows.reward[trained]).max()))
         self.critic.units[member] = units.offsets(), units.sizes()
 

@@ -188,6 +188,7 @@ class Probe:
             draws_globally=self.draws_globally,
             resets_in_step=vector.resets_in_step,
             own_rewards=survey.own_rewards,
+            same_rewards=len(survey.some_rewards) < 2,
             one_purse=survey.paid_alike and survey.episodes > 0 and any(survey.earned.values()),
             wait_for_pay=0
             if survey.paid_early

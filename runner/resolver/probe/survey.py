@@ -47,6 +47,7 @@ class Survey:
         self.earned: Counter[str] = Counter()  # by agent
         self.ended_apart = False  # whether those sums differed at the end of some episode
         self.paid_early = False  # on a step that was not its episode's last
+        self.some_rewards = set[float]()  # all that have come, until two differ
         self.paid_alike = True  # on every step so far
         self.cancelled: int | None = 0  # rewards so far, while all have added up to zero
         self.ages, self.lengths = np.zeros(vector.count, int), list[int]()  # open, and finished
@@ -86,6 +87,12 @@ class Survey:
         for seat, reward in zip(timestep.paid.tolist(), timestep.rewards.tolist(), strict=True):
             self.earned[name_of(seats.ids[seat])] += reward
         self.ended_apart = self.ended_apart or (len(timestep.finished) > 0 and self.own_rewards)
+        if (
+            len(self.some_rewards) < 2
+            and len(timestep.stepped)
+            and self.ages[timestep.stepped].any()
+        ):
+            self.some_rewards.update(timestep.rewards.tolist() or [0.0])
         paying = seats.copy[timestep.paid[timestep.rewards != 0]]
         self.paid_early = self.paid_early or not np.isin(paying, timestep.finished).all()
         if self.paid_alike and timestep.rewards.any():

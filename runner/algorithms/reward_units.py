@@ -55,12 +55,11 @@ class RewardUnits:
         counts, logs = self.by_agent
         return np.exp(np.where(counts > 0, logs, logs.max())) if self.scales else np.zeros(0)
 
-    def applied(self, rows: Batch, trained: np.ndarray) -> np.ndarray:
-        rewards = rows.reward[trained]
+    def applied(self, rewards: np.ndarray, age: np.ndarray, agent: np.ndarray) -> np.ndarray:
         if self.shifts:
-            rewards = rewards - self.offsets()[rows.age[trained]]
+            rewards = rewards - self.offsets().take(age, mode="clip")
         if self.scales:
-            rewards = rewards / self.sizes().take(rows.agent[trained], mode="clip")
+            rewards = rewards / self.sizes().take(agent, mode="clip")
         return rewards
 
 

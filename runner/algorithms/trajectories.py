@@ -11,6 +11,7 @@ from runner.core.batch import TERMINAL, Batch
 KEPT = 0.9  # of the weight of earlier batches in what is marked "lately", at each update
 REWARD_MEMORY = 4  # updates; the largest reward is remembered for one to two times as many
 SHRUNK = 0.01
+MOSTLY_UNPAID = 0.25  # rewards in as many decisions as the mean age
 LEAST_AT_DEADLINE = 0.25  # the share of all terminations
 
 
@@ -74,6 +75,15 @@ class Trajectories:
     @property
     def decisions_per_reward(self) -> float:
         return min(1 / max(self.rewarded, 1e-9), self.oldest)
+
+    @property
+    def are_mostly_unpaid(self) -> bool:
+        """Whether they end at many ages, most of them with no reward. Then luck decides much."""
+        return (
+            not self.has_deadline
+            and self.rewarded * self.mean_age < MOSTLY_UNPAID
+            and self.terminations > 0
+        )
 
     @property
     def common_length(self) -> int:

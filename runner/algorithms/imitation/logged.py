@@ -1,0 +1,82 @@
+"""A file of logged decisions, as rows that a policy could have played. No torch."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from runner.core.findings import fault
+from runner.core.plan import PolicyPlan
+from runner.core.space import Space
+from runner.environments.spaces.codecs import Codecs
+from runner.store.number_tables import NumberTable, read_numbers
+from runner.usercode.references import revealed
+
+LEAST_ROWS = 10
+BLOCKS, HELD_OUT = 50, 5  # one block in so many; single rows would be too like their neighbours
+
+
+class Log(NamedTuple):
+    """Logged decisions."""
+
+    flat: np.ndarray  # as in a batch
+    action: np.ndarray  # in the units of the space, with the columns of a policy's action
+
+    @property
+    def is_held_out(self) -> np.ndarray:
+        rows = len(self.flat)
+        return np.arange(rows) * min(BLOCKS, rows) // rows % HELD_OUT == HELD_OUT // 2
+
+
+def read_log(policy: PolicyPlan, codecs: Codecs) -> Log:
+    columns, file = policy.settings.columns, Path(revealed(policy.settings.log, "policy.imitate"))
+    seen, acts = codecs.observation[policy.role], codecs.action[policy.role]
+    if seen.layout.lists or seen.layout.bytes or policy.model.kind in ("gru", "lstm"):
+        message = "a row of a log cannot hold lists, images or what a memory has seen"
+        raise fault("bad-log", message, agents=policy.agents, help="imitate a script instead")
+    leaves = {"observation": seen.leaves, "action": list(acts.space.leaves())}
+    for key, its in leaves.items():
+        if len(names := getattr(columns, key)) != (size := sum(leaf.size for _, leaf in its)):
+            raise fault(
+                "bad-log",
+                f"policy.columns.{key} must name a column for each number of the {key}",
+                agents=policy.agents,
+                expected=f"{size}, for {', '.join(str(leaf) for _, leaf in its)}",
+                got=str(len(names)),
+                help=f'add "policy.columns.{key}=[NAME,...]"',
+            )
+    if not file.is_file():
+        raise fault("bad-log", f"there is no file {file}")
+    table = _read(file, (*columns.observation, *columns.action), file.stat().st_mtime_ns)
+    if len(table.values) < LEAST_ROWS:
+        raise fault("bad-log", f"{file.name} has fewer than {LEAST_ROWS} rows of decisions")
+    both = [leaf for its in leaves.values() for _, leaf in its]
+    blocks = np.split(table.values, np.cumsum([leaf.size for leaf in both])[:-1], axis=1)
+    _require_inside(table, both, len(seen.leaves))
+    flat = np.hstack([blocks[i] for i in seen.real + seen.category])
+    flat[:, seen.layout.reals :] -= seen.category_starts()
+    action = np.empty((len(flat), acts.layout.width))
+    for (path, _), block in zip(leaves["action"], blocks[len(seen.leaves) :], strict=True):
+        action[:, acts.columns[path]] = block
+    return Log(flat.astype(seen.layout.flat_dtype), action)
+
+
+@lru_cache(maxsize=1)  # the check and every policy ask for it
+def _read(file: Path, names: tuple[str, ...], version: int) -> NumberTable:
+    return read_numbers(file, names)
+
+
+def _require_inside(table: NumberTable, leaves: list[Space], observed: int) -> None:
+    """As in play, an observation may lie outside its Box."""
+    first = 0
+    for position, leaf in enumerate(leaves):
+        values, (low, high) = table.values[:, first : first + leaf.size], leaf.bounds()
+        rounded = values if leaf.integer else values.astype(leaf.dtype)  # as the bounds were
+        is_bad = (rounded < low) | (rounded > high) | (leaf.integer & (values != values.round()))
+        if is_bad.any() and (position >= observed or leaf.kind != "Box"):
+            row, column = np.argwhere(is_bad)[0].tolist()
+            raise table.bad_cell(row, first + column, f"{values[row, column]:g} is not in {leaf}")
+        first += leaf.size
