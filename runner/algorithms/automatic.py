@@ -56,7 +56,6 @@ def _choose(settings: Settings, facts: EnvFacts) -> Choice:
         return Choice("ppo", reason)
     actions = [each for _, each in Codecs.of(facts, settings.adapter.mask_key).layouts]
     are_many = len(facts.agents) > 1
-    is_team = are_many and (facts.one_purse or settings.policy.team_reward)
     length = facts.episode_length
     if facts.same_rewards and length and not any(each.bounded for each in actions):
         why = "random play never met a reward that stood out, and a replay buffer keeps rare ones"
@@ -68,10 +67,9 @@ def _choose(settings: Settings, facts: EnvFacts) -> Choice:
     is_control = all(len(each.bounded) > 1 and not each.choices for each in actions)
     if is_control and (length or LEAST_STEPS) >= LEAST_STEPS:
         why = "it learns several real numbers from fewer steps than PPO, though each takes longer"
-        if is_team:
+        if are_many:
             return Choice("masac", why, OF_SAC, {"critic": "central"})
-        if not are_many:
-            return Choice("sac", why, OF_SAC)
+        return Choice("sac", why, OF_SAC)
     return Choice("ppo", "no other learner has done better on such envs")
 
 

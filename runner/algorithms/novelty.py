@@ -16,6 +16,7 @@ from runner.core.settings import DEFAULT_TOTAL_STEPS
 from runner.core.state import NoveltyState
 
 TAG = "novelty"
+WITHOUT_BONUS = "reward_without_bonus"  # a column of the batches that have one
 PATIENCE, LEAST_STEPS = 0.1, 2000  # a share of the run, left to the learner's own exploration
 ENOUGH_REWARDS = 50  # that stand out; the bonus fades until so many have come
 SIZE = 1e-5
@@ -43,12 +44,12 @@ class Novelty:
             units = {name: _units(_observations(batch)) for name, batch in batches.items()}
             self.state = replace(state, counts=np.zeros(CELLS, np.float32), units=units)
         size = SIZE * (abs(state.usual or 1)) * self.weight
-        return {
-            name: replace(
-                batch, reward=batch.reward + size * rarity[batch.next.clip(0)] * (batch.next >= 0)
-            )
-            for (name, batch), rarity in zip(batches.items(), self._rarities(batches), strict=True)
-        }
+        rewarded = {}
+        for (name, batch), rarity in zip(batches.items(), self._rarities(batches), strict=True):
+            bonus = size * rarity[batch.next.clip(0)] * (batch.next >= 0)
+            columns = batch.columns | {WITHOUT_BONUS: batch.reward}
+            rewarded[name] = replace(batch, reward=batch.reward + bonus, columns=columns)
+        return rewarded
 
     @property
     def weight(self) -> float:

@@ -97,8 +97,9 @@ class Updater:
         with self.libraries.limited_to(self.torch_threads, self.blas_threads):
             for algorithm in self.algorithms:
                 own = {name: batches[name] for name in algorithm.policies}
-                if own := {name: batch for name, batch in own.items() if len(batch.complete)}:
-                    tags |= self._update(algorithm, own, progress)
+                if decided := {name: batch for name, batch in own.items() if len(batch.complete)}:
+                    is_joint = algorithm.policies[next(iter(own))].members[0].traits.joint
+                    tags |= self._update(algorithm, own if is_joint else decided, progress)
         return {tag: value for tag, value in tags.items() if math.isfinite(value)}
 
     def _update(self, algorithm: Algorithm, batches: dict[str, Batch], progress: Progress) -> Tags:

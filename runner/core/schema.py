@@ -206,7 +206,10 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
     if any(vars(settings.policy.columns).values()) and not any(
         is_log(p.imitate) for p in settings.every_policy
     ):
-        yield clash("policy.columns has no effect without a log", "add policy.imitate=FILE.csv")
+        yield clash(
+            "policy.columns has no effect without a log",
+            "save it as a .csv file, and name it with policy.imitate",
+        )
     if settings.eval.baseline_args and not settings.eval.baseline:
         yield clash("eval.baseline_args has no effect without a script", "add eval.baseline=...")
     if settings.eval.baseline == RANDOM:

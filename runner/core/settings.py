@@ -46,7 +46,7 @@ def key_of(override: str) -> str:
 
 def is_log(imitate: Any) -> bool:
     """Whether that value of `policy.imitate` names a table, and not a function."""
-    return isinstance(imitate, str) and imitate.lower().endswith((".csv", ".tsv"))
+    return isinstance(imitate, str) and imitate.lower().endswith((".csv", ".tsv", ".txt"))
 
 
 def merged(base: Any, over: Any) -> Any:

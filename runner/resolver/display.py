@@ -77,6 +77,11 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
     if constraints := plan.settings.all_constraints:
         lines.append(printable(f"keeping    {some(constraints, 6)}, as means over episodes"))
     lines += dict.fromkeys(imitation.plan_lines(plan))
+    if joint := [p.id for p in plan.policies if p.settings.learns and p.traits.joint]:
+        paid = "the team's" if plan.settings.of(joint[0])[0].team_reward else "each one's own"
+        lines.append(
+            printable(f"together   {some(joint)}: from all actions of a step, and {paid} rewards")
+        )
     if plan.follows_team:
         lines.append("team       all share one reward, so each decision leads to the team's next")
     if plan.twins > 1:

@@ -14,7 +14,7 @@ from runner.algorithms.imitation import planning as imitation
 from runner.core.facts import EnvFacts
 from runner.core.findings import Fault, Finding, Findings, brief, fault, nearest, some
 from runner.core.plan import PolicyPlan
-from runner.core.settings import AUTO, Call, Settings
+from runner.core.settings import AUTO, DEFAULT_ALGORITHM, Call, Settings
 from runner.environments.spaces.codecs import Codecs
 from runner.models.scripts import Script
 from runner.models.sizes import Sizes, grids, parameter_count
@@ -60,7 +60,23 @@ def plan_policies(
         if policy.settings.learns:
             found.extend(_objections(policy, codecs))
         planned[policy.id] = _sized(_told_apart(policy, facts, found), facts, codecs)
+    found.extend(_unlike_teammates(list(planned.values()), codecs))
     return list(planned.values())
+
+
+def _unlike_teammates(policies: list[PolicyPlan], codecs: Codecs) -> Iterator[Finding]:
+    """Policies learn together only under equal settings, and in one table of decisions."""
+
+    def kind(policy: PolicyPlan) -> object:
+        items = [item.flat for item in codecs.observation[policy.role].layout.items]
+        return replace(policy.settings, load=None, load_policy=None), items
+
+    joint = [policy for policy in policies if policy.settings.learns and policy.traits.joint]
+    if other := next((policy for policy in joint if kind(policy) != kind(joint[0])), None):
+        message = f"policies {joint[0].id} and {other.id} cannot learn together"
+        note = "their `policy` settings differ, or the lists that they observe"
+        help = "make those equal, or let each learn alone: policy=dqn or policy=sac"
+        yield Finding("bad-algorithm", message, note=note, help=help)
 
 
 def _require_known_ids(settings: Settings, facts: EnvFacts) -> None:
@@ -83,6 +99,10 @@ def _objections(policy: PolicyPlan, codecs: Codecs) -> Iterator[Finding]:
     if objection := algorithm.objection(policy, actions):
         message = f"{algorithm.__name__} cannot train this policy: {objection}"
         help = "use " + " or ".join(f"policy={name}" for name in able_learners(policy, actions))
+        if len(codecs.layouts) > 1:
+            help += (
+                f"; or for this policy alone, +policies.{policy.id}._target_={DEFAULT_ALGORITHM}"
+            )
         yield Finding("bad-algorithm", message, agents=policy.agents, help=help)
 
 

@@ -87,7 +87,7 @@ def read_numbers(file: Path, names: Sequence[str]) -> NumberTable:
         )
     # The countries that write 1.234 for a thousand part their cells with semicolons, and so on.
     other = NOTATIONS[3] if values is readings[0] else NOTATIONS[2]
-    is_doubtful = (delimiter, len(readings)) in ((";", 1), (",", 2))
+    is_doubtful = len(readings) <= 2 and (delimiter, len(readings)) not in ((",", 1), (";", 2))
     if is_doubtful and np.isfinite(x := other.read(cells)).all() and (x != values).any():
         first = int((x != values).argmax())
         problem = f"{written[first]} may mean {values[first]:g} or {x[first]:g}"
@@ -130,8 +130,10 @@ def _reader(text: str, delimiter: str) -> Iterator[list[str]]:
 
 
 def _tidy(cell: str) -> str:
-    """With plain spaces and digits."""
-    return unicodedata.normalize("NFKC", cell).strip()
+    """With plain spaces and digits, though a raised digit stays one."""
+    return re.sub(
+        "[^ -~²³¹\u2070-\u209f]+", lambda x: unicodedata.normalize("NFKC", x[0]), cell
+    ).strip()
 
 
 def _bad(file: Path, problem: str, help: str = "", row: int | None = None) -> Fault:

@@ -67,7 +67,9 @@ class Trainer:
             self.constraints.load_state(state.constraints)
             self.policy_set.load_state(state.actors)
             self.matchmaker.load_state(state.matchmaker)
-        self.novelty = Novelty(plan, state.novelty if state else NoveltyState())
+        self.novelty = Novelty(
+            plan, state.novelty if state and not state.is_outdated else NoveltyState()
+        )
         self.updater = Updater(plan, self.policy_set.learning_stacks)
         self.updater.load_critics(state.critics if state else critics)
         self.updater.load_state(state.algorithms if state else {})

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import learning_envs as envs
 import numpy as np
+import offpolicy_envs
 import pytest
 import support
 import torch
@@ -253,3 +254,14 @@ def test_actions_are_held_where_a_hundred_steps_have_all_paid_alike(varies, chan
     trainer = support.trainer(Flat, "train.batch_size=480", "train.total_steps=48000")
     trainer.step()
     assert support.learner(trainer).repeat_chances() == [pytest.approx(chance)]
+
+
+@pytest.mark.parametrize(("chance", "weight"), [(0.02, 0.1), (1, 0.01)])
+def test_a_policy_keeps_exploring_while_few_episodes_are_paid(chance, weight):
+    class Raffle(offpolicy_envs.Lottery):
+        def step(self, action):
+            ends, wins = self.np_random.random(2) < (0.2, chance)
+            return 0, float(ends and wins), bool(ends), False, {}
+
+    trainer = support.trainer(Raffle, "policy.anneal=false", "train.batch_size=512")
+    assert trainer.step()["entropy_weight/agent"] == weight

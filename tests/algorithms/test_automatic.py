@@ -22,6 +22,7 @@ def plan(env, *overrides):
     [
         (envs.Dial, [], "sac, since"),
         (envs.Limbs, [], "masac, since"),
+        (envs.Limbs, ["check.steps=4"], "masac, since"),  # in which no episode ends
         (envs.Prize, [BLIND], "dqn, since"),
         (envs.Prize, [BLIND, "policy.team_reward=true"], "vdn, since"),
         (envs.Prize, ["+env.shares=[1,1]"], "ppo, since no other"),

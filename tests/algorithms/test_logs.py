@@ -69,6 +69,7 @@ def test_its_figures_are_of_rows_that_it_has_not_seen_and_ppo_goes_on_without_th
     ("row", "words"),
     [
         ("Tue;n/a;1;2;1", "row 4, column Level: 'n/a' is no number"),
+        ("Tue;5²;1;2;1", "row 4, column Level: '5²' is no number"),
         ("Tue;5;1;;1", "row 4, column Flow: it is empty"),
         ("Tue;5;1;2;3", r"row 4, column Pump: 3 is not in Discrete\(2, start=1\)"),
         ("Tue;5;1,5;2;1", "row 4, column Shift: 1.5 is not in"),
@@ -88,6 +89,7 @@ def test_a_bad_cell_gets_its_row_and_column(tmp_path, row, words):
     [
         ("policy.columns.action=[Flow,Pumps]", "(?s)no column Pumps.*Pump"),
         ("policy.columns.observation=Level", "a column for each number of the observation"),
+        ("policy.columns.observation=[Shift,Flow]", "as an observation and as an action"),
         ("policy.imitate=other.csv", "there is no file"),
         ("policy.imitate=null", "has no effect without a log"),
         ("model=gru", "what a memory has seen"),
@@ -111,7 +113,7 @@ def test_numbers_are_read_in_each_notation(tmp_path_factory, cents, marks, delim
     assert read_numbers(file, ["Cost"]).values[:, 0].tolist() == [n / 100 for n in cents]
 
 
-@pytest.mark.parametrize("text", ["a;b\n1.234;7\n", 'a,b\n"1,234",7\n'])
+@pytest.mark.parametrize("text", ["a;b\n1.234;7\n", 'a,b\n"1,234",7\n', "a\tb\n1,234\t7\n"])
 def test_a_number_with_two_readings_is_refused(tmp_path, text):
     (tmp_path / "log.csv").write_text(text, "utf-8")
     with pytest.raises(runner.Fault, match=r"may mean 1\.234 or 1234"):

@@ -16,7 +16,7 @@ def history(env, steps, *overrides):
     return [trainer.step() for _ in range(steps // 256)]
 
 
-@pytest.mark.parametrize(("cost", "best"), [(0, 1), (1, -12)])
+@pytest.mark.parametrize(("cost", "best"), [(0, 1), pytest.param(1, -12, marks=pytest.mark.slow)])
 def test_it_opens_a_lock_fades_and_stays_out_of_the_logs(cost, best):
     tags = history(envs.Lock, 15_360, f"+env.cost={cost}")
     bonus = [each.get("novelty") for each in tags]
@@ -36,3 +36,10 @@ def test_a_resume_is_exact(tmp_path):
     part = support.train(tmp_path / "part", *own, "train.total_steps=2304")
     assert runner.resume(part, ["train.total_steps=2816"]).metrics["novelty"] == 1
     assert weights(part.dir) == weights(whole.dir)
+
+
+def test_an_automatic_mixer_does_not_take_it_for_unlike_pay():
+    own = ["policy=dqn", "policy.mixer=auto", "policy.train_every=256", "train.batch_size=256"]
+    trainer = support.trainer(envs.Prize, "+env.shares=[0,0]", *own, "train.total_steps=2560")
+    last = [trainer.step() for _ in range(10)][-1]
+    assert last["novelty"] == last["mixing/red_0"] == 1

@@ -90,7 +90,7 @@ def test_an_automatic_mixer_stops_once_an_agent_is_paid_without_the_others(share
     assert trainer.progress.metrics["mixing/red_1"] == mixes
 
 
-@pytest.mark.parametrize("policy", ["dqn", "vdn"])
+@pytest.mark.parametrize("policy", [pytest.param("dqn", marks=pytest.mark.slow), "vdn"])
 def test_a_memory_holds_a_cue(policy):
     own = [f"policy={policy}", *SMALL, "model=gru", "model.memory=16", "mapping=shared"]
     assert result(trained(team_envs.Recall, 640, *own, "eval.episodes=20")) == 1
@@ -150,6 +150,7 @@ def test_epsilon_falls_over_its_share_of_the_run():
         (team_envs.MixedParallel, ["policy=qmix"], "use policy=ppo"),
         (team_envs.Target, ["policy=sac", "model=gru"], "has a memory"),
         (team_envs.Echo, ["policy=vdn", "policy.team_reward=false"], "a whole team"),
+        (team_envs.Echo, ["policy=vdn", "+policies.red_0.lr=0.1"], "cannot learn together"),
         (None, [*DQN, "env=job_queue", "+constraints.wait.at_most=4"], "keeps old rewards"),
         (team_envs.Echo, [*DQN, "policy.clip=0.1"], r"no setting policy\.clip"),
     ],
@@ -168,8 +169,8 @@ SAC_FOR_ONE = (
 @pytest.mark.parametrize(
     "job",
     [
-        ["policy=dqn", "env=job_list"],
-        ["policy=vdn", "env=job_shop"],
+        pytest.param(["policy=dqn", "env=job_list"], marks=pytest.mark.slow),
+        pytest.param(["policy=vdn", "env=job_shop"], marks=pytest.mark.slow),
         ["policy=vdn", "env._target_=team_envs.Unequal", "model=lstm"],
         ["policy=qmix", *DRIFTERS],
         ["policy=masac", *DRIFTERS, "+env.real=true"],

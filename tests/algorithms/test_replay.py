@@ -5,6 +5,7 @@ import offpolicy_envs
 import pytest
 import support
 import team_envs
+from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,7 +45,7 @@ def test_it_keeps_the_latest_rows_with_what_followed_them(batch, capacity, count
     assert np.array_equal(peers.rows[peers.is_asked], rows)
     rows = rows[buffer["next"][rows] != TERMINAL]
     after = buffer.following(rows)
-    assert (buffer["state"][after] - buffer["state"][rows] == [0, 0, 1]).all()
+    assert (buffer["state"][after] - buffer["state"][rows] == [0, 0, 2]).all()
     for name in ("agent", "reward"):
         assert np.array_equal(buffer[name][rows], buffer[name][after])
 
@@ -59,20 +60,51 @@ def test_its_state_stays_as_it_was_and_brings_it_back(batch, capacity, count):
     assert np.array_equal(other["reward"][other.sample(50, np.random.default_rng(0))], before)
 
 
-def test_a_step_is_learned_from_only_with_all_its_decisions():
+def test_every_decision_is_learned_from_once_and_with_all_those_of_its_step():
     own = ["policy=vdn", "mapping=shared", "train.batch_size=8"]
     trainer, buffer = support.trainer(offpolicy_envs.Drifters, *own), ReplayBuffer(10**4, True)
-    deciding = {}
+    deciding, complete = {}, 0
     for _ in range(40):
-        batch = side_by_side(list(support.play(trainer, 2).batches.values()))
-        batch.state = batch.when.astype(np.float32)
+        played = support.play(trainer, 2, actors=(Exploring((0,), 1),))
+        batch = side_by_side(list(played.batches.values()))
+        batch.state, complete = batch.when.astype(np.float32), complete + len(batch.complete)
         for when, count in zip(*np.unique(batch.state, axis=0, return_counts=True), strict=True):
             deciding.setdefault(tuple(when), count)
         buffer.add(batch)
-    rows = buffer.sample(2000, np.random.default_rng(0))
+    rows = np.flatnonzero(buffer["start"])
     wanted = [deciding[tuple(when)] for when in buffer["state"][rows]]
     assert np.bincount(buffer.peers(rows).owner).tolist() == wanted
-    assert set(wanted) == {1, 2, 3}
+    assert set(wanted) == {1, 2, 3} and len(rows) == complete
+
+
+@pytest.mark.parametrize(("how", "peers"), [("truncated", [2, 2, 1, 1]), ("slow", [2, 1, 1, 1])])
+def test_peers_are_those_who_act_in_that_step(how, peers):
+    class Pair:
+        possible_agents, observation_space, action_space = ["a", "b"], Discrete(5), Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            self.clock = 0
+            return {"a": 0, "b": 0}, {}
+
+        def step(self, actions):
+            self.clock += 1
+            due = "ab" if how == "truncated" and self.clock <= 2 else "a"
+            cuts = {"b": how == "truncated" and self.clock == 2, "__all__": False}
+            return (
+                dict.fromkeys(due, self.clock),
+                {"a": 1.0},
+                {"__all__": self.clock == 4},
+                cuts,
+                {},
+            )
+
+    trainer = support.trainer(Pair, "policy=vdn", "train.batch_size=4", "policy.minibatch=4")
+    for _ in range(8):
+        trainer.step()
+    buffer = support.learner(trainer).buffer
+    rows = np.flatnonzero(buffer["start"])
+    assert buffer["peers"][rows].tolist() == [peers[int(n)] for n in buffer["flat"][rows, 0]]
+    assert set(buffer["agent"][rows]) == {0, 1}
 
 
 @pytest.mark.parametrize("longest", [1, 20])

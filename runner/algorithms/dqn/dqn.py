@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from runner.algorithms.offpolicy.algorithm import LARGEST_BATCH, OffPolicy
-from runner.algorithms.offpolicy.exploration import HOLD
+from runner.algorithms.offpolicy.exploration import COLUMNS
 from runner.core.plan import PolicyPlan
 from runner.core.settings import AUTO, Call
 from runner.core.traits import Traits
@@ -32,7 +32,7 @@ class DQN(OffPolicy):
     @classmethod
     def traits(cls, settings: Any) -> Traits:
         return Traits(
-            columns=(HOLD,),
+            columns=COLUMNS,
             state=settings.mixer == "qmix",
             greedy=True,
             anneals=settings.anneal,

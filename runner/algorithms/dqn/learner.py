@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.dqn.mixers import QMix, mean_by_owner
+from runner.algorithms.novelty import WITHOUT_BONUS
 from runner.algorithms.offpolicy.learner import ReplayLearner
 from runner.algorithms.offpolicy.replay import Peers, side_by_side
 from runner.core.batch import TERMINAL, Batch, joint_steps
@@ -122,12 +124,16 @@ class QLearner(ReplayLearner):
 
     def _mixed(self, mixer: QMix | None, values: Tensor, rows: np.ndarray, peers: Peers) -> Tensor:
         if not self.mixes:
-            return values if len(values) == len(rows) else values[self.tensor(peers.is_asked)]
+            return values[self.tensor(peers.is_asked)]
         owner = self.tensor(peers.owner)
         if mixer is None:
             return mean_by_owner(values, owner, len(rows))
         agent = self.tensor(self.buffer["agent"][peers.rows])
         return mixer.forward(values, owner, agent, self.central_states(rows))
+
+    def forget_transitions(self) -> None:
+        super().forget_transitions()
+        self.mixes = self.settings.mixer != "none"
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"mixes": self.mixes}
@@ -139,7 +145,9 @@ class QLearner(ReplayLearner):
 
 def _are_paid_together(batches: Sequence[Batch]) -> bool:
     """Whether each step paid all its agents alike; or, if few paid, all with the same sign."""
-    batch = side_by_side(batches)
+    batch = side_by_side(
+        [replace(b, reward=b.columns.get(WITHOUT_BONUS, b.reward)) for b in batches]
+    )
     (steps,) = joint_steps([batch := batch.select(batch.complete)])
     rewards, firsts = batch.reward, batch.reward[np.searchsorted(steps, steps)]
     are_few = (rewards != 0).mean() < MOST_JOINT_PAYMENTS

@@ -48,14 +48,16 @@ def read_log(policy: PolicyPlan, codecs: Codecs) -> Log:
                 got=str(len(names)),
                 help=f'add "policy.columns.{key}=[NAME,...]"',
             )
+    if both := set(columns.observation) & set(columns.action):
+        raise fault("bad-log", f"policy.columns has {min(both)} as an observation and as an action")
     if not file.is_file():
         raise fault("bad-log", f"there is no file {file}")
     table = _read(file, (*columns.observation, *columns.action), file.stat().st_mtime_ns)
     if len(table.values) < LEAST_ROWS:
         raise fault("bad-log", f"{file.name} has fewer than {LEAST_ROWS} rows of decisions")
-    both = [leaf for its in leaves.values() for _, leaf in its]
-    blocks = np.split(table.values, np.cumsum([leaf.size for leaf in both])[:-1], axis=1)
-    _require_inside(table, both, len(seen.leaves))
+    every = [leaf for its in leaves.values() for _, leaf in its]
+    blocks = np.split(table.values, np.cumsum([leaf.size for leaf in every])[:-1], axis=1)
+    _require_inside(table, every, len(seen.leaves))
     flat = np.hstack([blocks[i] for i in seen.real + seen.category])
     flat[:, seen.layout.reals :] -= seen.category_starts()
     action = np.empty((len(flat), acts.layout.width))
@@ -70,13 +72,16 @@ def _read(file: Path, names: tuple[str, ...], version: int) -> NumberTable:
 
 
 def _require_inside(table: NumberTable, leaves: list[Space], observed: int) -> None:
-    """As in play, an observation may lie outside its Box."""
+    """As in play, some observations may lie outside their Box. If most do, the column is wrong."""
     first = 0
     for position, leaf in enumerate(leaves):
         values, (low, high) = table.values[:, first : first + leaf.size], leaf.bounds()
         rounded = values if leaf.integer else values.astype(leaf.dtype)  # as the bounds were
         is_bad = (rounded < low) | (rounded > high) | (leaf.integer & (values != values.round()))
-        if is_bad.any() and (position >= observed or leaf.kind != "Box"):
-            row, column = np.argwhere(is_bad)[0].tolist()
-            raise table.bad_cell(row, first + column, f"{values[row, column]:g} is not in {leaf}")
+        if position < observed and leaf.kind == "Box":
+            is_bad &= is_bad.mean(0) > 0.5
+        if is_bad.any():
+            row, n = np.argwhere(is_bad)[0].tolist()
+            help = f"it runs from {low[n]:g} to {high[n]:g}; are the columns in the space's order?"
+            raise table.bad_cell(row, first + n, f"{values[row, n]:g} is not in {leaf}", help)
         first += leaf.size

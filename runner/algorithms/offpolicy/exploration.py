@@ -11,6 +11,9 @@ from runner.rollout.actors import Actor, Decisions
 
 HOLD = Column("hold", "int32", inherited=True)  # further decisions that repeat a random action
 
+ACTED = Column("acted", "bool")  # unlike the observation at a time limit
+COLUMNS = HOLD, ACTED
+
 
 @dataclass(frozen=True)
 class Exploring(Actor):
@@ -25,6 +28,7 @@ class Exploring(Actor):
 
     def act(self, decisions: Decisions, rng: np.random.Generator) -> None:
         batch, rows, layout = decisions.batch, decisions.rows, decisions.layout
+        batch.columns[ACTED.name][rows] = True
         hold, lengths = batch.columns[HOLD.name], np.arange(1, self.longest + 1)
         chances = lengths**-2.0 / (lengths**-2.0).sum()
         beginning = self.epsilon / (self.epsilon + (1 - self.epsilon) * (lengths @ chances))

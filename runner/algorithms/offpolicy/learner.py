@@ -94,7 +94,7 @@ class ReplayLearner(ABC):
         """`done` is the share of the run by which the rate has fallen."""
         batch, self.done = side_by_side(batches), done
         self.buffer.add(batch)
-        self.units.observe(batch, done)
+        self.units.observe(batch)
         self.states.observe(batch.state, [batch.complete])
         rng = generator(
             self.plan.settings.seed, Stream.MINIBATCHES, self.policies[0].id, progress.iteration

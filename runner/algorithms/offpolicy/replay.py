@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from runner.algorithms.offpolicy.exploration import ACTED
 from runner.core.batch import OPEN, TERMINAL, Batch, joint_steps
 from runner.core.links import chunks
 from runner.core.state import NamedArrays, SharedArrays
@@ -39,7 +41,7 @@ class ReplayBuffer:
     def clear(self) -> None:
         self.columns: NamedArrays = {}
         self.edges = [0]  # of the blocks
-        self.split = set[tuple[int, ...]]()  # steps of which some rows have yet to be complete
+        self.waiting: Batch | None = None  # the other rows of steps in which some are still open
         self._shared: dict[tuple[int, int], SharedArrays] = {}
         self._starts = np.zeros(0, int)
 
@@ -51,6 +53,8 @@ class ReplayBuffer:
 
     def add(self, batch: Batch) -> None:
         """`batch` is as `side_by_side` gives it."""
+        if self.joint:
+            batch = self._with_whole_steps(batch)
         index = np.arange(len(batch))
         (step,) = joint_steps([batch]) if self.joint else [index]
         first, is_start = np.searchsorted(step, step), np.zeros(len(batch), bool)
@@ -58,16 +62,16 @@ class ReplayBuffer:
         columns = {k: x for k, x in vars(batch).items() if k not in (*UNREAD, "columns")}
         columns["next"] = np.where(batch.next >= 0, batch.next - index, batch.next)
         columns |= {"behind": index - first, "peers": np.bincount(step)[step]}
-        columns["start"] = is_start & (self._are_whole(batch, step) if self.joint else True)
-        self._append(columns)
+        self._append(columns | {"start": is_start})
 
-    def _are_whole(self, batch: Batch, step: np.ndarray) -> np.ndarray:
-        """A row that stayed open comes again in a later batch, but without its peers."""
-        when, is_open = list(map(tuple, batch.when.tolist())), batch.next == OPEN
-        is_whole = np.array([each not in self.split for each in when], bool)
-        is_split = is_open & (np.isin(step, step[~is_open]) | ~is_whole)
-        self.split = {when[row] for row in np.flatnonzero(is_split)}
-        return is_whole
+    def _with_whole_steps(self, batch: Batch) -> Batch:
+        """A row that stays open comes again in a later batch, where it needs its peers again."""
+        whole, source = _in_order([batch, self.waiting] if self.waiting else [batch])
+        (step,), is_open = joint_steps([whole]), (whole.next == OPEN) & (source < len(batch))
+        waiting = whole.select(np.flatnonzero(np.isin(step, step[is_open]) & ~is_open))
+        waiting.next[:] = OPEN  # so that none is learned from twice
+        self.waiting = waiting or None
+        return whole
 
     def _append(self, new: NamedArrays) -> None:
         count, old = len(new["next"]), self.columns
@@ -129,13 +133,16 @@ class ReplayBuffer:
         self._shared = {
             span: self._shared.get(span) or block(*span) for span in pairwise(self.edges)
         }
-        return {"blocks": list(self._shared.values()), "split": sorted(self.split)}
+        return {
+            "blocks": list(self._shared.values()),
+            "waiting": self.waiting and vars(self.waiting),
+        }
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.clear()
         for block in (each for each in state["blocks"] if each.arrays):
             self._append(block.arrays)
-        self.split = set(state["split"])
+        self.waiting = state["waiting"] and Batch(**state["waiting"])
 
 
 def _write(room: np.ndarray, column: np.ndarray) -> None:
@@ -143,22 +150,33 @@ def _write(room: np.ndarray, column: np.ndarray) -> None:
 
 
 def side_by_side(batches: Sequence[Batch]) -> Batch:
-    """The rows of several policies as one batch, in the order of env copy and time."""
+    """The rows of several policies as one batch, in the order of env copy and time.
+
+    A step's number is doubled, and one higher for a row that was acted on. So the last observation
+    of an agent that is truncated is no peer of those who go on.
+    """
+    parts = []
+    for each in batches:
+        when = each.when * [1, 1, 2] + each.columns[ACTED.name][:, None] * [0, 0, 1]
+        parts.append(replace(each, when=when, columns={}))
+    return _in_order(parts)[0]
+
+
+def _in_order(batches: Sequence[Batch]) -> tuple[Batch, np.ndarray]:
+    """Padded to the widest and joined; and where each row lay before they were sorted."""
 
     def padded(name: str, column: np.ndarray) -> np.ndarray:
-        widest = max(getattr(each, name).shape[-1] for each in batches)
-        return np.pad(column, ((0, 0), (0, widest - column.shape[1])))
-
-    parts = [
-        Batch(
-            **{
-                k: padded(k, x) if x.ndim > 1 else x
-                for k, x in vars(each).items()
-                if k != "columns"
-            },
-            columns={},
+        if column.ndim == 1:
+            return column
+        widest = max(getattr(each, name).shape[1] for each in batches)
+        return (
+            np.pad(column, ((0, 0), (0, widest - column.shape[1])))
+            if widest > column.shape[1]
+            else column
         )
-        for each in batches
-    ]
-    batch = Batch.join(parts)
-    return batch.select(np.lexsort(batch.when.T[::-1]))
+
+    batch = Batch.join(
+        [b.with_arrays({k: padded(k, x) for k, x in b.arrays().items()}) for b in batches]
+    )
+    order = np.lexsort(batch.when.T[::-1])
+    return batch.select(order), order

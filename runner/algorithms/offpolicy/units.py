@@ -26,9 +26,9 @@ class ValueUnits:
         self.trajectories, self.rewards = Trajectories(), RewardUnits()
         self.sums = dict.fromkeys(("rows", "reward", "leak", "square", "largest"), 0.0)
 
-    def observe(self, batch: Batch, share_done: float) -> None:
+    def observe(self, batch: Batch) -> None:
         rows = batch.complete
-        self.trajectories.observe(batch, rows, share_done)
+        self.trajectories.observe(batch, rows, share_done=0)
         self.trajectories.note_largest(float(abs(batch.reward[rows]).max()))
         has_jumped = self.rewards.observe(
             batch, rows, self.trajectories.common_length * self.is_regular

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from runner.algorithms.offpolicy.algorithm import LARGEST_BATCH, OffPolicy
-from runner.algorithms.offpolicy.exploration import HOLD
+from runner.algorithms.offpolicy.exploration import COLUMNS
 from runner.core.plan import PolicyPlan
 from runner.core.settings import Call
 from runner.core.traits import Traits
@@ -35,7 +35,7 @@ class SAC(OffPolicy):
     @classmethod
     def traits(cls, settings: Any) -> Traits:
         return Traits(
-            columns=(HOLD,),
+            columns=COLUMNS,
             state=settings.critic == "central",
             anneals=settings.anneal,
             joint=settings.critic == "central",

@@ -123,7 +123,9 @@ class Insight:
         """In the env's units; and the critic's memory afterwards."""
         policy_id = self.plan.policies[sight.policy].id
         if not (critic := self._critic(sight.policy)):
-            raise _cannot(sight, f"policy {policy_id} has no critic, since this run trained none")
+            raise _cannot(
+                sight, f"policy {policy_id} has no critic of states, which only PPO trains"
+            )
         stack, size = critic.stack, critic.network.memory_size
         if size and sight.policy not in self.remembering:
             raise _cannot(sight, "a critic with a memory of state() cannot be followed by `act`")
