@@ -1,7 +1,6 @@
 # @package _global_
 # python -m runner experiment=foraging_vdn
-# Two foragers and three items, as in the benchmark of Papoudakis et al. (2021).
-# Needs: pip install lbforaging
+# Two foragers and three items. Needs: pip install lbforaging
 defaults:
   - override /env: gymnasium
   - override /mapping: shared

@@ -13,16 +13,15 @@ from typing import Any
 
 from runner.core.findings import fault, nearest
 from runner.store import yaml_files
+from runner.store.number_tables import DELIMITERS, TOTAL
 from runner.store.text_files import read_text
 from runner.store.yaml_files import bad
 
 JSON_SUFFIXES, TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
-DELIMITERS = "\t;,|"  # the first that splits the header is taken
 WHOLE = r"[-+]?(0|[1-9]\d*)"  # 01234 is a code
 NUMBER = re.compile(rf"({WHOLE}(\.\d*)?|[-+]?\.\d+)([eE][-+]?\d+)?|[-+]?(inf|Infinity)")
 # What a spreadsheet shows for a number, and has no single reading: 1,5  1.234,5  12%  $3  (4)
 FORMATTED = re.compile(r"[-+\u2212(]?[$€£]?\s?[-\u2212]?\d[\d.,'\u2019\s]*\s?[%$€£)-]?")
-TOTAL = re.compile(r"(grand )?(total|sum|mean|average):?", re.IGNORECASE)
 FULL_WIDTH = {ord(each) + 0xFEE0: each for each in "+-.0123456789"}  # as typed in East Asia
 NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none", "-")
 
@@ -66,6 +65,7 @@ def _table(text: str, file: Path) -> list[dict[str, Any]]:
     """A row for each scenario, below a header of keys. An empty cell leaves its key out."""
     text = re.sub(r"\Asep=.\n", "\n", text)  # which Excel reads
     first = re.sub(r'"[^"]*"', "", text.lstrip("\n")).partition("\n")[0]
+    # The first that splits the header is taken.
     delimiter = next((each for each in DELIMITERS if each in first), ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:

@@ -19,6 +19,7 @@ from runner.usercode.frames import short
 MOST_BYTES = 200_000_000
 DELIMITERS = "\t;,|"
 MOST_TITLE_ROWS = 100
+TOTAL = re.compile(r"(grand )?(total|sum|mean|average):?", re.IGNORECASE)
 FLAGS = {"true": "1", "false": "0"}
 
 
@@ -60,7 +61,7 @@ def read_numbers(file: Path, names: Sequence[str]) -> NumberTable:
     text = read_text(file, MOST_BYTES)
     try:
         delimiter, top, header = _header(text, file, names)
-        places = [header.index(_tidy(name)) for name in names]
+        places = [header.index(_heading(name)) for name in names]
         rows = {
             number: [_tidy(row[place]) if place < len(row) else "" for place in places]
             for number, row in enumerate(_reader(text, delimiter), 1)
@@ -98,7 +99,7 @@ def read_numbers(file: Path, names: Sequence[str]) -> NumberTable:
 
 def _header(text: str, file: Path, names: Sequence[str]) -> tuple[str, int, list[str]]:
     """The delimiter, the row's number, and its cells."""
-    wanted = set(map(_tidy, names))
+    wanted = {_heading(name): name for name in names}
     candidates = [
         (delimiter, number, list(map(_tidy, row)))
         for delimiter in DELIMITERS
@@ -108,25 +109,34 @@ def _header(text: str, file: Path, names: Sequence[str]) -> tuple[str, int, list
         raise _bad(file, "it is empty")
 
     def fit(header: list[str]) -> tuple[int, int]:
-        return len(wanted.intersection(header)), sum(cell[:1].isalpha() for cell in header)
+        return len(wanted.keys() & map(_heading, header)), sum(
+            cell[:1].isalpha() for cell in header
+        )
 
     delimiter, top, header = max(candidates, key=lambda each: fit(each[2]))
-    for name in wanted:
-        if name not in header:
+    headings = list(map(_heading, header))
+    for heading, name in wanted.items():
+        if heading not in headings:
             raise _bad(file, f"it has no column {name}", nearest(name, filter(None, header)))
-        if header.count(name) > 1:
+        if headings.count(heading) > 1:
             raise _bad(file, f"it has two columns {name}", "rename one", top)
-    return delimiter, top, header
+    return delimiter, top, headings
 
 
 def _has_values(row: list[str], header: list[str], file: Path, number: int) -> bool:
     if any(map(str.strip, row[len(header) :])):  # so its cells may have slipped
         raise _bad(file, f"row {number} has more cells than the header", "", number)
+    if row and TOTAL.fullmatch(row[0].strip()):
+        raise _bad(file, f"row {number} is a total", "delete that row", number)
     return any(map(str.strip, row))
 
 
 def _reader(text: str, delimiter: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+
+
+def _heading(cell: str) -> str:
+    return _tidy(cell).casefold()
 
 
 def _tidy(cell: str) -> str:

@@ -70,6 +70,7 @@ def test_its_figures_are_of_rows_that_it_has_not_seen_and_ppo_goes_on_without_th
     [
         ("Tue;n/a;1;2;1", "row 4, column Level: 'n/a' is no number"),
         ("Tue;5²;1;2;1", "row 4, column Level: '5²' is no number"),
+        ("Total;5;1;2;1", "row 4 is a total"),
         ("Tue;5;1;;1", "row 4, column Flow: it is empty"),
         ("Tue;5;1;2;3", r"row 4, column Pump: 3 is not in Discrete\(2, start=1\)"),
         ("Tue;5;1,5;2;1", "row 4, column Shift: 1.5 is not in"),
@@ -109,7 +110,7 @@ def test_what_does_not_fit_the_log_is_refused(tmp_path, override, words):
 def test_numbers_are_read_in_each_notation(tmp_path_factory, cents, marks, delimiter, grouped):
     cells = [f"{n / 100:{',' * grouped}.2f}".translate(str.maketrans(",.", marks)) for n in cents]
     file = tmp_path_factory.getbasetemp() / "notation.csv"
-    file.write_text("\n".join(f'x{delimiter}"{cell}"' for cell in ["Cost", *cells]), "utf-8")
+    file.write_text("\n".join(f'x{delimiter}"{cell}"' for cell in ["COST", *cells]), "utf-8")
     assert read_numbers(file, ["Cost"]).values[:, 0].tolist() == [n / 100 for n in cents]
 
 
