@@ -27,7 +27,6 @@ PRESETS = {
     "second_price": GAP,
     "tictactoe": LOSSES,
     "foraging": RETURN,
-    "foraging_vdn": RETURN,
     "spread": RETURN,
 }
 ENVS = ("plant", "dispatch", "job_queue")
