@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
 from runner.algorithms.choosing import algorithm_of
 from runner.core.findings import Fault
 from runner.core.plan import Plan
-from runner.core.settings import Config, PolicySettings, Settings, merged
-from runner.core.validation import keys_of
+from runner.core.settings import Config, Settings, merged
 from runner.process.console import Console
 from runner.process.generators import globals_kept
 from runner.process.interrupts import Interrupts
@@ -31,6 +30,7 @@ from runner.store.files import new_folder
 from runner.store.folder import RunFolder
 from runner.store.lock import FolderLock
 from runner.store.storable import storable
+from runner.training.choices import with_choices
 from runner.training.failure import add_note, add_ways_on, headline, record_failure
 from runner.training.resuming import checkpoint_for, resume_from
 from runner.training.time_advice import time_spent
@@ -67,7 +67,6 @@ class Session:
         return self.lock.folder
 
     def run(self) -> RunFolder:
-
         spec, console = self.spec, self.console
         configs = {"now": spec.config, "stored": spec.stored}
         project = spec.project.writing_to(spec.folder.path)
@@ -139,7 +138,7 @@ class Session:
     def _begin(self, folder: RunFolder, trainer: Trainer) -> Config:
         """Returns the config as it is stored."""
         spec, plan = self.spec, trainer.plan
-        config = storable(_with_choices(spec.config, self.asked, plan.settings))
+        config = storable(with_choices(spec.config, self.asked, plan.settings))
         resumed_with = spec.overrides if spec.stored else ()
         folder.begin(
             plan, config, spec.project, trainer.progress, describe(plan, None), resumed_with
@@ -230,25 +229,6 @@ class Session:
             folder.write_failed_episode(error.episode, config, self.spec.project)
             command = f'python -m runner replay "{folder}"'
             add_note(error, f"to play the episode again in one process:  {command}")
-
-
-def _with_choices(config: Config, asked: Settings, chosen: Settings) -> Config:
-    """With what was chosen once for the whole run, so that a resume goes on with the same."""
-    train = {**config["train"], "batch_size": chosen.train.batch_size}
-    if chosen.constraints.keys() != asked.constraints.keys():
-        config = {**config, "constraints": {k: asdict(v) for k, v in chosen.constraints.items()}}
-    if chosen.why_learner:
-        common = {k: x for k, x in config["policy"].items() if k in keys_of(PolicySettings)}
-        common |= {"_target_": chosen.policy.algorithm.target, "gamma": chosen.policy.gamma}
-        config = {**config, "policy": common}
-    # The defaults of a user's learner too, which an edit of its file must not change.
-    policies = {
-        name: chosen.of(str(name))[0].algorithm.kwargs | own if "_target_" in (own or {}) else own
-        for name, own in (config["policies"] or {}).items()
-    }
-    config = {**config, "policy": config["policy"] | chosen.policy.algorithm.kwargs}
-    config["policies"] = policies
-    return {**config, "resources": asdict(chosen.resources), "train": train}
 
 
 @contextmanager

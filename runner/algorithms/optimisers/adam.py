@@ -35,11 +35,6 @@ class Adam:
         self.weights.flat -= self._descent(gradient, lr, active)
         self.weights.update_moved_parameters()
 
-    def minimise(self, loss: Tensor, lr: float, max_norm: float) -> None:
-        """One step of all members down the gradient of a scalar."""
-        everyone = np.ones(len(self.steps), bool)
-        self.step(self.weights.gradient(loss), lr * everyone, max_norm, everyone)
-
     def _descent(self, gradient: Tensor, lr: np.ndarray, active: np.ndarray) -> Tensor:
         """Moves the running means on, and returns what to take off the weights."""
         self.steps += active
