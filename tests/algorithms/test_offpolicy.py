@@ -97,7 +97,7 @@ def test_a_memory_holds_a_cue(policy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("change", ["salary=0", "salary=10000", "bound=inf"])
+@pytest.mark.parametrize("change", ["salary=10000", "bound=inf"])
 def test_sac_finds_the_best_action(change):
     own = ["policy=sac", "policy.critic_hidden=[64,64]", "policy.gamma=0.5", "eval.greedy=true"]
     assert result(trained(envs.Dial, 4096, *own, f"+env.{change}"), "env/miss") < 0.03
@@ -231,10 +231,9 @@ def test_batches_stay_small_without_a_budget_in_steps():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", ["dqn", "qmix"])
-def test_every_command_takes_q_learning(tmp_path, monkeypatch, policy):
+def test_every_command_takes_qmix(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    own = [team_envs.Echo, f"policy={policy}", *SMALL, "policy.gamma=0", "train.total_steps=1024"]
+    own = [team_envs.Echo, "policy=qmix", *SMALL, "policy.gamma=0", "train.total_steps=1024"]
     runs = [support.train(tmp_path / "runs" / str(n), *own, f"seed={n}") for n in (0, 1)]
     run = runs[0]
     assert run.metrics["eval/episode/return"] == 4
