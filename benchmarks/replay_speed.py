@@ -1,26 +1,28 @@
-"""DQN and SAC beside Stable-Baselines3's, in env steps a second on one thread.
+"""DQN and SAC beside Stable-Baselines3's, on one thread: whole runs, and their updates alone.
 
     pip install stable-baselines3
     python benchmarks/replay_speed.py
 
 Both get eight env copies, Adam, one-step targets, and equal networks, minibatches and numbers of
-steps for their critics. Our SAC moves its actor on every second step, and theirs on each.
+gradient steps. So our SAC moves its actor on each step here, and not on every second one.
 """
 
 import contextlib
 import io
 import json
 import tempfile
-import time
+import timeit
 
+import numpy as np
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 
 import runner
+from runner.algorithms.sac import learner
 
 COPIES, EVERY, MINIBATCH, STEPS = 8, 4, 128, 6144
-JOBS = {"dqn": "Acrobot-v1", "sac": "Pendulum-v1"}
+JOBS = ("dqn", "CartPole-v1"), ("dqn", "Acrobot-v1"), ("sac", "Pendulum-v1")
 
 
 def ours(policy, env_id):
@@ -34,7 +36,8 @@ def ours(policy, env_id):
         run = runner.train(overrides=[*settings, f"hydra.run.dir={folder}"])
         lines = (run.dir / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
     phases = [f"time/{name}" for name in ("env", "acting", "waiting", "update")]
-    return STEPS / sum(json.loads(line)[phase] for line in lines for phase in phases)
+    seconds = np.array([[json.loads(line)[phase] for phase in phases] for line in lines])
+    return STEPS / seconds.sum(), STEPS / seconds[:, -1].sum()
 
 
 def theirs(policy, env_id):
@@ -49,13 +52,18 @@ def theirs(policy, env_id):
         policy_kwargs={"net_arch": widths},
         device="cpu",
     )
-    start = time.perf_counter()
-    model.learn(STEPS)
-    return STEPS / (time.perf_counter() - start)
+    train, updates = model.train, []
+    model.train = lambda **sizes: updates.append(timeit.timeit(lambda: train(**sizes), number=1))
+    return STEPS / timeit.timeit(lambda: model.learn(STEPS), number=1), STEPS / sum(updates)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for job in JOBS.items():
-        own, other = (max(measure(*job) for _ in range(2)) for measure in (ours, theirs))
-        print(f"{job[0]}: {own:,.0f} against {other:,.0f}, a ratio of {own / other:.2f}")
+    learner.STEPS_PER_ACTOR_STEP = 1
+    for job in JOBS:
+        own, other = np.max([(ours(*job), theirs(*job)) for _ in range(3)], 0)
+        whole, updates = own / other
+        print(
+            f"{' on '.join(job)}: {own[0]:,.0f} steps a second against {other[0]:,.0f},"
+            f" a ratio of {whole:.2f}; for the updates alone, {updates:.2f}"
+        )

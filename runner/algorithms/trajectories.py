@@ -13,6 +13,7 @@ REWARD_MEMORY = 4  # updates; the largest reward is remembered for one to two ti
 SHRUNK = 0.01
 MOSTLY_UNPAID = 0.25  # rewards in as many decisions as the mean age
 LEAST_AT_DEADLINE = 0.25  # the share of all terminations
+LEAST_BLIND = 100  # decisions with no sign of a better way, after which the longest hold is tried
 
 
 @dataclass

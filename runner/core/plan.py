@@ -98,6 +98,11 @@ class Plan:
         return self.evaluation or self
 
     @property
+    def has_regular_steps(self) -> bool:
+        """Whether a trajectory is one agent's, and each of its steps takes equally long."""
+        return not (self.follows_team or self.settings.adapter.duration)
+
+    @property
     def workers(self) -> int:
         return self.settings.resources.workers or 0
 

@@ -46,22 +46,11 @@ class Actor(ABC):
 
 
 @dataclass(frozen=True)
-class EpsilonGreedy(Actor):
-    """With the chance `epsilon`, takes any legal action."""
-
-    epsilon: float
-
-    def act(self, decisions: Decisions, rng: np.random.Generator) -> None:
-        if (explores := rng.random(len(decisions.rows)) < self.epsilon).any():
-            mask = decisions.batch.mask[decisions.rows[explores]]
-            decisions.action[explores] = decisions.layout.random(mask, rng)
-
-
-@dataclass(frozen=True)
-class AtRandom(EpsilonGreedy):
+class AtRandom(Actor):
     """Random play as a baseline, whose real actions are spread evenly over their bounds."""
 
-    epsilon: float = 1.0
+    def act(self, decisions: Decisions, rng: np.random.Generator) -> None:
+        decisions.action[:] = decisions.layout.random(decisions.batch.mask[decisions.rows], rng)
 
 
 @dataclass(frozen=True)

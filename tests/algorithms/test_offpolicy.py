@@ -10,12 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from run_envs import untimed, weights
+from torch.testing import assert_close
 
 import runner
 from runner.algorithms.dqn.mixers import QMix
+from runner.algorithms.offpolicy.backprop import Backprop
 from runner.algorithms.sac.learner import reparameterised
 from runner.core.batch import OPEN, TERMINAL
 from runner.models.beta import Beta
+from runner.models.mlp import StackedMLP
+from runner.models.weights import Weights
 
 SMALL = ["model.hidden=[16]", "policy.minibatch=64"]
 DQN = ["policy=dqn", *SMALL]
@@ -63,6 +67,48 @@ def test_a_target_sums_rewards_while_play_was_greedy_and_then_asks_the_target_ne
     assert_allclose(targets, [value(row, left=2) for row in rows], atol=1e-5)
 
 
+@given(st.lists(st.integers(2, 5), min_size=2, max_size=4), st.booleans(), st.integers(0, 99))
+def test_backprop_gives_the_gradients_of_autograd(widths, layer_norm, seed):
+    rng = np.random.default_rng(seed)
+    network = StackedMLP(widths, "relu", 1.0, [rng, rng])
+    backprop = Backprop(network, Weights(network, 2, "cpu"), layer_norm)
+    x, slope = (
+        torch.tensor(rng.normal(size=s)).float() for s in [(7, widths[0]), (2, 7, widths[-1])]
+    )
+
+    def loss():
+        y = x.requires_grad_()
+        for weight, bias in network.layers[:-1]:
+            y = y @ weight + bias
+            y = (torch.layer_norm(y, y.shape[-1:]) if layer_norm else y).relu()
+        return ((y @ network.layers[-1][0] + network.layers[-1][1]) * slope).sum()
+
+    close = {"atol": 2e-3, "rtol": 2e-3}
+    assert_close((backprop.forward(x) * slope).sum(), loss(), **close)
+    assert_close(backprop.by_weights(slope), backprop.weights.gradient(loss()), **close)
+    assert_close(backprop.by_input(slope), torch.autograd.grad(loss(), x)[0], **close)
+
+
+@pytest.mark.parametrize("mixer", ["none", "vdn", "auto"])
+def test_steps_by_hand_are_those_of_autograd(mixer):
+    own = [
+        f"policy.mixer={mixer}",
+        f"policy.team_reward={mixer == 'vdn'}",
+        "mapping=shared",
+        "policy.optimizer=adam",
+        "+env.shares=[1,0]",
+    ]
+    found = []
+    for by_hand in (True, False):
+        trainer = support.trainer(envs.Prize, *DQN, *own, "policy.train_every=32")
+        learner = support.learner(trainer)
+        assert learner.backprop
+        learner.backprop = learner.backprop if by_hand else None
+        trainer.step()
+        found.append(learner.policies[0].weights.flat)
+    assert_close(*found)
+
+
 def test_a_rare_prize_counts_by_its_mean():
     assert result(trained(envs.Lottery, 640, *DQN, "eval.episodes=200")) > 2
 
@@ -106,7 +152,7 @@ def test_sac_finds_the_best_action(change):
 def test_sac_finds_the_value_of_a_policy_that_stands_still():
     own = ["policy=sac", *SMALL_CRITICS, "policy.gamma=0.5", "+env.salary=10000"]
     trainer = support.trainer(envs.Dial, *own, "train.total_steps=768", "eval.episodes=100")
-    support.learner(trainer)._improve_policies = lambda *_: {}
+    support.learner(trainer)._improve_policies = lambda *_: 0.0
     value = [trainer.step()["q_value/agent"] for _ in range(12)][-1]
     assert value == pytest.approx(2 * (10_000 - result(trainer, "env/miss")), abs=0.2)
 

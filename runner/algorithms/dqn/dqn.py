@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from runner.algorithms.offpolicy.algorithm import LARGEST_BATCH, OffPolicy
-from runner.algorithms.offpolicy.exploration import COLUMNS
+from runner.algorithms.offpolicy.algorithm import OffPolicy
 from runner.core.plan import PolicyPlan
 from runner.core.settings import AUTO, Call
 from runner.core.traits import Traits
@@ -31,16 +31,8 @@ class DQN(OffPolicy):
 
     @classmethod
     def traits(cls, settings: Any) -> Traits:
-        return Traits(
-            columns=COLUMNS,
-            state=settings.mixer == "qmix",
-            greedy=True,
-            anneals=settings.anneal,
-            joint=settings.mixer != "none",
-            relu=True,
-            largest_batch=LARGEST_BATCH,
-            kept_rows=settings.buffer,
-        )
+        joint, state = settings.mixer != "none", settings.mixer == "qmix"
+        return replace(super().traits(settings), greedy=True, joint=joint, state=state)
 
     @classmethod
     def objection(cls, policy: PolicyPlan, actions: ActionLayout) -> str:

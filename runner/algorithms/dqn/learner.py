@@ -13,14 +13,17 @@ from torch import Tensor
 
 from runner.algorithms.dqn.mixers import QMix, mean_by_owner
 from runner.algorithms.novelty import WITHOUT_BONUS
-from runner.algorithms.offpolicy.learner import ReplayLearner
+from runner.algorithms.offpolicy.backprop import Backprop
+from runner.algorithms.offpolicy.learner import Figures, ReplayLearner, fit_of
 from runner.algorithms.offpolicy.replay import Peers, side_by_side
 from runner.core.batch import TERMINAL, Batch, joint_steps
 from runner.core.links import chunks
 from runner.core.plan import Plan
 from runner.core.progress import Progress
 from runner.core.settings import AUTO
+from runner.models.categories import one_hot
 from runner.models.distributions import Categorical
+from runner.models.mlp import StackedMLP
 from runner.models.policy import Policy
 from runner.models.weights import Weights
 
@@ -46,6 +49,11 @@ class QLearner(ReplayLearner):
             self.target_mixer = deepcopy(self.mixer)
             both = (Weights(each, 1, self.device) for each in (self.mixer, self.target_mixer))
             self.train("mixer", *both)
+        self.backprop, first = None, policies[0]
+        is_plain = first.model.built_in_mlp and first.model.activation == "relu"
+        if is_plain and len(self.optimisers) == 1 and not [*first.encoder.parameters()]:
+            assert isinstance(first.network, StackedMLP)
+            self.backprop = Backprop(first.network, first.weights)
 
     def update(self, batches: Sequence[Batch], done: float, progress: Progress) -> dict[str, float]:
         if self.settings.mixer != AUTO:
@@ -53,17 +61,43 @@ class QLearner(ReplayLearner):
         self.mixes = self.mixes and _are_paid_together(batches)
         return super().update(batches, done, progress) | {"mixing": self.mixes}
 
-    def step(self, rows: np.ndarray, targets: Tensor) -> dict[str, Tensor]:
+    def steps(self, rows: np.ndarray, targets: Tensor, minibatches: list[slice]) -> Figures:
+        """The error is squared, since Huber's loss would rank actions by less than their mean."""
+        if self.backprop:
+            values = self._steps_by_hand(self.backprop, rows, targets, minibatches)
+        else:
+            values = [self._step(rows[each], targets[each]) for each in minibatches]
+        return fit_of(torch.cat(values), targets)
+
+    def _step(self, rows: np.ndarray, targets: Tensor) -> Tensor:
         peers = self.buffer.peers(rows)
         values = torch.empty(len(peers.rows), device=self.device)
         for policy, its in self.by_policy(peers.rows):
             own = peers.rows[its]
             values[its] = _chosen(self.action_values(policy, own), self._actions(policy, own))
         value = self._mixed(self.mixer, values, rows, peers)
-        # Squared, since Huber's loss would rank actions by less than their mean payoff.
-        loss = torch.nn.functional.mse_loss(value, targets)
-        self.minimise(loss, list(self.optimisers))
-        return {"q_loss": loss.detach(), "q_value": value.detach().mean()}
+        self.minimise(torch.nn.functional.mse_loss(value, targets), list(self.optimisers))
+        return value.detach()
+
+    @torch.inference_mode()
+    def _steps_by_hand(
+        self, network: Backprop, rows: np.ndarray, targets: Tensor, minibatches: list[slice]
+    ) -> list[Tensor]:
+        """As `_step`, where a row's value is a weighted sum of one MLP's outputs."""
+        (policy,), (name,), peers = self.policies, self.optimisers, self.buffer.peers(rows)
+        layout, features = policy.sizes.actions, self.features(policy, peers.rows)
+        counts = 1 / np.bincount(peers.owner)[peers.owner] if self.mixes else peers.is_asked
+        share, owner = self.tensor(counts[:, None] / len(layout.choices)), self.tensor(peers.owner)
+        chosen = self._actions(policy, peers.rows) + self.tensor(layout.offsets)
+        shares = share * one_hot(chosen, layout.flags)
+        values = torch.zeros_like(targets)
+        for span in minibatches:
+            its = peers.of_rows(span)
+            share, whose = shares[its], owner[its]
+            values.index_add_(0, whose, (network.forward(features[its]) * share).sum((0, 2)))
+            error = (values - targets).index_select(0, whose).mul_(2 / (span.stop - span.start))
+            self.descend(name, network.by_weights(share * error.view(1, -1, 1)))
+        return [values]
 
     def next_values(self, rows: np.ndarray, context: np.ndarray) -> Tensor:
         """The policies pick the best legal actions, and the target networks value them."""

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from runner.algorithms.base import Algorithm, Tags
-from runner.algorithms.offpolicy.exploration import Exploring
+from runner.algorithms.offpolicy.exploration import COLUMNS, Exploring
 from runner.core.batch import Batch
 from runner.core.findings import fault
 from runner.core.progress import Progress
 from runner.core.settings import AUTO
+from runner.core.traits import Traits
 from runner.core.values import Auto, Count, Positive, Share, UpToMillions, UpToThousands
 from runner.rollout.actors import Actor
 
@@ -44,6 +45,16 @@ class OffPolicy(Algorithm):
     tags: ClassVar[tuple[str, ...]] = ("epsilon", "q_loss", "q_value", "replay_size")
     structure: tuple[str, ...]  # the settings that its stored state depends on
     to_be_quicker = "a larger policy.train_every"
+
+    @classmethod
+    def traits(cls, settings: Any) -> Traits:
+        return Traits(
+            columns=COLUMNS,
+            anneals=settings.anneal,
+            relu=True,
+            largest_batch=LARGEST_BATCH,
+            kept_rows=settings.buffer,
+        )
 
     @abstractmethod
     def learner(self, policies: list[Policy]) -> ReplayLearner:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from runner.algorithms.offpolicy.replay import ReplayBuffer, side_by_side
 from runner.algorithms.offpolicy.units import ValueUnits
 from runner.algorithms.optimisers.adam import Adam
 from runner.algorithms.optimisers.soap import Soap
+from runner.algorithms.trajectories import LEAST_BLIND
 from runner.core.batch import OPEN, Batch, Inputs
 from runner.core.moments import Moments
 from runner.core.plan import Plan
@@ -26,14 +27,16 @@ from runner.core.seeds import Stream, generator
 from runner.core.settings import AUTO
 from runner.models.normaliser import Normaliser
 from runner.models.policy import Policy
-from runner.models.stack import Tensors
+from runner.models.stack import Tensors, joined
 from runner.models.weights import Weights
 
 GRADIENT_STEPS = 10_000  # `train_every=auto` aims at so many in a run,
 STEPS_BETWEEN = 2, 8  # with no fewer env steps for each than the first, nor more than the second
 STEPS_PER_DRAW = 16  # minibatches whose targets are worked out at once, which is far quicker
 MAX_GRAD_NORM = 10.0
-LONGEST_HOLD, LEAST_BLIND, LONG_TRAJECTORY = 100, 100, 300  # in decisions
+LONGEST_HOLD, LONG_TRAJECTORY = 100, 300  # in decisions
+
+Figures = dict[str, Tensor]  # by their tags: the values whose mean is logged
 
 
 class ReplayLearner(ABC):
@@ -59,8 +62,7 @@ class ReplayLearner(ABC):
         self.done = 0.0  # the share of the run, if it anneals
 
     def _new_units(self) -> ValueUnits:
-        is_regular = not (self.plan.follows_team or self.plan.settings.adapter.duration)
-        return ValueUnits(self.gamma, self.settings.buffer, is_regular)
+        return ValueUnits(self.gamma, self.settings.buffer, self.plan.has_regular_steps)
 
     def train(self, name: str, weights: Weights, target: Weights | None = None) -> None:
         """Gives those weights an optimiser, and lets the `target` follow them."""
@@ -71,8 +73,8 @@ class ReplayLearner(ABC):
             self.followers[name], self.stored[f"target of {name}"] = (target, weights), target
 
     @abstractmethod
-    def step(self, rows: np.ndarray, targets: Tensor) -> dict[str, Tensor]:
-        """One gradient step towards those targets. Returns its figures by their tags."""
+    def steps(self, rows: np.ndarray, targets: Tensor, minibatches: list[slice]) -> Figures:
+        """For each minibatch among those rows, one gradient step towards its targets."""
 
     @abstractmethod
     def next_values(self, rows: np.ndarray, context: np.ndarray) -> Tensor:
@@ -99,18 +101,18 @@ class ReplayLearner(ABC):
         rng = generator(
             self.plan.settings.seed, Stream.MINIBATCHES, self.policies[0].id, progress.iteration
         )
-        figures: list[dict[str, Tensor]] = []
-        steps = self._gradient_steps(batch) * self.buffer.can_sample
+        figures: list[Figures] = []
+        steps = self._gradient_steps(batch)
         with ExitStack() as blaming:
             for policy in self.policies:
                 blaming.enter_context(policy.blame())
             for first in range(0, steps, STEPS_PER_DRAW):
-                figures += self._steps(min(STEPS_PER_DRAW, steps - first), rng)
+                figures.append(self._steps(min(STEPS_PER_DRAW, steps - first), rng))
         for optimiser in self.optimisers.values():
             for member in range(len(optimiser.steps)):
                 optimiser.after_update(member, progress.iteration)
         tags = {
-            name: torch.stack([each[name] for each in figures if name in each]).mean().item()
+            name: torch.cat([each[name] for each in figures if name in each]).mean().item()
             for name in dict.fromkeys(name for each in figures for name in each)
         }
         tags["q_value"] = self.units.level + self.units.unit * tags.get("q_value", math.nan)
@@ -124,11 +126,11 @@ class ReplayLearner(ABC):
             every = np.clip(horizon / GRADIENT_STEPS, *STEPS_BETWEEN)
         return math.ceil(len(np.unique(batch.when[batch.complete], axis=0)) / every)
 
-    def _steps(self, count: int, rng: np.random.Generator) -> list[dict[str, Tensor]]:
+    def _steps(self, count: int, rng: np.random.Generator) -> Figures:
         size = self.settings.minibatch * (1 if self.buffer.chunk == 1 else 2)
         minibatches = [self.buffer.sample(size, rng) for _ in range(count)]
-        targets = self.targets(np.concatenate(minibatches)).split(list(map(len, minibatches)))
-        figures = list(map(self.step, minibatches, targets))
+        rows, edges = np.concatenate(minibatches), accumulate(map(len, minibatches), initial=0)
+        figures = self.steps(rows, self.targets(rows), [slice(*each) for each in pairwise(edges)])
         for target, weights in self.followers.values():
             target.flat.lerp_(weights.flat, 1 - (1 - self.settings.tau) ** count)
             target.update_moved_parameters()
@@ -156,15 +158,19 @@ class ReplayLearner(ABC):
 
     def minimise(self, loss: Tensor, names: Sequence[str]) -> None:
         """One step of those optimisers, from one backward pass."""
-        optimisers, asked = [self.optimisers[name] for name in names], self.settings.weight_decay
-        lr = self.settings.lr * (1 - self.done)
-        parameters = [p for each in optimisers for p in each.weights.parameters]
+        trained = {name: self.optimisers[name].weights for name in names}
+        parameters = [p for each in trained.values() for p in each.parameters]
         gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
-        for each in optimisers:
-            everyone = np.ones(len(each.steps), bool)
-            parts = [next(gradients).reshape(len(everyone), -1) for _ in each.weights.parameters]
-            each.weights.flat.mul_(1 - lr * (self.weight_decay() if asked == AUTO else asked))
-            each.step(torch.cat(parts, 1), lr * everyone, MAX_GRAD_NORM, everyone)
+        for name, each in trained.items():
+            parts = [next(gradients).reshape(len(each.flat), -1) for _ in each.parameters]
+            self.descend(name, torch.cat(parts, 1))
+
+    def descend(self, name: str, gradient: Tensor) -> None:
+        """One step of that optimiser."""
+        optimiser, asked = self.optimisers[name], self.settings.weight_decay
+        lr, everyone = self.settings.lr * (1 - self.done), np.ones(len(gradient), bool)
+        optimiser.weights.flat.mul_(1 - lr * (self.weight_decay() if asked == AUTO else asked))
+        optimiser.step(gradient, lr * everyone, MAX_GRAD_NORM, everyone)
 
     def by_policy(self, rows: np.ndarray) -> Iterator[tuple[Policy, np.ndarray | slice]]:
         """Each policy that has some of those rows, with their positions."""
@@ -183,6 +189,11 @@ class ReplayLearner(ABC):
         columns = {name: buffer[name].take(rows[None], 0)[..., :n] for name, n in widths.items()}
         inputs = Inputs(**columns, state=np.zeros(0), agent=buffer["agent"][rows[None]])
         return Tensors.of(policy.columns(inputs), self.device)
+
+    @torch.no_grad()
+    def features(self, policy: Policy, rows: np.ndarray) -> Tensor:
+        """The input of that policy's network."""
+        return joined(policy.encoder.forward(policy.parts(self.inputs(policy, rows))).features)[0]
 
     def central_states(self, rows: np.ndarray) -> Tensor:
         return self.states(self.tensor(self.buffer["state"][rows])[None])[0]
@@ -223,3 +234,8 @@ class ReplayLearner(ABC):
         self.states.replace({0: Moments(**state["states"])})
         self.units.load_state(state["units"])
         self.buffer.load_state(state["buffer"])
+
+
+def fit_of(values: Tensor, targets: Tensor) -> Figures:
+    """The figures of some learned values."""
+    return {"q_loss": (values - targets).square().flatten(), "q_value": values.flatten()}

@@ -25,6 +25,10 @@ class Peers(NamedTuple):
     owner: np.ndarray  # for each of those, the position of the row that was asked about
     is_asked: np.ndarray  # and whether it is that row itself
 
+    def of_rows(self, span: slice) -> slice:
+        """Where the peers of those among the rows lie."""
+        return slice(*self.owner.searchsorted([span.start, span.stop]).tolist())
+
 
 class ReplayBuffer:
     """At least the last `capacity` rows, once there have been so many.
@@ -97,10 +101,6 @@ class ReplayBuffer:
             self.columns[name] = np.zeros(shape, np.result_type(kept, column))
             _write(self.columns[name], kept)
         self.edges, self._shared = [edge - first for edge in self.edges], {}
-
-    @property
-    def can_sample(self) -> bool:
-        return len(self._starts) > 0
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """About so many complete rows, drawn evenly, in whole chunks."""

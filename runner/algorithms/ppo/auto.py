@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.algorithms.ppo.settings import PPOSettings
-from runner.algorithms.trajectories import Trajectories
+from runner.algorithms.trajectories import LEAST_BLIND, Trajectories
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.progress import Progress
 from runner.core.settings import AUTO
@@ -45,7 +45,6 @@ TEAM_MINIBATCH_ROWS, TEAM_LR_FACTOR = 256, 2  # its advantages are noisy: fewer 
 TEAM_CRITIC_SHARE = 0.25  # its critic is only a baseline, and not worth half of the update's time
 
 DECISIONS_PER_HOLD, LONGEST_HOLD = 100, 10  # an action is held for at most 1% of a trajectory
-LEAST_BLIND = 100  # decisions with no sign of a better way, after which the longest hold is tried
 HOLDING_ENTROPY_WEIGHT = 0.5  # or a cost of acting would still the agent before it finds anything
 HOLDING_SHARE, MOST_HOLDING_UPDATES = 0.2, 100  # of the run; over its second half, holding fades
 

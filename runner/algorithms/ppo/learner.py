@@ -111,8 +111,7 @@ class StackLearner:
         """It also puts the member's rewards into its units."""
         trajectories, units = self.trajectories[member], self.units[member]
         trajectories.observe(rows, trained, share_done)
-        is_regular = not (self.plan.follows_team or self.plan.settings.adapter.duration)
-        if units.observe(rows, trained, trajectories.common_length * is_regular):
+        if units.observe(rows, trained, trajectories.common_length * self.plan.has_regular_steps):
             self.critic.returns[member] = Moments.empty(1)
         rows.reward[trained] = units.applied(
             *(x[trained] for x in (rows.reward, rows.age, rows.agent))

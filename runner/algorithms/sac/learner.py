@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.algorithms.offpolicy.learner import ReplayLearner
+from runner.algorithms.offpolicy.backprop import Backprop
+from runner.algorithms.offpolicy.learner import Figures, ReplayLearner, fit_of
 from runner.algorithms.offpolicy.replay import Peers
-from runner.algorithms.sac.critics import Critics
 from runner.core.findings import fault
 from runner.core.plan import Plan
 from runner.core.seeds import Stream, generator
 from runner.models.beta import Beta
 from runner.models.distributions import Distribution, Gaussian, Joint
+from runner.models.mlp import StackedMLP
 from runner.models.policy import Policy
-from runner.models.stack import joined
 from runner.models.weights import Weights
 
 # Nats for each real number, on a range of 1: a standard deviation of 0.07, and at the end of 0.01.
@@ -26,6 +26,7 @@ FIRST_ENTROPY, LAST_ENTROPY = -1.2, -3.0
 FIRST_TEMPERATURE, TEMPERATURE_RATE = 0.01, 0.003
 STEPS_PER_ACTOR_STEP = 2
 WEIGHT_DECAY, LOOKAHEAD_TO_AN_END = 0.1, 3
+CRITIC_GAIN = 0.1  # of the last layer
 LARGEST_ACTION = 30  # in size, of an unbounded number. Stretched, that is over 10¹²
 
 
@@ -57,50 +58,51 @@ class SoftLearner(ReplayLearner):
         inputs = policies[0].width + self.width
         if self.traits.joint:
             inputs = self.states.width + self.slots * (self.width + 2)
-        self.critics, self.target = (
-            Critics(
-                inputs,
-                settings.critic_hidden,
-                generator(plan.settings.seed, Stream.WEIGHTS, policies[0].id, "critics"),
-            )
-            for _ in range(2)
-        )
-        self.train(
-            "critics", *(Weights(each, 2, self.device) for each in (self.critics, self.target))
-        )
+        self.critics, self.target = self._new_critics(inputs), self._new_critics(inputs)
+        self.train("critics", self.critics.weights, self.target.weights)
         self.temperature = FIRST_TEMPERATURE
 
-    def step(self, rows: np.ndarray, targets: Tensor) -> dict[str, Tensor]:
-        peers = self.buffer.peers(rows)
-        seen, action = self._seen(rows), self.tensor(self.buffer["action"][peers.rows])
-        values = self.critics.values(self._critics_input(seen, action, peers))
-        loss = (values - targets).square().mean()
-        self.minimise(loss, ["critics"])
-        figures = {"q_loss": loss.detach(), "q_value": values.detach().mean()}
-        if self.optimisers["critics"].steps[0] % STEPS_PER_ACTOR_STEP == 0:
-            figures |= self._improve_policies(seen, peers)
-        return figures
+    def _new_critics(self, inputs: int) -> Backprop:
+        """Two. Layer normalisation bounds what they make of actions that nobody tried."""
+        rng = generator(self.plan.settings.seed, Stream.WEIGHTS, self.policies[0].id, "critics")
+        pair = StackedMLP([inputs, *self.settings.critic_hidden, 1], "relu", CRITIC_GAIN, [rng] * 2)
+        return Backprop(pair, Weights(pair, 2, self.device), layer_norm=True)
 
-    def _improve_policies(self, seen: Tensor, peers: Peers) -> dict[str, Tensor]:
+    def steps(self, rows: np.ndarray, targets: Tensor, minibatches: list[slice]) -> Figures:
+        seen, peers = self._seen(rows), self.buffer.peers(rows)
+        played = self._critics_input(seen, self.tensor(self.buffer["action"][peers.rows]), peers)
+        values, entropies = [], []
+        for span in minibatches:
+            with torch.inference_mode():
+                values.append(self.critics.forward(played[span]))
+                error = values[-1] - targets[span, None]
+                self.descend("critics", self.critics.by_weights(error / (error.numel() / 2)))
+            if self.optimisers["critics"].steps[0] % STEPS_PER_ACTOR_STEP == 0:
+                entropies.append(self._improve_policies(seen[span], self.buffer.peers(rows[span])))
+        figures = {"entropy": entropies, "temperature": [self.temperature]}
+        return fit_of(torch.cat(values, 1)[..., 0], targets) | {
+            name: torch.tensor(each) for name, each in figures.items()
+        }
+
+    def _improve_policies(self, seen: Tensor, peers: Peers) -> float:
+        """Returns their entropy."""
         action, surplus = self._draw(peers.rows)
         if self.traits.joint and not self.is_team:  # an agent's value moves only its own action
             is_own = self.tensor(peers.is_asked)
             action, surplus = torch.where(is_own[:, None], action, action.detach()), surplus[is_own]
-        values = self.critics.values(self._critics_input(seen, action, peers))
+        values = self.critics.forward(tried := self._critics_input(seen, action, peers))
+        slope = self.critics.by_input(torch.full_like(values, 1 / values.numel()))
         bonus = self.temperature * surplus.sum() / len(seen)
-        self.minimise(-values.mean() - bonus, self.actors)
-        excess = surplus.detach().mean() / self.width
-        self.temperature *= math.exp(-TEMPERATURE_RATE * min(max(excess.item(), -1), 1))
-        return {
-            "entropy": (excess + self._target_entropy()) * self.width,
-            "temperature": torch.tensor(self.temperature),
-        }
+        self.minimise(-(slope * tried).sum() - bonus, self.actors)
+        excess = surplus.mean().item() / self.width
+        self.temperature *= math.exp(-TEMPERATURE_RATE * min(max(excess, -1), 1))
+        return (excess + self._target_entropy()) * self.width
 
     def next_values(self, rows: np.ndarray, context: np.ndarray) -> Tensor:
         """Where a mistake can end an episode, the lower critic counts (Lee et al., 2025)."""
         peers = self.buffer.peers(rows)
         action, surplus = self._draw(peers.rows)
-        values = self.target.values(self._critics_input(self._seen(rows), action, peers))
+        values = self.target.forward(self._critics_input(self._seen(rows), action, peers))[..., 0]
         value = values.amin(0) if self._ends_early() else values.mean(0)
         return value + self.temperature * surplus[self.tensor(peers.is_asked)]
 
@@ -131,10 +133,7 @@ class SoftLearner(ReplayLearner):
     def _seen(self, rows: np.ndarray) -> Tensor:
         """What a critic gets beside the actions."""
         if not self.traits.joint:
-            (policy,) = self.policies
-            return joined(policy.encoder.forward(policy.parts(self.inputs(policy, rows))).features)[
-                0
-            ]
+            return self.features(self.policies[0], rows)
         whose = np.arange(self.slots) == self.buffer["agent"][rows, None]
         return torch.cat([self.central_states(rows), self.tensor(whose & (not self.is_team))], 1)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from runner.algorithms.offpolicy.algorithm import LARGEST_BATCH, OffPolicy
-from runner.algorithms.offpolicy.exploration import COLUMNS
+from runner.algorithms.offpolicy.algorithm import OffPolicy
 from runner.core.plan import PolicyPlan
 from runner.core.settings import Call
 from runner.core.traits import Traits
@@ -34,15 +34,8 @@ class SAC(OffPolicy):
 
     @classmethod
     def traits(cls, settings: Any) -> Traits:
-        return Traits(
-            columns=COLUMNS,
-            state=settings.critic == "central",
-            anneals=settings.anneal,
-            joint=settings.critic == "central",
-            relu=True,
-            largest_batch=LARGEST_BATCH,
-            kept_rows=settings.buffer,
-        )
+        is_central = settings.critic == "central"
+        return replace(super().traits(settings), joint=is_central, state=is_central)
 
     @classmethod
     def objection(cls, policy: PolicyPlan, actions: ActionLayout) -> str:
