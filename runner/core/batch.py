@@ -18,7 +18,9 @@ class Inputs:
 
     flat: np.ndarray  # [n, reals + categories] of the layout's `flat_dtype`, not normalised
     image: np.ndarray  # [n, bytes] uint8
-    lists: np.ndarray  # [n, lists] object; each is [items, width], like `flat`
+    # [n, lists] object; each is [items, width], like `flat`. Those of the observation come first,
+    # then the messages if any policy hears, and then those of the central state.
+    lists: np.ndarray
     mask: np.ndarray  # [n, flags] bool; for an action that picks, as wide as some list is long
     state: np.ndarray  # [n, state] float32, for a central critic
     agent: np.ndarray  # [n] position among the plan's agents, or -1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -74,6 +75,12 @@ class EnvFacts:
     probe_seed: int = 0
     pick: Pick | None = None
     mask_form: str = "flags"
+    graph: Sequence[str] = ()  # as in AdapterSettings, and so is the next
+    moving_bounds: bool = False
+    # Whether the agents' rewards pull against each other; None if too few came to tell. Where
+    # rewards show teams, the agents of each share a number in `sides`.
+    rivalry: bool | None = None
+    sides: dict[str, int] = field(default_factory=dict)
     repairs: dict[str, Any] = field(default_factory=dict)  # adapter settings that the probe chose
     # What follows serves only to start a session, and is not in plan.json.
     episode_length: float | None = None  # under random play; None if no episode ended

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_ITEMS = 10_000  # in one list
+MOST_ITEMS, MOST_EDGES = 10_000, 100_000  # in one list, and in one graph
 
 
 def column_of(entries: Sequence[Any]) -> np.ndarray:

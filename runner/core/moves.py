@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 # The arrays of Moves, in order.
-COLUMNS = ("episode", "step", "observation", "action", "reward", "lists", "pickable")
+COLUMNS = ("episode", "step", "observation", "action", "reward", "lists", "pickable", "drivers")
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,4 @@ class Moves:
     reward: np.ndarray  # all that the agent got until its next decision
     lists: np.ndarray  # [decisions, lists], as in `Inputs`
     pickable: np.ndarray  # objects: if the action picks from a list, where its legal items are
+    drivers: np.ndarray  # objects: for some such decisions, a row of `changed_picks`; else empty

@@ -59,7 +59,7 @@ class PolicyPlan:
     parameters: int = 0
     traits: Traits = field(default_factory=Traits)  # of the algorithm that trains it, or once did
     copy_of: str | None = None  # the policy of which the matchmaker keeps it as a frozen copy
-    has_lists: bool = False  # in its observations
+    has_lists: bool = False  # in its observations, its messages or its critic's state
     largest_category: int = 0  # the most values that a discrete entry of those has
     # By agent: the action space in whose units it acts, where the env's has other bounds.
     trained_actions: dict[str, Space] = field(default_factory=dict)
@@ -127,6 +127,11 @@ class Plan:
     def central(self) -> bool:
         """Whether rows hold the central state."""
         return any(policy.traits.state for policy in self.policies)
+
+    @property
+    def communicates(self) -> bool:
+        """Whether rows hold messages."""
+        return any(p.model.communication and p.settings.script is None for p in self.policies)
 
     @property
     def workers_need_torch(self) -> bool:

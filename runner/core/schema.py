@@ -27,6 +27,7 @@ from runner.core.validation import keys_of, missing, typed_section, unknown_key
 
 MISSING = "???"
 CHOSEN_RESOURCES = ("workers", "envs_per_worker", "threads")  # for these, `auto` means null
+MODULES = ("distribution", "encoder")  # the keys of a model that may have a `_target_` of their own
 
 
 def defaults(cls: Any = Settings) -> Config:
@@ -131,7 +132,7 @@ def _tidied(section: Config, key: str) -> Config:
             raise Fault(missing(place))
         # Within an argument of the user's code, all stays as it was written.
         is_argument = "_target_" in section or key.endswith(("env", "_args"))
-        if isinstance(value, dict) and (name in ("script_args", "distribution") or not is_argument):
+        if isinstance(value, dict) and (name in ("script_args", *MODULES) or not is_argument):
             value = _tidied(value, place)
         tidy[str(name)] = None if isinstance(value, str) and value == "None" else value
     return tidy
@@ -149,8 +150,8 @@ def _with_call(cls: Any, section: Config, key: str) -> Config:
     """A policy's or a model's section, with `_target_` and the keys that are not ours as a Call."""
     ours = {name: value for name, value in section.items() if name in keys_of(cls)}
     others = {name: value for name, value in section.items() if name not in ours}
-    if isinstance(ours.get("distribution"), dict):
-        ours["distribution"] = _call(ours["distribution"], f"{key}.distribution")
+    for name in (name for name in MODULES if isinstance(ours.get(name), dict)):
+        ours[name] = _call(ours[name], f"{key}.{name}")
     if cls is PolicySettings or others.get("_target_"):
         return ours | {"algorithm" if cls is PolicySettings else "network": _call(others, key)}
     if unknown := [name for name in others if name != "_target_"]:

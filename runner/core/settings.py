@@ -168,6 +168,11 @@ class ModelSettings:
     linear_actions: bool = False  # spread real actions evenly over their bounds, however wide
     agent_id: bool = False  # tell a shared policy which agent it is
     attention: bool = False  # let each item of a list read the others; it costs the length squared
+    rounds: Annotated[int, within(0, 32)] = (
+        3  # of message passing: how many links a node sees along
+    )
+    communication: bool = False  # agents read the observations of teammates who act with them
+    encoder: Call | None = None  # `_target_`, your module from the observation to features
     centre_constants: bool = False  # give your own network 0 for a constant input, as ours get
 
     @property
@@ -182,8 +187,13 @@ class ModelSettings:
 
     @property
     def users_code(self) -> bool:
-        """Whether the network or the distribution is the user's."""
-        return self.network is not None or isinstance(self.distribution, Call)
+        return bool(self.users_parts)
+
+    @property
+    def users_parts(self) -> list[Call]:
+        """Those of its distribution, network and encoder that are the user's."""
+        parts = self.distribution, self.network, self.encoder
+        return [part for part in parts if isinstance(part, Call)]
 
 
 @dataclass(frozen=True)
@@ -342,7 +352,10 @@ class AdapterSettings:
     # If the env declares none: their count, or [[low, high], ...] for real numbers.
     actions: Count | tuple[Several[Number], ...] | None = None
     duration: str | None = None  # the key of info with a step's length, by which gamma discounts
-    pick: str | None = None  # the observation's list whose items a Discrete action chooses among
+    moving_bounds: bool = False  # read the bounds of the action's Box anew for each decision
+    graph: tuple[str, str] | None = None  # the observation's table of nodes, and their adjacency
+    hears: str | None = None  # the key of info with the ids of the agents that one may hear
+    pick: str | None = None  # the list or graph whose items the action's first choice is among
     fixed_before: Whole = 0  # with pick: how many actions, such as `wait`, precede the first item's
     fixed_after: Whole = 0  # and how many are the last of the action space
 

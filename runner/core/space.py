@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 KeyPath = tuple[Any, ...]
+LINKS = "edge_links"  # the part of a graph that says which two nodes each edge joins
 
 
 @dataclass(frozen=True)
 class Space:
-    """A leaf such as a Box or a list, or a Dict or Tuple of further spaces."""
+    """A leaf such as a Box or a list, or a Dict or Tuple of further spaces.
 
-    kind: str  # Box, Discrete, MultiDiscrete, MultiBinary, Sequence, Dict or Tuple
+    A Graph's parts are the lists `nodes`, `edge_links` and perhaps `edges`. An Adjacency is a
+    matrix that is read as the last two.
+    """
+
+    kind: str  # Box, Discrete, MultiDiscrete, MultiBinary, Sequence, or one that is `nested`
     shape: tuple[int, ...] = ()
     dtype: str = ""
     low: tuple[float, ...] = ()  # flat and inclusive; a single value if all are equal
@@ -27,6 +32,7 @@ class Space:
     item: Space | None = None
     stacked: bool = False  # whether each leaf of an item comes as one array over all items
     longest: int | None = None  # as RLlib's Repeated declares it
+    nodes: KeyPath | None = None  # if its items are a graph's edges, the list that they join
 
     @property
     def has_lists(self) -> bool:
@@ -34,7 +40,7 @@ class Space:
 
     @cached_property
     def nested(self) -> bool:
-        return self.kind in ("Dict", "Tuple")
+        return self.kind in ("Dict", "Tuple", "Graph", "Adjacency")
 
     @property
     def size(self) -> int:
@@ -59,12 +65,21 @@ class Space:
         for key, part in self.parts:
             yield from part.leaves((*path, key))
 
+    def with_part(self, path: KeyPath, new: Space) -> Space:
+        if not path:
+            return new
+        parts = ((k, p.with_part(path[1:], new) if k == path[0] else p) for k, p in self.parts)
+        return replace(self, parts=tuple(parts))
+
     def __str__(self) -> str:
         """Code that builds the space, given `from gymnasium.spaces import *` and NumPy."""
         if self.kind == "Dict":
             return "Dict({" + ", ".join(f"{key!r}: {part}" for key, part in self.parts) + "})"
         if self.kind == "Tuple":
             return "Tuple([" + ", ".join(str(part) for _, part in self.parts) + "])"
+        if self.nested:
+            items = {key: part.item for key, part in self.parts}
+            return f"{self.kind}({items.get('nodes')}, {items.get('edges')})"
         if self.longest:
             return f"Repeated({self.item}, {self.longest})"
         if self.item:
@@ -86,7 +101,7 @@ class Space:
 
 
 class Pick(NamedTuple):
-    """The list whose items a Discrete action chooses among, and the fixed actions around those."""
+    """The list whose items an action's first choice is among, and the fixed actions around."""
 
     name: str  # as `dotted` gives it
     before: int

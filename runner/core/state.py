@@ -115,6 +115,7 @@ class CriticState:
     sees_age: bool = False  # whether its last input is the agent's age, or always 0
     # What was taken off each age's reward, and what each agent's was divided by. Both may be empty.
     units: tuple[np.ndarray, np.ndarray] = field(default_factory=lambda: (np.zeros(0), np.zeros(0)))
+    state_items: list[Moments] = field(default_factory=list)  # of the central state's lists
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class Stack(ABC):
         return [
             inputs.flat if sizes.observations.flat else None,
             inputs.image if sizes.observations.bytes else None,
-            inputs.lists if sizes.observations.lists else None,
+            inputs.lists if sizes.item_width else None,
             None if inputs.mask.all() else inputs.mask,
             inputs.state if sizes.state else None,
             inputs.agent if sizes.agent_ids or sizes.critic_ids else None,

@@ -11,13 +11,16 @@ from runner.core.findings import fault
 from runner.core.plan import PolicyPlan
 from runner.core.seeds import Stream, derive, generator
 from runner.core.settings import Call
-from runner.models.distributions import Head, PickHead, UsersHead
+from runner.environments.spaces.layout import ObservationLayout
+from runner.models.distributions import Head, UsersHead
 from runner.models.encoders import Encoder, SetEncoder
 from runner.models.mlp import StackedMLP
 from runner.models.networks import Convolutional, Unstacked
+from runner.models.picks import PickHead
 from runner.models.recurrent import StackedRecurrent
 from runner.models.sizes import Sizes
 from runner.models.torch_state import torch_defaults
+from runner.models.users_encoder import UsersEncoder, shapes_of
 from runner.process.generators import PrivateGenerators
 from runner.process.threads import repeatable_torch
 from runner.usercode import calls
@@ -36,20 +39,29 @@ class NetworkBuilder:
         # Networks that don't stack draw from the global generators.
         self.global_generators = PrivateGenerators(derive(seed, Stream.WEIGHTS, members[0].id))
         with self.global_generators.in_use():
-            for call in (self.model.distribution, self.model.network):
-                if isinstance(call, Call):  # now, so that torch defaults that its file sets stay
-                    locate(call.target, f"{call.key}._target_")
+            for call in self.model.users_parts:  # now, so that torch defaults that they set stay
+                locate(call.target, f"{call.key}._target_")
 
     def encoder(self) -> Encoder:
-        if not self.sizes.observations.lists:
+        sizes, call = self.sizes, self.model.encoder
+        if not (sizes.observations.lists or call):
             return Encoder()
+        ours = self.set_encoder(sizes.observations, sizes.pooled)
+        if not call:
+            return ours
+        with self.global_generators.in_use(), torch_defaults(), repeatable_torch(1):
+            module = _users_module(call, sizes.users_features, shapes=shapes_of(sizes.observations))
+        return UsersEncoder(module, sizes, ours)
+
+    def set_encoder(self, layout: ObservationLayout, pooled: list[int]) -> SetEncoder:
         with torch_defaults(), repeatable_torch(1):
-            return SetEncoder(self.sizes, self.model, self.generators)
+            return SetEncoder(layout, pooled, self.sizes, self.model, self.generators)
 
     def head(self) -> Head | PickHead | UsersHead:
         call, actions = self.model.distribution, self.sizes.actions
         if actions.picks_from is not None:
-            return PickHead(actions.flags, self.sizes.item_width)
+            with torch_defaults(), repeatable_torch(1):
+                return PickHead(self.sizes, self.model, self.generators)
         with self.global_generators.in_use(), torch_defaults():
             if not isinstance(call, Call):
                 return Head(len(self.generators), actions, self.model)

@@ -8,16 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from runner.core.batch import Batch
 from runner.core.moments import Moments
 from runner.core.plan import PolicyPlan
 from runner.core.state import CriticState
 from runner.models.categories import one_hot
 from runner.models.distributions import Distribution
+from runner.models.features import ListFeatures, joined
 from runner.models.mlp import StackedMLP
 from runner.models.normaliser import Normaliser
 from runner.models.recurrent import StackedRecurrent
 from runner.models.sizes import Sizes
-from runner.models.stack import PolicyStack, Tensors, joined
+from runner.models.stack import PolicyStack, Tensors
 from runner.models.weights import Weights
 from runner.store import migrate
 
@@ -34,7 +36,12 @@ class Critic:
         self.stack, members = stack, len(stack.members)
         self.network = stack.builder.network(stack.sizes.critic_inputs, 1, CRITIC_GAIN)
         self.encoder = stack.builder.encoder()
-        module = nn.ModuleDict({"network": self.network, "encoder": self.encoder})
+        central = stack.sizes.central
+        self.central = stack.builder.set_encoder(central, central.pooled)
+        self.lists = ListFeatures(central, members, stack.device)
+        module = nn.ModuleDict(
+            {"network": self.network, "encoder": self.encoder, "central": self.central}
+        )
         self.weights = Weights(module, members, stack.device)
         self.states = Normaliser(members, stack.sizes.state, stack.device)
         self.returns = [Moments.empty(1)] * members
@@ -42,12 +49,19 @@ class Critic:
         self.units = [(np.zeros(0), np.zeros(0))] * members  # as in CriticState
 
     def features(self, x: Tensors) -> Tensor:
-        blocks = self.encoder.forward(self.stack.parts(x)).features
+        blocks = self.encoder.forward(parts := self.stack.parts(x)).features
         if x.state is not None:
             blocks.append(self.states(x.state))
         if x.agent is not None and self.stack.sizes.critic_ids:
             blocks.append(one_hot(x.agent[..., None], self.stack.sizes.critic_ids))
+        if x.lists and (count := len(self.lists.layout.lists)):
+            blocks += self.central.pool(parts, self.lists(x.lists[-count:])).features
         return joined(blocks)
+
+    def observe(self, batch: Batch, rows_by_member: list[np.ndarray]) -> None:
+        """Adds those rows to the statistics of the central state."""
+        self.states.observe(batch.state, rows_by_member)
+        self.lists.observe(batch.lists[:, -len(self.lists.layout.lists) :], rows_by_member)
 
     def value(self, x: Tensors, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[members, n], and the memory afterwards."""
@@ -80,6 +94,7 @@ class Critic:
             self.returns,
             self.sees_age,
             self.units,
+            map(self.lists.state, range(len(self.units))),
         )
         return {policy.id: state for policy, state in zip(self.stack.members, states, strict=True)}
 
@@ -91,6 +106,7 @@ class Critic:
                 self.states.replace({member: state.states})
                 self.returns[member], self.sees_age[member] = state.returns, state.sees_age
                 self.units[member] = state.units
+                self.lists.load_state(member, state.state_items)
 
     def _migrated(self, state: CriticState) -> CriticState:
         """A checkpoint does not tell how wide the central state is, so only we can ask for this."""

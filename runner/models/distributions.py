@@ -16,7 +16,6 @@ from runner.core.settings import ModelSettings
 from runner.environments.spaces.actions import ActionLayout
 from runner.models.beta import Beta
 from runner.models.head_tables import HeadTables
-from runner.models.items import Items
 from runner.models.numerics import ILLEGAL
 from runner.models.sizes import actor_outputs
 
@@ -141,27 +140,6 @@ class Head(nn.Module):
             gaussian = Gaussian(means, tables["centre"], tables["reach"], self.log_std)
             parts.append((gaussian, tables["gaussian"]))
         return parts[0][0] if one_part else Joint(parts, tables["order"])
-
-
-class PickHead(nn.Module):
-    """From the actor's outputs to a choice among the fixed actions and the items of a list.
-
-    The outputs are the fixed actions' logits, and then a query. An item's logit is the product of
-    that query and its features, as in a pointer network (Vinyals et al., 2015).
-    """
-
-    def __init__(self, fixed: int, item_width: int) -> None:
-        super().__init__()
-        self.fixed, self.inputs = fixed, fixed + item_width
-
-    def forward(self, outputs: Tensor, mask: Tensor | None, items: Items) -> Distribution:
-        query = outputs[..., self.fixed :]
-        scores = (items.spread(query) * items.values).sum(-1, keepdim=True)
-        scores = items.by_place(scores / math.sqrt(query.shape[-1]))[..., 0]
-        logits = torch.cat([outputs[..., : self.fixed], scores], -1)
-        if mask is not None:
-            logits = torch.where(mask.narrow(-1, 0, logits.shape[-1]), logits, ILLEGAL)
-        return Categorical(logits, choices=1, padded=None)
 
 
 class UsersHead(nn.Module):

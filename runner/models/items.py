@@ -49,23 +49,16 @@ class Items(NamedTuple):
     def spread(self, by_decision: Tensor) -> Tensor:
         """[members, n, width] -> [members, m, width]: each item gets its decision's."""
         with_nobody = nn.functional.pad(by_decision.flatten(0, 1), (0, 0, 0, 1))
-        return _taken(with_nobody, self.owner).view(*self.values.shape[:2], -1)
+        return taken(with_nobody, self.owner).view(*self.values.shape[:2], -1)
 
     def mean(self, by_item: Tensor) -> Tensor:
         """[members, m, width] -> [members, n, width]; 0 for an empty list."""
-        x = by_item.flatten(0, 1)
-        sums = x.new_zeros(self.length.numel() + 1, x.shape[1])
-        if x.is_cuda:  # see `_taken`
-            sums = sums.index_put((self.owner,), x, accumulate=True)
-        else:
-            sums = sums.scatter_add(0, self.owner[:, None].expand_as(x), x)
+        sums = sum_by(by_item.flatten(0, 1), self.owner, self.length.numel() + 1)
         return sums[:-1].view(*self.length.shape, -1) / self.length.clamp(min=1)[..., None]
 
     def largest(self, by_item: Tensor, least: float) -> Tensor:
         """As `mean`. An empty list gets `least`, which no value lies below."""
-        x = by_item.flatten(0, 1)
-        largest = x.new_full((self.length.numel() + 1, x.shape[1]), least)
-        largest = largest.scatter_reduce(0, self.owner[:, None].expand_as(x), x, "amax")
+        largest = largest_by(by_item.flatten(0, 1), self.owner, self.length.numel() + 1, least)
         return largest[:-1].view(*self.length.shape, -1)
 
     def exists(self) -> Tensor:
@@ -76,16 +69,29 @@ class Items(NamedTuple):
         """[members, m, width] -> [members, n, longest, width]. Past a list's end, any item's."""
         index = self.first[..., None] + torch.arange(self.longest, device=self.first.device)
         x = by_item.flatten(0, 1)
-        return _taken(x, index.clamp(max=x.shape[0] - 1).flatten()).view(*index.shape, -1)
+        return taken(x, index.clamp(max=x.shape[0] - 1).flatten()).view(*index.shape, -1)
 
     def from_places(self, by_place: Tensor) -> Tensor:
         """The inverse of `by_place`."""
         owner = self.owner.clamp(max=self.length.numel() - 1)
         place = torch.arange(owner.shape[0], device=owner.device) - self.first.flatten()[owner]
         index = owner * self.longest + place.clamp(0, self.longest - 1)
-        return _taken(by_place.flatten(0, 2), index).view(*self.values.shape[:2], -1)
+        return taken(by_place.flatten(0, 2), index).view(*self.values.shape[:2], -1)
 
 
-def _taken(x: Tensor, index: Tensor) -> Tensor:
+def sum_by(x: Tensor, group: Tensor, groups: int) -> Tensor:
+    """[m, width] -> [groups, width]."""
+    sums = x.new_zeros(groups, x.shape[1])
+    if x.is_cuda:  # see `taken`
+        return sums.index_put((group,), x, accumulate=True)
+    return sums.scatter_add(0, group[:, None].expand_as(x), x)
+
+
+def largest_by(x: Tensor, group: Tensor, groups: int, least: float) -> Tensor:
+    largest = x.new_full((groups, x.shape[1]), least)
+    return largest.scatter_reduce(0, group[:, None].expand_as(x), x, "amax")
+
+
+def taken(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, in the form whose gradient that device adds up in a fixed order."""
     return x[index] if x.is_cuda else x.index_select(0, index)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from runner.core.batch import Batch, Inputs
-from runner.core.lists import all_items
 from runner.models.devices import on_device
 from runner.models.distributions import Categorical, Distribution
-from runner.models.stack import PolicyStack, Tensors, joined
+from runner.models.features import joined
+from runner.models.stack import PolicyStack, Tensors
 
 
 class Policy(PolicyStack):
@@ -68,7 +68,7 @@ class Policy(PolicyStack):
         other = Policy(members, self.sizes, self.seed, self.device)
         other.load_state(self.state())
         if shares_statistics:
-            other.observations, other.items = self.observations, self.items
+            other.observations, other.lists = self.observations, self.lists
         return other
 
     def observe(self, batch: Batch) -> None:
@@ -77,8 +77,7 @@ class Policy(PolicyStack):
         member = self.member_of(batch.policy[complete])
         rows = [complete[member == each] for each in range(len(self.members))]
         self.observations.observe(batch.flat, rows)
-        for normaliser, column in zip(self.items, batch.lists.T, strict=True):
-            normaliser.add({m: all_items(column[r]) for m, r in enumerate(rows) if len(r)})
+        self.lists.observe(batch.lists, rows)
 
     def tags(self, by_member: Mapping[str, np.ndarray]) -> dict[str, float]:
         """Figures with a value for each member, as NAME/<policy>."""

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from runner.core.facts import EnvFacts
 from runner.core.plan import PolicyPlan
 from runner.core.settings import AUTO, ModelSettings
-from runner.core.space import key_text
+from runner.core.space import KeyPath, key_text
 from runner.environments.spaces.actions import ActionLayout
 from runner.environments.spaces.codecs import Codecs
-from runner.environments.spaces.layout import ObservationLayout
+from runner.environments.spaces.layout import HEARD, NOTHING, ObservationLayout
 
 Entries = dict[str, tuple[slice, tuple[int, ...]]]
 ITEM_WIDTH = 64  # for a model that has no hidden layer to follow
@@ -24,7 +24,7 @@ SHORT_CHUNK, LONGEST_CHUNK = 16, 128  # auto is short, or reaches from a late re
 class Sizes:
     """What a policy's networks take and give. Its critic's input continues the actor's."""
 
-    observations: ObservationLayout
+    observations: ObservationLayout  # with communication, the last of its lists is `HEARD`
     actions: ActionLayout
     agent_ids: int  # width of the actor's one-hot agent id
     state: int  # width of what only the critic sees: the central state, then the clock
@@ -32,6 +32,8 @@ class Sizes:
     clock: bool = False  # whether the critic sees an agent's age; one with a memory can count
     item_width: int = 0  # of the features that the encoder gives each item of a list
     chunk: int = SHORT_CHUNK  # the decisions that a memory goes through in one gradient
+    central: ObservationLayout = NOTHING  # of the state's lists, which are the last in a row
+    users_features: int = 0  # what a user's encoder makes of the observation, if there is one
 
     @classmethod
     def of(cls, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> Sizes:
@@ -39,21 +41,36 @@ class Sizes:
         clock = policy.traits.critic and policy.model.built_in_mlp
         observations, actions = codecs.layouts[codecs.layout_of[policy.role]]
         chunk = min(max(SHORT_CHUNK, facts.wait_for_pay), LONGEST_CHUNK)
+        agent_ids, model = facts.slots if policy.model.agent_id else 0, policy.model
+        if model.communication:
+            heard = HEARD, codecs.message_layout(agent_ids)
+            observations = replace(observations, lists=(*observations.lists, heard))
+        state = codecs.state_layout(facts) if central else NOTHING
+        of_critic = state.for_critic if policy.traits.critic else NOTHING
+        width = [*model.hidden, ITEM_WIDTH][0]
         return cls(
-            observations.with_digits(policy.model.largest_one_hot),
+            observations.with_digits(model.largest_one_hot),
             actions,
-            agent_ids=facts.slots if policy.model.agent_id else 0,
-            state=(codecs.state_width(facts) if central else 0) + clock,
-            critic_ids=facts.slots if central and not policy.model.agent_id else 0,
+            agent_ids=agent_ids,
+            state=state.dense_width + clock,
+            critic_ids=facts.slots if central and not model.agent_id else 0,
             clock=clock,
-            item_width=[*policy.model.hidden, ITEM_WIDTH][0] * policy.has_lists,
-            chunk=chunk if policy.model.chunk == AUTO else policy.model.chunk,
+            item_width=width * bool(observations.lists or of_critic.lists),
+            chunk=chunk if model.chunk == AUTO else model.chunk,
+            central=of_critic,
+            users_features=width * bool(model.encoder),
         )
 
     @property
+    def pooled(self) -> list[int]:
+        """The observation's lists that our encoder pools. A user's gets all but the messages."""
+        layout = self.observations
+        return [n for n in layout.pooled if not self.users_features or layout.lists[n][0] == HEARD]
+
+    @property
     def actor_inputs(self) -> int:
-        pooled = len(self.observations.lists) * (2 * self.item_width + 1)
-        return self.observations.features + self.agent_ids + pooled
+        pooled = len(self.pooled) * (2 * self.item_width + 1)
+        return (self.users_features or self.observations.features) + self.agent_ids + pooled
 
     @property
     def context(self) -> int:
@@ -62,18 +79,21 @@ class Sizes:
 
     @property
     def critic_inputs(self) -> int:
-        return self.actor_inputs + self.state + self.critic_ids
+        pooled = len(self.central.pooled) * (2 * self.item_width + 1)
+        return self.actor_inputs + self.state + self.critic_ids + pooled
 
     def entries(self) -> Entries:
         """Where each entry of the observation lies among the features, and its shape."""
-        found, start = {}, 0
-        for part in self.observations.parts:
-            shape = (part.width,) if part.form == "category" else part.shape
-            found[key_text("observation", part.path)] = (
-                slice(start, start := start + part.width),
-                shape,
-            )
-        return found
+        placed = {} if self.users_features else placed_parts(self.observations)
+        return {key_text("observation", path): place for path, place in placed.items()}
+
+
+def placed_parts(layout: ObservationLayout) -> dict[KeyPath, tuple[slice, tuple[int, ...]]]:
+    found, start = {}, 0
+    for part in layout.parts:
+        shape = (part.width,) if part.form == "category" else part.shape
+        found[part.path] = slice(start, start := start + part.width), shape
+    return found
 
 
 def beta_columns(actions: ActionLayout, model: ModelSettings) -> list[bool]:
@@ -83,6 +103,12 @@ def beta_columns(actions: ActionLayout, model: ModelSettings) -> list[bool]:
 
 def actor_outputs(actions: ActionLayout, model: ModelSettings) -> int:
     return actions.flags + sum(1 + beta for beta in beta_columns(actions, model))
+
+
+def pick_outputs(sizes: Sizes, model: ModelSettings) -> list[int]:
+    """The fixed actions' logits, a query, and for further choices a context and their outputs."""
+    fixed, others = sizes.actions.choices[0], actor_outputs(sizes.actions.others, model)
+    return [fixed, sizes.item_width, sizes.item_width * bool(others), fixed * others]
 
 
 def parameter_count(sizes: Sizes, model: ModelSettings, critic: bool) -> int:
@@ -102,14 +128,29 @@ def parameter_count(sizes: Sizes, model: ModelSettings, critic: bool) -> int:
         return total + (widths[-1] + model.memory * bool(gates) + 1) * outputs
 
     width = sizes.item_width
-    beside_first = (sizes.context + 1) * bool(sizes.context) + (width + 1) * (
-        1 + 3 * model.attention
-    )
-    encoder = sum((item.features + 1 + beside_first) * width for item in sizes.observations.items)
-    query = width if sizes.actions.picks_from is not None else 0
-    log_stds = beta_columns(sizes.actions, model).count(False)
-    actor = count(sizes.actor_inputs, actor_outputs(sizes.actions, model) + query) + log_stds
-    return encoder + actor + (encoder + count(sizes.critic_inputs, 1) if critic else 0)
+    context = (sizes.context + 1) * bool(sizes.context)
+    beside_first = context + (width + 1) * (1 + 3 * model.attention)
+
+    def encoder(layout: ObservationLayout) -> int:
+        total = sum((layout.items[n].features + 1 + beside_first) * width for n in layout.pooled)
+        for graph in layout.graphs:
+            edges = 0 if graph.edges is None else layout.items[graph.edges].features + 1
+            messages = 4 * math.ceil(width / 4)
+            total += model.rounds * (
+                (width + 1 + edges) * messages + (width + messages + 3) * width
+            )
+        return total + (width + 1) * model.communication * (layout is sizes.observations)
+
+    outputs, own = actor_outputs(sizes.actions, model), encoder(sizes.observations)
+    head = beta_columns(sizes.actions, model).count(False)  # the Gaussians' deviations
+    if sizes.actions.picks_from is not None:
+        outputs, others = (
+            sum(pick_outputs(sizes, model)),
+            actor_outputs(sizes.actions.others, model),
+        )
+        head += (width + 1) * (width + others) * bool(others)
+    of_critic = own + encoder(sizes.central) + count(sizes.critic_inputs, 1)
+    return own + count(sizes.actor_inputs, outputs) + head + of_critic * critic
 
 
 @dataclass(frozen=True)

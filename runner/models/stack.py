@@ -13,16 +13,17 @@ from torch import Tensor, nn
 from runner.core.findings import Fault, fault
 from runner.core.plan import PolicyPlan
 from runner.core.state import ActorState
-from runner.environments.spaces.layout import ObservationLayout
 from runner.models.base import Decisions, InputColumns, Stack
 from runner.models.builder import NetworkBuilder
 from runner.models.categories import Categories, one_hot
 from runner.models.devices import fault_if_out_of_memory, on_device
-from runner.models.distributions import Distribution, PickHead
+from runner.models.distributions import Distribution
 from runner.models.encoders import Parts
+from runner.models.features import ListFeatures, features_of, joined
 from runner.models.items import Items
 from runner.models.mlp import StackedMLP
 from runner.models.normaliser import Normaliser
+from runner.models.picks import PickHead
 from runner.models.sizes import Sizes, beta_columns
 from runner.models.weights import Weights
 from runner.usercode.frames import raised
@@ -66,18 +67,17 @@ class PolicyStack(Stack):
         self.builder = NetworkBuilder(self.members, sizes, seed)
         self.head = self.builder.head()
         self.network = self.builder.network(sizes.actor_inputs, self.head.inputs, ACTOR_GAIN)
-        if self.model.built_in_mlp:
+        if self.model.built_in_mlp and sizes.actions.picks_from is None:
             self._widen_betas()
         self.encoder = self.builder.encoder()
         actor = nn.ModuleDict({"network": self.network, "head": self.head, "encoder": self.encoder})
         self.weights = Weights(actor, len(members), device)
-        layouts = [sizes.observations, *sizes.observations.items]
-        keeps_constants = self.model.network and not self.model.centre_constants
-        self.observations, *self.items = (
-            Normaliser(len(members), each.reals, device, each.real_parts if keeps_constants else ())
-            for each in layouts
-        )
-        self.categories = [Categories(layout, device) for layout in layouts]
+        layout = sizes.observations
+        keeps_constants = bool(self.model.network and not self.model.centre_constants)
+        kept = layout.real_parts if keeps_constants else ()
+        self.observations = Normaliser(len(members), layout.reals, device, kept)
+        self.categories = Categories(layout, device)
+        self.lists = ListFeatures(layout, len(members), device, keeps_constants)
         self.memory_size = self.network.memory_size
 
     def _widen_betas(self) -> None:
@@ -98,18 +98,15 @@ class PolicyStack(Stack):
             return action.cpu().numpy(), log_prob.cpu().numpy(), after.cpu().numpy()
 
     def parts(self, x: Tensors) -> Parts:
-        """What an encoder takes. All items of a list share their statistics."""
-        layout, (categories, *of_items) = self.sizes.observations, self.categories
-        parts = Parts([], [], [], [])
+        """What an encoder takes."""
+        layout = self.sizes.observations
+        parts = Parts([], [], [], self.lists(x.lists or []))
         if x.flat is not None:
-            parts.vector.extend(_features(x.flat, layout, self.observations, categories))
+            parts.vector.extend(features_of(x.flat, layout, self.observations, self.categories))
         if x.image is not None:
             parts.image.append(x.image.float() / 255)
         if x.agent is not None and self.sizes.agent_ids:
             parts.agent.append(one_hot(x.agent[..., None], self.sizes.agent_ids))
-        for n, items in enumerate(x.lists or ()):
-            blocks = _features(items.values, layout.items[n], self.items[n], of_items[n])
-            parts.lists.append(items._replace(values=joined(blocks)))
         return parts
 
     def distribution(self, x: Tensors, memory: Tensor) -> tuple[Distribution, Tensor]:
@@ -138,7 +135,7 @@ class PolicyStack(Stack):
             raise Fault(raised(error, f"the model of policy {self.members[0].id}")) from error
 
     def state(self) -> dict[str, ActorState]:
-        items = [[each.moments[m] for each in self.items] for m in range(len(self.members))]
+        items = map(self.lists.state, range(len(self.members)))
         states = map(ActorState, self.weights.state(), self.observations.moments, items)
         return {policy.id: state for policy, state in zip(self.members, states, strict=True)}
 
@@ -157,21 +154,5 @@ class PolicyStack(Stack):
                 )
             self.weights.load_state(member, state.weights)
         self.observations.replace({member: state.observations for member, state in given.items()})
-        for n, normaliser in enumerate(self.items):
-            normaliser.replace({member: state.items[n] for member, state in given.items()})
-
-
-def _features(
-    flat: Tensor, layout: ObservationLayout, normaliser: Normaliser, categories: Categories
-) -> list[Tensor]:
-    """The normalised reals, and those of the categories."""
-    blocks = []
-    if layout.reals:
-        blocks.append(normaliser(flat[..., : layout.reals] if layout.categories else flat))
-    if layout.categories:
-        blocks.append(categories(flat[..., layout.reals :].long()))
-    return blocks
-
-
-def joined(blocks: list[Tensor]) -> Tensor:
-    return blocks[0] if len(blocks) == 1 else torch.cat(blocks, -1)
+        for member, state in given.items():
+            self.lists.load_state(member, state.items)

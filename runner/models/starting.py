@@ -39,8 +39,8 @@ def start_policies(plan: Plan, device: str = "cpu") -> tuple[TorchPolicies, dict
     for stack in policy_set.stacks:
         for member, policy in enumerate(stack.members):
             seen = _warm_up(policy, plan.env, policy_set.codecs)
-            for normaliser, moments in zip([stack.observations, *stack.items], seen, strict=False):
-                normaliser.replace({member: moments})
+            stack.observations.replace({member: seen[0]} if seen else {})
+            stack.lists.load_state(member, seen[1:])
     actors, critics, load = {}, {}, cache(checkpoints.load)
     for policy in plan.policies:
         if source := policy.source:

@@ -18,7 +18,7 @@ def may_compile(settings: Settings) -> bool:
     """Whether the plan is likely to need the compiled backend, judged before there is one."""
     resources, sections = settings.resources, [(settings.policy, settings.model)]
     allowed = resources.backend != "torch" and resources.device in ("auto", "cpu")
-    allowed &= not settings.adapter.pick
+    allowed &= not (settings.adapter.pick or settings.model.communication)
     sections += settings.policies.values()
     return allowed and any(p.learns and p.traits.compiled and m.built_in_mlp for p, m in sections)
 

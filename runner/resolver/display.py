@@ -11,9 +11,11 @@ from runner.core.facts import API_NAMES
 from runner.core.findings import brief, printable, some
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.settings import TrainSettings
+from runner.core.space import key_text
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.picking import PickCodec
+from runner.resolver import communication
 from runner.resolver.backend import ONLY_THE_MLP, OWN_UPDATE
 from runner.resolver.cost import cost_lines
 from runner.resolver.resources import kept_rows, row_bytes
@@ -41,6 +43,7 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
             role = plan.env.roles[index]
             agents = f"{names[0]}, ..." if plan.env.open_ended else some(names, 2)
             masked = ", masked" if plan.env.masked.intersection(names) else ""
+            masked += ", as shares of moving bounds" * plan.env.moving_bounds
             action = brief(role.action, 44) + _picking(codecs.action[index]) + masked
             rows.append([agents, policy.id, brief(role.observation, 52), action, _network(policy)])
     more = f"\n... and {len(rows) - most_rows} more" if most_rows and len(rows) > most_rows else ""
@@ -73,9 +76,11 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         lines.append(f"evaluation {printable(other.env.call)}{played}")
     if plan.central:
         sees = "state()" if plan.env.state else "the latest observations of all agents"
+        sees += " alive, pooled" if plan.env.open_ended and not plan.env.state else ""
         lines.append(f"critic     sees {sees}")
     if constraints := plan.settings.all_constraints:
         lines.append(printable(f"keeping    {some(constraints, 6)}, as means over episodes"))
+    lines += communication.plan_lines(plan)
     lines += dict.fromkeys(imitation.plan_lines(plan))
     if joint := [p.id for p in plan.policies if p.settings.learns and p.traits.joint]:
         paid = "the team's" if plan.settings.of(joint[0])[0].team_reward else "each one's own"
@@ -107,7 +112,9 @@ def _picking(codec: ActionCodec) -> str:
     if not isinstance(codec, PickCodec):
         return ""
     first = codec.start + codec.before
-    return f", {first} to {first + codec.most_items - 1} pick from {codec.pick.name}"
+    part = f" of {key_text('action', codec.discrete[0][0])}" if codec.space.nested else ""
+    part = part or " of its first part" * (codec.layout.width > 1)
+    return f", {first} to {first + codec.most_items - 1}{part} pick from {codec.pick.name}"
 
 
 def _backend(plan: Plan) -> str:

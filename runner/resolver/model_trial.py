@@ -1,8 +1,9 @@
-"""Trying a user's network or distribution forward and backward, before any training."""
+"""Trying a user's network, encoder or distribution forward and backward, before any training."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from runner.core.findings import Fault, fault
 from runner.core.lists import column_of
 from runner.core.plan import PolicyPlan
 from runner.core.settings import Call
+from runner.environments.spaces.layout import ObservationLayout
 from runner.environments.spaces.values import sketch
 from runner.models.critic import Critic
+from runner.models.features import joined
 from runner.models.networks import Unstacked
 from runner.models.sizes import Sizes
 from runner.models.stack import PolicyStack, Tensors
 from runner.models.torch_state import torch_defaults
+from runner.models.users_encoder import UsersEncoder
 from runner.process.generators import globals_kept, seed_globals
 from runner.usercode.frames import source_of
 
@@ -35,6 +39,7 @@ def try_model(policy: PolicyPlan, sizes: Sizes) -> int:
             _try_network(stack.network, sizes.actor_inputs, stack.head.inputs)
             if critic:
                 _try_network(critic.network, sizes.critic_inputs, 1)
+            _try_encoder(stack)
             _try_distribution(stack)
     return stack.weights.flat.numel() + (critic.weights.flat.numel() if critic else 0)
 
@@ -94,15 +99,7 @@ def _try_distribution(stack: PolicyStack) -> None:
     sizes, rng, count = stack.sizes, np.random.default_rng(0), 64
     mask = rng.random((count, sizes.actions.flags)) < 0.5
     mask[:, sizes.actions.offsets] = True
-    inputs = Inputs(
-        flat=np.zeros((count, sizes.observations.flat), np.float32),
-        image=np.zeros((count, sizes.observations.bytes), np.uint8),
-        lists=_lists_of_one(sizes, count),
-        mask=mask,
-        state=np.zeros((count, sizes.state), np.float32),
-        agent=np.zeros(count, np.int64),
-    )
-    x = Tensors.of([None if column is None else column[None] for column in stack.columns(inputs)])
+    x = _tensors(stack, replace(_made_up(sizes, count, rng), mask=mask))
     with torch_defaults():
         memory = torch.zeros(1, count, stack.network.memory_size)
     distribution, _ = stack.distribution(x, memory)
@@ -126,9 +123,49 @@ def _try_distribution(stack: PolicyStack) -> None:
         raise _bad(module, "has a log_prob or an entropy without a finite gradient")
 
 
-def _lists_of_one(sizes: Sizes, count: int) -> np.ndarray:
-    lists = [np.zeros((1, item.flat), np.float32) for item in sizes.observations.items]
-    return np.tile(column_of(lists), (count, 1))
+def _try_encoder(stack: PolicyStack) -> None:
+    if not isinstance(stack.encoder, UsersEncoder):
+        return
+    inputs = _made_up(stack.sizes, RUNS, np.random.default_rng(0))
+    last = Inputs(*(column[-1:] for column in vars(inputs).values()))
+    together, alone = (
+        joined(stack.encoder.forward(stack.parts(_tensors(stack, each))).features)[0, -1]
+        for each in (inputs, last)
+    )
+    if not torch.allclose(together, alone, atol=1e-4, rtol=1e-3):
+        help = "look for noise, a NaN, or an operation across rows: pool by each list's `batch`"
+        problem = "gives a row other outputs alone than in a batch"
+        raise _bad(stack.encoder.module, problem, help=help)
+
+
+def _made_up(sizes: Sizes, count: int, rng: np.random.Generator) -> Inputs:
+    """With random reals, lists of a few items, and links among those."""
+    layout = sizes.observations
+
+    def flat(of: ObservationLayout, *shape: int) -> np.ndarray:
+        return (rng.normal(size=(*shape, of.flat)) * (np.arange(of.flat) < of.reals)).astype("f")
+
+    lists = np.empty((count, len(layout.lists)), object)
+    for n, item in enumerate(layout.items):
+        is_links = n not in layout.summarised
+        items = (
+            rng.integers(LENGTH, size=(count, LENGTH, 2)) if is_links else flat(item, count, LENGTH)
+        )
+        lists[:, n] = column_of(list(items))
+    return Inputs(
+        flat=flat(layout, count),
+        image=np.zeros((count, layout.bytes), np.uint8),
+        lists=lists,
+        mask=np.ones((count, sizes.actions.flags), bool),
+        state=np.zeros((count, sizes.state), np.float32),
+        agent=np.zeros(count, np.int64),
+    )
+
+
+def _tensors(stack: PolicyStack, inputs: Inputs) -> Tensors:
+    return Tensors.of(
+        [None if column is None else column[None] for column in stack.columns(inputs)]
+    )
 
 
 def _gradients(total: torch.Tensor, parameters: Iterable[torch.Tensor]) -> list[torch.Tensor]:

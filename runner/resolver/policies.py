@@ -80,14 +80,9 @@ def _unlike_teammates(policies: list[PolicyPlan], codecs: Codecs) -> Iterator[Fi
 
 
 def _require_known_ids(settings: Settings, facts: EnvFacts) -> None:
-    if not facts.open_ended:
-        return
-    for policy, model in [(settings.policy, settings.model), *settings.policies.values()]:
-        if model.agent_id:
-            raise needs_known_ids("model.agent_id", facts.agents, "use model.agent_id=false")
-        if policy.learns and policy.traits.state and not facts.state:
-            way_out = "use policy=ppo, or give the env state() and state_space"
-            raise needs_known_ids("a critic over all agents", facts.agents, way_out)
+    models = [settings.model, *(model for _, model in settings.policies.values())]
+    if facts.open_ended and any(model.agent_id for model in models):
+        raise needs_known_ids("model.agent_id", facts.agents, "use model.agent_id=false")
 
 
 def _objections(policy: PolicyPlan, codecs: Codecs) -> Iterator[Finding]:
@@ -174,6 +169,9 @@ def _lookalikes(policy: PolicyPlan, facts: EnvFacts) -> Finding | None:
 
 def _told_apart(policy: PolicyPlan, facts: EnvFacts, found: Findings) -> PolicyPlan:
     """With the agent's id as an input where it needs that, unless stored weights lack it."""
+    is_one_of_many = len(policy.agents) == 1 and facts.slots > 2 and not policy.source
+    if policy.model.communication and is_one_of_many:  # it must know who speaks
+        return replace(policy, model=replace(policy.model, agent_id=True))
     if not (finding := _lookalikes(policy, facts)):
         return policy
     if policy.source or finding.code in found.allowed:
@@ -204,7 +202,8 @@ def _sized(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:
             "with adapter.pick the choices vary in number, which your distribution cannot know"
         )
         raise fault("bad-model", message, agents=policy.agents, help="use model.distribution=beta")
-    return replace(policy, parameters=parameter_count(sizes, policy.model, policy.traits.critic))
+    parameters = parameter_count(sizes, policy.model, policy.traits.critic)
+    return replace(policy, parameters=parameters, has_lists=bool(sizes.item_width))
 
 
 def with_tried_model(policy: PolicyPlan, facts: EnvFacts, codecs: Codecs) -> PolicyPlan:
@@ -220,4 +219,5 @@ def with_observations(policy: PolicyPlan, codecs: Codecs) -> PolicyPlan:
     """With what its observations mean for the choice of a backend."""
     layout = codecs.observation[policy.role].layout
     largest = max(layout.categories, default=0)
-    return replace(policy, has_lists=bool(layout.lists), largest_category=largest)
+    has_lists = bool(layout.lists) or policy.model.communication
+    return replace(policy, has_lists=has_lists, largest_category=largest)

@@ -20,7 +20,7 @@ from runner.process.generators import globals_kept, seed_globals
 from runner.process.hashing import has_fixed_hashes
 from runner.process.machine import usable_cores
 from runner.process.serve import Server
-from runner.resolver import resources
+from runner.resolver import communication, resources
 from runner.resolver.backend import choose_backend, compiler_problem, may_compile
 from runner.resolver.batch_size import with_chosen_batch
 from runner.resolver.callbacks import callback_tags
@@ -118,6 +118,8 @@ def resolve(
                 found.extend(greedy_mixtures(plan.policies, "evaluation", "use eval.greedy=false"))
             stored = saved.settings if saved else None
             found.extend(_zero_sum_team(plan))
+            for each in (plan, plan.evaluated):
+                found.extend(communication.findings(each))
             found.extend(unknown_tags(plan, chosen.tags, further_tags, stored))
     except Fault as refusal:
         found.extend(refusal.findings)

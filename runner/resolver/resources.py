@@ -88,7 +88,7 @@ def _item_bytes(policy: PolicyPlan, sizes: Sizes, facts: EnvFacts) -> int:
     agent = next((name for name in policy.agents if name in facts.item_warm_up), None)
     if agent is None:
         return 0
-    lists = zip(sizes.observations.items, facts.item_warm_up[agent], strict=True)
+    lists = zip(sizes.observations.items, facts.item_warm_up[agent], strict=False)
     total = sum(seen.count * item.flat * np.dtype(item.flat_dtype).itemsize for item, seen in lists)
     return int(total / facts.warm_up[agent].count)
 

@@ -101,12 +101,15 @@ class Acting:
             if isinstance(actor, Scripted):  # which has no use for the answer
                 return row
             stretched = bool(self.policy_set.stretches[self.decisions.policy[seat]])
-            return self.vector.codecs.action[self.vector.seats.role[seat]].unscale(row, stretched)
+            return self._codec(seat).unscale(row[None], stretched)[0, :]
 
         _, actions = self.vector.codecs.layouts[layout]
         with blaming(type(actor).__name__):
             actor.act(decisions := Decisions(batch, rows, action, actions, ask_script), self.rng)
         return decisions.action
+
+    def _codec(self, seat: int) -> ActionCodec:
+        return self.vector.action_codec(self.vector.seats.role[seat], [seat])
 
     def _scaled(self, seats: np.ndarray, chosen: np.ndarray, stretched: np.ndarray) -> np.ndarray:
         """Random play is even over the bounds, also in the seat of a policy that stretches."""
@@ -135,7 +138,7 @@ class Acting:
             policy, known = int(self.decisions.policy[seat]), self.policy_set
             baseline = known.baseline() if isinstance(actor, Baseline) else None
             return (baseline or known.scripts.get(policy) or known.teachers[policy]).act(
-                vector.codecs.action[seats.role[seat]],
+                self._codec(seat),
                 observation,
                 agent=seats.ids[seat],
                 info=info,
@@ -158,7 +161,7 @@ class Acting:
         for position, seat in enumerate(due.tolist()):
             at_step = steps[seats.copy[seat]] == move.step
             if at_step and name_of(seats.ids[seat]) == move.agent:
-                codec = self.vector.codecs.action[seats.role[seat]]
+                codec = self._codec(seat)
                 row = forced_row(move, codec)
                 if not codec.allows(row, masks[seat]):
                     continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from runner.core.batch import OPEN, TERMINAL, Batch, Inputs
 from runner.core.findings import Finding
 from runner.core.plan import Plan
 from runner.core.state import DecisionTableState
+from runner.environments.spaces.layout import NOTHING
 from runner.environments.vector.base import VectorEnv, by_value
 from runner.environments.vector.rewards import add_up_to_zero, are_alike
 from runner.environments.vector.timestep import ObsGroup, TimeStep
 from runner.models.base import Stack
 from runner.rollout.departed import Departed
+from runner.rollout.hearing import Hearing
 from runner.rollout.late_pay import LatePay
 from runner.rollout.row_buffer import RowBuffer
 
@@ -53,10 +56,9 @@ class DecisionTable:
         self, plan: Plan, vector: VectorEnv, memory_size: int, first_copy: int = 0
     ) -> None:
         self.vector, codecs = vector, vector.codecs
-        state_width = codecs.state_width(plan.env) if vector.options.central_state else 0
-        self.buffers = [
-            RowBuffer(layout, state_width, memory_size, plan) for layout in codecs.layouts
-        ]
+        state = codecs.state_layout(plan.env) if vector.options.central_state else NOTHING
+        self.buffers = [RowBuffer(layout, state, memory_size, plan) for layout in codecs.layouts]
+        self.hearing = Hearing(plan, vector) if plan.communicates else None
         self.when = np.zeros((vector.count, 3), np.int64)  # by copy, as in `Batch.when`
         self.when[:, 0] = first_copy + np.arange(vector.count)
         self.layout_of_role = np.array(codecs.layout_of)
@@ -133,14 +135,16 @@ class DecisionTable:
             self._close(timestep.terminated, following=lambda rows: TERMINAL)
         if len(timestep.unobserved):
             self._close_without_observation(timestep)
+        for group in timestep.due:
+            self._seat(group.seats, assign)
+        heard = iter(self.hearing.columns(timestep, self.policy) if self.hearing else ())
         for group in timestep.final:  # a row that is never acted on, for its value
-            self._open_rows(group)
+            self._open_rows(group, next(heard, None))
             self._end_trajectories(group.seats)
         if self.late_pay.ended:
             self._wait_for_pay(timestep, leaving, held_rows)
         for group in timestep.due:
-            self._seat(group.seats, assign)
-            self._open_rows(group)
+            self._open_rows(group, next(heard, None))
         if self.follows_team and timestep.due:
             self._hand_over(np.concatenate([group.seats for group in timestep.due]))
         if len(self.departed):
@@ -210,10 +214,13 @@ class DecisionTable:
             self.policy[new] = assign(new)
         self.present[seats] = True
 
-    def _open_rows(self, group: ObsGroup) -> None:
+    def _open_rows(self, group: ObsGroup, heard: np.ndarray | None) -> None:
+        inputs = group.inputs
+        if further := [x for x in (heard, group.state_lists) if x is not None and x.size]:
+            inputs = replace(inputs, lists=np.hstack([inputs.lists, *further]))
         buffer, before = self.buffers[group.layout], self.row[group.seats]
         when = self.when.take(self.vector.seats.copy[group.seats], 0)
-        rows = buffer.add(group.inputs, self.policy[group.seats], self.memory[group.seats], when)
+        rows = buffer.add(inputs, self.policy[group.seats], self.memory[group.seats], when)
         buffer.link(before[before != NO_ROW], rows[before != NO_ROW])
         self.row[group.seats] = rows
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from runner.core.facts import name_of
 from runner.core.lists import column_of
 from runner.core.moves import COLUMNS, Moves
+from runner.environments.spaces.actions import ActionLayout
 from runner.environments.vector.timestep import ObsGroup, TimeStep
+from runner.models.policy_set import NO_STACK
 from runner.rollout.decisions import DecisionTable
+from runner.rollout.drivers import changed_picks
 from runner.rollout.request import PlayResult
 from runner.rollout.seating import Seating
+
+MOST_SHUFFLED = 500  # decisions of one request
 
 
 @dataclass
@@ -26,6 +31,7 @@ class _Move:
     pickable: np.ndarray
     action: np.ndarray | None = None
     reward: float = 0.0
+    drivers: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
 
 
 class MoveRecorder:
@@ -44,6 +50,7 @@ class MoveRecorder:
         self.due: list[int] = []  # the seats whose actions come with the next step
         self.open: dict[int, list[_Move]] = defaultdict(list)  # by copy
         self.finished: list[_Move] = []
+        self.shuffled, self.rng = 0, np.random.default_rng(end)
 
     def observe(self, timestep: TimeStep, actions: np.ndarray | None) -> None:
         seats = self.vector.seats
@@ -62,6 +69,7 @@ class MoveRecorder:
         for group in timestep.due:
             for row in range(len(group.seats)):
                 self._begin_move(group, row)
+            self._find_drivers(group)
         for copy in timestep.finished.tolist():
             moves = self.open.pop(copy, [])
             if copy not in timestep.skipped and self.seating.episode_numbers[copy] < self.end:
@@ -71,13 +79,25 @@ class MoveRecorder:
     def _begin_move(self, group: ObsGroup, row: int) -> None:
         seats, seating, seat = self.vector.seats, self.seating, int(group.seats[row])
         inputs, (_, actions) = group.inputs, self.vector.codecs.layouts[group.layout]
-        pickable = np.flatnonzero(inputs.mask[row, actions.flags :])
+        pickable = np.flatnonzero(_of_items(inputs.mask[row], actions))
         copy, policy = int(seats.copy[seat]), seating.plan.policies[self.decisions.policy[seat]]
         player = name_of(seats.ids[seat]), policy.label, int(seats.role[seat])
         episode, step = int(seating.episode_numbers[copy]), int(self.steps[copy])
         shown = inputs.flat[row].copy(), inputs.lists[row], pickable
         self.latest[seat] = move = _Move(player, episode, step, *shown)
         self.open[copy].append(move)
+
+    def _find_drivers(self, group: ObsGroup) -> None:
+        policy_set, (_, actions) = self.seating.policy_set, self.vector.codecs.layouts[group.layout]
+        seats = group.seats[policy_set.stack_of[self.decisions.policy[group.seats]] != NO_STACK]
+        if actions.picks_from is None or not len(seats) or self.shuffled >= MOST_SHUFFLED:
+            return
+        self.shuffled += len(seats)
+        shown = self.decisions.open_rows(group.layout, seats)
+        for seat, row in zip(
+            seats.tolist(), changed_picks(policy_set, group.layout, shown, self.rng), strict=True
+        ):
+            self.latest[seat].drivers = row
 
     def add_to(self, result: PlayResult) -> None:
         by_player: dict[tuple[str, str, int], list[_Move]] = defaultdict(list)
@@ -89,6 +109,11 @@ class MoveRecorder:
         ]
 
 
+def _of_items(mask: np.ndarray, actions: ActionLayout) -> np.ndarray:
+    is_pick = actions.picks_from is not None
+    return np.asarray(actions.by_option(mask)[actions.choices[0] :, 0] if is_pick else ())
+
+
 def _column(moves: list[_Move], name: str) -> np.ndarray:
     values = [getattr(move, name) for move in moves]
-    return column_of(values) if name == "pickable" else np.array(values)
+    return column_of(values) if name in ("pickable", "drivers") else np.array(values)

@@ -35,6 +35,7 @@ def replays_as_stored(vector: VectorEnv, decisions: DecisionTable, state: Collec
     seats = np.flatnonzero(decisions.row != NO_ROW)
     for layout, which in decisions.by_layout(seats):
         _, inputs, _ = decisions.open_rows(layout, seats[which])
+        inputs.lists = inputs.lists[:, : len(vector.codecs.layouts[layout][0].lists)]
         if _fingerprints(inputs) != [shown.get(seat) for seat in seats[which].tolist()]:
             return False
     steps = [env_copy.steps for env_copy in vector.env_copies]

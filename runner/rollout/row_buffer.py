@@ -7,22 +7,24 @@ import numpy as np
 from runner.core.batch import OPEN, Batch, Inputs, widened
 from runner.core.plan import Plan
 from runner.environments.spaces.codecs import Layout
+from runner.environments.spaces.layout import ObservationLayout
 
 
 class RowBuffer:
     """Batch with room for more. One is added with its observation; its action follows later."""
 
-    def __init__(self, layout: Layout, state: int, memory: int, plan: Plan) -> None:
+    def __init__(self, layout: Layout, state: ObservationLayout, memory: int, plan: Plan) -> None:
         observations, actions = layout
         self.size, self.picks = 0, actions.picks_from is not None
         self.first_duration = 0 if plan.settings.adapter.duration else 1
         self.declared = {c.name: c for policy in plan.policies for c in policy.traits.columns}
+        lists = len(observations.lists) + plan.communicates + len(state.for_critic.lists)
         self.rows = Batch(
             flat=np.empty((0, observations.flat), observations.flat_dtype),
             image=np.empty((0, observations.bytes), np.uint8),
-            lists=np.empty((0, len(observations.lists)), object),
+            lists=np.empty((0, lists), object),
             mask=np.empty((0, actions.flags), bool),
-            state=np.empty((0, state), np.float32),
+            state=np.empty((0, state.dense_width), np.float32),
             agent=np.empty(0, np.int64),
             policy=np.empty(0, np.int32),
             memory=np.empty((0, memory), np.float32),

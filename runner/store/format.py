@@ -165,7 +165,7 @@ def write_episode_record(record: EpisodeRecord) -> Json:
 # Those of the env's facts that it holds as they are.
 PLAIN_FACTS = (
     *("api", "call", "agents", "open_ended", "as_bytes", "source_hash", "probe_seed"),
-    *("plain_actions", "repairs", "mask_form"),
+    *("plain_actions", "repairs", "mask_form", "graph", "moving_bounds", "rivalry", "sides"),
 )
 PICK = ("list", "fixed_before", "fixed_after")
 
@@ -232,7 +232,8 @@ def write_space(space: Space) -> Json:
         parts = [[key, write_space(part)] for key, part in space.parts]
         return {"kind": space.kind, "parts": parts}
     if space.item:
-        details = {"stacked": space.stacked, "longest": space.longest}
+        details: Json = {"stacked": space.stacked, "longest": space.longest}
+        details |= {} if space.nodes is None else {"nodes": space.nodes}
         return {"kind": space.kind, "item": write_space(space.item), **details}
     low, high = (
         [value if math.isfinite(value) else str(value) for value in bound]
@@ -242,18 +243,17 @@ def write_space(space: Space) -> Json:
     return {"kind": space.kind, "shape": shape, "dtype": dtype, "low": low, "high": high}
 
 
+def _as_key(stored: Any) -> Any:
+    return tuple(map(_as_key, stored)) if isinstance(stored, list) else stored
+
+
 def read_space(stored: Json) -> Space:
     if "parts" in stored:
-        parts = tuple(
-            (tuple(key) if isinstance(key, list) else key, read_space(part))
-            for key, part in stored["parts"]
-        )
+        parts = tuple((_as_key(key), read_space(part)) for key, part in stored["parts"])
         return Space(stored["kind"], parts=parts)
     if "item" in stored:
-        item = read_space(stored["item"])
-        return Space(
-            stored["kind"], item=item, stacked=stored["stacked"], longest=stored["longest"]
-        )
+        details = {key: _as_key(stored.get(key)) for key in ("stacked", "longest", "nodes")}
+        return Space(stored["kind"], item=read_space(stored["item"]), **details)
     low, high = (tuple(map(float, stored[bound])) for bound in ("low", "high"))
     return Space(stored["kind"], tuple(stored["shape"]), stored["dtype"], low, high)
 

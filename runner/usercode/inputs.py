@@ -184,7 +184,7 @@ def hashes_of_run(plan: Plan) -> Hashes:
     arguments: list[Any] = []
     for policy in plan.policies:
         learner = policy.settings.algorithm if policy.settings.learns else None
-        model = (policy.model.network, policy.model.distribution, learner)
+        model = (*policy.model.users_parts, learner)
         calls = [each for each in model if isinstance(each, Call)]
         targets += [policy.settings.script_function, *(call.target for call in calls)]
         arguments += [

@@ -67,7 +67,7 @@ def test_a_discrete_action_is_drawn_as_shares(tmp_path):
 
 def test_a_choice_among_many_is_also_drawn_as_a_mean():
     names, stock = Names(["stock"], [False], ["order"], 1, False), np.arange(30.0)[:, None] % 5
-    moves = Moves("a", "a", 0, None, None, stock, 6 - stock, None, None, None)
+    moves = Moves("a", "a", 0, None, None, stock, 6 - stock, None, None, None, None)
     charts = {chart.name: chart for chart in Strategy("a", names, 0, {"0": moves}).charts()}
     assert charts["a mean order by stock"].series[0].y.tolist() == [6, 5, 4, 3, 2]
     assert len(charts["a order by stock"].series) == 5

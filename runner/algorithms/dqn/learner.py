@@ -21,8 +21,8 @@ from runner.core.links import chunks
 from runner.core.plan import Plan
 from runner.core.progress import Progress
 from runner.core.settings import AUTO
+from runner.models.action_values import best_actions, value_of, value_table
 from runner.models.categories import one_hot
-from runner.models.distributions import Categorical
 from runner.models.mlp import StackedMLP
 from runner.models.policy import Policy
 from runner.models.weights import Weights
@@ -74,7 +74,7 @@ class QLearner(ReplayLearner):
         values = torch.empty(len(peers.rows), device=self.device)
         for policy, its in self.by_policy(peers.rows):
             own = peers.rows[its]
-            values[its] = _chosen(self.action_values(policy, own), self._actions(policy, own))
+            values[its] = value_of(self.action_values(policy, own), self._actions(policy, own))
         value = self._mixed(self.mixer, values, rows, peers)
         self.minimise(torch.nn.functional.mse_loss(value, targets), list(self.optimisers))
         return value.detach()
@@ -108,7 +108,7 @@ class QLearner(ReplayLearner):
                 self.action_values(each, peers.rows[its], context)
                 for each in (policy, self.target[policy.id])
             )
-            values[its] = _chosen(of_target, own.max(2).indices)
+            values[its] = value_of(of_target, best_actions(own))
         return self._mixed(self.target_mixer, values, rows, peers)
 
     def would_repeat(self, rows: np.ndarray, context: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ class QLearner(ReplayLearner):
         peers = self.buffer.peers(rows)
         strays = np.empty(len(peers.rows))
         for policy, its in self.by_policy(peers.rows):
-            best = self.action_values(policy, peers.rows[its], context).max(2).indices
+            best = best_actions(self.action_values(policy, peers.rows[its], context))
             strays[its] = (best != self._actions(policy, peers.rows[its])).any(1).cpu().numpy()
         return np.asarray(np.bincount(peers.owner, strays) == 0)
 
@@ -131,7 +131,7 @@ class QLearner(ReplayLearner):
     def action_values(
         self, policy: Policy, rows: np.ndarray, context: np.ndarray = NO_ROWS
     ) -> Tensor:
-        """[rows, choices, options]. A memory runs along the links among them and the `context`."""
+        """Their `value_table`. A memory runs along the links among them and the `context`."""
         if not (size := policy.memory_size):
             return self._outputs(policy, rows, torch.zeros(0))
         context = self.buffer.peers(np.unique(context)).rows
@@ -150,8 +150,7 @@ class QLearner(ReplayLearner):
 
     def _outputs(self, policy: Policy, rows: np.ndarray, memory: Tensor) -> Tensor:
         distribution, _ = policy.distribution(self.inputs(policy, rows), memory)
-        assert isinstance(distribution, Categorical)  # the resolver has refused any other
-        return distribution.logits[0].unflatten(1, (len(policy.sizes.actions.choices), -1))
+        return value_table(distribution)
 
     def _actions(self, policy: Policy, rows: np.ndarray) -> Tensor:
         return self.tensor(self.buffer["action"][rows, : policy.sizes.actions.width].astype(int))
@@ -188,7 +187,3 @@ def _are_paid_together(batches: Sequence[Batch]) -> bool:
     return bool(
         (rewards == firsts).all() or (are_few and (np.sign(rewards) == np.sign(firsts)).all())
     )
-
-
-def _chosen(values: Tensor, actions: Tensor) -> Tensor:
-    return values.gather(2, actions[..., None]).mean((1, 2))

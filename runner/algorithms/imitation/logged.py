@@ -34,8 +34,9 @@ class Log(NamedTuple):
 def read_log(policy: PolicyPlan, codecs: Codecs) -> Log:
     columns, file = policy.settings.columns, Path(revealed(policy.settings.log, "policy.imitate"))
     seen, acts = codecs.observation[policy.role], codecs.action[policy.role]
-    if seen.layout.lists or seen.layout.bytes or policy.model.kind in ("gru", "lstm"):
-        message = "a row of a log cannot hold lists, images or what a memory has seen"
+    needs_more = policy.model.communication or policy.model.kind in ("gru", "lstm")
+    if seen.layout.lists or seen.layout.bytes or codecs.moving_bounds or needs_more:
+        message = "a row of a log cannot hold lists, images, messages, bounds or a memory's past"
         raise fault("bad-log", message, agents=policy.agents, help="imitate a script instead")
     leaves = {"observation": seen.leaves, "action": list(acts.space.leaves())}
     for key, its in leaves.items():

@@ -25,9 +25,10 @@ from runner.core.plan import Plan
 from runner.core.progress import Progress
 from runner.core.seeds import Stream, generator
 from runner.core.settings import AUTO
+from runner.models.features import joined
 from runner.models.normaliser import Normaliser
 from runner.models.policy import Policy
-from runner.models.stack import Tensors, joined
+from runner.models.stack import Tensors
 from runner.models.weights import Weights
 
 GRADIENT_STEPS = 10_000  # `train_every=auto` aims at so many in a run,

@@ -59,7 +59,9 @@ class StackLearner:
     def repeat_chances(self) -> list[float]:
         members = zip(self.stack.members, self.trajectories, strict=True)
         # The previous row's action must be the same agent's, and still exist.
-        can = not (self.stack.memory_size or self.stack.items or self.plan.follows_team)
+        can = not (
+            self.stack.memory_size or self.stack.sizes.observations.lists or self.plan.follows_team
+        )
         return [auto.repeat_chance(self.settings, *member) * can for member in members]
 
     def update(self, rows: Batch, progress: Progress) -> Tags:
@@ -97,7 +99,7 @@ class StackLearner:
         self.backend.after_update(np.flatnonzero(samples), progress.iteration)
         for pull in self.pulls.values():
             pull.after_update(np.flatnonzero(samples), progress)
-        self.critic.states.observe(batch.rows.state, trained)
+        self.critic.observe(batch.rows, trained)
 
         stats |= {name: np.array([getattr(c, name) for c in choices]) for name in CHOICE_TAGS}
         stats |= {

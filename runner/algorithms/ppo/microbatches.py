@@ -63,8 +63,9 @@ class Microbatcher:
         sizes, inputs, self.device = stack.sizes, stack.columns(rows), stack.device
         self.width = max(sizes.critic_inputs, sizes.actions.flags, *stack.model.hidden)
         # Lists stay in NumPy, until it is known which of their items lie side by side.
-        self.lists = rows.lists if sizes.observations.lists else None
-        self.item_activations = _item_activations(rows.lists, sizes.item_width, stack.model)
+        lists = rows.lists[:, : len(sizes.observations.lists)] if unused == "state" else rows.lists
+        self.lists = lists if sizes.item_width and lists.size else None
+        self.item_activations = _item_activations(lists, sizes.item_width, stack.model)
         inputs[Tensors._fields.index(unused)] = inputs[Tensors._fields.index("lists")] = None
         self.inputs = [None if column is None else self._tensor(column) for column in inputs]
         self.batch, self.memory = rows, self._tensor(memory)

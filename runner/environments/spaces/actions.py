@@ -7,14 +7,16 @@ row in the units of the agent's space, and `unpack` gives it the structure of th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from runner.core.space import KeyPath, Space
+from runner.environments.spaces.declared import compact
 from runner.environments.spaces.scaling import NO_BOUND, Scaling
 from runner.environments.spaces.values import numbers, part_at, squeezes_to
 
@@ -33,8 +35,8 @@ class ActionLayout:
     parts: tuple[tuple[KeyPath, tuple[int, ...]], ...]  # each leaf's path and shape, in row order
     choices: tuple[int, ...]  # how many values each discrete choice has
     bounded: tuple[bool, ...]  # for each real number
-    # The position of the list that the one choice picks from. `choices` then counts only the fixed
-    # actions, and a flag for each item follows theirs in a mask.
+    # The position of the list that the first choice picks from, which then counts only the fixed
+    # actions. A mask then has a block for each of those and for each item: see `by_option`.
     picks_from: int | None = None
 
     @cached_property
@@ -52,12 +54,26 @@ class ActionLayout:
         """Where each choice's flags start."""
         return np.cumsum([0, *self.choices])[:-1]
 
+    @cached_property
+    def others(self) -> ActionLayout:
+        """Of a pick: the rest of the action, which is chosen knowing it."""
+        return ActionLayout((), self.choices[1:], self.bounded)
+
+    def by_option(self, mask: Any) -> Any:
+        """A pick's masks as [..., options, 1 + flags]: each option's own, and then the others'."""
+        block = 1 + self.others.flags
+        options = mask.shape[-1] // block
+        return mask[..., : options * block].reshape(*mask.shape[:-1], options, block)
+
     def random(self, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A policy's rows, uniform over what is legal, and normal where there are no bounds."""
         count, reals = len(mask), len(self.bounded)
         if self.picks_from is not None:  # one draw for each, whatever the mask's width
-            picks = [(mask.cumsum(1) > rng.integers(mask.sum(1))[:, None]).argmax(1)]
-        elif mask.all():  # with millions of actions, a score for each would take seconds
+            legal = (mask := self.by_option(mask))[..., 0]
+            pick = (legal.cumsum(1) > rng.integers(legal.sum(1))[:, None]).argmax(1)
+            others = self.others.random(mask[np.arange(count), pick, 1:], rng)
+            return np.column_stack([pick, others]).astype(np.float32)
+        if mask.all():  # with millions of actions, a score for each would take seconds
             picks = [rng.integers(n, size=count) for n in self.choices]
         else:
             score = rng.random(mask.shape) + mask  # so every legal value beats every illegal one
@@ -83,6 +99,16 @@ def _bounds(leaf: Space) -> tuple[np.ndarray, np.ndarray]:
         low = np.where(low <= min(limits.min + 2, -1), -np.inf, low)
         high = np.where(high >= limits.max - 2, np.inf, high)
     return low, high
+
+
+def as_shares(space: Space) -> Space:
+    """With 0 and 1 for the bounds of each Box: what stays the same of a space whose bounds move."""
+    for path, leaf in space.leaves():
+        if leaf.kind == "Box":
+            low, high = _bounds(leaf)
+            low, high = np.where(low > -NO_BOUND, 0, -np.inf), np.where(high < NO_BOUND, 1, np.inf)
+            space = space.with_part(path, replace(leaf, low=compact(low), high=compact(high)))
+    return space
 
 
 class ActionCodec:
@@ -118,6 +144,17 @@ class ActionCodec:
         self.declared = ActionLayout(parts, choices, tuple(bounded[len(choices) :].tolist()))
         self.layout = self.declared
 
+    def within(self, spaces: Sequence[Space]) -> ActionCodec:
+        """Of a codec of shares: one for the present bounds of those spaces, each for one row."""
+        low, high = (np.tile(each, (len(spaces), 1)) for each in self.scalings[0][:2])
+        for row, space in enumerate(spaces):
+            for path, leaf in (each for each in space.leaves() if each[1].kind == "Box"):
+                low[row, self.columns[path]], high[row, self.columns[path]] = _bounds(leaf)
+        moved = copy.copy(self)
+        with np.errstate(invalid="ignore"):  # infinite bounds, whose results are not used
+            moved.scalings = self.scalings[0].moved(low, high), self.scalings[1].moved(low, high)
+        return moved
+
     def scale(self, rows: np.ndarray, stretched: bool = False) -> np.ndarray:
         """A policy's rows in the units of the space: [n, width] float64, inside the bounds."""
         scaling = self.scalings[stretched]
@@ -130,7 +167,7 @@ class ActionCodec:
     def unscale(self, values: np.ndarray, stretched: bool = False) -> np.ndarray:
         """The inverse of `scale`. A whole number of a Box lands in the middle of its share."""
         scaling = self.scalings[stretched]
-        is_real = np.arange(len(scaling.low)) >= len(self.layout.choices)
+        is_real = np.arange(self.layout.width) >= len(self.layout.choices)
         return scaling.unscale(values + 0.5 * (scaling.whole & is_real)).astype(np.float32)
 
     def in_declared_order(self, by_option: np.ndarray) -> np.ndarray:
@@ -178,7 +215,7 @@ class ActionCodec:
             hot = [i[:, None] == np.arange(n) for i, n in zip(indices, leaf.choices(), strict=True)]
             return np.concatenate(hot, axis=1).astype(np.float32)
         if leaf.dtype in ("int32", "uint32"):  # `scale` saw no bound where the dtype has one
-            block = block.clip(*leaf.bounds())
+            block = block.clip(np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max)
         return block.astype(leaf.dtype).reshape(len(values), *leaf.shape)
 
     def pack(self, action: Any) -> np.ndarray | None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
+
+from runner.core.batch import Inputs
 from runner.core.facts import EnvFacts, Role
 from runner.core.settings import AdapterSettings
 from runner.core.space import KeyPath, Pick, Space
 from runner.environments.spaces.actions import ActionCodec, ActionLayout
-from runner.environments.spaces.layout import ObservationLayout
+from runner.environments.spaces.graphs import with_graph
+from runner.environments.spaces.layout import AGENTS, ObservationLayout
 from runner.environments.spaces.masks import nested_mask_path
 from runner.environments.spaces.observations import ObservationCodec
-from runner.environments.spaces.picking import PickCodec, for_picking, pickable
+from runner.environments.spaces.picking import PickCodec, can_pick, for_picking, pickable
 
 Layout = tuple[ObservationLayout, ActionLayout]
 
@@ -30,9 +34,11 @@ class Codecs:
         mask_key: str,
         pick: Pick | None = None,
         mask_form: str = "flags",
+        graph: Sequence[str] = (),
+        moving_bounds: bool = False,
     ) -> None:
         self.as_bytes, self.mask_key, self.pick = as_bytes, mask_key, pick
-        self.mask_form = mask_form
+        self.mask_form, self.graph, self.moving_bounds = mask_form, graph, moving_bounds
         self.roles: dict[Role, int] = {}
         self.observation: list[ObservationCodec] = []
         self.action: list[ActionCodec] = []
@@ -48,12 +54,14 @@ class Codecs:
 
     @classmethod
     def of(cls, facts: EnvFacts, mask_key: str) -> Codecs:
-        return cls(facts.roles, facts.as_bytes, mask_key, facts.pick, facts.mask_form)
+        readings = facts.pick, facts.mask_form, facts.graph, facts.moving_bounds
+        return cls(facts.roles, facts.as_bytes, mask_key, *readings)
 
     @classmethod
     def empty(cls, adapter: AdapterSettings, as_bytes: bool = False) -> Codecs:
         """For an env whose roles are still to be met."""
-        return cls([], as_bytes, adapter.mask_key, adapter.picking, adapter.mask_form)
+        readings = adapter.picking, adapter.mask_form, adapter.graph or (), adapter.moving_bounds
+        return cls([], as_bytes, adapter.mask_key, *readings)
 
     def add(self, role: Role) -> int:
         """The role's index. A new role gets the next one, and its codecs."""
@@ -74,16 +82,17 @@ class Codecs:
         return self.roles[role]
 
     def _codecs_for(self, role: Role) -> tuple[ObservationCodec, ActionCodec, KeyPath]:
-        """`pick` holds for each role that has a list of that name, and a Discrete action."""
+        """`pick` holds for each role that has a list of that name, and a discrete choice."""
         action, key = ActionCodec(role.action), self.mask_key
         mask_path = nested_mask_path(role.observation, key, action.declared.flags)
         path = pickable(role.observation, key).get(self.pick.name) if self.pick else None
-        if not self.pick or path is None or role.action.kind != "Discrete":
-            return ObservationCodec(role.observation, self.as_bytes, [(key,)]), action, mask_path
+        space = with_graph(role.observation, self.graph)
+        if not self.pick or path is None or not can_pick(role.action):
+            return ObservationCodec(space, self.as_bytes, [(key,)]), action, mask_path
         masks = [(key,), (*mask_path, key)]
-        codec = ObservationCodec(for_picking(role.observation, path, masks), self.as_bytes, masks)
+        codec = ObservationCodec(for_picking(space, path, masks), self.as_bytes, masks)
         position = [each for each, _ in codec.layout.lists].index(path)
-        is_padded = not dict(role.observation.leaves())[path].item
+        is_padded = not dict(space.leaves())[path].item
         return codec, PickCodec(role.action, self.pick, position, is_padded), mask_path
 
     def picks_padded(self, role: int) -> bool:
@@ -100,8 +109,30 @@ class Codecs:
         """The width of an agent's slot in the central state: features and a presence flag."""
         return max(observations.dense_width for observations, _ in self.layouts) + 1
 
-    def state_width(self, facts: EnvFacts) -> int:
-        """The width of a central critic's input."""
+    def state_layout(self, facts: EnvFacts) -> ObservationLayout:
+        """Of the central state: the env's own, a list of the agents alive, or a slot for each."""
         if facts.state:
-            return ObservationCodec(facts.state, root="state").layout.dense_width
-        return facts.slots * self.slot_width
+            return ObservationCodec(facts.state, root="state").layout
+        if facts.open_ended:
+            return ObservationLayout((), 0, (), 0, ((AGENTS, self.message_layout()),))
+        return ObservationLayout((), facts.slots * self.slot_width, (), 0)
+
+    def message_layout(self, ids: int = 0) -> ObservationLayout:
+        """Of `messages`, for a network that tells so many agents apart."""
+        return ObservationLayout((), self.message_starts[-1], (ids,) * bool(ids), 0)
+
+    @property
+    def message_starts(self) -> list[int]:
+        return np.cumsum([0, *(1 + each.dense_width for each, _ in self.layouts)]).tolist()
+
+    def messages(self, layout: int, inputs: Inputs) -> np.ndarray:
+        """Observations as other agents' networks get them, in rows of one width for all layouts.
+
+        Each layout has a block: a flag, and its `dense` features. The agent's position follows.
+        """
+        starts = self.message_starts
+        rows = np.zeros((len(inputs.flat), starts[-1] + 1))
+        features = self.layouts[layout][0].dense(inputs.flat, inputs.image, inputs.lists)
+        rows[:, starts[layout] + 1 : starts[layout + 1]] = features
+        rows[:, starts[layout]], rows[:, -1] = 1, inputs.agent
+        return rows

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from runner.core.findings import Finding, Findings, Report, some
-from runner.core.lists import MOST_ITEMS, column_of
+from runner.core.lists import MOST_EDGES, MOST_ITEMS, column_of
 from runner.core.space import KeyPath, Space, key_text
+from runner.environments.spaces.graphs import parts_of
 from runner.environments.spaces.values import NUMERIC, numbers, sketch, squeezes_to
 
 # Copies of n observations: an array [n, *shape] for each leaf. That of a list has n objects, each
@@ -97,6 +98,11 @@ class ObservationCopier:
         elif space.kind == "Tuple":
             if _length(value) != len(space.parts):
                 return mismatch(f"a tuple of {len(space.parts)}")
+        elif space.nested:
+            if (parts := parts_of(space, value, batch)) is None:
+                is_graph = space.kind == "Graph"
+                return mismatch("a GraphInstance" if is_graph else f"shape {batch + space.shape}")
+            value = parts
         elif space.item:
             if batch and _length(value) != batch[0]:
                 return mismatch(f"a list for each of {batch[0]} copies")
@@ -135,8 +141,9 @@ class ObservationCopier:
         count = _stacked_length(value, copier.leaves[0][0]) if by_leaf else _length(value)
         if count is None:
             return None
-        if count > min(space.longest or MOST_ITEMS, MOST_ITEMS):
-            report(_too_long(space, self.keys[path], count))
+        limit = MOST_ITEMS if space.nodes is None else MOST_EDGES
+        if count > min(space.longest or limit, limit):
+            report(_too_long(space, self.keys[path], count, limit))
             return copier.nothing()
         if by_leaf and count:
             return copier.take_one(value, report, batch=count)
@@ -170,11 +177,11 @@ def _stacked_length(value: Any, first_leaf: KeyPath) -> int | None:
         return None
 
 
-def _too_long(space: Space, key: str, count: int) -> Finding:
-    if space.longest and space.longest < MOST_ITEMS:
+def _too_long(space: Space, key: str, count: int, limit: int) -> Finding:
+    if space.longest and space.longest < limit:
         most, help = f"{space.longest:,}, as its space declares", "raise the space's max_len"
     else:
-        most = f"{MOST_ITEMS:,}, which is the limit for any list"
+        most = f"{limit:,}, which is the limit for any list" + " of edges" * bool(space.nodes)
         help = "in the env or a wrapper, keep the items that matter most, and sum up the others"
     message = "a list has more items than it may"
     got = f"{count:,} items"

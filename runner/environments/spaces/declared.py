@@ -9,15 +9,15 @@ import numpy as np
 
 from runner.core.findings import brief, fault
 from runner.core.space import KeyPath, Space, key_text
+from runner.environments.spaces.graphs import edge_lists
 from runner.environments.spaces.values import sketch
 
-KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Sequence", "Dict", "Tuple")
+KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Sequence", "Graph", "Dict", "Tuple")
 COUNTS = ("n", "nvec", "num_categories")  # of a discrete space; the last is JaxMARL's
 WAYS_FORWARD = {
     "dict": "put it in gymnasium.spaces.Dict(...)",
     "Text": "encode it as numbers in a wrapper: a Discrete of known words, or a padded"
     " MultiDiscrete of characters",
-    "Graph": "give it as Boxes of fixed size in a wrapper: node features and an adjacency matrix",
     "OneOf": "declare a Dict with a Discrete that says which case holds, and an entry for each",
 }
 
@@ -39,7 +39,15 @@ def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
         entries = space.spaces.items() if kind == "Dict" else enumerate(space.spaces)
         return Space(kind, parts=tuple((k, read_space(s, root, (*path, k))) for k, s in entries))
     if kind == "Sequence":
-        return _read_list(space, root, path)
+        item = space.feature_space if hasattr(space, "feature_space") else space.child_space
+        stacked, longest = bool(getattr(space, "stack", False)), getattr(space, "max_len", None)
+        item, longest = _read_item(item, root, path), longest and int(longest)
+        return Space(kind, item=item, stacked=stacked, longest=longest)
+    if kind == "Graph":
+        nodes, edges = (*path, "nodes"), (*path, "edges")
+        listed = Space("Sequence", item=_read_item(space.node_space, root, nodes), stacked=True)
+        edge = None if space.edge_space is None else _read_item(space.edge_space, root, edges)
+        return Space(kind, parts=(("nodes", listed), *edge_lists(edge, nodes)))
     if kind is None:
         help = WAYS_FORWARD.get(
             type(space).__name__, "declare it with those, in the env or in a wrapper"
@@ -64,12 +72,11 @@ def read_space(space: Any, root: str, path: KeyPath = ()) -> Space:
         high = low + np.asarray(counts, np.float64) - 1
     shape = tuple(int(n) for n in np.atleast_1d(space.shape))
     dtype = np.dtype(getattr(space, "dtype", None) or (np.float32 if kind == "Box" else np.int64))
-    return Space(kind, shape, dtype.name, _compact(low), _compact(high))
+    return Space(kind, shape, dtype.name, compact(low), compact(high))
 
 
-def _read_list(space: Any, root: str, path: KeyPath) -> Space:
-    """Gymnasium's Sequence, or RLlib's Repeated."""
-    declared = space.feature_space if hasattr(space, "feature_space") else space.child_space
+def _read_item(declared: Any, root: str, path: KeyPath) -> Space:
+    """Of Gymnasium's Sequence or RLlib's Repeated, or a graph's node or edge."""
     item, key = read_space(declared, f"{key_text(root, path)}[i]"), key_text(root, path)
     if root == "action_space":
         help = "choose one item at a time, with a Discrete and adapter.pick; or use a MultiBinary"
@@ -78,11 +85,10 @@ def _read_list(space: Any, root: str, path: KeyPath) -> Space:
         help = "for a list of lists, give the inner items as one list, each with its outer item's"
         message = "a list's items must be numbers of a fixed shape"
         raise fault("unsupported-space", message, key=key, got=str(item), help=f"{help} numbers")
-    stacked, longest = bool(getattr(space, "stack", False)), getattr(space, "max_len", None)
-    return Space("Sequence", item=item, stacked=stacked, longest=longest and int(longest))
+    return item
 
 
-def _compact(bound: Any) -> tuple[float, ...]:
+def compact(bound: Any) -> tuple[float, ...]:
     """A bound as a flat tuple, with a single entry if all are equal."""
     values = np.asarray(bound, np.float64).ravel()
     return tuple((values[:1] if (values == values[:1]).all() else values).tolist()) or (0.0,)
@@ -111,6 +117,8 @@ def infer_space(samples: Sequence[Any], declared: Space | None, flags: bool = Tr
 
     With `flags`, there are enough samples to believe that an array holds only 0 and 1.
     """
+    if declared and declared.kind == "Graph":
+        return None
     if declared and declared.item:
         return _infer_list(samples, declared, flags)
     first = samples[0]

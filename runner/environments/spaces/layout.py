@@ -13,6 +13,8 @@ import numpy as np
 from runner.core.space import KeyPath
 
 MOST_PRECISE_REALS = 256  # more are kept in float32, to save memory
+# The paths of lists of other agents' observations. No env's key is like them.
+AGENTS, HEARD = (Ellipsis, "agents"), (Ellipsis, "heard")
 
 
 class Encoded(NamedTuple):
@@ -33,6 +35,14 @@ class Part:
     width: int  # as a network sees it: categories are one-hot
 
 
+class GraphLists(NamedTuple):
+    """Where the lists of one graph lie among those of an observation."""
+
+    nodes: int
+    links: int
+    edges: int | None  # their features, if they have any
+
+
 @dataclass(frozen=True)
 class ObservationLayout:
     """The shape of an encoded observation, which is all that a network must know of its space."""
@@ -42,6 +52,7 @@ class ObservationLayout:
     categories: tuple[int, ...]  # how many values each category has
     bytes: int  # how many image entries, which are stored as uint8
     lists: tuple[tuple[KeyPath, ObservationLayout], ...] = ()  # each with the layout of an item
+    graphs: tuple[GraphLists, ...] = ()
     most_one_hot: float = math.inf  # a category with more values reaches a network as digits
 
     def with_digits(self, most_one_hot: float) -> ObservationLayout:
@@ -86,8 +97,23 @@ class ObservationLayout:
         return [item for _, item in self.lists]
 
     @cached_property
+    def summarised(self) -> list[int]:
+        """The positions of the lists with features, which are all but the graphs' links."""
+        return sorted(set(range(len(self.lists))) - {graph.links for graph in self.graphs})
+
+    @cached_property
+    def pooled(self) -> list[int]:
+        """Those whose items an encoder pools. The edges of a graph only inform its nodes."""
+        return sorted(set(self.summarised) - {graph.edges for graph in self.graphs})
+
+    @property
+    def for_critic(self) -> ObservationLayout:
+        """Of a central state: the lists that a critic encodes, beside getting all of it `dense`."""
+        return self if self.graphs or (self.lists[:1] and self.lists[0][0] == AGENTS) else NOTHING
+
+    @cached_property
     def dense_width(self) -> int:
-        return self.features + sum(1 + 2 * item.features for item in self.items)
+        return self.features + sum(1 + 2 * self.items[n].features for n in self.summarised)
 
     @cached_property
     def flat(self) -> int:
@@ -112,8 +138,8 @@ class ObservationLayout:
         if self.dense_width == self.reals:
             return flat
         summaries = [
-            np.array([item._summary(items) for items in column])
-            for item, column in zip(self.items, lists.T, strict=True)
+            np.array([self.items[n]._summary(items) for items in lists[:, n]])
+            for n in self.summarised
         ]
         return np.concatenate([self._with_one_hots(flat), image, *summaries], axis=1)
 
@@ -125,5 +151,8 @@ class ObservationLayout:
     def _summary(self, items: np.ndarray) -> np.ndarray:
         if not len(items):
             return np.zeros(1 + 2 * self.features)
-        features = self._with_one_hots(items) if self.categories else items
+        features = self._with_one_hots(items) if self.categories else items[:, : self.reals]
         return np.concatenate([[len(items)], features.mean(0), features.max(0)])
+
+
+NOTHING = ObservationLayout((), 0, (), 0)

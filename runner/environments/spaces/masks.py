@@ -14,7 +14,7 @@ from runner.core.space import KeyPath, Space
 from runner.environments.spaces.actions import ActionCodec, ActionLayout
 from runner.environments.spaces.observations import RowReport
 from runner.environments.spaces.picking import PickCodec
-from runner.environments.spaces.values import numbers, part_at, sketch, squeezes_to
+from runner.environments.spaces.values import is_sequence, numbers, part_at, sketch, squeezes_to
 
 Entry = Callable[[Any, Any], Any]  # picks an agent's part from what an env gave for all agents
 
@@ -115,6 +115,8 @@ def take_mask(
         expected = f"values of {codec.space}"
         report(Finding("bad-mask", message, key="action mask", expected=expected, got=sketch(mask)))
         return np.ones((*batch, flags), bool)
+    if not batch and (table := _by_option(codec, mask)) is not None:
+        return table
     if type(mask) is np.ndarray and mask.shape == (*batch, flags) and mask.dtype.kind in "biuf":
         return mask.copy()
     if (flat := _flatten(codec.space, mask, batch)) is not None:
@@ -137,6 +139,39 @@ def take_mask(
     return np.ones((*batch, flags), bool)
 
 
+def _by_option(codec: ActionCodec, mask: Any) -> np.ndarray | None:
+    """For a pick with further choices, a row for each option: its flag, and then those of others.
+
+    The mask has a part for each choice, which for a later one may have a row for each option.
+    With just one later choice, those rows may be all of it.
+    """
+    if not isinstance(codec, PickCodec) or codec.layout.width == 1:
+        return None
+    if isinstance(mask, Mapping | tuple | list):
+        given = []
+        for path, leaf in codec.discrete:
+            entry = part_at(mask, path)
+            is_one = entry is None or leaf.kind == "Discrete" or not is_sequence(entry)
+            given += [entry] * leaf.size if is_one else list(entry)
+    else:
+        given = [None, mask]
+    if len(given) != len(codec.declared.choices) or all(each is None for each in given):
+        return None
+    first, *parts = map(numbers, given)
+    tables = [each for each in parts if each is not None and each.ndim == 2]
+    if first is None and not tables and not isinstance(mask, Mapping | tuple | list):
+        return None  # it is flat
+    count = len(tables[0]) if tables else codec.actions if first is None else first.size
+    blocks: list[np.ndarray] = []
+    for entry, part, size in zip(given, (first, *parts), codec.declared.choices, strict=True):
+        shapes = [(size,), (count, size)] if blocks else [(count,)]
+        part = np.ones(shapes[0]) if entry is None else part
+        if part is None or part.shape not in shapes:
+            return None
+        blocks.append(np.broadcast_to(part, shapes[-1]))
+    return np.column_stack(blocks)
+
+
 def _listed(codec: ActionCodec, legal: Any) -> np.ndarray | None:
     """The flags for a collection of legal actions, or None if it is no such thing."""
     array = numbers(list(legal) if isinstance(legal, Set | range) else legal)
@@ -150,7 +185,8 @@ def are_flags(codec: ActionCodec, mask: Any) -> bool:
     """Whether a value is a mask for that action space."""
     if codec.lists_legal:
         return _listed(codec, mask) is not None
-    flags = None if mask is None else _flatten(codec.space, mask, ())
+    flags = _by_option(codec, mask)
+    flags = _flatten(codec.space, mask, ()) if flags is None and mask is not None else flags
     return flags is not None and bool(np.isin(flags, (0, 1)).all())
 
 

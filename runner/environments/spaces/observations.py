@@ -9,9 +9,10 @@ import numpy as np
 
 from runner.core.findings import Finding, Level
 from runner.core.lists import split_items
-from runner.core.space import KeyPath, Space
+from runner.core.space import LINKS, KeyPath, Space
 from runner.environments.spaces.copying import LeafArrays, ObservationCopier, joined
-from runner.environments.spaces.layout import Encoded, ObservationLayout, Part
+from runner.environments.spaces.graphs import broken_links
+from runner.environments.spaces.layout import Encoded, GraphLists, ObservationLayout, Part
 
 RowReport = Callable[[Finding, int], None]  # also told which of the observations it is about
 LARGEST = float(np.finfo(np.float32).max)
@@ -66,8 +67,14 @@ class ObservationCodec(ObservationCopier):
             for i, copier in copiers.items()
         }
         lists = tuple((self.leaves[i][0], codec.layout) for i, codec in self.item_codecs.items())
+        place = {path: position for position, (path, _) in enumerate(lists)}
+        graphs = tuple(
+            GraphLists(place[leaf.nodes], place[path], place.get((*path[:-1], "edges")))
+            for path, leaf in (self.leaves[i] for i in self.item_codecs)
+            if leaf.nodes is not None and path[-1] == LINKS
+        )
         self.layout: ObservationLayout = ObservationLayout(
-            tuple(parts), reals, tuple(categories), image_size, lists
+            tuple(parts), reals, tuple(categories), image_size, lists, graphs
         )
 
     @cached_property
@@ -120,7 +127,18 @@ class ObservationCodec(ObservationCopier):
         lists = np.empty((count, len(self.item_codecs)), object)
         for position, (i, codec) in enumerate(self.item_codecs.items()):
             lists[:, position] = codec._pack_lists(arrays[i].tolist(), report)
+        for graph in self.layout.graphs:
+            self._check_links(graph, lists, report)
         return Encoded(flat, image, lists)
+
+    def _check_links(self, graph: GraphLists, lists: np.ndarray, report: RowReport) -> None:
+        """A graph that is reported loses its edges."""
+        key = self.keys[self.layout.lists[graph.links][0]]
+        edges = graph.links if graph.edges is None else graph.edges
+        for row, own in enumerate(lists):
+            if found := broken_links(key, len(own[graph.nodes]), own[graph.links], len(own[edges])):
+                report(found, row)
+                own[graph.links], own[edges] = own[graph.links][:0], own[edges][:0]
 
     def _pack_lists(self, lists: list[LeafArrays], report: RowReport) -> np.ndarray:
         """Of a codec for items. `report` is told which of the lists a finding is about."""

@@ -1,4 +1,4 @@
-"""`adapter.pick`: a Discrete action that chooses an item of a list in the observation.
+"""`adapter.pick`: an action whose first choice is an item of a list in the observation.
 
 The env counts its fixed actions before and after the items. A policy counts all fixed actions
 first, and its mask ends with the longest list at hand, so nothing in it depends on how many
@@ -17,25 +17,30 @@ from runner.core.findings import Finding, fault, ignore
 from runner.core.lists import lengths_of
 from runner.core.space import KeyPath, Pick, Space, dotted
 from runner.environments.spaces.actions import ActionCodec
+from runner.environments.spaces.graphs import as_list
 from runner.environments.spaces.observations import RowReport
 
 
 def pickable(observation: Space, mask_key: str) -> dict[str, KeyPath]:
-    """The lists, and the arrays whose rows could be taken for one, by their names."""
-    return {
+    """The graphs, the lists, and the arrays whose rows could be taken for one, by their names."""
+    leaves = dict(observation.leaves())
+    graphs = {dotted(path[:-1]): leaf.nodes for path, leaf in leaves.items() if leaf.nodes}
+    return graphs | {
         dotted(path): path
-        for path, leaf in observation.leaves()
-        if (leaf.item or leaf.shape) and mask_key not in path
+        for path, leaf in leaves.items()
+        if (leaf.item or leaf.shape) and mask_key not in path and not leaf.nodes
     }
+
+
+def can_pick(action: Space) -> bool:
+    first = next((leaf for _, leaf in action.leaves() if leaf.kind != "Box"), None)
+    return bool(first and "Discrete" in first.kind)
 
 
 def for_picking(space: Space, picked: KeyPath, masks: list[KeyPath], path: KeyPath = ()) -> Space:
     """An observation space with a list at `picked`, and without its masks, whose size may vary."""
     if path == picked and not space.item:
-        lows, highs = (bound.reshape(space.shape) for bound in space.bounds())
-        low, high = tuple(lows.min(0).ravel().tolist()), tuple(highs.max(0).ravel().tolist())
-        item = replace(space, shape=space.shape[1:], low=low, high=high)
-        return Space("Sequence", item=item, stacked=True)
+        return as_list(space)
     parts = tuple(
         (key, for_picking(part, picked, masks, (*path, key)))
         for key, part in space.parts
@@ -57,31 +62,56 @@ class PickCodec(ActionCodec):
         self.start = int(self.first[0])
         self.before, self.after = max(pick.before, -self.start), pick.after
         self.fixed = self.before + self.after
-        self.most_items = self.declared.flags - self.fixed
+        self.actions, *others = self.declared.choices  # the first counts the env's, for the pick
+        self.most_items = self.actions - self.fixed
         if self.most_items < 1:
             message = "adapter.fixed_before and fixed_after leave no action for an item"
             raise fault("bad-value", message, key="action_space", got=str(space))
-        self.layout = replace(self.layout, choices=(self.fixed,), picks_from=position)
+        self.layout = replace(self.layout, choices=(self.fixed, *others), picks_from=position)
 
     def with_actions(self, count: int) -> PickCodec:
         """For an env that has so many."""
-        space = replace(self.space, high=(self.start + count - 1,))
+        path, leaf = self.discrete[0]
+        high = self.start + count - 1, *leaf.bounds()[1][1:].tolist()
+        space = self.space.with_part(path, replace(leaf, high=high))
         return PickCodec(space, self.pick, self.position, self.padded)
 
+    def _for_env(self, option: np.ndarray) -> np.ndarray:
+        """Counted from 0."""
+        moved = np.where(option < self.fixed, option + self.most_items, option - self.after)
+        return np.where(option < self.before, option, moved)
+
     def scale(self, rows: np.ndarray, stretched: bool = False) -> np.ndarray:
-        moved = np.where(rows < self.fixed, rows + self.most_items, rows - self.after)
-        return np.where(rows < self.before, rows, moved).astype(np.float64) + self.start
+        values = super().scale(rows, stretched)
+        values[:, 0] = self._for_env(rows[:, 0]).astype(np.float64) + self.start
+        return values
 
     def unscale(self, values: np.ndarray, stretched: bool = False) -> np.ndarray:
-        index = values - self.start
+        rows, index = super().unscale(values, stretched), values[..., 0] - self.start
         is_item = index < self.before + self.most_items
         moved = np.where(is_item, index + self.after, index - self.most_items)
-        return np.where(index < self.before, index, moved).astype(np.float32)
+        rows[..., 0] = np.where(index < self.before, index, moved)
+        return rows
 
     def in_declared_order(self, by_option: np.ndarray) -> np.ndarray:
-        declared, options = np.zeros(self.declared.flags, by_option.dtype), by_option.nonzero()[0]
-        declared[self.scale(options).astype(int) - self.start] = by_option[options]
-        return declared
+        """The entries of the other choices are added up over the options."""
+        table, first = self.layout.by_option(by_option), np.zeros(self.actions, by_option.dtype)
+        (options,) = table[:, 0].nonzero()
+        first[self._for_env(options)] = table[options, 0]
+        return np.append(first, table[options, 1:].sum(0).astype(first.dtype))
+
+    def allows(self, row: np.ndarray, mask: np.ndarray) -> bool:
+        if not super().allows(row, mask):
+            return False
+        block = self.layout.by_option(mask)[self.unscale(row[None])[:, 0].astype(int), 1:]
+        return bool(self.layout.others.legal((row - self.first)[None, 1:], block)[0])
+
+    def table_of(self, env_mask: np.ndarray) -> np.ndarray:
+        """An env's mask with a row for each option. A flat one has the same others for all."""
+        if env_mask.ndim == 2:
+            return env_mask
+        first, others = np.split(env_mask, [max(0, len(env_mask) - self.layout.others.flags)])
+        return np.column_stack([first, np.tile(others, (len(first), 1))])
 
     def masks(
         self,
@@ -97,7 +127,10 @@ class PickCodec(ActionCodec):
         """
         column = lists[:, self.position]
         lengths = lengths_of(column)
-        mask = np.arange(self.fixed + max(1, lengths.max())) < self.fixed + lengths[:, None]
+        exists = np.arange(self.fixed + max(1, lengths.max())) < self.fixed + lengths[:, None]
+        others = self.layout.others
+        table = exists[..., None].repeat(1 + others.flags, -1)
+        mask = table[..., 0]  # a view
         self.met_masks |= len(offered) > 0
         if report is None:
             report = ignore
@@ -105,19 +138,21 @@ class PickCodec(ActionCodec):
         for row in np.flatnonzero(lengths > self.most_items).tolist():
             report(self._too_long(lengths[row]), row)
             mask[row, self.fixed + self.most_items :] = False
-        for row, flags in zip(offered, env_masks, strict=True):
+        for row, flags in zip(offered, map(self.table_of, env_masks), strict=True):
             length = min(lengths[row], self.most_items)
             if problem := self._misfit(flags, length):
                 report(problem, int(row))
                 continue
             after = len(flags) - self.after
             in_order = flags[: self.before], flags[after:], flags[self.before :][:length]
-            mask[row, : self.fixed + length] = np.concatenate(in_order)
+            table[row, : self.fixed + length] = np.concatenate(in_order)
+        if others.flags:  # an option is no use unless each other choice has a value for it
+            mask &= np.logical_or.reduceat(table[..., 1:], others.offsets, axis=-1).all(-1)
         self._drop_padding(column, mask)
         for row in np.flatnonzero(~mask.any(1)).tolist():
             report(self._nothing_to_pick(lengths[row]), row)
-            mask[row, : max(1, self.fixed + len(column[row]))] = True
-        return mask
+            table[row, : max(1, self.fixed + len(column[row]))] = True
+        return table.reshape(len(table), -1)
 
     def _drop_padding(self, column: np.ndarray, mask: np.ndarray) -> None:
         """Padding is the rows at an array's end that are masked and hold only zeros."""
@@ -126,7 +161,7 @@ class PickCodec(ActionCodec):
             column[row] = items[: len(np.trim_zeros(real, "b"))].copy()
 
     def _misfit(self, flags: np.ndarray, length: int) -> Finding | None:
-        sizes = self.declared.flags, self.fixed + length
+        sizes = self.actions, self.fixed + length
         if len(flags) in sizes and ((flags == 0) | (flags == 1)).all():
             return None
         return Finding(
@@ -134,7 +169,7 @@ class PickCodec(ActionCodec):
             "the action mask does not fit the list that the action picks from",
             key="action mask",
             expected=f"a 0 or 1 for each of the {sizes[0]} actions, or the {sizes[1]} that exist",
-            got=f"{len(flags)} values: {flags}",
+            got=f"{len(flags)} values: {flags[:, 0]}",
         )
 
     def _too_long(self, length: int) -> Finding:

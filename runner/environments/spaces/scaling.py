@@ -57,6 +57,15 @@ class Scaling(NamedTuple):
             overshoot=LONE_OVERSHOOT * ~self.whole,
         )
 
+    def moved(self, low: Any, high: Any, xp: Any = np) -> Scaling:
+        """Of one whose reals lie from 0 to 1: with those bounds instead, which may be by row."""
+        bounded = (self.low > -NO_BOUND) & (self.high < NO_BOUND)
+        whole = xp.where(self.whole, 1.0, 0.0)
+        old = xp.where(bounded, self.high - self.low + whole, 1.0)
+        ratio = xp.where(bounded, high - low + whole, 1.0) / old
+        start = xp.where(bounded, low + (self.start - self.low) * ratio, self.start)
+        return self._replace(low=low, high=high, start=start, span=self.span * ratio)
+
     def scale(self, rows: Any, xp: Any = np) -> Any:
         """Rows of float64 in the units of the space. `xp` is NumPy, or torch for an export.
 

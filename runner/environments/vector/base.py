@@ -7,7 +7,7 @@ object that steps all copies. Both check all that the env returns, and say where
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,8 +22,9 @@ from runner.core.snapshots import restored
 from runner.core.state import Attributes, EpisodeLog, FailedEpisode, Seeds
 from runner.environments.adapters.layers import assign
 from runner.environments.adapters.protocol import RESETS_IN_STEP
-from runner.environments.spaces.actions import action_form
+from runner.environments.spaces.actions import ActionCodec, action_form
 from runner.environments.spaces.copying import LeafArrays
+from runner.environments.spaces.declared import read_space
 from runner.environments.spaces.masks import policy_masks
 from runner.environments.vector.central_state import CentralState
 from runner.environments.vector.durations import durations
@@ -141,11 +142,18 @@ class VectorEnv(ABC):
     def replay(self, saved: list[EpisodeLog]) -> Iterator[TimeStep]:
         """Play again the episodes that `episode` logged, one for each of `env_copies`."""
 
+    def action_codec(self, role: int, seats: Iterable[int]) -> ActionCodec:
+        """For a row of each of those seats, which are due and have that role."""
+        codec = self.codecs.action[role]
+        if not self.codecs.moving_bounds:
+            return codec
+        return codec.within([read_space(self.view(seat)[2], "action_space") for seat in seats])
+
     def scale(self, seats: np.ndarray, rows: np.ndarray, stretched: bool = False) -> np.ndarray:
         """Policies' rows for those seats, in the units of each agent's space."""
         values = np.zeros((len(seats), self.codecs.action_width))
         for role, which in by_value(self.seats.role[seats]):
-            codec = self.codecs.action[role]
+            codec = self.action_codec(role, seats[which])
             used = slice(codec.layout.width)
             values[which, used] = codec.scale(rows[which, used], stretched)
         return values
@@ -318,7 +326,7 @@ class VectorEnv(ABC):
         mask = policy_masks(codec, encoded.lists, offered, masks, None if is_final else report)
         no_state = self.central_state.values[:0]  # until the whole timestep is known
         inputs = Inputs(*encoded, mask, no_state, self.seats.agent[seats])
-        return ObsGroup(self.codecs.layout_of[role], seats, inputs, masked)
+        return ObsGroup(self.codecs.layout_of[role], seats, inputs, masked, encoded.lists[:, :0])
 
     def _complete(
         self, timestep: TimeStep, copies: np.ndarray, states: list[LeafArrays], after_reset: bool
@@ -337,7 +345,7 @@ class VectorEnv(ABC):
                 self.say(problem[1])
         if states and (codec := self.central_state.codec):
             encoded = codec.pack(states, len(copies), report)
-            self.central_state.values[copies] = codec.layout.dense(*encoded)
+            self.central_state.update(copies, codec.layout, encoded)
         self.central_state.add_to(timestep, after_reset)
         return timestep
 

@@ -5,18 +5,26 @@ A *seat* is one agent in one env copy. Past the adapters, agents are only seat n
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from runner.core.facts import BRIDGED, EnvFacts, Role, name_of
-from runner.core.findings import Fault, fault
+from runner.core.findings import Fault, Finding, fault
 from runner.core.space import Space
+from runner.environments.spaces.actions import as_shares
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.declared import read_space
 
 MOST_CHOICES = 2**24  # past this, a float32 cannot hold an index
+MOVING_BOUNDS = Finding(
+    "moving-bounds",
+    "the bounds of the action move as the env runs; policies choose a share of the present range",
+    "repair",
+    key="action_space",
+    changes={"moving_bounds": True},
+)
 
 
 @dataclass
@@ -51,13 +59,13 @@ class AgentSpaces:
         copies disagree, not that a space has changed.
         """
         name = name_of(agent)
-        role = Role(
-            read_space(spaces[0], "observation_space"), read_space(spaces[1], "action_space")
-        )
+        action = read_space(spaces[1], "action_space")
+        action = as_shares(action) if self.codecs.moving_bounds else action
+        role = Role(read_space(spaces[0], "observation_space"), action)
         roles = self.codecs.roles
         if name in self.agents and not self.open_ended:
             if roles.get(role) != self.agents[name]:
-                raise _differs(name, list(roles)[self.agents[name]], role, new_copy)
+                raise self._change(name, list(roles)[self.agents[name]], role, new_copy)
             return self.agents[name]
         if self.facts is None:
             _check_size(name, role)
@@ -71,8 +79,22 @@ class AgentSpaces:
             self.ids[name] = agent
             return self.agents.setdefault(name, self.codecs.add(role))
         if role not in roles:
-            raise _differs(name, next(iter(roles)), role, new_copy)
+            raise self._change(name, next(iter(roles)), role, new_copy)
         return roles[role]
+
+    def _change(self, name: str, before: Role, now: Role, new_copy: bool) -> Fault:
+        """The probe follows an action's bounds that move. Any other change is an error."""
+        shares = [Role(each.observation, as_shares(each.action)) for each in (before, now)]
+        if new_copy or shares[0] != shares[1] or self.api in ("batched", *BRIDGED):
+            return _differs(name, before, now, new_copy)
+        found = replace(
+            MOVING_BOUNDS, agents=(name,), expected=str(before.action), got=str(now.action)
+        )
+        if self.facts:
+            message = "the bounds of the action move, though they stood still in the check"
+            help = "add adapter.moving_bounds=true"
+            found = replace(found, message=message, level="error", changes={}, help=help)
+        return Fault(found)
 
 
 def _check_size(name: str, role: Role) -> None:

@@ -114,4 +114,6 @@ def _select(group: ObsGroup, kept: np.ndarray) -> ObsGroup:
     columns = (getattr(group.inputs, column.name) for column in fields(Inputs))
     # Without a central critic, the column of states has no rows.
     inputs = Inputs(*(column[kept] if len(column) else column for column in columns))
-    return ObsGroup(group.layout, group.seats[kept], inputs, group.masked)
+    return replace(
+        group, seats=group.seats[kept], inputs=inputs, state_lists=group.state_lists[kept]
+    )

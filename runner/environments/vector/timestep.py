@@ -19,6 +19,7 @@ class ObsGroup:
     seats: np.ndarray
     inputs: Inputs
     masked: np.ndarray  # the seats for which the env offered a mask
+    state_lists: np.ndarray  # [n, lists] those of the central state that a critic encodes itself
 
 
 @dataclass

@@ -12,7 +12,8 @@ from runner.core.facts import Role, name_of
 from runner.core.findings import Fault, Finding, nearest, some
 from runner.core.moments import Moments
 from runner.core.outliers import add_without_outliers
-from runner.core.space import KeyPath
+from runner.core.space import KeyPath, dotted
+from runner.environments.spaces.graphs import no_entry
 from runner.environments.spaces.picking import PickCodec, pickable
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.timestep import ObsGroup
@@ -56,6 +57,10 @@ class ListSurvey:
 
     def findings(self, masked: set[str]) -> Iterator[Finding]:
         """`masked` are the agents that were offered a mask."""
+        codecs = self.vector.codecs
+        names = {dotted(path) for role in codecs.roles for path, _ in role.observation.leaves()}
+        if codecs.graph and names and codecs.graph[0] not in names:
+            raise no_entry(codecs.graph[0], next(iter(codecs.roles)).observation)
         if finding := self._nothing_picks():
             yield finding
         elif name := self._suggestion(masked):
@@ -107,8 +112,8 @@ class ListSurvey:
         name, key, roles = codecs.pick.name, codecs.mask_key, list(codecs.roles)
         known = {each: role for role in roles for each in pickable(role.observation, key)}
         if name in known:
-            message = "adapter.pick needs a Discrete action, and nothing else beside it"
-            help = "make the other choices in steps of their own, or drop adapter.pick"
+            message = "adapter.pick needs an action with a discrete choice"
+            help = "put a Discrete beside it in a Tuple or a Dict, or drop adapter.pick"
             got = str(known[name].action)
             return Finding("bad-value", message, key="action_space", got=got, help=help)
         message = f"adapter.pick: the observation has no list {name}"

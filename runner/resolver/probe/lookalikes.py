@@ -70,7 +70,8 @@ class Lookalikes:
         """Those of items vary in number, so they are counted."""
         if layout.picks_from is None:
             return mask.copy()
-        return np.append(mask[: layout.flags], mask[layout.flags :].sum())
+        fixed, items = np.split(layout.by_option(mask)[:, 0], layout.choices[:1])
+        return np.append(fixed, items.sum())
 
     def _record(self, seat: int, layout: int) -> Record | None:
         name = name_of(self.vector.seats.ids[seat])

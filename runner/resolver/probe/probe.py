@@ -160,6 +160,7 @@ class Probe:
             and not (self.repeats.finding or self.found.faults())
             and luck_follows_seed(self.thrifty_opener().open(0), self.settings.check.steps)
         )
+        rivalry, sides = survey.rivalry.verdict(survey.paid_alike)
         return EnvFacts(
             api=self.agent_spaces.api,
             call=self.factory.describe(),
@@ -179,6 +180,10 @@ class Probe:
             warm_up=survey.warm_up(),
             item_warm_up=survey.lists.warm_up(),
             pick=codecs.pick,
+            graph=list(codecs.graph),
+            moving_bounds=codecs.moving_bounds,
+            rivalry=rivalry,
+            sides=sides,
             state_warm_up=survey.states,
             lookalikes=survey.lookalike_pairs(),
             imports_torch="torch" in sys.modules,

@@ -22,6 +22,7 @@ from runner.resolver.probe.lists import ListSurvey
 from runner.resolver.probe.lookalikes import Lookalike, Lookalikes
 from runner.resolver.probe.masks import MaskSurvey
 from runner.resolver.probe.metrics import MetricSurvey
+from runner.resolver.probe.rivalry import Rivalry
 
 MOST_KEPT = 2**22  # numbers of raw observations, before they are folded into moments
 BYTE_ROWS = 4  # images of one timestep whose values are counted
@@ -58,6 +59,7 @@ class Survey:
         self.may_share = vector.factory.settings.mapping.kind != "independent"  # a policy
         self.lookalikes, self.lists = Lookalikes(vector), ListSurvey(vector)
         self.masks, self.metrics = MaskSurvey(vector), MetricSurvey(vector)
+        self.rivalry = Rivalry(vector)
         self.actions: dict[int, np.ndarray] = {}  # what each seat plays next
         self.byte_counts: dict[tuple[int, KeyPath], np.ndarray] = {}  # by layout and image
 
@@ -81,6 +83,7 @@ class Survey:
             self.steps_past_end += 1
         self.metrics.watch(timestep, after_reset)
         self._watch_rewards(timestep)
+        self.rivalry.watch(timestep)
 
     def _watch_rewards(self, timestep: TimeStep) -> None:
         seats = self.vector.seats

@@ -105,10 +105,7 @@ def _sources(plan: Plan) -> Iterator[tuple[Path, Path]]:
     targets = [settings.env, *settings.wrappers.values(), settings.mapping.function]
     targets += settings.scripts
     for policy in plan.policies:
-        targets += [policy.model.network, policy.settings.algorithm]  # whose actors run there
-        targets += (
-            [policy.model.distribution] if isinstance(policy.model.distribution, Call) else []
-        )
+        targets += [*policy.model.users_parts, policy.settings.algorithm]  # whose actors run there
     entries = [Path(entry).resolve() for entry in sys.path]
     for target in (t.target if isinstance(t, Call) else t for t in targets if t):
         name = target if isinstance(target, str) else f"{getattr(target, '__module__', '')}.x"

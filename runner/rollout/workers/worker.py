@@ -110,7 +110,7 @@ class Worker:
         options = VectorOptions(
             plan.copies,
             central_state=plan.central,
-            keep_views=scripted,
+            keep_views=scripted or plan.env.moving_bounds or bool(plan.settings.adapter.hears),
             head_starts=self._head_starts(),
         )
         return Collector(plan, policy_set, factory, seeds, options, self.index * plan.copies)

@@ -16,7 +16,14 @@ from runner.store.files import write_csv, write_text, writing
 from runner.studies.explain.behaviour import Behaviour
 from runner.studies.explain.chart import Chart
 from runner.studies.explain.course import REWARD, STEP, course, responses
-from runner.studies.explain.lists import FIXED, by_fixed_action, by_item, names_by_item
+from runner.studies.explain.lists import (
+    FIXED,
+    by_fixed_action,
+    by_item,
+    by_picked_item,
+    names_by_item,
+    what_drives,
+)
 from runner.studies.explain.names import names_of
 from runner.studies.explain.strategy import SHARE, Strategy
 from runner.studies.report import drawing, markup
@@ -25,6 +32,10 @@ from runner.studies.report.markup import text
 
 PAGE = "explain.html"
 MOST_POLICIES, MOST_ACTIONS, MOST_RANKED = 6, 4, 8
+DRIVERS = (
+    "Each feature is shuffled among the items of a decision, and the policy is asked again."
+    " The share of decisions in which its likeliest pick then changes:"
+)
 METHOD = (
     "The charts show the states that the policies visit in evaluation, and say nothing of others."
     " A feature's range is cut into equal stretches, and grey bars show how often each is visited."
@@ -43,6 +54,7 @@ class Part:
     words: list[str]
     charts: list[Chart]
     ranking: list[tuple[str, float]] = field(default_factory=list)  # features, with their shares
+    drivers: list[tuple[str, float, str]] = field(default_factory=list)  # as `what_drives` has them
 
 
 @dataclass
@@ -57,7 +69,8 @@ class Section:
         (seed, first), *_ = self.by_seed.items()
         policies = list(dict.fromkeys(m.policy for b in self.by_seed.values() for m in b.free))
         strategies = [s for policy in policies[:MOST_POLICIES] for s in self._strategies(policy)]
-        self.parts = list(map(_part, strategies))
+        drivers = (self._drivers(policy) for policy in policies[:MOST_POLICIES])
+        self.parts = [*filter(None, drivers), *map(_part, strategies)]
         if hidden := policies[MOST_POLICIES:]:
             self.parts.append(Part("Further policies", [f"Not drawn: {some(hidden, 12)}."], []))
         leading = [s.names.features[s.ranking[0][0]] for s in strategies if s.ranking]
@@ -67,6 +80,12 @@ class Section:
             charts = list(responses(self.by_seed))
             words = [] if charts else ["No episode came near the forced step."]
             self.parts.append(Part("The response to a forced move", words, charts))
+
+    def _drivers(self, policy: str) -> Part | None:
+        played = [moves for b in self.by_seed.values() if (moves := b.of_policy(policy))]
+        if not (drivers := what_drives(played, next(iter(self.by_seed.values())).codecs)):
+            return None
+        return Part(f"{policy}: what drives the pick", [DRIVERS], [], drivers=drivers[:MOST_RANKED])
 
     def _strategies(self, policy: str) -> Iterator[Strategy]:
         played = {s: moves for s, b in self.by_seed.items() if (moves := b.of_policy(policy))}
@@ -89,6 +108,14 @@ class Section:
             yield Strategy(
                 policy, names_by_item(behaviour.codecs, moves.role), 0, items, is_flag=True
             )
+        picks = {s: by_picked_item(each, self.by_seed[s].codecs) for s, each in played.items()}
+        picks = {s: each for s, each in picks.items() if len(each.action)}
+        own = behaviour.names[moves.role]
+        names = replace(
+            names_by_item(behaviour.codecs, moves.role), actions=own.actions, choices=own.choices
+        )
+        for column in range(1, min(MOST_ACTIONS, len(own.actions))) if picks else ():
+            yield Strategy(policy, names, column, picks)
         if codec.fixed:
             names = replace(behaviour.names[moves.role], actions=[FIXED])
             yield Strategy(
@@ -161,6 +188,10 @@ def write_page(
         for part in section.parts:
             heading, words = labels.of_parts(part.title), [*_ranking(part, labels), *part.words]
             html += [f"<h3>{text(heading)}</h3>", *(f"<p>{text(each)}</p>" for each in words)]
+            lines = (f"{labels(name)}: {share:.0%}. {more}" for name, share, more in part.drivers)
+            html += ["<ul>", *(f"<li>{text(each)}</li>" for each in lines), "</ul>"] * bool(
+                part.drivers
+            )
             figures = [_figure(chart, folder, next(stems), labels) for chart in part.charts]
             html += ['<div class="charts">', *figures, "</div>"]
     html += ["<h2>How to read this</h2>", f"<p>{text(METHOD)}</p>", "</html>\n"]

@@ -23,6 +23,7 @@ from runner.core.plan import Plan, PolicyPlan
 from runner.core.settings import Call
 from runner.models.starting import start_policies
 from runner.models.torch_state import torch_defaults
+from runner.resolver.communication import teams_of
 from runner.store.files import distinct, file_name, write_bytes, writing
 from runner.store.folder import RunFolder
 from runner.store.format import FIRST_FORMAT, write_space
@@ -101,7 +102,7 @@ def _files(
 
     def program_that(play: Play) -> Program:
         with torch_defaults():
-            return Program(policy_set.stacks[0], policy, plan.env, policy_set.codecs, play)
+            return Program(policy_set.stacks[0], policy, plan, policy_set.codecs, play)
 
     program = program_that("greedy" if greedy else "own noise")
     # In onnxruntime all sessions of a process draw the same random numbers, so agents that drew
@@ -152,8 +153,8 @@ def _exporting(policy: PolicyPlan, form: str) -> Iterator[None]:
             f"the model of policy {policy.id} cannot be exported with {form}",
             where=raised(error, "it").where,
             got=f"{type(error).__name__}: {brief(error, 200)}",
-            help="keep to tensor operations, with no `if` on a tensor's values and no NumPy;"
-            " runner.load can still play the policy",
+            help="keep to tensor operations, with no `if` on a tensor's values, no NumPy, and no"
+            " lists in an encoder of your own; runner.load can still play the policy",
         ) from error
     finally:
         distribution.set_default_validate_args(validating)
@@ -179,6 +180,7 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program, further: list
         "env": plan.env.call,
         "mask_key": plan.settings.adapter.mask_key,
         "mask_form": plan.env.mask_form,
+        "teammates": [team for team in teams_of(plan) if set(team) & set(policy.agents)],
         "skip_wrappers": list(plan.settings.adapter.skip_wrappers),
         "wrappers": [
             storable({"_target_": call.target, "_args_": call.args, **call.kwargs})

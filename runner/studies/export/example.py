@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
+NEEDED = {"mask": "an action mask", "heard": "messages", "bounds": "bounds that move"}
 
 
 class Policy:
@@ -46,21 +47,46 @@ class Policy:
     def reset(self) -> None:
         self.memory: Any = 0
 
-    def act(self, observation: Any, mask: Any = None) -> dict[str, Any]:
-        """The action's leaves, by name. `mask` is flat: a flag for each option of each choice."""
-        if mask is None and isinstance(observation, dict):
-            mask = observation.get(self.about["mask_key"])
-        if mask is None and any(port.get("used_in_training") for port in self.about["inputs"]):
-            raise ValueError("this policy was trained with an action mask: pass mask=")
+    def act(
+        self, observation: Any, mask: Any = None, heard: Any = None, bounds: Any = None
+    ) -> dict[str, Any]:
+        """The action's leaves, by name. `mask` is flat: a flag for each option of each choice.
+
+        If the policy hears others, `heard` lists the `message` of each teammate who acts now.
+        If the bounds of its action move, `bounds` is (low, high), for all its real numbers.
+        """
+        mask = self._mask(observation, mask)
+        needs = {port["kind"] for port in self.ports if port.get("used_in_training", True)}
+        for kind, name, value in (
+            ("mask", "mask", mask),
+            ("heard", "heard", heard),
+            ("low", "bounds", bounds),
+        ):
+            if value is None and kind in needs:
+                raise ValueError(f"this policy was trained with {NEEDED[name]}: pass {name}=")
+        outputs = self._outputs(observation, mask, [] if heard is None else heard, bounds or (0, 1))
+        self.memory = outputs.pop("next_memory", 0)
+        return {name: value for name, value in outputs.items() if name != "message"}
+
+    def message(self, observation: Any, mask: Any = None) -> Any:
+        """What its teammates hear of that observation."""
+        return self._outputs(observation, self._mask(observation, mask), [], (0, 1))["message"]
+
+    def _mask(self, observation: Any, mask: Any) -> Any:
+        is_inside = mask is None and isinstance(observation, dict)
+        return observation.get(self.about["mask_key"]) if is_inside else mask
+
+    def _outputs(self, observation: Any, mask: Any, heard: Any, bounds: Any) -> dict[str, Any]:
         mask = True if mask is None else mask
         inputs: dict[str, Any] = {}
         given = {"mask": mask, "memory": self.memory, "agent": self.agent}
+        given |= {"low": bounds[0], "high": bounds[1], "heard": heard, "heard_length": len(heard)}
         for number, port in enumerate(self.ports):
             value = at(given.get(port["kind"], observation), port.get("path", ()))
             shape = port["shape"][1:]
             if port["kind"] == "length":
                 value = len(items_of(value, self.ports[number + 1]))
-            elif port["kind"] == "item":  # a list has at least one row, even if its length is 0
+            elif port["kind"] in ("item", "heard"):  # at least one row, even if the length is 0
                 rows = np.reshape(items_of(value, port), (-1, *shape[1:]))
                 value = rows if len(rows) else np.zeros((1, *shape[1:]))
                 shape = value.shape
@@ -71,36 +97,61 @@ class Policy:
                 shape = value.shape
             inputs[port["name"]] = np.full((1, *shape), value, port["dtype"])
         names = [port["name"] for port in self.about["outputs"]]
-        outputs = {name: batch[0] for name, batch in zip(names, self.run(inputs), strict=True)}
-        self.memory = outputs.pop("next_memory", 0)
-        return outputs
+        return {name: batch[0] for name, batch in zip(names, self.run(inputs), strict=True)}
 
 
 def at(value: Any, path: Any) -> Any:
     for key in path:
-        value = value[key]
-    return value
+        is_of_graph = key in ("nodes", "edges", "edge_links") and not isinstance(value, dict)
+        value = part_of_graph(value, key) if is_of_graph else value[key]
+    return () if value is None else value
+
+
+def part_of_graph(graph: Any, key: str) -> Any:
+    """Of a GraphInstance, or of an adjacency matrix."""
+    if hasattr(graph, "edge_links"):
+        return getattr(graph, key)
+    matrix = np.asarray(graph.toarray() if hasattr(graph, "toarray") else graph)
+    linked = np.any(matrix.reshape(*matrix.shape[:2], -1), axis=-1)
+    return matrix[linked] if key == "edges" else np.argwhere(linked)
 
 
 def items_of(value: Any, port: dict[str, Any]) -> Any:
     """One leaf of all the items of a list."""
-    if len(value) and (port["stacked"] or isinstance(value, dict)):
-        return at(value, port["item_path"])
+    if len(value) and (port.get("stacked", True) or isinstance(value, dict)):
+        return at(value, port.get("item_path", ()))
     return [at(item, port["item_path"]) for item in value]
 
 
 def pick_mask(mask: Any, port: dict[str, Any], length: int) -> Any:
-    """A flag for each of the env's actions, of which there may be more than in training."""
-    (actions,), after = port["blocks"][0]["flags"], port["fixed_after"]
+    """A flag for each of the env's actions, of which there may be more than in training.
+
+    With further choices, each action has a row: its own flag, and then theirs. The mask is then
+    flat, a tuple with a part for each choice, or an array [actions, options of the second choice].
+    """
+    (actions, *others), after = [n for b in port["blocks"] for n in b["flags"]], port["fixed_after"]
     needed = port["fixed_before"] + length + after
     if mask is True and after and needed > actions:
         raise ValueError("pass mask=, whose length says where the last actions are")
-    flags = np.ones(needed, bool) if mask is True else np.asarray(mask, bool)
-    return np.insert(flags, len(flags) - after, np.zeros(max(0, actions - len(flags)), bool))
+    if not (others and isinstance(mask, tuple)):
+        flags = np.ones(needed + sum(others), bool) if mask is True else np.asarray(mask, bool)
+        mask = (
+            (flags.any(1), flags)
+            if flags.ndim == 2
+            else np.split(flags, [len(flags) - sum(others)])
+        )
+    rows = len(mask[0])
+    table = np.column_stack(
+        [mask[0], *(np.broadcast_to(x, (rows, np.shape(x)[-1])) for x in mask[1:])]
+    )
+    table = np.insert(table, [rows - after] * max(0, actions - rows), 0, axis=0)
+    return table if others else table[:, 0]
 
 
 def made_up(space: dict[str, Any]) -> Any:
     """An observation that lies in the space, in the place of one from your env."""
+    if "nodes" in space:  # a graph with no edges
+        return ()
     if "parts" in space:
         return {key: made_up(part) for key, part in space["parts"]}
     if "item" in space:
@@ -117,4 +168,5 @@ def one_item(item: Any) -> Any:
 if __name__ == "__main__":
     first = json.loads((HERE / "policy.json").read_text(encoding="utf-8"))["agents"][0]
     policy = Policy(first["id"], onnx="onnx" in sys.argv[1:])
-    print(policy.act(made_up(first["observation_space"]), mask=True))  # all is legal here
+    seen = made_up(first["observation_space"])
+    print(policy.act(seen, mask=True, heard=[], bounds=(0, 1)))  # all is legal here

@@ -18,7 +18,7 @@ class Port:
     """An input or output. `shape` leaves the batch's axis out, and names an axis that may vary."""
 
     name: str
-    kind: str  # observation, item, length, mask, memory, agent, noise or action
+    kind: str  # observation, item, length, mask, memory, agent, noise, action, or as it is named
     dtype: str
     shape: tuple[Any, ...]
     details: dict[str, Any] = field(default_factory=dict)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runner.core.facts import EnvFacts
-from runner.core.plan import PolicyPlan
+from runner.core.plan import Plan, PolicyPlan
 from runner.core.space import KeyPath
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.observations import ObservationCodec
@@ -18,6 +17,8 @@ from runner.environments.spaces.scaling import Scaling
 from runner.models.distributions import Distribution, UsersDistribution
 from runner.models.items import Items
 from runner.models.stack import PolicyStack, Tensors
+from runner.studies.export.messages import message
+from runner.studies.export.picking import PickProgram
 from runner.studies.export.ports import Port, leaf_ports
 from runner.studies.export.sampling import noise_width, sample
 
@@ -35,26 +36,32 @@ class Program(nn.Module):
     """
 
     def __init__(
-        self, stack: PolicyStack, policy: PolicyPlan, facts: EnvFacts, codecs: Codecs, play: Play
+        self, stack: PolicyStack, policy: PolicyPlan, plan: Plan, codecs: Codecs, play: Play
     ) -> None:
         super().__init__()
         self.stack, self.actor, self.head = stack, stack.network, stack.head
-        self.encoder, self.play = stack.encoder, play
+        self.encoder, self.play, self.codecs, facts = stack.encoder, play, codecs, plan.env
         self.requires_grad_(False)
         roles = [facts.agents[agent] for agent in policy.agents] or [policy.role]
+        self.role = roles[0]
         readers = [codecs.observation[role] for role in roles]
         writers = [codecs.action[role] for role in roles]
         self.reader, self.writer = readers[0], writers[0]
         self.picking = PickProgram(self.writer) if isinstance(self.writer, PickCodec) else None
         # A row for each agent: how its actions scale, and where the categories start, in its
         # observation and then in the items of each list. A pick's mask gives its count of actions.
-        scalings = [
-            each.scalings[policy.stretches][: 1 if self.picking else None] for each in writers
-        ]
+        scalings = [each.scalings[policy.stretches] for each in writers]
+        if self.picking:
+            scalings = [
+                each._replace(high=np.append(each.low[0], each.high[1:])) for each in scalings
+            ]
         starts = [[c.category_starts() for c in (r, *r.item_codecs.values())] for r in readers]
         rows = [[*a, *b] for a, b in zip(scalings, starts, strict=True)]
         tables = [np.array(column) for column in zip(*rows, strict=True)]
-        by_agent = policy.model.agent_id or any((table != table[0]).any() for table in tables)
+        is_named = plan.communicates and any(each.model.agent_id for each in plan.policies)
+        by_agent = (
+            policy.model.agent_id or is_named or any((table != table[0]).any() for table in tables)
+        )
         self.tables = [torch.from_numpy(table if by_agent else table[:1]) for table in tables]
         positions = {agent: position for position, agent in enumerate(facts.agents)}
         self.positions = torch.tensor([positions[agent] for agent in policy.agents])
@@ -70,11 +77,20 @@ class Program(nn.Module):
                 length = next(port for port in self.inputs if port.details["path"] == path)
                 details |= {"fixed_before": self.writer.before, "fixed_after": self.writer.after}
                 details |= {"picks_from": self.writer.pick.name, "length": length.name}
-            shape = ("actions",) if self.picking else (flags,)
+            others = self.writer.layout.others.flags
+            shape = ("actions", 1 + others)[: 1 + bool(others)] if self.picking else (flags,)
             self.inputs.append(Port("mask", "mask", "bool", shape, details))
         if size := stack.network.memory_size:
             self.inputs.append(Port("memory", "memory", "float32", (size,)))
             self.outputs.append(Port("next_memory", "memory", "float32", (size,)))
+        if facts.moving_bounds and (reals := len(self.writer.layout.bounded)):
+            self.inputs += [Port(side, side, "float64", (reals,)) for side in ("low", "high")]
+        width = codecs.message_starts[-1] + 1
+        if policy.model.communication:
+            self.inputs.append(Port("heard_length", "heard_length", "int64", ()))
+            self.inputs.append(Port("heard", "heard", "float64", ("speakers", width)))
+        if plan.communicates:
+            self.outputs.append(Port("message", "message", "float64", (width,)))
         if by_agent:
             self.inputs.append(Port("agent", "agent", "int64", ()))
         if play == "given noise":
@@ -93,10 +109,11 @@ class Program(nn.Module):
         lists, legal = self._lists(given, item_starts), given.get("mask")
         if self.picking:
             legal = self.picking.apply(given["mask"], lists)
+        heard = [(given["heard"], given["heard_length"])] if "heard" in given else []
         x = Tensors(
             flat=None if flat is None else flat[None],
             image=image[0][None] if image else None,
-            lists=[Items.of_padded(*each) for each in lists],
+            lists=[Items.of_padded(*each) for each in lists + heard],
             mask=None if legal is None else legal[None],
             state=None,
             agent=None if agent is None else self.positions[agent][None],
@@ -104,18 +121,36 @@ class Program(nn.Module):
         before = given["memory"] if "memory" in given else torch.zeros(count, 0)
         distribution, memory = self.stack.distribution(x, before[None])
         chosen = self._choose(distribution, count, given).double()
-        if self.picking:
-            values = self.picking.action(chosen, given["mask"]) + scaling[0]
-        else:
-            values = Scaling(*scaling).scale(chosen, xp=torch)
+        values = self._in_units(chosen, Scaling(*scaling), given)
+        further = {"memory": memory[0]}
+        if self.outputs[-1].kind == "message":
+            position = torch.zeros(count) if x.agent is None else x.agent[0]
+            further["message"] = message(
+                self.codecs, self.role, [flat, *image, None][:2], lists, position
+            )
         return tuple(
-            memory[0]
-            if port.kind == "memory"
+            further[port.kind]
+            if port.kind in further
             else values[:, self.writer.columns[port.details["path"]]]
             .to(getattr(torch, port.dtype))
             .reshape(count, *port.shape)
             for port in self.outputs
         )
+
+    def _in_units(self, chosen: Tensor, scaling: Scaling, given: dict[str, Tensor]) -> Tensor:
+        if "low" in given:
+            choices = len(self.writer.layout.choices)
+            low, high = (
+                torch.cat([own[:, :choices].expand(chosen.shape[0], -1), given[side]], 1)
+                for side, own in (("low", scaling.low), ("high", scaling.high))
+            )
+            scaling = scaling.moved(low, high, xp=torch)
+        if not self.picking:
+            return cast(Tensor, scaling.scale(chosen, xp=torch))
+        pick = self.picking.action(chosen[:, :1], given["mask"]) + scaling.low[:, :1]
+        if chosen.shape[1] == 1:
+            return cast(Tensor, pick)
+        return torch.cat([pick, scaling.scale(chosen, xp=torch)[:, 1:]], 1)
 
     def _choose(self, distribution: Distribution, count: int, given: dict[str, Tensor]) -> Tensor:
         if self.play == "greedy":
@@ -150,7 +185,7 @@ class Program(nn.Module):
     def _example(self, port: Port) -> Tensor:
         sizes = {"actions": self.writer.layout.flags + 2 * EXAMPLE_ITEMS}
         shape = [sizes.get(n, EXAMPLE_ITEMS) if isinstance(n, str) else n for n in port.shape]
-        filler = port.kind in ("mask", "length")
+        filler = port.kind in ("mask", "length", "heard_length", "high")
         return torch.full((EXAMPLE_BATCH, *shape), filler, dtype=getattr(torch, port.dtype))
 
     def export(self) -> torch.export.ExportedProgram:
@@ -167,38 +202,6 @@ class Program(nn.Module):
             if isinstance(tensor, Tensor):
                 tensor.data = tensor.detach().clone(memory_format=torch.contiguous_format)
         return exported
-
-
-class PickProgram:
-    """What `PickCodec` does to masks and actions, in torch.
-
-    Its masks are the env's, [batch, actions], whose width says how many actions there are.
-    """
-
-    def __init__(self, codec: PickCodec) -> None:
-        self.codec = codec
-
-    def apply(self, mask: Tensor, lists: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """Returns the policy's mask. It also takes the padding off the picked list in `lists`."""
-        codec, actions = self.codec, mask.shape[1]
-        items, length = lists[codec.position]
-        places = torch.arange(items.shape[1])
-        exists = places < length[:, None]
-        legal = mask[:, (codec.before + places).clamp(max=actions - 1)] & exists
-        legal = legal & (places < actions - codec.fixed)
-        if codec.padded:
-            is_real = legal | (exists & ((items != 0).sum(2) > 0))
-            lists[codec.position] = items, (is_real * (places + 1)).amax(1)
-        fixed = torch.arange(codec.fixed)
-        fixed = torch.where(fixed < codec.before, fixed, fixed + actions - codec.fixed)
-        return torch.cat([mask[:, fixed], legal], 1) if codec.fixed else legal
-
-    def action(self, chosen: Tensor, mask: Tensor) -> Tensor:
-        """The env's action, counted from 0."""
-        codec = self.codec
-        most_items = torch.ones_like(mask, dtype=torch.int64).sum(1, keepdim=True) - codec.fixed
-        moved = torch.where(chosen < codec.fixed, chosen + most_items, chosen - codec.after)
-        return torch.where(chosen < codec.before, chosen, moved)
 
 
 def _flat(codec: ObservationCodec, leaves: Leaves, starts: Tensor, axes: int) -> Tensor | None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from runner.models.beta import Beta
 from runner.models.distributions import Categorical, Distribution, Gaussian, Head, Joint
 from runner.models.numerics import EDGE
+from runner.models.picks import Dependent, PickHead
 
 TRIES = 6  # at a Gamma variate. Each is accepted with a chance above 0.95
 PER_NORMAL = 2  # uniform numbers
@@ -20,13 +21,16 @@ MARGIN = 2.0**-24  # keeps noise inside (0, 1), also where float32 has rounded i
 def noise_width(head: object) -> int:
     """How many uniform numbers one action takes."""
     if not isinstance(head, Head):
-        return 1  # a pick is one choice
+        return 1 + (noise_width(head.others) if isinstance(head, PickHead) and head.others else 0)
     _, beta_shapes, gaussians = head.widths
     return len(head.choices) + PER_BETA * beta_shapes // 2 + PER_NORMAL * gaussians
 
 
 def sample(distribution: Distribution, noise: Tensor) -> Tensor:
     """[n, width of the action], from noise that is [n, `noise_width`]. The stack has one member."""
+    if isinstance(distribution, Dependent):
+        option = sample(distribution.pick, noise[:, :1])
+        return torch.cat([option, sample(distribution.given(option[None]), noise[:, 1:])], -1)
     noise, start, actions = noise.clamp(MARGIN, 1 - MARGIN), 0, []
     parts = (
         [p for p, _ in distribution.parts] if isinstance(distribution, Joint) else [distribution]

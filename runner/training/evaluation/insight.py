@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -14,11 +15,13 @@ import torch
 from runner.core.batch import Inputs
 from runner.core.facts import name_of
 from runner.core.findings import Fault, Finding, fault
+from runner.core.lists import column_of
 from runner.core.plan import Plan
-from runner.environments.spaces.actions import ActionCodec
+from runner.environments.spaces.actions import ActionCodec, ActionLayout
+from runner.environments.spaces.layout import Encoded
 from runner.environments.spaces.observations import ObservationCodec
 from runner.models.critic import Critic, mean_and_deviation
-from runner.models.distributions import Categorical
+from runner.models.picks import Dependent
 from runner.models.sizes import Sizes
 from runner.models.stack import PolicyStack, Tensors
 from runner.models.starting import start_policies
@@ -86,30 +89,46 @@ class Insight:
             raise _cannot(sight, "probabilities needs a discrete action, and this one is a Box")
         if sight.policy in self.policy_set.scripts:
             raise _cannot(sight, f"policy {policy.id} is a script, which has no probabilities")
-        scores = np.zeros(len(mask))
-        if not self.policy_set.plays_at_random[sight.policy]:
+        at_random, scores = self.policy_set.plays_at_random[sight.policy], np.zeros(len(mask))
+        if layout.picks_from is not None:
+            return codec.in_declared_order(self._chances_of_pick(sight, memory, at_random).ravel())
+        if not at_random:
             scores = self._log_probabilities(sight, memory)
-        parts = np.split(np.where(mask, scores, -np.inf), layout.offsets[1:])
-        weights = [np.exp(part - part.max()) for part in parts]
-        if policy.traits.greedy:
-            weights = [np.arange(len(part)) == part.argmax() for part in parts]
-        chances = np.concatenate([part / part.sum() for part in weights])
-        return codec.in_declared_order(chances)
+        return _chances(scores, mask, layout, policy.traits.greedy)
 
-    def _log_probabilities(self, sight: Sight, memory: np.ndarray) -> np.ndarray:
-        """Of the likeliest action with one choice set to each option. Any distribution has them."""
+    def _chances_of_pick(self, sight: Sight, memory: np.ndarray, at_random: bool) -> np.ndarray:
+        """As `by_option`: that of each option, and of it together with each other value."""
+        layout, greedy = sight.codec.layout, self.plan.policies[sight.policy].traits.greedy
+        mask = layout.by_option(sight.inputs.mask[0])
+        scores, chances = np.zeros(mask.shape), np.zeros(mask.shape)
+        with nullcontext((None, 0)) if at_random else self._distribution(sight, memory) as (d, m):
+            if d is not None:
+                of_options = (d.pick if isinstance(d, Dependent) else d).logits[m, 0].numpy()
+                scores[: len(of_options), 0] = of_options  # a padded array has more places
+            if isinstance(d, Dependent):
+                scores[: len(of_options), 1:] = d.outputs[m, 0, :, : layout.others.flags]
+        options = ActionLayout((), (len(mask),), ())
+        chances[:, 0] = _chances(scores[:, 0], mask[:, 0], options, greedy)
+        for n in np.flatnonzero(chances[:, 0]) if layout.others.flags else ():
+            given = _chances(scores[n, 1:], mask[n, 1:], layout.others, greedy)
+            chances[n, 1:] = chances[n, 0] * given
+        return chances
+
+    @contextmanager
+    def _distribution(self, sight: Sight, memory: np.ndarray) -> Iterator[tuple[Any, int]]:
+        """That of the policy's stack, and which member the policy is."""
         stack = self.policy_set.stacks[self.policy_set.stack_of[sight.policy]]
         member, members = int(stack.member_of(np.array(sight.policy))), len(stack.members)
         remembered = torch.from_numpy(memory[:, : stack.memory_size]).repeat(members, 1, 1)
-        scores = []
         with torch.inference_mode(), stack.blame():
-            distribution, _ = stack.distribution(_tensors(stack, sight.inputs), remembered)
+            yield stack.distribution(_tensors(stack, sight.inputs), remembered)[0], member
+
+    def _log_probabilities(self, sight: Sight, memory: np.ndarray) -> np.ndarray:
+        """Of the likeliest action with one choice set to each option. Any distribution has them."""
+        scores = []
+        with self._distribution(sight, memory) as (distribution, member):
             likeliest = distribution.mode()
-            if stack.sizes.actions.picks_from is not None:
-                assert isinstance(distribution, Categorical)
-                log_p = distribution.log_p[member].flatten().double().numpy()
-                return np.pad(log_p, (0, sight.inputs.mask.size - len(log_p)))  # for the padding
-            for choice, options in enumerate(stack.sizes.actions.choices):
+            for choice, options in enumerate(sight.codec.layout.choices):
                 action = likeliest.clone()
                 for option in range(options):
                     action[..., choice] = option
@@ -129,13 +148,14 @@ class Insight:
         stack, size = critic.stack, critic.network.memory_size
         if size and sight.policy not in self.remembering:
             raise _cannot(sight, "a critic with a memory of state() cannot be followed by `act`")
-        columns = [np.zeros((1, 0))]
+        columns, lists = [np.zeros((1, 0))], sight.inputs.lists
         if stack.members[0].traits.state:
-            reads_state = self._reads_state(critic)
-            columns.append(self._state(sight, state) if reads_state else self._slots(others))
+            central = self._state(sight, state) if self.plan.env.state else self._of_all(others)
+            columns.append(self.codecs.state_layout(self.plan.env).dense(*central))
+            lists = np.hstack([lists, central.lists[:, : len(stack.sizes.central.lists)]])
         if stack.sizes.clock:
             columns.append(np.array([[self.ages[sight.agent] * critic.sees_age[0]]]))
-        inputs = replace(sight.inputs, state=np.hstack(columns).astype(np.float32))
+        inputs = replace(sight.inputs, lists=lists, state=np.hstack(columns).astype(np.float32))
         memory = self.memory.get(sight.agent, torch.zeros(1, 1, size))
         with torch.inference_mode(), stack.blame():
             output, after = critic.value(_tensors(stack, inputs), memory)
@@ -146,7 +166,7 @@ class Insight:
         discounts = stack.settings.gamma ** np.arange(len(to_come))
         return float((output.item() * deviation + mean) * unit + to_come @ discounts), after
 
-    def _state(self, sight: Sight, state: Any) -> np.ndarray:
+    def _state(self, sight: Sight, state: Any) -> Encoded:
         if state is None:
             raise _cannot(sight, "the critic was trained on state(): pass state=env.state()")
         assert self.plan.env.state
@@ -156,17 +176,22 @@ class Insight:
                 raise Fault(finding)
 
         codec = ObservationCodec(self.plan.env.state, root="state")
-        return codec.layout.dense(*codec.pack([codec.take_one(state, report)], 1, report))
+        return codec.pack([codec.take_one(state, report)], 1, report)
 
-    def _slots(self, now: list[Sight]) -> np.ndarray:
-        """Each agent's latest observation, and a flag that it is present, as in CentralState."""
-        slots = np.zeros((self.plan.env.slots, self.codecs.slot_width))
-        for sight in (*self.latest.values(), *now):
+    def _of_all(self, now: list[Sight]) -> Encoded:
+        """Each agent's latest observation, in a slot or in a list, as in CentralState."""
+        latest = (self.latest | {sight.agent: sight for sight in now}).values()
+        codecs, nothing = self.codecs, np.zeros((1, 0))
+        if self.plan.env.open_ended:
+            alive = np.vstack([codecs.messages(codecs.layout_of[x.role], x.inputs) for x in latest])
+            return Encoded(nothing, nothing, column_of([alive])[None])
+        slots = np.zeros((self.plan.env.slots, codecs.slot_width))
+        for sight in latest:
             if (position := sight.inputs.agent[0]) >= 0:
-                layout, inputs = self.codecs.observation[sight.role].layout, sight.inputs
+                layout, inputs = codecs.observation[sight.role].layout, sight.inputs
                 (features,) = layout.dense(inputs.flat, inputs.image, inputs.lists)
                 slots[position, : len(features)], slots[position, -1] = features, 1
-        return slots.reshape(1, -1)
+        return Encoded(slots.reshape(1, -1), nothing, nothing)
 
     def _load_critic(self, position: int) -> Critic | None:
         """In a stack of its own."""
@@ -182,6 +207,16 @@ class Insight:
         critic.stack.load_state({policy.id: stored.actors[source.policy]})
         critic.load_state({policy.id: stored.critics[source.policy]})
         return critic
+
+
+def _chances(
+    scores: np.ndarray, mask: np.ndarray, layout: ActionLayout, greedy: bool
+) -> np.ndarray:
+    parts = np.split(np.where(mask, scores, -np.inf), layout.offsets[1:])
+    weights = [np.exp(part - part.max()) for part in parts]
+    if greedy:
+        weights = [np.arange(len(part)) == part.argmax() for part in parts]
+    return np.concatenate([part / part.sum() for part in weights])
 
 
 def _tensors(stack: PolicyStack, inputs: Inputs) -> Tensors:

@@ -11,12 +11,15 @@ import numpy as np
 from runner.core.batch import Inputs
 from runner.core.facts import name_of
 from runner.core.findings import Fault, Finding, Report, fault, nearest
+from runner.core.lists import column_of
 from runner.core.plan import Plan
 from runner.core.seeds import derive
 from runner.environments.spaces.actions import ActionCodec, action_form
+from runner.environments.spaces.declared import read_space
 from runner.environments.spaces.masks import find_mask, policy_masks, take_mask
 from runner.environments.spaces.picking import PickCodec
 from runner.models.policy_set import acting_policies
+from runner.rollout.hearing import Speaker, Teams, allowed_by
 from runner.rollout.matchmaking.base import Assigner, Episode
 from runner.rollout.matchmaking.mappings import FunctionAssigner
 from runner.rollout.matchmaking.registry import chosen_matchmaker
@@ -42,6 +45,8 @@ class LoadedPolicies:
         skipped = plan.settings.adapter.skip_wrappers
         self._raw = RawInput(skipped) if any("Rew" not in name for name in skipped) else None
         self._actors = self._insight.policy_set.state()
+        self._teams = Teams.of(plan) if plan.communicates else None
+        self._hears = plan.settings.adapter.hears
         self._episode = 0
         self._assigned: dict[Any, int] = {}
         self._memory: dict[Any, np.ndarray] = {}
@@ -63,12 +68,16 @@ class LoadedPolicies:
         observations: Mapping[Any, Any],
         infos: Mapping[Any, Any] | None = None,
         greedy: bool | None = None,
+        action_spaces: Mapping[Any, Any] | None = None,
     ) -> dict[Any, Any]:
         """An action for each agent in `observations`, in the same order.
 
         It is sampled or the likeliest, as in the run's evaluation, unless `greedy` says which.
+        Where the bounds of actions move, `action_spaces` has each agent's present space.
         """
         sights = self._sights(observations, infos)
+        if self._facts.moving_bounds:
+            sights = [_within(sight, action_spaces or {}) for sight in sights]
         greedy = self._greedy if greedy is None else bool(greedy)
         actions = {sight.agent: self._act(sight, greedy) for sight in sights}
         self._insight.follow(sights)
@@ -104,10 +113,26 @@ class LoadedPolicies:
         if not isinstance(observations, Mapping):
             help = 'a lone agent is {"agent": observation}'
             raise fault("bad-value", "observations must be a dict by agent", help=help)
-        return [
+        sights = [
             self._sight(agent, observation, (infos or {}).get(agent) or {}, masked)
             for agent, observation in observations.items()
         ]
+        return self._with_messages(self._teams, sights) if self._teams and sights else sights
+
+    def _with_messages(self, teams: Teams, sights: list[Sight]) -> list[Sight]:
+        codecs = self._policy_set.codecs
+        speakers = [
+            Speaker(
+                name_of(each.agent),
+                each.policy,
+                codecs.messages(codecs.layout_of[each.role], each.inputs)[0],
+                allowed_by(self._hears, each.agent, each.info),
+            )
+            for each in sights
+        ]
+        for sight, heard in zip(sights, teams.heard(speakers, speakers), strict=True):
+            sight.inputs.lists = np.append(sight.inputs.lists, column_of([heard])[None], axis=1)
+        return sights
 
     def _sight(self, agent: Any, observation: Any, info: Mapping[Any, Any], masked: bool) -> Sight:
         name, policy_set, codecs = name_of(agent), self._policy_set, self._policy_set.codecs
@@ -189,11 +214,23 @@ class LoadedPolicies:
         return policy
 
 
+def _within(sight: Sight, action_spaces: Mapping[Any, Any]) -> Sight:
+    """With a codec for the bounds that its action has now."""
+    if not sight.codec.layout.bounded:
+        return sight
+    if sight.agent not in action_spaces:
+        help = "pass act(..., action_spaces={agent: its present space})"
+        message = "the bounds of this env's actions move, and the present ones are not given"
+        raise fault("bad-value", message, agents=(name_of(sight.agent),), help=help)
+    space = read_space(action_spaces[sight.agent], "action_space")
+    return replace(sight, codec=sight.codec.within([space]))
+
+
 def _wide_enough(codec: PickCodec, lists: np.ndarray, masks: list[np.ndarray]) -> PickCodec:
     """For an env that may have other actions than training's, as its mask or its list shows."""
     existing = codec.fixed + len(lists[0, codec.position])
-    needed = len(masks[0]) if masks else existing
-    if needed <= min(existing, codec.declared.flags) or needed == codec.declared.flags:
+    needed = len(codec.table_of(masks[0])) if masks else existing
+    if needed <= min(existing, codec.actions) or needed == codec.actions:
         return codec
     if codec.after and not masks:
         message = "a list is longer than in training, so the last action's number is not known"

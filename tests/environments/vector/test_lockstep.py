@@ -173,6 +173,6 @@ def test_usual_steps_do_take_the_fast_path(monkeypatch):
 
 
 def test_a_timestep_names_the_seats_that_end_in_it():
-    final = ObsGroup(0, np.array([1, 0]), None, NO_INDICES)
+    final = ObsGroup(0, np.array([1, 0]), None, NO_INDICES, None)
     timestep = TimeStep(final=[final], unobserved=np.array([2]), terminated=np.array([3]))
     assert timestep.ended.tolist() == [3, 2, 1, 0] and not len(TimeStep().ended)
