@@ -16,8 +16,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 IN_ONE_PROCESS = ["resources.workers=0", "resources.step_timeout=null"]
 SHORT = [*support.QUICK[1:], *IN_ONE_PROCESS]
-# A synopsis, SUMO, and what the tests of replay and of Ray run with the set-up that it needs.
-ELSEWHERE = re.compile(r"\.\.\.|runner replay|resources=ray|sumo_rl")
+# A synopsis, SUMO, and what the tests of replay, Ray and Java run with the set-up that it needs.
+ELSEWHERE = re.compile(r"\.\.\.|runner replay|resources=ray|sumo_rl|env=external")
 
 
 def commands(page):

@@ -23,8 +23,9 @@ API_NAMES = {
     "batched": "batched",
     "gym_vector": "Gymnasium's VectorEnv",
     "jaxmarl": "JaxMARL",
+    "isaac": "Isaac Lab's DirectMARLEnv",
 }
-BRIDGED = ("gym_vector", "jaxmarl")  # other libraries' batched APIs
+BRIDGED = ("gym_vector", "jaxmarl", "isaac")  # other libraries' batched APIs
 
 
 def name_of(agent: object) -> str:
@@ -75,8 +76,9 @@ class EnvFacts:
     probe_seed: int = 0
     pick: Pick | None = None
     mask_form: str = "flags"
-    graph: Sequence[str] = ()  # as in AdapterSettings, and so is the next
+    graph: Sequence[str] = ()  # as in AdapterSettings, and so are the next two
     moving_bounds: bool = False
+    pad_to: int | None = None
     # Whether the agents' rewards pull against each other; None if too few came to tell. Where
     # rewards show teams, the agents of each share a number in `sides`.
     rivalry: bool | None = None
@@ -110,6 +112,7 @@ class EnvFacts:
     foreseen_metrics: tuple[str, ...] = ()  # of `Settings.named_metrics`, those in the env's source
     fingerprint: Fingerprint | None = None  # None if a used copy must not stand in for a new one
     second_copy: Finding | None = None  # what goes wrong with two copies in one process
+    copies: int | None = None  # that a batched env holds, if that is not ours to choose
     built_once: bool = False  # a process cannot close a copy and then build another
     external: bool = False  # a copy holds a process or a connection of its own
     inputs: dict[str, str] = field(default_factory=dict)  # hashes of the user's files, by path

@@ -58,8 +58,7 @@ class Finding:
             lines.append(textwrap.indent(self.trace.rstrip(), "  "))
         lines += [f"{name}: {text}" for name in ("note", "help") if (text := getattr(self, name))]
         if self.changes and self.level == "repair":
-            chosen = (f"adapter.{key}={_as_typed(value)}" for key, value in self.changes.items())
-            lines.append(f"note: the run goes on with {brief(' '.join(chosen), 200)}")
+            lines.append(f"note: the run goes on with {brief(as_overrides(self.changes), 300)}")
         can_be_overruled = self.code in get_args(Refusal) and not self.outside_a_run
         if can_be_overruled and (self.changes or self.level == "error"):
             lines.append(f'help: to play the env as it is, add "check.allow=[{self.code}]"')
@@ -74,6 +73,12 @@ class Finding:
         if self.code not in allowed or not (self.level == "error" or self.changes):
             return self
         return replace(self.with_context(OVERRULED), level="note", changes={})
+
+
+def as_overrides(changes: dict[str, Any]) -> str:
+    """Of the `adapter` section, as they are typed in any shell."""
+    words = (f"adapter.{key}={_as_typed(value)}" for key, value in changes.items())
+    return " ".join(f'"{word}"' if "[" in word or " " in word else word for word in words)
 
 
 def _as_typed(value: Any) -> str:

@@ -56,6 +56,10 @@ def merged(base: Any, over: Any) -> Any:
     return {**base, **{key: merged(base.get(key), value) for key, value in over.items()}}
 
 
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value
+
+
 def comparable(value: Any, key: str = "") -> Any:
     """A config in a form that equals another's only if they describe the same run."""
     if not isinstance(value, dict):
@@ -316,6 +320,10 @@ class CheckSettings:
     steps: Annotated[int, within(4, 10_000_000)] = 300  # of random play before training
 
 
+# One array; plain numbers; nested lists; one vector; an argument for each; a dict by position.
+ActionForm = Literal["array", "numbers", "lists", "flat", "arguments", "dict"]
+
+
 @dataclass(frozen=True)
 class AdapterSettings:
     """The `adapter` section."""
@@ -333,7 +341,20 @@ class AdapterSettings:
         "batched",
         "gym_vector",
         "jaxmarl",
+        "isaac",
     ] = AUTO
+    # These seven describe a class that follows no convention. The check tries them for you.
+    reset: str = "reset"  # the env's own names for its methods
+    step: str = "step"
+    observe: str | None = None  # the method that gives the observations, if those two do not
+    # What they return, in order: observations, rewards, done, truncated, info, state, masks, or _
+    # for nothing. Any other name is logged as env/NAME.
+    reset_returns: Several[str] = ()
+    step_returns: Several[str] = ()
+    action_form: ActionForm | None = None  # in which `step` wants the actions
+    agents: Count | None = None  # how many there are, if all get the one observation
+    arguments: str | None = None  # a file, or FILE.py:NAME, with defaults for the constructor
+    pad_to: Count | None = None  # pad observations that are shorter vectors with zeros
     # Seed the global generators with this before building each copy.
     construction_seed: Annotated[int, within(0, 2**32 - 1)] | None = None
     max_episode_steps: Count | None = None  # truncate episodes here
@@ -358,6 +379,13 @@ class AdapterSettings:
     pick: str | None = None  # the list or graph whose items the action's first choice is among
     fixed_before: Whole = 0  # with pick: how many actions, such as `wait`, precede the first item's
     fixed_after: Whole = 0  # and how many are the last of the action space
+
+    @property
+    def describes(self) -> bool:
+        """Whether it says anything about how the env is to be called."""
+        results = self.observe or self.reset_returns or self.step_returns
+        has_names = (self.reset, self.step) != ("reset", "step")
+        return bool(has_names or results or self.action_form or self.agents)
 
     @property
     def picking(self) -> Pick | None:
@@ -483,7 +511,7 @@ class Settings:
 
     def with_adapter(self, changes: Mapping[str, Any]) -> Settings:
         """`changes` may come from JSON, which has lists for our tuples."""
-        typed: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in changes.items()}
+        typed = {key: _with_tuples(value) for key, value in changes.items()}
         return replace(self, adapter=replace(self.adapter, **typed))
 
     @property

@@ -49,7 +49,7 @@ def _conditions(order: ProbeOrder) -> str:
         storable(settings.scripts),
         settings.may_share_seeds,
         *(settings.adapter, settings.metrics, settings.attributes_at(0), settings.check),
-        (settings.mapping.kind == "independent", bool(settings.mapping.function)),
+        (settings.mapping.kind, bool(settings.mapping.function)),
         (settings.model.agent_id, settings.resources.skip_episodes),
         settings.named_metrics,
         storable(settings.train.scenarios),

@@ -70,6 +70,8 @@ def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
     length = facts.episode_length or LONG_EPISODE
     timesteps = max(32, int(length) // 4)
     timesteps = max(timesteps, facts.wait_for_pay)  # or a first move's credit misses its batch
+    if facts.copies:  # it steps them all anyway
+        return min(facts.copies, share)
     if facts.batched:
         return max(1, share if length <= 2 else share // timesteps)
     if facts.second_copy or facts.external:  # beside a simulator, acting costs next to nothing

@@ -165,7 +165,16 @@ def write_episode_record(record: EpisodeRecord) -> Json:
 # Those of the env's facts that it holds as they are.
 PLAIN_FACTS = (
     *("api", "call", "agents", "open_ended", "as_bytes", "source_hash", "probe_seed"),
-    *("plain_actions", "repairs", "mask_form", "graph", "moving_bounds", "rivalry", "sides"),
+    *(
+        "plain_actions",
+        "repairs",
+        "mask_form",
+        "graph",
+        "moving_bounds",
+        "pad_to",
+        "rivalry",
+        "sides",
+    ),
 )
 PICK = ("list", "fixed_before", "fixed_after")
 

@@ -72,7 +72,7 @@ def source_hash(stored: str) -> str:
 
 def plan(stored: Json, read_config: Callable[[], Config]) -> Json:
     """Up to format 3 every learner was PPO, so its traits follow from the run's config."""
-    unread = {"graph": [], "moving_bounds": False, "rivalry": None, "sides": {}}
+    unread = {"graph": [], "moving_bounds": False, "pad_to": None, "rivalry": None, "sides": {}}
     stored = stored | {"env": unread | stored["env"]}
     if all("traits" in policy for policy in stored["policies"].values()):
         return stored

@@ -65,7 +65,8 @@ def bind(
     takes_any_key = any(p.kind is Parameter.VAR_KEYWORD for p in signature)
     unknown = [name for name in kwargs if name not in named and not takes_any_key]
     absent = [n for n, p in named.items() if p.default is Parameter.empty and n not in kwargs]
-    if not unknown and not absent:
+    if not unknown and set(absent) <= context.defaults.keys():
+        kwargs = {**copy.deepcopy({n: context.defaults[n] for n in absent}), **kwargs}
         kwargs = {n: _int_if_declared(v, named.get(n)) for n, v in kwargs.items()}
         for name in CONFIG_NAMES if call.key == "env" else ():
             if name in named and type(kwargs.get(name)) is dict:
@@ -87,6 +88,7 @@ def bind(
             key=f"{call.key}.{unknown[0]}",
             help=nearest(unknown[0], named) or "it takes no options",
         )
+    absent = [name for name in absent if name not in context.defaults]
     raise fault(
         "missing-value",
         f"{title} needs a value for {', '.join(absent)}",
@@ -177,10 +179,10 @@ def invoke(call: Call, *first: Any, context: EnvContext | None = None, **extra: 
         raise Fault(explain_exception(error, f"{title} ({call.key})")) from error
 
 
-def describe(call: Call, inner: str = "") -> str:
+def describe(call: Call, inner: str = "", context: EnvContext | None = None) -> str:
     """The call as Python code, for the plan. `inner` is the code of the env that it wraps."""
     shown = [inner] if inner else []
-    _, args, kwargs = bind(call, len(shown), None, {}, builds=False)
+    _, args, kwargs = bind(call, len(shown), context, {}, builds=False)
     shown += [brief(_code(value), 200) for value in args]
     shown += [f"{name}={brief(_code(value))}" for name, value in kwargs.items()]
     return f"{path_of(call.target)}({', '.join(shown)})"

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
+NO_OPTION = "the config has no"
 EVERY_KEY = ...  # in `WatchedContext.asked`; no key of a config is Ellipsis
 
 
 class EnvContext(dict[str, Any]):
     """A config, with RLlib's attributes that tell one env copy from another."""
+
+    defaults: Mapping[str, Any] = {}  # as a parser's, for the keys that it is not given
 
     def __init__(
         self,
@@ -26,12 +30,12 @@ class EnvContext(dict[str, Any]):
     def __getattr__(self, name: str) -> Any:
         """An option, for constructors that were written for argparse's result."""
         if name.startswith("_") or name not in self:
-            raise AttributeError(f"the config has no {name}; give it as +env.{name}=VALUE")
+            raise AttributeError(f"{NO_OPTION} {name}; give it as +env.{name}=VALUE")
         return self[name]
 
     def holding(self, entries: Mapping[str, Any]) -> EnvContext:
         """A context of the same kind and copy, with those entries."""
-        other = type(self)(entries)
+        other = type(self)({**copy.deepcopy(self.defaults), **entries})
         vars(other).update(vars(self))
         return other
 

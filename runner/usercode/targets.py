@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from runner.core.findings import Fault, fault, nearest
 from runner.core.settings import Target
@@ -32,7 +32,7 @@ PASS_AGAIN = (
 )
 
 
-def locate(target: Target, key: str) -> Callable[..., Any]:
+def locate(target: Target, key: str, any_value: bool = False) -> Callable[..., Any]:
     """The callable for `module.Name`, `module:Name` or `path/file.py:Name`."""
     hooks.install()
     if callable(target):
@@ -47,13 +47,13 @@ def locate(target: Target, key: str) -> Callable[..., Any]:
             owner = getattr(found, "__name__", found)
             raise fault("bad-target", f"{key}: {owner} has no {name}", help=nearest(name, known))
         found = getattr(found, name)
-    if not callable(found):
+    if not (callable(found) or any_value):
         raise fault(
             "bad-target",
             f"{key}: {target} is a {type(found).__name__}, not a class or function",
             help="name something that can be called, as module.Name or path/file.py:Name",
         )
-    return found
+    return cast(Callable[..., Any], found)
 
 
 def file_of(target: str) -> Path | None:

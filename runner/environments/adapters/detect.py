@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runner.core.findings import Finding, Findings, Report, ignore
-from runner.environments.adapters import gym_vector, jaxmarl
+from runner.environments.adapters import gym_vector, isaac, jaxmarl
 from runner.environments.adapters.dicts import DictAdapter, listed
 from runner.environments.adapters.layers import find, layers
 from runner.environments.adapters.lists import ListAdapter, has_rows, has_state, lists_spaces
@@ -67,6 +67,8 @@ def detect(
 
     `report` hears if the env could as well be read in another way.
     """
+    if isaac.recognises(env):
+        return "isaac"
     if gym_vector.recognises(env):
         return "gym_vector"
     if jaxmarl.recognises(env):
@@ -93,6 +95,9 @@ def detect(
     if isinstance(observation, Mapping):
         by_agent = _is_by_agent(env, observation, observation_space, action_space)
         return "rllib" if by_agent else "gymnasium"
+    is_by_name = isinstance(action_space, Mapping) and not kind_of(action_space)
+    if is_by_name and is_sequence(observation) and len(observation) == len(action_space or ()):
+        return "per_agent"
     if lists_spaces(action_space) or lists_spaces(observation_space) or has_state(env, observation):
         return "per_agent"
     if kind_of(observation_space) == kind_of(action_space) == "Tuple":
@@ -208,13 +213,6 @@ def _rows_are_agents(env: Any, count: int, observations: Any, actions: Any, repo
     if reward is not None and reward.size == 1 and has_rows(actions, count):
         report(_one_reward(count, _shows_a_team(env, count, result)))
     return reward is not None and reward.shape == (count,)
-
-
-def pays_two_agents(env: Any, seed: int) -> bool:
-    """Whether an env that was taken for one agent's answers two actions with two rewards."""
-    SingleAdapter(env, "", Findings()).call_reset(seed)
-    reward = numbers(_trial_reward(env, [_sample(getattr(env, "action_space", None))] * 2))
-    return reward is not None and reward.shape == (2,)
 
 
 def _fits(observation: Any, space: Any) -> bool:

@@ -30,6 +30,7 @@ UNFLAGGED_END = Finding(
     "repair",
     help="set terminated, or truncated for a time limit, for each agent that leaves",
 )
+ONE_REWARD = Finding("one-reward", "step returns one reward, which each agent earns", "repair")
 
 
 class DictAdapter(Adapter):
@@ -149,6 +150,14 @@ class DictAdapter(Adapter):
         if type(result) is tuple and len(result) == 6:
             result = _with_all(*result)
         observations, rewards, terminations, truncations, all_infos = self.read_step(result)
+        if (
+            type(rewards) is not dict
+            and self.alive.keys() == actions.keys()
+            and np.isscalar(rewards)
+        ):
+            rewards = dict.fromkeys(actions, rewards)  # where agents take turns, whose would it be?
+            if not self.findings.seen(ONE_REWARD.code):
+                self.findings.add(ONE_REWARD)
         for name, values in (("observations", observations), ("rewards", rewards)):
             if type(values) is not dict and not isinstance(values, Mapping):
                 help = "return {agent: value}; to give all the same, dict.fromkeys(agents, value)"

@@ -70,7 +70,7 @@ class VectorBridge:
         results, hold = [], any(block.abandoned.any() for block in self.blocks)
         for number, block in enumerate(self.blocks):
             used = self._share(np.ones(self.count, bool), number, False)
-            share = _each_array(lambda a, n=number: self._share(a, n, a[0]), actions[LONE])
+            share = each_array(lambda a, n=number: self._share(a, n, a[0]), actions[LONE])
             results.append(block.step(share, used, hold))
         *arrays, infos = zip(*results, strict=True)
         observations, rewards, terminated, truncated = map(self._join, arrays)
@@ -85,7 +85,7 @@ class VectorBridge:
         return np.concatenate([rows, np.full((self.size - len(rows), *rows.shape[1:]), filler)])
 
     def _join(self, trees: Any) -> Any:
-        return _each_array(lambda *arrays: np.concatenate(arrays)[: self.count], *trees)
+        return each_array(lambda *arrays: np.concatenate(arrays)[: self.count], *trees)
 
     def _join_infos(self, infos: Any) -> Infos:
         examples = {key: value for info in infos for key, value in info.items()}
@@ -169,9 +169,9 @@ class _Block:
             self.no_final()
         shown, infos = self.observations, self.infos
         if final_key:
-            shown = _each_array(np.array, shown)
+            shown = each_array(np.array, shown)
             for copy in np.flatnonzero(self.ended):
-                _each_array(lambda a, x, c=copy: a.__setitem__(c, x), shown, info[final_key][copy])
+                each_array(lambda a, x, c=copy: a.__setitem__(c, x), shown, info[final_key][copy])
             final_infos = dict(_flatten(_by_key(info.get(FINAL_INFO)), self.size))
             infos = _overlay(infos, final_infos, self.ended) if FINAL_INFO in info else infos
         return shown, rewards, terminated, truncated, infos
@@ -243,10 +243,10 @@ def _overlay(below: Infos, above: Infos, copies: np.ndarray) -> Infos:
     return merged
 
 
-def _each_array(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+def each_array(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """The function of the arrays at each place of some nested dicts and tuples."""
     if isinstance(first, Mapping):
-        return {k: _each_array(function, v, *(o[k] for o in others)) for k, v in first.items()}
+        return {k: each_array(function, v, *(o[k] for o in others)) for k, v in first.items()}
     if isinstance(first, tuple):
-        return tuple(_each_array(function, *parts) for parts in zip(first, *others, strict=True))
+        return tuple(each_array(function, *parts) for parts in zip(first, *others, strict=True))
     return function(first, *others)

@@ -28,6 +28,7 @@ def layers(env: Any) -> list[Any]:
     while True:
         attributes = getattr(found[-1], "__dict__", {})
         inner = next((attributes[n] for n in INNER if _is_env(attributes.get(n))), None)
+        inner = attributes.get("described_env", inner)
         if inner is None:  # under a name of the user's choosing
             held = {id(x): x for x in attributes.values() if _is_env(type(x)) and _has_spaces(x)}
             inner = held.popitem()[1] if len(held) == 1 else None

@@ -88,6 +88,8 @@ class ListAdapter(NumberedAdapter):
     def _space(self, name: str, agent: Any) -> Any:
         declared: Any = getattr(self.env, name, None)
         position, count = self.positions[agent], len(self.positions)
+        if isinstance(declared, Mapping) and not kind_of(declared) and agent in declared:
+            return declared[agent]
         if name in self.stacked:
             return _row_of(declared, position)
         is_listed = kind_of(declared) == "Tuple" or lists_spaces(declared)
@@ -102,12 +104,22 @@ class ListAdapter(NumberedAdapter):
         if not (is_tuple or is_sequence(entries)):
             raise malformed("the observation", "a list with an entry for each agent", entries)
         self.count_agents(len(entries))
+        if names := self._names(declared):
+            self.ids, self.positions = names, {name: n for n, name in enumerate(names)}
         self.container = ActionList if self.plain_actions and not is_tuple else tuple
         array, space = numbers(observations), getattr(self.env, "observation_space", None)
         if array is not None and kind_of(space) == "Box" and has_rows(space, len(entries), array):
             self.stacked = ("observation_space",)
             if has_rows(declared, len(entries)):
                 self.stacked, self.container = (*self.stacked, "action_space"), np.array
+
+    def _names(self, spaces: Any) -> list[Any]:
+        """The keys of spaces by agent, in the order of the env's `agents` if that lists them."""
+        if not isinstance(spaces, Mapping) or kind_of(spaces) or len(spaces) != len(self.positions):
+            return []
+        agents = getattr(self.env, "agents", None)
+        has_order = isinstance(agents, list | tuple) and all(name in agents for name in spaces)
+        return sorted(spaces, key=agents.index) if agents and has_order else list(spaces)
 
     def entry(self, values: Any, agent: Any) -> Any:
         return self.split(values, "the action mask")[agent]

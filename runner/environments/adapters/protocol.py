@@ -48,6 +48,16 @@ RESETS_IN_STEP = Finding(
     note="a truncated episode is valued by the last state in which the agent acted",
     help='leave the restart to reset; or put the last observation in info["final_observation"]',
 )
+SHARED_LIST = Finding(
+    "shared-list",
+    "`agents` is the very list `possible_agents`, which would shrink with it; it gets a copy",
+    "repair",
+    help="in reset, write self.agents = list(self.possible_agents)",
+)
+
+
+class OwnList(list[Any]):
+    """The copy that an env's `agents` gets, if that was `possible_agents` itself."""
 
 
 @dataclass(slots=True)
@@ -198,11 +208,21 @@ class Adapter(ABC):
         extra = revealed(extra, "a scenario")
         self.alive = {}
         if self.seed_name:
-            return self.env.reset(**{self.seed_name: seed}, **extra)
-        if self._seed_method:
+            extra = {self.seed_name: seed, **extra}
+        elif self._seed_method:
             with suppress(NotImplementedError):  # from a stub further in
                 self._seed_method(seed)
-        return self.env.reset(**extra)
+        own: Any = getattr(inner := self.layers[-1], "__dict__", {})
+        if type(own.get("agents")) is OwnList:
+            if len(own["agents"]) < len(possible := inner.possible_agents):
+                self.findings.add(SHARED_LIST)
+            own["agents"] = possible
+        result = self.env.reset(**extra)
+        if type(agents := own.get("agents")) is list and agents is getattr(
+            inner, "possible_agents", None
+        ):
+            own["agents"] = OwnList(agents or ())
+        return result
 
     @cached_property
     def _seed_method(self) -> Callable[[int], Any] | None:
@@ -215,7 +235,7 @@ class Adapter(ABC):
         """The observation and the info in what `reset` returned. Old gym returns no info."""
         if result is None:
             raise reset_returned_nothing()
-        if _has_info(self.env, result):
+        if has_info(self.env, result):
             return result[0], result[1] or NOTHING
         self.findings.add(OLD_RESET)
         return result, NOTHING
@@ -304,14 +324,14 @@ def _auto_reset(key: str) -> Finding:
 def _seed_name(stack: list[Any]) -> str:
     """The parameter by which `reset` takes a seed, if any. `reset(**kwargs)` passes it inwards."""
     for layer in stack:
-        accepted = parameters(layer.reset)
+        accepted = parameters(getattr(layer, "reset", dict))
         name = next((name for name in SEED_NAMES if name in accepted), "")
         if name or all(p.kind is not p.VAR_KEYWORD for p in accepted.values()):
             return name
     return SEED_NAMES[0]
 
 
-def _has_info(env: Any, result: Any) -> bool:
+def has_info(env: Any, result: Any) -> bool:
     """Whether what reset returned is a pair of observation and info."""
     if not isinstance(result, tuple) or len(result) != 2:
         return False

@@ -36,9 +36,11 @@ class Codecs:
         mask_form: str = "flags",
         graph: Sequence[str] = (),
         moving_bounds: bool = False,
+        pad_to: int | None = None,
     ) -> None:
         self.as_bytes, self.mask_key, self.pick = as_bytes, mask_key, pick
         self.mask_form, self.graph, self.moving_bounds = mask_form, graph, moving_bounds
+        self.pad_to = pad_to
         self.roles: dict[Role, int] = {}
         self.observation: list[ObservationCodec] = []
         self.action: list[ActionCodec] = []
@@ -55,13 +57,13 @@ class Codecs:
     @classmethod
     def of(cls, facts: EnvFacts, mask_key: str) -> Codecs:
         readings = facts.pick, facts.mask_form, facts.graph, facts.moving_bounds
-        return cls(facts.roles, facts.as_bytes, mask_key, *readings)
+        return cls(facts.roles, facts.as_bytes, mask_key, *readings, facts.pad_to)
 
     @classmethod
     def empty(cls, adapter: AdapterSettings, as_bytes: bool = False) -> Codecs:
         """For an env whose roles are still to be met."""
         readings = adapter.picking, adapter.mask_form, adapter.graph or (), adapter.moving_bounds
-        return cls([], as_bytes, adapter.mask_key, *readings)
+        return cls([], as_bytes, adapter.mask_key, *readings, adapter.pad_to)
 
     def add(self, role: Role) -> int:
         """The role's index. A new role gets the next one, and its codecs."""
@@ -88,7 +90,11 @@ class Codecs:
         path = pickable(role.observation, key).get(self.pick.name) if self.pick else None
         space = with_graph(role.observation, self.graph)
         if not self.pick or path is None or not can_pick(role.action):
-            return ObservationCodec(space, self.as_bytes, [(key,)]), action, mask_path
+            return (
+                ObservationCodec(space, self.as_bytes, [(key,)], pad_to=self.pad_to),
+                action,
+                mask_path,
+            )
         masks = [(key,), (*mask_path, key)]
         codec = ObservationCodec(for_picking(space, path, masks), self.as_bytes, masks)
         position = [each for each, _ in codec.layout.lists].index(path)

@@ -10,7 +10,7 @@ import numpy as np
 from runner.core.findings import brief, fault
 from runner.core.space import KeyPath, Space, key_text
 from runner.environments.spaces.graphs import edge_lists
-from runner.environments.spaces.values import sketch
+from runner.environments.spaces.values import is_sparse, numbers, sketch
 
 KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Sequence", "Graph", "Dict", "Tuple")
 COUNTS = ("n", "nvec", "num_categories")  # of a discrete space; the last is JaxMARL's
@@ -121,6 +121,7 @@ def infer_space(samples: Sequence[Any], declared: Space | None, flags: bool = Tr
         return None
     if declared and declared.item:
         return _infer_list(samples, declared, flags)
+    samples = [numbers(each) if is_sparse(each) else each for each in samples]
     first = samples[0]
     declared_parts = dict(declared.parts) if declared else {}
     if isinstance(first, Mapping) or (

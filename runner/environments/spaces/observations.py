@@ -30,6 +30,10 @@ def form_of(leaf: Space, as_bytes: bool) -> str:
     return "byte" if as_bytes and image and large else "real"
 
 
+def is_vector(space: Space) -> bool:
+    return space.kind == "Box" and len(space.shape) == 1
+
+
 class ObservationCodec(ObservationCopier):
     """The checker and encoder for one observation space.
 
@@ -44,6 +48,7 @@ class ObservationCodec(ObservationCopier):
         masks: list[KeyPath] | None = None,
         root: str = "observation",
         name: str = "",
+        pad_to: int | None = None,
     ) -> None:
         super().__init__(space, masks or [], root, name)
         forms = [form_of(leaf, as_bytes) for _, leaf in self.leaves]
@@ -59,6 +64,9 @@ class ObservationCodec(ObservationCopier):
             choices = leaf.choices() if forms[i] == "category" else ()
             parts.append(Part(path, leaf.shape, forms[i], sum(choices) or leaf.size))
             categories += choices
+        self.padding = max(0, (pad_to or 0) - space.size) * is_vector(space)
+        if self.padding:
+            parts = [Part((), (width := space.size + self.padding,), "real", width)]
         reals = sum(part.width for part in parts if part.form == "real")
         image_size = sum(part.width for part in parts if part.form == "byte")
         copiers = {i: self.item_copiers[self.leaves[i][0]] for i in ordered if forms[i] == "list"}
@@ -129,6 +137,7 @@ class ObservationCodec(ObservationCopier):
             lists[:, position] = codec._pack_lists(arrays[i].tolist(), report)
         for graph in self.layout.graphs:
             self._check_links(graph, lists, report)
+        flat = np.pad(flat, ((0, 0), (0, self.padding))) if self.padding else flat
         return Encoded(flat, image, lists)
 
     def _check_links(self, graph: GraphLists, lists: np.ndarray, report: RowReport) -> None:

@@ -26,7 +26,11 @@ def is_numeric(value: Any) -> bool:
 
 
 def is_sequence(values: Any) -> bool:
-    return isinstance(values, tuple | list) or np.ndim(values) > 0
+    return isinstance(values, tuple | list) or (np.ndim(values) > 0 and not is_sparse(values))
+
+
+def is_sparse(value: Any) -> bool:
+    return type(value).__module__.startswith("scipy.sparse")
 
 
 def numbers(value: Any) -> np.ndarray | None:
@@ -36,7 +40,7 @@ def numbers(value: Any) -> np.ndarray | None:
             value = value.detach().cpu()
             narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16
             value = (value.float() if narrow else value).numpy()
-        array = np.array(value)
+        array = np.array(value.toarray() if is_sparse(value) else value)
         if array.dtype.kind == "O" and all(hasattr(item, "__float__") for item in array.flat):
             array = array.astype(np.float64)  # Decimal, Fraction, or an int past 64 bits
     except (TypeError, ValueError, OverflowError):

@@ -20,7 +20,7 @@ from runner.core.findings import Fault, Finding, Findings, Report
 from runner.core.seeds import Stream, derive, episode_seed
 from runner.core.snapshots import restored
 from runner.core.state import Attributes, EpisodeLog, FailedEpisode, Seeds
-from runner.environments.adapters.layers import assign
+from runner.environments.adapters.layers import assign, find
 from runner.environments.adapters.protocol import RESETS_IN_STEP
 from runner.environments.spaces.actions import ActionCodec, action_form
 from runner.environments.spaces.copying import LeafArrays
@@ -272,6 +272,8 @@ class VectorEnv(ABC):
 
     def explain(self, failure: Fault) -> Fault:
         """The fault with its place in the code, and with the episode that `replay` needs."""
+        if self.current and (amend := find(self.current.wrapped.env, "with_last_words")):
+            failure = amend(failure)  # of an external program
         explained = Fault(*map(self._locate, failure.findings))
         if self.current:
             log, known = self.episode(self.current), self.agent_spaces

@@ -20,7 +20,7 @@ from runner.core.findings import Finding, fault, ignore, nearest
 from runner.core.lists import content_of
 from runner.core.seeds import derive
 from runner.core.state import Attributes, EpisodeLog
-from runner.environments.adapters import gym_vector, jaxmarl
+from runner.environments.adapters import gym_vector, isaac, jaxmarl
 from runner.environments.adapters.layers import find, held_fixed
 from runner.environments.adapters.protocol import (
     MASK_METHODS,
@@ -90,15 +90,18 @@ class BatchedVectorEnv(VectorEnv):
             bridge = jaxmarl.JaxBridge(env, self.count, mask_key)
             self.resets_in_step = bridge.resets_in_step
             return bridge
-        if self.factory.api == "gym_vector" or gym_vector.recognises(env):
-            self.agent_spaces.api = "gym_vector"  # a constructor's `num_envs` made it seem ours
-            objects = math.ceil(self.count / env.num_envs)
-            self.further = tuple(self._construct(n, self.count) for n in range(1, objects))
-            envs = [env, *(wrapped.env for wrapped in self.further)]
-            self.bridge = gym_vector.VectorBridge(
-                envs, self.count, mask_key, self.note_reset_in_step
-            )
-        return self.bridge or env
+        is_isaac = self.factory.api == "isaac" or isaac.recognises(env)
+        if not (is_isaac or self.factory.api == "gym_vector" or gym_vector.recognises(env)):
+            return env
+        # A constructor's `num_envs` may have made it seem ours.
+        self.agent_spaces.api = "isaac" if is_isaac else "gym_vector"
+        objects = math.ceil(self.count / find(env, "num_envs"))
+        self.further = tuple(self._construct(n, self.count) for n in range(1, objects))
+        envs = [env, *(wrapped.env for wrapped in self.further)]
+        if is_isaac:
+            return isaac.IsaacBridge(envs, self.count, self.note_reset_in_step)
+        self.bridge = gym_vector.VectorBridge(envs, self.count, mask_key, self.note_reset_in_step)
+        return self.bridge
 
     def _assign(self, env: Any, values: Attributes) -> list[str]:
         for wrapped in self.further:

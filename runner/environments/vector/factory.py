@@ -11,6 +11,7 @@ from runner.core.facts import BRIDGED
 from runner.core.findings import Fault, fault
 from runner.core.seeds import Stream, derive
 from runner.core.settings import Call, Settings
+from runner.environments.adapters.described import described
 from runner.environments.adapters.layers import layers
 from runner.environments.adapters.unwrapping import without_wrappers
 from runner.environments.spaces.values import sketch
@@ -21,6 +22,7 @@ from runner.process.generators import globals_kept, seed_globals
 from runner.process.interrupts import heed_interrupts
 from runner.process.watchdog import WATCHDOG
 from runner.usercode import calls
+from runner.usercode.arguments import defaults_in
 from runner.usercode.attributes import seeded_entropy
 from runner.usercode.config_dict import EnvContext
 from runner.usercode.frames import source_of
@@ -45,6 +47,7 @@ class EnvFactory:
     """
 
     context_class = EnvContext  # of the config dicts that constructors get
+    is_raw = False  # whether it gives the env as it is, which need not have reset and step
 
     def __init__(
         self,
@@ -63,6 +66,8 @@ class EnvFactory:
         imported_in = EnvFolder()
         with globals_kept(), imported_in.entered():
             target, *wrappers = self._import()
+            if place := settings.adapter.arguments:
+                self.context.defaults = defaults_in(place)
             self.wrappers = [
                 replace(call, target=wrapper)
                 for call, wrapper in zip(settings.wrappers.values(), wrappers, strict=True)
@@ -74,7 +79,7 @@ class EnvFactory:
             self.replaced: str = getattr(target, "__name__", "the env") if batched_form else ""
             takes_count = "num_envs" in calls.parameters(constructor)
             is_batched = self.api == "batched" or (self.api == "auto" and takes_count)
-            self.takes_count = is_batched or (self.api == "gym_vector" and takes_count)
+            self.takes_count = is_batched or (self.api in ("gym_vector", "isaac") and takes_count)
             self.batched = is_batched or self.api in BRIDGED
             if self.takes_count and "num_envs" in settings.env.kwargs:
                 message = "env.num_envs is ours to set, as a constructor that takes it is batched"
@@ -106,11 +111,24 @@ class EnvFactory:
             return self.stateless
         idle = self.envs.idle
         wrapped = idle.pop(0) if idle else self._construct(seed, count, worker_index, vector_index)
+        if not self.is_raw:
+            wrapped.env = self._described(wrapped.env)
         if self.peeled:
             wrapped = WrappedEnv(layers(wrapped.env)[self.peeled], wrapped.keys)
         if self.api == "jaxmarl":  # and JAX would compile anew for another object
             self.stateless = wrapped
         return wrapped
+
+    def _described(self, env: Any) -> Any:
+        env = _as_env(described(env, self.settings.adapter), [self.call, *self.wrappers][-1])
+        if self.settings.train.scenarios and not calls.accepts(env.reset, "options"):
+            raise fault(
+                "bad-value",
+                "scenarios are given to reset as `options`, which this env's reset does not take",
+                where=WrappedEnv(env, {}).where("reset", env),
+                help="def reset(self, seed=None, options=None)",
+            )
+        return env
 
     def _construct(self, seed: int, count: int, worker_index: int, vector_index: int) -> WrappedEnv:
         """It seeds the global generators, since constructors may draw from them."""
@@ -131,28 +149,25 @@ class EnvFactory:
             WATCHDOG.beats += 1
             if call is env_call:
                 with nullcontext() if pinned is None else seeded_entropy(pinned):
-                    wrapped.env = _as_env(calls.invoke(call, context=context), call)
+                    wrapped.env = calls.invoke(call, context=context)
                 self.envs.add(wrapped)  # now, so that it is closed if a wrapper fails
             else:
-                wrapped.env = _as_env(calls.invoke(call, wrapped.env), call)
+                wrapped.env = calls.invoke(call, wrapped.env)
+            if call is not [env_call, *self.wrappers][-1] and not self.settings.adapter.describes:
+                _as_env(wrapped.env, call)
             for layer in layers(wrapped.env):
                 wrapped.keys.setdefault(id(layer), call.key)
         if skipped := self.settings.adapter.skip_wrappers:
             wrapped.env = without_wrappers(wrapped.env, skipped)
-        if self.settings.train.scenarios and not calls.accepts(wrapped.env.reset, "options"):
-            raise fault(
-                "bad-value",
-                "scenarios are given to reset as `options`, which this env's reset does not take",
-                where=wrapped.where("reset", wrapped.env),
-                help="def reset(self, seed=None, options=None)",
-            )
         heed_interrupts()
         return wrapped
 
     def describe(self) -> str:
         """The env and its wrappers as Python code, for the plan."""
         count = {"num_envs": ...} if self.takes_count else {}
-        text = calls.describe(replace(self.call, kwargs={**count, **self.call.kwargs}))
+        text = calls.describe(
+            replace(self.call, kwargs={**count, **self.call.kwargs}), "", self.context
+        )
         if (nameless := path_of(self.call.target)).startswith("<") and not self.replaced:
             text = text.replace(nameless, path_of(self.settings.env.target), 1)
         text = text.replace("num_envs=Ellipsis", "num_envs=...")
@@ -190,7 +205,7 @@ def _usable_batched_form(target: Any, settings: Settings) -> Any:
 
 def _batched_obstacle(settings: Settings) -> Fault | None:
     """The refusal of the first setting that a batched env cannot serve, if there is any."""
-    for key in ("actions", "rebuild"):
+    for key in ("actions", "rebuild", "step_returns", "action_form"):
         if getattr(settings.adapter, key):
             return fault("bad-value", f"adapter.{key} does not apply to a batched env")
     if settings.train.scenarios:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from runner.core.facts import name_of
-from runner.core.findings import Finding, Findings, fault, printable, some
+from runner.core.findings import Finding, Findings, fault, printable
 from runner.core.settings import AUTO, MetricRule
 from runner.environments.adapters.layers import holders, owners, read
 from runner.environments.adapters.protocol import FINAL_KEYS, OLD_TIME_LIMIT
 from runner.environments.spaces.values import is_numeric, numbers, sketch
 
 MOST_METRICS = 200  # an env that puts ids into its keys must not flood TensorBoard
+MOST_NAMED = 8  # kinds of keys that are dropped
 MOST_BY_AGENT = 1000  # further ones, for the rules that keep agents apart
 PLAIN = (float, int, bool)  # told by their type, which is far quicker than by `isinstance`
 LARGEST = sys.float_info.max
@@ -34,7 +36,8 @@ class MetricReader:
         self.by_agent = [i for i, rule in enumerate(rules.values()) if rule.by == "agent"]
         self.unlogged = {mask_key, OLD_TIME_LIMIT, *FINAL_KEYS}
         self.skipped: dict[str, None] = {}  # keys that are not logged; an ordered set
-        self.dropped: dict[str, None] = {}  # the first keys that came past the limit
+        # Of the keys that are logged, and of those past the limit. A kind's differ only in numbers.
+        self.kinds, self.dropped = set[str](), set[str]()
         self.columns_by_key: dict[str, tuple[int, ...]] = {}  # the columns that each info key feeds
         self.owners: dict[tuple[int, str], Any] = {}  # by an env's id and a path's first name
         self.attributes = [
@@ -57,14 +60,20 @@ class MetricReader:
                 source = rule.info or name
                 if not rule.attribute and key in (source, source.replace(".", "/")):
                     columns.append(self.column(name))
-            if not columns and len(self.columns_by_key) >= MOST_METRICS:
-                if len(self.dropped) < MOST_METRICS:
-                    self.dropped[key] = None
+            kind, count = re.sub(r"\d+", "N", key), len(self.columns_by_key)
+            if not columns and count >= MOST_METRICS * (1 if kind in self.kinds else 2):
+                self._drop(key, kind)
                 return ()
+            self.kinds.add(kind)
             if key not in self.rules:
                 columns.append(self.column(printable(key)))  # a tag must be valid text
             self.columns_by_key[key] = tuple(columns)
         return self.columns_by_key[key]
+
+    def _drop(self, key: str, kind: str) -> None:
+        if kind not in self.dropped and len(self.dropped) < MOST_NAMED:
+            self.dropped.add(kind)
+            self.findings.add(_too_many(key, kind))
 
     def column_of_key(self, key: str) -> int:
         """The first that an info key feeds, or -1 until it has come."""
@@ -74,8 +83,7 @@ class MetricReader:
         """Where one agent's share of a metric is kept apart. None once there are too many."""
         name = f"{self.names[column]}/{printable(name_of(agent))}"
         if name not in self.names and len(self.names) >= MOST_METRICS + MOST_BY_AGENT:
-            if len(self.dropped) < MOST_METRICS:
-                self.dropped[name] = None
+            self._drop(name, self.names[column])
             return None
         return self.column(name)
 
@@ -118,8 +126,6 @@ class MetricReader:
 
     def finite(self, rows: np.ndarray) -> np.ndarray:
         """The rows of a timestep's metrics that can be logged. It warns of all that cannot."""
-        if self.dropped and not self.findings.seen("too-many-metrics"):
-            self.findings.add(_too_many(self.dropped))
         if not len(rows) or (is_finite := np.isfinite(rows[:, 3])).all():
             return rows
         for column, value in rows[~is_finite, 2:].tolist():
@@ -169,12 +175,12 @@ def _key_text(key: Any) -> str:
         return type(key).__name__
 
 
-def _too_many(dropped: Iterable[str]) -> Finding:
+def _too_many(key: str, kind: str) -> Finding:
     return Finding(
         "too-many-metrics",
-        f"info has more than {MOST_METRICS} keys; the later ones are dropped, and not logged",
+        f"info has more than {MOST_METRICS} keys; {key} and later ones like it are not logged",
         "warning",
-        got=f"{some(dropped, 8)}, and any new key after that",
+        key=kind,
         help="keep ids out of the keys; a key that has a rule is always logged, so to keep one,"
         " add +metrics.KEY.reduce=mean",
     )

@@ -80,7 +80,7 @@ def _stated_count(env: Any) -> int | None:
 
 def _is_undeclared(space: Any) -> bool:
     """Whether the env has nothing in a space's place, or only sizes or names."""
-    if isinstance(space, list | tuple | range) and not kind_of(space):
+    if isinstance(space, list | tuple | range | np.ndarray) and not kind_of(space):
         return all(map(np.isscalar, space))
     return space is None or isinstance(space, int | np.integer)
 
@@ -93,7 +93,7 @@ def _is_home_made(space: Any) -> bool:
 
 def _count_in(declared: Any) -> int | None:
     """The number of actions that 5, [5] or [0, 1, 2, 3, 4] stands for."""
-    if isinstance(declared, list | tuple | range):
+    if isinstance(declared, list | tuple | range | np.ndarray):
         if len(declared) > 1 and list(declared) == list(range(len(declared))):
             return len(declared)
         declared = declared[0] if len(declared) == 1 else None

@@ -10,7 +10,6 @@ from dataclasses import replace
 from runner.core.facts import API_NAMES
 from runner.core.findings import Fault, Finding, Findings
 from runner.core.settings import AUTO
-from runner.environments.adapters.detect import pays_two_agents
 from runner.environments.vector.checksums import checksums
 from runner.environments.vector.factory import EnvFactory
 from runner.resolver.probe.trials import Opener
@@ -34,22 +33,6 @@ def works_with(opener: Opener, faults: list[Finding], **form: bool) -> bool:
                 opener.varied().plays_without_fault()
             )
     return False
-
-
-def cure(opener: Opener, faults: list[Finding]) -> str:
-    """The help for faults that come from the form of the actions, if they do."""
-    if works_with(opener, faults, one_hot=True):
-        return "it plays if discrete actions come as one-hot vectors: add adapter.one_hot=true"
-    if opener.agent_spaces.api == "gymnasium" and any(
-        f.code == "exception" and f.when.startswith("step 1 ") for f in faults
-    ):
-        with suppress(Exception):
-            if pays_two_agents(opener.build().env, 0):
-                return (
-                    "step takes an action for each agent, but reset returns one observation;"
-                    " return a list with one for each agent, from the env or from a wrapper"
-                )
-    return ""
 
 
 def check_action_forms(opener: Opener, where: str, usual: list[int]) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from runner.core.check import ProbeOrder
 from runner.core.facts import EnvFacts, name_of
 from runner.core.findings import Fault, Finding, Findings, Report, fault, ignore
 from runner.core.state import FailedEpisode
-from runner.environments.adapters.layers import layers
+from runner.environments.adapters.layers import find, layers
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.random_play import play
 from runner.environments.vector.seats import AgentSpaces
@@ -26,7 +26,7 @@ from runner.process.generators import get_globals
 from runner.resolver.probe.blame import Blame
 from runner.resolver.probe.footprint import Stopwatch, held_outside
 from runner.resolver.probe.luck import luck_follows_seed
-from runner.resolver.probe.misreadings import check_action_forms, cure, with_guess
+from runner.resolver.probe.misreadings import check_action_forms, with_guess
 from runner.resolver.probe.repeat import Repeats, check_repeats
 from runner.resolver.probe.resets import check_reset_mask, reset_without_result, restarts_in_step
 from runner.resolver.probe.scenarios import check_scenarios
@@ -81,17 +81,14 @@ class Probe:
         """The findings, each with the layer that causes it and any guess of ours behind it."""
         opener, findings = self.opener, self.found.all()
         api = opener.agent_spaces.api if opener else None
-        help = cure(opener, self.found.faults()) if opener else ""
         blame = opener and self.survey and Blame(opener, self.survey.wrapped)
         for position, finding in enumerate(findings):
             is_error = finding.level == "error"
-            if is_error and help:
-                finding = replace(finding, help=help)
-            elif blame and finding.code == "space-mismatch":
+            if blame and finding.code == "space-mismatch":
                 finding = self.mismatches.explain(finding, blame)
             elif blame:
                 finding = blame.with_culprit(finding)
-            if is_error and not help:
+            if is_error:
                 finding = with_guess(finding, self.factory, api)
             findings[position] = finding
         return findings
@@ -180,6 +177,10 @@ class Probe:
             warm_up=survey.warm_up(),
             item_warm_up=survey.lists.warm_up(),
             pick=codecs.pick,
+            pad_to=codecs.pad_to,
+            copies=find(wrapped.env, "num_envs")
+            if self.agent_spaces.api == "isaac" and not self.factory.takes_count
+            else None,
             graph=list(codecs.graph),
             moving_bounds=codecs.moving_bounds,
             rivalry=rivalry,

@@ -15,6 +15,7 @@ from runner.process.streams import any_character
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.probe.misreadings import works_with
 from runner.resolver.probe.probe import Probe
+from runner.resolver.probe.readings import with_readings
 from runner.resolver.probe.second_copy import check_second_copy
 from runner.resolver.probe.shared_files import WatchedEnvs
 from runner.resolver.probe.trials import WatchedFactory
@@ -78,6 +79,10 @@ class Prober:
         while True:
             facts = self._examine_in_either_form(factory)
             repair = next(iter(self.probe.found.repairs()), None)
+            if not repair and (other := self._other_reading(factory)):
+                if other.level == "error":
+                    return None, [*made, other]
+                repair = other
             if not repair:
                 episode = self.probe.episode
                 self.probe.episode = episode and replace(episode, repairs=changes)
@@ -87,6 +92,13 @@ class Prober:
             made.append(repair)
             changes |= repair.changes
             factory = WatchedFactory(self.order.settings.with_adapter(changes), self.envs)
+
+    def _other_reading(self, factory: WatchedFactory) -> Finding | None:
+        faults, opener = self.probe.found.faults(), self.probe.opener
+        if not faults or factory.batched or self.order.one_copy:
+            return None
+        api = opener.agent_spaces.api if opener else AUTO
+        return with_readings(factory, self.order.seed, api, faults[0])
 
     def _examine_in_either_form(self, factory: WatchedFactory) -> EnvFacts | None:
         asked = factory.settings.adapter.plain_actions

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from runner.core.findings import Fault, Finding
+from runner.environments.adapters.described import Described
 from runner.environments.adapters.layers import layers
 from runner.environments.adapters.protocol import reset_returned_nothing
 from runner.environments.adapters.pymarl import PymarlAdapter
@@ -19,7 +20,7 @@ from runner.usercode.calls import offered
 
 def reset_without_result(wrapped: WrappedEnv) -> Fault | None:
     """The fault of the innermost reset that returns None, however a wrapper stumbles over it."""
-    for layer in reversed(layers(wrapped.env)):
+    for layer in () if isinstance(wrapped.env, Described) else reversed(layers(wrapped.env)):
         may_return_none = hasattr(layer, "agent_iter") or PymarlAdapter.recognises(layer)
         arguments = offered(layer.reset, seed=0, options=None)
         with suppress(Exception, SystemExit):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from runner.core.moments import Moments
 from runner.core.outliers import add_without_outliers
 from runner.core.space import KeyPath
 from runner.environments.adapters.layers import layers
+from runner.environments.spaces.observations import is_vector
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.rewards import add_up_to_zero, are_alike
 from runner.environments.vector.timestep import ObsGroup, TimeStep
@@ -170,6 +172,7 @@ class Survey:
         """About what the whole play showed."""
         yield from self._mask_findings()
         yield from self.metrics.findings()
+        yield from self._unlike_views()
         yield from self.lists.findings(self.with_mask)
         if self.steps_past_end > 1 and not self.episodes:
             yield Finding(
@@ -178,6 +181,26 @@ class Survey:
                 where=self.wrapped.where("step", self.wrapped.env),
                 help="in place of SuperSuit's black_death, use wrappers=black_death; in a wrapper"
                 " of your own, pass on the flags, and empty `agents` with the env's",
+            )
+
+    def _unlike_views(self) -> Iterator[Finding]:
+        """Of agents that are to share a policy, and differ only in the length of their vectors."""
+        settings, groups = self.vector.factory.settings, defaultdict(set)
+        if settings.mapping.kind not in ("shared", "by_prefix") or settings.adapter.pad_to:
+            return
+        for name, role in self.vector.agent_spaces.roles_by_agent().items():
+            groups[settings.mapping.kind == "by_prefix" and name.rstrip(digits)].add(role)
+        longest = [
+            max(role.observation.size for role in roles)
+            for roles in groups.values()
+            if all(is_vector(role.observation) for role in roles)
+            and len({role.action for role in roles}) == 1 < len({x.observation.size for x in roles})
+        ]
+        if longest:
+            message = "agents that share a policy see vectors of unlike length; zeros fill them up"
+            note = "that suits them only if their first entries mean the same"
+            yield Finding(
+                "unlike-views", message, "repair", note=note, changes={"pad_to": max(longest)}
             )
 
     @property

@@ -180,6 +180,7 @@ def _description(plan: Plan, policy: PolicyPlan, program: Program, further: list
         "env": plan.env.call,
         "mask_key": plan.settings.adapter.mask_key,
         "mask_form": plan.env.mask_form,
+        "pads": bool(plan.env.pad_to),
         "teammates": [team for team in teams_of(plan) if set(team) & set(policy.agents)],
         "skip_wrappers": list(plan.settings.adapter.skip_wrappers),
         "wrappers": [

@@ -90,6 +90,8 @@ class Policy:
                 rows = np.reshape(items_of(value, port), (-1, *shape[1:]))
                 value = rows if len(rows) else np.zeros((1, *shape[1:]))
                 shape = value.shape
+            elif port["kind"] == "observation" and self.about["pads"] and len(shape) == 1:
+                value = np.pad(value, (0, shape[0] - len(value)))
             elif port["kind"] == "noise":
                 value = self.rng.random(shape)
             elif "picks_from" in port:

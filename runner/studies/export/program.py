@@ -43,10 +43,10 @@ class Program(nn.Module):
         self.encoder, self.play, self.codecs, facts = stack.encoder, play, codecs, plan.env
         self.requires_grad_(False)
         roles = [facts.agents[agent] for agent in policy.agents] or [policy.role]
-        self.role = roles[0]
+        self.role = min(roles, key=lambda role: codecs.observation[role].padding)
         readers = [codecs.observation[role] for role in roles]
         writers = [codecs.action[role] for role in roles]
-        self.reader, self.writer = readers[0], writers[0]
+        self.reader, self.writer = codecs.observation[self.role], writers[0]
         self.picking = PickProgram(self.writer) if isinstance(self.writer, PickCodec) else None
         # A row for each agent: how its actions scale, and where the categories start, in its
         # observation and then in the items of each list. A pick's mask gives its count of actions.
@@ -66,7 +66,7 @@ class Program(nn.Module):
         positions = {agent: position for position, agent in enumerate(facts.agents)}
         self.positions = torch.tensor([positions[agent] for agent in policy.agents])
 
-        self.inputs = leaf_ports("observation", [reader.space for reader in readers])
+        self.inputs = leaf_ports("observation", [each.space for each in (self.reader, *readers)])
         self.outputs = leaf_ports("action", [writer.space for writer in writers])
         if flags := self.writer.declared.flags:
             blocks = [{"path": p, "flags": leaf.choices()} for p, leaf in self.writer.discrete]
@@ -212,6 +212,7 @@ def _flat(codec: ObservationCodec, leaves: Leaves, starts: Tensor, axes: int) ->
     blocks = _columns(codec, leaves, codec.real, dtype, axes)
     categories = _columns(codec, leaves, codec.category, torch.int64, axes)
     blocks += [(block - starts).to(dtype) for block in categories]
+    blocks = [nn.functional.pad(blocks[0], (0, codec.padding))] if codec.padding else blocks
     return torch.cat(blocks, -1) if blocks else None
 
 

@@ -25,7 +25,7 @@ from runner.training.evaluation.result import EvalResult
 IF_ENDLESS, IF_SHORT, IF_LONG = 1000, 10_000, 100_000
 TRIAL_EPISODES = 2  # that are played on, to see whether they end
 # A batched env's episodes depend on its number of copies, so that is the same for every run.
-COPIES_BY_API = {"gym_vector": 8, "batched": 100, "jaxmarl": 100}
+COPIES_BY_API = {"gym_vector": 8, "batched": 100, "jaxmarl": 100, "isaac": 100}
 
 
 class Evaluator:

@@ -158,6 +158,10 @@ def judge(
             verdict.findings.append(("", finding))
     # A return that a constraint holds back may well fall, and lie below that of random play.
     judges_returns = in_earnest and not trainer.constraints.bind
+    if in_earnest and (
+        stall := warnings.runs_to_the_limit(history := list(history), evaluation.episodes)
+    ):
+        verdict.findings.append(("", stall))
     verdict.play_scripts(trainer.evaluator(), evaluation)
     try:
         gather(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from runner.core.findings import Finding
 from runner.core.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
 from runner.core.settings import AUTO, Target
+from runner.core.totals import EpisodeRecord
+from runner.rollout.episode_stats import LENGTH
 from runner.training.verdict.causes import Cause
 from runner.training.verdict.evidence import Evidence
 from runner.usercode.targets import path_of
@@ -15,6 +18,7 @@ SMALL_KL = 5e-4  # of the mean update
 LARGE_FALL = 0.3  # of the way from random play to the best
 LARGE_GAP = 0.25  # of the way from random play to the end
 SMALL_LOSS = 0.02  # of that same way
+ENDED_EARLY, LEAST_AT_LIMIT = 0.75, 5  # of the limit; and episodes
 
 
 def no_progress(evidence: Evidence, cause: Cause, has_others: bool) -> Finding:
@@ -66,6 +70,26 @@ def worse_than_rule(evidence: Evidence, steps: int, rule: Target) -> Finding | N
         if evidence.still_improving
         else "a policy cannot use what the rule reads from `env` or `info`, or remembers",
         help=f"{longer}; or start from the rule, with policy.imitate={path_of(rule)}",
+    )
+
+
+def runs_to_the_limit(
+    history: Sequence[Mapping[str, float]], episodes: list[EpisodeRecord]
+) -> Finding | None:
+    """Of episodes that ended at first. Whether lasting is the aim, only the env's author knows."""
+    early = [tags[LENGTH] for tags in history if LENGTH in tags]
+    lengths = [episode.metrics[LENGTH] for episode in episodes]
+    if not early or len(lengths) < LEAST_AT_LIMIT:
+        return None
+    limit, first = max(lengths), fmean(early[: max(1, len(early) // 20)])
+    if lengths.count(limit) < len(lengths) / 2 or limit < max(early) or first > ENDED_EARLY * limit:
+        return None
+    return Finding(
+        "runs-to-the-limit",
+        f"episodes that at first ended after {first:.3g} steps now run to the limit of {limit:g}",
+        "note",
+        note="if they are meant to end, the agents have learned to stall, since going on pays more",
+        help="charge for each step, or pay more for finishing than for all the steps that it saves",
     )
 
 
