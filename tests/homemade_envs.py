@@ -98,6 +98,19 @@ class Broken(Counted):
         return self.pump(np.array(actions) + self.missing)
 
 
+class Costs(AsArray):
+    def step(self, actions):
+        views, cost, done, _ = self.pump(np.array(actions))
+        return cost, views, done
+
+
+class DoneFirst(AsArray):
+    def step(self, actions):
+        views, _, done, info = self.pump(0)
+        rewards = [float(action) for action in actions]
+        return views, done, rewards, info
+
+
 class ByName(Pumps):
     agents, reset = ["z", "a", "m"], Pumps.start
     action_space = {name: Discrete(2) for name in "amz"}

@@ -132,6 +132,14 @@ class EnvFacts:
         """With the repairs that had been made before the probe began."""
         return replace(self, repairs=repairs | self.repairs)
 
+    def with_teams_of(self, trained: EnvFacts) -> EnvFacts:
+        """So that policies hear whom they heard in training, and rivals stay rivals."""
+        if trained.rivalry is not None and trained.agents.keys() == self.agents.keys():
+            return replace(self, rivalry=trained.rivalry, sides=trained.sides)
+        return (
+            replace(self, rivalry=True, sides={}) if trained.rivalry and not self.rivalry else self
+        )
+
     def unbatched(self) -> EnvFacts:
         """Of the form that has an object for each copy. A batched env's is a parallel one."""
         return replace(self, api="parallel") if self.api == "batched" else self

@@ -172,9 +172,7 @@ class ModelSettings:
     linear_actions: bool = False  # spread real actions evenly over their bounds, however wide
     agent_id: bool = False  # tell a shared policy which agent it is
     attention: bool = False  # let each item of a list read the others; it costs the length squared
-    rounds: Annotated[int, within(0, 32)] = (
-        3  # of message passing: how many links a node sees along
-    )
+    rounds: Annotated[int, within(0, 32)] = 3  # of message passing, each of which goes one link
     communication: bool = False  # agents read the observations of teammates who act with them
     encoder: Call | None = None  # `_target_`, your module from the observation to features
     centre_constants: bool = False  # give your own network 0 for a constant input, as ours get
@@ -343,7 +341,7 @@ class AdapterSettings:
         "jaxmarl",
         "isaac",
     ] = AUTO
-    # These seven describe a class that follows no convention. The check tries them for you.
+    # From here to `arguments`: for a class that follows no convention. The check tries them.
     reset: str = "reset"  # the env's own names for its methods
     step: str = "step"
     observe: str | None = None  # the method that gives the observations, if those two do not

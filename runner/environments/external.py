@@ -115,7 +115,7 @@ class External:
         return self.latest_state
 
     def _info(self, answer: dict[str, Any]) -> Any:
-        self.latest_state, info = answer.get("state"), answer.get("info", {})
+        self.latest_state, info = answer.get("state"), answer.get("info") or {}
         return {**info, "action_mask": answer["masks"]} if "masks" in answer else info
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -124,6 +124,7 @@ class External:
             self.process.stdin.flush()
         answer = self._read()
         if "observations" not in answer or not answer.keys() <= ANSWER:
+            self.close()  # it may be a stray line, after which each answer would be one behind
             expected = f"observations, and any of {', '.join(sorted(ANSWER - {'observations'}))}"
             raise self._fault("answers with other keys", expected=expected, got=", ".join(answer))
         return answer
@@ -170,7 +171,7 @@ class External:
 
     def close(self) -> None:
         """The end of its input tells the program to end. One that does not is made to."""
-        children = descendants(self.process.pid)
+        children = descendants(self.process.pid) if self.process.returncode is None else []
         with suppress(OSError):
             self.process.stdin.close()
         self.process.stdout.close()

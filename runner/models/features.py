@@ -17,7 +17,7 @@ from runner.models.normaliser import Normaliser
 
 
 class ListFeatures:
-    """Makes those of a layout's lists. All items of a list share their statistics."""
+    """The maker of the features of a layout's lists. All items of a list share their statistics."""
 
     def __init__(
         self, layout: ObservationLayout, members: int, device: str, keeps_constants: bool = False
@@ -32,13 +32,13 @@ class ListFeatures:
     def __call__(self, lists: list[Items]) -> list[Items]:
         """Its own are the first of them. A graph's links stay as they are."""
         found = lists[: len(self.normalisers)]
-        for n in self.layout.summarised:
+        for n in self.layout.with_features:
             how = self.layout.items[n], self.normalisers[n], self.categories[n]
             found[n] = found[n]._replace(values=joined(features_of(found[n].values, *how)))
         return found
 
     def observe(self, lists: np.ndarray, rows_by_member: list[np.ndarray]) -> None:
-        for n in self.layout.summarised:
+        for n in self.layout.with_features:
             own = {
                 m: all_items(lists[rows, n]) for m, rows in enumerate(rows_by_member) if len(rows)
             }

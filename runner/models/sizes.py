@@ -13,7 +13,7 @@ from runner.core.settings import AUTO, ModelSettings
 from runner.core.space import KeyPath, key_text
 from runner.environments.spaces.actions import ActionLayout
 from runner.environments.spaces.codecs import Codecs
-from runner.environments.spaces.layout import HEARD, NOTHING, ObservationLayout
+from runner.environments.spaces.layout import HEARD, NO_LAYOUT, ObservationLayout
 
 Entries = dict[str, tuple[slice, tuple[int, ...]]]
 ITEM_WIDTH = 64  # for a model that has no hidden layer to follow
@@ -32,7 +32,7 @@ class Sizes:
     clock: bool = False  # whether the critic sees an agent's age; one with a memory can count
     item_width: int = 0  # of the features that the encoder gives each item of a list
     chunk: int = SHORT_CHUNK  # the decisions that a memory goes through in one gradient
-    central: ObservationLayout = NOTHING  # of the state's lists, which are the last in a row
+    central: ObservationLayout = NO_LAYOUT  # of the state's lists, which are the last in a row
     users_features: int = 0  # what a user's encoder makes of the observation, if there is one
 
     @classmethod
@@ -45,8 +45,8 @@ class Sizes:
         if model.communication:
             heard = HEARD, codecs.message_layout(agent_ids)
             observations = replace(observations, lists=(*observations.lists, heard))
-        state = codecs.state_layout(facts) if central else NOTHING
-        of_critic = state.for_critic if policy.traits.critic else NOTHING
+        state = codecs.state_layout(facts) if central else NO_LAYOUT
+        of_critic = state.for_critic if policy.traits.critic else NO_LAYOUT
         width = [*model.hidden, ITEM_WIDTH][0]
         return cls(
             observations.with_digits(model.largest_one_hot),

@@ -31,8 +31,9 @@ def findings(plan: Plan) -> Iterator[Finding]:
     is_declared = all(p.settings.team_reward for p in plan.policies if p.model.communication)
     is_one_crowd = facts.open_ended and len(plan.labels) == 1
     is_unclear = not hears if facts.rivalry is None else facts.rivalry and is_one_crowd
-    if is_unclear and not is_declared:
-        why = "they compete, and come and go" if facts.rivalry else "the check saw too few rewards"
+    is_self_play = plan.settings.mapping.kind == "self_play" and not facts.sides
+    if (is_unclear or is_self_play) and not is_declared:
+        why = "they compete, and come and go" if facts.rivalry else "the rewards did not show them"
         help = f"{ONE_TEAM}; or give each team a policy, and name who hears whom by adapter.hears"
         message = f"model.communication cannot tell teammates from opponents: {why}"
         yield Finding("unknown-teams", message, help=help)

@@ -42,7 +42,9 @@ def with_evaluation(
         found.add(finding.with_context(IN_EVALUATION))
     if not check.facts or theirs.faults():
         raise Fault(*found.faults())
-    evaluation = replace(plan, settings=settings, env=check.facts, policies=tuple(policies))
+    evaluation = replace(
+        plan, settings=settings, env=check.facts.with_teams_of(plan.env), policies=tuple(policies)
+    )
     facts = replace(plan.env, inputs=check.facts.inputs | plan.env.inputs)
     return replace(plan, env=facts, evaluation=evaluation)
 

@@ -147,7 +147,7 @@ def _made_up(sizes: Sizes, count: int, rng: np.random.Generator) -> Inputs:
 
     lists = np.empty((count, len(layout.lists)), object)
     for n, item in enumerate(layout.items):
-        is_links = n not in layout.summarised
+        is_links = n not in layout.with_features
         items = (
             rng.integers(LENGTH, size=(count, LENGTH, 2)) if is_links else flat(item, count, LENGTH)
         )

@@ -106,6 +106,7 @@ def resolve(
         found.extend(check.findings)
     try:
         if facts:
+            facts = facts.with_teams_of(saved.folder.plan().env) if saved else facts
             settings = with_chosen_batch(settings.with_adapter(facts.repairs), facts.wait_for_pay)
             chosen = (matchmaker or chosen_matchmaker(settings))(settings, facts)
             plan = _plan(chosen, saved, cores or usable_cores(), elsewhere, found)

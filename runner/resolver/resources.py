@@ -104,6 +104,7 @@ def row_bytes(plan: Plan, codecs: Codecs) -> int:
         + s.observations.bytes
         + s.actions.flags
         + _item_bytes(policy, s, plan.env)
+        + int(8 * (plan.env.rows_per_step - 1) * codecs.message_starts[-1] * plan.communicates)
         for policy, s in zip(plan.policies, sizes, strict=True)
     )
 

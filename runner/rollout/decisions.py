@@ -12,7 +12,7 @@ from runner.core.batch import OPEN, TERMINAL, Batch, Inputs
 from runner.core.findings import Finding
 from runner.core.plan import Plan
 from runner.core.state import DecisionTableState
-from runner.environments.spaces.layout import NOTHING
+from runner.environments.spaces.layout import NO_LAYOUT
 from runner.environments.vector.base import VectorEnv, by_value
 from runner.environments.vector.rewards import add_up_to_zero, are_alike
 from runner.environments.vector.timestep import ObsGroup, TimeStep
@@ -56,7 +56,7 @@ class DecisionTable:
         self, plan: Plan, vector: VectorEnv, memory_size: int, first_copy: int = 0
     ) -> None:
         self.vector, codecs = vector, vector.codecs
-        state = codecs.state_layout(plan.env) if vector.options.central_state else NOTHING
+        state = codecs.state_layout(plan.env) if vector.options.central_state else NO_LAYOUT
         self.buffers = [RowBuffer(layout, state, memory_size, plan) for layout in codecs.layouts]
         self.hearing = Hearing(plan, vector) if plan.communicates else None
         self.when = np.zeros((vector.count, 3), np.int64)  # by copy, as in `Batch.when`

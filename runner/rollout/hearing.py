@@ -38,17 +38,18 @@ class Teams:
 
     @classmethod
     def of(cls, plan: Plan) -> Teams:
-        """Policies of several agents are kept apart, unless rewards show who is with whom."""
         facts, policies = plan.env, plan.policies
         if all(policy.settings.team_reward for policy in policies if policy.model.communication):
             return cls(None, by_policy=not all(p.settings.team_reward for p in policies))
-        if facts.rivalry and not facts.open_ended:
-            return cls(facts.sides, by_policy=False)
+        if facts.rivalry:
+            return cls(None, by_policy=True) if facts.open_ended else cls(facts.sides, False)
+        is_paid_alike = bool(facts.sides)
         are_groups = facts.open_ended or any(len(policy.agents) > 1 for policy in policies)
-        return cls(None, by_policy=are_groups and bool(facts.rivalry or not facts.sides))
+        return cls(None, by_policy=are_groups and not is_paid_alike)
 
     def team(self, name: str, policy: int) -> Hashable:
-        return self.sides.get(name, name) if self.sides else 0, self.by_policy and policy
+        side = None if self.sides is None else self.sides.get(name, name)
+        return side, policy if self.by_policy else None
 
     def heard(
         self, listeners: Iterable[Speaker], speakers: Sequence[Speaker]

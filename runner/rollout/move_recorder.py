@@ -14,7 +14,7 @@ from runner.environments.spaces.actions import ActionLayout
 from runner.environments.vector.timestep import ObsGroup, TimeStep
 from runner.models.policy_set import NO_STACK
 from runner.rollout.decisions import DecisionTable
-from runner.rollout.drivers import changed_picks
+from runner.rollout.pick_importance import changed_picks
 from runner.rollout.request import PlayResult
 from runner.rollout.seating import Seating
 

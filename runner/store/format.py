@@ -164,17 +164,8 @@ def write_episode_record(record: EpisodeRecord) -> Json:
 
 # Those of the env's facts that it holds as they are.
 PLAIN_FACTS = (
-    *("api", "call", "agents", "open_ended", "as_bytes", "source_hash", "probe_seed"),
-    *(
-        "plain_actions",
-        "repairs",
-        "mask_form",
-        "graph",
-        "moving_bounds",
-        "pad_to",
-        "rivalry",
-        "sides",
-    ),
+    *("api", "call", "agents", "open_ended", "as_bytes", "source_hash", "probe_seed", "repairs"),
+    *("plain_actions", "mask_form", "graph", "moving_bounds", "pad_to", "rivalry", "sides"),
 )
 PICK = ("list", "fixed_before", "fixed_after")
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -25,6 +26,7 @@ from runner.usercode.targets import locate
 
 KEY, TABLES = "adapter.arguments", (".yaml", ".yml", ".json")
 MOST_FILES, MOST_BYTES = 2000, 300_000  # that are searched
+TESTS = re.compile(r"(^|_)tests?[_.]")
 TYPES = {"int": int, "float": float, "str": str, "bool": bool, "list": list, "pow": pow}
 UNSAFE = (ast.Lambda, ast.comprehension, ast.NamedExpr)
 
@@ -51,11 +53,15 @@ def defaults_in(place: str) -> dict[str, Any]:
 def _of_parser(tree: ast.AST) -> dict[str, Any]:
     """Of each `add_argument` whose default is made of constants."""
     found: dict[str, Any] = {}
-    for call in ast.walk(tree):
-        if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "add_argument":
+    overruled: dict[Any, Any] = {}
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if (method := getattr(call.func, "attr", "")) == "add_argument":
             with suppress(Exception):  # the env then says that it lacks this one
                 found.update([_argument(call)])
-    return found
+        for keyword in call.keywords if method == "set_defaults" else ():
+            with suppress(Exception):
+                overruled[keyword.arg] = _constant(keyword.value)
+    return found | overruled
 
 
 def _argument(call: ast.Call) -> tuple[str, Any]:
@@ -118,5 +124,5 @@ def _files() -> Iterator[Path]:
         yield from (
             Path(folder, n)
             for n in sorted(files)
-            if n.endswith((".py", *TABLES)) and "test" not in n
+            if n.endswith((".py", *TABLES)) and not TESTS.search(n)
         )

@@ -26,7 +26,8 @@ def returned_names(function: Any) -> list[str]:
     """The variables of the longest tuple that it returns, with "" for a value that has no name."""
     returned = (node.value for node in ast.walk(tree_of(function)) if isinstance(node, ast.Return))
     tuples = [node.elts for node in returned if isinstance(node, ast.Tuple)]
-    return [_name_in(each) for each in max(reversed(tuples), key=len, default=[])]
+    values = max(reversed(tuples), key=len, default=[])
+    return [] if any(isinstance(x, ast.Starred) for x in values) else list(map(_name_in, values))
 
 
 def _name_in(node: ast.AST) -> str:

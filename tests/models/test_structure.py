@@ -314,3 +314,8 @@ def test_explain_names_the_feature_that_drives_the_pick(tmp_path):
     page = runner.explain(run.dir, ["eval.episodes=100"]).read_text(encoding="utf-8")
     assert "<li>net.nodes[i]: 0%." in page
     assert page.index("<li>net.edges[i]") < page.index("<li>net.nodes[i]")
+
+
+def test_evaluation_keeps_the_rivals_of_training():
+    plan = support.plan(envs.Guess, *TALK, *RIVALS, "mapping=shared", "+eval.env.rivals=false")
+    assert teams_of(plan.evaluated) == teams_of(plan) == [["a_0", "a_1"], ["b_0", "b_1"]]

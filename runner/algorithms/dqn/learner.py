@@ -86,8 +86,8 @@ class QLearner(ReplayLearner):
         """As `_step`, where a row's value is a weighted sum of one MLP's outputs."""
         (policy,), (name,), peers = self.policies, self.optimisers, self.buffer.peers(rows)
         layout, features = policy.sizes.actions, self.features(policy, peers.rows)
-        counts = 1 / np.bincount(peers.owner)[peers.owner] if self.mixes else peers.is_asked
-        share, owner = self.tensor(counts[:, None] / len(layout.choices)), self.tensor(peers.owner)
+        weight = 1 / np.bincount(peers.owner)[peers.owner] if self.mixes else peers.is_asked
+        share, owner = self.tensor(weight[:, None] / len(layout.choices)), self.tensor(peers.owner)
         chosen = self._actions(policy, peers.rows) + self.tensor(layout.offsets)
         shares = share * one_hot(chosen, layout.flags)
         values = torch.zeros_like(targets)

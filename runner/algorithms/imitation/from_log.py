@@ -19,7 +19,7 @@ from runner.core.progress import Progress
 from runner.core.seeds import Stream, generator
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.codecs import Codecs
-from runner.environments.spaces.layout import NOTHING
+from runner.environments.spaces.layout import NO_LAYOUT
 from runner.models.policy import Policy
 from runner.models.stack import Tensors
 from runner.rollout.row_buffer import RowBuffer
@@ -40,7 +40,7 @@ def copy_log(stack: Policy, fit: Callable[..., Tags], plan: Plan, report: Report
 
     def rows_of(member: int, rows: np.ndarray) -> Batch:
         policy, log = stack.members[member], logs[member]
-        buffer = RowBuffer(codecs.layouts[codecs.layout_of[policy.role]], NOTHING, 0, plan)
+        buffer = RowBuffer(codecs.layouts[codecs.layout_of[policy.role]], NO_LAYOUT, 0, plan)
         columns = buffer.rows.arrays().items()
         batch = buffer.rows.with_arrays(
             {k: np.zeros((len(rows), *x.shape[1:]), x.dtype) for k, x in columns}

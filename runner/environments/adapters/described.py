@@ -65,7 +65,7 @@ class Described:
             return result
         names = settings.reset_returns or ["_" if settings.observe else "observations"]
         parts = self._named(result, names, "reset")
-        self._state = parts.get("state")
+        self._state = parts.get("state") if "state" in settings.step_returns else None
         return self._observations(parts), self._info(parts)
 
     def step(self, action: Any) -> Any:
@@ -78,8 +78,8 @@ class Described:
                 else result
             )
         parts = self._named(result, settings.step_returns, "step")
-        if self._state is not None:
-            self._state = parts.get("state", self._state)
+        if self._state is not None:  # it serves only if reset gives one too
+            self._state = parts["state"]
         flags = parts.get("done", False), parts.get("truncated", False)
         return self._observations(parts), parts.get("rewards"), *flags, self._info(parts)
 

@@ -97,23 +97,23 @@ class ObservationLayout:
         return [item for _, item in self.lists]
 
     @cached_property
-    def summarised(self) -> list[int]:
+    def with_features(self) -> list[int]:
         """The positions of the lists with features, which are all but the graphs' links."""
         return sorted(set(range(len(self.lists))) - {graph.links for graph in self.graphs})
 
     @cached_property
     def pooled(self) -> list[int]:
         """Those whose items an encoder pools. The edges of a graph only inform its nodes."""
-        return sorted(set(self.summarised) - {graph.edges for graph in self.graphs})
+        return sorted(set(self.with_features) - {graph.edges for graph in self.graphs})
 
     @property
     def for_critic(self) -> ObservationLayout:
-        """Of a central state: the lists that a critic encodes, beside getting all of it `dense`."""
-        return self if self.graphs or (self.lists[:1] and self.lists[0][0] == AGENTS) else NOTHING
+        """Of a central state: itself if a critic encodes its lists, as with a graph or agents."""
+        return self if self.graphs or AGENTS in dict(self.lists) else NO_LAYOUT
 
     @cached_property
     def dense_width(self) -> int:
-        return self.features + sum(1 + 2 * self.items[n].features for n in self.summarised)
+        return self.features + sum(1 + 2 * self.items[n].features for n in self.with_features)
 
     @cached_property
     def flat(self) -> int:
@@ -139,7 +139,7 @@ class ObservationLayout:
             return flat
         summaries = [
             np.array([self.items[n]._summary(items) for items in lists[:, n]])
-            for n in self.summarised
+            for n in self.with_features
         ]
         return np.concatenate([self._with_one_hots(flat), image, *summaries], axis=1)
 
@@ -155,4 +155,4 @@ class ObservationLayout:
         return np.concatenate([[len(items)], features.mean(0), features.max(0)])
 
 
-NOTHING = ObservationLayout((), 0, (), 0)
+NO_LAYOUT = ObservationLayout((), 0, (), 0)

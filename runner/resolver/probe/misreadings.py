@@ -8,12 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from runner.core.facts import API_NAMES
-from runner.core.findings import Fault, Finding, Findings
+from runner.core.findings import Fault, Finding, Findings, fault
 from runner.core.settings import AUTO
 from runner.environments.vector.checksums import checksums
 from runner.environments.vector.factory import EnvFactory
+from runner.environments.vector.wrapped import WrappedEnv
+from runner.resolver.probe.results import swaps_reward_and_done
 from runner.resolver.probe.trials import Opener
 from runner.usercode.calls import parameters
+from runner.usercode.source import returned_names
 from runner.usercode.targets import locate
 
 COUNT_LIKE = re.compile(r"(n|num|number)_?(of_)?(envs?|copies|worlds|sims)")
@@ -33,6 +36,18 @@ def works_with(opener: Opener, faults: list[Finding], **form: bool) -> bool:
                 opener.varied().plays_without_fault()
             )
     return False
+
+
+def require_usual_order(opener: Opener, wrapped: WrappedEnv) -> None:
+    names = returned_names(wrapped.env.step)
+    is_plain = opener.agent_spaces.api in ("gymnasium", "per_agent", "rllib", "parallel")
+    if is_plain and swaps_reward_and_done(names):
+        raise fault(
+            "bad-result",
+            f"step returns {names[1]} where the reward belongs, and {names[2]} after it",
+            where=wrapped.where("step"),
+            help="swap them, or give their order as adapter.step_returns",
+        )
 
 
 def check_action_forms(opener: Opener, where: str, usual: list[int]) -> Iterator[Finding]:

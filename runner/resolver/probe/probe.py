@@ -26,7 +26,7 @@ from runner.process.generators import get_globals
 from runner.resolver.probe.blame import Blame
 from runner.resolver.probe.footprint import Stopwatch, held_outside
 from runner.resolver.probe.luck import luck_follows_seed
-from runner.resolver.probe.misreadings import check_action_forms, with_guess
+from runner.resolver.probe.misreadings import check_action_forms, require_usual_order, with_guess
 from runner.resolver.probe.repeat import Repeats, check_repeats
 from runner.resolver.probe.resets import check_reset_mask, reset_without_result, restarts_in_step
 from runner.resolver.probe.scenarios import check_scenarios
@@ -229,6 +229,8 @@ class Probe:
     def _survey(self, stopwatch: Stopwatch) -> tuple[Survey, bool]:
         """Play for `check.steps`. Also say whether new ids were still turning up at the end."""
         vector, budget = self._open(0, self._report), self.settings.check.steps
+        assert self.opener
+        require_usual_order(self.opener, vector.env_copy(0).wrapped)
         self.mismatches, generators = Mismatches(vector), pickle.dumps(get_globals())
         survey = self.survey = Survey(vector)
         agents_at_halfway = reads = 0

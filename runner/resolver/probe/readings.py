@@ -24,7 +24,7 @@ from runner.environments.vector.random_play import play
 from runner.process.watchdog import WATCHDOG
 from runner.resolver.probe import methods
 from runner.resolver.probe.misreadings import FROM_WRONG_API
-from runner.resolver.probe.results import WORDS, namings, shape_of
+from runner.resolver.probe.results import WORDS, misnamed, namings, shape_of, swaps_reward_and_done
 from runner.resolver.probe.trials import Opener, WatchedFactory
 from runner.usercode.arguments import places_with
 from runner.usercode.calls import offered
@@ -67,6 +67,8 @@ def with_readings(factory: WatchedFactory, seed: int, api: str, first: Finding) 
     message = "the env follows no convention that we know, and must be described"
     got, note = f"as it is, {first.message}", "; ".join(doubts)
     help = _choice("it plays with", readings)
+    if first.code == "no-space":  # which says what is missing better than that
+        return replace(first, agents=(), note=note, help=f"{help}\n  {first.help}")
     return Finding(
         "home-made", message, where=first.where, got=got, trace=first.trace, note=note, help=help
     )
@@ -100,7 +102,7 @@ class Search:
             methods.Methods(self.env),
             methods.mentions(self.env, "argmax"),
         )
-        self.had_rivals = False  # whether a result fitted a naming that then failed to play
+        self.order_is_doubtful = False  # whether a result fitted a naming that then failed to play
         self.counts = methods.counts(self.env, methods.ACTIONS)
 
     def readings(self) -> Iterator[Reading]:
@@ -110,7 +112,7 @@ class Search:
         for reset, step in product(resets, steps):
             for start in self._starts(reset):
                 base = start.reading | {"reset": reset, "step": step}
-                found = list(self._from(base, start))
+                found = list(self._readings_from(base, start))
                 yield from found
                 if found and "reset_returns" not in start.reading:
                     break  # the whole of what reset returns is the observation
@@ -133,7 +135,7 @@ class Search:
                     starts.append(Start({"observe": getter}, getattr(self.env, getter)()))
             yield from [each for each in starts if shape_of(each.observation) is not None]
 
-    def _from(self, base: Reading, start: Start) -> Iterator[Reading]:
+    def _readings_from(self, base: Reading, start: Start) -> Iterator[Reading]:
         """Of the forms of an action, the first that works is as good as any."""
         for team in self._teams(start.observation):
             for candidates in self._actions():
@@ -183,17 +185,15 @@ class Search:
         """The ways to complete that reading which play, and in which the actions matter."""
         result = self._result(reading)
         if result is None or (
-            reading.get("action_form") == "flat" and not self._needs_all(reading)
+            reading.get("action_form") == "flat" and not self._reads_all_actions(reading)
         ):
             return []
         is_counted = not reading.get("agents") or methods.counts(self.env, AGENTS)
-        if is_counted and self._plays(reading):
+        names = returned_names(getattr(self.env, reading["step"]))
+        if is_counted and not swaps_reward_and_done(names) and self._plays(reading):
             return [self._shortest(reading)]
         values = list(result) if isinstance(result, tuple | list) else [result]
-        names, (observed, state) = (
-            returned_names(getattr(self.env, reading["step"])),
-            map(shape_of, start[1:]),
-        )
+        observed, state = map(shape_of, start[1:])
         found = namings(
             values, names, observed, state, bool(reading.get("observe") or self.given.observe)
         )
@@ -204,10 +204,10 @@ class Search:
         if not is_counted:  # then only a reward for each agent shows how many there are
             named = [x for x in named if shape_of(values[x["step_returns"].index("rewards")])]
         working = [self._shortest(each) for each in named if self._plays(each)]
-        self.had_rivals |= 0 < len(working) < len(named)
+        self.order_is_doubtful |= 0 < len(working) < len(named)
         return working
 
-    def _needs_all(self, reading: Reading) -> bool:
+    def _reads_all_actions(self, reading: Reading) -> bool:
         """An env may read the start of a team's joined actions, and ignore the rest."""
         actions, is_team = reading.get("actions"), reading.get("api", self.given.api) != "gymnasium"
         is_guess = isinstance(actions, tuple) and len(actions) > 1
@@ -249,7 +249,11 @@ class Search:
         """What trying cannot tell."""
         if reading.keys() & {"reset", "step", "observe"}:
             yield "the methods are guessed from their names"
-        if self.had_rivals and "step_returns" in reading:
+        names = returned_names(getattr(self.env, reading.get("step", self.given.step)))
+        usual = ["observations", "rewards", *["_"] * (len(names) - 2)]
+        for name in misnamed(reading.get("step_returns", self.given.step_returns or usual), names):
+            yield f"check that {name} is what it is taken for: a reward is made as large as can be"
+        if self.order_is_doubtful and "step_returns" in reading:
             yield "check the order of the values that step returns"
         if isinstance(actions := reading.get("actions"), tuple):
             yield "put in the true bounds of real actions"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,21 @@ def namings(
                     fitting = (k for k, fits in kinds.items() if fits and k not in taken.values())
                     taken[n] = next(fitting, _own_name(names[n], n) if n in numeric else "_")
                 yield tuple(taken[n] for n in everything)
+
+
+def misnamed(parts: Sequence[str], names: list[str]) -> list[str]:
+    """Those of the author's names that do not suit the part that they would be taken for."""
+    pairs = zip(parts, names, strict=True) if len(parts) == len(names) else ()
+    return [
+        name
+        for part, name in pairs
+        if part in ("rewards", "done") and name and not re.search(WORDS[part], name.lower())
+    ]
+
+
+def swaps_reward_and_done(names: list[str]) -> bool:
+    """No check of values can see that, where rewards are 0 or 1."""
+    return len(names) > 2 and not misnamed(("done", "rewards"), names[1:3]) and all(names[1:3])
 
 
 def _own_name(name: str, position: int) -> str:

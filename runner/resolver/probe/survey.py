@@ -197,7 +197,9 @@ class Survey:
             and len({role.action for role in roles}) == 1 < len({x.observation.size for x in roles})
         ]
         if longest:
-            message = "agents that share a policy see vectors of unlike length; zeros fill them up"
+            message = (
+                "agents of one policy see vectors of unlike length; all shorter ones get zeros"
+            )
             note = "that suits them only if their first entries mean the same"
             yield Finding(
                 "unlike-views", message, "repair", note=note, changes={"pad_to": max(longest)}

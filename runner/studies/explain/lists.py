@@ -12,7 +12,7 @@ from runner.core.moves import COLUMNS, Moves
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.layout import ObservationLayout
 from runner.environments.spaces.picking import PickCodec
-from runner.rollout.drivers import shuffled_columns
+from runner.rollout.pick_importance import shuffled_columns
 from runner.studies.explain.names import Names, item_names
 
 PICKED, FIXED = "picked", "fixed action"
@@ -20,7 +20,7 @@ PICKED, FIXED = "picked", "fixed action"
 
 def summaries(moves: Moves, layout: ObservationLayout) -> Iterator[np.ndarray]:
     """Each list's features, as `Names` has them. The mean of an empty list is 0."""
-    for item, column in ((layout.items[n], moves.lists[:, n]) for n in layout.summarised):
+    for item, column in ((layout.items[n], moves.lists[:, n]) for n in layout.with_features):
         lengths = lengths_of(column)[:, None]
         sums = np.array([items[:, : item.reals].sum(0) for items in column])
         yield np.hstack([lengths, sums / lengths.clip(1)])
@@ -61,7 +61,7 @@ def what_drives(played: list[Moves], codecs: Codecs) -> list[tuple[str, float, s
     if not (tried := [row for moves in played for row in moves.drivers if len(row)]):
         return []
     for (n, column), share in zip(shuffled_columns(layout, picked), np.mean(tried, 0), strict=True):
-        name = item_names(*layout.lists[n])[column] if n in layout.summarised else "the links"
+        name = item_names(*layout.lists[n])[column] if n in layout.with_features else "the links"
         leaning = _leaning(played, picked, column, actions.choices[0]) if n == picked else ""
         found.append((name, float(share), leaning))
     return sorted(found, key=lambda each: -each[1])

@@ -31,7 +31,7 @@ def names_of(codecs: Codecs, role: int) -> Names:
         if part.form != "byte"
         for name in _entries("observation", part.path, part.shape)
     ]
-    for path, item in (observations.lists[n] for n in observations.summarised):
+    for path, item in (observations.lists[n] for n in observations.with_features):
         means = (f"mean {name}" for name in item_names(path, item)[: item.reals])
         entries += [(name, False) for name in (f"length of {_name('observation', path)}", *means)]
     features, of_the_mask = [name for name, _ in entries], [flag for _, flag in entries]

@@ -64,7 +64,9 @@ class Policy:
         ):
             if value is None and kind in needs:
                 raise ValueError(f"this policy was trained with {NEEDED[name]}: pass {name}=")
-        outputs = self._outputs(observation, mask, [] if heard is None else heard, bounds or (0, 1))
+        outputs = self._outputs(
+            observation, mask, [] if heard is None else heard, (0, 1) if bounds is None else bounds
+        )
         self.memory = outputs.pop("next_memory", 0)
         return {name: value for name, value in outputs.items() if name != "message"}
 

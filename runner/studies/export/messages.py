@@ -21,7 +21,7 @@ def message(
     blocks = [torch.ones_like(position)]
     blocks += [] if flat is None else [_with_one_hots(layout, flat)]
     blocks += [] if image is None else [image.double()]
-    for n in layout.summarised:
+    for n in layout.with_features:
         items, length = lists[n]
         features, count = _with_one_hots(layout.items[n], items), length[:, None].double()
         exists = (torch.arange(items.shape[1]) < length[:, None])[..., None]

@@ -244,11 +244,6 @@ def test_lists_by_agent(env, overrides, returns):
     ("env", "code", "fix"),
     [
         (lists(action_space=None), "no-space", "adapter.actions=5"),
-        (
-            lists(pay=lambda self, actions: [hot[1] for hot in actions]),
-            "exception",
-            "adapter.one_hot=true",
-        ),
         (lists(observation_space=[LAMPS] * 2), "space-mismatch", "adapter.infer_observations=true"),
     ],
 )

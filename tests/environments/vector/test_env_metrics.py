@@ -70,11 +70,11 @@ def test_policies_get_their_own_tags_only_where_they_differ():
 def test_the_number_of_tags_is_capped():
     class Flooding(Lone):
         def info(self):
-            return {f"order_{number}": 1 for number in range(MOST_METRICS + 50)}
+            return {f"order_{number}": 1 for number in range(MOST_METRICS + 50)} | {"late": 1}
 
     logged, (notice,) = tags(Flooding)
-    assert len(logged) == MOST_METRICS
-    assert notice.got.startswith("order_200, order_201")
+    assert len(logged) == MOST_METRICS + 1 and "late" in logged
+    assert "order_200 and later ones like it" in notice.message
 
 
 def test_odd_values_are_passed_over_without_a_call_of_their_methods():

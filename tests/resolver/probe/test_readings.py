@@ -155,3 +155,12 @@ def test_isaac_labs_copies_end_and_bootstrap_as_its_flags_say(final):
 def test_our_step_limit_restarts_only_the_isaac_copies_that_reach_it():
     tags = figures(envs.DirectMARLEnv, ONES, "adapter.max_episode_steps=3", "eval.episodes=12")
     assert (tags["eval/episode/length"], tags["eval/episode/return"]) == (3, 3)
+
+
+def test_a_cost_is_not_taken_for_a_reward_unasked():
+    assert "check that cost" in refusal(envs.Costs)[0].note
+
+
+def test_done_before_a_reward_of_0_or_1_is_not_taken_for_it():
+    tags = figures(envs.DoneFirst, ONES)
+    assert (tags["eval/episode/length"], tags["eval/episode/return"]) == (4, 4)

@@ -140,9 +140,9 @@ BROKEN = [
     ("error", "too-large", Lone, "model.hidden=[1000000,1000000]"),
     ("error", "reset-returns-nothing", Silent),
     ("error", "bad-result", lone(step=lambda self, action: None)),
-    ("error", "bad-result", lone(step=lambda self, action: (lit(0), 0, False))),
+    ("repair", "home-made", lone(step=lambda self, action: (lit(0), action, True))),
     ("error", "bad-result", changed(Lone, 2, lambda ended: "no")),
-    ("error", "bad-result", changed(Pair, 1, lambda rewards: 1.0)),
+    ("repair", "one-reward", changed(Pair, 1, lambda rewards: 1.0)),
     ("error", "bad-reward", lone(pay=lambda self, action: None)),
     ("error", "bad-reward", lone(pay=lambda self, action: [1, 2])),
     ("error", "not-finite", lone(pay=lambda self, action: np.inf)),
@@ -183,7 +183,7 @@ def test_each_broken_env_gets_its_one_finding(case):
     level, code, env, *overrides = case
     found = [f for f in findings(env, *overrides) if f.level != "note" or level == "note"]
     assert [(finding.level, finding.code) for finding in found] == [(level, code)]
-    assert found[0].changes or found[0].help or found[0].trace or found[0].got
+    assert level == "repair" or found[0].help or found[0].trace or found[0].got
 
 
 @pytest.mark.parametrize(
