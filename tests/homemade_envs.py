@@ -111,6 +111,17 @@ class DoneFirst(AsArray):
         return views, done, rewards, info
 
 
+class Duo:
+    n_actions = 2
+
+    def reset(self):
+        return np.zeros(3)
+
+    def step(self, a1, a2):
+        r1, r2 = (1, 2)[a1], (3, 4)[a2]
+        return np.zeros(3), r1, r2, True
+
+
 class ByName(Pumps):
     agents, reset = ["z", "a", "m"], Pumps.start
     action_space = {name: Discrete(2) for name in "amz"}

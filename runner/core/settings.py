@@ -318,8 +318,8 @@ class CheckSettings:
     steps: Annotated[int, within(4, 10_000_000)] = 300  # of random play before training
 
 
-# One array; plain numbers; nested lists; one vector; an argument for each; a dict by position.
-ActionForm = Literal["array", "numbers", "lists", "flat", "arguments", "dict"]
+# `flat` is one vector for all agents, `arguments` has one for each, and `dict` is by position.
+ActionForm = Literal["array", "numbers", "lists", "flat", "arguments", "dict", "tensor"]
 
 
 @dataclass(frozen=True)
@@ -362,6 +362,8 @@ class AdapterSettings:
     module_values: Several[str] = ()  # "module.NAME = value", assigned after the env's imports
     # What it means if an agent leaves env.agents with no flag.
     on_exit: Literal["terminate", "pause"] | None = None
+    # true: ids keep coming, whatever the check sees. auto: also if one joins a central critic.
+    new_ids: bool | Auto = AUTO
     mask_key: str = "action_mask"  # the key of observations or infos, or the env's method
     mask_form: Literal["flags", "indices"] = "flags"  # a flag for each action, or the legal ones
     # true: ints, in lists; false: NumPy's, in tuples; auto: false if true fails.

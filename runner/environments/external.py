@@ -20,10 +20,12 @@ from gymnasium import spaces
 
 from runner.core.findings import Fault, brief, fault
 from runner.process.descendants import TIME_TO_END, descendants, end
+from runner.process.events import Activity, tell
 from runner.process.watchdog import WATCHDOG
 
 PROTOCOL, LAST_LINES = 1, 8
 ANSWER = {"observations", "rewards", "terminated", "truncated", "info", "masks", "state"}
+KEEP_GOING = "it must answer every request, over many episodes, until its input ends"
 FLUSH = "end each line with a newline, and flush the standard output after it"
 encode = json.JSONEncoder(default=lambda array: array.tolist(), separators=(",", ":")).encode
 
@@ -54,6 +56,7 @@ class External:
             help = 'give its words as a list, as in "env.command=[java,Shop.java]"'
             raise fault("bad-value", "env.command is not a list of words", help=help)
         self.command, self.options = list(map(str, command)), options
+        self.command_line = shlex.join(self.command)  # at which findings point
         self.last_lines: deque[str] = deque(maxlen=LAST_LINES)
         self.latest_state: Any = None
         self._start()
@@ -67,6 +70,7 @@ class External:
             raise self._fault(f"cannot be started: {error.strerror}", help=help) from None
         self.listener = threading.Thread(target=self._listen, daemon=True)
         self.listener.start()
+        tell(Activity("building", "waiting for the program's first line, which it must flush"))
         WATCHDOG.explain_by(self.with_last_words)
         try:
             self._declare(self._read(after_banner=True))
@@ -135,7 +139,9 @@ class External:
             self._note(line)
         if not line:
             self.close()
-            raise self._fault(f"has ended, with exit status {self.process.returncode}")
+            raise self._fault(
+                f"has ended, with exit status {self.process.returncode}", help=KEEP_GOING
+            )
         try:
             if isinstance(answer := json.loads(line), dict):
                 return answer
@@ -146,13 +152,12 @@ class External:
         raise self._fault(
             "printed a line that is not a JSON object",
             got=f"{brief(line.decode(errors='replace').strip(), 250)}  ({problem})",
-            help="print all else to the standard error; write numbers with a point, in any locale",
+            help="put each object on one line, with a point in its numbers whatever the locale;"
+            " print all else to the standard error",
         )
 
     def _fault(self, problem: str, **details: Any) -> Fault:
-        found = fault(
-            "external", f"the program {problem}", where=shlex.join(self.command), **details
-        )
+        found = fault("external", f"the program {problem}", where=self.command_line, **details)
         return self.with_last_words(found)
 
     def with_last_words(self, failure: Fault) -> Fault:
@@ -165,7 +170,7 @@ class External:
         )
         trace = f"its last words:{words}" * bool(words)
         return Fault(
-            replace(first, where=shlex.join(self.command), trace=trace, help=help),
+            replace(first, where=self.command_line, trace=trace, help=help),
             *failure.findings[1:],
         )
 

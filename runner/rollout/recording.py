@@ -87,7 +87,7 @@ class TraceRecorder:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, str):
+    if value is None or isinstance(value, str):
         return value
     if isinstance(value, dict):
         return {str(key): _as_json(item) for key, item in value.items()}

@@ -23,7 +23,7 @@ OLD_SETTINGS: Config = {
     "policy": {"_target_": DEFAULT_ALGORITHM, "critic_lr_factor": 1, "pull": 0},
     "model": OLD_MODEL,
     "check": {"allow": list(get_args(Refusal))},
-    "adapter": {"plain_actions": False},
+    "adapter": {"plain_actions": False, "new_ids": False},
 }
 # Bundled envs that were edited without a change to their play: an old hash, and today's.
 SOURCE_HASHES = {

@@ -27,6 +27,7 @@ from runner.usercode.targets import locate
 KEY, TABLES = "adapter.arguments", (".yaml", ".yml", ".json")
 MOST_FILES, MOST_BYTES = 2000, 300_000  # that are searched
 TESTS = re.compile(r"(^|_)tests?[_.]")
+USUAL = re.compile(r"default|base")  # of the files that come first
 TYPES = {"int": int, "float": float, "str": str, "bool": bool, "list": list, "pow": pow}
 UNSAFE = (ast.Lambda, ast.comprehension, ast.NamedExpr)
 
@@ -87,7 +88,7 @@ def _constant(node: ast.expr) -> Any:
 
 def places_with(name: str) -> Iterator[str]:
     """Those below the working directory that have a value of that name. None of them is run."""
-    for file in islice(_files(), MOST_FILES):
+    for file in sorted(islice(_files(), MOST_FILES), key=lambda x: not USUAL.search(x.stem)):
         with suppress(Exception):
             if file.stat().st_size > MOST_BYTES or name.encode() not in file.read_bytes().replace(
                 b"-", b"_"
@@ -103,6 +104,9 @@ def _holders(module: Any, name: str) -> Iterator[str]:
     """The names of a module that look like settings, and in whose code that name gets a value."""
     for node in module.body:
         own = getattr(node, "name", None) or getattr(getattr(node, "targets", [0])[0], "id", "")
+        needs = getattr(node, "args", None)  # a function's, which nobody would give it
+        if needs and len(needs.args) > len(needs.defaults):
+            continue
         if any(word in own.lower() for word in ("conf", "cfg", "param", "arg", "setting", "opt")):
             words = (
                 getattr(x, key, None)

@@ -66,7 +66,8 @@ def bind(
     unknown = [name for name in kwargs if name not in named and not takes_any_key]
     absent = [n for n, p in named.items() if p.default is Parameter.empty and n not in kwargs]
     if not unknown and set(absent) <= context.defaults.keys():
-        kwargs = {**copy.deepcopy({n: context.defaults[n] for n in absent}), **kwargs}
+        wanted = context.defaults if takes_any_key and call.key == "env" else absent
+        kwargs = {**copy.deepcopy({name: context.defaults[name] for name in wanted}), **kwargs}
         kwargs = {n: _int_if_declared(v, named.get(n)) for n, v in kwargs.items()}
         for name in CONFIG_NAMES if call.key == "env" else ():
             if name in named and type(kwargs.get(name)) is dict:

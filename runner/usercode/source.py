@@ -34,6 +34,8 @@ def _name_in(node: ast.AST) -> str:
     """`cost`, from `self.cost`, `np.array(cost)`, `-cost` or `cost.sum()`."""
     if isinstance(node, ast.Name):
         return node.id
+    if isinstance(node, ast.Compare | ast.BoolOp):
+        return ""
     if isinstance(node, ast.Attribute):
         return node.attr if _name_in(node.value) in ("self", "") else _name_in(node.value)
     inner = (

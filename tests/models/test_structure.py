@@ -28,6 +28,7 @@ from runner.models.stack import Tensors
 from runner.models.starting import start_policies
 from runner.resolver.communication import teams_of
 from runner.resolver.display import describe
+from runner.rollout.recording import _as_json
 
 SMALL = ["model.hidden=[16]", "resources.backend=torch", "model.rounds=1"]
 STAR, MATRIX = ["adapter.pick=net"], ["+env.matrix=true", "adapter.graph=[net,weights]"]
@@ -319,3 +320,7 @@ def test_explain_names_the_feature_that_drives_the_pick(tmp_path):
 def test_evaluation_keeps_the_rivals_of_training():
     plan = support.plan(envs.Guess, *TALK, *RIVALS, "mapping=shared", "+eval.env.rivals=false")
     assert teams_of(plan.evaluated) == teams_of(plan) == [["a_0", "a_1"], ["b_0", "b_1"]]
+
+
+def test_a_graph_with_no_edges_is_traced():
+    assert _as_json(GraphInstance(np.zeros(1), None, None)) == [[0], None, None]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,11 @@ from runner.environments.spaces.declared import unbounded
 from runner.environments.spaces.values import is_sequence, numbers, sketch
 
 PARTS = ("observations", "rewards", "done", "truncated", "info", "state", "masks", "_")
+
+
+def as_dict(value: Any) -> Any:
+    """Of a dataclass. Any other value stays as it is."""
+    return dict(vars(value)) if is_dataclass(value) else value
 
 
 def _as_numbers(action: Any) -> Any:
@@ -37,6 +44,7 @@ FORMS: dict[str | None, Callable[[Any], Sequence[Any]]] = {  # each gives the ar
     "lists": lambda action: [[np.asarray(each).tolist() for each in _entries(action)]],
     "dict": lambda action: [dict(enumerate(action))],
     "arguments": _entries,
+    "tensor": lambda action: [importlib.import_module("torch").tensor(np.array(action))],
 }
 
 
@@ -101,6 +109,7 @@ class Described:
     def _observations(self, parts: dict[str, Any]) -> Any:
         is_asked_for = self._observe and "observations" not in parts
         shown = self._observe() if is_asked_for else parts.get("observations")
+        shown = as_dict(shown)
         return [shown] * self._settings.agents if self._settings.agents else shown
 
     def _info(self, parts: dict[str, Any]) -> Any:

@@ -178,7 +178,8 @@ def _source_lines(cls: type) -> Iterator[tuple[str, str, str]]:
 
 def location(layer: Any, method: str, key: str) -> str:
     """A finding's `where`. `key` is the layer's place in the config."""
-    cls = type(layer)
+    if hasattr(cls := type(layer), "with_last_words"):  # an external program
+        return str(layer.command_line)
     function = getattr(cls, method, None)
     if inspect.isfunction(function) and (by_user(function) or not by_user(cls)):
         line = source_of(function)

@@ -12,7 +12,7 @@ from runner.core.facts import Role, name_of
 from runner.core.findings import Fault, Finding, nearest, some
 from runner.core.moments import Moments
 from runner.core.outliers import add_without_outliers
-from runner.core.space import KeyPath, dotted
+from runner.core.space import KeyPath, dotted, key_text
 from runner.environments.spaces.graphs import no_entry
 from runner.environments.spaces.picking import PickCodec, pickable
 from runner.environments.vector.base import VectorEnv
@@ -61,6 +61,13 @@ class ListSurvey:
         names = {dotted(path) for role in codecs.roles for path, _ in role.observation.leaves()}
         if codecs.graph and names and codecs.graph[0] not in names:
             raise no_entry(codecs.graph[0], next(iter(codecs.roles)).observation)
+        for codec in (each for each in codecs.action if isinstance(each, PickCodec)):
+            if codec.space.kind == "Dict" and len(codec.discrete) > 1:
+                message = f"{key_text('action', codec.discrete[0][0])} picks from {codec.pick.name}"
+                help = (
+                    'Gymnasium sorts the keys of a dict; to put another first, write Dict([("job",'
+                )
+                yield Finding("picking-part", message, "note", help=f"{help} ...), ...])")
         if finding := self._nothing_picks():
             yield finding
         elif name := self._suggestion(masked):

@@ -20,17 +20,18 @@ HAS_EFFECTS = re.compile(
 )
 BEGINS, OBSERVES = re.compile(r"reset|init|start|begin|new"), re.compile(r"obs|state")
 ACTIONS = re.compile(
-    r"_?((n|nr|num|number|dim)_?(of_)?a(ct(ion)?s?)?|a(ct(ion)?s?)?_?(dims?|size|num|n|count|shape|len|space))"
+    r"(\w*_)?((n|nr|num|number|dim)_?(of_)?a(ct(ion)?s?)?|a(ct(ion)?s?)?_?(dims?|size|num|n|count|shape|len|space))"
 )
 BOUND = re.compile(r"_?(a(ct(ion)?)?_?(bounds?|range|max|high|lim(it)?)|max_?action)")
 AMOUNT = re.compile(r"(n|nr|num|number)_\w+|\w+_(n|num|number|count)")
 LENGTH = re.compile(
     r"(max_?)?(ep(isode)?_?|time_?)?(len(gth)?|steps?|limit|horizon|slots?)|t_?max|max_?t"
 )
+CLIP = re.compile(r"clip\([^,]*act[^,]*, (-?[\d.]+), (-?[\d.]+)\)")
 MOST_TRIED = 3  # of each kind of method
 
 
-def _required(method: Any) -> int:
+def required(method: Any) -> int:
     own = parameters(method).values()
     return sum(p.default is p.empty and p.kind not in VARIADIC for p in own)
 
@@ -55,7 +56,7 @@ class Methods:
     def resets(self) -> list[str]:
         if callable(getattr(self.env, "reset", None)):
             return ["reset"]
-        bare = [name for name, method in self.all.items() if not _required(method)]
+        bare = [name for name, method in self.all.items() if not required(method)]
         named = [name for name in bare if BEGINS.search(name.lower())]
         entries = [name for name in bare if name not in self.called]
         return [*dict.fromkeys([*(n for n in named if n in entries), *entries, *named])][
@@ -65,16 +66,14 @@ class Methods:
     def steps(self) -> list[str]:
         if callable(getattr(self.env, "step", None)):
             return ["step"]
-        found = [
-            n for n, method in self.all.items() if _required(method) and returned_names(method)
-        ]
+        found = [n for n, method in self.all.items() if required(method) and returned_names(method)]
         return ([name for name in found if name not in self.called] or found)[:MOST_TRIED]
 
     def getters(self) -> list[str]:
         found = (
             n
             for n, method in self.all.items()
-            if not _required(method) and OBSERVES.search(n.lower())
+            if not required(method) and OBSERVES.search(n.lower())
         )
         return [name for name in found if not re.search("update|set|init", name)][:MOST_TRIED]
 
@@ -99,20 +98,24 @@ def counts(env: Any, pattern: re.Pattern[str]) -> list[int]:
         )
         if entries and all(each == entries[0] > 0 for each in entries):
             found.append(int(entries[0]))
-    return list(dict.fromkeys(found))
+    return sorted(set(found))
 
 
-def stated_bounds(env: Any) -> tuple[float, float]:
-    """Of each real number of an action. Without any, those of the usual tanh."""
+def likely_bounds(env: Any) -> list[tuple[float, float]]:
+    """Of each real number of an action: those that the env states or clips to, or the usual two."""
     for value in attributes(env, BOUND):
         if isinstance(value, int | float) and value > 0:
-            return -value, value
+            return [(-value, value)]
         if np.shape(value) == (2,) and value[0] < value[1]:
-            return float(value[0]), float(value[1])
-    return -1, 1
+            return [(float(value[0]), float(value[1]))]
+    clips = {(float(low), float(high)) for low, high in CLIP.findall(_source(env))}
+    return [*clips] if len(clips) == 1 else [(-1, 1), (0, 1)]
 
 
 def mentions(env: Any, word: str) -> bool:
     """Whether the source of the env's own classes has that name."""
-    trees = (tree_of(cls) for cls in type(env).__mro__ if by_user(cls))
-    return any(word in ast.dump(tree) for tree in trees)
+    return word in _source(env)
+
+
+def _source(env: Any) -> str:
+    return "\n".join(ast.unparse(tree_of(cls)) for cls in type(env).__mro__ if by_user(cls))

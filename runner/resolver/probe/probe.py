@@ -14,6 +14,7 @@ import numpy as np
 from runner.core.check import ProbeOrder
 from runner.core.facts import EnvFacts, name_of
 from runner.core.findings import Fault, Finding, Findings, Report, fault, ignore
+from runner.core.settings import AUTO
 from runner.core.state import FailedEpisode
 from runner.environments.adapters.layers import find, layers
 from runner.environments.vector.base import VectorEnv
@@ -263,7 +264,12 @@ class Probe:
         closed = adapter is None or (adapter.declared()[1] and not grown)
         grew_late = len(self.agent_spaces.agents) > agents_at_halfway
         growing = grew_late or (grown and not survey.episodes)
-        return survey, ids_collide or (growing and not closed)
+        settings, asked = self.settings, self.settings.adapter.new_ids
+        # A critic with a slot for each agent would fail on the first id that the check has missed.
+        has_slots = self.order.central_state and not vector.central_state.codec
+        can_share = settings.mapping.kind in ("shared", "by_prefix") and not settings.model.agent_id
+        growing = growing or (grown and has_slots and can_share and asked == AUTO)
+        return survey, ids_collide or asked is True or (growing and not closed)
 
     def _explained_failure(self, failure: Fault, opener: Opener) -> Fault:
         """The fault that has ended the survey, or the one that is behind it."""

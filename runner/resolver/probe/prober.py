@@ -95,7 +95,8 @@ class Prober:
 
     def _other_reading(self, factory: WatchedFactory) -> Finding | None:
         faults, opener = self.probe.found.faults(), self.probe.opener
-        if not faults or factory.batched or self.order.one_copy:
+        is_ours = getattr(factory.call.target, "__module__", "") == "runner.environments.external"
+        if not faults or factory.batched or self.order.one_copy or is_ours:
             return None
         api = opener.agent_spaces.api if opener else AUTO
         return with_readings(factory, self.order.seed, api, faults[0])

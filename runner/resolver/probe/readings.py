@@ -6,15 +6,16 @@ A *reading* is some `adapter` settings. If one works it is a repair; of several,
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from itertools import islice, product
 from typing import Any, NamedTuple, get_args
 
 from runner.core.findings import Fault, Finding, Findings, as_overrides
 from runner.core.settings import AUTO, ActionForm
-from runner.environments.adapters.described import Described
+from runner.environments.adapters.described import PARTS, Described, as_dict
 from runner.environments.adapters.detect import AGENTS
 from runner.environments.adapters.protocol import has_info
 from runner.environments.spaces.declared import kind_of
@@ -35,7 +36,8 @@ Reading = dict[str, Any]
 MOST_LISTED, MOST_NAMINGS, MOST_REALS, TRIAL_STEPS = 6, 3, 256, 20
 HOME_MADE_APIS = (AUTO, "gymnasium", "per_agent", "rllib", "parallel")
 ANY_RESULT = {"step_returns": ("_",)}  # under which any `step` that returns has been understood
-GUESSED_WIDTHS, GUESSED_LENGTH, MOST_SHARING = range(1, 9), 100, 200
+FEW_REALS, MANY_REALS = range(1, 9), range(9, 41)  # in an action whose size the env does not state
+GUESSED_LENGTH, MOST_SHARING, SECONDS_TO_GUESS = 100, 200, 30
 LACKS = re.compile(rf"(?:{NO_OPTION} |needs a value for |\) raised KeyError: ')(\w+)")
 
 
@@ -57,10 +59,10 @@ def with_readings(factory: WatchedFactory, seed: int, api: str, first: Finding) 
     # A fault in a later step is the env's own. And the search reads whatever attributes it has.
     with suppress(Exception):
         if not re.match(r"step (?!1 )", first.when):
-            readings += islice((search := Search(factory, seed)).readings(), MOST_LISTED)
+            readings += (search := Search(factory, seed)).readings()[:MOST_LISTED]
     if not readings:
         return None
-    doubts = [*dict.fromkeys(doubt for each in readings for doubt in search.doubts(each))]
+    doubts = list(search.doubts(readings[0]))
     if len(readings) == 1 and not doubts:
         message = "the env follows no convention that we know, but one way to call it works"
         return Finding("home-made", message, "repair", first.where, changes=readings[0])
@@ -103,19 +105,22 @@ class Search:
             methods.mentions(self.env, "argmax"),
         )
         self.order_is_doubtful = False  # whether a result fitted a naming that then failed to play
+        self.deadline = time.monotonic() + SECONDS_TO_GUESS
         self.counts = methods.counts(self.env, methods.ACTIONS)
 
-    def readings(self) -> Iterator[Reading]:
-        given = self.given
+    def readings(self) -> list[Reading]:
+        """Those whose parts the author has named suitably come first."""
+        given, found = self.given, list[Reading]()
         resets = [given.reset] if given.reset != "reset" else self.methods.resets()
         steps = [given.step] if given.step != "step" else self.methods.steps()
-        for reset, step in product(resets, steps):
-            for start in self._starts(reset):
-                base = start.reading | {"reset": reset, "step": step}
-                found = list(self._readings_from(base, start))
-                yield from found
-                if found and "reset_returns" not in start.reading:
-                    break  # the whole of what reset returns is the observation
+        for widths in (FEW_REALS, MANY_REALS):
+            for reset, step in () if found else product(resets, steps):
+                for start in self._starts(reset):
+                    base = start.reading | {"reset": reset, "step": step}
+                    found += (new := list(self._readings_from(base, start, widths)))
+                    if new and "reset_returns" not in start.reading:
+                        break  # the whole of what reset returns is the observation
+        return sorted(found, key=lambda each: (len(self._misnamed(each)), "agents" in each))
 
     def _starts(self, reset: str) -> Iterator[Start]:
         method, given = getattr(self.env, reset, None), self.given
@@ -126,8 +131,11 @@ class Search:
             if given.reset_returns or given.observe:
                 shim = Described(self.env, replace(given, reset=reset, step=reset, agents=None))
                 result = shim.reset(**offered(method, seed=self.seed, options=None))
-            result = result[0] if has_info(self.env, result) else result
-            starts = [Start({}, result)]
+            returns = ("observations", "info")[: 1 + has_info(self.env, result)]
+            result = result[0] if returns[1:] else result
+            starts = [
+                Start({"reset_returns": returns} if is_dataclass(result) else {}, as_dict(result))
+            ]
             if isinstance(result, tuple) and len(names := returned_names(method)) == len(result):
                 starts += _parts(result, names)
             for getter in self.methods.getters() if shape_of(result) is None else ():
@@ -135,20 +143,19 @@ class Search:
                     starts.append(Start({"observe": getter}, getattr(self.env, getter)()))
             yield from [each for each in starts if shape_of(each.observation) is not None]
 
-    def _readings_from(self, base: Reading, start: Start) -> Iterator[Reading]:
+    def _readings_from(self, base: Reading, start: Start, widths: range) -> Iterator[Reading]:
         """Of the forms of an action, the first that works is as good as any."""
-        for team in self._teams(start.observation):
-            for candidates in self._actions():
-                tried = (
-                    base | team | each | form for each in candidates for form in self._forms(each)
-                )
+        for team in self._teams(start.observation, getattr(self.env, base["step"])):
+            for candidates in self._actions(widths):
+                tried = (base | team | x | form for x in candidates for form in self._forms(x))
                 yield from next(filter(None, (self._working(each, start) for each in tried)), [])
 
-    def _teams(self, observation: Any) -> list[Reading]:
+    def _teams(self, observation: Any, step: Any) -> list[Reading]:
         """Who the agents are: one, one for each entry, or several that all see the whole."""
         if self.given.api != AUTO or self.given.agents:
             return [{"api": "per_agent"} if self.given.agents else {}]
         counts = [n for n in methods.counts(self.env, AGENTS) if n > 1]
+        counts = counts or [n for n in [methods.required(step)] if n > 1]
         is_dict = isinstance(observation, Mapping)
         entries = (
             [*observation.values()] if is_dict else observation if is_sequence(observation) else []
@@ -161,23 +168,32 @@ class Search:
         shared = [{"api": "per_agent", "agents": n} for n in counts if 1 < n <= MOST_SHARING]
         return [*by_entry * has_rows, *shared[: methods.MOST_TRIED], {"api": "gymnasium"}]
 
-    def _actions(self) -> list[list[Reading]]:
+    def _actions(self, widths: range) -> list[list[Reading]]:
         """Of each list, the first that works is meant. A count may be of choices, or of reals."""
         declared = getattr(self.env, "action_space", None)
-        first = declared[0] if isinstance(declared, list | tuple) and declared else declared
-        is_declared = kind_of(first) or callable(declared) or isinstance(declared, Mapping)
+        entries: Any = declared.values() if isinstance(declared, Mapping) else declared
+        entries = entries if isinstance(declared, Mapping | list | tuple) else [declared]
+        is_declared = callable(declared) or any(map(kind_of, entries))
         if self.given.actions or is_declared or getattr(self.env, "action_spaces", None):
-            return [[{}]]
+            return [[{}]] * (widths is FEW_REALS)
         choices = [n for n in self.counts if n > 1] if self.counts else [2]
-        widths = [n for n in self.counts if n <= MOST_REALS] or GUESSED_WIDTHS
-        bounds = methods.stated_bounds(self.env)
-        return [[{"actions": n} for n in choices], [{"actions": (bounds,) * n} for n in widths]]
+        stated = [n for n in self.counts if n <= MOST_REALS]
+        choices, stated = (choices, stated) if widths is FEW_REALS else ([], [])
+        bounds = methods.likely_bounds(self.env)
+        reals = [(each,) * n for n in dict.fromkeys([*stated, *widths]) for each in bounds]
+        return [[{"actions": each} for each in kind] for kind in (choices, reals)]
 
     def _forms(self, actions: Reading) -> list[Reading]:
         """One-hot vectors work wherever real numbers do, so an env must show that it means them."""
         if self.given.action_form:
             return [{}]
         forms: list[Reading] = [{}, *({"action_form": each} for each in get_args(ActionForm))]
+        forms = forms if methods.mentions(self.env, "torch") else forms[:-1]
+        if isinstance(reals := actions.get("actions"), tuple) and len(reals) not in self.counts:
+            if time.monotonic() > self.deadline:  # these are never more than suggestions
+                return []
+            if len(reals) in MANY_REALS:
+                return [x for x in forms if x.get("action_form") in (None, "array", "tensor")]
         may_be_hot = not actions or (actions["actions"] in self.counts and self.takes_argmax)
         return forms + [each | {"one_hot": True} for each in forms[:2] if may_be_hot]
 
@@ -192,7 +208,7 @@ class Search:
         names = returned_names(getattr(self.env, reading["step"]))
         if is_counted and not swaps_reward_and_done(names) and self._plays(reading):
             return [self._shortest(reading)]
-        values = list(result) if isinstance(result, tuple | list) else [result]
+        values = [*map(as_dict, result if isinstance(result, tuple | list) else [result])]
         observed, state = map(shape_of, start[1:])
         found = namings(
             values, names, observed, state, bool(reading.get("observe") or self.given.observe)
@@ -201,6 +217,17 @@ class Search:
             reading | {"step_returns": each}
             for each in islice(found, MOST_NAMINGS * (not self.given.step_returns))
         ]
+        each_own = (
+            tuple("rewards" if x not in PARTS else x for x in named[0]["step_returns"])
+            if named
+            else ()
+        )
+        if each_own.count("rewards") == reading.get("agents", self.given.agents):  # as in r1, r2
+            return [
+                self._shortest(x)
+                for x in [reading | {"step_returns": each_own}, *named]
+                if self._plays(x)
+            ]
         if not is_counted:  # then only a reward for each agent shows how many there are
             named = [x for x in named if shape_of(values[x["step_returns"].index("rewards")])]
         working = [self._shortest(each) for each in named if self._plays(each)]
@@ -245,13 +272,16 @@ class Search:
             reading = reading | {"max_episode_steps": max(lengths, default=GUESSED_LENGTH)}
         return {key: value for key, value in reading.items() if getattr(self.given, key) != value}
 
+    def _misnamed(self, reading: Reading) -> list[str]:
+        names = returned_names(getattr(self.env, reading.get("step", self.given.step)))
+        usual = ["observations", "rewards", *["_"] * (len(names) - 2)]
+        return misnamed(reading.get("step_returns", self.given.step_returns or usual), names)
+
     def doubts(self, reading: Reading) -> Iterator[str]:
         """What trying cannot tell."""
         if reading.keys() & {"reset", "step", "observe"}:
             yield "the methods are guessed from their names"
-        names = returned_names(getattr(self.env, reading.get("step", self.given.step)))
-        usual = ["observations", "rewards", *["_"] * (len(names) - 2)]
-        for name in misnamed(reading.get("step_returns", self.given.step_returns or usual), names):
+        for name in self._misnamed(reading):
             yield f"check that {name} is what it is taken for: a reward is made as large as can be"
         if self.order_is_doubtful and "step_returns" in reading:
             yield "check the order of the values that step returns"

@@ -14,7 +14,7 @@ from runner.environments.spaces.values import is_sequence, numbers
 # What authors call each part. These only order the readings, but for masks.
 WORDS = {
     "observations": r"obs|state|^s_?$|view",
-    "rewards": r"rew|^r$|^r_",
+    "rewards": r"rew|^r(_|\d*$)|payoff|profit|utility",
     "done": r"done|termin|end|over|finish",
     "truncated": r"trunc",
     "masks": r"avail|mask|legal",

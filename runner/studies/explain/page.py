@@ -147,6 +147,8 @@ def _part(strategy: Strategy) -> Part:
         words.append("No feature of the observation varies.")
     if strategy.is_flag:
         words.append("Each item that could be picked counts once for each decision.")
+    if strategy.column and any("[i]" in each and " " not in each for each in names.features[:1]):
+        words.append("The features are those of the item that was picked.")
     if names.actions == [FIXED]:
         words.append("The fixed actions are numbered from 1, and 0 stands for any item.")
     if names.has_images:

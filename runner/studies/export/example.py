@@ -131,12 +131,14 @@ def pick_mask(mask: Any, port: dict[str, Any], length: int) -> Any:
     """A flag for each of the env's actions, of which there may be more than in training.
 
     With further choices, each action has a row: its own flag, and then theirs. The mask is then
-    flat, a tuple with a part for each choice, or an array [actions, options of the second choice].
+    flat, a tuple or dict with a part for each, or an array [actions, the second one's options].
     """
     (actions, *others), after = [n for b in port["blocks"] for n in b["flags"]], port["fixed_after"]
     needed = port["fixed_before"] + length + after
     if mask is True and after and needed > actions:
         raise ValueError("pass mask=, whose length says where the last actions are")
+    if others and isinstance(mask, dict):
+        mask = tuple(at(mask, block["path"]) for block in port["blocks"])
     if not (others and isinstance(mask, tuple)):
         flags = np.ones(needed + sum(others), bool) if mask is True else np.asarray(mask, bool)
         mask = (

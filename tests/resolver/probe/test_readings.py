@@ -164,3 +164,8 @@ def test_a_cost_is_not_taken_for_a_reward_unasked():
 def test_done_before_a_reward_of_0_or_1_is_not_taken_for_it():
     tags = figures(envs.DoneFirst, ONES)
     assert (tags["eval/episode/length"], tags["eval/episode/return"]) == (4, 4)
+
+
+def test_two_players_with_an_argument_and_a_reward_each():
+    tags = figures(envs.Duo, *refusal(envs.Duo)[1][0], ONES)
+    assert returns(tags, ["agent_0", "agent_1"]) == [2, 4]
