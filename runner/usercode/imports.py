@@ -109,6 +109,12 @@ def explain_play(error: BaseException) -> Finding:
     """The finding for an exception while an env is played, whether it is the env's or ours."""
     if not (frame := our_failed_call(error)):
         return explain_exception(error, "the env")
+    if isinstance(error, TypeError) and ".reset() missing" in str(error):
+        return Finding(
+            "failed-call",
+            f"reset needs values that only your script has: {brief(error, 600)}",
+            help="give those parameters defaults, or write a subclass whose reset passes them",
+        )
     return Finding(
         "failed-call",
         f"marl-runner's own code failed on this env: {type(error).__name__}: {brief(error, 600)}",

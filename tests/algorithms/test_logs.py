@@ -93,7 +93,7 @@ def test_a_bad_cell_gets_its_row_and_column(tmp_path, row, words):
         ("policy.columns.observation=[Shift,Flow]", "as an observation and as an action"),
         ("policy.imitate=other.csv", "there is no file"),
         ("policy.imitate=null", "has no effect without a log"),
-        ("model=gru", "what a memory has seen"),
+        ("model=gru", "a memory's past"),
     ],
 )
 def test_what_does_not_fit_the_log_is_refused(tmp_path, override, words):

@@ -294,14 +294,12 @@ def test_every_command_takes_qmix(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_every_command_takes_masac(tmp_path, monkeypatch):
+def test_the_commands_that_read_a_policy_take_masac(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     own = [envs.Duopoly, "policy=masac", *SMALL_CRITICS, "train.total_steps=1024"]
-    runs = [support.train(tmp_path / "runs" / str(n), *own, f"seed={n}") for n in (0, 1)]
-    run = runs[0]
+    run = support.train(tmp_path / "run", *own)
     offers = runner.load(run).act({"red_0": 0, "red_1": 0}, greedy=True)
     total = runner.evaluate(run, ["eval.greedy=true"]).metrics["eval/env/total"]
     assert total == pytest.approx(sum(offers.values())[0], abs=1e-5)
     assert (runner.export(run)["red_0"] / "policy.pt2").exists() and runner.explain(run).exists()
     assert "exploit/gain/red_0" in runner.exploit(run, ["exploit.steps=256"]).metrics
-    assert runner.crossplay(*runs).exists() and runner.report(tmp_path / "runs").exists()

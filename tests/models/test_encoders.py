@@ -52,7 +52,7 @@ def test_packed_lists_of_stacked_policies_give_what_each_list_gives_alone(attent
     log_p, parts = stack.distribution(x, torch.empty(0))[0].log_p, stack.parts(x)
     lengths = set()
     for member, n in np.ndindex(grid.shape):
-        moments, boxes = stack.items[0].moments[member], rows.lists[grid[member, n], 0]
+        moments, boxes = stack.lists.state(member)[0], rows.lists[grid[member, n], 0]
         items = torch.tensor((boxes - moments.mean) * moments.scale()).float()
         expected = plain_logits(stack, member, parts.vector[0][member, n], items).log_softmax(0)
         torch.testing.assert_close(log_p[member, 0, : len(expected), n], expected)
@@ -85,9 +85,9 @@ def test_order_does_not_matter_and_a_longer_list_than_any_in_training_is_played(
 def test_all_items_share_their_statistics():
     trainer = support.trainer(Orders, *PICK)
     (stack,) = trainer.policy_set.stacks
-    before = stack.items[0].moments[0]
+    before = stack.lists.state(0)[0]
     trainer.step()
-    (rows,), after = trainer.last_batches.values(), stack.items[0].moments[0]
+    (rows,), after = trainer.last_batches.values(), stack.lists.state(0)[0]
     weights = all_items(rows.lists[rows.next != -2, 0])[:, 0]
     assert before.count > 40
     assert after.count == before.count + len(weights)

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 import support
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete
 from operations_envs import YARD, Crowd, Orders, Yard
 from run_envs import untimed, weights
 
@@ -118,11 +118,11 @@ def test_the_plan_suggests_picking_where_the_actions_suffice(env, name):
     assert [f"adapter.pick={name}:" in help for help in notes] == [True] * bool(name)
 
 
-class TwoChoices(Crowd):
-    action_space = MultiDiscrete([12, 2])
+class NoChoice(Crowd):
+    action_space = gymnasium.spaces.Box(0, 1)
 
     def step(self, action):
-        return super().step(action[1])
+        return super().step(action[0] > 0.5)
 
 
 def crowds():
@@ -133,7 +133,7 @@ def crowds():
     ("env", "overrides", "words"),
     [
         (Orders, ["adapter.pick=ordres"], "did you mean orders"),
-        (TwoChoices, ["adapter.pick=observation"], "needs a Discrete"),
+        (NoChoice, ["adapter.pick=observation"], "[Dd]iscrete"),
         (Orders, [], "add adapter.pick=orders, which masks"),
         (Orders, ["adapter.pick=orders", "+env.least=0"], "fixed_after=1"),
         (Orders, ["adapter.fixed_after=1"], "no effect without adapter.pick"),

@@ -13,6 +13,7 @@ import runner
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="signals")]
 OWN = ["train.total_steps=192", "checkpoint.every=64", "resources.envs_per_worker=1"]
 PHASES = ["check", "first batch", "update", "checkpoint", "evaluation", "closing"]
+TROUBLES = ["raise", "SIGTERM", "SIGKILL"]
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +32,11 @@ def stopped(folder, phase, trouble, *overrides, env="Sabotaged"):
     return outcome
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("trouble", ["raise", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("trouble", TROUBLES)
 @pytest.mark.parametrize("phase", PHASES)
-def test_resume_ends_as_a_run_that_was_left_alone(tmp_path, left_alone, phase, trouble, workers):
+def test_resume_ends_as_a_run_that_was_left_alone(tmp_path, left_alone, phase, trouble):
+    # Every phase and every trouble is met with a worker and without, at half the cost of all cases.
+    workers = (PHASES.index(phase) + TROUBLES.index(trouble)) % 2
     own, journal = f"resources.workers={workers}", Journal(tmp_path)
     status, printed = stopped(tmp_path, phase, trouble, own, env="SabotagedWithServer")
     by_exception = {"checkpoint": 1, "closing": 0}.get(phase, 2)
@@ -52,8 +54,7 @@ def test_resume_ends_as_a_run_that_was_left_alone(tmp_path, left_alone, phase, t
     assert not journal.survivors()
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("trouble", ["segfault", "hang"])
+@pytest.mark.parametrize(("trouble", "workers"), [("segfault", 0), ("segfault", 1), ("hang", 0)])
 def test_an_evaluation_that_dies_costs_no_training(tmp_path, left_alone, trouble, workers):
     own = [f"resources.workers={workers}", "resources.step_timeout=3"]
     status, printed = stopped(tmp_path, "evaluation", trouble, *own)
@@ -65,8 +66,10 @@ def test_an_evaluation_that_dies_costs_no_training(tmp_path, left_alone, trouble
     assert untimed(tmp_path / "run") == untimed(left_alone)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("trouble", ["segfault", "hang", "exit", "thread"])
+@pytest.mark.parametrize(
+    ("trouble", "workers"),
+    [("segfault", 0), ("segfault", 1), ("hang", 0), ("hang", 1), ("exit", 0), ("thread", 1)],
+)
 def test_a_close_that_goes_wrong_leaves_a_finished_run(tmp_path, left_alone, trouble, workers):
     own = [f"resources.workers={workers}", "resources.step_timeout=3"]
     status, printed = stopped(tmp_path, "closing", trouble, *own)

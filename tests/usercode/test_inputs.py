@@ -43,29 +43,33 @@ def command(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("file", "text"), [("tariffs.py", "PRICE = 20"), ("demand.txt", "4")])
-def test_an_edit_is_named_by_report_and_resume(tmp_path, command, file, text):
+def test_an_edit_is_named_by_report_and_resume(tmp_path, command):
+    edits = {"tariffs.py": "PRICE = 20", "demand.txt": "4"}
+
+    def named(warnings):
+        return {file for file in edits for warning in warnings if file in warning}
+
     def reported(*runs):
-        study = make_study(find_runs([tmp_path / "runs" / run for run in runs]), Options())
-        return [warning for warning in study.warnings if file in warning]
+        folders = [tmp_path / "runs" / run for run in runs]
+        return named(make_study(find_runs(folders), Options()).warnings)
 
     def warnings(*arguments):
         lines = command(*arguments).splitlines()
-        return [line for line in lines if file in line and "warning" in line]
+        return named([line for line in lines if "warning[changed-inputs]" in line])
 
     command(*DEPOT, "hydra.run.dir=runs/before")
     made = json.loads((tmp_path / "runs/before/provenance.json").read_text(encoding="utf-8"))
     assert set(FILES) <= set(made["inputs"])
     assert not warnings("resume", "runs/before", "train.total_steps=192")
 
-    (tmp_path / file).write_text(text, encoding="utf-8")
+    for file, text in edits.items():
+        (tmp_path / file).write_text(text, encoding="utf-8")
     command(*DEPOT, "hydra.run.dir=runs/same group", "train.total_steps=192", "seed=1")
     command(*DEPOT, "hydra.run.dir=runs/other group")
-    assert reported("before", "same group")
-    assert reported("before", "other group")
+    assert reported("before", "same group") == reported("before", "other group") == set(edits)
     assert not reported("same group", "other group")
-    assert "changed-inputs" in warnings("evaluate", "runs/before")[0]
-    assert "changed-inputs" in warnings("resume", "runs/before", "train.total_steps=256")[0]
+    assert warnings("evaluate", "runs/before") == set(edits)
+    assert warnings("resume", "runs/before", "train.total_steps=256") == set(edits)
 
 
 def write(name, text="1"):

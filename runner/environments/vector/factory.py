@@ -30,6 +30,10 @@ from runner.usercode.script_state import assign_values
 from runner.usercode.targets import locate, path_of
 from runner.usercode.working_folder import EnvFolder, working_folder
 
+OWN_METHODS = (
+    "name its own with adapter.reset and adapter.step. If your training script works out the"
+    " observations or rewards, move that into a subclass with reset() and step(actions)"
+)
 OPENSPIEL = "for an OpenSpiel game, use env=openspiel env.id=NAME, or an rl_environment of it"
 
 
@@ -185,7 +189,7 @@ def _as_env(result: Any, call: Call) -> Any:
             f"{call.key}._target_ must give an object with the methods reset and step",
             where=source_of(call.target),
             got=sketch(result),
-            help=OPENSPIEL if hasattr(result, "new_initial_state") else "",
+            help=OPENSPIEL if hasattr(result, "new_initial_state") else OWN_METHODS,
         )
     return result
 

@@ -285,6 +285,9 @@ class Search:
             yield f"check that {name} is what it is taken for: a reward is made as large as can be"
         if self.order_is_doubtful and "step_returns" in reading:
             yield "check the order of the values that step returns"
+        returns = reading.get("step_returns", ())
+        if "done" in returns and "_" in returns[: returns.index("done")]:
+            yield "check that the value that is dropped, as _, says nothing of rewards or ends"
         if isinstance(actions := reading.get("actions"), tuple):
             yield "put in the true bounds of real actions"
         elif actions and actions not in self.counts:

@@ -141,7 +141,7 @@ BROKEN = [
     ("error", "reset-returns-nothing", Silent),
     ("error", "bad-result", lone(step=lambda self, action: None)),
     ("repair", "home-made", lone(step=lambda self, action: (lit(0), action, True))),
-    ("error", "bad-result", changed(Lone, 2, lambda ended: "no")),
+    ("error", "home-made", changed(Lone, 2, lambda ended: "no")),
     ("repair", "one-reward", changed(Pair, 1, lambda rewards: 1.0)),
     ("error", "bad-reward", lone(pay=lambda self, action: None)),
     ("error", "bad-reward", lone(pay=lambda self, action: [1, 2])),

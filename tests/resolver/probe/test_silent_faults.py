@@ -362,10 +362,19 @@ def test_an_exception_that_a_wrapper_provokes_is_put_down_to_it():
     assert "Checks plays without it" in error.note
 
 
+def test_a_reset_that_needs_arguments_is_not_called_our_bug():
+    class Needy(Lone):
+        def reset(self, arrivals):
+            pytest.fail("never reached")
+
+    (error,) = findings(Needy)
+    assert "arrivals" in error.message and "defaults" in error.help and "bug" not in error.help
+
+
 def test_an_exception_in_our_own_frames_is_ours_and_a_guessed_api_is_said():
     class TwoArguments(Lone):
         def step(self, first, second):
-            pytest.fail("never reached")
+            raise NotImplementedError
 
     (error,) = findings(TwoArguments)
     assert error.code == "failed-call" and error.message.startswith("marl-runner's own code")
