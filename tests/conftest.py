@@ -1,6 +1,7 @@
 import gc
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -16,3 +17,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def jobs_in_this_process(monkeypatch):
+    """Spares each job of a study the seconds that a process takes to start."""
+    from runner.process.serve import DONE  # only now, after the variables above are set
+
+    def one_by_one(jobs, at_once):
+        for key, job in jobs:
+            job.work()
+            yield key, DONE
+
+    for module in ("sweeps.side_by_side", "tune.trials"):
+        monkeypatch.setattr(f"runner.studies.{module}.run_side_by_side", one_by_one)

@@ -277,6 +277,7 @@ def test_batches_stay_small_without_a_budget_in_steps():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_every_command_takes_qmix(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     own = [team_envs.Echo, "policy=qmix", *SMALL, "policy.gamma=0", "train.total_steps=1024"]
@@ -294,6 +295,7 @@ def test_every_command_takes_qmix(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_the_commands_that_read_a_policy_take_masac(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     own = [envs.Duopoly, "policy=masac", *SMALL_CRITICS, "train.total_steps=1024"]

@@ -95,6 +95,7 @@ def test_runs_that_trained_apart_are_not_pooled_by_a_common_test(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_grid_grows_one_value_at_a_time_and_more_episodes_replace_a_point(tmp_path):
     run = train(tmp_path, Wages, *SCRIPTED)
     for wage, episodes in ((2, 4), (3, 4), (3, 6)):
@@ -140,6 +141,7 @@ def test_an_edit_of_a_scripts_data_is_played_again_and_reported(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_validated_network_meets_a_script_on_one_axis(tmp_path):
     train(tmp_path / "ppo", Wages, "name=ppo", "eval.env.wage=3")
     train(tmp_path / "rule", Wages, "name=rule", *SCRIPTED)

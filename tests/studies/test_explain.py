@@ -106,6 +106,7 @@ def test_moves_add_up_to_the_returns_of_the_same_episodes(env):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_sweeps_seeds_are_overlaid_on_a_page_that_fetches_nothing(tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):

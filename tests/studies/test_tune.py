@@ -149,6 +149,7 @@ def interrupt(*arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_where_nothing_helps_the_defaults_are_as_good(tmp_path, capsys):
     own = ["train.total_steps=256", "eval.episodes=4", "check.steps=20", "tune.trials=2"]
     assert runner.tune(Wages, [*own, *FEW]).experiment is None
