@@ -7,6 +7,7 @@ observations into the infos.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -46,8 +47,6 @@ class IsaacBridge:
         return self._join([find(env, "state")() for env in self.envs])
 
     def reset(self, seed: int, options: dict[str, Any] | None) -> Any:
-        import torch
-
         if options is None:
             seeds = ((seed + n) % 2**31 for n in range(len(self.envs)))
             self.shown = self._join(
@@ -56,7 +55,7 @@ class IsaacBridge:
         elif len(cut := np.flatnonzero(options["reset_mask"] & ~self.restarted)):  # by our limit
             for number, env in enumerate(self.envs):
                 if len(own := cut[cut // self.size == number] % self.size):
-                    find(env, "_reset_idx")(torch.as_tensor(own, device=find(env, "device")))
+                    find(env, "_reset_idx")(_tensor(own, env))
             new = self._join([find(env, "_get_observations")() for env in self.envs])
             each_array(lambda old, now: old.__setitem__(cut, now[cut]), self.shown, new)
         return self.shown, {}
@@ -81,15 +80,9 @@ class IsaacBridge:
 
     def _share(self, actions: dict[Any, Any], number: int) -> Any:
         """One env's rows, as it declares them: [copies, numbers]. Spare copies repeat others."""
-        import torch
-
-        rows, device = (
-            (number * self.size + np.arange(self.size)) % self.count,
-            find(self.first, "device"),
-        )
+        rows = (number * self.size + np.arange(self.size)) % self.count
         return each_array(
-            lambda x: torch.as_tensor(x[rows] if x.ndim > 1 else x[rows, None], device=device),
-            actions,
+            lambda x: _tensor(x[rows] if x.ndim > 1 else x[rows, None], self.first), actions
         )
 
     def _infos(self, infos: Any) -> Any:
@@ -100,3 +93,8 @@ class IsaacBridge:
         return (
             self._join(infos) if getattr(numbers(first), "shape", ())[:1] == (self.size,) else first
         )
+
+
+def _tensor(array: np.ndarray, env: Any) -> Any:
+    """On the env's device. Such an env has imported torch, so adapters need not."""
+    return sys.modules["torch"].as_tensor(array, device=find(env, "device"))

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+from runner.config.arguments import defaults_in
 from runner.core.facts import BRIDGED
 from runner.core.findings import Fault, fault
 from runner.core.seeds import Stream, derive
@@ -22,7 +23,6 @@ from runner.process.generators import globals_kept, seed_globals
 from runner.process.interrupts import heed_interrupts
 from runner.process.watchdog import WATCHDOG
 from runner.usercode import calls
-from runner.usercode.arguments import defaults_in
 from runner.usercode.attributes import seeded_entropy
 from runner.usercode.config_dict import EnvContext
 from runner.usercode.frames import source_of

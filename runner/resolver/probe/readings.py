@@ -13,6 +13,7 @@ from dataclasses import is_dataclass, replace
 from itertools import islice, product
 from typing import Any, NamedTuple, get_args
 
+from runner.config.arguments import places_with
 from runner.core.findings import Fault, Finding, Findings, as_overrides
 from runner.core.settings import AUTO, ActionForm
 from runner.environments.adapters.described import PARTS, Described, as_dict
@@ -27,7 +28,6 @@ from runner.resolver.probe import methods
 from runner.resolver.probe.misreadings import FROM_WRONG_API
 from runner.resolver.probe.results import WORDS, misnamed, namings, shape_of, swaps_reward_and_done
 from runner.resolver.probe.trials import Opener, WatchedFactory
-from runner.usercode.arguments import places_with
 from runner.usercode.calls import offered
 from runner.usercode.config_dict import NO_OPTION
 from runner.usercode.source import returned_names

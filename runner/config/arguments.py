@@ -18,8 +18,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from omegaconf import OmegaConf
-
 from runner.core.findings import Fault, brief, fault
 from runner.usercode.source import parsed
 from runner.usercode.targets import locate
@@ -37,6 +35,8 @@ def defaults_in(place: str) -> dict[str, Any]:
         if place.endswith(".py"):
             return _of_parser(parsed(Path(place).read_bytes()))
         if place.endswith(TABLES):
+            from omegaconf import OmegaConf  # which workers otherwise do without
+
             return dict(OmegaConf.to_container(OmegaConf.load(place)))  # type: ignore[arg-type]
         with mock.patch.object(sys, "argv", sys.argv[:1]):  # it may parse the command line
             found = locate(place, KEY, any_value=True)
