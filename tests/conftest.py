@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,12 +23,16 @@ settings.load_profile("seeded")
 @pytest.fixture
 def jobs_in_this_process(monkeypatch):
     """Spares each job of a study the seconds that a process takes to start."""
-    from runner.process.serve import DONE  # only now, after the variables above are set
+    from runner.core.findings import Fault  # only now, after the variables above are set
+    from runner.process.serve import DONE, USERS_FAULT
 
     def one_by_one(jobs, at_once):
         for key, job in jobs:
-            job.work()
-            yield key, DONE
+            status = USERS_FAULT
+            with suppress(Fault):
+                job.work()
+                status = DONE
+            yield key, status
 
     for module in ("sweeps.side_by_side", "tune.trials"):
         monkeypatch.setattr(f"runner.studies.{module}.run_side_by_side", one_by_one)

@@ -124,6 +124,7 @@ def test_bad_input_is_refused_before_any_trial(tmp_path, overrides, words):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jobs_in_this_process")
 def test_a_script_is_tuned_past_failures_and_resumed(tmp_path, capsys):
     own = [*HILL, *FEW, "policy.script_args.level=5,7,10", "tune.trials=2"]
     with pytest.MonkeyPatch.context() as patch:
