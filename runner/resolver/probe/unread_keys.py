@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from inspect import Parameter
+from pathlib import Path
 from typing import Any
 
 from runner.core.findings import Finding, nearest
@@ -87,13 +88,17 @@ def _sees_all_reads(target: Any, named: dict[str, Parameter], asked: set[Any]) -
 
 
 def env_source(target: Any, env: Any) -> str:
-    """The source of all imported modules of the packages that the env's code lies in."""
+    """The source of the user's modules, and of the whole packages that the env's code lies in.
+
+    A package may load a scenario by its path, which then is no imported module.
+    """
     things = [target, *(cls for layer in layers(env) for cls in type(layer).__mro__)]
     packages = {str(getattr(thing, "__module__", "")).partition(".")[0] for thing in things}
     packages -= {"runner", "typing"}
-    lines = []
+    files = set[str]()
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and (name.partition(".")[0] in packages or is_users(file)):
-            lines += linecache.getlines(file) if file.endswith(".py") else []
-    return "".join(lines)
+            is_library = name in packages and file.endswith("__init__.py") and not is_users(file)
+            files.update(map(str, Path(file).parent.rglob("*.py")) if is_library else [file])
+    return "".join("".join(linecache.getlines(f)) for f in sorted(files) if f.endswith(".py"))
