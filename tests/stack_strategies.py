@@ -41,7 +41,7 @@ def problems(draw):
         stack.model,
         distribution=draw(st.sampled_from(["beta", "gaussian"])),
         activation=draw(st.sampled_from(["tanh", "relu", "elu"])),
-        hidden=tuple(draw(st.lists(st.sampled_from([1, 7, 40]), max_size=3))),
+        hidden=tuple(draw(st.lists(st.sampled_from([1, 7, 40, 64]), max_size=3))),
     )
     counts = draw(st.lists(st.sampled_from([0, 1, 2, 19, 301]), min_size=1, max_size=3))
     assume(any(counts))

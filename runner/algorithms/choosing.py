@@ -60,7 +60,7 @@ def with_algorithms(settings: Settings, users_too: bool) -> Settings:
         with blaming(cls.__name__):
             traits = cls.traits(own)
         if policy.learns and policy.imitate:
-            traits = replace(traits, columns=(*traits.columns, TAUGHT))
+            traits = replace(traits, columns=(*traits.columns, TAUGHT), lags=False)
         completed = replace(call, kwargs=_defaults_to_store(cls) | call.kwargs)
         return replace(policy, algorithm=completed, traits=traits)
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from runner.process.exits import leave, run_command
 from runner.process.hashing import restart_with_fixed_hashes
-from runner.process.startup import started_early
 
 WITHOUT_PROBE = ("replay", "export", "report", "resources=debug")
 NEVER_PLAYS_HERE = ("check", "export", "report")
@@ -15,6 +13,9 @@ NEVER_PLAYS_HERE = ("check", "export", "report")
 
 def run(argv: list[str]) -> int:
     """Returns the exit status."""
+    # Not before `main` has restarted the process, which would import them twice.
+    from runner.process.exits import run_command
+    from runner.process.startup import started_early
 
     def dispatch() -> None:
         # The probe's process starts first: it can import while Hydra composes.
@@ -33,4 +34,6 @@ def main() -> None:
         restart_with_fixed_hashes()
     if os.path.abspath(sys.path[0]) != os.getcwd():  # as `python -m` has it, for the console script
         sys.path.insert(0, os.getcwd())
+    from runner.process.exits import leave
+
     leave(run(sys.argv[1:]))

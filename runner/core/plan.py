@@ -65,10 +65,15 @@ class PolicyPlan:
     trained_actions: dict[str, Space] = field(default_factory=dict)
 
     @property
+    def acts_in_numpy(self) -> bool:
+        model = self.model
+        has_digits = self.largest_category > model.largest_one_hot
+        return not (model.kind == "cnn" or model.users_code or self.has_lists or has_digits)
+
+    @property
     def is_plain_mlp(self) -> bool:
-        """Whether it can act in NumPy, and learn with the compiled backend."""
-        has_digits = self.largest_category > self.model.largest_one_hot
-        return self.model.built_in_mlp and not (self.has_lists or has_digits)
+        """Whether it can also learn with the compiled backend."""
+        return self.acts_in_numpy and self.model.kind == "mlp"
 
     @property
     def stretches(self) -> bool:
@@ -112,6 +117,11 @@ class Plan:
         return self.settings.resources.envs_per_worker or 1
 
     @property
+    def overlaps(self) -> bool:
+        """Whether each update runs beside the play of the next batch, and so lags by one."""
+        return self.settings.resources.overlap is True
+
+    @property
     def twins(self) -> int:
         """How many of a worker's episodes in a row share a seed, so that their luck cancels."""
         wanted = self.env.luck_of_seed and any(policy.traits.twins for policy in self.policies)
@@ -135,9 +145,9 @@ class Plan:
 
     @property
     def workers_need_torch(self) -> bool:
-        """The built-in MLP acts in NumPy, so only another model or the env itself needs it."""
+        """For a model that cannot act in NumPy, or for the env itself."""
         networks = [policy for policy in self.policies if policy.settings.script is None]
-        return self.env.imports_torch or not all(policy.is_plain_mlp for policy in networks)
+        return self.env.imports_torch or not all(policy.acts_in_numpy for policy in networks)
 
     def is_compiled(self, policy: PolicyPlan) -> bool:
         """Whether the compiled backend trains it."""

@@ -141,6 +141,7 @@ class TrainerState:
     collectors: list[CollectorState | None]  # by worker; with None, its episodes begin afresh
     constraints: dict[str, dict[str, Any]] = field(default_factory=dict)  # by a constraint's key
     novelty: NoveltyState = field(default_factory=NoveltyState)
+    unlearned: dict[str, Batch] = field(default_factory=dict)  # by stack, if updates lag
     is_outdated: bool = False  # whether its transitions are of another env, or other rewards
 
 

@@ -28,6 +28,7 @@ class Traits:
     anneals: bool = False  # its rate falls to zero over the run
     stacked: bool = False  # it can train several policies of equal shape as one batched network
     compiled: bool = False  # it has a compiled update for the built-in MLP
+    lags: bool = False  # it can learn from a batch that was played one update earlier
     twins: bool = False  # it can compare episodes that share a seed; see `Plan.twins`
     joint: bool = False  # its policies learn together, from the decisions of whole steps
     relu: bool = False  # what model.activation=auto gives its policies

@@ -10,7 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.models.devices import on_device
 from runner.models.numerics import DIGAMMA, EDGE, LOG_GAMMA
+
+SERIES = np.array([LOG_GAMMA, DIGAMMA])
 
 
 class ShapeTerms(NamedTuple):
@@ -84,4 +87,6 @@ def remainders(inverse: Tensor) -> Tensor:
     One product gives both in a fraction of the time of torch's functions, which are not vectorised.
     """
     powers = torch.stack(list(accumulate([inverse.flatten()] * len(LOG_GAMMA), torch.mul)))
-    return (inverse.new_tensor([LOG_GAMMA, DIGAMMA]) @ powers).view(2, *inverse.shape)
+    return (on_device(SERIES, str(inverse.device)).to(inverse.dtype) @ powers).view(
+        2, *inverse.shape
+    )

@@ -49,7 +49,7 @@ def fault_if_out_of_memory() -> Iterator[None]:
 
 
 def on_device(array: np.ndarray, device: str) -> torch.Tensor:
-    """Apple's GPUs have no float64."""
-    if device == "mps" and array.dtype == np.float64:
+    """Apple's GPUs have no float64. CUDA stages a copy at once, so nothing has to wait for it."""
+    if device.startswith("mps") and array.dtype == np.float64:
         array = array.astype(np.float32)
-    return torch.from_numpy(array).to(device)
+    return torch.from_numpy(array).to(device, non_blocking=device.startswith("cuda"))

@@ -1,4 +1,4 @@
-"""The built-in MLP in NumPy, for acting on a CPU.
+"""The built-in MLP, GRU and LSTM in NumPy, for acting on a CPU.
 
 A worker that has only such policies never imports torch, which spares it seconds and 200 MiB. And
 on few rows NumPy takes a fraction of torch's time. It draws what the stack in torch would draw.
@@ -8,64 +8,70 @@ Inside, arrays are [members, width, n].
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from itertools import pairwise
+from collections.abc import Mapping
 
 import numpy as np
 
 from runner.core.plan import PolicyPlan
-from runner.core.state import ActorState
+from runner.core.state import ActorState, CriticState
 from runner.models.base import Decisions, InputColumns, Stack
 from runner.models.head_tables import HeadTables
 from runner.models.numerics import EDGE, ILLEGAL, LOG_GAMMA, MOST_DEVIATIONS
+from runner.models.numpy_networks import NumpyMLP, NumpyRecurrent
 from runner.models.sizes import Sizes, actor_outputs
 
-ACTIVATIONS: dict[str, Callable[[np.ndarray], object]] = {  # in place
-    "tanh": lambda z: np.tanh(z, out=z),
-    "relu": lambda z: np.maximum(z, 0, out=z),
-    "elu": lambda z: np.maximum(z, np.expm1(np.minimum(z, 0)), out=z),
-}
 HALF_LOG_TAU = math.log(math.tau) / 2
 Draw = tuple[np.ndarray, np.ndarray]  # some columns of the action, and their log-probabilities
 
 
 class NumpyStack(Stack):
-    """A stack that only acts, with the weights that it was last given."""
+    """A stack that only acts, with the weights that it was last given.
 
-    def __init__(self, members: Mapping[int, PolicyPlan], sizes: Sizes) -> None:
+    In training, a recurrent critic runs beside it, so that rows hold that memory too.
+    """
+
+    def __init__(
+        self, members: Mapping[int, PolicyPlan], sizes: Sizes, for_training: bool = False
+    ) -> None:
         super().__init__(members, sizes)
-        self.tables, count = HeadTables.of(sizes.actions, self.model), len(members)
-        widths = [sizes.actor_inputs, *self.model.hidden, actor_outputs(sizes.actions, self.model)]
-        # A bias is its weight's last column, which meets a row of ones in the layer's input.
-        self.layers = [np.zeros((count, b, a + 1), np.float32) for a, b in pairwise(widths)]
+        model, count, layout = self.model, len(members), sizes.observations
+        network = NumpyMLP if model.kind == "mlp" else NumpyRecurrent
+        self.actor = network(count, sizes.actor_inputs, actor_outputs(sizes.actions, model), model)
+        has_critic = for_training and self.actor.memory_size and self.members[0].traits.critic
+        self.critic = network(count, sizes.critic_inputs, 1, model) if has_critic else None
+        self.memory_size = self.actor.memory_size * (2 if has_critic else 1)
+        self.tables = HeadTables.of(sizes.actions, model)
         self.log_std = np.zeros((count, len(self.tables.gaussian), 1), np.float32)
-        layout = sizes.observations
-        self.mean: np.ndarray = np.zeros((count, layout.reals, 1), layout.flat_dtype)
-        self.scale = np.zeros_like(self.mean)
+        # Each is a mean and a scale.
+        self.observations = np.zeros((2, count, layout.reals, 1), layout.flat_dtype)
+        self.states = np.zeros((2, count, sizes.state, 1))
 
     def load_state(self, states: Mapping[str, ActorState]) -> None:
         for member, policy in enumerate(self.members):
             if state := states.get(policy.id):
-                self._load_member(member, state)
+                self.actor.load(member, state.weights)
+                if self.log_std.size:
+                    self.log_std[member, :, 0] = state.weights["head.log_std"]
+                seen = state.observations
+                self.observations[:, member, :, 0] = seen.mean, seen.scale()
 
-    def _load_member(self, member: int, state: ActorState) -> None:
-        for n, layer in enumerate(self.layers):
-            layer[member, :, :-1] = (
-                state.weights[f"network.weight.{n}"].reshape(-1, layer.shape[1]).T
-            )
-            layer[member, :, -1] = state.weights[f"network.bias.{n}"]
-        if self.log_std.size:
-            self.log_std[member, :, 0] = state.weights["head.log_std"]
-        self.mean[member, :, 0] = state.observations.mean
-        self.scale[member, :, 0] = state.observations.scale()
+    def load_critics(self, states: Mapping[str, CriticState]) -> None:
+        for member, policy in enumerate(self.members):
+            if self.critic and (state := states.get(policy.id)):
+                self.critic.load(member, state.weights)
+                self.states[:, member, :, 0] = state.states.mean, state.states.scale()
 
     def act(
         self, columns: InputColumns, memory: np.ndarray, rng: np.random.Generator, greedy: bool
     ) -> Decisions:
-        flat, image, _, mask, _, agent = columns
+        flat, image, _, mask, state, agent = columns
         tables, flags, draw_from = self.tables, self.sizes.actions.flags, None if greedy else rng
         with np.errstate(all="ignore"):  # a NaN shows in the log-probability
-            outputs = self._outputs(self._features(flat, image, agent, rows=memory.shape[1]))
+            x, end = self._features(flat, image, agent, memory.shape[1]), self.actor.memory_size
+            outputs, after = self.actor(x, memory[..., :end])
+            if self.critic:
+                _, of_critic = self.critic(self._for_critic(x, state, agent), memory[..., end:])
+                after = np.concatenate([after, of_critic], -1)
             means_start, draws = flags + 2 * len(tables.beta), []
             if flags:
                 draws.append(_categorical(outputs[:, :flags], mask, tables, draw_from))
@@ -75,7 +81,7 @@ class NumpyStack(Stack):
                 mean = tables.centre[:, None] + tables.reach[:, None] * outputs[:, means_start:]
                 draws.append(_gaussian(mean, self.log_std, draw_from))
             action, log_prob = (np.concatenate(parts, 1) for parts in zip(*draws, strict=True))
-            return action[:, tables.order].swapaxes(1, 2), log_prob.sum(1), memory
+            return action[:, tables.order].swapaxes(1, 2), log_prob.sum(1), after
 
     def _features(
         self, flat: np.ndarray | None, image: np.ndarray | None, agent: np.ndarray | None, rows: int
@@ -85,8 +91,7 @@ class NumpyStack(Stack):
         x = np.zeros((members, self.sizes.actor_inputs + 1, rows), np.float32)
         if flat is not None:
             flat = flat.swapaxes(1, 2)
-            reals = (flat[:, : layout.reals] - self.mean) * self.scale
-            reals.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS, out=x[:, : layout.reals])
+            _normalise(flat[:, : layout.reals], *self.observations, out=x[:, : layout.reals])
             if layout.categories:
                 index = flat[:, layout.reals :].astype(np.int64) + layout.offsets[:, None]
                 np.put_along_axis(x[:, layout.reals :], index, 1, axis=1)
@@ -98,12 +103,23 @@ class NumpyStack(Stack):
         x[:, -1] = 1
         return x
 
-    def _outputs(self, x: np.ndarray) -> np.ndarray:
-        for layer in self.layers[:-1]:
-            y = np.empty((len(x), layer.shape[1] + 1, x.shape[2]), np.float32)
-            ACTIVATIONS[self.model.activation](np.matmul(layer, x, out=y[:, :-1]))
-            x, y[:, -1] = y, 1
-        return np.asarray(self.layers[-1] @ x)
+    def _for_critic(
+        self, of_actor: np.ndarray, state: np.ndarray | None, agent: np.ndarray | None
+    ) -> np.ndarray:
+        """As `Critic.features` gives them, and then a row of ones."""
+        sizes, (members, _, rows) = self.sizes, of_actor.shape
+        x = np.zeros((members, sizes.critic_inputs + 1, rows), np.float32)
+        x[:, : sizes.actor_inputs], x[:, -1] = of_actor[:, :-1], 1
+        further = x[:, sizes.actor_inputs :]
+        if state is not None:
+            _normalise(state.swapaxes(1, 2), *self.states, out=further[:, : sizes.state])
+        if agent is not None and sizes.critic_ids:
+            np.put_along_axis(further[:, sizes.state :], agent[:, None], 1, axis=1)
+        return x
+
+
+def _normalise(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+    np.minimum(np.maximum((x - mean) * scale, -MOST_DEVIATIONS), MOST_DEVIATIONS, out=out)
 
 
 def _categorical(
@@ -122,7 +138,8 @@ def _categorical(
         noise = rng.standard_exponential(log_p.shape, np.float32) + np.float32(1e-30)
         scores = log_p - np.log(noise)
     chosen = scores.argmax(2, keepdims=True)
-    return chosen[:, :, 0].astype(np.float32), np.take_along_axis(log_p, chosen, 2)[:, :, 0]
+    is_chosen = chosen == np.arange(log_p.shape[2])[:, None]
+    return chosen[:, :, 0].astype(np.float32), np.where(is_chosen, log_p, 0).sum(2)
 
 
 def _beta(outputs: np.ndarray, rng: np.random.Generator | None) -> Draw:

@@ -141,8 +141,8 @@ def acting_policies(
     """A set that is to be given its weights, and to act. It imports torch only if it must."""
 
     def build(members: dict[int, PolicyPlan], sizes: Sizes) -> Stack:
-        if device == "cpu" and all(policy.is_plain_mlp for policy in members.values()):
-            return NumpyStack(members, sizes)
+        if device == "cpu" and all(policy.acts_in_numpy for policy in members.values()):
+            return NumpyStack(members, sizes, for_training)
         from runner.models.critic import StackWithCritic
         from runner.models.stack import PolicyStack
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from runner.core.settings import ModelSettings
 from runner.models.mlp import HIDDEN_GAIN, orthogonal
 from runner.models.networks import ACTIVATIONS
+from runner.models.numpy_cells import CELLS
 
 Generators = Sequence[np.random.Generator]  # one for each member
 LONGEST_SPAN = 200  # decisions, for which a new memory's slowest unit keeps what it holds
@@ -61,6 +63,7 @@ class Linear(nn.Module):
 class Cell(nn.Module):
     """The parameters of a recurrent layer: from the input to its gates, and from its state."""
 
+    kind: str
     gates: int
 
     def __init__(self, inputs: int, width: int, rngs: Generators) -> None:
@@ -76,21 +79,53 @@ class Cell(nn.Module):
         self.bias_hh.data[..., keeping] = torch.linspace(0, math.log(LONGEST_SPAN), width)
         self.weight_ih.data[:, keeping] *= KEEPING_GAIN
 
-    def from_inputs(self, x: Tensor, chunks: int) -> Tensor:
-        """The input's share of the gates at every step: [members, chunks, steps, gates]."""
-        return torch.baddbmm(self.bias_ih, x, self.weight_ih.mT).unflatten(1, (chunks, -1))
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        shares = torch.baddbmm(self.bias_ih, x, self.weight_ih.mT).unflatten(
+            1, (memory.shape[1], -1)
+        )
+        if x.is_cpu and shares.requires_grad and shares.shape[2] > 1 and not memory.requires_grad:
+            return _InNumpy.apply(self.kind, shares, memory, self.weight_hh, self.bias_hh)
+        return self.unroll(shares, memory)
+
+    def unroll(self, shares: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """`shares` are the input's in the gates: [members, chunks, steps, gates]."""
+        raise NotImplementedError
+
+
+class _InNumpy(torch.autograd.Function):
+    """A cell's `unroll` as one operation. No gradient passes through the memory at either end."""
+
+    @staticmethod
+    def forward(context: Any, kind: str, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        shares, *others = (tensor.detach().numpy() for tensor in tensors)
+        context.run = run = CELLS[kind](shares.transpose(2, 0, 1, 3), *others)
+        context.mark_non_differentiable(memory := torch.from_numpy(run.memory))
+        return _by_chunk(run.states[1:]).flatten(1, 2), memory
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        before = _by_chunk(context.run.states[:-1])
+        by_states = gradients[0].reshape(before.shape).permute(2, 0, 1, 3).contiguous()
+        by_shares, by_gates = map(_by_chunk, context.run.backward(by_states.numpy()))
+        by_gates = by_gates.flatten(1, 2)
+        return None, by_shares, None, by_gates.mT @ before.flatten(1, 2), by_gates.sum(1, True)
+
+
+def _by_chunk(by_step: np.ndarray) -> Tensor:
+    return torch.from_numpy(by_step).permute(1, 2, 0, 3)
 
 
 class GRU(Cell):
     """A gated recurrent unit (Cho et al., 2014)."""
 
-    gates = 3
+    kind, gates = "gru", 3
 
-    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def unroll(self, shares: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         sizes = [2 * self.width, self.width]  # of the two gates, and of the new state
         weight, bias, states = self.weight_hh.mT, self.bias_hh, []
-        shares = self.from_inputs(x, state.shape[1]).split(sizes, -1)
-        for x_gates, x_new in zip(*(share.unbind(2) for share in shares), strict=True):
+        for x_gates, x_new in zip(
+            *(share.unbind(2) for share in shares.split(sizes, -1)), strict=True
+        ):
             state_gates, state_new = torch.baddbmm(bias, state, weight).split(sizes, -1)
             reset, update = (x_gates + state_gates).sigmoid().chunk(2, -1)
             state = torch.lerp(torch.addcmul(x_new, reset, state_new).tanh(), state, update)
@@ -101,11 +136,11 @@ class GRU(Cell):
 class LSTM(Cell):
     """Long short-term memory (Hochreiter and Schmidhuber, 1997)."""
 
-    gates = 4
+    kind, gates = "lstm", 4
 
-    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def unroll(self, shares: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         (state, cell), weight, states = memory.chunk(2, -1), self.weight_hh.mT, []
-        for x_gates in (self.from_inputs(x, memory.shape[1]) + self.bias_hh[:, None]).unbind(2):
+        for x_gates in (shares + self.bias_hh[:, None]).unbind(2):
             write, keep, new, read = torch.baddbmm(x_gates, state, weight).chunk(4, -1)
             cell = torch.addcmul(keep.sigmoid() * cell, write.sigmoid(), new.tanh())
             state = read.sigmoid() * cell.tanh()

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import threadpoolctl  # noqa: F401  (it sets a variable, after which no earlier spare would fit)
+
 from runner.process.ending import flush_open_files
 from runner.process.launcher import Child
 from runner.process.serve import import_for_good

@@ -48,12 +48,12 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
             rows.append([agents, policy.id, brief(role.observation, 52), action, _network(policy)])
     more = f"\n... and {len(rows) - most_rows} more" if most_rows and len(rows) > most_rows else ""
     where = (
-        f"{plan.workers} {'Ray ' if resources.ray else ''}workers with"
+        f"{plan.workers} {'Ray ' * resources.ray}worker{'s' * (plan.workers > 1)} with"
         if plan.workers
         else "one process with"
     )
     copies = f"{plan.copies:,} env {'copy' if plan.copies == 1 else 'copies'}"
-    copies += " each" if plan.workers else ""
+    copies += " each" * (plan.workers > 1) + ", playing on during the update" * plan.overlaps
     lines = [
         f"env        {printable(plan.env.call)}",
         f"api        {API_NAMES[plan.env.api]}",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 
 from runner.algorithms.automatic import AUTOMATIC, with_chosen_learner
 from runner.algorithms.choosing import algorithm_of, with_algorithms
@@ -162,6 +164,9 @@ def _order(settings: Settings, saved: SavedRun | None) -> ProbeOrder:
 
 def _check(order: ProbeOrder, checks: Checks, meanwhile: Callable[[], None]) -> Check:
     def while_waiting() -> None:
+        if order.settings.env.target == "runner.registries.jaxmarl":
+            with suppress(Exception):  # which the probe will report
+                import_module("jaxmarl")  # it takes seconds, and this process will play
         if may_compile(order.settings):
             compiler_problem()  # imports Numba
         meanwhile()
@@ -186,7 +191,7 @@ def _plan(
         help = "return observations from reset"
         raise fault("stalled", "no agent was ever due to act", help=help)
     policies = plan_policies(matchmaker, codecs, saved, found)
-    chosen = resources.choose(settings, facts, codecs, cores, found)
+    chosen = resources.choose(settings, facts, codecs, cores, policies, found)
     chosen = replace(chosen, device=choose_device(chosen.device, policies, found, elsewhere))
     asked = settings.resources.backend
     if saved and asked == saved.settings.resources.backend == "compiled":

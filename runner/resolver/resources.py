@@ -7,6 +7,7 @@ gives one result on one machine.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from runner.core.facts import EnvFacts
 from runner.core.findings import Findings, brief, fault
 from runner.core.plan import TWINS, Plan, PolicyPlan
-from runner.core.settings import ResourceSettings, Settings
+from runner.core.settings import AUTO, ResourceSettings, Settings
 from runner.environments.spaces.codecs import Codecs
 from runner.models.sizes import Sizes
 from runner.process.machine import threads_allowed, usable_memory
@@ -26,6 +27,7 @@ ENOUGH_ROWS = 2560  # decisions at a time; more copies would only take longer to
 LONG_EPISODE = 512  # steps; assumed where none ended in the probe
 # In continuous control random play soon falls over, and trained episodes are many times as long.
 CONTROL_STEPS = 128
+LEAST_BATCH_TO_OVERLAP = 2048  # smaller ones go with small budgets, where every step counts
 LEARNER_BYTES, WORKER_BYTES = 250e6, 40e6  # of a process with torch, and of one without
 
 
@@ -34,13 +36,17 @@ def choose(
     facts: EnvFacts,
     codecs: Codecs,
     cores: int,
+    policies: Sequence[PolicyPlan],
     found: Findings,
 ) -> ResourceSettings:
     asked, batch, batched = settings.resources, settings.train.batch_size, facts.batched
-    workers = asked.workers
+    workers, may_overlap = asked.workers, _may_overlap(settings, policies)
+    learners = sum(policy.settings.learns for policy in policies)
     if workers is None:
         workers = min(cores, MOST_WORKERS, max(1, batch // max(64, asked.envs_per_worker or 1)))
-        workers = workers if asked.ray or (workers > 1 and not batched) else 0
+        if not asked.ray and (workers == 1 or batched):  # one is of use only beside the update
+            fills_cores = facts.api == "jaxmarl" or asked.device not in (AUTO, "cpu")
+            workers = int(may_overlap and cores > 1 and not fills_cores)
     if asked.ray and not workers:
         raise fault("bad-value", "resources=ray needs resources.workers of 1 or more")
     collectors = max(workers, 1)
@@ -53,12 +59,34 @@ def choose(
             f"one step of {copies * collectors} env copies is more than train.batch_size={batch}",
             help="lower resources.envs_per_worker or resources.workers, or raise the batch",
         )
+    threads = asked.threads or min(cores, MOST_THREADS, threads_allowed() or cores)
+    # Taking turns leaves cores idle, unless both play and the update can use them all.
+    gains = workers > 0 and min(workers, threads, 2 * learners) < cores
     return replace(
         asked,
         workers=workers,
         envs_per_worker=copies,
-        threads=asked.threads or min(cores, MOST_THREADS, threads_allowed() or cores),
+        overlap=may_overlap and (asked.overlap is True or gains),
+        threads=threads,
     )
+
+
+def _may_overlap(settings: Settings, policies: Sequence[PolicyPlan]) -> bool:
+    """As asked; or for `auto`, whether a lag of one update is known to do no harm."""
+    asked, learners = settings.resources.overlap, [p for p in policies if p.settings.learns]
+    unable = [policy.id for policy in learners if not policy.traits.lags]
+    if asked is True and unable:
+        message = (
+            f"resources.overlap=true needs PPO without imitation, and {unable[0]} has not that"
+        )
+        raise fault("bad-value", message, help="use resources.overlap=auto")
+    if asked != AUTO:
+        return asked
+    # A lag makes what already chases itself swing: a pull, a multiplier, or an earlier version.
+    swings = settings.constraints or any(p.traits.mixed or p.copy_of for p in policies)
+    is_plain = all(policy.traits.stacked and policy.is_plain_mlp for policy in learners)
+    is_large = settings.train.batch_size >= LEAST_BATCH_TO_OVERLAP
+    return bool(learners) and is_plain and is_large and not (unable or swings)
 
 
 def _copies(share: int, facts: EnvFacts, codecs: Codecs) -> int:
@@ -132,7 +160,7 @@ def require_memory(plan: Plan, codecs: Codecs) -> None:
     needs = {
         # Weights, Adam's two moments, a snapshot of those three, and each collector's copy.
         f"{parameters:,} parameters": 4 * parameters * (6 + max(plan.workers, 1)),
-        f"a batch of {rows:,.0f} decisions of {row:,} bytes": 2 * rows * row,
+        f"a batch of {rows:,.0f} decisions of {row:,} bytes": (2 + plan.overlaps) * rows * row,
         **({f"{kept:,} decisions that the learners keep": 2 * kept * row} if kept else {}),
         f"{plan.workers + 1} processes": LEARNER_BYTES + local_workers * worker_bytes,
     }

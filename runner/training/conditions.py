@@ -39,7 +39,7 @@ OF_THE_ADAPTER = (
 
 def conditions(plan: Plan) -> dict[str, str]:
     settings, asked = plan.settings, plan.settings.eval
-    resources = ("workers", "envs_per_worker", "threads", "device", "backend")
+    resources = ("workers", "envs_per_worker", "threads", "device", "backend", "overlap")
     return {f"resources.{key}": str(getattr(settings.resources, key)) for key in resources} | {
         "env": _described(settings.env),
         "wrappers": repr(list(map(_described, settings.wrappers.values()))),

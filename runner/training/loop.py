@@ -119,6 +119,9 @@ class Clock(Callback):
         self.train, self.console = settings.train, console
         self.seconds = dict.fromkeys(PHASES, 0.0)
 
+    def before_training(self, run: RunState) -> None:
+        self.began = run.progress.seconds
+
     def after_update(self, run: RunState) -> None:
         for phase in PHASES:
             self.seconds[phase] += run.tags[f"time/{phase}"]

@@ -73,7 +73,7 @@ def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
     ):
         state = _without_record(state, saved, plan, console)
     if edited or set(changed) & set(OF_THE_REWARDS):
-        state = replace(state, is_outdated=True)
+        state = replace(state, is_outdated=True, unlearned={})
         if any(policy.traits.kept_rows for policy in plan.policies):
             console.say("the env or its rewards may have changed, so replay buffers start empty")
     if not checkpoints.load_shared(saved.checkpoint, checkpoint):
@@ -83,7 +83,7 @@ def checkpoint_for(plan: Plan, saved: SavedRun, console: Console) -> Checkpoint:
         message = f"{some(changed)} changed, so this is no longer an exact continuation"
         console.report(Finding("inexact-resume", message, "note"))
     if set(changed) - set(MILD):
-        state = replace(state, collectors=[])
+        state = replace(state, collectors=[], unlearned={})
     return replace(checkpoint, trainer=state)
 
 

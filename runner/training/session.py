@@ -184,7 +184,7 @@ class Session:
         else:
             say(f"the run had already reached {limit}; raise that to train on")
         if sum(loop.clock.seconds.values()):
-            say(time_spent(trainer.plan, loop.clock.seconds))
+            say(time_spent(trainer.plan, loop.clock.seconds, progress.seconds - loop.clock.began))
         if verdict and trainer.settings.eval.baseline:
             say("\n".join(verdict.against_rule()))
         say(f"run:  {self.folder}")

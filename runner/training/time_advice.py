@@ -9,9 +9,9 @@ from runner.process.machine import usable_cores
 from runner.resolver.cost import waits_for_a_simulator
 
 
-def time_spent(plan: Plan, seconds: dict[str, float]) -> str:
-    """`seconds` are those of each phase."""
-    total, longest = sum(seconds.values()), max(seconds, key=lambda phase: seconds[phase])
+def time_spent(plan: Plan, seconds: dict[str, float], total: float) -> str:
+    """`seconds` are those of each phase. They exceed the `total` where the update overlaps play."""
+    longest = max(seconds, key=lambda phase: seconds[phase])
     shares = ", ".join(f"{phase} {spent / total:.0%}" for phase, spent in seconds.items())
     cure = {
         "env": _for_the_env(plan),
@@ -19,6 +19,7 @@ def time_spent(plan: Plan, seconds: dict[str, float]) -> str:
         "waiting": "a larger train.batch_size, or a run long enough to repay starting workers",
         "update": _for_the_update(plan),
     }[longest]
+    shares += ", beside play" * plan.overlaps
     return f"time: {total:,.1f} s ({shares})\n      what would help most is {cure}"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 from runner.algorithms.base import Tags
@@ -60,6 +60,7 @@ class Trainer:
         collectors = state.collectors if state else []
         self.pool = Pool(plan, report, collectors, self.progress.iteration, connect)
         self.last_batches: dict[str, Batch] = {}  # for each stack that learns
+        self.unlearned = state.unlearned if state else {}  # the batches of the next update
         self.last_episodes: list[EpisodeRecord] = []
         self.last_evaluation: EvalResult | None = None
         self.constraints = Multipliers(self.settings.all_constraints)
@@ -79,15 +80,18 @@ class Trainer:
             self.progress.metrics |= self.updater.before_training(report)
 
     def step(self, keep_episodes: bool = False) -> Tags:
-        """One iteration: collect a batch, and update from it. Returns the tags to log."""
-        progress, steps_before = self.progress, self.progress.steps
-        self.last_batches = {}  # so that two are never held at once
+        """One iteration: collect a batch, and update. Returns the tags to log.
+
+        Where the two overlap, the update is from the batch before. Nothing is under way between
+        two iterations, so evaluations, callbacks and checkpoints need not know of it.
+        """
+        progress, steps_before, lags = self.progress, self.progress.steps, bool(self.unlearned)
+        self.last_batches = {}  # so that no more are held at once than must be
         start = time.perf_counter()
         self.pool.submit(self._request(keep_episodes or self.matchmaker.reads_episodes))
+        if lags:
+            tags, compiling, updating = self._update(self.unlearned)
         results = self.pool.result()
-        collecting = time.perf_counter() - start
-        self.updater.wait_until_ready()  # only now, so that compiling overlaps the first batch
-        start = time.perf_counter()
         for name in results[0].batches:
             self.last_batches[name] = Batch.join([result.batches[name] for result in results])
         totals = Totals(differing=set(progress.differing))
@@ -95,17 +99,28 @@ class Trainer:
             totals.absorb(result.totals)
         can_respond = self.updater.follows_rewards(progress)
         batches = self.constraints.penalised(self.last_batches, totals.moments, can_respond)
-        tags = self.updater.update(self.novelty.rewarded(batches, progress), progress)
+        batches = self.novelty.rewarded(batches, progress)
+        if not lags:  # also at first, so that a run of one batch learns from it
+            tags, compiling, updating = self._update(batches)
+        self.unlearned = dict(batches) if self.plan.overlaps else {}
         tags |= self.constraints.tags() | self.novelty.tags()
         tags |= self.settings.schedule_tags(steps_before) | self._count(results, totals)
         self.last_episodes = [episode for result in results for episode in result.episodes]
         copies = self.matchmaker.after_batch(self.last_episodes, steps_before, progress.steps)
         self.policy_set.copy_weights(copies)
-        updating = time.perf_counter() - start
-        tags |= time_tags(results, collecting, updating)
-        progress.seconds += collecting + updating
+        seconds = time.perf_counter() - start - compiling
+        tags |= time_tags(results, updating, seconds, lags and bool(self.plan.workers))
+        progress.seconds += seconds
         progress.metrics |= tags
         return tags
+
+    def _update(self, batches: Mapping[str, Batch]) -> tuple[Tags, float, float]:
+        """Its tags, the seconds that it waited for the compiler, and its own."""
+        start = time.perf_counter()
+        self.updater.wait_until_ready()  # only now, so that compiling overlaps the first batch
+        ready = time.perf_counter()
+        tags = self.updater.update(batches, self.progress)
+        return tags, ready - start, time.perf_counter() - ready
 
     def _request(self, keep_episodes: bool) -> PlayRequest:
         progress, train = self.progress, self.settings.train
@@ -176,6 +191,7 @@ class Trainer:
             list(self.pool.states),
             self.constraints.state(),
             self.novelty.state,
+            self.unlearned,
         )
 
     def close(self) -> None:

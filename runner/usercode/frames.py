@@ -38,7 +38,9 @@ def is_users(file: str) -> bool:
 
 @cache  # it is asked of every imported module, several times in each command
 def _is_users_path(path: str) -> bool:
-    return not is_ours(path) and not any(_lies_in(path, library) for library in LIBRARIES)
+    # By `pip install --user`, or in the Python that a virtual environment builds on.
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return not (is_ours(path) or is_installed or any(_lies_in(path, each) for each in LIBRARIES))
 
 
 def _lies_in(file: str, *folder: str | Path) -> bool:

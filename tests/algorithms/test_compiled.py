@@ -17,6 +17,7 @@ import runner
 from runner.algorithms.ppo.auto import Choice
 from runner.algorithms.ppo.compiled import elementary
 from runner.algorithms.ppo.compiled.backend import CompiledBackend
+from runner.algorithms.ppo.compiled.products import multiply
 from runner.algorithms.ppo.ppo import PPO
 from runner.algorithms.ppo.torch_backend import TorchBackend
 from runner.algorithms.ppo.train_batch import TrainBatch
@@ -39,6 +40,23 @@ def test_an_elementary_function_equals_numpys(name, x, tolerance):
     assert_allclose(each(x), getattr(np, name)(x.astype(float)), **{"rtol": 0, **tolerance})
 
 
+@numba.njit
+def multiplied(a, b):
+    result = np.full((len(a) + 1, b.shape[1]), np.nan, np.float32)
+    multiply(a, b, result[:-1])
+    return result
+
+
+@given(
+    st.integers(1, 9), st.integers(1, 70), st.sampled_from([1, 48, 64, 192]), st.sampled_from("CF")
+)
+def test_a_product_equals_numpys_and_writes_nothing_else(rows, depth, columns, order):
+    a, b = (
+        np.random.default_rng(0).random(s, np.float32) for s in ((rows, depth), (depth, columns))
+    )
+    assert_allclose(multiplied(a.copy(order), b), [*(a @ b), [np.nan] * columns], rtol=1e-5)
+
+
 def fitted(
     cls, problem, entropy_weight, lr, threads=1, epochs=1, minibatches=2, soap=False, **changes
 ):
@@ -57,7 +75,7 @@ def fitted(
     rows = random_rows(stack, counts, rng)
     batch = TrainBatch(rows, stack.member_of(rows.policy), stack.members, 1, seed=0, iteration=0)
     advantages, targets = rng.normal(size=(2, len(rows))).astype(np.float32)
-    values = backend.values(batch)
+    values = np.append(backend.values(batch), backend.log_probs(batch))
     choices = [  # each member has its own
         Choice(
             lr / (1 + n), 3 * lr, entropy_weight * (1 + n), 0, 0, 0, max(1, epochs - n), minibatches

@@ -169,3 +169,31 @@ def test_a_users_file_may_set_fp32_precision(tmp_path, backend):
     env = ["env=custom", "env._target_=mine.py:Mine", f"resources.backend={backend}"]
     done = support.cli(*env, *support.QUICK, "resources.workers=2", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
+
+
+class Waits(torch.overrides.TorchFunctionMode):
+    """Counts the calls that would wait for a GPU."""
+
+    count = 0
+    NAMES = ("cpu", "item", "tolist", "nonzero", "__bool__", "__float__", "__int__", "new_tensor")
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__ in self.NAMES
+        return function(*args, **(kwargs or {}))
+
+
+def waits_in_an_iteration(*overrides):
+    trainer = support.trainer(team_envs.MixedBatched, "resources.backend=torch", *overrides)
+    trainer.step()
+    with Waits() as waits:
+        trainer.step()
+    return waits.count
+
+
+@pytest.mark.parametrize("model", ["mlp", "gru"])
+def test_no_gradient_step_waits_for_the_device_unless_the_kl_must_be_known(model):
+    few, many, stopping = (
+        waits_in_an_iteration(f"model={model}", *overrides)
+        for overrides in ([], ["policy.epochs=3", "policy.minibatches=4"], ["policy.target_kl=9"])
+    )
+    assert 0 < few == many < stopping

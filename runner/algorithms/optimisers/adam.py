@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.models.devices import fault_if_out_of_memory
+from runner.models.devices import fault_if_out_of_memory, on_device
 from runner.models.weights import Weights
 
 BETA1, EPSILON = 0.9, 1e-5
@@ -46,8 +46,8 @@ class Adam:
             EPSILON * correction,
             lr * active * correction / (1 - BETA1**steps),
         ]
-        factors = torch.from_numpy(np.array(by_member, np.float32)[..., None])
-        mix_mean, mix_square, epsilon, rate = factors.to(gradient.device)
+        factors = np.array(by_member, np.float32)[..., None]
+        mix_mean, mix_square, epsilon, rate = on_device(factors, str(gradient.device))
         self.mean.lerp_(gradient, mix_mean)
         self.square.lerp_(gradient.square_(), mix_square)
         return (self.mean * rate).div_(self.square.sqrt().add_(epsilon))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from runner.algorithms.optimisers.adam import Adam
+from runner.models.devices import on_device
 from runner.models.weights import Weights
 
 WIDEST_SIDE = 256  # a wider side of a weight keeps its own axes: finding others would cost too much
@@ -68,7 +69,7 @@ class Soap(Adam):
     def _descent(self, gradient: Tensor, lr: np.ndarray, active: np.ndarray) -> Tensor:
         work = self._work.copy_(gradient)
         if (sampled := active & (self.steps % STEPS_PER_SAMPLE == 0)).any():
-            mask = None if sampled.all() else torch.from_numpy(sampled[:, None, None]).to(work)
+            mask = None if sampled.all() else on_device(sampled[:, None, None], str(work.device))
             for weight, side, _, covariance in self._views:
                 part = weight.mT if side else weight
                 covariance += (part if mask is None else part * mask) @ part.mT

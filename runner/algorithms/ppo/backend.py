@@ -53,6 +53,10 @@ class Backend(ABC):
         """The critic's output for every row."""
 
     @abstractmethod
+    def log_probs(self, batch: TrainBatch) -> np.ndarray:
+        """Of every row's action, by the present weights."""
+
+    @abstractmethod
     def fit(
         self,
         batch: TrainBatch,

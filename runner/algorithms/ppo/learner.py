@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cache
@@ -21,7 +22,7 @@ from runner.algorithms.ppo.torch_backend import TorchBackend
 from runner.algorithms.ppo.train_batch import Stats, TrainBatch
 from runner.algorithms.reward_units import RewardUnits
 from runner.algorithms.trajectories import Trajectories
-from runner.core.batch import Batch
+from runner.core.batch import OPEN, Batch
 from runner.core.links import gae
 from runner.core.moments import Moments
 from runner.core.progress import Progress
@@ -31,6 +32,7 @@ CHOICE_TAGS = ("entropy_weight", "epochs", "lam", "lr", "minibatches")  # fields
 # After the rewards have shrunk, a critic that explains less only adds noise, and its output is
 # halved. Otherwise it may be remembering dangers that the policy has learned to avoid.
 HARMFUL = -1.0
+MOST_IMPORTANCE = 2.0  # a larger weight would add more noise than it removes bias
 
 
 class StackLearner:
@@ -93,6 +95,8 @@ class StackLearner:
                 self.critic.rescale_output(member, 0.5, 0.0)
         for pull in self.pulls.values():
             advantages += pull.advantages(batch, progress)
+        if self.plan.overlaps:
+            batch, advantages = self._as_if_played_now(batch, advantages)
         stats = self.backend.fit(batch, advantages, targets, choices)
         repeated = np.array([rows.columns[REPEATED.name][each].sum() for each in trained])
         self._require_finite(stats, chosen_actions=samples - repeated)
@@ -108,6 +112,18 @@ class StackLearner:
             "samples": samples,
         }
         return {name: np.where(samples > 0, value, np.nan) for name, value in stats.items()}
+
+    def _as_if_played_now(
+        self, batch: TrainBatch, advantages: np.ndarray
+    ) -> tuple[TrainBatch, np.ndarray]:
+        """The decoupled objective of Hilton et al. (2022), for a batch of the previous weights.
+
+        The clip is centred on the present policy, and importance weights correct for the old one.
+        """
+        rows, now = batch.rows, self.backend.log_probs(batch)
+        log_weight = np.where(rows.next == OPEN, 0, now - rows.log_prob)
+        weight = np.exp(log_weight.clip(max=math.log(MOST_IMPORTANCE)))
+        return replace(batch, rows=replace(rows, log_prob=now)), advantages * weight
 
     def _observe(self, member: int, rows: Batch, trained: np.ndarray, share_done: float) -> None:
         """It also puts the member's rewards into its units."""

@@ -34,18 +34,26 @@ class Microbatch:
 
     def __post_init__(self) -> None:
         self.member, place = np.nonzero(self.rows != PADDING)  # of each row that is not padding
-        self.index = torch.from_numpy(self.member * self.rows.shape[1] + place)
+        self.index = self._tensor(self.member * self.rows.shape[1] + place)
         self.share = float(self.weight[self.member].sum())  # of the minibatch, over all members
 
     def real(self, values: Tensor) -> Tensor:
         """[members, n, ...] without the padding, as [rows, ...]."""
         flat = values.flatten(0, 1)
-        return flat if len(flat) == len(self.index) else flat[self.index.to(flat.device)]
+        return flat if len(flat) == len(self.index) else flat[self.index]
 
     def sample(self) -> tuple[Batch, np.ndarray, Tensor]:
         """The batch, the indices of its real rows, and their weights in a mean."""
-        weight = torch.from_numpy(self.weight[self.member, 0] / self.share).to(self.memory.device)
+        weight = self._tensor(self.weight[self.member, 0] / self.share)
         return self.batch, self.rows[self.rows != PADDING], weight
+
+    def share_of_means(self, values: Tensor) -> Tensor:
+        """What a value for each real row adds to each member's mean over the minibatch."""
+        padded = values.new_zeros(self.rows.size).index_copy_(0, self.index, values)
+        return (padded.view(self.rows.shape) * self._tensor(self.weight)).sum(1)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return on_device(array, str(self.memory.device))
 
 
 class Microbatcher:

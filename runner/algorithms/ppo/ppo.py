@@ -72,6 +72,7 @@ class PPO(Algorithm):
             anneals=settings.anneal,
             stacked=has_own_losses and cls is PPO,  # a subclass gets its policies one by one
             compiled=has_own_losses,
+            lags=cls.update is PPO.update,
             largest_batch=LARGEST_BATCH_WITH_A_PULL if settings.pull else Traits.largest_batch,
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -26,13 +26,16 @@ from runner.algorithms.ppo.train_batch import PADDING, Stats, TrainBatch
 class TorchBackend(Backend):
     """Fits all of a stack's actors together, and beside them all its critics."""
 
-    @torch.no_grad()
     def values(self, batch: TrainBatch) -> np.ndarray:
-        grid, values = batch.by_member(), np.empty(len(batch.member))
-        microbatches = Microbatcher.for_critic(self.critic, batch.rows, []).split(grid[..., None])
-        outputs = torch.cat([self.critic.value(m.x, m.memory)[0] for m in microbatches], 1)
-        values[grid[grid != PADDING]] = outputs.cpu().numpy()[grid != PADDING]
-        return values
+        view = Microbatcher.for_critic(self.critic, batch.rows, [])
+        return _by_row(batch, view, lambda m: self.critic.value(m.x, m.memory)[0]).astype(float)
+
+    def log_probs(self, batch: TrainBatch) -> np.ndarray:
+        view, stack = (
+            Microbatcher.for_actor(self.stack, batch.rows, [batch.rows.action]),
+            self.stack,
+        )
+        return _by_row(batch, view, lambda m: stack.forward(m.x, m.memory)[0].log_prob(*m.columns))
 
     def fit(
         self,
@@ -83,3 +86,13 @@ class TorchBackend(Backend):
         minibatch = ValueMinibatch(self.stack, *part.sample(), value, target)
         stats = {"value_loss": (value.detach() - target).square()}
         return self.ppo.value_loss(minibatch), stats | minibatch.logged
+
+
+@torch.no_grad()
+def _by_row(
+    batch: TrainBatch, view: Microbatcher, of: Callable[[Microbatch], Tensor]
+) -> np.ndarray:
+    grid, results = batch.by_member(), np.empty(len(batch.member), np.float32)
+    outputs = torch.cat([of(part) for part in view.split(grid[..., None])], 1)
+    results[grid[grid != PADDING]] = outputs.cpu().numpy()[grid != PADDING]
+    return results

@@ -77,13 +77,14 @@ class TrainBatch:
             1, *(math.ceil(len(c) / n) for c, n in zip(chunks_by_member, counts, strict=True))
         )
         epochs = max(choice.epochs for choice in choices)
-        dealt = np.full((epochs, max(counts), len(choices), size), PADDING)
+        dealt = np.full((epochs, max(counts), len(choices), size), PADDING, np.int64)
         for member, (policy, choice) in enumerate(zip(self.policies, choices, strict=True)):
             rng = generator(self.seed, Stream.MINIBATCHES, policy.id, self.iteration)
             # Dealt out like cards, so that even a few rows fill each minibatch evenly.
             place, minibatch = divmod(np.arange(len(chunks_by_member[member])), choice.minibatches)
             for epoch in dealt[epochs - choice.epochs :]:
                 epoch[minibatch, member, place] = rng.permutation(chunks_by_member[member])
+        dealt.view(np.uint64).sort()  # so that memory is read in order; PADDING stays last
         return _rows_of(table, dealt)
 
     def minibatches_of_both(self, choices: Sequence[Choice]) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,12 +33,15 @@ def _has_plain_step(env: Any) -> bool:
 
 
 class Functions(NamedTuple):
-    """An env's functions, compiled for a batch of copies. The first three also return the masks."""
+    """An env's functions, compiled for a batch of copies. The first two also return the masks.
+
+    Only those two hold the env's own code, which takes seconds to compile.
+    """
 
     reset: Callable[..., Any]
     step: Callable[..., Any]
-    restart: Callable[..., Any]  # resets the chosen copies only
-    ends_anyway: Callable[..., Any]  # whether a step would end the episode with its clock at 0
+    choose: Callable[..., Any]  # by a flag for each copy, the first tree or else the second
+    rewind: Callable[..., Any]  # a state with its clock at 0, and whether it has a clock
 
 
 @lru_cache(maxsize=2)  # compiling takes seconds, and the check makes many copies of one object
@@ -62,27 +65,29 @@ def _compile(env: Any) -> Functions:
         observations, state, *outcome = step_once(key, state, actions)
         return (observations, state, masks(state)), *outcome
 
-    def restart(key: Any, chosen: Any, now: Any) -> Any:
-        return jax.tree.map(lambda new, old: jax.numpy.where(chosen, new, old), reset(key), now)
+    def choose(chosen: Any, new: Any, old: Any) -> Any:
+        return jax.tree.map(partial(jax.numpy.where, chosen), new, old)
 
-    def ends_anyway(key: Any, state: Any, actions: Any, steps: Any) -> Any:
-        """The clock is whichever number of the state equals the steps so far. False if none."""
+    def rewind(state: Any, steps: Any) -> Any:
+        """The clock is whichever number of the state equals the steps so far."""
         leaves, shape = jax.tree.flatten(state)
         clocks = [x.ndim == 0 and str(x.dtype) in NUMBERS and x == steps for x in leaves]
         rewound = [x if c is False else x * ~c for x, c in zip(leaves, clocks, strict=True)]
-        dones = step_once(key, jax.tree.unflatten(shape, rewound), actions)[3]
-        return jax.numpy.logical_and(dones["__all__"], jax.numpy.array(clocks).any())
+        return jax.tree.unflatten(shape, rewound), jax.numpy.array(clocks).any()
+
+    def typed(x: Any) -> Any:
+        """What began as a Python number has a weak type, and `step` would compile twice for it."""
+        return jax.lax.convert_element_type(x, x.dtype) if getattr(x, "weak_type", False) else x
 
     def over_copies(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(count: int, seed: Any, number: Any, *arguments: Any) -> Any:
             keys = jax.random.split(jax.random.fold_in(jax.random.PRNGKey(seed), number), count)
-            return jax.vmap(function)(keys, *arguments)
+            return jax.tree.map(typed, jax.vmap(function)(keys, *arguments))
 
         return jax.jit(call, static_argnums=0)
 
-    return Functions(
-        over_copies(reset), over_copies(step), over_copies(restart), over_copies(ends_anyway)
-    )
+    helpers = (jax.jit(jax.vmap(function)) for function in (choose, rewind))
+    return Functions(over_copies(reset), over_copies(step), *helpers)
 
 
 class JaxBridge:
@@ -118,19 +123,22 @@ class JaxBridge:
             if WORLD_STATE in self.now[0]:
                 self.state_space = unbounded(self.now[0][WORLD_STATE].shape[1:])
         elif (chosen := options["reset_mask"] & ~(self.done & self.resets_in_step)).any():
-            self.now = self.functions.restart(self.count, seed, 0, chosen, self.now)
+            fresh = self.functions.reset(self.count, seed, 0)
+            self.now = self.functions.choose(chosen, fresh, self.now)
             self.episode_steps[chosen] = 0
         return self._shown({})
 
     def step(self, actions: dict[Any, Any]) -> Any:
         self.steps += 1
-        arguments = self.count, self.seed, self.steps, self.now[1], actions
-        self.now, *outcome = self.functions.step(*arguments)
+        step, before = partial(self.functions.step, self.count, self.seed, self.steps), self.now[1]
+        self.now, *outcome = step(before, actions)
         rewards, dones, info = _to_numpy(outcome)
         self.done = dones["__all__"].astype(bool)
         truncated = self.done & (self.episode_steps + 1 >= self.limit)
         if truncated.any():  # a battle may be won on the last step
-            truncated &= ~_to_numpy(self.functions.ends_anyway(*arguments, self.episode_steps))
+            rewound, has_clock = self.functions.rewind(before, self.episode_steps)
+            ends_anyway = np.asarray(step(rewound, actions)[2]["__all__"], bool)
+            truncated &= ~(ends_anyway & np.asarray(has_clock))
         self.episode_steps = np.where(self.done, 0, self.episode_steps + 1)
         observations, infos = self._shown(info)
         rewards = {agent: rewards[agent] for agent in self.possible_agents}
@@ -146,4 +154,4 @@ class JaxBridge:
 def _to_numpy(tree: Any) -> Any:
     import jax
 
-    return jax.device_get(tree)
+    return jax.tree.map(np.asarray, tree)  # in a fifth of the time of `device_get`

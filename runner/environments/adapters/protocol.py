@@ -204,8 +204,9 @@ class Adapter(ABC):
         """Call the env's `reset` with the arguments that it accepts, and return its raw result."""
         options = self.scenario if options is None else options
         # A copy, since the env may change what it is given.
-        extra: Any = self.default_options if options is None else {"options": deepcopy(options)}
-        extra = revealed(extra, "a scenario")
+        extra: Any = self.default_options
+        if options is not None:
+            extra = {"options": revealed(deepcopy(options), "a scenario")}
         self.alive = {}
         if self.seed_name:
             extra = {self.seed_name: seed, **extra}

@@ -162,7 +162,7 @@ class ActionCodec:
             return np.asarray(scaling.scale(rows.astype(np.float64)))
         values = scaling.start + rows * scaling.span  # the usual case, in a tenth of the time
         np.floor(values, out=values, where=scaling.whole)
-        return np.asarray(values.clip(scaling.low, scaling.high))
+        return np.asarray(np.minimum(np.maximum(values, scaling.low), scaling.high))
 
     def unscale(self, values: np.ndarray, stretched: bool = False) -> np.ndarray:
         """The inverse of `scale`. A whole number of a Box lands in the middle of its share."""
@@ -214,7 +214,10 @@ class ActionCodec:
             indices = (block - leaf.bounds()[0]).T
             hot = [i[:, None] == np.arange(n) for i, n in zip(indices, leaf.choices(), strict=True)]
             return np.concatenate(hot, axis=1).astype(np.float32)
-        if leaf.dtype in ("int32", "uint32"):  # `scale` saw no bound where the dtype has one
+        if leaf.kind == "Box" and leaf.dtype in (
+            "int32",
+            "uint32",
+        ):  # `scale` saw no bound where the dtype has one
             block = block.clip(np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max)
         return block.astype(leaf.dtype).reshape(len(values), *leaf.shape)
 

@@ -273,7 +273,7 @@ class BatchedVectorEnv(VectorEnv):
         self._require_agents(observations, "observations")
         self.observations, self.infos = observations, infos or NOTHING
         first = observations[self.agents[0]]
-        while isinstance(first, Mapping | tuple):
+        while isinstance(first, (Mapping, tuple)):
             first = next(iter(first.values() if isinstance(first, Mapping) else first))
         torch = sys.modules.get("torch")
         self.convert = np.asarray

@@ -36,15 +36,23 @@ class CompiledBackend(Backend):
     """Fits each member's actor and critic in a call of its own, so threads change no result."""
 
     def values(self, batch: TrainBatch) -> np.ndarray:
-        predict, values = _kernels().predict, np.empty(len(batch.member), np.float32)
+        return self._predict(batch, is_actor=False).astype(float)
+
+    def log_probs(self, batch: TrainBatch) -> np.ndarray:
+        return self._predict(batch, is_actor=True)
+
+    def _predict(self, batch: TrainBatch, is_actor: bool) -> np.ndarray:
+        predict, results = _kernels().predict, np.empty(len(batch.member), np.float32)
         jobs, centred = [], self._centred(batch)
+        objective = self._objective(centred, advantages=results[:0], targets=results[:0])
         for member, padded in enumerate(batch.by_member()):
-            critic, rows = self._critic(centred, member), padded[padded != PADDING]
+            network = (self._actor if is_actor else self._critic)(centred, member)
+            rows = padded[padded != PADDING]
             for start in range(0, len(rows), ROWS_IN_A_JOB):
                 block = _array(rows[start : start + ROWS_IN_A_JOB], np.int64)
-                jobs.append(partial(predict, *critic, block, values))
+                jobs.append(partial(predict, *network, objective, block, results, is_actor))
         self.threads.run_jobs(jobs)
-        return values.astype(float)
+        return results
 
     def fit(
         self,
@@ -54,16 +62,7 @@ class CompiledBackend(Backend):
         choices: Sequence[Choice],
     ) -> Stats:
         fit, settings, rows = _kernels().fit, self.settings, self._centred(batch)
-        objective = Objective(
-            self._head,
-            _array(rows.action),
-            _array(rows.mask, np.bool_),
-            _array(rows.log_prob),
-            _array(advantages),
-            _array(targets),
-            float(settings.clip),
-            entropy_weight=0.0,
-        )
+        objective = self._objective(rows, advantages, targets)
         actors, critics, minibatches = [], [], batch.minibatches_of_both(choices)
         for member, choice in enumerate(choices):
             for_actor, for_critic = (_array(m[:, :, member, :, 0], np.int64) for m in minibatches)
@@ -76,6 +75,11 @@ class CompiledBackend(Backend):
         of_actors, of_critics = np.split(np.array(self.threads.run_jobs(actors + critics)), 2)
         of_actors[:, VALUE_LOSS] = of_critics[:, VALUE_LOSS]
         return dict(zip(STATISTICS, of_actors.T, strict=True))
+
+    def _objective(self, rows: Batch, advantages: np.ndarray, targets: np.ndarray) -> Objective:
+        actions = _array(rows.action), _array(rows.mask, np.bool_), _array(rows.log_prob)
+        aims = _array(advantages), _array(targets)
+        return Objective(self._head, *actions, *aims, float(self.settings.clip), entropy_weight=0.0)
 
     def _centred(self, batch: TrainBatch) -> Batch:
         """The kernels work in float32, so a large mean is taken off the observations before."""

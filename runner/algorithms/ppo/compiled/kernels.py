@@ -1,4 +1,4 @@
-"""The two functions that Python calls: a network's values, and all its gradient steps."""
+"""The two functions that Python calls: a network's outputs, and all its gradient steps."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from runner.algorithms.ppo.compiled.losses import (
     actor_loss,
     critic_loss,
     new_scores,
+    score_rows,
 )
 from runner.algorithms.ppo.compiled.mlp import (
     Network,
@@ -30,17 +31,31 @@ from runner.algorithms.ppo.train_batch import PADDING
 MOST_ROWS = 128  # of a microbatch, whose activations then stay in the cache
 
 
-def predict(network: Network, features: Features, rows: np.ndarray, values: np.ndarray) -> None:
-    """Writes the network's one output into `values`, at those rows."""
+def predict(
+    network: Network,
+    features: Features,
+    objective: Objective,
+    rows: np.ndarray,
+    results: np.ndarray,
+    is_actor: bool,
+) -> None:
+    """Writes a critic's values, or an actor's log-probabilities, into `results` at those rows."""
+    parameters, widths, _ = network
     microbatch = _new_microbatch(len(rows))
-    size = len(microbatch.rows)
-    inputs, outputs = new_inputs(network.widths, size), np.empty((1, size), np.float32)
+    size, gaussians = len(microbatch.rows), len(objective.head.gaussians) if is_actor else 0
+    inputs, outputs = new_inputs(widths, size), np.empty((widths[-1], size), np.float32)
+    scores, log_std = (
+        new_scores(widths[-1], gaussians, size),
+        parameters[len(parameters) - gaussians :],
+    )
     for start in range(0, len(rows), size):
         _fill(microbatch, rows, start)
         gather(features, microbatch.rows, inputs[0])
         forward(network, inputs, outputs)
+        if is_actor:
+            score_rows(objective, microbatch.rows, outputs, log_std, scores)
         for b in range(min(size, len(rows) - start)):
-            values[rows[start + b]] = outputs[0, b]
+            results[rows[start + b]] = scores.log_prob[b] if is_actor else outputs[0, b]
 
 
 def fit(

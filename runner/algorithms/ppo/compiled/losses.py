@@ -42,6 +42,15 @@ def new_scores(outputs: int, gaussians: int, rows: int) -> Scores:
 
 
 @jit
+def score_rows(
+    objective: Objective, rows: np.ndarray, outputs: np.ndarray, log_std: np.ndarray, scores: Scores
+) -> None:
+    """Fills `scores` for the actions of those rows."""
+    action, legal = _transposed(objective.action, rows), _transposed(objective.mask, rows)
+    score(objective.head, outputs, log_std, action, legal, scores)
+
+
+@jit
 def actor_loss(
     objective: Objective,
     microbatch: Microbatch,
@@ -53,8 +62,7 @@ def actor_loss(
 ) -> None:
     """Writes the gradient over `outputs` and into `by_log_std`, and adds to the STATISTICS."""
     rows, weight = microbatch
-    action, legal = _transposed(objective.action, rows), _transposed(objective.mask, rows)
-    score(objective.head, outputs, log_std, action, legal, scores)
+    score_rows(objective, rows, outputs, log_std, scores)
     by_log_prob, clip = np.empty(len(rows), np.float32), objective.clip
     for b, row in enumerate(rows):
         log_ratio = np.float64(scores.log_prob[b] - objective.old_log_prob[row])

@@ -1,4 +1,4 @@
-"""One MLP's forward and backward passes. BLAS does the products."""
+"""One MLP's forward and backward passes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.algorithms.ppo.compiled.elementary import ONE, ZERO, exp, jit, tanh, use_widest_vectors
+from runner.algorithms.ppo.compiled.elementary import (
+    ONE,
+    ZERO,
+    dot,
+    exp,
+    jit,
+    tanh,
+    use_widest_vectors,
+)
+from runner.algorithms.ppo.compiled.products import multiply
 
 TANH, RELU, ELU = range(3)
 ACTIVATIONS = {"tanh": TANH, "relu": RELU, "elu": ELU}
+FEW_OUTPUTS = 6  # for which BLAS is slower than a loop
 
 
 class Network(NamedTuple):
@@ -45,13 +55,24 @@ def forward(network: Network, inputs: list[np.ndarray], outputs: np.ndarray) -> 
     last = len(inputs) - 1
     for layer in range(last):
         weight, bias = layer_of(network.parameters, network.widths, layer)
-        np.dot(inputs[layer], weight, inputs[layer + 1])
+        multiply(inputs[layer], weight, inputs[layer + 1])
         _activate(inputs[layer + 1], bias, network.activation)
     weight, bias = layer_of(network.parameters, network.widths, last)
-    np.dot(weight.T, inputs[last].T, outputs)
+    if len(bias) > FEW_OUTPUTS:
+        np.dot(weight.T, inputs[last].T, outputs)
+    else:
+        _by_rows(weight.T.copy(), inputs[last], outputs)
     for i in range(len(bias)):
         for b in range(outputs.shape[1]):
             outputs[i, b] += bias[i]
+
+
+@jit
+def _by_rows(a: np.ndarray, b: np.ndarray, result: np.ndarray) -> None:
+    """The product of `a` and the transpose of `b`."""
+    for i in range(len(a)):
+        for j in range(len(b)):
+            result[i, j] = dot(a[i], b[j])
 
 
 @jit
@@ -73,13 +94,17 @@ def _activate(z: np.ndarray, bias: np.ndarray, activation: int) -> None:
 
 @jit
 def transpose_weights(network: Network, transposed: np.ndarray) -> None:
-    """Into a vector like the parameters. BLAS takes twice as long over a transposed view."""
+    """Into a vector like the parameters. A product's second factor cannot be a transposed view."""
     for layer in range(1, len(network.widths) - 1):
         weight = layer_of(network.parameters, network.widths, layer)[0]
-        copy = _transposed_weight(transposed, network.widths, layer)
-        for i in range(copy.shape[0]):
-            for j in range(copy.shape[1]):
-                copy[i, j] = weight[j, i]
+        _transpose(weight, _transposed_weight(transposed, network.widths, layer))
+
+
+@jit
+def _transpose(matrix: np.ndarray, copy: np.ndarray) -> None:
+    for i in range(copy.shape[0]):
+        for j in range(copy.shape[1]):
+            copy[i, j] = matrix[j, i]
 
 
 @jit
@@ -100,18 +125,20 @@ def backward(
     _, widths, activation = network
     last = len(inputs) - 1
     by_weight, by_bias = layer_of(gradient, widths, last)
-    np.dot(inputs[last].T, by_outputs.T, by_weight)
+    by_transposed = np.empty((len(by_bias), len(by_weight)), np.float32)
+    multiply(by_outputs, inputs[last], by_transposed)
+    _transpose(by_transposed, by_weight)
     for i in range(len(by_bias)):
         by_bias[i] = by_outputs[i].sum()
     if last:
-        np.dot(by_outputs.T, _transposed_weight(transposed, widths, last), by_inputs[last])
+        multiply(by_outputs.T, _transposed_weight(transposed, widths, last), by_inputs[last])
     for layer in range(last - 1, -1, -1):
         by_weight, by_bias = layer_of(gradient, widths, layer)
         by_z = by_inputs[layer + 1]
         _through_activation(by_z, inputs[layer + 1], activation, by_bias)
-        np.dot(inputs[layer].T, by_z, by_weight)
+        multiply(inputs[layer].T, by_z, by_weight)
         if layer:
-            np.dot(by_z, _transposed_weight(transposed, widths, layer), by_inputs[layer])
+            multiply(by_z, _transposed_weight(transposed, widths, layer), by_inputs[layer])
 
 
 @jit

@@ -1,4 +1,4 @@
-"""One step of Adam or SOAP, as in algorithms/adam.py and soap.py."""
+"""One step of Adam or SOAP, as in algorithms/optimisers/."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from runner.algorithms.optimisers.adam import BETA1, EPSILON
 from runner.algorithms.optimisers.soap import STEPS_PER_SAMPLE, WIDEST_SIDE
 from runner.algorithms.ppo.compiled.elementary import ZERO, dot, f32, jit, use_widest_vectors
 from runner.algorithms.ppo.compiled.mlp import Network, layer_of
+from runner.algorithms.ppo.compiled.products import multiply
 
 TINY = f32(1e-30)  # means fade to subnormal numbers, on which some CPUs are a hundred times slower
 SAMPLE, TO_AXES, FROM_AXES = range(3)  # what `_for_each_side` does
@@ -82,20 +83,20 @@ def _for_each_side(task: int, matrices: np.ndarray, widths: np.ndarray, vector: 
             if task == SAMPLE:
                 product = np.empty_like(matrix)
                 if side:
-                    np.dot(weight.T, weight, product)
+                    multiply(weight.T, weight, product)
                 else:
                     np.dot(weight, weight.T, product)
                 _add(product.ravel(), matrix.ravel())
                 continue
             old = weight.copy()
             if task == TO_AXES and side:
-                np.dot(old, matrix, weight)
+                multiply(old, matrix, weight)
             elif task == TO_AXES:
-                np.dot(matrix.T, old, weight)
+                multiply(matrix.T, old, weight)
             elif side:
                 np.dot(old, matrix.T, weight)
             else:
-                np.dot(matrix, old, weight)
+                multiply(matrix, old, weight)
 
 
 @jit
