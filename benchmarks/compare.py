@@ -2,6 +2,7 @@
 
     python benchmarks/compare.py
     python benchmarks/compare.py runner sb3 --only auction-shared spread
+    python benchmarks/compare.py --goal
 
 README.md, beside this file, gives the method.
 """
@@ -9,6 +10,7 @@ README.md, beside this file, gives the method.
 import argparse
 import compileall
 import functools
+import json
 import os
 import subprocess
 import sys
@@ -18,7 +20,17 @@ from pathlib import Path
 from statistics import median
 
 import measure
-from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES, NAVIGATION, NAVIGATION_STEPS
+from peers import REACHED
+from workloads import (
+    BATCH,
+    COPIES,
+    EPOCHS,
+    HIDDEN,
+    JAX_SPREAD,
+    MINIBATCHES,
+    NAVIGATION,
+    NAVIGATION_STEPS,
+)
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
@@ -40,6 +52,9 @@ class Job:
     peers: tuple[str, ...] = ()
     batch: int = BATCH
     workers: int | None = None  # the runner's
+    copies: int | None = None  # everybody's, of a batched env
+    goal: float | None = None  # an agent's mean return, about half way to the best known
+    most_batches: int = 100  # in which to reach that
 
 
 TRAINERS = {
@@ -49,16 +64,24 @@ TRAINERS = {
     "sbx": Trainer("SBX", "sbx, supersuit", (0, CORES)),
     "rllib": Trainer("RLlib", "ray.rllib, torch", (0, CORES)),
     "benchmarl": Trainer("BenchMARL", "benchmarl, vmas", (0,)),
+    "jaxmarl": Trainer("JaxMARL's IPPO", "jaxmarl", (0,)),
+    "gru": Trainer("marl-runner, model=gru", "runner", (None,)),
 }
 JOBS = {
     "auction": Job("auction", "independent", ("rllib",)),
     "auction-shared": Job("auction", "shared", ("env", "sb3", "sbx", "rllib")),
-    "spread": Job("spread", "shared", ("env", "sb3", "sbx", "rllib")),
+    "spread": Job("spread", "shared", ("env", "gru", "sb3", "sbx", "rllib"), goal=-21),
+    "uneven": Job("uneven", "shared", ("env",)),
+    "pendulum": Job("pendulum", "shared", ("gru",)),
     "crowd": Job("crowd", "independent", ("env",)),
     "crowd-320": Job("throng", "independent"),
     "auction-batch-x10": Job("auction", "independent", batch=10 * BATCH),
     "auction-no-workers": Job("auction", "independent", workers=0),
-    "vmas": Job("navigation", "shared", ("env", "benchmarl"), workers=0),
+    "vmas": Job("navigation", "shared", ("env", "benchmarl"), 32_768, copies=1024, goal=0.5),
+    "jaxmarl-16": Job(
+        JAX_SPREAD, "shared", ("jaxmarl",), 2048, copies=16, goal=-21, most_batches=500
+    ),
+    "jaxmarl-256": Job(JAX_SPREAD, "shared", ("jaxmarl",), 32_768, copies=256),
 }
 COLUMNS = (
     *("Job", "Trainer", "Workers", "Env steps a second", "marl-runner's ratio", "Range"),
@@ -89,7 +112,7 @@ def install(trainer: str, requirements: Path) -> str:
         pip = [python, "-m", "pip", "install", "--quiet", TORCH]
         create = [sys.executable, "-m", "venv", str(venv)]
         for step in (create, pip, [*pip, "-r", str(requirements)]):
-            subprocess.run(step, check=True, stdout=sys.stderr)
+            subprocess.run(step, check=True, cwd=ROOT, stdout=sys.stderr)
         receipt.write_bytes(wanted)
     return python
 
@@ -106,8 +129,11 @@ def runner_arguments(job: Job, workers: int | None, batches: int, folder: Path) 
             "env.scenario": "navigation",
             "env.max_steps": NAVIGATION_STEPS,
             **{f"+env.{option}": value for option, value in NAVIGATION.items()},
-            "resources.envs_per_worker": COPIES,
         }
+    if job.workload == JAX_SPREAD:
+        settings = {"env": "jaxmarl", "env.id": JAX_SPREAD}
+    if job.copies:
+        settings["resources.envs_per_worker"] = job.copies
     if workers is not None:
         settings["resources.workers"] = workers
     settings |= {
@@ -115,8 +141,6 @@ def runner_arguments(job: Job, workers: int | None, batches: int, folder: Path) 
         "mapping": job.mapping,
         "train.total_steps": batches * job.batch,
         "train.batch_size": job.batch,
-        "policy.lr": 0.001,
-        "policy.optimizer": "adam",  # which the peers use too
         "policy.epochs": EPOCHS,
         "policy.minibatches": MINIBATCHES,
         "policy.target_kl": "null",
@@ -127,14 +151,37 @@ def runner_arguments(job: Job, workers: int | None, batches: int, folder: Path) 
     return ["-m", "runner", *(f"{key}={value}" for key, value in settings.items())]
 
 
-def train(trainer: str, job: Job, workers: int | None, batches: int) -> measure.Usage:
+def train(
+    trainer: str, job: Job, workers: int | None, batches: int, goal: float | None = None
+) -> measure.Usage:
+    """With a `goal`, what it has said tells whether it got there."""
+    python = python_of("jaxmarl" if job.workload == JAX_SPREAD else trainer)
     with tempfile.TemporaryDirectory() as scratch:
-        if trainer == "runner":
-            arguments = runner_arguments(job, workers, batches, Path(scratch, "run"))
-        else:
+        if trainer not in ("runner", "gru"):
             arguments = ["peers.py", trainer, job.workload, f"--mapping={job.mapping}"]
             arguments += [f"--batches={batches}", f"--workers={workers}", f"--cores={CORES}"]
-        return measure.run([*guard(trainer), python_of(trainer), *arguments], HERE)
+            arguments += [f"--batch={job.batch}", f"--copies={job.copies or COPIES}"]
+            arguments += [f"--goal={goal}"] * (goal is not None)
+            return measure.run([*guard(trainer), python, *arguments], HERE)
+        arguments = runner_arguments(job, workers, batches, folder := Path(scratch, "run"))
+        arguments += ["model=gru"] * (trainer == "gru")
+        if goal is not None:
+            arguments += ["train.stop.metric=episode/return", f"train.stop.at_least={goal}"]
+        usage = measure.run([python, *arguments], HERE)
+        reason = json.loads((folder / "summary.json").read_bytes())["reason"]
+        usage.said += REACHED * (reason == "train.stop.metric")
+        return usage
+
+
+def print_times_to_goals(plan: dict[str, list[str]]) -> None:
+    print_row("Job", "Return", "Trainer", "Seconds")
+    print_row("---", "---:", "---", "---:")
+    for name, trainers in plan.items():
+        job = JOBS[name]
+        for trainer in (t for t in trainers if job.goal is not None and t not in ("env", "gru")):
+            usage = train(trainer, job, TRAINERS[trainer].workers[-1], job.most_batches, job.goal)
+            seconds = f"{'' if REACHED in usage.said else 'not in '}{usage.seconds:.0f}"
+            print_row(name, f"{job.goal:g}", TRAINERS[trainer].title, seconds)
 
 
 Row = tuple[str, str, int | None]  # a job's name, a trainer and its workers
@@ -147,7 +194,7 @@ def measure_all(
     rows: dict[Row, measure.Speed | None] = {}
     for name, trainers in plan.items():
         for trainer in trainers:
-            for count in TRAINERS[trainer].workers:
+            for count in TRAINERS[trainer].workers[: 1 if JOBS[name].copies else None]:
                 workers = JOBS[name].workers if count is None else count
                 run = functools.partial(train, trainer, JOBS[name], workers)
                 rows[name, trainer, workers] = measure.Speed(run, seconds)
@@ -212,6 +259,7 @@ def main() -> None:
     parser.add_argument(
         "--rounds", type=int, default=3, help="how often each is timed (default: %(default)s)"
     )
+    parser.add_argument("--goal", action="store_true", help="time the way to a fixed return")
     options = parser.parse_args()
     chosen = set(options.trainers or TRAINERS)
     if unknown := chosen - set(TRAINERS):
@@ -219,6 +267,8 @@ def main() -> None:
     if not (options.seconds > 0 and options.rounds > 0):
         parser.error("--seconds and --rounds must be above 0")
     plan = {job: [t for t in ("runner", *JOBS[job].peers) if t in chosen] for job in options.only}
+    if "JAXMARL" not in os.environ and any("jaxmarl" in trainers for trainers in plan.values()):
+        parser.error("set JAXMARL to a clone of JaxMARL's repository, or name other trainers")
     if not any(plan.values()):
         parser.error("none of these trainers runs any of these jobs")
 
@@ -227,6 +277,8 @@ def main() -> None:
             python_of(trainer)
     except (measure.RunFailedError, subprocess.CalledProcessError) as error:
         sys.exit(str(error))
+    if options.goal:
+        return print_times_to_goals(plan)
     rows = measure_all(plan, options.seconds, options.rounds)
     print_table(rows)
     sys.exit(0 if all(rows.values()) else 1)

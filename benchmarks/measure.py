@@ -24,6 +24,7 @@ class Usage:
     seconds: float = 0.0
     total_bytes: int = 0  # the largest sum of resident memory over the process tree
     largest_bytes: int = 0  # the largest resident memory of any one process
+    said: str = ""
 
 
 def run(command: list[str], folder: Path) -> Usage:
@@ -47,9 +48,10 @@ def run(command: list[str], folder: Path) -> Usage:
             finally:
                 ended.set()
                 watcher.join()
+        output.seek(0)
+        usage.said = output.read()
         if process.returncode:
-            output.seek(0)
-            raise RunFailedError(f"{output.read()[-3000:]}\nfailed: {' '.join(command)}")
+            raise RunFailedError(f"{usage.said[-3000:]}\nfailed: {' '.join(command)}")
     return usage
 
 

@@ -4,21 +4,36 @@ Each peer has its own virtual environment, so each function imports only what it
 """
 
 import argparse
+import math
 import multiprocessing
 import os
+import runpy
 import tempfile
+from pathlib import Path
+from statistics import mean
 
 import workloads
-from workloads import BATCH, COPIES, EPOCHS, HIDDEN, MINIBATCHES, NAVIGATION, NAVIGATION_STEPS
+from workloads import (
+    BATCH,
+    COPIES,
+    EPOCHS,
+    HIDDEN,
+    JAX_SPREAD,
+    MINIBATCHES,
+    NAVIGATION,
+    NAVIGATION_STEPS,
+)
+
+REACHED = "reached the goal"
 
 
 def env_alone(job: argparse.Namespace) -> None:
     """Step the env with fixed actions, which no collector with as many processes can beat."""
     play = navigation_alone if job.workload == "navigation" else plain_alone
     if not job.workers:
-        return play(job, job.batches * BATCH)
+        return play(job, job.batches * job.batch)
     with multiprocessing.Pool(job.workers) as pool:
-        pool.starmap(play, [(job, job.batches * BATCH // job.workers)] * job.workers)
+        pool.starmap(play, [(job, job.batches * job.batch // job.workers)] * job.workers)
 
 
 def plain_alone(job: argparse.Namespace, steps: int) -> None:
@@ -35,10 +50,10 @@ def navigation_alone(job: argparse.Namespace, steps: int) -> None:
     import torch
     import vmas
 
-    torch.set_num_threads(1)
-    env = vmas.make_env("navigation", COPIES, max_steps=NAVIGATION_STEPS, seed=0, **NAVIGATION)
+    torch.set_num_threads(1)  # which is quicker here than two
+    env = vmas.make_env("navigation", job.copies, max_steps=NAVIGATION_STEPS, seed=0, **NAVIGATION)
     actions = env.get_random_actions()
-    for step in range(1, steps // COPIES + 1):
+    for step in range(1, steps // job.copies + 1):
         env.step(actions)
         if step % NAVIGATION_STEPS == 0:
             env.reset()
@@ -61,21 +76,28 @@ def sbx(job: argparse.Namespace) -> None:
 def through_supersuit(job: argparse.Namespace, algorithm: type) -> None:
     """Train with a class that has the interface of Stable-Baselines3's PPO."""
     import supersuit
+    from stable_baselines3.common.vec_env import VecMonitor
 
     agents = supersuit.pettingzoo_env_to_vec_env_v1(getattr(workloads, job.workload)())
     envs = supersuit.concat_vec_envs_v1(
-        agents, COPIES, num_cpus=job.workers, base_class="stable_baselines3"
+        agents, job.copies, num_cpus=job.workers, base_class="stable_baselines3"
     )
-    decisions = BATCH * agents.num_envs  # SuperSuit presents each agent as an env
+    envs = envs if job.goal is None else VecMonitor(envs)
+    decisions = job.batch * agents.num_envs  # SuperSuit presents each agent as an env
     model = algorithm(
         "MlpPolicy",
         envs,
-        n_steps=BATCH // COPIES,
+        n_steps=job.batch // job.copies,
         n_epochs=EPOCHS,
         batch_size=decisions // MINIBATCHES,
         policy_kwargs={"net_arch": HIDDEN},
+        stats_window_size=300,
     )
-    model.learn(job.batches * decisions)
+    for _ in range(job.batches):
+        model.learn(decisions, reset_num_timesteps=False)
+        if job.goal is not None and mean(each["r"] for each in model.ep_info_buffer) >= job.goal:
+            envs.close()
+            end_at_the_goal()
     envs.close()
     check_steps(job, model.num_timesteps // agents.num_envs)
 
@@ -100,13 +122,13 @@ def rllib(job: argparse.Namespace) -> None:
     config.rl_module(model_config={"fcnet_hiddens": HIDDEN, "vf_share_layers": False})
     config.env_runners(
         num_env_runners=job.workers,
-        num_envs_per_env_runner=COPIES // (job.workers or 1),
+        num_envs_per_env_runner=job.copies // (job.workers or 1),
         sample_timeout_s=600,
     )
     config.training(
-        train_batch_size_per_learner=BATCH,
+        train_batch_size_per_learner=job.batch,
         num_epochs=EPOCHS,
-        minibatch_size=BATCH * len(agents) // len(policies) // MINIBATCHES,
+        minibatch_size=job.batch * len(agents) // len(policies) // MINIBATCHES,
     )
     # Validation refuses a minibatch larger than the batch, though one counts decisions and the
     # other env steps.
@@ -114,6 +136,10 @@ def rllib(job: argparse.Namespace) -> None:
     algorithm = config.build_algo()
     for _ in range(job.batches):
         result = algorithm.train()
+        total = result["env_runners"].get("episode_return_mean", -math.inf)
+        if job.goal is not None and total / len(agents) >= job.goal:
+            ray.shutdown()
+            end_at_the_goal()
     algorithm.stop()
     ray.shutdown()
     check_steps(job, result["env_runners"]["num_env_steps_sampled_lifetime"])
@@ -122,8 +148,13 @@ def rllib(job: argparse.Namespace) -> None:
 def benchmarl(job: argparse.Namespace) -> None:
     from benchmarl.algorithms import IppoConfig
     from benchmarl.environments import VmasTask
-    from benchmarl.experiment import Experiment, ExperimentConfig
+    from benchmarl.experiment import Callback, Experiment, ExperimentConfig
     from benchmarl.models import MlpConfig
+
+    class Goal(Callback):
+        def on_batch_collected(self, batch: object) -> None:
+            if job.goal is not None and self.experiment.mean_return >= job.goal:
+                end_at_the_goal()
 
     task = VmasTask.NAVIGATION.get_from_yaml()
     task.config.update(NAVIGATION, max_steps=NAVIGATION_STEPS)
@@ -132,11 +163,11 @@ def benchmarl(job: argparse.Namespace) -> None:
 
     config = ExperimentConfig.get_from_yaml()
     config.share_policy_params = True
-    config.max_n_frames = job.batches * BATCH
-    config.on_policy_collected_frames_per_batch = BATCH
-    config.on_policy_n_envs_per_worker = COPIES
+    config.max_n_frames = job.batches * job.batch
+    config.on_policy_collected_frames_per_batch = job.batch
+    config.on_policy_n_envs_per_worker = job.copies
     config.on_policy_n_minibatch_iters = EPOCHS
-    config.on_policy_minibatch_size = BATCH // MINIBATCHES
+    config.on_policy_minibatch_size = job.batch // MINIBATCHES
     config.evaluation = config.render = config.create_json = config.checkpoint_at_end = False
     config.loggers = []
     config.checkpoint_interval = 0
@@ -147,18 +178,52 @@ def benchmarl(job: argparse.Namespace) -> None:
             model_config=network,
             seed=0,
             config=config,
+            callbacks=[Goal()],
         )
         experiment.run()
     check_steps(job, experiment.total_frames)
 
 
+def jaxmarl(job: argparse.Namespace) -> None:
+    """Its IPPO is no part of the package, so it is read from a clone of its repository."""
+    import jax
+    import wandb
+    import yaml
+
+    def log(metrics: dict) -> None:  # its returns are summed over the three agents
+        if job.goal is not None and metrics["returned_episode_returns"] / 3 >= job.goal:
+            seen.append(True)
+        if len(seen) > 1:  # the first batch also counts episodes that have not ended, as 0
+            end_at_the_goal()
+
+    folder, seen, wandb.log = Path(os.environ["JAXMARL"], "baselines", "IPPO"), [], log
+    config = yaml.safe_load((folder / "config" / "ippo_ff_mpe.yaml").read_text())
+    config |= {"ENV_NAME": JAX_SPREAD, "NUM_ENVS": job.copies, "NUM_STEPS": job.batch // job.copies}
+    config |= {"UPDATE_EPOCHS": EPOCHS, "NUM_MINIBATCHES": MINIBATCHES}
+    config["TOTAL_TIMESTEPS"] = job.batches * job.batch
+    train = runpy.run_path(str(folder / "ippo_ff_mpe.py"))["make_train"](config)
+    jax.block_until_ready(jax.jit(train)(jax.random.PRNGKey(0)))
+
+
+def end_at_the_goal() -> None:
+    print(REACHED, flush=True)
+    os._exit(0)  # also from inside a library's own loop
+
+
 def check_steps(job: argparse.Namespace, done: int) -> None:
     """A peer that stopped early would look fast."""
-    if done < job.batches * BATCH:
-        raise SystemExit(f"{job.peer} took {done} env steps, not {job.batches * BATCH}")
+    if done < job.batches * job.batch:
+        raise SystemExit(f"{job.peer} took {done} env steps, not {job.batches * job.batch}")
 
 
-PEERS = {"env": env_alone, "sb3": sb3, "sbx": sbx, "rllib": rllib, "benchmarl": benchmarl}
+PEERS = {
+    "env": env_alone,
+    "sb3": sb3,
+    "sbx": sbx,
+    "rllib": rllib,
+    "benchmarl": benchmarl,
+    "jaxmarl": jaxmarl,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -166,6 +231,9 @@ if __name__ == "__main__":
     parser.add_argument("workload")
     parser.add_argument("--mapping", choices=["independent", "shared"], default="shared")
     parser.add_argument("--batches", type=int, default=1)
+    parser.add_argument("--batch", type=int, default=BATCH)
+    parser.add_argument("--copies", type=int, default=COPIES)
+    parser.add_argument("--goal", type=float, help="end at this mean return of an agent")
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--cores", type=int, default=os.cpu_count())
     arguments = parser.parse_args()

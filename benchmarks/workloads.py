@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import gymnasium
 import numpy as np
 import pettingzoo
 from gymnasium import spaces
@@ -10,11 +11,13 @@ BATCH = 4096  # env steps, over all copies
 EPOCHS = 4
 MINIBATCHES = 4
 HIDDEN = [64, 64]  # tanh layers, in the actor and in a separate critic
-COPIES = 32  # of the env, for the peers and for everybody on VMAS
+COPIES = 32  # of an ordinary env, for the peers
 
 # BenchMARL's version of the task. Its other options are VMAS's own defaults.
 NAVIGATION = {"n_agents": 3, "shared_rew": False}
 NAVIGATION_STEPS = 100
+
+JAX_SPREAD = "MPE_simple_spread_v3"
 
 ByBidder = dict[str, Any]
 
@@ -73,6 +76,22 @@ def crowd() -> SealedBids:
 
 def throng() -> SealedBids:
     return SealedBids(np.linspace(5, 15, 320).tolist(), units=160)
+
+
+class Uneven(SealedBids):
+    """An auction in which one step in a hundred computes for about ten times the average."""
+
+    def step(self, actions: ByBidder) -> tuple[ByBidder, ...]:
+        sum(range(int(1e4 * np.random.lognormal(sigma=1.3))))
+        return super().step(actions)
+
+
+def uneven() -> SealedBids:
+    return Uneven([5, 10, 15, 12, 7], units=3)
+
+
+def pendulum() -> gymnasium.Env:
+    return gymnasium.make("Pendulum-v1")
 
 
 def spread() -> pettingzoo.ParallelEnv:
