@@ -8,6 +8,7 @@ defaults:
   - policy: ppo
   - model: mlp
   - resources: auto
+  - loggers: tensorboard
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -38,6 +39,10 @@ hydra:
         python -m runner tune OVERRIDES...       search for settings, then confirm them
         python -m runner export RUN [checkpoint=best] [eval.greedy=true] [trust=true]
         python -m runner report DIR... [OPTIONS] compare runs; see report --help
+        python -m runner list [DIR] [KEY=VALUE]  the runs, their state and their result
+        python -m runner pack RUN|SWEEP --out FILE.zip   with your code and data, to hand on
+        python -m runner serve RUN               answer observations with actions, as JSON lines
+      In place of RUN, `last` is the newest run.
 
       Groups, chosen as GROUP=OPTION
       $APP_CONFIG_GROUPS

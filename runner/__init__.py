@@ -14,9 +14,11 @@ if TYPE_CHECKING:
         exploit,
         export,
         load,
+        pack,
         replay,
         report,
         resume,
+        serve,
         sweep,
         train,
         tune,
@@ -37,9 +39,11 @@ __all__ = [
     "exploit",
     "export",
     "load",
+    "pack",
     "replay",
     "report",
     "resume",
+    "serve",
     "sweep",
     "train",
     "tune",
@@ -56,6 +60,10 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     """On first use, so that workers and the probe, which import this package, start quickly."""
+    if name == "list":  # which `import *` must not put in the place of Python's own
+        from runner.studies.listing import list_runs
+
+        return list_runs
     if name not in __all__:
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
     import importlib

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,6 +28,7 @@ from runner.resolver.checks import Checks
 from runner.resolver.display import describe
 from runner.resolver.resolve import read_settings, resolve
 from runner.resolver.stored_plan import stored_plan
+from runner.store.catalogue import run_named
 from runner.store.folder import TUNING, RunFolder, run_and_checkpoint
 from runner.studies.sweeps.combinations import Combinations
 from runner.studies.sweeps.manifest import MANIFEST
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 EXPORTS_OWN = ("checkpoint", "eval.greedy", "trust")
+SERVES_OWN = (*EXPORTS_OWN, "mapping", "seed")
 
 
 @dataclass(frozen=True)
@@ -159,7 +163,7 @@ def resume(
     wrappers: Wrappers = (),
 ) -> Run | Sweep | Tuning:
     """Continue a run, a sweep or a tuning. Pass again only the callables with no import path."""
-    objects, path = Objects(env, mapping, wrappers), Path(run).expanduser().absolute()
+    objects, path = Objects(env, mapping, wrappers), run_named(run).expanduser().absolute()
     if (path / TUNING).is_file():
         _require_optuna()
         from runner.studies.tune.command import resume_tuning
@@ -171,7 +175,7 @@ def resume(
             raise fault("bad-override", "a sweep is resumed as it is", help=help)
         _, names = finish_sweep(path, objects, Console())
         return Sweep(path, [path / name for name in names])
-    folder = RunFolder.existing(Path(run), planned=False)
+    folder = RunFolder.existing(run_named(run), planned=False)
     opened = reopen(folder, overrides, objects)
     spec = RunSpec(folder, opened.config, opened.given, opened.project, opened.stored)
     return _finished(Session(spec, Console()).run())
@@ -196,7 +200,9 @@ def evaluate(
     from runner.studies.selection import Selection
 
     given = [*as_list(overrides), SWEEP] if multirun else overrides
-    selection = Selection.of(Path(run), given, checkpoint, name, Objects(env, mapping, wrappers))
+    selection = Selection.of(
+        run_named(run), given, checkpoint, name, Objects(env, mapping, wrappers)
+    )
     if selection.is_single:
         return evaluate_one(selection.each[0], selection.name, Console())
     return evaluate_many(selection, Console())
@@ -218,7 +224,7 @@ def explain(
     from runner.studies.selection import Selection
 
     selection = Selection.of(
-        Path(run), overrides, checkpoint, None, Objects(env, mapping, wrappers)
+        run_named(run), overrides, checkpoint, None, Objects(env, mapping, wrappers)
     )
     return command.explain(selection, Labels(dict(labels or {})), Console())
 
@@ -236,7 +242,9 @@ def exploit(
     """Measure a lower bound on what each agent gains by deviating alone. A sweep gives a list."""
     from runner.studies.exploit import command
 
-    return command.exploit(Path(run), overrides, checkpoint, name, Objects(env, mapping, wrappers))
+    return command.exploit(
+        run_named(run), overrides, checkpoint, name, Objects(env, mapping, wrappers)
+    )
 
 
 def crossplay(
@@ -253,7 +261,7 @@ def crossplay(
     if any(isinstance(run, list | tuple) for run in runs):
         help = "write crossplay(*runs, overrides=[...])"
         raise fault("bad-value", "crossplay takes each run as an argument of its own", help=help)
-    places, objects = [Path(run) for run in runs], Objects(env, mapping, wrappers)
+    places, objects = [run_named(run) for run in runs], Objects(env, mapping, wrappers)
     return command.crossplay(places, overrides, checkpoint, objects)
 
 
@@ -287,7 +295,7 @@ def load(
     """
     from runner.training.evaluation.loaded import LoadedPolicies
 
-    folder, file = run_and_checkpoint(Path(run), checkpoint, Console().report)
+    folder, file = run_and_checkpoint(run_named(run), checkpoint, Console().report)
     with stored_plan(folder, file, trust, mapping=mapping is None) as plan:
         return LoadedPolicies(plan, mapping, seed)
 
@@ -300,13 +308,11 @@ def export(
     trust: bool = False,
 ) -> dict[str, Path]:
     """Write each policy as a program that runs without us. Returns their folders, by policy id."""
-    checkpoint = text_of("checkpoint", as_list(overrides), None) or checkpoint
-    if others := [override for override in overrides if key_of(override) not in EXPORTS_OWN]:
-        help = "it takes only checkpoint=..., eval.greedy=... and trust=true"
-        raise fault("bad-override", f"export takes no {others[0]}", help=help)
+    overrides = _only(EXPORTS_OWN, "export", overrides)
+    checkpoint = text_of("checkpoint", overrides, None) or checkpoint
     greedy, trust = flag_of("eval.greedy", overrides), flag_of("trust", overrides) or trust
     console = Console()
-    folder, file = run_and_checkpoint(Path(run), checkpoint, console.report)
+    folder, file = run_and_checkpoint(run_named(run), checkpoint, console.report)
     from runner.studies.export.command import export_run
 
     with stored_plan(folder, file, trust, scripts=False, mapping=False) as plan:
@@ -320,6 +326,7 @@ def report(
     confidence: float = 0.95,
     evaluation: str | None = None,
     x: str | None = None,
+    maximize: Sequence[str] = (),
     labels: Mapping[str, str] | None = None,
     out: Place | None = None,
 ) -> Path:
@@ -332,15 +339,55 @@ def report(
     from runner.studies.report.study import Options
 
     tags = [metrics] if isinstance(metrics, str) else list(metrics)
-    options = Options(baseline, tags, confidence, evaluation, x, Labels(dict(labels or {})))
-    return report_runs([Path(folder) for folder in folders], options, Path(out) if out else None)
+    higher = [maximize] if isinstance(maximize, str) else list(maximize)
+    options = Options(baseline, tags, confidence, evaluation, x, Labels(dict(labels or {})), higher)
+    return report_runs([*map(run_named, folders)], options, Path(out) if out else None)
+
+
+def pack(run: Place, out: Place, *, include: Sequence[str] = ()) -> Path:
+    """Write a run or a sweep, with the code and data that it read, into one zip archive.
+
+    `include` names further files, and files or settings that only look like secrets.
+    """
+    from runner.studies.pack.command import write_pack
+
+    place, archive = run_named(run).expanduser().resolve(), Path(out).expanduser()
+    return write_pack(place, archive, as_list(include), Console())
+
+
+def serve(run: Place, overrides: Sequence[str] = ()) -> None:
+    """Answer each line of the standard input, which holds observations, with a line of actions."""
+    from runner.studies.serving import serve_lines
+
+    given = _only(SERVES_OWN, "serve", overrides)
+    checkpoint, mapping = text_of("checkpoint", given, "latest"), text_of("mapping", given, None)
+    seed, trust = text_of("seed", given, None), bool(flag_of("trust", given))
+    if seed and not seed.isdecimal():
+        raise fault("bad-value", f"seed must be a whole number, not {seed}")
+    answers = sys.stdout
+    with redirect_stdout(sys.stderr):  # so that nothing else that is printed passes for an answer
+        policies = load(
+            run,
+            checkpoint=checkpoint or "latest",
+            mapping=mapping,
+            seed=int(seed) if seed else None,
+            trust=trust,
+        )
+        serve_lines(policies, sys.stdin.buffer, answers, flag_of("eval.greedy", given))
+
+
+def _only(keys: Sequence[str], command: str, overrides: Sequence[str]) -> list[str]:
+    if others := [override for override in as_list(overrides) if key_of(override) not in keys]:
+        help = f"it takes only {', '.join(keys)}"
+        raise fault("bad-override", f"{command} takes no {others[0]}", help=help)
+    return as_list(overrides)
 
 
 def replay(run: Place) -> None:
     """Play the episode that ended a run again, in this process. Raises its fault if that recurs."""
     from runner.training.evaluation.replay import replay_episode
 
-    folder = RunFolder(Path(run).expanduser().absolute())
+    folder = RunFolder(run_named(run).expanduser().absolute())
     episode, config, project = folder.failed_episode()
     with project.writing_to(folder.path).active(config) as located:
         replay_episode(read_settings(located), episode, Console())

@@ -1,4 +1,7 @@
-"""The commands. Each parses its arguments, and calls the public function of its name."""
+"""The commands. Each parses its arguments, and calls the public function of its name.
+
+Those are imported on first use, so `list` never waits for Hydra.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +10,27 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from runner import api
-from runner.cli.hydra_flags import PROGRAM, parse_hydra_command
+import runner
 from runner.core.findings import Fault
+
+PROGRAM = "marl-runner"
 
 
 def train(argv: list[str]) -> None:
-    if arguments := parse_hydra_command(argv):
-        api.train_or_sweep(**arguments)
+    from runner.api import train_or_sweep
+
+    if arguments := _with_hydras_flags(argv):
+        train_or_sweep(**arguments)
 
 
 def check(argv: list[str]) -> None:
-    if arguments := parse_hydra_command(argv):
-        api.check(**arguments)
+    if arguments := _with_hydras_flags(argv):
+        runner.check(**arguments)
 
 
 def resume(argv: list[str]) -> None:
     parser = _about_a_run("resume", "Continue a run, a sweep or a tuning.", "train.total_steps=2e6")
-    api.resume(**_arguments(parser, argv))
+    runner.resume(**_arguments(parser, argv))
 
 
 def evaluate(argv: list[str]) -> None:
@@ -34,7 +40,7 @@ def evaluate(argv: list[str]) -> None:
     parser.add_argument(
         "-m", "--multirun", action="store_true", help="play every combination of listed values"
     )
-    api.evaluate(**_arguments(parser, argv))
+    runner.evaluate(**_arguments(parser, argv))
 
 
 def explain(argv: list[str]) -> None:
@@ -42,13 +48,13 @@ def explain(argv: list[str]) -> None:
     examples = 'checkpoint=best, eval.greedy=true, "eval.force={agent:a,step:5,action:0}"'
     parser = _about_a_run("explain", purpose, examples)
     _take_labels(parser, "a feature, an action, an agent or a group")
-    api.explain(**_arguments(parser, argv))
+    runner.explain(**_arguments(parser, argv))
 
 
 def exploit(argv: list[str]) -> None:
     purpose = "Measure what each agent of a run, or of a sweep's runs, gains by deviating alone."
     examples = 'exploit.steps=1e6, "exploit.agents=[a,b]", checkpoint=best, name=longer, jobs=1'
-    api.exploit(**_arguments(_about_a_run("exploit", purpose, examples), argv))
+    runner.exploit(**_arguments(_about_a_run("exploit", purpose, examples), argv))
 
 
 def crossplay(argv: list[str]) -> None:
@@ -59,21 +65,19 @@ def crossplay(argv: list[str]) -> None:
         ' "crossplay.agents=[a,b]", checkpoint=best, jobs=1'
     )
     parser.add_argument("words", nargs="+", metavar="DIR", help=help)
-    words = parser.parse_args(argv).words
-    # A sweep's folder may have a = in its name.
-    overrides = [word for word in words if "=" in word and not os.path.exists(word)]
-    api.crossplay(*(word for word in words if word not in overrides), overrides=overrides)
+    folders, overrides = _folders_and_overrides(parser.parse_args(argv).words)
+    runner.crossplay(*folders, overrides=overrides)
 
 
 def tune(argv: list[str]) -> None:
-    if arguments := parse_hydra_command(argv):
-        api.tune(**arguments)
+    if arguments := _with_hydras_flags(argv):
+        runner.tune(**arguments)
 
 
 def export(argv: list[str]) -> None:
     purpose = "Write each policy as a program that runs without us."
     examples = "checkpoint=best, eval.greedy=true, trust=true"
-    api.export(**_arguments(_about_a_run("export", purpose, examples), argv))
+    runner.export(**_arguments(_about_a_run("export", purpose, examples), argv))
 
 
 def replay(argv: list[str]) -> None:
@@ -81,7 +85,7 @@ def replay(argv: list[str]) -> None:
     parser.add_argument("--pdb", action="store_true", help="open the debugger at an exception")
     arguments = parser.parse_args(argv)
     try:
-        api.replay(arguments.run)
+        runner.replay(arguments.run)
     except Fault as refusal:
         if arguments.pdb and refusal.__cause__:
             import pdb
@@ -100,7 +104,11 @@ def report(argv: list[str]) -> None:
         help="compare with this: a label, a name, KEY=VALUE or a folder",
     )
     parser.add_argument("--evaluation", metavar="NAME", help="in place of each run's final one")
-    parser.add_argument("--x", metavar="KEY", help="draw each metric against this setting")
+    parser.add_argument(
+        "--x", metavar="KEY", help="a setting or a metric, to draw each metric against"
+    )
+    help = "a metric of the env of which more is better, for the Pareto front; may be repeated"
+    parser.add_argument("--maximize", action="append", default=[], metavar="TAG", help=help)
     _take_labels(parser, "a metric, a setting or a group")
     parser.add_argument(
         "--metric",
@@ -115,7 +123,45 @@ def report(argv: list[str]) -> None:
     )
     parser.add_argument("--out", metavar="DIR", help="where to write; by default, the first DIR")
     arguments = _arguments(parser, argv)
-    api.report(*arguments.pop("folders"), **arguments)
+    runner.report(*arguments.pop("folders"), **arguments)
+
+
+def list_runs(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(f"{PROGRAM} list", description="Show runs, oldest first.")
+    help = "a folder, by default outputs; then filters such as state=failed, env=plant, seed=0,1"
+    parser.add_argument("words", nargs="*", metavar="DIR | KEY=VALUE", help=help)
+    folders, filters = _folders_and_overrides(parser.parse_args(argv).words)
+    if len(folders) > 1:
+        parser.error(f"{folders[1]} is a second folder; a filter is KEY=VALUE")
+    runner.list(*folders, filters=filters)
+
+
+def pack(argv: list[str]) -> None:
+    parser = _about_a_run(
+        "pack", "Write a run or a sweep, with your code and data, as one archive."
+    )
+    parser.add_argument("--out", required=True, metavar="FILE", help="ending in .zip")
+    help = "a further file or folder, or a file or setting that is no secret; may be repeated"
+    parser.add_argument("--include", action="append", default=[], metavar="NAME", help=help)
+    runner.pack(**_arguments(parser, argv))
+
+
+def serve(argv: list[str]) -> None:
+    purpose = "Answer observations with actions, in the JSON lines of env=external."
+    examples = "checkpoint=best, eval.greedy=true, seed=0, mapping=POLICY, trust=true"
+    runner.serve(**_arguments(_about_a_run("serve", purpose, examples), argv))
+
+
+def _with_hydras_flags(argv: list[str]) -> dict[str, Any] | None:
+    from runner.cli.hydra_flags import parse_hydra_command
+
+    return parse_hydra_command(argv, PROGRAM)
+
+
+def _folders_and_overrides(words: list[str]) -> tuple[list[str], list[str]]:
+    """A sweep's folder may have a = in its name."""
+    overrides = [word for word in words if "=" in word and not os.path.exists(word)]
+    return [word for word in words if word not in overrides], overrides
 
 
 def _arguments(parser: argparse.ArgumentParser, argv: list[str]) -> dict[str, Any]:
@@ -133,16 +179,16 @@ def _take_labels(parser: argparse.ArgumentParser, what: str) -> None:
 def _about_a_run(command: str, purpose: str, examples: str = "") -> argparse.ArgumentParser:
     """With `examples`, the command takes overrides."""
     parser = argparse.ArgumentParser(f"{PROGRAM} {command}", description=purpose)
-    parser.add_argument("run", metavar="RUN", help="its folder")
+    parser.add_argument("run", metavar="RUN", help="its folder, or `last` for the newest run")
     if examples:
         parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help=f"such as {examples}")
     return parser
 
 
 COMMANDS: dict[str, Callable[[list[str]], None]] = {
-    command.__name__: command
+    command.__name__.removesuffix("_runs"): command
     for command in (
         *(train, check, resume, evaluate, explain, exploit, crossplay),
-        *(tune, export, replay, report),
+        *(tune, export, replay, report, list_runs, pack, serve),
     )
 }

@@ -17,19 +17,18 @@ from runner.config.loader import flag_parser
 from runner.config.overrides import with_env_option
 from runner.core.findings import Fault
 
-PROGRAM = "marl-runner"
 
-
-def parse_hydra_command(argv: list[str]) -> dict[str, Any] | None:
+def parse_hydra_command(argv: list[str], program: str) -> dict[str, Any] | None:
     """The arguments for `train`, `sweep` or `check`. None if a flag has been answered instead."""
     if "--version" in argv:  # Hydra would give its own
-        print(PROGRAM, metadata.version(PROGRAM))
+        print(program, metadata.version(program))
         return None
     parser = flag_parser()
-    parser.prog = PROGRAM
+    parser.prog = program
     flags = parser.parse_intermixed_args(argv)
     config_dir = flags.config_dir or flags.config_path
     if flags.shell_completion:
+        sys.argv[0] = program  # Hydra installs it for that name, and cannot for `python -m`
         _complete(Composer.here(config_dir, flags.config_name), flags.overrides)
     elif flags.help or flags.hydra_help or flags.cfg or flags.info:
         _inform(Composer.here(config_dir, flags.config_name), parser, flags)
@@ -40,7 +39,6 @@ def parse_hydra_command(argv: list[str]) -> dict[str, Any] | None:
 
 
 def _complete(composer: Composer, request: list[str]) -> None:
-    sys.argv[0] = PROGRAM  # Hydra installs it for that name, and cannot for `python -m`
     if line := os.environ.get("COMP_LINE"):  # to Hydra, our commands are broken overrides
         os.environ["COMP_LINE"] = re.sub(r"(?<=\s)[^\s=]+\s+", "", line)
     with suppress(HydraException, Fault):  # a half-typed line is no occasion for an error

@@ -7,8 +7,8 @@ import sys
 
 from runner.process.hashing import restart_with_fixed_hashes
 
-WITHOUT_PROBE = ("replay", "export", "report", "resources=debug")
-NEVER_PLAYS_HERE = ("check", "export", "report")
+WITHOUT_PROBE = ("replay", "export", "report", "list", "pack", "serve", "resources=debug")
+NEVER_PLAYS_HERE = ("check", "export", "report", "list", "pack")
 
 
 def run(argv: list[str]) -> int:

@@ -20,7 +20,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 BUILT_IN = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 PRIMARY = "config"
 PRESETS = "experiment/"
-GROUPS = ("env", "wrappers", "policy", "model", "mapping", "resources", "experiment")
+GROUPS = ("env", "wrappers", "policy", "model", "mapping", "resources", "loggers", "experiment")
 NO_SECTIONS = ("name", "seed", "objective")
 SUFFIXES = (".yaml", ".yml")
 

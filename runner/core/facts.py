@@ -86,6 +86,7 @@ class EnvFacts:
     repairs: dict[str, Any] = field(default_factory=dict)  # adapter settings that the probe chose
     # What follows serves only to start a session, and is not in plan.json.
     episode_length: float | None = None  # under random play; None if no episode ended
+    random_return: float | None = None  # of those episodes, as `episode/return`
     lengths_vary: bool = False  # of those episodes
     rows_per_step: float = 1.0
     metrics: tuple[str, ...] = ()

@@ -37,6 +37,8 @@ class Progress:
     # By tag. Of the open block: count, mean and squares. Of the last whole one: mean and margin.
     blocks: dict[str, list[float]] = field(default_factory=dict)
     settled: dict[str, list[float]] = field(default_factory=dict)
+    # By the rule that judges evaluations: the best one's excess and score, and how many followed.
+    record: dict[str, list[float]] = field(default_factory=dict)
 
     def snapshot(self) -> Progress:
         """A copy that stays as it is when the run goes on."""
@@ -82,6 +84,13 @@ class Progress:
         is_close = not scored or score >= record - self.best.get(NOISE, 0.0)
         return excess == least_excess and is_close
 
+    def add_evaluation(self, rule: str, tags: dict[str, float], excess: float) -> None:
+        """For `train.stop.patience`. A smaller `excess` over the bounds is progress too."""
+        if (value := tags.get(rule.removeprefix("-"))) is not None:
+            *best, since = self.record.get(rule, [-math.inf, -math.inf, 0.0])
+            now = [-excess, -value if rule.startswith("-") else value]
+            self.record = {rule: [*now, 0.0] if now > best else [*best, since + 1]}
+
     def steps_to_multiple(self, batch_size: int) -> int:
         """A batch that ends there does not add up the rounding to whole steps of all copies."""
         return batch_size - self.steps % batch_size
@@ -109,6 +118,8 @@ class Progress:
             return "train.stop.episodes"
         if stop.seconds and self.seconds >= stop.seconds:
             return "train.stop.seconds"
+        if stop.patience and any(since >= stop.patience for *_, since in self.record.values()):
+            return "train.stop.patience"
         if figure := self._figure(stop.metric or "", self.metrics):
             value, margin = figure
             high = stop.at_least is not None and value - margin >= stop.at_least

@@ -178,6 +178,8 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
             "train.stop.metric goes together with train.stop.at_least or at_most",
             "for example train.stop.metric=episode/return train.stop.at_least=100",
         )
+    if stop.patience and not settings.eval.every:
+        yield clash("train.stop.patience counts evaluations in training", "add eval.every=20000")
     if settings.resources.address and not settings.resources.ray:
         yield clash("resources.address has no effect without Ray", "add resources=ray")
     bounds = settings.adapter.actions

@@ -245,6 +245,7 @@ class StopSettings:
     metric: str | None = None  # a tag, such as episode/return, with at_least or at_most
     at_least: Number | None = None
     at_most: Number | None = None
+    patience: Count | None = None  # evaluations in a row without a new record; needs eval.every
 
 
 @dataclass(frozen=True)
@@ -308,6 +309,15 @@ class CheckpointSettings:
     # best.pt earned this tag's highest value; -TAG for lowest; null for none. In a contest,
     # episode/return ranks nothing, and best.pt holds the latest weights.
     best: str | None = "episode/return"
+
+
+@dataclass(frozen=True)
+class LoggerSettings:
+    """The `loggers` section: the trackers that get the run too, beside TensorBoard."""
+
+    mlflow: bool = False
+    wandb: bool = False
+    project: str = "marl-runner"  # W&B's project, and MLflow's experiment
 
 
 @dataclass(frozen=True)
@@ -422,6 +432,7 @@ class Settings:
     train: TrainSettings
     eval: EvalSettings
     checkpoint: CheckpointSettings
+    loggers: LoggerSettings
     check: CheckSettings
     adapter: AdapterSettings
     metrics: dict[str, MetricRule]
@@ -522,6 +533,12 @@ class Settings:
         return set(
             filter(None, [best and best.removeprefix("-"), self.train.stop.metric, *constrained])
         )
+
+    @property
+    def record_rule(self) -> str:
+        """The tag of evaluation whose records renew `train.stop.patience`; -TAG for its lowest."""
+        best = self.checkpoint.best or ""
+        return best if best.removeprefix("-").startswith("eval/") else "eval/episode/return"
 
     @property
     def named_metrics(self) -> list[str]:

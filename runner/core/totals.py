@@ -11,8 +11,10 @@ from runner.core.moments import Moments
 EVALUATION_PREFIX = "eval/"  # of the tags of episodes that were played in an evaluation
 BASELINE_PREFIX = "baseline/return/"  # of what random play earns in a policy's seat
 SCRIPT_PREFIX = "baseline/script/"  # of what a policy's seats earn if `policy.imitate` plays
+RULE_PREFIX = "baseline/rule/"  # of any tag of episodes in which `eval.baseline` has every seat
 EXPLOIT_PREFIX = "exploit/"  # of what the `exploit` command measures
 EXPLOIT_TOTAL, EXPLOIT_GAIN, EXPLOIT_RETURN = "exploit/total", "exploit/gain/", "exploit/return/"
+HEADLINE = "episode/return"
 SKIPPED = "episode/skipped"  # how many, over the whole run or the whole evaluation
 CUT, CUT_AT = "episode/cut", "episode/cut_at"  # the share of an evaluation's episodes; the step
 

@@ -18,7 +18,7 @@ class Unrolled(NamedTuple):
 
     states: np.ndarray  # the first is the one that it was given
     memory: np.ndarray  # after the last step
-    # From the gradient by each later state, those by the gates' shares: the input's and the state's.
+    # From the gradient by each later state, those by the input's and the state's shares.
     backward: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 

@@ -43,7 +43,7 @@ class NumpyStack(Stack):
         self.tables = HeadTables.of(sizes.actions, model)
         self.log_std = np.zeros((count, len(self.tables.gaussian), 1), np.float32)
         # Each is a mean and a scale.
-        self.observations = np.zeros((2, count, layout.reals, 1), layout.flat_dtype)
+        self.observations: np.ndarray = np.zeros((2, count, layout.reals, 1), layout.flat_dtype)
         self.states = np.zeros((2, count, sizes.state, 1))
 
     def load_state(self, states: Mapping[str, ActorState]) -> None:
@@ -91,7 +91,7 @@ class NumpyStack(Stack):
         x = np.zeros((members, self.sizes.actor_inputs + 1, rows), np.float32)
         if flat is not None:
             flat = flat.swapaxes(1, 2)
-            _normalise(flat[:, : layout.reals], *self.observations, out=x[:, : layout.reals])
+            _normalise(flat[:, : layout.reals], self.observations, out=x[:, : layout.reals])
             if layout.categories:
                 index = flat[:, layout.reals :].astype(np.int64) + layout.offsets[:, None]
                 np.put_along_axis(x[:, layout.reals :], index, 1, axis=1)
@@ -112,13 +112,14 @@ class NumpyStack(Stack):
         x[:, : sizes.actor_inputs], x[:, -1] = of_actor[:, :-1], 1
         further = x[:, sizes.actor_inputs :]
         if state is not None:
-            _normalise(state.swapaxes(1, 2), *self.states, out=further[:, : sizes.state])
+            _normalise(state.swapaxes(1, 2), self.states, out=further[:, : sizes.state])
         if agent is not None and sizes.critic_ids:
             np.put_along_axis(further[:, sizes.state :], agent[:, None], 1, axis=1)
         return x
 
 
-def _normalise(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+def _normalise(x: np.ndarray, statistics: np.ndarray, out: np.ndarray) -> None:
+    mean, scale = statistics
     np.minimum(np.maximum((x - mean) * scale, -MOST_DEVIATIONS), MOST_DEVIATIONS, out=out)
 
 

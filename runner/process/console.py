@@ -20,7 +20,6 @@ from runner.process.log_lines import telling_log_lines
 FIRST_REMINDER = 5  # seconds of silence; each further reminder waits twice as long
 QUIET_SECONDS = 60  # in a pipe, a line comes at each tenth of the run, or after this long
 MOST_EARLY_LINES = 1000  # of the check, that wait for the log
-MOST_RETURNS = 6  # policies whose own returns fit beside the mean
 
 
 class Console:
@@ -156,7 +155,7 @@ class Console:
             with suppress(OSError):
                 bar.stop()
 
-    def advance(self, progress: Progress, share: float | None) -> None:
+    def advance(self, progress: Progress, share: float | None, results: list[str]) -> None:
         start, self.activity = self.start, None
         if progress.iteration == start.iteration + 1:  # compiling says nothing of the time left
             self.began = time.monotonic() - (progress.seconds - start.seconds)
@@ -165,17 +164,7 @@ class Console:
         if share:
             left = timedelta(seconds=round(progress.steps * (1 / share - 1) / rate))
             words.append(f"{left} left")
-        metrics = progress.metrics
-        if "episode/return" in metrics:
-            words.append(f"return {metrics['episode/return']:.4g}")
-        returns = [
-            f"{printable(tag.removeprefix('return/'))} {value:.3g}"
-            for tag, value in metrics.items()
-            if tag.startswith("return/")
-        ]
-        if 1 < len(returns) <= MOST_RETURNS:
-            words.append(f"({', '.join(returns)})")
-        line, tenth = "  ".join(words), int(10 * (share or 0))
+        line, tenth = "  ".join(words + results), int(10 * (share or 0))
         if self.bar:
             self.bar.update(self.task, description=line, total=share and 1, completed=share or 0)
         if tenth > self.tenth or time.monotonic() - self.spoke > QUIET_SECONDS:

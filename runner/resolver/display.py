@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
 
 from runner.algorithms.imitation import planning as imitation
 from runner.core.facts import API_NAMES
@@ -12,6 +11,7 @@ from runner.core.findings import brief, printable, some
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.settings import TrainSettings
 from runner.core.space import key_text
+from runner.core.text_table import table
 from runner.environments.spaces.actions import ActionCodec
 from runner.environments.spaces.codecs import Codecs
 from runner.environments.spaces.picking import PickCodec
@@ -22,14 +22,6 @@ from runner.resolver.resources import kept_rows, row_bytes
 from runner.usercode.targets import path_of
 
 MOST_ROWS = 12
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """In ASCII, so that it reads the same in any terminal, in a file and in TensorBoard."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:

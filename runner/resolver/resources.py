@@ -27,7 +27,7 @@ ENOUGH_ROWS = 2560  # decisions at a time; more copies would only take longer to
 LONG_EPISODE = 512  # steps; assumed where none ended in the probe
 # In continuous control random play soon falls over, and trained episodes are many times as long.
 CONTROL_STEPS = 128
-LEAST_BATCH_TO_OVERLAP = 2048  # smaller ones go with small budgets, where every step counts
+LEAST_BATCH_TO_OVERLAP = 4096  # past the usual ones: a lag costs steps, which small runs lack
 LEARNER_BYTES, WORKER_BYTES = 250e6, 40e6  # of a process with torch, and of one without
 
 
@@ -72,7 +72,7 @@ def choose(
 
 
 def _may_overlap(settings: Settings, policies: Sequence[PolicyPlan]) -> bool:
-    """As asked; or for `auto`, whether a lag of one update is known to do no harm."""
+    """As asked; or for `auto`, whether a lag of one update costs little."""
     asked, learners = settings.resources.overlap, [p for p in policies if p.settings.learns]
     unable = [policy.id for policy in learners if not policy.traits.lags]
     if asked is True and unable:

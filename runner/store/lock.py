@@ -113,6 +113,20 @@ class FolderLock:
         return ""
 
 
+def is_held(folder: Path) -> bool:
+    """Whether some process is writing that run. Asking changes nothing."""
+    with suppress(OSError):
+        if time.time() - (folder / LEASE).stat().st_mtime < SILENCE:
+            return True
+    with suppress(OSError), (folder / LOCK).open("r+b") as file:
+        try:
+            _set_lock(file.fileno(), held=True)
+        except OSError as error:
+            return error.errno not in NO_LOCKS
+        _set_lock(file.fileno(), held=False)
+    return False
+
+
 def _set_lock(file: int, held: bool) -> None:
     """Raises an OSError at once if another process has it."""
     if sys.platform == "win32":

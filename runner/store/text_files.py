@@ -6,8 +6,6 @@ import functools
 import re
 from pathlib import Path
 
-import chardet
-
 from runner.core.findings import Finding, fault
 from runner.process.console import Console
 from runner.usercode.frames import short
@@ -35,6 +33,8 @@ def read_text(file: Path, most_bytes: int = MOST_BYTES) -> str:
         raise unusable(f"it cannot be read: {error.strerror}") from error
     if len(raw) > most_bytes:
         raise unusable(f"it is larger than the limit of {most_bytes:,} bytes")
+    import chardet  # only now, since `list` reads none but our own files
+
     found = chardet.detect(
         raw, max_bytes=most_bytes, include_encodings=ENCODINGS, no_match_encoding=None
     )

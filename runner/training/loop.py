@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import chain
 
 from runner.algorithms.base import Tags
 from runner.core.callback import Callback, RunState
 from runner.core.progress import crossed
-from runner.core.settings import Settings
+from runner.core.totals import EVALUATION_PREFIX
 from runner.process.console import Console
-from runner.rollout.workers.tags import PHASES
 from runner.store.lock import FolderLock
 from runner.training.callbacks import UsersCallbacks
 from runner.training.checkpointer import Checkpointer
 from runner.training.logs import Logs
+from runner.training.progress_line import ProgressLine
 from runner.training.trainer import Trainer
 from runner.training.verdict.verdict import Verdict, judge
 
@@ -29,15 +30,17 @@ class Loop:
         logs: Logs,
         console: Console,
         unlogged: Tags,
+        trackers: Sequence[Callback] = (),
     ) -> None:
         """`unlogged` are the tags of an iteration that was stopped in its evaluation."""
         self.trainer, self.users, progress = trainer, users, trainer.progress
         self.state = RunState(lock.folder.path, progress, dict(unlogged), progress.steps)
-        self.judge, self.clock = Judge(trainer, lock, logs), Clock(trainer.settings, console)
+        self.judge, self.line = Judge(trainer, lock, logs), ProgressLine(trainer, console)
         self.checkpointer = Checkpointer(trainer, users, lock, logs, unlogged)
         # Each sees what those before it have logged, and whether they have ended the run.
-        limits, logger = Limits(trainer.settings), Logger(trainer, logs)
-        self.callbacks = [users, limits, self.judge, logger, self.clock, self.checkpointer]
+        limits, logger = Limits(trainer), Logger(trainer, logs)
+        self.callbacks = [users, limits, self.judge, logger, self.line, self.checkpointer]
+        self.callbacks += trackers
 
     def run(self) -> str:
         """Returns the key of the limit that ended it."""
@@ -61,19 +64,25 @@ class Loop:
 class Limits(Callback):
     """Ends the run by the `train` section, and asks for the evaluations of `eval.every`."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.train, self.every = settings.train, settings.eval.every
+    def __init__(self, trainer: Trainer) -> None:
+        self.settings, self.constraints = trainer.settings, trainer.constraints
 
     def before_training(self, run: RunState) -> None:
-        self.after_evaluation(run)
-        run.will_evaluate = bool(run.tags and self.every)
+        self._check(run)
+        run.will_evaluate = bool(run.tags and self.settings.eval.every)
 
     def after_update(self, run: RunState) -> None:
-        self.after_evaluation(run)
-        run.will_evaluate = crossed(self.every, run.steps_before, run.steps)
+        self._check(run)
+        run.will_evaluate = crossed(self.settings.eval.every, run.steps_before, run.steps)
 
     def after_evaluation(self, run: RunState) -> None:
-        run.limit = run.limit or run.progress.limit_reached(self.train)
+        if run.will_evaluate:  # a final one that is out of turn must not count after a resume
+            excess = self.constraints.excess(run.tags, EVALUATION_PREFIX)
+            run.progress.add_evaluation(self.settings.record_rule, run.tags, excess)
+        self._check(run)
+
+    def _check(self, run: RunState) -> None:
+        run.limit = run.limit or run.progress.limit_reached(self.settings.train)
 
 
 class Judge(Callback):
@@ -110,19 +119,3 @@ class Logger(Callback):
         if (evaluation := self.trainer.last_evaluation) and evaluation.gif:
             self.logs.gif(run.steps, evaluation.gif)
         self.logs.scalars(run.steps, dict(sorted(run.tags.items())))
-
-
-class Clock(Callback):
-    """Moves the progress bar, and adds up the seconds of each phase."""
-
-    def __init__(self, settings: Settings, console: Console) -> None:
-        self.train, self.console = settings.train, console
-        self.seconds = dict.fromkeys(PHASES, 0.0)
-
-    def before_training(self, run: RunState) -> None:
-        self.began = run.progress.seconds
-
-    def after_update(self, run: RunState) -> None:
-        for phase in PHASES:
-            self.seconds[phase] += run.tags[f"time/{phase}"]
-        self.console.advance(run.progress, run.progress.share(self.train))

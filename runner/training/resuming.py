@@ -96,7 +96,7 @@ def _without_record(
         kept = best.path.with_name(f"best_until_{progress.steps}.pt")
         write_bytes(kept, best.content)
         console.say(f"the task has changed, so best.pt starts a new record; the old is {kept.name}")
-    return replace(state, progress=replace(progress, best={}, blocks={}, settled={}))
+    return replace(state, progress=replace(progress, best={}, blocks={}, settled={}, record={}))
 
 
 def _changed_conditions(checkpoint: Checkpoint, plan: Plan, saved: SavedRun) -> list[str]:

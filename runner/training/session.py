@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from runner.algorithms.choosing import algorithm_of
-from runner.core.findings import Fault
+from runner.core.findings import Fault, fault
 from runner.core.plan import Plan
 from runner.core.settings import Config, Settings, merged
 from runner.process.console import Console
@@ -34,6 +35,7 @@ from runner.training.choices import with_choices
 from runner.training.failure import add_note, add_ways_on, headline, record_failure
 from runner.training.resuming import checkpoint_for, resume_from
 from runner.training.time_advice import time_spent
+from runner.training.trackers.callback import Tracking, chosen_trackers
 from runner.usercode.project import Project
 
 if TYPE_CHECKING:
@@ -96,6 +98,10 @@ class Session:
     def _start(self, settings: Settings, saved: SavedRun | None, cleanup: ExitStack) -> Loop:
         """Resolves, starts the workers, and writes what the run will do."""
         console = self.console
+        for package in (cls.package for cls in chosen_trackers(settings.loggers)):
+            if not find_spec(package):
+                message = f"loggers={package} needs {package}, which is not installed"
+                raise fault("missing-package", message, help=f"pip install {package}")
         with console.checking():
             plan = resolve(
                 settings,
@@ -132,7 +138,11 @@ class Session:
         logs.describe(
             config, {"config": yaml_files.dump(config), "plan": describe(plan, None)}, steps
         )
-        self.loop = Loop(trainer, users, self.lock, logs, console, unlogged)
+        loggers, trackers = plan.settings.loggers, []
+        for cls in chosen_trackers(loggers):
+            trackers.append(Tracking(cls, self.folder.path, loggers.project, console.report))
+            cleanup.callback(self._close, trackers[-1])
+        self.loop = Loop(trainer, users, self.lock, logs, console, unlogged, trackers)
         return self.loop
 
     def _begin(self, folder: RunFolder, trainer: Trainer) -> Config:
@@ -145,9 +155,9 @@ class Session:
         )
         return config
 
-    def _close(self, trainer: Trainer) -> None:
+    def _close(self, part: Trainer | Tracking) -> None:
         with self.console.patience("ending"):
-            trainer.close()
+            part.close()
 
     def _compile(self, settings: Settings) -> None:
         """Ahead of the first update, which does it again and shows the error if this fails."""
@@ -167,7 +177,7 @@ class Session:
         self.folder.write_summary("finished", limit, progress.steps, progress.metrics, **further)
         self.ended = True
         say()
-        if limit == progress.stopped_by:
+        if limit in (progress.stopped_by, "train.stop.patience"):
             say(f"{limit} has stopped the run at step {progress.steps:,}\n")
         if evaluation:
             advice = list(on_evaluation(evaluation, progress, trainer.matchmaker))
@@ -183,8 +193,8 @@ class Session:
             self.console.report_all(warnings)
         else:
             say(f"the run had already reached {limit}; raise that to train on")
-        if sum(loop.clock.seconds.values()):
-            say(time_spent(trainer.plan, loop.clock.seconds, progress.seconds - loop.clock.began))
+        if sum(loop.line.seconds.values()):
+            say(time_spent(trainer.plan, loop.line.seconds, progress.seconds - loop.line.began))
         if verdict and trainer.settings.eval.baseline:
             say("\n".join(verdict.against_rule()))
         say(f"run:  {self.folder}")

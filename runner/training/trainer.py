@@ -19,6 +19,7 @@ from runner.core.state import NoveltyState, TrainerState
 from runner.core.totals import (
     BASELINE_PREFIX,
     EVALUATION_PREFIX,
+    RULE_PREFIX,
     SCRIPT_PREFIX,
     SKIPPED,
     EpisodeRecord,
@@ -98,8 +99,8 @@ class Trainer:
         for result in results:
             totals.absorb(result.totals)
         can_respond = self.updater.follows_rewards(progress)
-        batches = self.constraints.penalised(self.last_batches, totals.moments, can_respond)
-        batches = self.novelty.rewarded(batches, progress)
+        penalised = self.constraints.penalised(self.last_batches, totals.moments, can_respond)
+        batches = self.novelty.rewarded(penalised, progress)
         if not lags:  # also at first, so that a run of one batch learns from it
             tags, compiling, updating = self._update(batches)
         self.unlearned = dict(batches) if self.plan.overlaps else {}
@@ -150,7 +151,7 @@ class Trainer:
         for tag, values in totals.moments.items():
             progress.add_episodes(tag, values, self.plan.twins)
         if progress.verdict:  # of the weights that a finished run had before it was resumed
-            baselines = BASELINE_PREFIX, SCRIPT_PREFIX
+            baselines = BASELINE_PREFIX, RULE_PREFIX, SCRIPT_PREFIX
             kept = {t: x for t, x in progress.metrics.items() if not t.startswith(baselines)}
             progress.verdict, progress.metrics = {}, kept
         findings = [finding for result in results for finding in result.findings]

@@ -69,5 +69,5 @@ def test_auto_overlaps_where_cores_would_idle(env, cores, overrides, workers, ov
 
 
 def test_a_learner_that_cannot_lag_is_refused():
-    with pytest.raises(runner.Fault, match="resources.overlap=true needs PPO"):
+    with pytest.raises(runner.Fault, match="overlap=true needs PPO"):
         support.plan(Cue, *OVERLAP, "policy=dqn")

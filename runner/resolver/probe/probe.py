@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from runner.core.check import ProbeOrder
 from runner.core.facts import EnvFacts, name_of
 from runner.core.findings import Fault, Finding, Findings, Report, fault, ignore
+from runner.core.samples import mean
 from runner.core.settings import AUTO
 from runner.core.state import FailedEpisode
 from runner.environments.adapters.layers import find, layers
@@ -170,7 +169,8 @@ class Probe:
             as_bytes=self.as_bytes,
             source_hash=wrapped.source_hash(self.settings.adapter.module_values),
             plain_actions=self.plain_actions,
-            episode_length=float(np.mean(survey.lengths)) if survey.lengths else None,
+            episode_length=mean(survey.lengths),
+            random_return=mean(survey.returns),
             lengths_vary=len(set(survey.lengths)) > 1,
             rows_per_step=survey.decisions / max(survey.steps, 1),
             metrics=tuple(vector.metrics.names),

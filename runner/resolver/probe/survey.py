@@ -48,6 +48,8 @@ class Survey:
         self.omits_in_steps = False  # whether a step came without a mask
         self.initial_agents = set[str]()  # the ids that were known after the first reset
         self.earned: Counter[str] = Counter()  # by agent
+        self.open_returns = [Counter[int]() for _ in range(vector.count)]  # by copy, then seat
+        self.returns: list[float] = []  # of each finished episode, the mean over its agents
         self.ended_apart = False  # whether those sums differed at the end of some episode
         self.paid_early = False  # on a step that was not its episode's last
         self.some_rewards = set[float]()  # all that have come, until two differ
@@ -72,6 +74,8 @@ class Survey:
         self.episodes += len(timestep.finished)
         if after_reset:
             self.ages[timestep.stepped] = 0
+            for copy in timestep.stepped.tolist():
+                self.open_returns[copy].clear()
         else:
             self.steps += len(timestep.stepped)
             self.ages[timestep.stepped] += 1
@@ -91,6 +95,12 @@ class Survey:
         seats = self.vector.seats
         for seat, reward in zip(timestep.paid.tolist(), timestep.rewards.tolist(), strict=True):
             self.earned[name_of(seats.ids[seat])] += reward
+            if reward:
+                self.open_returns[seats.copy[seat]][seat] += reward
+        for seat in (seat for group in timestep.due for seat in group.seats.tolist()):
+            self.open_returns[seats.copy[seat]][seat] += 0  # it counts even if it is never paid
+        finished = (self.open_returns[copy] for copy in timestep.finished.tolist())
+        self.returns += (each.total() / len(each) for each in finished if each)
         self.ended_apart = self.ended_apart or (len(timestep.finished) > 0 and self.own_rewards)
         if (
             len(self.some_rewards) < 2

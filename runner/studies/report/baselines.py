@@ -23,7 +23,10 @@ class Baselines:
 
     @classmethod
     def find(cls, groups: list[Group], name: str) -> Baselines:
-        named = _named(groups, name)
+        return cls.among(groups, _named(groups, name), name)
+
+    @classmethod
+    def among(cls, groups: list[Group], named: list[Group], name: str) -> Baselines:
         others = [group for group in groups if group not in named]
         if not (finished := [group for group in named if group.finished]):
             raise fault("report-input", f"the baseline {named[0].label} has no finished run")
@@ -46,7 +49,7 @@ class Baselines:
         if strangers := [
             repr(group.label)
             for group, baseline in self.of.items()
-            if _env(group) != _env(baseline) and not _only_the_env_differs(group, baseline)
+            if env_of(group) != env_of(baseline) and not _only_the_env_differs(group, baseline)
         ]:
             yield (
                 f"the baseline {self.name!r} has other env settings than {some(strangers, 12)};"
@@ -63,7 +66,11 @@ def _named(groups: list[Group], name: str) -> list[Group]:
         return all(part in map(rank, own) for part in parts)
 
     def lies_in_folder(group: Group) -> bool:
-        return bool(name) and any(r.folder.resolve().is_relative_to(folder) for r in group.runs)
+        return (
+            bool(name)
+            and not group.is_rule
+            and any(r.folder.resolve().is_relative_to(folder) for r in group.runs)
+        )
 
     for is_meant in (
         lambda group: group.label == name,
@@ -91,10 +98,17 @@ def _matches(
     """Of several baselines with a group's env, the one that has most else in common with it."""
     by_env: dict[object, list[Group]] = {}
     for baseline in baselines:
-        by_env.setdefault(frozenset(_env(baseline).items()), []).append(baseline)
+        by_env.setdefault(frozenset(env_of(baseline).items()), []).append(baseline)
     for group in groups:
-        candidates = by_env.get(frozenset(_env(group).items()), [])
-        common = {each: len(each.settings.items() & group.settings.items()) for each in candidates}
+        candidates = by_env.get(frozenset(env_of(group).items()), [])
+        folders = {run.folder for run in group.runs}  # which only its own rule has too
+        common = {
+            each: (
+                each.runs[0].folder in folders,
+                len(each.settings.items() & group.settings.items()),
+            )
+            for each in candidates
+        }
         nearest_ones = [each for each in candidates if common[each] == max(common.values())]
         if len(nearest_ones) > 1:
             raise fault(
@@ -107,7 +121,7 @@ def _matches(
             yield group, nearest_ones[0]
 
 
-def _env(group: Group) -> Settings:
+def env_of(group: Group) -> Settings:
     """The settings of the env that it was evaluated in. Wrappers count as part of a method."""
     settings = group.settings
     env = {key: value for key, value in settings.items() if key.startswith(("env.", VARIABLES))}
@@ -116,6 +130,18 @@ def _env(group: Group) -> Settings:
     return env | {
         "scenarios": group.setting("train.scenarios") if scenarios == "null" else scenarios
     }
+
+
+def paired_seeds(one: Group, other: Group) -> set[str]:
+    """The seeds with which both were evaluated on the same episodes."""
+
+    def episodes(group: Group) -> set[tuple[str, object]]:
+        return {(run.seed, run.config["eval"]["scenario_seed"]) for run in group.finished}
+
+    alike = env_of(one) == env_of(other) and one.setting("eval.episodes") == other.setting(
+        "eval.episodes"
+    )
+    return {seed for seed, _ in episodes(one) & episodes(other) if alike}
 
 
 def _only_the_env_differs(one: Group, other: Group) -> bool:

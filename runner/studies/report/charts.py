@@ -13,13 +13,16 @@ from matplotlib.ticker import EngFormatter
 
 from runner.core.findings import brief
 from runner.studies.report import drawing
+from runner.studies.report.aggregate import THRESHOLDS, Aggregate
 from runner.studies.report.axis import Axis
 from runner.studies.report.drawing import GREY, WIDTH, wrap
 from runner.studies.report.groups import Group, as_number
-from runner.studies.report.statistics import Estimate
+from runner.studies.report.statistics import BINS, Estimate
 from runner.studies.report.study import Result, Study
+from runner.studies.report.tradeoffs import Tradeoff
 
-KINDS = ("final", "difference", "curves", "x", "x-difference")
+KINDS = ("final", "difference", "curves", "x", "x-difference", "iqm", "profile")
+AGGREGATE, BETTER = "aggregate", {True: "higher", False: "lower"}
 LOG_SPAN = 50  # the ratio of an axis's ends, from which on it is logarithmic
 MOST_TICKS = 12  # at the values themselves
 
@@ -30,22 +33,26 @@ def write_charts(study: Study, folder: Path) -> dict[str, dict[str, bytes]]:
     for chart in KINDS:
         for stale in folder.glob(f"*.{chart}.pdf"):
             stale.unlink()
+    charts = {tag: figures(study, tag) for tag in study.shown}
+    charts |= {AGGREGATE: over_envs(study, study.aggregate)} if study.aggregate else {}
     with drawing.our_style():
         return {
-            tag: {
+            name: {
                 chart: drawing.save(figure, folder / f"{stem}.{chart}.pdf")
-                for chart, figure in figures(study, tag)
+                for chart, figure in charts[name]
             }
-            for tag, stem in zip(study.shown, drawing.file_stems(study.shown), strict=True)
+            for name, stem in zip(charts, drawing.file_stems([*charts]), strict=True)
         }
 
 
 def figures(study: Study, tag: str) -> Iterator[tuple[str, Figure]]:
     """The name and figure of each chart that the study has data for on that metric."""
     results, name = study.results[tag], brief(study.labels(tag), 50)
-    finals = {result.group: result.final for result in results if result.final}
+    finals = study.finals(tag)
     differences = {result.group: result.difference for result in results if result.difference}
     minus = f"minus {brief(study.labels(study.baselines.name), 36)}" if study.baselines else ""
+    if study.tradeoff and study.front(tag):
+        yield "x", against_metric(study, study.tradeoff, tag)
     if study.axis and finals:
         yield "x", along_axis(study, study.axis, finals, name)
     if study.axis and differences:
@@ -56,7 +63,9 @@ def figures(study: Study, tag: str) -> Iterator[tuple[str, Figure]]:
         flat = [result for result in results if result.curve and result.flat]
         yield "curves", curves(study, curved + flat, name)
     if scored := [result for result in results if result.final]:
-        figure, axes = rows(study, scored, f"{name}\nmean, {study.interval} and each seed")
+        figure, axes = rows(
+            study, [r.group.label for r in scored], f"{name}\nmean, {study.interval} and each seed"
+        )
         for row, result in enumerate(scored):
             values, colour = sorted(result.values.values()), look(study, result.group)["color"]
             heights = row + 0.2 + np.arange(len(values)) % 3 * 0.07  # so that ties show
@@ -64,16 +73,18 @@ def figures(study: Study, tag: str) -> Iterator[tuple[str, Figure]]:
             interval(axes, row, result.final, colour)
         yield "final", figure
     if compared := [result for result in results if result.difference]:
-        figure, axes = rows(study, compared, f"{name}\n{minus}, {study.interval}")
+        figure, axes = rows(
+            study, [r.group.label for r in compared], f"{name}\n{minus}, {study.interval}"
+        )
         axes.axvline(0, color=GREY, linewidth=0.9)
         for row, result in enumerate(compared):
             interval(axes, row, result.difference, look(study, result.group)["color"])
         yield "difference", figure
 
 
-def rows(study: Study, results: list[Result], caption: str) -> tuple[Figure, Axes]:
+def rows(study: Study, names: list[str], caption: str) -> tuple[Figure, Axes]:
     """An empty chart with a labelled row for each group."""
-    labels = [wrap(study.labels(result.group.label), 30) for result in results]
+    labels = [wrap(study.labels(name), 30) for name in names]
     row_height = 0.16 + 0.15 * max(label.count("\n") + 1 for label in labels)
     figure = Figure((WIDTH, 0.85 + row_height * len(labels)), layout="constrained")
     axes = figure.subplots()
@@ -112,11 +123,62 @@ def curves(study: Study, results: list[Result], name: str) -> Figure:
         axes.fill_between(curve.steps, curve.low, curve.high, where=full, **band)
         solid = np.where(full, curve.mean, np.nan)
         lines += axes.plot(curve.steps, solid, **style, **(markers if full.sum() > 1 else {}))
-    axes.set(xlabel=f"env steps (bands: {study.interval} of the mean)", ylabel=name)
+    widths = {f"{r.curve.bin_width:,.0f}" for r in results if r.curve and r.curve.bin_width}
+    bins = f"bins of {min(widths)} steps" if len(widths) == 1 else f"{BINS} bins of steps"
+    means = f"means within {bins}; " * bool(widths)
+    axes.set(xlabel=f"env steps ({means}bands: {study.interval} of the mean)", ylabel=name)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid()
     return drawing.with_legend(lines, [study.labels(r.group.label) for r in results], figure)
+
+
+def against_metric(study: Study, tradeoff: Tradeoff, tag: str) -> Figure:
+    """A point for each group, with its intervals on both metrics. A line joins the Pareto front."""
+    figure = Figure((WIDTH, 3.2), layout="constrained")
+    axes, xs, ys, front = figure.subplots(), tradeoff.finals, study.finals(tag), study.front(tag)
+    groups, drawn = [group for group in ys if group in xs], []
+    for group in groups:
+        x, y, style = xs[group], ys[group], look(study, group)
+        for bar in ((x[1:], [y.mean] * 2), ([x.mean] * 2, y[1:])):
+            axes.plot(*bar, color=style["color"], linewidth=0.9)
+        drawn += axes.plot(x.mean, y.mean, linestyle="", zorder=3, **style)
+    ring: dict[str, Any] = {
+        "marker": "o",
+        "markersize": 11,
+        "fillstyle": "none",
+        "markeredgewidth": 0.8,
+    }
+    places = [[each[group].mean for group in front] for each in (xs, ys)]
+    drawn += axes.plot(*places, color="black", linestyle=":", linewidth=0.9, **ring)
+    across, up = (
+        f"{brief(study.labels(each), 40)} ({BETTER[tradeoff.is_maximized(each)]} is better)"
+        for each in (tradeoff.tag, tag)
+    )
+    axes.set(xlabel=f"{across}; bars: {study.interval}", ylabel=wrap(up, 40))
+    axes.margins(0.08)
+    axes.grid()
+    labels = [study.labels(group.label) for group in groups]
+    return drawing.with_legend(drawn, [*labels, "Pareto front"], figure)
+
+
+def over_envs(study: Study, aggregate: Aggregate) -> Iterator[tuple[str, Figure]]:
+    """The methods' interquartile means, and their performance profiles."""
+    names, scaled = list(aggregate.means), "scaled return (0: an env's worst run, 1: its best)"
+    caption = f"interquartile mean over {aggregate.envs} envs, {study.interval}\n{scaled}"
+    figure, axes = rows(study, names, caption)
+    for row, name in enumerate(names):
+        interval(axes, row, aggregate.means[name], drawing.look(row)["color"])
+    yield "iqm", figure
+    figure = Figure((WIDTH, 2.8), layout="constrained")
+    axes, drawn = figure.subplots(), []
+    for number, (share, low, high) in enumerate(aggregate.profiles.values()):
+        style = drawing.look(number) | drawing.spaced_markers(number, len(names))
+        axes.fill_between(THRESHOLDS, low, high, **drawing.band(style["color"], len(names)))
+        drawn += axes.plot(THRESHOLDS, share, **style)
+    axes.set(xlabel=f"{scaled}; bands: {study.interval}", ylabel="share of runs above it")
+    axes.grid()
+    yield "profile", drawing.with_legend(drawn, list(map(study.labels, names)), figure)
 
 
 def along_axis(study: Study, axis: Axis, estimates: dict[Group, Estimate], name: str) -> Figure:

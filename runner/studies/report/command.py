@@ -6,9 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from runner.core.findings import Fault, fault, printable
+from runner.core.findings import Fault, fault, printable, some
+from runner.core.text_table import table
 from runner.process.console import Console
-from runner.resolver.display import table
 from runner.store.files import write_csv, write_text, writing
 from runner.studies.report import charts, latex, page, tables
 from runner.studies.report.runs import find_runs
@@ -36,6 +36,8 @@ def write(study: Study, folder: Path, title: str) -> None:
     try:
         write_csv(folder / "report.csv", tables.report_rows(study))
         write_csv(folder / "curves.csv", tables.curve_rows(study))
+        if study.aggregate:
+            write_csv(folder / "aggregate.csv", tables.aggregate_rows(study.aggregate))
         write_text(folder / "report.tex", latex.render(study))
         with writing(folder / CHARTS):
             pictures = charts.write_charts(study, folder / CHARTS)
@@ -55,8 +57,16 @@ def show(study: Study, folder: Path) -> None:
                 say(table(header, body) + "\n")
     if rows := tables.constraint_table(study):
         say(f"constraints\n{table(rows[0], rows[1:])}\n")
+    for caption, (header, *body) in tables.aggregate_tables(study).items():
+        say(f"{caption}\n{table(header, body)}\n")
     lines = [*dict.fromkeys(f"left out: {run.folder} ({run.problem})" for run in study.left_out)]
     lines += [f"warning: {warning}" for warning in study.warnings]
+    if (tradeoff := study.tradeoff) and (
+        lower := [tag for tag in study.shown if not tradeoff.is_maximized(tag)]
+    ):
+        lines.append(
+            f"the fronts take less of {some(lower, 6)} to be better; else add --maximize TAG"
+        )
     if len(study.groups) > 1 and not study.baselines:
         first = study.axis.lines[0] if names > 1 and study.axis else study.groups[0]
         lines.append(f'for differences, add e.g. --baseline "{first.label}"')
@@ -70,6 +80,6 @@ def fitted(rows: list[list[str]], names: int, width: int) -> list[list[list[str]
     needed = sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True))
     means = names + tables.MEAN_COLUMNS
     differences = [row[:names] + row[means:] for row in rows]
-    if needed <= width or len(differences[0]) == names:
+    if needed <= width or len(differences[0]) <= names + 1:
         return [rows]
     return [[row[:means] for row in rows], differences]

@@ -10,7 +10,7 @@ from runner.core.settings import merged
 from runner.store.evaluations import StoredEvaluation, current, named_evaluations
 from runner.store.folder import RunFolder
 from runner.studies.report.groups import flatten, settings_of, split
-from runner.studies.report.runs import VARIABLES, Run, final_figures, with_variables
+from runner.studies.report.runs import VARIABLES, Run, final_figures, rule_figures, with_variables
 
 TRAINED = "trained."  # before the key of a setting that evaluation changed, for training's value
 
@@ -57,6 +57,7 @@ def _seen_by(evaluation: StoredEvaluation, run: Run) -> Run:
         else "",
         config=config,
         final=final_figures(record.metrics),
+        of_rule=rule_figures(record.metrics),
         history={},
         inputs=run.inputs | played_with,
         overruled=run.overruled | overruled,

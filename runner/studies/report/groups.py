@@ -16,7 +16,7 @@ from runner.resolver.resolve import read_settings
 from runner.studies.report.runs import Run
 
 T = TypeVar("T")
-IGNORED = {"seed", "resources", "checkpoint", "check", "objective"}
+IGNORED = {"seed", "resources", "checkpoint", "check", "objective", "loggers"}
 IGNORED |= {"eval.every", "eval.gif", "eval.trace", "eval.scenario_seed"}
 UNSET = "unset"
 VERSION = "version of "  # before a file's name, as the key of a setting that holds its hash
@@ -34,6 +34,10 @@ class Group:
     @property
     def finished(self) -> list[Run]:
         return [run for run in self.runs if not run.problem]
+
+    @property
+    def is_rule(self) -> bool:
+        return self.runs[0].is_rule
 
     @property
     def cut(self) -> str:
@@ -108,7 +112,7 @@ def group_runs(runs: list[Run]) -> list[Group]:
         Group(settings_of(part[0]), sorted(part, key=lambda r: rank(r.seed))) for part in alike
     ]
     give_labels(groups)
-    return sorted(groups, key=lambda group: rank(group.label))
+    return sorted(groups, key=lambda group: (group.is_rule, rank(group.label)))
 
 
 def _choose_batches(runs: list[Run]) -> None:
@@ -131,13 +135,14 @@ def give_labels(groups: list[Group]) -> None:
         group.label = "" if name is None else str(name)
     for namesakes in split(groups, lambda group: group.label):
         tell_apart(namesakes)
-    taken: Counter[str] = Counter()
+    taken, trained = Counter[str](), sum(not group.is_rule for group in groups)
+    nameless = "all runs" if len(groups) == 1 else "trained" if trained == 1 else "unnamed"
     for group in groups:
         # Also where its settings tell it apart already: a difference may come from the files.
         versions = [describe(k, v) for k, v in group.settings.items() if k.startswith(VERSION)]
         unsaid = [version for version in versions if version not in group.label]
         group.label = ", ".join(filter(None, [group.label, *unsaid]))
-        label = printable(group.label or "all runs" * (len(groups) == 1) or "unnamed")
+        label = printable(group.label or nameless)
         taken[label] += 1  # shortened values can coincide
         group.label = label if taken[label] == 1 else f"{label} ({taken[label]})"
 
@@ -160,6 +165,8 @@ def tell_apart(groups: list[Group]) -> None:
 
 
 def differing_keys(groups: list[Group]) -> list[str]:
+    """Rules lack most settings, so they count only among themselves."""
+    groups = [group for group in groups if not group.is_rule] or groups
     keys = dict.fromkeys(key for group in groups for key in group.settings if key != "name")
     return [key for key in keys if len({group.settings.get(key) for group in groups}) > 1]
 

@@ -54,8 +54,11 @@ def render(study: Study) -> str:
     names = [f"{evaluation} {tag}" if evaluation else tag for tag in (*study.shown, "constraints")]
     *stems, last_stem = file_stems(names)
     for tag, stem in zip(study.shown, stems, strict=True):
-        caption = study.labels(tag) + figures + (against or "")
+        paired = ", paired by episode" * all(r.paired for r in study.results[tag] if r.difference)
+        caption = study.labels(tag) + figures + (against + paired if against else "")
         parts += _tables(caption, stem, tables.metric_table(study, tag), tables.name_columns(study))
+    for number, (caption, rows) in enumerate(tables.aggregate_tables(study).items(), 1):
+        parts += _tables(caption, f"aggregate-{number}", rows, names=1)
     parts += _tables(f"Constraints{figures}", last_stem, tables.constraint_table(study), names=2)
     return "\n".join([*parts, "\\reportend\n"])
 

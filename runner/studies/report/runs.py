@@ -17,13 +17,13 @@ from typing import Any
 from runner.config.learners import learner_defaults
 from runner.core.findings import Fault, brief, fault, some
 from runner.core.settings import Config
-from runner.core.totals import EVALUATION_PREFIX, EXPLOIT_PREFIX
+from runner.core.totals import EVALUATION_PREFIX, EXPLOIT_PREFIX, RULE_PREFIX, SCRIPT_PREFIX
+from runner.store.catalogue import holds_run
 from runner.store.evaluations import FOLDER
 from runner.store.files import read_json, write_text
 from runner.store.folder import DESCRIPTIONS, FINISHED, RunFolder
 from runner.studies.sweeps.manifest import MANIFEST, Manifest
 
-RUN_FILES = {"config.yaml", "provenance.json", "metrics.jsonl", "summary.json"}
 # What reading raises for a file that is torn, or that has been edited into another shape.
 DAMAGE = (Fault, AttributeError, KeyError, TypeError, ValueError)
 VARIABLES = "hydra.job.env_set"
@@ -49,6 +49,8 @@ class Run:
     further_settings: dict[str, str] = field(default_factory=dict)  # that its config lacks
     overruled: dict[str, str] = field(default_factory=dict)  # each refusal's message, by its code
     caveats: list[str] = field(default_factory=list)  # the codes of a named evaluation's warnings
+    of_rule: dict[str, float] = field(default_factory=dict)  # as `final`, for its `eval.baseline`
+    is_rule: bool = False  # it only stands for those figures
 
     @property
     def seed(self) -> str:
@@ -69,8 +71,7 @@ def find_runs(roots: list[Path]) -> list[Run]:
                 continue
             visited.add(real)
             children[:] = sorted(child for child in children if not child.startswith("."))
-            # One such file proves nothing: a user's conf/ may hold a config.yaml too.
-            if len(RUN_FILES.intersection(files)) > 1:
+            if holds_run(files):
                 runs[real] = read_run(folder)
                 children[:] = [child for child in children if child != FOLDER]  # with deviators
             for job in _jobs_of_sweep(folder) if MANIFEST in files else ():
@@ -149,6 +150,7 @@ def _with_results(run: Run, folder: RunFolder, summary: dict[str, Any]) -> Run:
         run,
         env_sources=folder.env_sources(),
         final=final_figures(summary["metrics"]),
+        of_rule=rule_figures(summary["metrics"]),
         warned=sorted({code for each in verdicts for code in each.get("warnings", ())}),
         inputs={name: tuple(hashes) for name, hashes in folder.inputs().items()},
         records_cuts=provenance.exists() and "inputs" in read_json(provenance),
@@ -189,6 +191,17 @@ def final_figures(metrics: dict[str, Any]) -> dict[str, float]:
         tag.removeprefix(EVALUATION_PREFIX): value
         for tag, value in _numbers(metrics).items()
         if tag.startswith((EVALUATION_PREFIX, EXPLOIT_PREFIX))
+    }
+
+
+def rule_figures(metrics: dict[str, Any]) -> dict[str, float]:
+    """In a contest there are only the returns of each policy's seats."""
+    figures = _numbers(metrics).items()
+    by_policy = {
+        t.replace(SCRIPT_PREFIX, "return/", 1): x for t, x in figures if t.startswith(SCRIPT_PREFIX)
+    }
+    return by_policy | {
+        t.removeprefix(RULE_PREFIX): x for t, x in figures if t.startswith(RULE_PREFIX)
     }
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from runner.core.samples import Difference, t_quantile
 
 ENOUGH_SEEDS = 3  # for a verdict; two seeds can agree closely by luck
-MOST_POINTS = 500  # on a curve
+BINS = 40  # of a curve's steps
 
 
 class Estimate(NamedTuple):
@@ -25,13 +25,14 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Curve:
-    """A learning curve: the mean over seeds, with its interval. Every field is [points]."""
+    """A learning curve: the mean over seeds, with its interval. Its arrays are [points]."""
 
     steps: np.ndarray
     seeds: np.ndarray  # how many have data there
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    bin_width: float  # in steps; 0 if it has each batch's value
 
 
 def column_means(samples: np.ndarray, confidence: float) -> tuple[np.ndarray, ...]:
@@ -86,14 +87,25 @@ def number(value: float, error: float, sign: str = "") -> str:
 
 
 def curve(seeds: list[list[dict[float, float]]], confidence: float) -> Curve:
-    """Average `{steps: value}` series, given by seed and then by run, on one grid of steps."""
+    """Average `{steps: value}` series, given by seed and then by run, on one grid of steps.
+
+    Past `BINS` points, each is the mean within one of so many equal bins, and lies in its middle.
+    """
     grid = np.array(sorted({steps for runs in seeds for series in runs for steps in series}))
-    if len(grid) > MOST_POINTS:
-        grid = grid[np.linspace(0, len(grid) - 1, MOST_POINTS).round().astype(int)]
+    width = grid[-1] / BINS if len(grid) > BINS else 0
+    grid = (np.arange(BINS) + 0.5) * width if width else grid
 
     def on_grid(series: dict[float, float]) -> np.ndarray:
-        steps, values = zip(*sorted(series.items()), strict=True)
+        steps, values = np.array(sorted(series.items())).T
+        if width:
+            bins, its_bin = np.unique(np.ceil(steps / width).clip(1, BINS), return_inverse=True)
+            steps, values = (
+                (bins - 0.5) * width,
+                np.bincount(its_bin, values) / np.bincount(its_bin),
+            )
         return np.interp(grid, steps, values, left=np.nan, right=np.nan)
 
     by_seed = [column_means(np.array([on_grid(s) for s in runs]), confidence)[1] for runs in seeds]
-    return Curve(grid, *column_means(np.array(by_seed), confidence))
+    count, mean, low, high = column_means(np.array(by_seed), confidence)
+    seen = count > 0
+    return Curve(grid[seen], count[seen], mean[seen], low[seen], high[seen], width)

@@ -12,19 +12,22 @@ from statistics import fmean
 from runner.core.constraints import Bounds, Constraint, constraints_in
 from runner.core.findings import Fault, fault, nearest, some
 from runner.core.schema import typed_section
-from runner.core.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL
+from runner.core.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL, HEADLINE
 from runner.studies.report import statistics
+from runner.studies.report.aggregate import Aggregate
 from runner.studies.report.axis import Axis, with_setting
-from runner.studies.report.baselines import Baselines
+from runner.studies.report.baselines import Baselines, paired_seeds
 from runner.studies.report.evaluated import as_evaluated
 from runner.studies.report.groups import Group, by_seed, group_runs, rank
 from runner.studies.report.labels import Labels
+from runner.studies.report.rules import rules_of
 from runner.studies.report.runs import Run
 from runner.studies.report.statistics import ENOUGH_SEEDS, Curve, Estimate
+from runner.studies.report.tradeoffs import Tradeoff
 from runner.studies.report.versions import with_versions
 from runner.studies.report.warnings import warnings_about
 
-HEADLINE, TOTAL = "episode/return", "episode/total_return"
+TOTAL = "episode/total_return"
 MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
 
 
@@ -39,6 +42,7 @@ class Result:
     flat: bool  # nothing was trained, so `final` holds at every step
     difference: Estimate | None = None
     verdict: str = ""
+    paired: int = 0  # the seeds of the difference, if it is paired
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Options:
     evaluation: str | None = None
     x: str | None = None
     labels: Labels = field(default_factory=Labels)
+    maximize: Sequence[str] = ()  # tags or patterns
 
 
 @dataclass
@@ -89,6 +94,16 @@ class Study:
     left_out: list[Run]
     warnings: list[str]
     constraints: list[ConstraintResult]  # for each group and each of its constraints
+    tradeoff: Tradeoff | None
+    aggregate: Aggregate | None
+
+    def finals(self, tag: str) -> dict[Group, Estimate]:
+        return {result.group: result.final for result in self.results[tag] if result.final}
+
+    def front(self, tag: str) -> list[Group]:
+        """Empty without a metric on the other axis."""
+        tradeoff = self.tradeoff
+        return tradeoff.front(tag, self.finals(tag)) if tradeoff and tag != tradeoff.tag else []
 
     @property
     def labels(self) -> Labels:
@@ -106,23 +121,25 @@ def make_study(runs: list[Run], options: Options) -> Study:
     """Group the runs, and compare the groups on the metrics that were asked for."""
     if options.evaluation is not None:
         runs = as_evaluated(runs, options.evaluation)
-    if options.x is not None:
-        runs = with_setting(runs, options.x)
-    runs = with_versions(runs)
-    groups = group_runs(runs)
-    axis = None if options.x is None else Axis.of(groups, options.x)
+    x = options.x and options.x.removeprefix("eval/")
+    is_metric = bool(x and "/" in x and not x.startswith(("metrics.", "constraints.")))
+    runs = with_versions(with_setting(runs, x) if x and not is_metric else runs)
+    groups = group_runs([*runs, *rules_of(runs)])
+    axis = Axis.of(groups, x) if x and not is_metric else None
     groups = axis.in_order() if axis else groups
-    baselines = None if options.baseline is None else Baselines.find(groups, options.baseline)
-    tags = matching_tags(runs, options.metrics) if options.metrics else default_tags(groups)
+    baselines, trained = _baselines(groups, options), [g for g in groups if not g.is_rule]
+    tags = matching_tags(runs, options.metrics) if options.metrics else default_tags(trained)
+    tradeoff = _tradeoff(runs, groups, x, options) if x and is_metric else None
+    tags = [*dict.fromkeys([*tags, tradeoff.tag])] if tradeoff else tags
     options.labels.require_known(_names(runs, groups, axis, baselines), "report-input")
     results = {tag: compare(groups, baselines, tag, options.confidence) for tag in tags}
     if TOTAL in results and not options.metrics:
         results[TOTAL] = [result for result in results[TOTAL] if _adds_up(result.group)]
     shown = tags if options.metrics else tags[:MOST_METRICS]
-    warnings = list(warnings_about(groups, shown))
+    warnings = list(warnings_about(trained, shown))
     warnings += baselines.warnings(groups) if baselines else []
     warnings += axis.warnings if axis else []
-    if few := [group.label for group in groups if len(by_seed(group.finished)) < ENOUGH_SEEDS]:
+    if few := [group.label for group in trained if len(by_seed(group.finished)) < ENOUGH_SEEDS]:
         warnings.append(
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
             f"seeds and a verdict on a difference {ENOUGH_SEEDS}"
@@ -132,13 +149,36 @@ def make_study(runs: list[Run], options: Options) -> Study:
     if hidden := tags[len(shown) :]:
         warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")
     left_out = [run for run in runs if run.problem]
-    constraints = list(_constraint_results(groups, options.confidence))
-    return Study(options, groups, baselines, axis, results, shown, left_out, warnings, constraints)
+    constraints = list(_constraint_results(trained, options.confidence))
+    returns = {g: [*summarise(g, HEADLINE, options.confidence).values.values()] for g in groups}
+    aggregate = Aggregate.of({g: x for g, x in returns.items() if x}, options.confidence)
+    figures = results, shown, left_out, warnings, constraints, tradeoff, aggregate
+    return Study(options, groups, baselines, axis, *figures)
+
+
+def _baselines(groups: list[Group], options: Options) -> Baselines | None:
+    """Unasked, the runs' own rule, if each group has but one."""
+    if options.baseline is not None:
+        return Baselines.find(groups, options.baseline)
+    with suppress(Fault):
+        if rules := [group for group in groups if group.is_rule]:
+            return Baselines.among(groups, rules, "rule")
+    return None
+
+
+def _tradeoff(runs: list[Run], groups: list[Group], x: str, options: Options) -> Tradeoff:
+    tag, confidence = matching_tags(runs, [x])[0], options.confidence
+    finals = {g: final for g in groups if (final := summarise(g, tag, confidence).final)}
+    if not finals:
+        raise fault("report-input", f"--x {x} is logged in training only, and not in evaluation")
+    bounds = (each.constraint for each in _constraint_results(groups, confidence))
+    floors = [constraint.tag for constraint in bounds if constraint.sign < 0]
+    return Tradeoff(tag, finals, [*floors, *matching_tags(runs, options.maximize)])
 
 
 def _constraint_results(groups: list[Group], confidence: float) -> Iterator[ConstraintResult]:
     for group in (group for group in groups if group.finished):
-        section = group.finished[0].config["constraints"]
+        section = group.finished[0].config.get("constraints", {})
         with suppress(Fault):  # the file has been edited
             for each in constraints_in(typed_section(dict[str, Bounds], section, "constraints")):
                 result = summarise(group, each.tag, confidence)
@@ -200,21 +240,35 @@ def compare(
 ) -> list[Result]:
     """Each group's result on one metric, with its difference from its baseline."""
     results = [summarise(group, tag, confidence) for group in groups]
-    values_of = {result.group: list(result.values.values()) for result in results}
+    values_of = {result.group: result.values for result in results}
     for result in results if baselines else ():
         assert baselines
-        values, baseline = values_of[result.group], baselines.of.get(result.group)
+        baseline = baselines.of.get(result.group)
         if result.group in baselines.groups:
             result.verdict = "baseline"
         elif not baseline:
-            result.verdict = "no match" if values else ""
-        elif values and (baseline_values := values_of[baseline]):
-            result.difference = statistics.difference(values, baseline_values, confidence)
-            result.verdict = statistics.verdict(
-                result.difference, min(len(values), len(baseline_values))
+            result.verdict = "no match" if result.values else ""
+        elif result.values and values_of[baseline]:
+            _set_against(
+                result, values_of[baseline], paired_seeds(result.group, baseline), confidence
             )
+    results = [result for result in results if result.final or not result.group.is_rule]
     # A group may lack a metric, as when policy ids differ, but none may miss the headline.
     return [result for result in results if result.final or result.curve or tag == HEADLINE]
+
+
+def _set_against(
+    result: Result, theirs: dict[str, float], alike: set[str], confidence: float
+) -> None:
+    """Seeds that met the same episodes are paired, unless that would leave out half of them."""
+    ours = result.values
+    gaps = [ours[seed] - theirs[seed] for seed in ours if seed in alike and seed in theirs]
+    seeds, most = sorted([len(ours), len(theirs)])
+    if len(gaps) >= min(seeds, ENOUGH_SEEDS) and 2 * len(gaps) > most:
+        result.difference, result.paired = statistics.estimate(gaps, confidence), len(gaps)
+    else:
+        result.difference = statistics.difference([*ours.values()], [*theirs.values()], confidence)
+    result.verdict = statistics.verdict(result.difference, result.paired or seeds)
 
 
 def summarise(group: Group, tag: str, confidence: float) -> Result:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from runner.core.findings import brief
 from runner.store.files import Row
+from runner.studies.report.aggregate import THRESHOLDS, Aggregate
 from runner.studies.report.groups import VERSION, Group, as_number, differing_keys
 from runner.studies.report.statistics import rounded
 from runner.studies.report.study import Study
@@ -20,7 +21,7 @@ def name_columns(study: Study) -> int:
 
 def metric_table(study: Study, tag: str) -> list[list[str]]:
     """A header and a row for each group, or nothing for a metric that evaluation lacks."""
-    results, names = study.results[tag], name_columns(study)
+    results, names, front = study.results[tag], name_columns(study), study.front(tag)
     if all(result.curve and not result.final for result in results):
         return []
     header = [study.labels(study.axis.key), "group"][:names] if study.axis else ["group"]
@@ -37,7 +38,37 @@ def metric_table(study: Study, tag: str) -> list[list[str]]:
                 result.verdict,
             ]
         )
-    return rows if study.baselines else [row[: names + MEAN_COLUMNS] for row in rows]
+    rows = rows if study.baselines else [row[: names + MEAN_COLUMNS] for row in rows]
+    marks = ["Pareto front", *("yes" * (result.group in front) for result in results)]
+    return [[*row, mark] for row, mark in zip(rows, marks, strict=True)] if front else rows
+
+
+def aggregate_tables(study: Study) -> dict[str, list[list[str]]]:
+    """By their captions. Nothing, unless several methods have met several envs."""
+    if not (aggregate := study.aggregate):
+        return {}
+    name, over = study.labels, f"over {aggregate.envs} envs"
+    means = [[name(method), *rounded(x)] for method, x in aggregate.means.items()]
+    pairs = [
+        [f"{name(a)} over {name(b)}", *rounded(x)] for (a, b), x in aggregate.improvements.items()
+    ]
+    return {
+        f"Interquartile mean {over}, of returns scaled from each env's worst run to its best": [
+            ["method", "IQM", study.interval],
+            *means,
+        ],
+        f"Probability of improvement {over}": [["methods", "probability", study.interval], *pairs],
+    }
+
+
+def aggregate_rows(aggregate: Aggregate) -> Iterator[Row]:
+    """The rows of aggregate.csv, header first."""
+    yield "statistic", "method", "against", "value", "low", "high"
+    yield from (("iqm", method, "", *x) for method, x in aggregate.means.items())
+    yield from (("improvement", *pair, *x) for pair, x in aggregate.improvements.items())
+    for method, shares in aggregate.profiles.items():
+        for threshold, x in zip(THRESHOLDS.round(2).tolist(), shares.T.tolist(), strict=True):
+            yield "profile", method, threshold, *x
 
 
 def _with_caveats(name: str, group: Group) -> str:
@@ -79,9 +110,11 @@ def report_rows(study: Study) -> Iterator[Row]:
         *("group", "metric", "seeds", "runs_left_out", "confidence", "mean", "low", "high"),
         *("baseline", "difference", "difference_low", "difference_high", "verdict", "values"),
         *("episodes_cut", "episodes_skipped", "overruled", "warned", *keys),
+        *("paired_seeds", "pareto_front"),
     )
     absent = ("", "", "")
     for tag, results in study.results.items():
+        front = study.front(tag)
         for result in results:
             group, baselines = result.group, study.baselines
             baseline = group if study.is_baseline(group) else baselines and baselines.of.get(group)
@@ -93,12 +126,13 @@ def report_rows(study: Study) -> Iterator[Row]:
                 "; ".join(f"seed {seed}: {value!r}" for seed, value in result.values.items()),
                 *(group.cut, group.skipped, group.overruled, group.warned),
                 *(_setting(group, key) for key in keys),
+                *(result.paired, int(group in front) if front else ""),
             )
 
 
 def setting_columns(study: Study) -> list[str]:
     """The axis's key, and every other that varies."""
-    names = ["name"] if len({group.setting("name") for group in study.groups}) > 1 else []
+    names = ["name"] if len({g.setting("name") for g in study.groups}) > 1 else []
     axis = [study.axis.key] if study.axis else []
     return list(dict.fromkeys([*axis, *names, *differing_keys(study.groups)]))
 

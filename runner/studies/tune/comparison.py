@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.resolver.display import table
+from runner.core.text_table import table
 from runner.store.files import Row
 from runner.studies.report import statistics
 from runner.studies.report.statistics import Estimate, rounded

@@ -33,7 +33,7 @@ class LoadedPolicies:
     """What `runner.load` returns: policies that act for one env copy, and remember its episode."""
 
     def __init__(self, plan: Plan, mapping: GivenMapping, seed: int | None) -> None:
-        self._facts, self._mask_key = plan.env, plan.settings.adapter.mask_key
+        self._facts, self.mask_key = plan.env, plan.settings.adapter.mask_key
         self._form = action_form(plan.settings.adapter.one_hot, plan.env.plain_actions)
         self._policy_set = acting_policies(plan)
         self._insight = Insight(plan)
@@ -150,7 +150,7 @@ class LoadedPolicies:
         if self._raw and (actor := self._actors.get(policy_set.policies[policy].id)):
             self._raw.require(encoded.flat[0, : reader.layout.reals], actor.observations)
         if masked or codecs.picks_padded(role):
-            offered = find_mask(self._mask_key, observation, info, path=codecs.mask_path[role])
+            offered = find_mask(self.mask_key, observation, info, path=codecs.mask_path[role])
             masks = self._masks(name, writer, offered, report)
             if isinstance(writer, PickCodec):
                 writer = _wide_enough(writer, encoded.lists, masks)
@@ -191,7 +191,7 @@ class LoadedPolicies:
                 "training had an action mask, and now there is none",
                 outside_a_run=True,
                 agents=(name,),
-                help=f'pass it as infos={{agent: {{"{self._mask_key}": mask}}}}',
+                help=f'pass it as infos={{agent: {{"{self.mask_key}": mask}}}}',
             )
         return []
 

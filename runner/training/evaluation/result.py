@@ -12,8 +12,8 @@ from runner.core.constraints import Constraint
 from runner.core.findings import Finding
 from runner.core.plan import Plan
 from runner.core.samples import LIKELY, Difference
+from runner.core.text_table import table
 from runner.core.totals import CUT, CUT_AT, EVALUATION_PREFIX, SKIPPED, EpisodeRecord, Totals
-from runner.resolver.display import table
 
 MOST_ROWS = 24  # of the table
 

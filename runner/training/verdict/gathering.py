@@ -58,17 +58,22 @@ def gather(
 
 def play_scripts(
     evidence: Sequence[Evidence], evaluator: Evaluator, trained: list[EpisodeRecord]
-) -> None:
-    """`eval.baseline` plays for one side at a time. Without it, the teachers all play at once."""
+) -> list[EpisodeRecord]:
+    """`eval.baseline` plays for one side at a time. Without it, the teachers all play at once.
+
+    Returns the episodes in which the baseline had all the learners' seats, if it had.
+    """
     count, twins = evaluator.settings.eval.episodes, {each.number: each for each in trained}
-    if evaluator.settings.eval.baseline:
-        played = _by_side(evidence, evaluator, Baseline, count)
+    if rule := evaluator.settings.eval.baseline:
+        played = list(_by_side(evidence, evaluator, Baseline, count))
     else:
         taught = [each for each in evidence if each.policy.settings.teacher]
-        played = _on_side(taught, (), evaluator, Scripted, count)
+        played = list(_on_side(taught, (), evaluator, Scripted, count))
     for each, episode, side in played:
         if twin := twins.get(episode.number):
             each.add_scripted(episode, twin, side)
+    at_once = all(each.in_team or (len(evidence) == 1 and len(each.sides) < 2) for each in evidence)
+    return [episode for each, episode, _ in played if rule and at_once and each is evidence[0]]
 
 
 def _play_at_random(

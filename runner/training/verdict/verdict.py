@@ -15,8 +15,14 @@ from runner.core.batch import Batch
 from runner.core.findings import Fault, Finding, printable
 from runner.core.plan import Plan, PolicyPlan
 from runner.core.samples import CERTAIN, Difference, describe, mean
-from runner.core.totals import BASELINE_PREFIX, EVALUATION_PREFIX, SCRIPT_PREFIX
-from runner.resolver.display import table
+from runner.core.text_table import table
+from runner.core.totals import (
+    BASELINE_PREFIX,
+    EVALUATION_PREFIX,
+    RULE_PREFIX,
+    SCRIPT_PREFIX,
+    Totals,
+)
 from runner.rollout.episode_stats import RETURN
 from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult
@@ -41,10 +47,13 @@ class Verdict:
 
     evidence: list[Evidence]
     findings: list[tuple[str, Finding]] = field(default_factory=list)  # with the policy's label
+    of_rule: Totals = field(default_factory=Totals)  # where it plays without any network
 
     def play_scripts(self, evaluator: Evaluator, evaluation: EvalResult) -> None:
         try:
-            play_scripts(self.evidence, evaluator, evaluation.episodes)
+            for episode in play_scripts(self.evidence, evaluator, evaluation.episodes):
+                for tag, value in episode.metrics.items():
+                    self.of_rule.add(tag, value, 1)
         except Fault as refusal:  # a comparison is not worth a run
             cause = refusal.findings[0]
             message = f"the script could not be compared with: {cause.message}"
@@ -65,7 +74,7 @@ class Verdict:
         return list(lines.values())[:MOST_ROWS]
 
     def tags(self) -> dict[str, float]:
-        return {
+        return {RULE_PREFIX + tag: value for tag, value in self.of_rule.means().items()} | {
             prefix + each.policy.label: fmean(returns)
             for each in self.evidence
             for prefix, returns in (

@@ -16,7 +16,7 @@ def figures(row, *columns):
 def test_a_study_with_a_known_answer(make_run, report, read_csv, tmp_path):
     for seed in range(3):
         make_run(f"ppo/{seed}", seed, 11 + seed, curve={100: seed, 200: 10 + seed}, name="ppo")
-        make_run(f"random/{seed}", seed, 1 + seed, curve={}, name="random")
+        make_run(f"random/{seed}", 3 + seed, 1 + seed, curve={}, name="random")
     printed = report("--baseline", "random")
 
     ppo, random = read_csv("report.csv")

@@ -15,7 +15,7 @@ def test_the_page_in_a_browser(make_run, report, tmp_path):
         pytest.skip("chromium is not on PATH")
     for seed in range(3):
         make_run(f"a{seed}", seed, {"episode/return": 11 + seed, METRIC: 1}, name=NAME)
-        make_run(f"b{seed}", seed, 1 + seed, curve={}, name="random")
+        make_run(f"b{seed}", 5 + seed, 1 + seed, curve={}, name="random")
     make_run("c", 3, name=NAME, status="failed")
     report("--baseline", "random")
     alone = tmp_path / "mailed" / "report.html"

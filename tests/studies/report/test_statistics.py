@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from runner.studies.report.statistics import (
-    MOST_POINTS,
+    BINS,
     Estimate,
     curve,
     difference,
@@ -61,7 +61,9 @@ def test_curves_interpolate_between_grids_and_never_extrapolate():
     assert_allclose(found.high - found.mean, [12.706205] * 3 + [np.nan], rtol=1e-6)
 
 
-def test_a_long_curve_is_thinned_and_keeps_its_ends():
-    found = curve([[{steps: 2 * steps for steps in range(1, 5001)}]], 0.95)
-    assert (len(found.steps), found.steps[0], found.steps[-1]) == (MOST_POINTS, 1, 5000)
-    assert_allclose(found.mean, 2 * found.steps)
+def test_a_long_curve_is_averaged_within_bins_and_an_early_end_stays_early():
+    zigzag = {steps: steps + 1000 * (-1) ** steps for steps in range(1, 100 * BINS + 1)}
+    found = curve([[zigzag], [{s: x for s, x in zigzag.items() if s <= 300}]], 0.95)
+    assert (found.bin_width, found.steps.tolist()) == (100, list(range(50, 100 * BINS, 100)))
+    assert_allclose(found.mean, found.steps + 0.5)
+    assert found.seeds.tolist() == [2] * 3 + [1] * (BINS - 3)

@@ -1,4 +1,4 @@
-"""The product of two small matrices, in a third of the time that BLAS takes to pack and multiply."""
+"""The product of two small matrices. BLAS would spend most of its time on packing them."""
 
 from __future__ import annotations
 

@@ -1,0 +1,3 @@
+# TensorBoard and metrics.jsonl alone. The other options add a tracker to them.
+mlflow: false
+wandb: false

@@ -1,0 +1,1 @@
+"""Experiment trackers, which get a copy of what a run logs."""
