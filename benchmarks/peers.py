@@ -178,8 +178,9 @@ def benchmarl(job: argparse.Namespace) -> None:
             model_config=network,
             seed=0,
             config=config,
-            callbacks=[Goal()],
         )
+        experiment.callbacks.append(goal := Goal())  # only now, or it would be pickled
+        goal.experiment = experiment
         experiment.run()
     check_steps(job, experiment.total_frames)
 
