@@ -63,11 +63,7 @@ def check_action_forms(opener: Opener, where: str, usual: list[int]) -> Iterator
         one_hot = opener.varied(one_hot=True)
         if None not in (plays := [_play(one_hot, 0), _play(one_hot, 1)]) and plays[0] != plays[1]:
             message = "actions have no effect, but they do if they come as one-hot vectors"
-            found = Finding("reads-one-hot", message, "repair", where, changes={"one_hot": True})
-            if known.api == "gymnasium":  # it knows no such form, so `step` may simply be wrong
-                help = "if `step` really wants a vector, add adapter.one_hot=true"
-                found = replace(found, level="warning", changes={}, help=help)
-            yield found
+            yield Finding("reads-one-hot", message, "repair", where, changes={"one_hot": True})
     elif adapter.plain_actions == AUTO and known.plain_actions:
         numpy = replace(opener, agent_spaces=replace(known, plain_actions=False))
         if _play(numpy, 0) not in (None, usual):
