@@ -37,7 +37,7 @@ def shortened(command):
         words.append("hydra.sweep.dir=SWEEP")
     if words[0] == "report" and not {"--metric", "--evaluation"} & {*words}:
         words += ["--metric", "episode/return"]  # each further one is five charts
-    if words[0] in ("report", "export", "--help") or words == ["resume", "SWEEP"]:
+    if words[0] in ("report", "export", "list", "pack", "--help") or words == ["resume", "SWEEP"]:
         return words
     if words[0] == "exploit":
         return [*words, "exploit.steps=256", "exploit.agents=1", "eval.episodes=4", *IN_ONE_PROCESS]

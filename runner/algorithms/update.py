@@ -108,7 +108,7 @@ class Updater:
         for name, batch in batches.items():
             policy = algorithm.policies[name]
             require_finite(policy, policy.weights.finite())
-            policy.observe(batch)  # only now, so that the update saw the features that acting saw
+            policy.observe(batch)  # only now, so that no feature moves within an update
         try:
             return {
                 str(tag): float(x.item() if hasattr(x, "item") else x) for tag, x in tags.items()

@@ -111,7 +111,9 @@ def _with_options(
             config[group] = with_whole_paths(new)
     if "resources" in groups:  # what the resolver chose for the run is chosen again
         typed = set(map(key_of, history))
-        open_again = [name for name in CHOSEN_RESOURCES if f"resources.{name}" not in typed]
+        open_again = [
+            name for name in (*CHOSEN_RESOURCES, "overlap") if f"resources.{name}" not in typed
+        ]
         config["resources"] |= {name: after["resources"][name] for name in open_again}
     return config
 

@@ -62,7 +62,7 @@ def typed(config: Config) -> Settings:
         "policies": {},  # they inherit, and would repeat what is wrong above them
         "metrics": _given(section("metrics")),
         "constraints": _given(dict(_by_metric(section("constraints")))),
-        "schedules": _given(dict(_dotted(section("schedules")))),
+        "schedules": _given(dict(dotted(section("schedules")))),
     }
     for name in ("wrappers", "callbacks"):
         entries = _given(section(name))
@@ -235,10 +235,10 @@ def _contradictions(settings: Settings) -> Iterator[Finding]:
         yield clash(message, "give another env to the evaluate command")
 
 
-def _dotted(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def dotted(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
         if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{name}.")
+            yield from dotted(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
 

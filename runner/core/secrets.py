@@ -16,6 +16,25 @@ from urllib.parse import quote
 # The variable that lists those to which the config refers. Child processes inherit it.
 NAMES = "MARL_RUNNER_SECRETS"
 SHORTEST = 6  # characters. A value such as 3 or `test` would be found in any text
+SECRET_WORD = (
+    r"(?:password|passwd|secret|credential|token|(?:api|access|private|secret|licen[cs]e)[_-]?key)"
+)
+# A private key, a URL with a password, or such a word before a value that is no code or reference.
+SECRET_TEXT = re.compile(
+    r"PRIVATE KEY-----|://[^\s/:@]+:[^\s/@$]+@|"
+    + SECRET_WORD
+    + r"""["']?[ \t]*[=:][ \t]*(?:["'][^\s"'{}]{12,}["']|"""
+    + r"""(?=[\w/+=-]*\d)[\w/+=-]{12,}(?![\w(.[]))""",
+    re.IGNORECASE,
+)
+
+
+def looks_secret(key: str, value: object) -> bool:
+    """Whether a setting seems to hold a password or a key as it is, and not a reference to one."""
+    if not isinstance(value, str) or len(value) < SHORTEST:
+        return False
+    is_named_so = re.search(f"{SECRET_WORD}$", key.lower()) and "${" not in value
+    return bool(is_named_so or SECRET_TEXT.search(value))
 
 
 def reference_to(name: str) -> str:

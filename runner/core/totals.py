@@ -14,7 +14,7 @@ SCRIPT_PREFIX = "baseline/script/"  # of what a policy's seats earn if `policy.i
 RULE_PREFIX = "baseline/rule/"  # of any tag of episodes in which `eval.baseline` has every seat
 EXPLOIT_PREFIX = "exploit/"  # of what the `exploit` command measures
 EXPLOIT_TOTAL, EXPLOIT_GAIN, EXPLOIT_RETURN = "exploit/total", "exploit/gain/", "exploit/return/"
-HEADLINE = "episode/return"
+RETURN, TOTAL_RETURN, LENGTH = "episode/return", "episode/total_return", "episode/length"
 SKIPPED = "episode/skipped"  # how many, over the whole run or the whole evaluation
 CUT, CUT_AT = "episode/cut", "episode/cut_at"  # the share of an evaluation's episodes; the step
 

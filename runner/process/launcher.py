@@ -53,15 +53,9 @@ class Lost(Exception):  # noqa: N818
     It `counts` as a loss unless it went down with another process that has counted.
     """
 
-    def __init__(
-        self,
-        how: str,
-        place: dict[str, Any] | None = None,
-        counts: bool = True,
-        status: int | None = None,
-    ) -> None:
-        super().__init__(how, place, counts, status)
-        self.how, self.place, self.counts, self.status = how, place or {}, counts, status
+    def __init__(self, how: str, place: dict[str, Any] | None = None, counts: bool = True) -> None:
+        super().__init__(how, place, counts)
+        self.how, self.place, self.counts = how, place or {}, counts
 
     @property
     def finding(self) -> Finding:

@@ -45,7 +45,7 @@ def describe(plan: Plan, most_rows: int | None = MOST_ROWS) -> str:
         else "one process with"
     )
     copies = f"{plan.copies:,} env {'copy' if plan.copies == 1 else 'copies'}"
-    copies += " each" * (plan.workers > 1) + ", playing on during the update" * plan.overlaps
+    copies += " each" * (plan.workers > 1) + ", a batch ahead of the update" * plan.overlaps
     lines = [
         f"env        {printable(plan.env.call)}",
         f"api        {API_NAMES[plan.env.api]}",

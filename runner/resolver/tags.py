@@ -69,6 +69,15 @@ def unknown_tags(
                 note = "your class lists what it logs in its class attribute `tags`"
             yield Finding("unknown-tag", message, level, note=note, help=nearest(tag, tags))
     yield from unseen_constraints(plan)
+    is_contest = plan.env.rivalry or plan.env.cancelling_rewards
+    if (
+        settings.train.stop.patience
+        and is_contest
+        and settings.record_rule != settings.checkpoint.best
+    ):
+        message = "among rivals, train.stop.patience cannot go by the mean return of all"
+        help = f"name the tag to improve, as in checkpoint.best=eval/return/{plan.labels[0]}"
+        yield Finding("bad-value", message, help=help)
     if (settings.train.stop.metric or "").startswith(EVALUATION_PREFIX) and not settings.eval.every:
         message = "train.stop.metric names a tag of evaluation, which runs only at the end"
         yield Finding("unknown-tag", message, help="add eval.every=50000")

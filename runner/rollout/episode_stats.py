@@ -13,14 +13,21 @@ from runner.core.moments import Moments
 from runner.core.plan import Plan
 from runner.core.settings import AUTO, MetricRule
 from runner.core.state import EpisodeStatsState
-from runner.core.totals import AgentResult, EpisodeRecord, EpisodeReturns, Totals
+from runner.core.totals import (
+    LENGTH,
+    RETURN,
+    TOTAL_RETURN,
+    AgentResult,
+    EpisodeRecord,
+    EpisodeReturns,
+    Totals,
+)
 from runner.environments.vector.base import VectorEnv
 from runner.environments.vector.timestep import TimeStep
 from runner.rollout.decisions import DecisionTable
 from runner.rollout.matchmaking.base import Assigner
 from runner.rollout.outcomes import Outcomes
 
-RETURN, TOTAL_RETURN, LENGTH = "episode/return", "episode/total_return", "episode/length"
 # The other rules add up their values: `sum`, and `mean`, which divides when the episode ends.
 REDUCERS: dict[str, Any] = {"last": lambda old, new: new, "min": np.minimum, "max": np.maximum}
 

@@ -26,6 +26,7 @@ from runner.usercode.inputs import hashes_of_run
 from runner.usercode.project import Project
 
 TUNING = "tune.json"  # marks the folder of a tuning
+RESUMED = "# resumed at step "  # in overrides.yaml
 FAILED_EPISODE = "failed_episode.json"
 # While a finished run trains on, this holds the files that described it when it had finished.
 FINISHED = "finished.json"
@@ -115,7 +116,7 @@ class RunFolder:
             file = path / "overrides.yaml"
             before = yaml_files.read_text(file).removeprefix("[]\n") if file.exists() else ""
             later = yaml_files.dump(list(resumed_with))
-            write_text(file, f"{before}# resumed at step {progress.steps}\n{later}")
+            write_text(file, f"{before}{RESUMED}{progress.steps}\n{later}")
         # Last: from here on, the folder holds a run.
         write_json(path / "plan.json", format.write_plan(plan, project), format.FORMAT)
         (path / FAILED_EPISODE).unlink(missing_ok=True)
@@ -155,9 +156,14 @@ class RunFolder:
 
     def overrides(self) -> list[str]:
         """What was typed to start the run and to resume it, oldest first."""
+        return [override for command in self.commands() for override in command]
+
+    def commands(self) -> list[list[str]]:
+        """The same, for the start and then for each resume that had overrides."""
         file = self.path / "overrides.yaml"
-        typed = yaml_files.parse_value(yaml_files.read_text(file), file) if file.exists() else []
-        return [str(override) for override in typed or []]
+        parts = (yaml_files.read_text(file) if file.exists() else "").split(RESUMED)
+        texts = [parts[0], *(part.partition("\n")[2] for part in parts[1:])]
+        return [list(map(str, yaml_files.parse_value(text, file) or [])) for text in texts]
 
     def plan(self) -> StoredPlan:
         stored = read_json(self.path / "plan.json")

@@ -118,11 +118,14 @@ def is_held(folder: Path) -> bool:
     with suppress(OSError):
         if time.time() - (folder / LEASE).stat().st_mtime < SILENCE:
             return True
-    with suppress(OSError), (folder / LOCK).open("r+b") as file:
+    mode = (
+        "r+b" if os.access(folder / LOCK, os.W_OK) else "rb"
+    )  # NFS locks only what may be written
+    with suppress(OSError), (folder / LOCK).open(mode) as file:
         try:
             _set_lock(file.fileno(), held=True)
         except OSError as error:
-            return error.errno not in NO_LOCKS
+            return error.errno in (errno.EAGAIN, errno.EACCES)
         _set_lock(file.fileno(), held=False)
     return False
 

@@ -52,7 +52,7 @@ def config(stored: Config) -> Config:
         stored = merged(OLD_SETTINGS, stored)
         stored["policy"] = _policy(stored["policy"])
         stored["policies"] = {k: _policy(v or {}) for k, v in stored.get("policies", {}).items()}
-    return dict(merged(defaults(), stored))
+    return dict(merged(merged(defaults(), {"resources": {"overlap": False}}), stored))
 
 
 def _policy(section: Config) -> Config:

@@ -9,9 +9,8 @@ from typing import Any
 
 from runner.core.findings import printable
 from runner.core.settings import key_of
-from runner.core.totals import EVALUATION_PREFIX
+from runner.core.totals import EVALUATION_PREFIX, RETURN
 from runner.process.console import Console
-from runner.rollout.episode_stats import RETURN
 from runner.store.evaluations import FOLDER, StoredEvaluation, timed_folder
 from runner.store.files import require_writable, write_bytes, write_text
 from runner.store.format import write_episode_record

@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from runner.core.findings import brief, fault
 from runner.core.text_table import table
@@ -15,6 +14,7 @@ from runner.store.catalogue import ListedRun, run_named, runs_below
 
 HEADER = ("folder", "name", "env", "state", "steps", "return", "age", "overrides")
 UNSHOWN = ("name=", "env=", "env._target_=", "env.id=", "hydra.")  # other columns tell them
+ALL_STATES = ("running", "finished", "stopped", "failed")
 UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
@@ -28,6 +28,8 @@ def list_runs(
         if everything and not (equals and any(_values(run, key) for run in everything)):
             help = "filter by a dotted key of the config, by a group such as env, or by state"
             raise fault("bad-override", f"no run has the setting {key}", help=help)
+        if key == "state" and not any(_matches(state, wanted) for state in ALL_STATES):
+            raise fault("bad-value", f"state must be one of {', '.join(ALL_STATES)}, not {wanted}")
         runs = [run for run in runs if any(_matches(x, wanted) for x in _values(run, key))]
     with suppress(BrokenPipeError):  # as after `| head`
         print(_described(runs) if runs else f"no runs{' match' * bool(everything)}", flush=True)
@@ -63,15 +65,19 @@ def _matches(value: object, wanted: str) -> bool:
 
 
 def _described(runs: list[ListedRun]) -> str:
+    """What all were given stands below the table, so that it cannot crowd out what differs."""
+    typed = [[o.lstrip("+") for o in run.overrides] for run in runs]
+    typed = [[each for each in own if not each.startswith(UNSHOWN)] for own in typed]
+    common = [each for each in typed[0] if len(runs) > 1 and all(each in own for own in typed)]
     rows = [
         [
-            *(Path(run).as_posix(), brief(run.name, 30), brief(run.env, 30), run.state),
+            *(run.dir.as_posix(), brief(run.name, 30), brief(run.env, 30), run.state),
             *(f"{run.metrics.get('steps', 0):,}", _result(run), _age(time.time() - run.began)),
-            brief(" ".join(each for each in run.overrides if not each.startswith(UNSHOWN)), 100),
+            brief(" ".join(each for each in own if each not in common), 160),
         ]
-        for run in runs
+        for run, own in zip(runs, typed, strict=True)
     ]
-    return table(HEADER, rows)
+    return table(HEADER, rows) + f"\nall have: {brief(' '.join(common), 400)}" * bool(common)
 
 
 def _result(run: ListedRun) -> str:

@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from runner.core.findings import Fault, brief, some
+from runner.core.findings import Fault, brief
 from runner.core.secrets import concealed
 from runner.environments.external import ANSWER, PROTOCOL, encode, space_of
 from runner.training.evaluation.loaded import LoadedPolicies
@@ -38,13 +38,15 @@ class Server:
             raise ValueError(f"this is protocol {PROTOCOL}")
         if "protocol" in line or "reset" in line:
             return self._reset(key)
-        if not isinstance(observations := line.get("observations"), dict) or line.keys() - KEYS:
-            raise ValueError(
-                f"a line holds observations by agent, and any of {some(sorted(KEYS), 9)}"
-            )
+        if unknown := sorted(line.keys() - KEYS):
+            raise ValueError(f"the key {unknown[0]} is none of {', '.join(sorted(KEYS))}")
+        if not isinstance(observations := line.get("observations"), dict):
+            raise ValueError("a line must hold observations, in an object by agent")
         episode = self.episodes.get(key) or self._begin()
         flags = [line.get(name) or {} for name in ("terminated", "truncated")]
-        flags = [each if isinstance(each, dict) else {"__all__": True} for each in flags]
+        flags = [each if isinstance(each, dict) else {"__all__": each} for each in flags]
+        if any(flag not in (True, False) for each in flags for flag in each.values()):
+            raise ValueError("terminated and truncated must be true or false, or those by agent")
         ended = {agent for each in flags for agent, flag in each.items() if flag}
         playing = (episode.playing | observations.keys()) - ended
         if "__all__" in ended or (ended and not playing):
@@ -81,9 +83,9 @@ class Server:
 def serve_lines(
     policies: LoadedPolicies, lines: Iterable[bytes], answers: IO[str], greedy: bool | None
 ) -> None:
-    """One answer for each line that is not blank, until they end or nobody listens."""
+    """One answer for each line, until they end or nobody listens."""
     server = Server(policies, greedy)
-    for text in filter(bytes.strip, lines):
+    for text in lines:
         named = {}
         try:
             if not isinstance(line := json.loads(text), dict):

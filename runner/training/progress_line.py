@@ -8,9 +8,9 @@ from statistics import fmean
 
 from runner.core.callback import Callback, RunState
 from runner.core.findings import Fault, printable
+from runner.core.totals import RETURN
 from runner.process.console import Console
 from runner.rollout.actors import Baseline
-from runner.rollout.episode_stats import RETURN
 from runner.rollout.workers.tags import PHASES
 from runner.training.trainer import Trainer
 
@@ -37,9 +37,9 @@ class ProgressLine(Callback):
             return
         affordable = RULE_SHARE * (settings.train.horizon or 10**6) / plan.env.episode_length
         if count := int(min(RULE_EPISODES, affordable)):
-            learners = [policy.id for policy in plan.policies if policy.settings.learns]
+            learners = tuple(n for n, policy in enumerate(plan.policies) if policy.settings.learns)
             with suppress(Fault):  # which the verdict will meet again, and tell
-                played = self.trainer.evaluator().with_actor(count, Baseline, learners)
+                played = self.trainer.evaluator().glimpse(count, Baseline(learners))
                 returns = [each.metrics[RETURN] for each in played if RETURN in each.metrics]
                 self.baselines["your rule"] = fmean(returns) if returns else None
 
@@ -58,4 +58,6 @@ class ProgressLine(Callback):
         words = [f"return {overall:.4g}"]
         words += (f"{name} {x:.4g}" for name, x in self.baselines.items() if x is not None)
         own = [f"{printable(tag.removeprefix('return/'))} {x:.3g}" for tag, x in means.items()]
-        return words + [f"({', '.join(own)})"] * (1 < len(own) <= MOST_RETURNS)
+        return words + [f"({', '.join(own)})"] * (
+            len(set(means.values())) > 1 and len(own) <= MOST_RETURNS
+        )

@@ -19,7 +19,7 @@ def time_spent(plan: Plan, seconds: dict[str, float], total: float) -> str:
         "waiting": "a larger train.batch_size, or a run long enough to repay starting workers",
         "update": _for_the_update(plan),
     }[longest]
-    shares += ", beside play" * plan.overlaps
+    shares += ", beside play" * (plan.overlaps and plan.workers > 0)
     return f"time: {total:,.1f} s ({shares})\n      what would help most is {cure}"
 
 

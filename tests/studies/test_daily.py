@@ -16,6 +16,7 @@ import support
 from run_envs import Cue, weights
 
 import runner
+from runner.core.secrets import looks_secret
 from runner.environments.external import encode
 from runner.store.folder import RunFolder
 from runner.store.lock import FolderLock
@@ -114,6 +115,7 @@ def test_a_pack_repeats_elsewhere_and_holds_no_secret(project, tmp_path, monkeyp
     given = [f"+env.demand={project / 'demand.txt'}", "+env.x=[login.txt,id.pem,../outside.txt]"]
     given += ["+env.key=${oc.env:SHOP_KEY}", "eval.baseline=rule.py:rule"]
     run = support.train("outputs/run", None, *SHOP, *given)
+    run = runner.resume(run, ["train.total_steps=192", "policy.lr=0.01"])
     trained = weights(run.dir)
     with zipfile.ZipFile(runner.pack("last", tmp_path / "study.zip")) as pack:
         assert not any(secret.encode() in pack.read(name) for name in pack.namelist())
@@ -130,8 +132,9 @@ def test_a_pack_repeats_elsewhere_and_holds_no_secret(project, tmp_path, monkeyp
     tags = "eval/episode/return", "baseline/rule/episode/return"
     again = runner.evaluate("run").metrics
     assert [again[tag] for tag in tags] == [run.metrics[tags[0]], 8]
-    command = next(line for line in page.splitlines() if "run_again" in line)
-    assert weights(runner.train(overrides=shlex.split(command)[3:]).dir) == trained
+    start, resume = (shlex.split(line)[3:] for line in page.splitlines() if "run_again" in line)
+    runner.train(overrides=start)
+    assert weights(runner.resume(resume[1], resume[2:]).dir) == trained
 
 
 def test_a_pack_refuses_a_typed_secret_and_spares_other_files(project, capsys):
@@ -144,6 +147,24 @@ def test_a_pack_refuses_a_typed_secret_and_spares_other_files(project, capsys):
     Path("demand.txt").write_text("3")
     runner.pack("run", "study.zip", include=["env.api_key"])
     assert "changed or gone since training: demand.txt" in capsys.readouterr().out
+    runner.evaluate("run", ["+env.secret_key=made-up-5678"])
+    with pytest.raises(runner.Fault, match="secret_key looks like a secret"):
+        runner.pack("run", "study.zip", include=["env.api_key"])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [
+        ("https://shop.invalid/a?token=abcdef1234567890", True),
+        ("db://user:made-up@shop.invalid", True),
+        ('SECRET_KEY = "Tr0ub4dor&3x.yz!"', True),
+        ("token = next_token_of_player2(board)", False),
+        ('api_key = os.environ["SHOP_API_KEY"]', False),
+        ("password=${oc.env:SHOP_PASSWORD1}", False),
+    ],
+)
+def test_what_looks_like_a_secret(text, is_secret):
+    assert looks_secret("env.x", text) == is_secret
 
 
 def served(monkeypatch, capsys, run, lines, *overrides):
@@ -159,7 +180,8 @@ def test_a_server_keeps_to_masks_and_goes_on_after_bad_lines(project, monkeypatc
     good = [seen | {"masks": {"agent": mask}} for mask in np.eye(3, dtype=int).tolist()]
     bad = [b"{", b"\xff", b"[1]", seen, {"obs": 1}, good[0] | {"observations": {"agent": [1, 2]}}]
     bad += [good[0] | {"observations": {"agent": [float("nan")]}}, seen | {"masks": 3}]
-    lines = [{"protocol": 1}, *bad, b" ", *good, seen | {"truncated": True}]
+    bad += [b" ", good[0] | {"truncated": "false"}]
+    lines = [{"protocol": 1}, *bad, *good, seen | {"truncated": True}]
     first, *answers, last = served(monkeypatch, capsys, run, lines)
     assert [*first, *last] == ["reset"] * 2
     assert [list(each) for each in answers[:-3]] == [["error"]] * len(bad)

@@ -12,6 +12,7 @@ from run_envs import Cue, untimed, weights
 import runner
 from runner.algorithms.ppo.learner import MOST_IMPORTANCE
 from runner.resolver.resolve import resolve
+from runner.store import migrate
 
 OVERLAP = ["resources.overlap=true", "mapping=shared"]
 
@@ -71,3 +72,7 @@ def test_auto_overlaps_where_cores_would_idle(env, cores, overrides, workers, ov
 def test_a_learner_that_cannot_lag_is_refused():
     with pytest.raises(runner.Fault, match="overlap=true needs PPO"):
         support.plan(Cue, *OVERLAP, "policy=dqn")
+
+
+def test_a_run_stored_without_the_setting_goes_on_without_overlap():
+    assert migrate.config({"policy": {"_target_": "runner.PPO"}})["resources"]["overlap"] is False

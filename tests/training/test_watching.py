@@ -19,6 +19,9 @@ class Wage(gymnasium.Env):
 
     observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Box(0, 2, ())
 
+    def __init__(self, password=""):
+        self.password = password
+
     def reset(self, seed=None, options=None):
         self.t = 0
         return 0, {}
@@ -67,6 +70,14 @@ def test_a_run_stops_for_patience_and_goes_on_with_more(tmp_path):
     assert runner.resume(run, ["train.stop.patience=3"]).history[-1]["steps"] == 512
     with pytest.raises(runner.Fault, match=r"add eval\.every"):
         support.plan(Wage, "train.stop.patience=2")
+    with pytest.raises(runner.Fault, match="among rivals"):
+        support.plan(
+            None,
+            "experiment=tictactoe",
+            "train.stop.patience=2",
+            "eval.every=64",
+            "check.steps=300",
+        )
 
 
 @pytest.mark.slow
@@ -91,10 +102,13 @@ def test_mlflow_gets_after_a_resume_what_its_failure_held_back(tmp_path, monkeyp
 
 
 @pytest.mark.slow
-def test_wandb_stays_offline_and_a_resume_keeps_its_id(tmp_path, monkeypatch, capsys):
+def test_wandb_stays_offline_and_a_resume_keeps_its_id(tmp_path, monkeypatch, capfd):
     pytest.importorskip("wandb")
     monkeypatch.delenv("WANDB_MODE", raising=False)
-    runner.resume(support.train(tmp_path, Wage, "loggers=wandb"), ["train.total_steps=192"])
+    runner.resume(
+        support.train(tmp_path, Wage, "loggers=wandb", "+env.password=made-up-1"),
+        ["train.total_steps=192"],
+    )
     tracked = json.loads((tmp_path / "wandb.json").read_text())
     parts = sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))
     assert ([part.stem for part in parts], tracked["steps"]) == ([f"run-{tracked['id']}"] * 2, 192)
@@ -102,4 +116,5 @@ def test_wandb_stays_offline_and_a_resume_keeps_its_id(tmp_path, monkeypatch, ca
         b"episode/return" in part.read_bytes() and b"policy.gamma" in part.read_bytes()
         for part in parts
     )
-    assert "tracker-failed" not in capsys.readouterr().out
+    assert not any(b"made-up-1" in part.read_bytes() for part in parts)
+    assert not re.search("tracker-failed|Traceback", "".join(capfd.readouterr()))

@@ -16,8 +16,8 @@ from runner.core.findings import Finding, fault, printable, some
 from runner.core.schema import typed_section
 from runner.core.settings import AUTO, Auto
 from runner.core.text_table import table
+from runner.core.totals import RETURN
 from runner.process.console import Console
-from runner.rollout.episode_stats import RETURN
 from runner.rollout.matchmaking.pairing import Team
 from runner.store.files import Row, file_name, require_writable, write_csv, writing
 from runner.studies.agents import Agents, chosen_agents, in_words

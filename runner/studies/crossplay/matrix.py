@@ -15,10 +15,10 @@ from runner.core.plan import Plan, PolicyPlan
 from runner.core.progress import Progress
 from runner.core.settings import Config
 from runner.core.state import ActorState
-from runner.core.totals import EVALUATION_PREFIX
+from runner.core.totals import EVALUATION_PREFIX, TOTAL_RETURN
 from runner.process.console import Console
 from runner.process.interrupts import Interrupts
-from runner.rollout.episode_stats import TOTAL_RETURN, return_tag
+from runner.rollout.episode_stats import return_tag
 from runner.rollout.matchmaking.pairing import FIRST, SECOND, Pairing, Side, Team
 from runner.rollout.workers.janitor import janitor
 from runner.rollout.workers.pool import Pool

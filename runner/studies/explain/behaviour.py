@@ -11,9 +11,8 @@ import numpy as np
 from runner.core.moves import COLUMNS, Moves
 from runner.core.plan import Plan
 from runner.core.settings import ForcedMove, key_of
-from runner.core.totals import EVALUATION_PREFIX
+from runner.core.totals import EVALUATION_PREFIX, LENGTH
 from runner.environments.spaces.codecs import Codecs
-from runner.rollout.episode_stats import LENGTH
 from runner.studies.explain.lists import summaries
 from runner.studies.explain.names import Names, names_of
 from runner.training.evaluation.evaluator import Evaluator

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import IO
 
-from runner.config.overrides import for_shell
+from runner.config.overrides import for_shell, quoted
 from runner.core.findings import Finding, fault, printable, some
 from runner.core.settings import key_of
 from runner.process.console import Console
@@ -93,7 +94,7 @@ def _results(place: Path) -> Iterator[Path]:
 def _moved(text: str, project: str) -> str:
     """One of our files, with paths that start from wherever it will be unpacked."""
     for inside in (json.dumps(project + os.sep)[1:-1], project + os.sep):
-        text = text.replace(inside, "")
+        text = re.sub(rf"(?<![\w/\\.-]){re.escape(inside)}", "", text)
     return text.replace(json.dumps(project), '""')
 
 
@@ -114,21 +115,25 @@ def _how_to_repeat(place: Path, runs: list[RunFolder], contents: Contents) -> It
         yield f"First set the environment variables {', '.join(sorted(contents.variables))}."
     yield f"    pip install -r {REQUIREMENTS}"
     yield f"    python -m runner {for_shell(['evaluate', place.name])}"
+    yield f"    python -m runner {for_shell(['report', place.name])}"
     yield ""
-    yield "To train again, which on one kind of machine gives the same weights:"
+    yield "To train again:"
     for run in runs:
         again = Path(f"{place.name}_again", run.path.relative_to(place)).as_posix()
-        words = [_moved(word, run.project().working_folder or "\0") for word in _overrides(run)]
-        yield f"    python -m runner {for_shell([*words, f'hydra.run.dir={again!r}'])}"
+        first, *resumes = run.commands()
+        start = [*_with_choices(first, run), f"hydra.run.dir={quoted(again)}"]
+        for words in (start, *(["resume", again, *each] for each in resumes)):
+            moved = [_moved(word, run.project().working_folder or "\0") for word in words]
+            yield f"    python -m runner {for_shell(moved)}"
 
 
-def _overrides(run: RunFolder) -> list[str]:
-    """What was typed, with what the Python API was given and what the resolver chose."""
+def _with_choices(overrides: list[str], run: RunFolder) -> list[str]:
+    """With what the Python API was given, and what the resolver chose."""
     config, place = run.config(), ("hydra.run", "hydra.sweep", "hydra.mode", "hydra/")
-    typed = {key_of(each): each for each in run.overrides() if not key_of(each).startswith(place)}
+    typed = {key_of(each): each for each in overrides if not key_of(each).startswith(place)}
     chosen = {f"resources.{key}": config["resources"][key] for key in OF_THE_WEIGHTS}
     chosen["train.batch_size"] = config["train"]["batch_size"]
     if typed.get("env") == "env=custom":
         chosen["env._target_"] = config["env"]["_target_"]
-    kept = {key: f"{key}={value}" for key, value in chosen.items() if value is not None}
-    return list((typed | {key: each for key, each in kept.items() if key not in typed}).values())
+    unsaid = (f"{key}={x}" for key, x in chosen.items() if x is not None and key not in typed)
+    return [*typed.values(), *unsaid]

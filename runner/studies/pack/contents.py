@@ -12,7 +12,10 @@ from pathlib import Path
 
 from runner.config.config_files import BUILT_IN
 from runner.core.findings import fault
-from runner.core.secrets import SHORTEST
+from runner.core.secrets import SECRET_TEXT, SECRET_WORD, SHORTEST, looks_secret
+from runner.core.settings import key_of
+from runner.store.evaluations import FILE, FOLDER
+from runner.store.files import read_json
 from runner.store.folder import RunFolder
 from runner.studies.report.groups import flatten
 from runner.studies.report.runs import VARIABLES
@@ -22,18 +25,10 @@ from runner.usercode.references import texts, variables_in
 from runner.usercode.targets import file_of
 
 BUNDLED = BUILT_IN, BUILT_IN.parent / "envs"  # which come with marl-runner
-SECRET_KEY = (
-    r"(?:password|passwd|secret|credential|(?:api|access|private|licen[cs]e)[_-]?key|token)"
-)
 SECRET_FILE = re.compile(
-    rf"(^|/)(\.|id_(rsa|ed25519)|[^/]*{SECRET_KEY}s?(?![a-z]))|\.(pem|key|p12|env)$"
+    rf"(^|/)(\.|id_(rsa|ed25519)|[^/]*{SECRET_WORD}s?(?![a-z]))|\.(pem|key|p12|env)$"
 )
-SECRET_TEXT = re.compile(
-    rf"PRIVATE KEY-----|{SECRET_KEY}[\"']?[ \t]*[=:][ \t]*(?:[\"'][\w/+=-]{{12,}}[\"']|"
-    r"(?=[\w/+=-]*\d)[\w/+=-]{12,}\s)|://[^\s/:@]+:[^\s/@$]+@".encode(),
-    re.IGNORECASE,
-)
-MOST_SEARCHED = 2**22  # bytes of a file
+MOST_SEARCHED = 2**22  # characters of a file
 
 
 @dataclass
@@ -53,8 +48,15 @@ class Contents:
             project.working_folder if os.path.isdir(project.working_folder) else ""
         ).resolve()
         keys = flatten(config | {VARIABLES: dict(project.variables)}, ignored=set())
-        for key, value in keys.items():
+        typed = run.overrides()
+        for file in run.path.glob(f"{FOLDER}/*/{FILE}"):
+            typed += read_json(file).get("overrides", [])
+        for key, value in [*keys.items(), *((key_of(o), o.partition("=")[2]) for o in typed)]:
+            keys[key] = value
             self._require_no_secret(key, value)
+        if root.is_relative_to(run.path.resolve()):
+            message = f"{run} holds the whole project, whose other files are not the run's"
+            raise fault("bad-run", message, help="move the run's files into a folder of their own")
         self.variables.update(variables_in([config, dict(project.variables)]))
         for name, hashes in run.inputs().items():
             if name[0] != "$" and not os.path.isabs(name) and "${" not in name:
@@ -105,9 +107,9 @@ class Contents:
             self.taken[name] = real
 
     def _is_secret(self, name: str, file: Path) -> bool:
-        with file.open("rb") as stream:
-            content = stream.read(MOST_SEARCHED) + b"\n"
-        values = (os.fsencode(os.environ.get(variable, "")) for variable in self.variables)
+        with file.open(encoding="utf-8", errors="replace") as stream:
+            content = stream.read(MOST_SEARCHED)
+        values = (os.environ.get(variable, "") for variable in self.variables)
         holds_a_value = any(len(value) >= SHORTEST and value in content for value in values)
         return holds_a_value or bool(
             SECRET_FILE.search(name.lower()) or SECRET_TEXT.search(content)
@@ -115,12 +117,10 @@ class Contents:
 
     def _require_no_secret(self, key: str, value: str) -> None:
         """One that was typed as it is stands in the logs and the checkpoints too."""
-        if len(value) >= SHORTEST and key not in self.include:
-            is_named_so = re.search(f"{SECRET_KEY}$", key.lower()) and "${" not in value
-            if is_named_so or SECRET_TEXT.search(value.encode(errors="replace")):
-                message = f"{key} looks like a secret, and the run's files hold its value"
-                help = f"train with {key}=${{oc.env:NAME}}; or if it is none, add --include {key}"
-                raise fault("secret", message, help=help)
+        if looks_secret(key, value) and key not in self.include:
+            message = f"{key} looks like a secret, and the run's files hold its value"
+            help = f"use {key}=${{oc.env:NAME}}; or if it is none, add --include {key}"
+            raise fault("secret", message, help=help)
 
 
 def _as_posix(name: str) -> str:

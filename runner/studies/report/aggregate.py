@@ -5,7 +5,6 @@ Scores are a list with an array for each env, which has a number for each seed.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
@@ -17,16 +16,17 @@ from runner.studies.report.groups import Group, differing_keys, give_labels, spl
 from runner.studies.report.statistics import Estimate
 
 Scores = list[np.ndarray]  # the last axis is over seeds, and one before it over resamples
-RESAMPLES = 2000
+RESAMPLES, LEAST_SEEDS = 2000, 5
 THRESHOLDS = np.linspace(0, 1, 101)
 
 
 def interquartile_mean(scores: Scores) -> np.ndarray:
     """The mean of the middle half. An env with fewer seeds weighs as much as the others."""
-    common = math.lcm(*(env.shape[-1] for env in scores))
-    pooled = np.sort(np.concatenate([x.repeat(common // x.shape[-1], -1) for x in scores], -1))
-    cut = pooled.shape[-1] // 4
-    return np.asarray(pooled[..., cut : pooled.shape[-1] - cut].mean(-1))
+    pooled, seeds = np.concatenate(scores, -1), [env.shape[-1] for env in scores]
+    order, count = np.argsort(pooled), sum(seeds)
+    weights = np.repeat(count / len(seeds) / np.array(seeds), seeds)[order]  # 1 if they are equal
+    kept = np.diff(weights.cumsum(-1).clip(count // 4, count - count // 4), prepend=count // 4)
+    return np.asarray((kept * np.take_along_axis(pooled, order, -1)).sum(-1) / kept.sum(-1))
 
 
 def profile(scores: Scores) -> np.ndarray:
@@ -57,6 +57,7 @@ class Aggregate:
 
     envs: int
     left_out: int  # envs that lack a method, or in which all runs tie
+    seeds: int  # the fewest that a method has in an env
     means: dict[str, Estimate]
     profiles: dict[str, np.ndarray]  # [value, low and high, THRESHOLDS]
     improvements: dict[tuple[str, str], Estimate]
@@ -87,6 +88,7 @@ class Aggregate:
         return cls(
             len(usable),
             len(envs) - len(usable),
+            min(len(env) for each in scores.values() for env in each),
             {name: means[name] for name in ranked},
             {name: bootstrapped(profile, confidence, scores[name]) for name in ranked},
             {pair: estimate(improvement, *pair) for pair in combinations(ranked, 2)},

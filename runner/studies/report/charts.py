@@ -17,12 +17,13 @@ from runner.studies.report.aggregate import THRESHOLDS, Aggregate
 from runner.studies.report.axis import Axis
 from runner.studies.report.drawing import GREY, WIDTH, wrap
 from runner.studies.report.groups import Group, as_number
+from runner.studies.report.rules import NAME
 from runner.studies.report.statistics import BINS, Estimate
 from runner.studies.report.study import Result, Study
 from runner.studies.report.tradeoffs import Tradeoff
 
 KINDS = ("final", "difference", "curves", "x", "x-difference", "iqm", "profile")
-AGGREGATE, BETTER = "aggregate", {True: "higher", False: "lower"}
+AGGREGATE = "aggregate"
 LOG_SPAN = 50  # the ratio of an axis's ends, from which on it is logarithmic
 MOST_TICKS = 12  # at the values themselves
 
@@ -143,16 +144,10 @@ def against_metric(study: Study, tradeoff: Tradeoff, tag: str) -> Figure:
         for bar in ((x[1:], [y.mean] * 2), ([x.mean] * 2, y[1:])):
             axes.plot(*bar, color=style["color"], linewidth=0.9)
         drawn += axes.plot(x.mean, y.mean, linestyle="", zorder=3, **style)
-    ring: dict[str, Any] = {
-        "marker": "o",
-        "markersize": 11,
-        "fillstyle": "none",
-        "markeredgewidth": 0.8,
-    }
     places = [[each[group].mean for group in front] for each in (xs, ys)]
-    drawn += axes.plot(*places, color="black", linestyle=":", linewidth=0.9, **ring)
+    drawn += axes.plot(*places, "o:k", linewidth=0.9, markersize=11, fillstyle="none")
     across, up = (
-        f"{brief(study.labels(each), 40)} ({BETTER[tradeoff.is_maximized(each)]} is better)"
+        f"{brief(study.labels(each), 40)} ({tradeoff.direction(each)})"
         for each in (tradeoff.tag, tag)
     )
     axes.set(xlabel=f"{across}; bars: {study.interval}", ylabel=wrap(up, 40))
@@ -166,14 +161,15 @@ def over_envs(study: Study, aggregate: Aggregate) -> Iterator[tuple[str, Figure]
     """The methods' interquartile means, and their performance profiles."""
     names, scaled = list(aggregate.means), "scaled return (0: an env's worst run, 1: its best)"
     caption = f"interquartile mean over {aggregate.envs} envs, {study.interval}\n{scaled}"
+    looks = [drawing.look(n, GREY if name == NAME else None) for n, name in enumerate(names)]
     figure, axes = rows(study, names, caption)
     for row, name in enumerate(names):
-        interval(axes, row, aggregate.means[name], drawing.look(row)["color"])
+        interval(axes, row, aggregate.means[name], looks[row]["color"])
     yield "iqm", figure
     figure = Figure((WIDTH, 2.8), layout="constrained")
     axes, drawn = figure.subplots(), []
     for number, (share, low, high) in enumerate(aggregate.profiles.values()):
-        style = drawing.look(number) | drawing.spaced_markers(number, len(names))
+        style = looks[number] | drawing.spaced_markers(number, len(names))
         axes.fill_between(THRESHOLDS, low, high, **drawing.band(style["color"], len(names)))
         drawn += axes.plot(THRESHOLDS, share, **style)
     axes.set(xlabel=f"{scaled}; bands: {study.interval}", ylabel="share of runs above it")

@@ -40,6 +40,8 @@ def write(study: Study, folder: Path, title: str) -> None:
             write_csv(folder / "aggregate.csv", tables.aggregate_rows(study.aggregate))
         write_text(folder / "report.tex", latex.render(study))
         with writing(folder / CHARTS):
+            if not study.aggregate:  # an earlier report's would pass for this one's
+                (folder / "aggregate.csv").unlink(missing_ok=True)
             pictures = charts.write_charts(study, folder / CHARTS)
         write_text(folder / "report.html", page.render(study, title, pictures))
     except Fault as refusal:
@@ -70,7 +72,7 @@ def show(study: Study, folder: Path) -> None:
     if len(study.groups) > 1 and not study.baselines:
         first = study.axis.lines[0] if names > 1 and study.axis else study.groups[0]
         lines.append(f'for differences, add e.g. --baseline "{first.label}"')
-    lines.append(f"wrote {folder / 'report.html'}, report.tex, report.csv, curves.csv and {CHARTS}")
+    lines.append(f"wrote {folder / 'report.html'}, report.tex, the CSV files and {CHARTS}")
     for line in lines:
         say(printable(line))
 

@@ -56,6 +56,9 @@ def render(study: Study) -> str:
     for tag, stem in zip(study.shown, stems, strict=True):
         paired = ", paired by episode" * all(r.paired for r in study.results[tag] if r.difference)
         caption = study.labels(tag) + figures + (against + paired if against else "")
+        if (tradeoff := study.tradeoff) and study.front(tag):
+            both = (f"{study.labels(x)} ({tradeoff.direction(x)})" for x in (tag, tradeoff.tag))
+            caption += f"; the Pareto front is that of {' and '.join(both)}"
         parts += _tables(caption, stem, tables.metric_table(study, tag), tables.name_columns(study))
     for number, (caption, rows) in enumerate(tables.aggregate_tables(study).items(), 1):
         parts += _tables(caption, f"aggregate-{number}", rows, names=1)

@@ -29,7 +29,7 @@ th { font-size: .85rem; color: #505a66 }
 .figures :is(th, td):not(:first-child) { text-align: right; white-space: nowrap }
 .charts { display: grid; grid-template-columns: 1fr 1fr; gap: .5rem 2rem; align-items: start }
 .charts img { width: 100% }
-.charts .curves { grid-row: span 2 }
+.charts :is(.curves, .x) { grid-row: span 2 }
 .charts figure { margin: 0 0 1rem }
 figcaption { font-size: .85rem; color: #505a66 }
 figcaption a { margin: 0 0 0 .4rem }

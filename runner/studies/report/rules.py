@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from runner.core.settings import Config
-from runner.core.totals import HEADLINE
+from runner.core.totals import RETURN
 from runner.studies.report.groups import settings_of, split
 from runner.studies.report.runs import Run
 
@@ -23,7 +23,7 @@ def rules_of(runs: list[Run]) -> list[Run]:
 def _stand_in(run: Run) -> Run:
     config: Config = run.config | {"name": NAME}
     further = run.further_settings
-    if HEADLINE in run.of_rule and config["mapping"]["kind"] != "self_play":  # it met no learner
+    if RETURN in run.of_rule and config["mapping"]["kind"] != "self_play":  # it met no learner
         scenarios = {"train": {"scenarios": config["train"]["scenarios"]}}
         config = {key: x for key, x in config.items() if key not in OF_LEARNING} | scenarios
         config["eval"] = config["eval"] | {"greedy": False}

@@ -12,11 +12,11 @@ from statistics import fmean
 from runner.core.constraints import Bounds, Constraint, constraints_in
 from runner.core.findings import Fault, fault, nearest, some
 from runner.core.schema import typed_section
-from runner.core.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL, HEADLINE
+from runner.core.totals import EXPLOIT_GAIN, EXPLOIT_TOTAL, RETURN, TOTAL_RETURN
 from runner.studies.report import statistics
-from runner.studies.report.aggregate import Aggregate
+from runner.studies.report.aggregate import LEAST_SEEDS, Aggregate
 from runner.studies.report.axis import Axis, with_setting
-from runner.studies.report.baselines import Baselines, paired_seeds
+from runner.studies.report.baselines import Baselines, env_of, paired_seeds
 from runner.studies.report.evaluated import as_evaluated
 from runner.studies.report.groups import Group, by_seed, group_runs, rank
 from runner.studies.report.labels import Labels
@@ -27,7 +27,6 @@ from runner.studies.report.tradeoffs import Tradeoff
 from runner.studies.report.versions import with_versions
 from runner.studies.report.warnings import warnings_about
 
-TOTAL = "episode/total_return"
 MOST_METRICS = 12  # shown unasked; a run may have hundreds of policies
 
 
@@ -133,8 +132,10 @@ def make_study(runs: list[Run], options: Options) -> Study:
     tags = [*dict.fromkeys([*tags, tradeoff.tag])] if tradeoff else tags
     options.labels.require_known(_names(runs, groups, axis, baselines), "report-input")
     results = {tag: compare(groups, baselines, tag, options.confidence) for tag in tags}
-    if TOTAL in results and not options.metrics:
-        results[TOTAL] = [result for result in results[TOTAL] if _adds_up(result.group)]
+    if TOTAL_RETURN in results and not options.metrics:
+        results[TOTAL_RETURN] = [
+            result for result in results[TOTAL_RETURN] if _adds_up(result.group)
+        ]
     shown = tags if options.metrics else tags[:MOST_METRICS]
     warnings = list(warnings_about(trained, shown))
     warnings += baselines.warnings(groups) if baselines else []
@@ -144,14 +145,25 @@ def make_study(runs: list[Run], options: Options) -> Study:
             f"too few seeds to tell in {some(map(repr, few))}: an interval needs 2 finished "
             f"seeds and a verdict on a difference {ENOUGH_SEEDS}"
         )
-    if TOTAL in results and not all(_adds_up(result.group) for result in results[TOTAL]):
-        warnings.append(f"{TOTAL} is a plain sum, with a shared reward once for each agent")
+    if TOTAL_RETURN in results and not all(
+        _adds_up(result.group) for result in results[TOTAL_RETURN]
+    ):
+        warnings.append(f"{TOTAL_RETURN} is a plain sum, with a shared reward once for each agent")
     if hidden := tags[len(shown) :]:
         warnings.append(f"only the CSV files hold {some(hidden)}; choose others with --metric")
     left_out = [run for run in runs if run.problem]
     constraints = list(_constraint_results(trained, options.confidence))
-    returns = {g: [*summarise(g, HEADLINE, options.confidence).values.values()] for g in groups}
+    returns = {g: [*summarise(g, RETURN, options.confidence).values.values()] for g in groups}
     aggregate = Aggregate.of({g: x for g, x in returns.items() if x}, options.confidence)
+    if aggregate and 1 < aggregate.seeds < LEAST_SEEDS:
+        warnings.append(
+            f"the intervals over envs are bootstrapped, and too narrow below {LEAST_SEEDS} seeds"
+        )
+    if tradeoff and len({frozenset(env_of(group).items()) for group in tradeoff.finals}) > 1:
+        warnings.append(
+            "the Pareto front compares groups with different env settings, which is fair only if"
+            " those change the rewards and not the problem"
+        )
     figures = results, shown, left_out, warnings, constraints, tradeoff, aggregate
     return Study(options, groups, baselines, axis, *figures)
 
@@ -203,10 +215,12 @@ def default_tags(groups: list[Group]) -> list[str]:
     # A lone policy's return repeats the headline, and a metric by policy is detail.
     returns = returns if len(returns) > 1 else []
     detail = [tag for tag in env_tags if tag.rpartition("/")[0] in env_tags]
-    overall = [tag for tag in env_tags if tag not in detail] + [TOTAL] * any(map(_adds_up, groups))
+    overall = [tag for tag in env_tags if tag not in detail] + [TOTAL_RETURN] * any(
+        map(_adds_up, groups)
+    )
     gains = [tag for tag in tags if tag.startswith(EXPLOIT_GAIN)]
     gains = [EXPLOIT_TOTAL, *gains] if gains else []
-    return [*gains[:1], HEADLINE, *gains[1:], *overall, *returns, *detail]
+    return [*gains[:1], RETURN, *gains[1:], *overall, *returns, *detail]
 
 
 def _adds_up(group: Group) -> bool:
@@ -216,7 +230,7 @@ def _adds_up(group: Group) -> bool:
         returns = [value for tag, value in run.final.items() if tag.startswith("return/")]
         earned = [value for value in returns if value]
         margin = 1e-5 * sum(map(abs, returns))
-        is_each_agents = abs(sum(returns) - run.final.get(TOTAL, math.inf)) <= margin
+        is_each_agents = abs(sum(returns) - run.final.get(TOTAL_RETURN, math.inf)) <= margin
         return len(returns) > 1 and is_each_agents and len(set(earned)) == len(earned)
 
     return any(map(shows_it, group.finished))
@@ -254,7 +268,7 @@ def compare(
             )
     results = [result for result in results if result.final or not result.group.is_rule]
     # A group may lack a metric, as when policy ids differ, but none may miss the headline.
-    return [result for result in results if result.final or result.curve or tag == HEADLINE]
+    return [result for result in results if result.final or result.curve or tag == RETURN]
 
 
 def _set_against(

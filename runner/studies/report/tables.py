@@ -48,16 +48,17 @@ def aggregate_tables(study: Study) -> dict[str, list[list[str]]]:
     if not (aggregate := study.aggregate):
         return {}
     name, over = study.labels, f"over {aggregate.envs} envs"
+    interval = study.interval.replace(" ", " bootstrap ")
     means = [[name(method), *rounded(x)] for method, x in aggregate.means.items()]
     pairs = [
         [f"{name(a)} over {name(b)}", *rounded(x)] for (a, b), x in aggregate.improvements.items()
     ]
     return {
         f"Interquartile mean {over}, of returns scaled from each env's worst run to its best": [
-            ["method", "IQM", study.interval],
+            ["method", "IQM", interval],
             *means,
         ],
-        f"Probability of improvement {over}": [["methods", "probability", study.interval], *pairs],
+        f"Probability of improvement {over}": [["methods", "probability", interval], *pairs],
     }
 
 

@@ -22,6 +22,9 @@ class Tradeoff:
     def is_maximized(self, tag: str) -> bool:
         return tag in self.maximized or tag.startswith(HIGHER_IS_BETTER)
 
+    def direction(self, tag: str) -> str:
+        return f"{'higher' if self.is_maximized(tag) else 'lower'} is better"
+
     def front(self, tag: str, finals: Mapping[Group, Estimate]) -> list[Group]:
         """The Pareto front of the groups' means, with that metric's `finals`, in the order of x."""
         across, up = (1 if self.is_maximized(each) else -1 for each in (self.tag, tag))

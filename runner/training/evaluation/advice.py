@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from runner.core.findings import Finding
 from runner.core.progress import Progress
 from runner.core.settings import Settings
-from runner.core.totals import Totals
-from runner.rollout.episode_stats import RETURN
+from runner.core.totals import RETURN, Totals
 from runner.rollout.matchmaking.base import Matchmaker
 from runner.training.evaluation.result import EvalResult
 

@@ -12,9 +12,8 @@ from runner.core.plan import Plan
 from runner.core.progress import Progress
 from runner.core.seeds import Stream
 from runner.core.state import ActorState
-from runner.core.totals import EpisodeRecord, Totals
+from runner.core.totals import LENGTH, EpisodeRecord, Totals
 from runner.rollout.actors import Actor
-from runner.rollout.episode_stats import LENGTH
 from runner.rollout.matchmaking.base import Assigner
 from runner.rollout.recording import no_gif
 from runner.rollout.request import Episodes, Keep, PlayRequest, PlayResult, RandomSeat
@@ -112,6 +111,10 @@ class Evaluator:
         its_agents = tuple(map(list(self.env.agents).index, agents))
         actors = (actor(positions, agents=its_agents),)
         return self._play_evenly(count, Keep.EPISODES, actors=actors).episodes
+
+    def glimpse(self, count: int, actor: Actor) -> list[EpisodeRecord]:
+        """Just so many episodes with that actor, even if they leave some scenarios out."""
+        return self._play(count, min(count, self.copies), Keep.EPISODES, actors=(actor,)).episodes
 
     def with_random_seats(
         self, count: int, seats: tuple[RandomSeat, ...]

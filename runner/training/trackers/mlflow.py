@@ -49,7 +49,11 @@ class MLflow(Tracker):
         self.client.log_batch(self.id, metrics)
 
     def finish(self, summary: dict[str, Any]) -> None:
-        """The final figures are its metrics' last values."""
+        """A resume may have evaluated at a step that had been sent."""
+        sent = self.client.get_run(self.id).data.metrics
+        unsent = {tag: x for tag, x in summary["metrics"].items() if sent.get(_key(tag)) != x}
+        if unsent and summary["status"] == "finished":
+            self.send([unsent | {"steps": summary["steps"]}])
         self.client.set_tag(self.id, "reason", summary["reason"][:LONGEST_VALUE])
         self.client.set_terminated(self.id, STATUS.get(summary["status"], "KILLED"))
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 from runner.core.findings import Finding, brief
-from runner.core.secrets import concealed
+from runner.core.schema import dotted
+from runner.core.secrets import concealed, looks_secret
 from runner.process.events import tell
 from runner.store.files import read_json, write_json
 from runner.store.folder import TUNING, RunFolder
@@ -32,11 +32,8 @@ class Tracker(ABC):
     variables: ClassVar[dict[str, str]]  # defaults that keep its library from calling home
 
     def __init__(self, folder: Path, project: str) -> None:
-        self.folder, self.project, self.file = (
-            RunFolder(folder),
-            project,
-            folder / f"{self.package}.json",
-        )
+        self.folder, self.project = RunFolder(folder), project
+        self.file = folder / f"{self.package}.json"
         self.tracked: dict[str, Any] = {"id": None, "steps": -1}
         self.is_open, self.read = False, 0  # bytes of the log
         os.environ.update(self.variables | os.environ.copy())
@@ -77,17 +74,10 @@ class Tracker(ABC):
         sweep = next((p for p in path.parents if any((p / n).exists() for n in OF_A_GROUP)), None)
         group = f"{sweep.parent.name}/{sweep.name}" if sweep else None
         name = " ".join(filter(None, [config["name"] and str(config["name"]), path.name]))
-        self._remember(id=self.open(self.tracked["id"], name, group, dict(_flat(config))))
+        shown = {key: "(hidden)" if looks_secret(key, x) else x for key, x in dotted(config)}
+        self._remember(id=self.open(self.tracked["id"], name, group, shown))
         self.is_open = True
 
     def _remember(self, **changes: Any) -> None:
         self.tracked |= changes
         write_json(self.file, self.tracked)
-
-
-def _flat(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

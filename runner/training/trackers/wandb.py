@@ -34,5 +34,8 @@ class WandB(Tracker):
             self.run.log(line, step=int(line["steps"]), commit=True)
 
     def finish(self, summary: dict[str, Any]) -> None:
+        import wandb
+
         self.run.summary.update(summary["metrics"] | {"reason": summary["reason"]})
         self.run.finish(exit_code=int(summary["status"] != "finished"))
+        wandb.teardown()  # before this process ends what it has started

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from runner.core.plan import PolicyPlan
 from runner.core.samples import CERTAIN, LIKELY, Difference, spread
-from runner.core.totals import EpisodeRecord
-from runner.rollout.episode_stats import RETURN, return_tag
+from runner.core.totals import RETURN, EpisodeRecord
+from runner.rollout.episode_stats import return_tag
 from runner.training.verdict.sides import Side
 
 WINDOWS, LEAST_WINDOW = 10, 3  # a curve is read in tenths, of at least so many batches

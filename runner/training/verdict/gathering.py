@@ -6,9 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from runner.core.totals import EpisodeRecord
+from runner.core.totals import LENGTH, EpisodeRecord
 from runner.rollout.actors import Actor, AtRandom, Baseline, Scripted
-from runner.rollout.episode_stats import LENGTH
 from runner.rollout.request import RandomSeat
 from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult

@@ -19,11 +19,11 @@ from runner.core.text_table import table
 from runner.core.totals import (
     BASELINE_PREFIX,
     EVALUATION_PREFIX,
+    RETURN,
     RULE_PREFIX,
     SCRIPT_PREFIX,
     Totals,
 )
-from runner.rollout.episode_stats import RETURN
 from runner.training.evaluation.evaluator import Evaluator
 from runner.training.evaluation.result import EvalResult
 from runner.training.verdict import warnings

@@ -8,8 +8,7 @@ from statistics import fmean
 from runner.core.findings import Finding
 from runner.core.samples import CERTAIN, LIKELY, Difference, Sample, describe, spread
 from runner.core.settings import AUTO, Target
-from runner.core.totals import EpisodeRecord
-from runner.rollout.episode_stats import LENGTH
+from runner.core.totals import LENGTH, EpisodeRecord
 from runner.training.verdict.causes import Cause
 from runner.training.verdict.evidence import Evidence
 from runner.usercode.targets import path_of

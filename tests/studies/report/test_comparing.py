@@ -136,4 +136,4 @@ def test_methods_over_envs_get_the_values_of_rliable_whatever_the_units(make_run
 
 def test_seeds_are_drawn_within_each_env_and_envs_weigh_alike():
     scores = [np.zeros(2), np.ones(6)]
-    assert aggregate.bootstrapped(aggregate.interquartile_mean, 0.95, scores).tolist() == [0.5] * 3
+    assert aggregate.bootstrapped(aggregate.interquartile_mean, 0.95, scores) == approx([0.5] * 3)
