@@ -47,6 +47,16 @@ def test_the_line_shows_a_rolling_mean_and_the_baselines_leave_training_alone(tm
     assert weights(plain.dir) == weights(compared.dir)
 
 
+def repeat_cue(observation):
+    return int(observation[0])
+
+
+@pytest.mark.parametrize("mapping", ["independent", "shared", "self_play"])
+def test_the_rules_own_figures_are_of_play_in_all_seats(tmp_path, mapping):
+    run = support.train(tmp_path, Cue, f"mapping={mapping}", f"eval.baseline={__name__}.repeat_cue")
+    assert run.metrics["baseline/rule/episode/total_return"] == 10
+
+
 @pytest.mark.parametrize(
     ("rule", "values", "excess", "last"),
     [("x", [1, 3, 2, 4, 4, 3, 9], 0, 5), ("-x", [3, 1, 2, 4], 0, 3), ("x", [9, 8, 7, 6, 5], 2, 4)],

@@ -121,7 +121,8 @@ def _how_to_repeat(place: Path, runs: list[RunFolder], contents: Contents) -> It
     for run in runs:
         again = Path(f"{place.name}_again", run.path.relative_to(place)).as_posix()
         first, *resumes = run.commands()
-        start = [*_with_choices(first, run), f"hydra.run.dir={quoted(again)}"]
+        folder = again if re.fullmatch(r"[\w./-]+", again, re.ASCII) else quoted(again)
+        start = [*_with_choices(first, run), f"hydra.run.dir={folder}"]
         for words in (start, *(["resume", again, *each] for each in resumes)):
             moved = [_moved(word, run.project().working_folder or "\0") for word in words]
             yield f"    python -m runner {for_shell(moved)}"

@@ -101,14 +101,7 @@ def _matches(
         by_env.setdefault(frozenset(env_of(baseline).items()), []).append(baseline)
     for group in groups:
         candidates = by_env.get(frozenset(env_of(group).items()), [])
-        folders = {run.folder for run in group.runs}  # which only its own rule has too
-        common = {
-            each: (
-                each.runs[0].folder in folders,
-                len(each.settings.items() & group.settings.items()),
-            )
-            for each in candidates
-        }
+        common = {each: len(each.settings.items() & group.settings.items()) for each in candidates}
         nearest_ones = [each for each in candidates if common[each] == max(common.values())]
         if len(nearest_ones) > 1:
             raise fault(

@@ -17,7 +17,7 @@ from typing import Any
 from runner.config.learners import learner_defaults
 from runner.core.findings import Fault, brief, fault, some
 from runner.core.settings import Config
-from runner.core.totals import EVALUATION_PREFIX, EXPLOIT_PREFIX, RULE_PREFIX, SCRIPT_PREFIX
+from runner.core.totals import EVALUATION_PREFIX, EXPLOIT_PREFIX, RULE_PREFIX
 from runner.store.catalogue import holds_run
 from runner.store.evaluations import FOLDER
 from runner.store.files import read_json, write_text
@@ -195,14 +195,8 @@ def final_figures(metrics: dict[str, Any]) -> dict[str, float]:
 
 
 def rule_figures(metrics: dict[str, Any]) -> dict[str, float]:
-    """In a contest there are only the returns of each policy's seats."""
     figures = _numbers(metrics).items()
-    by_policy = {
-        t.replace(SCRIPT_PREFIX, "return/", 1): x for t, x in figures if t.startswith(SCRIPT_PREFIX)
-    }
-    return by_policy | {
-        t.removeprefix(RULE_PREFIX): x for t, x in figures if t.startswith(RULE_PREFIX)
-    }
+    return {tag.removeprefix(RULE_PREFIX): x for tag, x in figures if tag.startswith(RULE_PREFIX)}
 
 
 def _numbers(row: dict[str, Any]) -> dict[str, float]:

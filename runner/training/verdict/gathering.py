@@ -60,7 +60,7 @@ def play_scripts(
 ) -> list[EpisodeRecord]:
     """`eval.baseline` plays for one side at a time. Without it, the teachers all play at once.
 
-    Returns the episodes in which the baseline had all the learners' seats, if it had.
+    Returns episodes in which the baseline has had all the learners' seats.
     """
     count, twins = evaluator.settings.eval.episodes, {each.number: each for each in trained}
     if rule := evaluator.settings.eval.baseline:
@@ -71,8 +71,13 @@ def play_scripts(
     for each, episode, side in played:
         if twin := twins.get(episode.number):
             each.add_scripted(episode, twin, side)
-    at_once = all(each.in_team or (len(evidence) == 1 and len(each.sides) < 2) for each in evidence)
-    return [episode for each, episode, _ in played if rule and at_once and each is evidence[0]]
+    if not (rule and evidence):
+        return []
+    past_versions = [policy.id for policy in evaluator.pool.plan.policies if policy.copy_of]
+    is_alone = len(evidence) == 1 and len(evidence[0].sides) < 2 and not past_versions
+    if is_alone or all(each.in_team for each in evidence):  # so they have just been played
+        return [episode for each, episode, _ in played if each is evidence[0]]
+    return evaluator.with_actor(count, Baseline, [e.policy.id for e in evidence] + past_versions)
 
 
 def _play_at_random(

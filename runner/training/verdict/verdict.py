@@ -47,7 +47,7 @@ class Verdict:
 
     evidence: list[Evidence]
     findings: list[tuple[str, Finding]] = field(default_factory=list)  # with the policy's label
-    of_rule: Totals = field(default_factory=Totals)  # where it plays without any network
+    of_rule: Totals = field(default_factory=Totals)  # where it plays for all who learn
 
     def play_scripts(self, evaluator: Evaluator, evaluation: EvalResult) -> None:
         try:

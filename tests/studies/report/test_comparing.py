@@ -79,21 +79,6 @@ def test_the_rule_is_one_row_and_the_baseline_of_all_that_met_it(make_run, repor
     ] == ["10.0"]
 
 
-def test_in_a_contest_each_group_has_its_own_row_for_the_rule(make_run, report, read_csv):
-    for name, earned in (("a", 1), ("b", 4)):
-        final = {RETURN: 0, "return/x": 5, "return/y": -5}
-        with_rule(
-            make_run(name, 0, final, name=name, eval={"baseline": "my.rule"}),
-            {"baseline/script/x": earned},
-        )
-    report()
-    rows = by_group(read_csv, "return/x")
-    assert [(rows[name]["baseline"], float(rows[name]["difference"])) for name in "ab"] == [
-        ("rule against a", 4),
-        ("rule against b", 1),
-    ]
-
-
 @pytest.mark.parametrize(("options", "front"), [([], "ab"), (["--maximize", "env/late"], "ac")])
 def test_the_pareto_front_holds_the_groups_that_none_beats_on_both(
     make_run, report, read_csv, tmp_path, options, front
