@@ -84,7 +84,7 @@ def plan(stored: Json, read_config: Callable[[], Config]) -> Json:
         learns = bool(section["train"]) and not (copy_of or policy["script"])
         central, mixed = section["critic"] == "central", bool(section["pull"])
         traits = {"critic": learns, "state": learns and central, "mixed": mixed}
-        model = defaults()["model"] | OLD_MODEL | policy["model"]
+        model = defaults()["model"] | OLD_MODEL | {"activation": "tanh"} | policy["model"]
         policies[policy_id] = policy | {"copy_of": copy_of, "model": model, "traits": traits}
     env: Json = {
         "plain_actions": False,

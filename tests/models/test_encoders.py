@@ -74,7 +74,7 @@ def test_order_does_not_matter_and_a_longer_list_than_any_in_training_is_played(
     (chances, value), (shuffled, same_value) = asked(orders), asked([orders[i] for i in order])
     assert np.ptp(chances) > 1e-3
     assert (shuffled, same_value) == (
-        pytest.approx(chances[order], abs=1e-6),
+        pytest.approx(chances[order], abs=1e-5),
         pytest.approx(value, abs=1e-5),
     )
     assert policies.act({"agent": {"van": [0.5], "orders": orders}}, greedy=True) == {

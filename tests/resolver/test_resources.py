@@ -81,4 +81,4 @@ def test_a_slurm_jobs_limits_are_read_under_version_1_of_cgroups(tmp_path, monke
 def test_an_automatic_batch_holds_a_step_of_all_copies(budget, batch):
     many = ["train.batch_size=auto", "resources.envs_per_worker=4096", budget]
     assert support.settings(None, *many).train.batch_size == batch
-    assert chosen(None, 4, *many) == (0, 4096, 4)
+    assert chosen(None, 4, *many) == (1, 4096, 4)

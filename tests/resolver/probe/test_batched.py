@@ -285,4 +285,4 @@ def test_a_script_that_takes_the_env_never_gets_a_batched_one():
 )
 def test_the_advice_on_slow_acting_can_be_followed(override, advice):
     spent = {"env": 1, "acting": 2, "waiting": 0, "update": 1}
-    assert advice in time_spent(support.plan(None, override), spent)
+    assert advice in time_spent(support.plan(None, override), spent, 4)
