@@ -42,9 +42,17 @@ class Beta:
         self._terms: ShapeTerms | None = None
 
     def sample(self, rng: np.random.Generator) -> Tensor:
+        if self.above.is_cuda:
+            return self.sample_on_device(rng)
         shapes = np.fmax(self.above.cpu().numpy(), 0) + 1  # a NaN is left for `log_prob` to show
         draw = rng.beta(*shapes).clip(EDGE, 1 - EDGE).astype(np.float32)
         return torch.from_numpy(draw).mT.to(self.above.device)
+
+    def sample_on_device(self, rng: np.random.Generator) -> Tensor:
+        """As a ratio of gamma draws. No public function of torch takes a generator for those."""
+        generator = torch.Generator(self.above.device).manual_seed(int(rng.integers(2**63)))
+        a, b = torch._standard_gamma(self.above.nan_to_num() + 1, generator).unbind()
+        return (a / (a + b)).clamp(EDGE, 1 - EDGE).mT
 
     def mode(self) -> Tensor:
         a, b = self.above.unbind()

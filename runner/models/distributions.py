@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from runner.core.settings import ModelSettings
 from runner.environments.spaces.actions import ActionLayout
 from runner.models.beta import Beta
+from runner.models.devices import on_device
 from runner.models.head_tables import HeadTables
 from runner.models.numerics import ILLEGAL
 from runner.models.sizes import actor_outputs
@@ -51,8 +52,7 @@ class Categorical:
     def sample(self, rng: np.random.Generator) -> Tensor:
         """By the Gumbel-max trick."""
         noise = np.log(rng.standard_exponential(self.log_p.shape, np.float32) + np.float32(1e-30))
-        chosen = (self.log_p.cpu().numpy() - noise).argmax(2).astype(np.float32)
-        return torch.from_numpy(chosen).mT.to(self.log_p.device)
+        return (self.log_p - on_device(noise, str(self.log_p.device))).argmax(2).mT.float()
 
     def mode(self) -> Tensor:
         return self.log_p.argmax(2).mT.float()
@@ -71,8 +71,8 @@ class Gaussian:
         self.mean, self.log_std = centre + reach * outputs, log_std
 
     def sample(self, rng: np.random.Generator) -> Tensor:
-        noise = torch.from_numpy(rng.standard_normal(self.mean.shape, np.float32))
-        return self.mean + self.log_std.exp() * noise.to(self.mean.device)
+        noise = rng.standard_normal(self.mean.shape, np.float32)
+        return self.mean + self.log_std.exp() * on_device(noise, str(self.mean.device))
 
     def mode(self) -> Tensor:
         return self.mean

@@ -94,7 +94,7 @@ class PolicySet(Generic[S]):
         greedy = greedy | self.always_greedy if self.always_greedy.any() else greedy
         action = np.zeros((len(policy), actions.width), np.float32)
         log_prob = np.zeros(len(policy), np.float32)
-        for route in self._routes_for(layout, policy):
+        for route in self.routes_for(layout, policy):
             stack, grid = route.stack, route.grid
             columns = [None if c is None else c.take(grid, 0) for c in stack.columns(inputs)]
             act = partial(stack.act, columns, memory[:, : stack.memory_size].take(grid, 0), rng)
@@ -103,16 +103,14 @@ class PolicySet(Generic[S]):
             else:
                 results = _in_own_modes(act, greedy[stack.positions])
             chosen, log_p, after = (r.reshape(grid.size, *r.shape[2:])[route.real] for r in results)
-            if not np.isfinite(log_p).all():
-                message = f"policy {stack.members[0].id}, or one stacked with it, gives NaN"
-                raise fault("diverged", message, help="lower policy.lr, or check your network")
+            require_finite(log_p, stack.id)
             action[route.rows], log_prob[route.rows] = chosen, log_p
             memory[route.rows, : after.shape[1]] = after
         if (random := self.plays_at_random[policy]).any():
             action[random] = actions.random(inputs.mask[random], rng)
         return action, log_prob
 
-    def _routes_for(self, layout: int, policy: np.ndarray) -> list[Route]:
+    def routes_for(self, layout: int, policy: np.ndarray) -> list[Route]:
         """The latest are kept, since most envs ask for the same policies on every step."""
         key = policy.tobytes()
         if layout not in self._routes or self._routes[layout][0] != key:
@@ -126,6 +124,12 @@ class PolicySet(Generic[S]):
         return self._routes[layout][1]
 
 
+def require_finite(log_prob: np.ndarray, policy_id: str) -> None:
+    if not np.isfinite(log_prob).all():
+        message = f"policy {policy_id}, or one stacked with it, gives NaN"
+        raise fault("diverged", message, help="lower policy.lr, or check your network")
+
+
 def _in_own_modes(act: Callable[[bool], Decisions], greedy: np.ndarray) -> Decisions:
     """Of a stack whose members are `greedy` or not. Their memories move on alike either way."""
     if greedy.all() or not greedy.any():
@@ -136,12 +140,12 @@ def _in_own_modes(act: Callable[[bool], Decisions], greedy: np.ndarray) -> Decis
 
 
 def acting_policies(
-    plan: Plan, device: str = "cpu", for_training: bool = False
+    plan: Plan, device: str = "cpu", for_training: bool = False, dense: bool = False
 ) -> PolicySet[Stack]:
     """A set that is to be given its weights, and to act. It imports torch only if it must."""
 
     def build(members: dict[int, PolicyPlan], sizes: Sizes) -> Stack:
-        if device == "cpu" and all(policy.acts_in_numpy for policy in members.values()):
+        if device == "cpu" and not dense and all(each.acts_in_numpy for each in members.values()):
             return NumpyStack(members, sizes, for_training)
         from runner.models.critic import StackWithCritic
         from runner.models.stack import PolicyStack

@@ -126,10 +126,16 @@ class Collector:
         count = self.vector.count
         if not self.seating.episodes_begun:
             self._restart(request, self._begin_episodes(request, np.arange(count)))
-        for _ in range(until.count):
-            self._restart(request, self._step(request))
+        left = until.count
+        while left:
+            left -= self._advance(request, left)
         self.vector.check_spaces(self.seating.episodes_begun % count)  # one copy a batch is cheap
         return until.count * count
+
+    def _advance(self, request: PlayRequest, most: int) -> int:
+        """Plays from one to `most` steps of training, and says how many."""
+        self._restart(request, self._step(request, self._act(request)))
+        return 1
 
     def _restart(self, request: PlayRequest, timestep: TimeStep) -> None:
         """The copies that have finished. An episode that is skipped may finish in its reset."""
@@ -147,7 +153,7 @@ class Collector:
             if len(idle):
                 timestep = self._begin_episodes(request, idle)
             else:
-                timestep = self._step(request)
+                timestep = self._step(request, self._act(request))
                 steps += len(timestep.stepped)
             if len(idle := timestep.finished):
                 counted = idle[seating.episode_numbers[idle] < end]
@@ -172,8 +178,10 @@ class Collector:
             seeds = [derive(*common, number) for number in numbers.tolist()]
         return self._book(request, lambda: self.vector.reset(copies, options, seeds), None)
 
-    def _step(self, request: PlayRequest) -> TimeStep:
-        actions = self.acting.act(request, self.vector.due(), self.stats.steps)
+    def _act(self, request: PlayRequest) -> np.ndarray:
+        return self.acting.act(request, self.vector.due(), self.stats.steps)
+
+    def _step(self, request: PlayRequest, actions: np.ndarray) -> TimeStep:
         # The rows that are open before the step get its share in the metrics.
         columns = self.metric_columns
         waiting, before = (self.decisions.waiting(), columns.so_far()) if columns else ([], 0)

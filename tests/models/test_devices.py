@@ -9,6 +9,7 @@ import team_envs
 import torch
 from operations_envs import YARD, Yard
 from run_envs import Cue, weights
+from waits import Waits
 
 import runner
 from runner.models.devices import fault_if_out_of_memory
@@ -169,17 +170,6 @@ def test_a_users_file_may_set_fp32_precision(tmp_path, backend):
     env = ["env=custom", "env._target_=mine.py:Mine", f"resources.backend={backend}"]
     done = support.cli(*env, *support.QUICK, "resources.workers=2", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
-
-
-class Waits(torch.overrides.TorchFunctionMode):
-    """Counts the calls that would wait for a GPU."""
-
-    count = 0
-    NAMES = ("cpu", "item", "tolist", "nonzero", "__bool__", "__float__", "__int__", "new_tensor")
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        self.count += function.__name__ in self.NAMES
-        return function(*args, **(kwargs or {}))
 
 
 def waits_in_an_iteration(*overrides):

@@ -9,6 +9,7 @@ from typing import Any
 from runner.core.findings import Finding
 from runner.core.plan import Plan
 from runner.core.seeds import Stream
+from runner.core.settings import AUTO
 from runner.core.state import CollectorState
 from runner.environments.vector.base import VectorOptions
 from runner.environments.vector.factory import EnvFactory
@@ -56,6 +57,8 @@ class Worker:
         device: str = "cpu",
     ) -> None:
         self.plan, self.index, self.state, self.salt, self.device = plan, index, state, salt, device
+        dense = plan.settings.resources.dense
+        self.dense = plan.env.batched and device.startswith("cuda") if dense == AUTO else dense
         self.collector: Collector | None = None  # training's, built by its first request
         self.assigner: Assigner | None = None
         self.global_generators = PrivateGenerators(seed=0)  # the vector env seeds them itself
@@ -91,7 +94,7 @@ class Worker:
         """Builds training's collector. False if it was to go on from a state, and cannot."""
         # An env with an object for each copy gives too few rows at a time for a GPU.
         device = self.device if self.plan.env.batched else "cpu"
-        policy_set = acting_policies(self.plan, device, for_training=True)
+        policy_set = acting_policies(self.plan, device, for_training=True, dense=self.dense)
         factory = EnvFactory(self.plan.settings, self.envs, api=self.plan.env.api)
         with self.envs.in_use():
             if self.state:
@@ -113,7 +116,12 @@ class Worker:
             keep_views=scripted or plan.env.moving_bounds or bool(plan.settings.adapter.hears),
             head_starts=self._head_starts(),
         )
-        return Collector(plan, policy_set, factory, seeds, options, self.index * plan.copies)
+        cls = Collector
+        if self.dense:  # which needs torch
+            from runner.rollout.dense import DenseCollector
+
+            cls = DenseCollector
+        return cls(plan, policy_set, factory, seeds, options, self.index * plan.copies)
 
     def _head_starts(self) -> tuple[int, ...]:
         """They spread all workers' copies over the data, or each would begin at its first item."""
