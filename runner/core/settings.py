@@ -228,7 +228,7 @@ class ResourceSettings:
     device: str = AUTO  # auto, cpu, cuda or mps; auto leaves small networks on the CPU
     backend: Literal["auto", "compiled", "torch"] = AUTO  # auto is compiled wherever it can be
     overlap: bool | Auto = AUTO  # workers play the next batch while the update runs
-    dense: bool | Auto = AUTO  # a batched env plays as tensors on its device; auto does on CUDA
+    dense: bool = False  # a batched env in torch plays many steps on its device before any check
     step_timeout: Positive | None = 60  # seconds that one call of the env may take
     restarts: Whole = 3  # how often a run replaces a worker that died
     skip_episodes: Whole = 0  # how many episodes a run may give up at an error of the env

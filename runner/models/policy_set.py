@@ -140,12 +140,13 @@ def _in_own_modes(act: Callable[[bool], Decisions], greedy: np.ndarray) -> Decis
 
 
 def acting_policies(
-    plan: Plan, device: str = "cpu", for_training: bool = False, dense: bool = False
+    plan: Plan, device: str = "cpu", for_training: bool = False
 ) -> PolicySet[Stack]:
     """A set that is to be given its weights, and to act. It imports torch only if it must."""
+    on_host = device == "cpu" and not (for_training and plan.settings.resources.dense)
 
     def build(members: dict[int, PolicyPlan], sizes: Sizes) -> Stack:
-        if device == "cpu" and not dense and all(each.acts_in_numpy for each in members.values()):
+        if on_host and all(policy.acts_in_numpy for policy in members.values()):
             return NumpyStack(members, sizes, for_training)
         from runner.models.critic import StackWithCritic
         from runner.models.stack import PolicyStack

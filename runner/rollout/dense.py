@@ -27,28 +27,31 @@ from runner.process.watchdog import WATCHDOG
 from runner.rollout.collector import Collector
 from runner.rollout.request import PlayRequest
 
+MOST_AHEAD = 64  # steps, which bounds the device's memory for the tape
 # By agent, for all copies: a policy's rows, their log-probabilities, and the rows as scaled.
 Decided = list[tuple[Tensor, Tensor, Tensor]]
 
 
 class DenseCollector(Collector):
-    """A collector that plays ahead on the env's device, wherever no `_obstacle` is in the way."""
+    """A collector that plays ahead on the env's device."""
 
     vector: BatchedVectorEnv
     tape: Tape | None = None
 
     def _advance(self, request: PlayRequest, most: int) -> int:
         if obstacle := self._obstacle(request):
-            if self.plan.settings.resources.dense is True:
-                message = f"resources.dense=true does not work with {obstacle}"
-                raise fault("bad-value", message, help="use resources.dense=auto")
+            message = f"resources.dense=true does not work with {obstacle}"
+            raise fault("bad-value", message, help="leave resources.dense out")
+        if request.actors:  # they need the host, but PPO has them only early in a run
             return super()._advance(request, most)
         with self.vector.blame("step", ours=True):
-            decided = self._play_ahead(tape := self._tape(), most)
+            decided = self._play_ahead(tape := self._tape(), min(most, MOST_AHEAD))
         self.env_seconds, tape.seconds = self.env_seconds + tape.seconds, 0.0
         steps = len(decided)
         while decided:
-            self._restart(request, self._step(request, self._book_actions(decided.popleft())))
+            with self.vector.blame("step"):  # a GPU may only now raise the env's error
+                actions = self._book_actions(decided.popleft())
+            self._restart(request, self._step(request, actions))
         return steps
 
     def _obstacle(self, request: PlayRequest) -> str:
@@ -60,7 +63,7 @@ class DenseCollector(Collector):
         codecs, actions = vector.codecs, [role.action for role in facts.roles]
         device = self._device()
         obstacles = {
-            "an env whose tensors are not on resources.device": not device
+            "an env whose tensors are not where the policies act": not device
             or any(stack.observations.mean.device != device for stack in stacks),
             "Isaac Lab's copies, unless all play to their end": isinstance(vector.env, IsaacBridge)
             and (vector.env.size != vector.count or vector.max_steps),
@@ -72,10 +75,10 @@ class DenseCollector(Collector):
             or any(space.nested or (space.kind == "Box" and space.integer) for space in actions),
             "masks": facts.masked or vector.mask_method,
             "memories or messages": policies.memory_size or self.plan.communicates,
-            "scripts, or exploration beside the policy's own": request.actors
-            or policies.always_greedy.any()
+            "scripts or greedy policies": np.any(self.acting.greedy | policies.always_greedy)
             or (policies.stack_of < 0).any(),
-            "seats or bounds that change": request.assigner.varies or self.acting.trained_codecs,
+            "seats that change hands": request.assigner.varies,
+            "bounds that change": facts.moving_bounds or self.acting.trained_codecs,
             "schedules, or metrics from attributes": vector.attributes or vector.metrics.attributes,
             "repairs of values that are not finite": "not-finite" in self.plan.settings.check.allow,
         }
@@ -136,7 +139,7 @@ class DenseCollector(Collector):
             require_finite(log_prob, self.plan.policies[policy[0]].id)
             if not inputs.mask.all():
                 message = "an action mask has come, which the dense rollout would play past"
-                raise fault("bad-value", message, help="use resources.dense=false")
+                raise fault("bad-value", message, help="leave resources.dense out")
             decisions.decide(layout, seats, action, log_prob, memory)
             values[:, column, : scaled.shape[1]] = scaled
         return values.reshape(vector.grid.size, -1)
@@ -205,7 +208,8 @@ class DensePlayers:
                 chosen[rows] = torch.cat([action, log_prob[..., None]], -1).flatten(0, 1)[real]
             by_agent = chosen.view(-1, len(columns), width + 1).unbind(1)
             for column, own in zip(columns, by_agent, strict=True):
-                scaled = self.scalings[column].scale(own[:, :-1].double(), torch)
+                # A NaN is reported later, and must not reach the env before that.
+                scaled = self.scalings[column].scale(own[:, :-1].nan_to_num().double(), torch)
                 decided[column] = own[:, :-1], own[:, -1], scaled
         return [decided[column] for column in sorted(decided)]
 

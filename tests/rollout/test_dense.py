@@ -1,6 +1,7 @@
 """The dense rollout, held to the general one."""
 
 import math
+import sys
 
 import homemade_envs
 import numpy as np
@@ -30,7 +31,7 @@ class Walk:
     """Copies end at random and by a limit. It writes each result over the last."""
 
     possible_agents, state_space = list(SPACES), Box(-np.inf, np.inf, (2,))
-    fault = None
+    fault, saw_nan = None, []
 
     def __init__(self, num_envs, ending=0.1, device="cpu"):
         self.ending, self.generator = ending, torch.Generator(device)
@@ -56,6 +57,7 @@ class Walk:
 
     def step(self, actions):
         assert actions["a"].dtype == torch.int64 and actions["b"].shape == self.now.shape
+        self.saw_nan.append(actions["d"].isnan().any())
         self.paid[:, 0] = actions["a"] + actions["d"][:, 0] + actions["e"][:, 1]
         self.paid[:, 1] = actions["c"] + actions["b"].sum(1) / 100
         self.now[:, 0] += self.paid.sum(1) / 10
@@ -120,7 +122,9 @@ def test_a_beta_that_is_drawn_on_the_device_has_the_right_moments():
 
 
 @pytest.mark.parametrize(
-    "fault", [lambda env: 1 / 0, lambda env: env.now[0, :1].fill_(math.nan)], ids=["raises", "nan"]
+    "fault",
+    [lambda env: 1 / 0, lambda env: sys.exit(), lambda env: env.now[0, :1].fill_(math.nan)],
+    ids=["raises", "exits", "nan"],
 )
 def test_a_fault_is_reported_at_the_step_where_it_arose(monkeypatch, fault):
     trainers = [support.trainer(Walk, f"resources.dense={dense}") for dense in (True, False)]
@@ -130,7 +134,7 @@ def test_a_fault_is_reported_at_the_step_where_it_arose(monkeypatch, fault):
         with pytest.raises(runner.Fault) as caught:
             support.play(trainer, 30)
         findings.append([(f.code, f.where, f.when, f.agents) for f in caught.value.findings])
-    assert findings[0] == findings[1]
+    assert findings[0] == findings[1] and not any(Walk.saw_nan)
 
 
 def test_it_resumes_exactly(tmp_path):
@@ -142,11 +146,20 @@ def test_it_resumes_exactly(tmp_path):
 
 @pytest.mark.parametrize(
     ("env", "override", "words"),
-    [(Walk, "model=gru", "memories"), (None, "env=auction", "tensors are not on")],
+    [
+        (Walk, "model=gru", "memories"),
+        (Walk, "adapter.moving_bounds=true", "bounds that change"),
+        (None, "env=auction", "tensors are not where"),
+    ],
 )
 def test_asking_for_it_where_it_cannot_work_is_refused(env, override, words):
     with pytest.raises(runner.Fault, match=words):
         support.play(support.trainer(env, override, DENSE), 2)
+
+
+def test_it_does_not_sample_for_policies_that_must_play_greedily():
+    with pytest.raises(runner.Fault, match="greedy policies"):
+        support.play(support.trainer(Walk, DENSE), 2, greedy=True)
 
 
 def test_a_mask_that_comes_late_is_not_played_past(monkeypatch):

@@ -22,7 +22,7 @@ class Tape:
 
     def __init__(self, env: Any, has_state: bool) -> None:
         self.env, self.has_state = env, has_state
-        self.kept: deque[tuple[Any, Any] | Exception] = deque()  # each result with the next state
+        self.kept: deque[tuple[Any, Any] | BaseException] = deque()  # results, each with a state
         self.latest_state: Any = None  # None once the env is no longer ahead
         self.seconds = 0.0  # that `record` has spent in the env
 
@@ -35,7 +35,7 @@ class Tape:
         try:
             result = _copied(call())
             self.kept.append((result, _copied(find(self.env, "state")()) if self.has_state else ()))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.kept.append(error)
             return None
         self.seconds += time.perf_counter() - start
@@ -52,7 +52,7 @@ class Tape:
 
     def _next(self, call: Callable[[], Any]) -> Any:
         entry = self.kept.popleft() if self.kept else (call(), None)
-        if isinstance(entry, Exception):
+        if isinstance(entry, BaseException):
             raise entry
         result, self.latest_state = entry
         return result

@@ -9,7 +9,6 @@ from typing import Any
 from runner.core.findings import Finding
 from runner.core.plan import Plan
 from runner.core.seeds import Stream
-from runner.core.settings import AUTO
 from runner.core.state import CollectorState
 from runner.environments.vector.base import VectorOptions
 from runner.environments.vector.factory import EnvFactory
@@ -57,8 +56,6 @@ class Worker:
         device: str = "cpu",
     ) -> None:
         self.plan, self.index, self.state, self.salt, self.device = plan, index, state, salt, device
-        dense = plan.settings.resources.dense
-        self.dense = plan.env.batched and device.startswith("cuda") if dense == AUTO else dense
         self.collector: Collector | None = None  # training's, built by its first request
         self.assigner: Assigner | None = None
         self.global_generators = PrivateGenerators(seed=0)  # the vector env seeds them itself
@@ -94,7 +91,7 @@ class Worker:
         """Builds training's collector. False if it was to go on from a state, and cannot."""
         # An env with an object for each copy gives too few rows at a time for a GPU.
         device = self.device if self.plan.env.batched else "cpu"
-        policy_set = acting_policies(self.plan, device, for_training=True, dense=self.dense)
+        policy_set = acting_policies(self.plan, device, for_training=True)
         factory = EnvFactory(self.plan.settings, self.envs, api=self.plan.env.api)
         with self.envs.in_use():
             if self.state:
@@ -117,7 +114,7 @@ class Worker:
             head_starts=self._head_starts(),
         )
         cls = Collector
-        if self.dense:  # which needs torch
+        if plan.settings.resources.dense:  # which needs torch
             from runner.rollout.dense import DenseCollector
 
             cls = DenseCollector
