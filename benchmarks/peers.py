@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import runpy
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from statistics import mean
 
@@ -84,21 +85,21 @@ def through_supersuit(job: argparse.Namespace, algorithm: type) -> None:
     )
     envs = envs if job.goal is None else VecMonitor(envs)
     decisions = job.batch * agents.num_envs  # SuperSuit presents each agent as an env
-    model = algorithm(
-        "MlpPolicy",
-        envs,
-        n_steps=job.batch // job.copies,
-        n_epochs=EPOCHS,
-        batch_size=decisions // MINIBATCHES,
-        policy_kwargs={"net_arch": HIDDEN},
-        stats_window_size=300,
-    )
-    for _ in range(job.batches):
-        model.learn(decisions, reset_num_timesteps=False)
-        if job.goal is not None and mean(each["r"] for each in model.ep_info_buffer) >= job.goal:
-            envs.close()
-            end_at_the_goal()
-    envs.close()
+    with closing(envs):  # or its workers keep a failed process alive
+        model = algorithm(
+            "MlpPolicy",
+            envs,
+            n_steps=job.batch // job.copies,
+            n_epochs=EPOCHS,
+            batch_size=decisions // MINIBATCHES,
+            policy_kwargs={"net_arch": HIDDEN},
+        )
+        model._stats_window_size = 300  # SBX's constructor does not take it
+        for _ in range(job.batches):
+            model.learn(decisions, reset_num_timesteps=False)
+            if job.goal is not None and mean(e["r"] for e in model.ep_info_buffer) >= job.goal:
+                print(REACHED)
+                return
     check_steps(job, model.num_timesteps // agents.num_envs)
 
 
